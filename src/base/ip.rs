@@ -1,0 +1,114 @@
+//! Address families, and addresses as Kubernetes spells them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub const BOTH: [Family; 2] = [Family::V4, Family::V6];
+
+    pub fn of(address: IpAddr) -> Family {
+        if address.is_ipv4() { Family::V4 } else { Family::V6 }
+    }
+
+    pub fn of_net(net: IpNet) -> Family {
+        Family::of(net.addr())
+    }
+
+    pub fn address_in(self, addresses: &[IpAddr]) -> Option<IpAddr> {
+        addresses.iter().copied().find(|address| Family::of(*address) == self)
+    }
+
+    pub fn net_in(self, nets: &[IpNet]) -> Option<IpNet> {
+        nets.iter().copied().find(|net| Family::of_net(*net) == self)
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Family::V4 => "IPv4",
+            Family::V6 => "IPv6",
+        })
+    }
+}
+
+/// Reads an address as the API server does: leading zeros are decimal, and IPv4-mapped is IPv4.
+pub fn parse_address(text: &str) -> Option<IpAddr> {
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Some(address.to_canonical());
+    }
+    let octets: Vec<u8> = text.split('.').map(decimal).collect::<Option<_>>()?;
+    Some(Ipv4Addr::from(<[u8; 4]>::try_from(octets).ok()?).into())
+}
+
+/// Reads a CIDR as the API server does, and clears its host bits.
+pub fn parse_net(text: &str) -> Option<IpNet> {
+    let (address_text, length) = text.split_once('/')?;
+    let address = parse_address(address_text)?;
+    let mapped_bits = if address.is_ipv4() && address_text.contains(':') { 96 } else { 0 };
+    Some(IpNet::new(address, decimal(length)?.checked_sub(mapped_bits)?).ok()?.trunc())
+}
+
+fn decimal(text: &str) -> Option<u8> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+pub fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b) || b.contains(&a)
+}
+
+/// Why no Node may be reached at this address, if that is so.
+pub fn unfit_for_node(address: IpAddr) -> Option<&'static str> {
+    match address {
+        _ if address.is_unspecified() => Some("unspecified"),
+        _ if address.is_loopback() => Some("loopback"),
+        _ if address.is_multicast() => Some("multicast"),
+        IpAddr::V4(v4) if v4.is_broadcast() => Some("broadcast"),
+        IpAddr::V4(v4) if v4.is_link_local() => Some("link-local"),
+        IpAddr::V6(v6) if v6.is_unicast_link_local() => Some("link-local"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_as_the_api_server_reads_them() {
+        for (text, expected) in [
+            ("010.0.0.1", Some("10.0.0.1")),
+            ("::ffff:192.0.2.1", Some("192.0.2.1")),
+            ("2001:DB8:0:0::A", Some("2001:db8::a")),
+            ("10.0.0", None),
+            ("10.0.0.256", None),
+            ("+10.0.0.1", None),
+            ("not an ip", None),
+        ] {
+            assert_eq!(parse_address(text).map(|a| a.to_string()).as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn ranges_lose_host_bits_and_odd_spellings() {
+        for (text, expected) in [
+            ("10.244.1.7/024", Some("10.244.1.0/24")),
+            ("::ffff:10.244.1.0/120", Some("10.244.1.0/24")),
+            ("::ffff:10.244.1.0/24", None),
+            ("FD00::1/64", Some("fd00::/64")),
+            ("10.0.0.0/33", None),
+            ("10.0.0.0", None),
+        ] {
+            assert_eq!(parse_net(text).map(|n| n.to_string()).as_deref(), expected, "{text}");
+        }
+    }
+}

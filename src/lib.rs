@@ -1,0 +1,3 @@
+//! Makes a Linux host a correct Kubernetes Node.
+
+pub mod base;
