@@ -1,0 +1,72 @@
+//! Recognises a cloud by its firmware strings, with the rules of cloud-init's `ds-identify`.
+
+use std::fs;
+
+use super::Provider;
+
+const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
+const OPENSTACK_PRODUCTS: [&str; 2] = ["OpenStack Nova", "OpenStack Compute"];
+const OPENSTACK_ASSET_TAGS: [&str; 4] = ["OpenTelekomCloud", "SAP CCloud VM", "HUAWEICLOUD", "Samsung Cloud Platform"];
+const XEN_UUID: &str = "/sys/hypervisor/uuid";
+
+/// Sends nothing. A file that is missing, or that only root may read, counts as empty.
+pub fn detect() -> Option<Provider> {
+    recognise(|name| {
+        let path = if name == XEN_UUID { name.to_owned() } else { format!("/sys/class/dmi/id/{name}") };
+        fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+    })
+}
+
+fn recognise(read: impl Fn(&str) -> String) -> Option<Provider> {
+    let (vendor, product, tag) = (read("sys_vendor"), read("product_name"), read("chassis_asset_tag"));
+    let is_openstack = OPENSTACK_PRODUCTS.iter().any(|name| *name == product || *name == tag)
+        || OPENSTACK_ASSET_TAGS.contains(&tag.as_str());
+    match vendor.as_str() {
+        _ if product == "Google Compute Engine" => Some(Provider::Gce),
+        _ if read("product_serial").starts_with("GoogleCloud-") => Some(Provider::Gce),
+        _ if tag == AZURE_ASSET_TAG => Some(Provider::Azure),
+        "Hetzner" => Some(Provider::Hetzner),
+        "DigitalOcean" => Some(Provider::Digitalocean),
+        _ if is_openstack => Some(Provider::Openstack),
+        "Amazon EC2" => Some(Provider::Aws),
+        // About one random UUID in 2,000 looks like EC2's, so this comes last.
+        _ if read(XEN_UUID).starts_with("ec2") || is_ec2_uuid(&read("product_uuid")) => Some(Provider::Aws),
+        _ => None,
+    }
+}
+
+/// Firmware gives the first group in either byte order.
+fn is_ec2_uuid(uuid: &str) -> bool {
+    let group = uuid.split_once('-').and_then(|(group, _)| u32::from_str_radix(group, 16).ok());
+    group.is_some_and(|group| group >> 20 == 0xec2 || group.swap_bytes() >> 20 == 0xec2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clouds_are_told_by_their_firmware_strings() {
+        let ec2_uuid = ("product_uuid", "EC2E1916-9099-7CAF-FD21-012345ABCDEF");
+        for (files, expected) in [
+            (vec![], None),
+            (vec![("sys_vendor", "QEMU"), ("product_uuid", "4c4c4544-0000-1000-8000-000000000ec2")], None),
+            (vec![("sys_vendor", "Microsoft Corporation"), ("product_name", "Virtual Machine")], None),
+            (vec![ec2_uuid], Some(Provider::Aws)),
+            (vec![("product_uuid", "16192eec-9990-af7c-fd21-012345abcdef")], Some(Provider::Aws)),
+            (vec![(XEN_UUID, "ec2e1916-9099-7caf-fd21-012345abcdef")], Some(Provider::Aws)),
+            (vec![("sys_vendor", "Amazon EC2")], Some(Provider::Aws)),
+            (vec![("product_name", "Google Compute Engine")], Some(Provider::Gce)),
+            (vec![("product_serial", "GoogleCloud-0123")], Some(Provider::Gce)),
+            (vec![("chassis_asset_tag", AZURE_ASSET_TAG)], Some(Provider::Azure)),
+            (vec![("product_name", "OpenStack Nova"), ec2_uuid], Some(Provider::Openstack)),
+            (vec![("chassis_asset_tag", "OpenStack Compute")], Some(Provider::Openstack)),
+            (vec![("chassis_asset_tag", "OpenTelekomCloud")], Some(Provider::Openstack)),
+            (vec![("sys_vendor", "Hetzner"), ec2_uuid], Some(Provider::Hetzner)),
+            (vec![("sys_vendor", "DigitalOcean")], Some(Provider::Digitalocean)),
+        ] {
+            let read = |name: &str| files.iter().find(|file| file.0 == name).map_or("", |file| file.1).to_owned();
+            assert_eq!(recognise(read), expected, "{files:?}");
+        }
+    }
+}

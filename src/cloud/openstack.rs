@@ -1,0 +1,235 @@
+//! OpenStack, from the metadata service or a mounted config drive. Follows `pkg/openstack` of
+//! kubernetes/cloud-provider-openstack.
+
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::error::{BadValue, require};
+use super::instance::{INSTANCE_TYPE, REGION, ZONE};
+use super::service::{self, Client, Service};
+use super::{Error, Instance, LocalAddress, Settings, file};
+use crate::base::ip::{self, Family};
+use crate::base::node_address::AddressType::*;
+use crate::base::{names, text};
+
+/// Requests pass through Neutron to Nova, which is slow when its cache is cold.
+pub const SERVICE: Service =
+    Service { gap: Duration::from_millis(100), deadline: Duration::from_secs(10), ..Service::PLAIN };
+
+const META_DATA: &str = "openstack/latest/meta_data.json";
+const NETWORK_DATA: &str = "openstack/latest/network_data.json";
+
+#[derive(Deserialize)]
+pub struct Facts {
+    server: Server,
+    ec2: Ec2Tree,
+    network: NetworkData,
+}
+
+#[derive(Deserialize)]
+struct Server {
+    uuid: String,
+    name: String,
+    availability_zone: Option<String>,
+    meta: Option<Properties>,
+}
+
+#[derive(Deserialize)]
+struct Properties {
+    hostname: Option<String>,
+}
+
+/// The EC2-compatible tree, which a cloud may leave out.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Ec2Tree {
+    instance_type: Option<String>,
+    local_ipv4: Option<String>,
+    public_ipv4: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct NetworkData {
+    links: Vec<Link>,
+    networks: Vec<Network>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    id: String,
+    ethernet_mac_address: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Network {
+    link: String,
+    #[serde(rename = "type")]
+    kind: String,
+    ip_address: Option<String>,
+}
+
+pub async fn instance(
+    client: &Client,
+    settings: &Settings,
+    local: &[LocalAddress],
+    previous: &Instance,
+) -> Result<Instance, Error> {
+    let facts = match &settings.config_drive {
+        Some(drive) => read_drive(drive)?,
+        None => Facts {
+            server: client.get(&format!("/{META_DATA}")).await?.json()?,
+            ec2: Ec2Tree {
+                instance_type: Some(client.optional_text("/latest/meta-data/instance-type").await?),
+                local_ipv4: Some(client.optional_text("/latest/meta-data/local-ipv4").await?),
+                public_ipv4: Some(client.optional_text("/latest/meta-data/public-ipv4").await?),
+            },
+            network: client.get(&format!("/{NETWORK_DATA}")).await?.json()?,
+        },
+    };
+    Ok(describe(&facts, settings, local, previous)?)
+}
+
+fn read_drive(drive: &Path) -> Result<Facts, Error> {
+    Ok(Facts {
+        server: read_json(&drive.join(META_DATA), None)?,
+        ec2: read_json(&drive.join("ec2/latest/meta-data.json"), Some(Ec2Tree::default()))?,
+        network: read_json(&drive.join(NETWORK_DATA), None)?,
+    })
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path, if_absent: Option<T>) -> Result<T, Error> {
+    let parsed = match file::read(path) {
+        Ok(bytes) => serde_json::from_slice(&bytes)
+            .map_err(|error| format!("it {}", service::shape_fault("JSON", &error.to_string()))),
+        Err(error) => if_absent.filter(|_| error.kind() == ErrorKind::NotFound).ok_or_else(|| error.to_string()),
+    };
+    parsed.map_err(|fault| Error::File { path: path.to_owned(), fault, flag: "--config-drive" })
+}
+
+pub fn describe(
+    facts: &Facts,
+    settings: &Settings,
+    local: &[LocalAddress],
+    previous: &Instance,
+) -> Result<Instance, BadValue> {
+    let Facts { server, ec2, .. } = facts;
+    let is_uuid = server.uuid.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && server.uuid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    require(is_uuid, "uuid", "a UUID")?;
+
+    let mut instance = Instance::new(format!("openstack:///{}", server.uuid), &server.name);
+    instance.set_topology(REGION, settings.region.as_deref().unwrap_or_default());
+    instance.set_topology(ZONE, &zone_label(server.availability_zone.as_deref().unwrap_or_default()));
+    // Any text may name a flavor. The controller then uses the flavor's ID, which metadata lacks.
+    let flavor = ec2.instance_type.as_ref().filter(|name| !name.is_empty() && names::is_label_value(name));
+    let known = previous.labels.get(INSTANCE_TYPE.key).filter(|_| previous.provider_id == instance.provider_id);
+    instance.set_topology(INSTANCE_TYPE, flavor.or(known).map_or("", String::as_str));
+
+    let ports = ports(facts, local, previous)?;
+    for address in ports.iter().take(if settings.secondary_addresses { usize::MAX } else { 1 }).flatten() {
+        instance.add_address(InternalIP, &address.to_string());
+    }
+    instance.add_address(Hostname, server.meta.as_ref().and_then(|meta| meta.hostname.as_deref()).unwrap_or_default());
+    instance.add_address(ExternalIP, ec2.public_ipv4.as_deref().unwrap_or_default());
+    Ok(instance)
+}
+
+/// The fixed addresses of each port that has any. The port with the server's first fixed address leads.
+fn ports(facts: &Facts, local: &[LocalAddress], previous: &Instance) -> Result<Vec<Vec<IpAddr>>, BadValue> {
+    let first_fixed = given_address(&facts.ec2.local_ipv4, "local-ipv4")?;
+    let mut ports = Vec::new();
+    for link in &facts.network.links {
+        let mut port = Vec::new();
+        for network in facts.network.networks.iter().filter(|network| network.link == link.id) {
+            // For DHCP and SLAAC, metadata names only the port. A floating address may sit on it too.
+            let family = if network.kind.starts_with("ipv6") { Family::V6 } else { Family::V4 };
+            let on_link = local.iter().filter(|entry| link.has_mac(entry.mac) && Family::of(entry.address) == family);
+            let leased = on_link.map(|entry| entry.address).min_by_key(|address| {
+                (Some(*address) != first_fixed, !previous.ips(InternalIP).any(|known| known == *address))
+            });
+            port.extend(given_address(&network.ip_address, "ip_address")?.or(leased));
+        }
+        ports.push(port);
+    }
+    if let Some(address) = first_fixed {
+        // If no interface holds it yet, it belongs to the first port that still lacks an IPv4 address.
+        let holder = ports.iter().position(|port| port.contains(&address));
+        let place = holder.or_else(|| ports.iter().position(|port| !port.iter().any(IpAddr::is_ipv4)));
+        let mut primary = place.map(|index| ports.remove(index)).unwrap_or_default();
+        if holder.is_none() {
+            primary.insert(0, address);
+        }
+        ports.insert(0, primary);
+    }
+    ports.retain(|port| !port.is_empty());
+    Ok(ports)
+}
+
+impl Link {
+    fn has_mac(&self, mac: [u8; 6]) -> bool {
+        let spelt = text::join(mac.map(|byte| format!("{byte:02x}")), ":");
+        self.ethernet_mac_address.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(&spelt))
+    }
+}
+
+/// The text may carry a prefix length.
+fn given_address(text: &Option<String>, field: &str) -> Result<Option<IpAddr>, BadValue> {
+    let text = text.as_deref().and_then(|text| text.split('/').next()).filter(|text| !text.is_empty());
+    text.map(|text| ip::parse_address(text).ok_or_else(|| BadValue::new(field, "an IP address"))).transpose()
+}
+
+/// Upstream's `SanitizeLabel`.
+fn zone_label(zone: &str) -> String {
+    let runs = zone.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).filter(|run| !run.is_empty());
+    let start: String = text::join(runs, "-").trim_matches(['-', '_', '.']).chars().take(63).collect();
+    start.trim_end_matches(['-', '_', '.']).to_owned()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub const FACTS: &str = r#"{
+        "server":{"uuid":"00000000-0000-4000-8000-000000000001","name":"My server","availability_zone":null},
+        "ec2":{"instance-type":"2 cores","local-ipv4":"192.0.2.10","public-ipv4":""},
+        "network":{
+          "links":[{"id":"b","ethernet_mac_address":"02:00:00:00:00:0b"},
+                   {"id":"a","ethernet_mac_address":"02:00:00:00:00:0A"}],
+          "networks":[{"link":"b","type":"ipv4","ip_address":"198.51.100.10/24"},
+                      {"link":"a","type":"ipv4_dhcp"},{"link":"a","type":"ipv6_slaac"}]}}"#;
+
+    #[test]
+    fn dhcp_ports_are_filled_in_from_the_host() {
+        let facts = serde_json::from_str(FACTS).unwrap();
+        for (on_port, secondary_addresses, expected) in [
+            (&[][..], false, "InternalIP 192.0.2.10"),
+            (&["192.0.2.5", "192.0.2.10", "2001:db8::a"], false, "InternalIP 192.0.2.10, InternalIP 2001:db8::a"),
+            (&["192.0.2.10"], true, "InternalIP 192.0.2.10, InternalIP 198.51.100.10"),
+        ] {
+            let local = |text: &&str| LocalAddress { mac: [2, 0, 0, 0, 0, 10], address: text.parse().unwrap() };
+            let local: Vec<_> = on_port.iter().map(local).collect();
+            let settings = Settings { secondary_addresses, ..Settings::for_families(&[]) };
+            assert_eq!(describe(&facts, &settings, &local, &Instance::default()).unwrap().listed(), expected);
+        }
+    }
+
+    #[test]
+    fn free_text_names_give_no_node_name_and_no_label() {
+        let (facts, settings) = (serde_json::from_str(FACTS).unwrap(), Settings::for_families(&[]));
+        let instance = describe(&facts, &settings, &[], &Instance::default()).unwrap();
+        assert_eq!((instance.node_name, instance.labels.len()), (None, 0));
+    }
+
+    #[test]
+    fn zones_become_label_values() {
+        for (zone, label) in [("nova", "nova"), (" Zone A / rack:1_", "Zone-A-rack-1"), ("a- b", "a--b"), ("é", "")] {
+            assert_eq!(zone_label(zone), label);
+        }
+        assert_eq!(zone_label(&"a".repeat(70)), "a".repeat(63));
+    }
+}
