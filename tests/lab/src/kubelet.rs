@@ -1,0 +1,143 @@
+//! A real kubelet with its own containerd, able to run pods. Needs root.
+//!
+//! The only image is made on the spot from busybox, so nothing is pulled.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::host::Host;
+use crate::process::{Output, Process, program, sh, write};
+use crate::seal::is_root;
+use crate::wait::wait;
+
+/// Holds one file, /busybox.
+pub const IMAGE: &str = "lab.example/busybox:1";
+
+/// Machine-wide settings that the kubelet writes at start. It is given copies.
+const TUNABLES: &str = "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
+                        kernel/keys/root_maxkeys kernel/keys/root_maxbytes";
+
+pub struct Kubelet<'a> {
+    /// Where containerd looks for CNI files. The host also sees it as /etc/cni/net.d.
+    pub cni_dir: String,
+    /// The path of the kubelet's kubeconfig.
+    pub kubeconfig: String,
+    cluster: &'a Cluster,
+    host: &'a Host,
+    dir: String,
+    _containerd: Process,
+}
+
+impl<'a> Kubelet<'a> {
+    /// Starts containerd on `host`. The kubelet waits for [`Self::start`].
+    pub fn install(cluster: &'a Cluster, host: &'a Host) -> Self {
+        assert!(is_root(), "a kubelet needs root");
+        let (dir, cni_dir) = (format!("{}/node", host.dir), format!("{}/etc/cni/net.d", host.dir));
+        host.sh(&format!(
+            "mkdir -p {dir}/tunables {cni_dir}; mount -t tmpfs tmpfs /var/log; cd {dir}/tunables
+             for name in {TUNABLES}; do
+                 cat /proc/sys/$name > ${{name##*/}}; mount --bind ${{name##*/}} /proc/sys/$name
+             done"
+        ));
+        let config = format!(
+            r#"version = 2
+               root = "{dir}/root"
+               state = "{dir}/state"
+               grpc.address = "{dir}/containerd.sock"
+               disabled_plugins = ["io.containerd.internal.v1.opt"]
+               [plugins."io.containerd.grpc.v1.cri"]
+               sandbox_image = "{IMAGE}"
+               restrict_oom_score_adj = true
+               disable_apparmor = true
+               containerd.snapshotter = "native"
+               cni.bin_dir = "/usr/lib/cni"
+               cni.conf_dir = "{cni_dir}""#
+        );
+        let config = write(&format!("{dir}/containerd.toml"), config);
+        let containerd = host.start("containerd", &format!("containerd --config {config}"));
+        wait("containerd's socket", || Path::new(&format!("{dir}/containerd.sock")).exists());
+        let image = build_image(&format!("{dir}/image"));
+        host.sh(&format!("ctr -a {dir}/containerd.sock -n k8s.io images import --snapshotter native {image}"));
+        let kubeconfig = cluster.node_kubeconfig(&host.name);
+        Self { cni_dir, kubeconfig, cluster, host, dir, _containerd: containerd }
+    }
+
+    /// Starts the kubelet, with further `flags`.
+    pub fn start(&self, flags: &str) -> Process {
+        let Self { dir, kubeconfig, .. } = self;
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": format!("unix://{dir}/containerd.sock"),
+            "cgroupsPerQOS": false,
+            "enforceNodeAllocatable": [],
+            "failSwapOn": false,
+            "resolvConf": "",
+            "localStorageCapacityIsolation": false,
+            "volumePluginDir": format!("{dir}/volumes"),
+        });
+        let config = write(&format!("{dir}/kubelet.json"), config.to_string());
+        let command = format!("'{}' --config={config} --kubeconfig={kubeconfig} {flags}", program("kubelet"));
+        self.host.start("kubelet", &command)
+    }
+
+    /// Starts kube-proxy in `mode`, "nftables" or "iptables". It leaves the machine's conntrack settings alone.
+    pub fn start_kube_proxy(&self, mode: &str, cluster_cidr: &str) -> Process {
+        let command = format!(
+            "'{}' --kubeconfig={} --proxy-mode={mode} --cluster-cidr={cluster_cidr} --conntrack-max-per-core=0 \
+             --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
+            program("kube-proxy"),
+            self.cluster.admin_kubeconfig
+        );
+        self.host.start("kube-proxy", &command)
+    }
+
+    /// Creates a pod on this Node that runs a busybox shell script, with the label `app=NAME`.
+    pub fn run_pod(&self, name: &str, script: &str) {
+        let container = json!({
+            "name": "main", "image": IMAGE, "imagePullPolicy": "Never", "command": ["/busybox", "sh", "-c", script],
+        });
+        let spec = json!({"nodeName": self.host.name, "restartPolicy": "Never", "containers": [container]});
+        let pod = json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec});
+        self.cluster.create("/api/v1/namespaces/default/pods", &pod);
+    }
+
+    pub fn pod_status(&self, name: &str) -> Value {
+        self.cluster.get(&format!("/api/v1/namespaces/default/pods/{name}"))["status"].clone()
+    }
+
+    /// Waits until the pod runs, and returns its first address.
+    #[track_caller]
+    pub fn wait_for_pod(&self, name: &str) -> String {
+        crate::wait_eq(&format!("the phase of pod {name}"), "Running", || self.pod_status(name)["phase"].clone());
+        self.pod_status(name)["podIP"].as_str().unwrap().into()
+    }
+
+    /// Runs a busybox command, such as "ping -c 1 10.244.2.2", in a running pod.
+    #[track_caller]
+    pub fn exec(&self, pod: &str, command: &str) -> Output {
+        let status = self.pod_status(pod);
+        let id = status["containerStatuses"][0]["containerID"].as_str().expect("a running pod");
+        let (id, exec_id) = (id.trim_start_matches("containerd://"), fastrand::u32(..));
+        let ctr = format!("ctr -a {}/containerd.sock -n k8s.io", self.dir);
+        self.host.run(&format!("{ctr} tasks exec --exec-id {exec_id} {id} /busybox {command}"))
+    }
+}
+
+/// Returns the path of the image's archive.
+fn build_image(dir: &str) -> String {
+    let digest = sh(&format!("mkdir {dir}; cd {dir}; tar -cf layer.tar -C /bin busybox; sha256sum layer.tar"));
+    let config = json!({
+        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "os": "linux",
+        "config": {"Cmd": ["/busybox", "sleep", "3600"]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", &digest[..64])]},
+    });
+    write(&format!("{dir}/config.json"), config.to_string());
+    let manifest = json!([{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]);
+    write(&format!("{dir}/manifest.json"), manifest.to_string());
+    sh(&format!("tar -cf {dir}.tar -C {dir} layer.tar config.json manifest.json"));
+    format!("{dir}.tar")
+}

@@ -1,0 +1,25 @@
+//! Test hosts and a real Kubernetes control plane, sealed in private namespaces.
+//!
+//! Everything here runs inside [`sealed`], blocks, and panics when it cannot do its job.
+
+mod api;
+mod cluster;
+mod host;
+mod kubelet;
+mod network;
+mod pki;
+mod process;
+mod proxy;
+mod seal;
+mod wait;
+
+pub use cluster::{API_URL, Cluster, Recording, peer};
+pub use host::{Host, Monitor, Pod};
+pub use kubelet::{IMAGE, Kubelet};
+pub use network::{API_IP, Network};
+pub use pki::Certificate;
+pub use process::{Output, Process, Signal, Usage, agent_binary, program, read, run, sh, start, write};
+pub use proxy::{Exchange, Proxy};
+pub use seal::{DIR, is_root, sealed, sealed_as_root, sealed_for, sealed_main};
+pub use serde_json::{Value, json};
+pub use wait::{stays, wait, wait_eq, wait_for, wait_within};
