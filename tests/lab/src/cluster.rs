@@ -49,7 +49,10 @@ impl Cluster {
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
         write("cluster/audit.json", policy.to_string());
         let flags = "--unsafe-no-fsync --quota-backend-bytes=4000000000 --heartbeat-interval=50 --election-timeout=250";
-        let etcd = start("etcd", &format!("'{}' --data-dir={DIR}/cluster/etcd {flags}", program("etcd")));
+        let etcd = start(
+            "etcd",
+            &format!("ETCD_UNSUPPORTED_ARCH=arm64 '{}' --data-dir={DIR}/cluster/etcd {flags}", program("etcd")),
+        );
         // Moves etcd past version 1, so that a watch from there counts as expired.
         let put = r#"curl -sf -m 5 -d '{"key": "bGFi"}' http://127.0.0.1:2379/v3/kv/put"#;
         wait("etcd", || run(&format!("{put}; {put}")).ok());

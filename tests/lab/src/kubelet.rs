@@ -59,7 +59,7 @@ impl<'a> Kubelet<'a> {
         let containerd = host.start("containerd", &format!("containerd --config {config}"));
         wait("containerd's socket", || Path::new(&format!("{dir}/containerd.sock")).exists());
         let image = build_image(&format!("{dir}/image"));
-        host.sh(&format!("ctr -a {dir}/containerd.sock -n k8s.io images import --snapshotter native {image}"));
+        host.sh(&format!("{} images import --snapshotter native {image}", ctr(&dir)));
         let kubeconfig = cluster.node_kubeconfig(&host.name);
         Self { cni_dir, kubeconfig, cluster, host, dir, _containerd: containerd }
     }
@@ -121,9 +121,23 @@ impl<'a> Kubelet<'a> {
         let status = self.pod_status(pod);
         let id = status["containerStatuses"][0]["containerID"].as_str().expect("a running pod");
         let (id, exec_id) = (id.trim_start_matches("containerd://"), fastrand::u32(..));
-        let ctr = format!("ctr -a {}/containerd.sock -n k8s.io", self.dir);
-        self.host.run(&format!("{ctr} tasks exec --exec-id {exec_id} {id} /busybox {command}"))
+        self.host.run(&format!("{} tasks exec --exec-id {exec_id} {id} /busybox {command}", ctr(&self.dir)))
     }
+}
+
+impl Drop for Kubelet<'_> {
+    /// Containers end with the seal, but their control groups would stay on the machine.
+    fn drop(&mut self) {
+        let ctr = ctr(&self.dir);
+        self.host.run(&format!(
+            "for id in $({ctr} tasks list --quiet); do timeout 20 {ctr} tasks delete --force $id || true; done
+             rmdir /sys/fs/cgroup/k8s.io /sys/fs/cgroup/*/k8s.io"
+        ));
+    }
+}
+
+fn ctr(dir: &str) -> String {
+    format!("ctr --address {dir}/containerd.sock --namespace k8s.io")
 }
 
 /// Returns the path of the image's archive.

@@ -1,0 +1,42 @@
+#!/bin/sh
+# Installs the Debian packages that a make target needs, when any is missing.
+# Usage: setup-packages.sh demo|soak|bench|test
+set -eu
+
+# PACKAGE:PROOF, where PROOF is a program or a file that the package brings.
+demo="iproute2:ip iputils-ping:ping curl:curl util-linux:setpriv hostname:hostname gcc:cc"
+soak="$demo nftables:nft"
+pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge
+      busybox-static:/usr/share/doc/busybox-static iptables:iptables"
+case ${1:-} in
+demo) wanted=$demo ;;
+soak) wanted=$soak ;;
+bench) wanted="$soak $pods strace:strace" ;;
+test)
+    wanted="$soak $pods strace:strace shellcheck:shellcheck systemd:systemd-analyze systemd-container:systemd-nspawn
+            lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man"
+    ;;
+*)
+    echo "usage: $0 demo|soak|bench|test" >&2
+    exit 2
+    ;;
+esac
+
+PATH=$PATH:/usr/sbin:/sbin
+set --
+for entry in $wanted; do
+    proof=${entry#*:}
+    command -v "$proof" >/dev/null || [ -e "$proof" ] || set -- "$@" "${entry%%:*}"
+done
+[ $# -gt 0 ] || exit 0
+
+if ! command -v apt-get >/dev/null; then
+    echo "setup: install your distribution's equivalents of these Debian packages: $*" >&2
+    exit 1
+fi
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+echo "Installing $*"
+as_root apt-get update
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "$@"
