@@ -1,4 +1,4 @@
-.PHONY: build setup test lint
+.PHONY: build setup test lint demo soak bench
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
@@ -23,3 +23,19 @@ lint:
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings
 	grep -rlE '^#! ?/(usr/)?bin/(env )?(ba)?sh' .ci packaging scripts systemd tests | xargs shellcheck
+
+demo: setup-demo
+	cargo build --locked --bins --example demo
+	@cargo run --locked --quiet --example demo
+
+# The agent is the release build; the program that drives it need not be.
+WITH_RELEASE = LAB_AGENT=$(or $(CARGO_TARGET_DIR),target)/release/kube-node-agent cargo run --locked --example
+FAULTS ?= 1000
+SEED ?= 1
+NODES ?= 50 500 5000
+
+soak: setup-soak build
+	$(WITH_RELEASE) soak -- $(FAULTS) $(SEED)
+
+bench: setup-bench build
+	$(WITH_RELEASE) bench -- $(NODES)

@@ -2,3 +2,4 @@
 
 mod harness;
 mod setup;
+mod faults;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::api::Client;
 use crate::host::Host;
 use crate::network::{API_IP, Network};
+use crate::peers::peer;
 use crate::pki::{Authority, Certificate, DAY};
 use crate::process::{Output, Process, Signal, Usage, program, read, run, start, write};
 use crate::seal::DIR;
@@ -312,16 +313,6 @@ fn fresh_name() -> String {
 /// Returns the paths of the certificate and the key.
 fn save(name: &str, pair: &Certificate) -> (String, String) {
     (write(&format!("cluster/{name}.crt"), &pair.certificate), write(&format!("cluster/{name}.key"), &pair.key))
-}
-
-/// A Node object with these InternalIPs and pod CIDRs, and no annotation of the agent's.
-pub fn peer(name: &str, ips: &[&str], pod_cidrs: &[&str]) -> Value {
-    let addresses: Vec<_> = ips.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect();
-    json!({
-        "metadata": {"name": name},
-        "spec": {"podCIDR": pod_cidrs.first(), "podCIDRs": pod_cidrs},
-        "status": {"addresses": addresses},
-    })
 }
 
 /// A running watch. It ends with the API server.

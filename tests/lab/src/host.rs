@@ -64,9 +64,14 @@ impl Host {
         Self { name: name.into(), ip: String::new(), ip6: String::new(), dir, state_dir, holder }
     }
 
+    /// A process that is in the host's namespaces for as long as the host exists.
+    pub fn pid(&self) -> u32 {
+        self.holder.pid()
+    }
+
     fn shell(&self) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["--net", "--mount", "--uts", "--target", &self.holder.pid().to_string(), "sh"]);
+        command.args(["--net", "--mount", "--uts", "--target", &self.pid().to_string(), "sh"]);
         command
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,10 +19,11 @@ use crate::wait::{wait, wait_for};
 /// Every log file, oldest first.
 static LOGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// The agent that cargo built beside the running test or example.
+/// The agent under test: `LAB_AGENT`, or the one that cargo built beside the running test or example.
 pub fn agent_binary() -> String {
     let built_beside = || env::current_exe().unwrap().ancestors().nth(2).unwrap().join("kube-node-agent");
-    let path = env::var_os("CARGO_BIN_EXE_kube-node-agent").map_or_else(built_beside, PathBuf::from);
+    let named = env::var_os("LAB_AGENT").or_else(|| env::var_os("CARGO_BIN_EXE_kube-node-agent"));
+    let path = named.map_or_else(built_beside, |path| std::path::absolute(path).unwrap());
     assert!(path.exists(), "{} is missing: run `cargo build`", path.display());
     path.display().to_string()
 }

@@ -1,0 +1,288 @@
+//! The kinds of fault, how a round of them is drawn, and how it is played.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use lab::{Signal, json, wait};
+
+use super::fleet::{Fleet, NEVER_KILLED, SIZE};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    ApiKilled,
+    ApiFrozen,
+    ApiAnswers429,
+    WatchesExpired,
+    ConnectionsDropped,
+    AgentKilled,
+    LinkFlapped,
+    RoutesFlushed,
+    TunnelBroken,
+    AddressChanged,
+    NodeDeleted,
+    CidrsSwapped,
+    StateFull,
+    StateReadOnly,
+    StateDamaged,
+}
+use Kind::*;
+
+/// At most one of these is in a round.
+const FOR_ALL: [Kind; 5] = [ApiKilled, ApiFrozen, ApiAnswers429, WatchesExpired, ConnectionsDropped];
+const FOR_ONE: [Kind; 11] = [
+    AgentKilled,
+    AgentKilled,
+    LinkFlapped,
+    RoutesFlushed,
+    TunnelBroken,
+    AddressChanged,
+    NodeDeleted,
+    CidrsSwapped,
+    StateFull,
+    StateReadOnly,
+    StateDamaged,
+];
+const TUNNEL_DAMAGE: [&str; 5] = [
+    "ip link del $tunnel",
+    "ip link set $tunnel down",
+    "ip address flush dev $tunnel",
+    "ip neighbour flush dev $tunnel nud permanent",
+    "bridge fdb show dev $tunnel | while read -r mac rest; do bridge fdb del $mac dev $tunnel; done",
+];
+const FILE_DAMAGE: [&str; 4] =
+    ["truncate -s 0 $file", "truncate -s 20 $file", "head -c 300 /dev/urandom > $file", "echo '{\"version\":1}' > $file"];
+
+#[derive(Clone, Copy)]
+struct Fault {
+    kind: Kind,
+    member: usize,
+    /// Picks the variant, the family or the second member.
+    choice: usize,
+    /// Milliseconds into the round.
+    begins: u64,
+    ends: u64,
+}
+
+/// Draws from shuffled decks, so that every kind comes up early and evenly.
+pub struct Dealer {
+    random: Rng,
+    rounds: usize,
+    for_all: Vec<Option<Kind>>,
+    for_one: Vec<Kind>,
+}
+
+impl Dealer {
+    pub fn new(seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed), rounds: 0, for_all: Vec::new(), for_one: Vec::new() }
+    }
+
+    pub fn has_dealt_every_kind(&self) -> bool {
+        self.rounds >= FOR_ALL.len()
+    }
+
+    pub fn deal(&mut self) -> Round {
+        if self.for_all.is_empty() {
+            self.for_all = FOR_ALL.map(Some).into();
+            if self.rounds > 0 {
+                self.for_all.extend([None; 4]);
+            }
+            self.random.shuffle(&mut self.for_all);
+        }
+        self.rounds += 1;
+        let mut kinds = Vec::from_iter(self.for_all.pop().flatten());
+        for _ in 0..self.random.usize(6..=14) {
+            if self.for_one.is_empty() {
+                self.for_one = FOR_ONE.into();
+                self.random.shuffle(&mut self.for_one);
+            }
+            kinds.extend(self.for_one.pop());
+        }
+        let api_goes = matches!(kinds[0], ApiKilled | ApiFrozen);
+        let mut faults: Vec<Fault> = Vec::new();
+        for kind in kinds {
+            // Half follow the fault before to its host, since faults that meet find the most.
+            let mut member = faults.last().filter(|_| self.random.bool()).map_or(self.random.usize(..SIZE), |f| f.member);
+            while kind == AgentKilled && NEVER_KILLED.contains(&member) {
+                member = self.random.usize(..SIZE);
+            }
+            let begins = if api_goes && matches!(kind, NodeDeleted | CidrsSwapped) { 0 } else { self.random.u64(1..1000) };
+            // The longest freezes outlast the deadline of a request.
+            let lasts = self.random.u64(..if matches!(kind, ApiFrozen | ApiAnswers429) { 8000 } else { 1000 });
+            faults.push(Fault { kind, member, choice: self.random.usize(..10_000), begins, ends: begins + lasts });
+        }
+        Round(faults)
+    }
+}
+
+/// The route changes that a round justifies. Any other touches a good route.
+#[derive(Default)]
+pub struct Excuses {
+    /// Members that lost their routes.
+    pub all_routes_on: HashSet<usize>,
+    /// Members whose tunnel was damaged, or lost its address.
+    pub tunnel_routes_on: HashSet<usize>,
+    /// Pod CIDRs whose Node changed.
+    pub routes_to: HashSet<String>,
+}
+
+pub struct Round(Vec<Fault>);
+
+impl Round {
+    pub fn kinds(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|fault| format!("{:?}", fault.kind))
+    }
+
+    /// Returns once the last fault has been lifted. State directories stay broken.
+    pub fn play(&self, fleet: &mut Fleet) -> Excuses {
+        let mut moments: Vec<_> = self.0.iter().flat_map(|f| [(f.begins, true, f), (f.ends, false, f)]).collect();
+        moments.sort_by_key(|(at, ..)| *at);
+        let (start, mut excuses) = (Instant::now(), Excuses::default());
+        for (at, begins, fault) in moments {
+            sleep(Duration::from_millis(at).saturating_sub(start.elapsed()));
+            if begins {
+                fault.begin(fleet, &mut excuses);
+            } else {
+                fault.end(fleet);
+            }
+            if FOR_ALL[..3].contains(&fault.kind) {
+                (0..SIZE).for_each(|member| fleet.obstruct(member, begins));
+            }
+        }
+        excuses
+    }
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for fault @ Fault { kind, member, begins, ends, .. } in &self.0 {
+            let target = match kind {
+                CidrsSwapped => format!(" n{} n{}", member + 1, fault.partner() + 1),
+                _ if FOR_ALL.contains(kind) => String::new(),
+                _ => format!(" n{}", member + 1),
+            };
+            write!(f, "{kind:?}{target} {begins}-{ends}; ")?;
+        }
+        Ok(())
+    }
+}
+
+impl Fault {
+    fn partner(&self) -> usize {
+        (self.member + 1 + self.choice % (SIZE - 1)) % SIZE
+    }
+
+    fn begin(&self, fleet: &mut Fleet, excuses: &mut Excuses) {
+        let Self { kind, member, choice, .. } = *self;
+        let hosts = fleet.hosts.clone();
+        let (host, state, family) = (&hosts[member], &hosts[member].state_dir, choice % 2);
+        match kind {
+            ApiKilled => fleet.cluster.stop_apiserver(),
+            ApiFrozen => fleet.cluster.freeze_apiserver(),
+            // The watches that are open would never see a 429.
+            ApiAnswers429 => fleet.members.iter().for_each(|member| {
+                member.proxy.throttle(true);
+                member.proxy.cut();
+            }),
+            // What happens until they expire is then learnt only from a new list.
+            WatchesExpired => fleet.members.iter().for_each(|member| member.proxy.freeze_watches(true)),
+            ConnectionsDropped => hosts.iter().for_each(|host| _ = fleet.network.drop_connections(host)),
+            AgentKilled => {
+                fleet.kill_agent(member);
+                // Again, somewhere in its start.
+                fleet.start_agent(member);
+                sleep(Duration::from_millis(choice as u64 % 120));
+                fleet.kill_agent(member);
+            }
+            LinkFlapped => {
+                fleet.obstruct(member, true);
+                host.sh("ip link set eth0 down");
+                excuses.all_routes_on.insert(member);
+            }
+            RoutesFlushed => {
+                host.run("ip -4 route flush table main proto 107 || true; ip -6 route flush table main proto 107");
+                excuses.all_routes_on.insert(member);
+            }
+            TunnelBroken => {
+                // An earlier fault may have taken the device away.
+                host.run(&format!("tunnel=kube-vxlan{}; {}", 4 + 2 * family, TUNNEL_DAMAGE[choice / 2 % 5]));
+                excuses.tunnel_routes_on.insert(member);
+            }
+            AddressChanged => {
+                let old = format!("{}/{}", fleet.addresses(member)[family], [24, 64][family]);
+                let part = &mut fleet.members[member].host_parts[family];
+                *part = if *part > 100 { *part - 100 } else { *part + 100 };
+                // A link that is down has lost its IPv6 address already.
+                host.run(&format!("ip address del {old} dev eth0"));
+                fleet.configure_uplink(member);
+                excuses.all_routes_on.insert(member);
+                excuses.routes_to.insert(fleet.pod_cidrs(member)[family].clone());
+            }
+            NodeDeleted => {
+                delete_node(fleet, member, excuses);
+            }
+            CidrsSwapped => swap_cidrs(fleet, [member, self.partner()], excuses),
+            StateFull => _ = host.run(&format!("cat /dev/zero > {state}/filler")),
+            StateReadOnly => {
+                wait("no file to be open for writing", || host.run(&format!("mount -o remount,ro {state}")).ok());
+            }
+            StateDamaged => {
+                let damage = FILE_DAMAGE[choice % 4];
+                host.run(&format!("mount -o remount,rw {state}; for file in {state}/*.json; do {damage}; done"));
+            }
+        }
+    }
+
+    fn end(&self, fleet: &mut Fleet) {
+        match self.kind {
+            ApiKilled => fleet.cluster.start_apiserver(),
+            ApiFrozen => fleet.cluster.thaw_apiserver(),
+            ApiAnswers429 => fleet.members.iter().for_each(|member| member.proxy.throttle(false)),
+            WatchesExpired => fleet.members.iter().for_each(|member| {
+                member.proxy.expire_watches();
+                member.proxy.freeze_watches(false);
+            }),
+            AgentKilled => fleet.start_agent(self.member),
+            LinkFlapped => {
+                fleet.hosts[self.member].sh("ip link set eth0 up");
+                fleet.configure_uplink(self.member);
+                fleet.obstruct(self.member, false);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Returns the deleted Node, or null if it was gone already.
+fn delete_node(fleet: &Fleet, member: usize, excuses: &mut Excuses) -> lab::Value {
+    excuses.tunnel_routes_on.insert(member);
+    excuses.routes_to.extend(fleet.pod_cidrs(member));
+    let name = &fleet.hosts[member].name;
+    let node = fleet.cluster.node(name);
+    if !node.is_null() {
+        fleet.cluster.delete(&format!("/api/v1/nodes/{name}"));
+    }
+    node
+}
+
+/// Recreates two Nodes with each other's pod CIDRs, while their agents are paused.
+fn swap_cidrs(fleet: &mut Fleet, pair: [usize; 2], excuses: &mut Excuses) {
+    let signal = |fleet: &Fleet, signal| {
+        pair.iter().filter_map(|member| fleet.members[*member].agent.as_ref()).for_each(|agent| agent.signal(signal));
+    };
+    signal(fleet, Signal::SIGSTOP);
+    let nodes = pair.map(|member| delete_node(fleet, member, excuses));
+    let [first, second] = fleet.members.get_disjoint_mut(pair).unwrap();
+    std::mem::swap(&mut first.slot, &mut second.slot);
+    for (member, mut node) in pair.into_iter().zip(nodes).filter(|(_, node)| !node.is_null()) {
+        let (cidrs, old) = (fleet.pod_cidrs(member), node["metadata"].take());
+        node["metadata"] = json!({"name": old["name"], "labels": old["labels"], "annotations": old["annotations"]});
+        (node["spec"]["podCIDR"], node["spec"]["podCIDRs"]) = (json!(cidrs[0]), json!(cidrs));
+        // A registration that was already under way may win.
+        let (status, reply) = fleet.cluster.api("POST", "/api/v1/nodes", &node);
+        assert!([201, 409].contains(&status), "{reply}");
+    }
+    signal(fleet, Signal::SIGCONT);
+}

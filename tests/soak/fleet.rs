@@ -1,0 +1,155 @@
+//! Twenty dual-stack standalone agents on both sides of the router, and what is true of each.
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use lab::*;
+
+pub const SIZE: usize = 20;
+const BESIDE_THE_API: usize = 14;
+/// These live through the whole run, so that a leak would show.
+pub const NEVER_KILLED: [usize; 3] = [0, 1, SIZE - 1];
+pub const PROBE_PORT: u16 = 7000;
+
+/// Routes of another daemon's, inside the cluster ranges and outside. Nothing in the run touches their link.
+pub const FOREIGN_ROUTES: [&str; 5] = [
+    "10.244.200.0/24 dev side0 proto 12",
+    "fd00:244:0:c8::/64 dev side0 proto 12",
+    "203.0.113.0/24 dev side0 proto 12",
+    "10.244.1.0/24 dev side0 table 100 proto 107",
+    "fd00:244:0:1::/64 dev side0 table 100 proto 107",
+];
+
+pub struct Member {
+    pub proxy: Proxy,
+    pub agent: Option<Process>,
+    /// Receives the datagrams that prove that pod ranges are reachable.
+    pub probe: UdpSocket,
+    /// The last part of its IPv4 and its IPv6 address.
+    pub host_parts: [usize; 2],
+    /// Numbers its pod CIDRs.
+    pub slot: usize,
+    /// The UID of the Node that was given the foreign label.
+    pub labelled: Value,
+    kubeconfig: String,
+}
+
+pub struct Fleet {
+    pub network: Network,
+    pub cluster: Arc<Cluster>,
+    pub hosts: Arc<Vec<Host>>,
+    pub members: Vec<Member>,
+    /// For each member, how many faults keep it from the API server.
+    pub obstacles: Arc<[AtomicI32; SIZE]>,
+    /// The last part of the canaries' addresses.
+    canary_part: usize,
+}
+
+pub fn is_far(member: usize) -> bool {
+    member >= BESIDE_THE_API
+}
+
+/// What the IPv4 and IPv6 addresses on one side of the router begin with.
+pub fn prefixes(far: bool) -> [&'static str; 2] {
+    if far { ["198.51.100.", "2001:db8:1::"] } else { ["192.0.2.", "2001:db8::"] }
+}
+
+impl Fleet {
+    pub fn start() -> Self {
+        let network = Network::new();
+        let cluster = Cluster::start(&network);
+        cluster.let_nodes_watch_nodes();
+        let attach = |member| if is_far(member) { Network::far_host } else { Network::host }(&network, member as u8 + 1);
+        let hosts: Vec<_> = (0..SIZE).map(attach).collect();
+        let members = hosts.iter().enumerate().map(|(member, host)| {
+            host.add_nic("side0", &[]);
+            host.sh(&FOREIGN_ROUTES.map(|route| format!("ip route add {route}")).join(";"));
+            host.sh(&format!("mount -t tmpfs -o size=256k tmpfs {}", host.state_dir));
+            let proxy = Proxy::start(&cluster);
+            let kubeconfig = proxy.redirect(&cluster.node_kubeconfig(&host.name));
+            let probe = host.inside(|| UdpSocket::bind(("::", PROBE_PORT)).unwrap());
+            probe.set_nonblocking(true).unwrap();
+            let (host_parts, slot) = ([member + 11; 2], member + 1);
+            Member { proxy, agent: None, probe, host_parts, slot, labelled: Value::Null, kubeconfig }
+        });
+        let members = members.collect();
+        let obstacles = Arc::new([const { AtomicI32::new(1) }; SIZE]);
+        let mut fleet = Self { network, cluster: cluster.into(), hosts: hosts.into(), members, obstacles, canary_part: 200 };
+        for far in [false, true] {
+            let (name, ip, cidr) = fleet.canary(far);
+            fleet.cluster.add_peer(&name, &[&ip], &[&cidr]);
+        }
+        (0..SIZE).for_each(|member| fleet.start_agent(member));
+        fleet
+    }
+
+    pub fn start_agent(&mut self, member: usize) {
+        let (host, Member { agent, kubeconfig, .. }) = (&self.hosts[member], &mut self.members[member]);
+        if agent.is_none() {
+            *agent = Some(host.start_agent(&format!(
+                "run --mode standalone --cluster-cidr 10.244.0.0/16,fd00:244::/56 --node-labels soak.example/ours=yes \
+                 --kubeconfig {kubeconfig} --state-dir {}",
+                host.state_dir
+            )));
+            self.obstruct(member, false);
+        }
+    }
+
+    pub fn kill_agent(&mut self, member: usize) {
+        if let Some(agent) = self.members[member].agent.take() {
+            assert!(agent.is_running(), "the agent of n{} ended by itself:\n{}", member + 1, agent.log());
+            self.obstruct(member, true);
+        }
+    }
+
+    pub fn obstruct(&self, member: usize, on: bool) {
+        self.obstacles[member].fetch_add(if on { 1 } else { -1 }, Ordering::Relaxed);
+    }
+
+    pub fn usage(&self, member: usize) -> Usage {
+        self.members[member].agent.as_ref().unwrap().usage()
+    }
+
+    pub fn addresses(&self, member: usize) -> [String; 2] {
+        [0, 1].map(|family| format!("{}{}", prefixes(is_far(member))[family], self.members[member].host_parts[family]))
+    }
+
+    pub fn pod_cidrs(&self, member: usize) -> [String; 2] {
+        let slot = self.members[member].slot;
+        [format!("10.244.{slot}.0/24"), format!("fd00:244:0:{slot:x}::/64")]
+    }
+
+    /// The name, address and pod CIDR of the hostless Node on one side of the router.
+    pub fn canary(&self, far: bool) -> (String, String, String) {
+        let slot = 250 + usize::from(far);
+        (format!("canary-{slot}"), format!("{}{}", prefixes(far)[0], self.canary_part), format!("10.244.{slot}.0/24"))
+    }
+
+    /// Only an agent whose watch works can follow this.
+    pub fn move_canaries(&mut self) {
+        self.canary_part = 200 + (self.canary_part + 1) % 50;
+        for far in [false, true] {
+            let (name, ip, _) = self.canary(far);
+            let status = peer(&name, &[&ip], &[])["status"].take();
+            self.cluster.patch(&format!("/api/v1/nodes/{name}/status"), &json!({"status": status}));
+        }
+    }
+
+    /// Sets what a network manager would after a link came up or a lease changed.
+    pub fn configure_uplink(&self, member: usize) {
+        let ([v4, v6], [prefix4, prefix6]) = (self.addresses(member), prefixes(is_far(member)));
+        // While the link is down the routes fail, and they are set again when it comes up.
+        self.hosts[member].sh(&format!(
+            "ip address replace {v4}/24 dev eth0; ip address replace {v6}/64 dev eth0
+             ip route replace default via {prefix4}1 || true; ip route replace default via {prefix6}1 || true"
+        ));
+    }
+
+    /// Makes the state directories writable again. Damaged files stay.
+    pub fn mend_state_directories(&self) {
+        for host in self.hosts.iter() {
+            host.sh(&format!("mount -o remount,rw {0}; rm -f {0}/filler", host.state_dir));
+        }
+    }
+}
