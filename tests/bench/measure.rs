@@ -196,7 +196,8 @@ impl Bench<'_> {
         let proxy = Proxy::start(self.cluster);
         proxy.enroll(self.cluster, self.host);
         let (agent, _) = self.cold_start("--log-level debug");
-        let sent = |kind: fn(&Exchange) -> bool| proxy.exchanges().into_iter().filter(kind).map(|e| e.bytes).sum::<usize>();
+        let sent =
+            |kind: fn(&Exchange) -> bool| proxy.exchanges().into_iter().filter(kind).map(|e| e.bytes).sum::<usize>();
         settle(&agent);
         self.table.add("Bytes in a list of Nodes", "", bytes(sent(Exchange::is_peer_list)));
 

@@ -14,7 +14,9 @@ pub struct RouteEvents(OwnedFd);
 
 impl RouteEvents {
     pub fn subscribe(host: &Host) -> Self {
-        let open = || socket::socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute);
+        let open = || {
+            socket::socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)
+        };
         let socket = host.inside(open).unwrap();
         socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_IPV4_ROUTE as u32)).unwrap();
         socket::setsockopt(&socket, sockopt::ReceiveTimeout, &TimeVal::new(60, 0)).unwrap();

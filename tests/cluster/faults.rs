@@ -182,7 +182,8 @@ fn links_of_every_kind_are_read_without_complaint(scene: &Scene) {
 fn discovery_is_right_while_addresses_come_and_go(scene: &Scene) {
     let n1 = &scene.n1;
     n1.add_nic("crowded", &[]);
-    let held: String = (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
+    let held: String =
+        (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
     n1.sh(&format!("ip -batch {}", write("addresses.batch", held)));
     let flicker = "while ip address add 100.65.0.1/32 dev crowded; do ip address del 100.65.0.1/32 dev crowded; done";
     let churn = n1.start("churn", &format!("sh -c '{flicker}'"));

@@ -52,8 +52,12 @@ const TUNNEL_DAMAGE: [&str; 5] = [
     "ip neighbour flush dev $tunnel nud permanent",
     "bridge fdb show dev $tunnel | while read -r mac rest; do bridge fdb del $mac dev $tunnel; done",
 ];
-const FILE_DAMAGE: [&str; 4] =
-    ["truncate -s 0 $file", "truncate -s 20 $file", "head -c 300 /dev/urandom > $file", "echo '{\"version\":1}' > $file"];
+const FILE_DAMAGE: [&str; 4] = [
+    "truncate -s 0 $file",
+    "truncate -s 20 $file",
+    "head -c 300 /dev/urandom > $file",
+    "echo '{\"version\":1}' > $file",
+];
 
 #[derive(Clone, Copy)]
 struct Fault {
@@ -104,11 +108,13 @@ impl Dealer {
         let mut faults: Vec<Fault> = Vec::new();
         for kind in kinds {
             // Half follow the fault before to its host, since faults that meet find the most.
-            let mut member = faults.last().filter(|_| self.random.bool()).map_or(self.random.usize(..SIZE), |f| f.member);
+            let mut member =
+                faults.last().filter(|_| self.random.bool()).map_or(self.random.usize(..SIZE), |f| f.member);
             while kind == AgentKilled && NEVER_KILLED.contains(&member) {
                 member = self.random.usize(..SIZE);
             }
-            let begins = if api_goes && matches!(kind, NodeDeleted | CidrsSwapped) { 0 } else { self.random.u64(1..1000) };
+            let begins =
+                if api_goes && matches!(kind, NodeDeleted | CidrsSwapped) { 0 } else { self.random.u64(1..1000) };
             // The longest freezes outlast the deadline of a request.
             let lasts = self.random.u64(..if matches!(kind, ApiFrozen | ApiAnswers429) { 8000 } else { 1000 });
             faults.push(Fault { kind, member, choice: self.random.usize(..10_000), begins, ends: begins + lasts });

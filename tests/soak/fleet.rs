@@ -60,7 +60,8 @@ impl Fleet {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
-        let attach = |member| if is_far(member) { Network::far_host } else { Network::host }(&network, member as u8 + 1);
+        let attach =
+            |member| if is_far(member) { Network::far_host } else { Network::host }(&network, member as u8 + 1);
         let hosts: Vec<_> = (0..SIZE).map(attach).collect();
         let members = hosts.iter().enumerate().map(|(member, host)| {
             host.add_nic("side0", &[]);
@@ -75,7 +76,8 @@ impl Fleet {
         });
         let members = members.collect();
         let obstacles = Arc::new([const { AtomicI32::new(1) }; SIZE]);
-        let mut fleet = Self { network, cluster: cluster.into(), hosts: hosts.into(), members, obstacles, canary_part: 200 };
+        let mut fleet =
+            Self { network, cluster: cluster.into(), hosts: hosts.into(), members, obstacles, canary_part: 200 };
         for far in [false, true] {
             let (name, ip, cidr) = fleet.canary(far);
             fleet.cluster.add_peer(&name, &[&ip], &[&cidr]);

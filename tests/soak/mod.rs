@@ -39,7 +39,12 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         println!("  converged in {:.1} s; {} faults so far", recoveries.last().unwrap().as_secs_f64(), dealt.len());
     }
     checks::nothing_stale_or_missing(&fleet);
-    println!("\n{} faults in {} rounds and {} s, seed {seed}", dealt.len(), recoveries.len(), began.elapsed().as_secs());
+    println!(
+        "\n{} faults in {} rounds and {} s, seed {seed}",
+        dealt.len(),
+        recoveries.len(),
+        began.elapsed().as_secs()
+    );
     report(&dealt, recoveries, leases.check());
     flatness(&usage)
 }
