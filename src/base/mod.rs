@@ -3,5 +3,16 @@
 pub mod ip;
 pub mod names;
 pub mod node_address;
+pub mod retry;
+pub mod store;
 pub mod text;
 pub mod yaml;
+
+/// Wakes the channel's readers only if the value is new.
+pub fn publish<T: PartialEq>(channel: &tokio::sync::watch::Sender<T>, value: T) {
+    channel.send_if_modified(|current| {
+        let differs = *current != value;
+        *current = value;
+        differs
+    });
+}

@@ -21,6 +21,10 @@ pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// The error gives the line but quotes none of the document, which may hold secrets.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| error.to_string())
+    // To YAML an unquoted `!docker0` is a tag on an empty value, which must not pass for an empty setting.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, reject_unsupported_tags: true };
+    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| match error.to_string() {
+        message if message.contains("tag") => format!("{message}; put quotes around a value that starts with !"),
+        message => message,
+    })
 }

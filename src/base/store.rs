@@ -1,0 +1,106 @@
+//! Files that the agent writes: always whole or not at all, and versioned in the state directory.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::yaml::read_limited;
+
+pub const PUBLIC: u32 = 0o644;
+pub const SECRET: u32 = 0o600;
+const SIZE_LIMIT: u64 = 32 << 20;
+
+/// The contents of one file in the state directory.
+pub trait Stored: Serialize + DeserializeOwned {
+    const FILE: &'static str;
+    const VERSION: u32;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Version {
+    version: u32,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    contents: &'a T,
+}
+
+/// A file that is damaged or of another version is reported and counts as absent.
+pub fn load<T: Stored>(state_dir: &Path) -> Option<T> {
+    let path = state_dir.join(T::FILE);
+    match read_limited(&path, SIZE_LIMIT).and_then(|bytes| decode(&bytes)) {
+        Ok(contents) => Some(contents),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => {
+            tracing::warn!("ignoring {}, which is damaged or unreadable: {error}", path.display());
+            None
+        }
+    }
+}
+
+fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
+    let Version { version } = serde_json::from_slice(bytes)?;
+    if version != T::VERSION {
+        return Err(io::Error::other(format!("it has version {version}, and this release reads {}", T::VERSION)));
+    }
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+pub async fn save<T: Stored>(state_dir: &Path, contents: &T) -> Result<(), String> {
+    let bytes = serde_json::to_vec(&Versioned { version: T::VERSION, contents }).map_err(|error| error.to_string())?;
+    write(state_dir.join(T::FILE), bytes, PUBLIC).await.map(drop)
+}
+
+/// Makes the file hold `bytes`, and says whether that changed it. A slow disk holds up only the caller.
+pub async fn write(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Result<bool, String> {
+    let shown = path.display().to_string();
+    let written = tokio::task::spawn_blocking(move || replace(&path, &bytes, mode)).await;
+    written.map_err(io::Error::other).flatten().map_err(|error| {
+        format!("cannot write {shown}: {error}; make its directory writable for the service, with space to spare")
+    })
+}
+
+pub fn holds(path: &Path, bytes: &[u8]) -> bool {
+    read_limited(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
+}
+
+fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
+    if holds(path, bytes) {
+        return Ok(false);
+    }
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
+    let draft = path.with_added_extension("tmp");
+    remove(&draft)?;
+    let published = write_new(&draft, bytes, mode).and_then(|()| fs::rename(&draft, &path));
+    if published.is_err() {
+        remove(&draft)?;
+    }
+    published?;
+    File::open(directory)?.sync_all()?;
+    Ok(true)
+}
+
+fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    // The umask must not hide a public file.
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+/// Says whether there was a file to remove.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        _ => fs::remove_file(path).map(|()| true),
+    }
+}

@@ -1,0 +1,127 @@
+//! The config file. Each key goes through its flag's parser, so the two cannot disagree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+use std::fmt;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgAction, Command, FromArgMatches};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::Spanned;
+
+use super::settings::{Settings, add_settings, config_key};
+use crate::base::text::excerpt;
+use crate::base::yaml;
+
+pub fn parse(bytes: &[u8]) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    let mut seen = BTreeSet::new();
+    let mut command = flags();
+    for Entry { line, key, flag, values } in yaml::parse::<Option<Entries>>(bytes)?.map_or(Vec::new(), |all| all.0) {
+        let flag = flag.ok_or_else(|| format!("line {line}: unknown key {}; {}", excerpt(&key), hint(&key)))?;
+        if !seen.insert(flag.clone()) {
+            return Err(format!("line {line}: {key} is set twice; remove one"));
+        }
+        command
+            .try_get_matches_from_mut(values.iter().map(|value| format!("--{flag}={value}")))
+            .and_then(|matches| settings.update_from_arg_matches(&matches))
+            .map_err(|error| format!("line {line}: {key}: {}", explain(&error)))?;
+    }
+    Ok(settings)
+}
+
+fn flags() -> Command {
+    add_settings(Command::new("config").no_binary_name(true).disable_help_flag(true))
+}
+
+fn keys(arg: &Arg) -> impl Iterator<Item = String> {
+    arg.get_long_and_visible_aliases().into_iter().flatten().map(config_key)
+}
+
+fn hint(key: &str) -> String {
+    let words: String = key.chars().filter(char::is_ascii_alphanumeric).collect();
+    match flags().get_arguments().flat_map(keys).find(|known| known.eq_ignore_ascii_case(&words)) {
+        Some(known) => format!("write it as {known}"),
+        None => "kube-node-agent.yaml(5) lists the keys".to_owned(),
+    }
+}
+
+fn explain(error: &clap::Error) -> String {
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (value, choices) = (excerpt(&context(ContextKind::InvalidValue)), context(ContextKind::ValidValue));
+    match (error.source(), error.kind()) {
+        (Some(cause), _) => cause.to_string(),
+        (None, ErrorKind::InvalidValue) if !choices.is_empty() => format!("{value} is not one of {choices}"),
+        (None, _) => format!("{value} is not a valid value"),
+    }
+}
+
+struct Entry {
+    line: u64,
+    key: String,
+    flag: Option<String>,
+    values: Vec<String>,
+}
+
+struct Entries(Vec<Entry>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Entries, D::Error> {
+        deserializer.deserialize_map(Entries(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Entries;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("lines of the form `key: value`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Entries, A::Error> {
+        let command = flags();
+        while let Some(key) = map.next_key::<Spanned<String>>()? {
+            let arg = command.get_arguments().find(|arg| keys(arg).any(|known| known == key.value));
+            // Scalars are read as text, so that a label value such as 1.10 keeps its spelling.
+            let values = match arg.map(Arg::get_action) {
+                Some(ArgAction::Append) => map.next_value::<Option<Items>>()?.map_or(Vec::new(), |items| items.0),
+                Some(_) => Vec::from_iter(map.next_value::<Option<String>>()?),
+                None => map.next_value::<serde::de::IgnoredAny>().map(|_| Vec::new())?,
+            };
+            let flag = arg.and_then(Arg::get_long).map(str::to_owned);
+            self.0.push(Entry { line: key.referenced.line(), key: key.value, flag, values });
+        }
+        Ok(self)
+    }
+}
+
+/// A list, written as comma-separated text, as a sequence or, for labels, as a mapping.
+struct Items(Vec<String>);
+
+impl<'de> Deserialize<'de> for Items {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Items, D::Error> {
+        deserializer.deserialize_any(Items(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Items {
+    type Value = Items;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a list, or text with commas")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Items, E> {
+        Ok(Items(vec![text.to_owned()]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Items, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(Items)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, pairs: A) -> Result<Items, A::Error> {
+        let pairs = BTreeMap::<String, Option<String>>::deserialize(MapAccessDeserializer::new(pairs))?;
+        Ok(Items(pairs.into_iter().map(|(key, value)| format!("{key}={}", value.unwrap_or_default())).collect()))
+    }
+}

@@ -1,0 +1,186 @@
+//! Every setting, declared once: the flags, the config keys and the man pages all come from here.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Taint;
+use serde::{Deserialize, Serialize};
+
+use super::values::{self, Filter, List, PodCidr, ProviderId};
+use crate::base::ip::Family;
+use crate::cloud::Provider;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    Standalone,
+    Kubelet,
+    RoutesOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Routing {
+    Auto,
+    Direct,
+    Vxlan,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Notices {
+    Off,
+    Report,
+    Cordon,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Args, Debug, Default)]
+pub struct Settings {
+    /// What the agent does on this host; `run` requires it
+    #[arg(long, help_heading = "General")]
+    pub mode: Option<Mode>,
+    /// Credentials for the API server [default: kubeconfig in the state directory]
+    #[arg(long, value_name = "FILE", help_heading = "General")]
+    pub kubeconfig: Option<PathBuf>,
+    /// A kubeconfig with a bootstrap token, used to obtain the kubeconfig
+    #[arg(long, value_name = "FILE", help_heading = "General")]
+    pub bootstrap_kubeconfig: Option<PathBuf>,
+    /// Where state is kept [default: /var/lib/kube-node-agent]
+    #[arg(long, value_name = "DIR", help_heading = "General")]
+    pub state_dir: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz here [default: nothing listens]
+    #[arg(long, value_name = "IP:PORT", value_parser = values::listen_address, help_heading = "General")]
+    pub metrics_address: Option<SocketAddr>,
+    /// How much to log [default: info]
+    #[arg(long, value_name = "LEVEL", help_heading = "General")]
+    pub log_level: Option<LogLevel>,
+
+    /// The Node's name [default: the cloud's name for this machine, else the hostname]
+    #[arg(long, visible_alias = "hostname-override", value_name = "NAME")]
+    #[arg(value_parser = values::node_name, help_heading = "Node")]
+    pub node_name: Option<String>,
+    /// Labels to keep on the Node
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = values::list(values::label), help_heading = "Node")]
+    pub node_labels: Vec<List<(String, String)>>,
+    /// Taints to register the Node with
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...")]
+    #[arg(value_parser = values::list(values::taint), help_heading = "Node")]
+    pub register_with_taints: Vec<List<Taint>>,
+    /// The providerID, or `none`; may hold {machineID}, {systemUUID} and {nodeName}
+    #[arg(long, value_name = "ID", value_parser = values::provider_id, help_heading = "Node")]
+    pub provider_id: Option<ProviderId>,
+    /// In kubelet mode, create the Node instead of waiting for it
+    #[arg(long, help_heading = "Node")]
+    pub register: Option<bool>,
+    /// Register the Node again after it is deleted [default: true]
+    #[arg(long, help_heading = "Node")]
+    pub reregister: Option<bool>,
+
+    /// Use this address, or one of each family
+    #[arg(long, value_name = "IP,...", value_parser = values::list(values::node_ip), help_heading = "Addresses")]
+    pub node_ip: Vec<List<IpAddr>>,
+    /// Consider only these interfaces; a leading ! excludes
+    #[arg(long, value_name = "GLOB,...", value_parser = values::list(values::interface), help_heading = "Addresses")]
+    pub interface: Vec<List<Filter<glob::Pattern>>>,
+    /// Consider only addresses in these ranges; a leading ! excludes
+    #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::subnet), help_heading = "Addresses")]
+    pub subnet: Vec<List<Filter<IpNet>>>,
+    /// Address families in order: ipv4, ipv6 [default: those of the cluster range; without one IPv4, else IPv6]
+    #[arg(long, value_name = "FAMILY,...", value_parser = values::list(values::family), help_heading = "Addresses")]
+    pub ip_family: Vec<List<Family>>,
+    /// Publish this ExternalIP, for a host behind NAT
+    #[arg(long, value_name = "IP,...", value_parser = values::list(values::address), help_heading = "Addresses")]
+    pub external_ip: Vec<List<IpAddr>>,
+
+    /// The range that holds all pod CIDRs, one per family; without it no route is touched
+    #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::range), help_heading = "Pod network")]
+    pub cluster_cidr: Vec<List<IpNet>>,
+    /// Give the Node these pod CIDRs, or `cloud` for the cloud's, where no allocator does
+    #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::pod_cidr), help_heading = "Pod network")]
+    pub pod_cidr: Vec<List<PodCidr>>,
+    /// The Service range, which a pod CIDR that the agent assigns must avoid
+    #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::range), help_heading = "Pod network")]
+    pub service_cidr: Vec<List<IpNet>>,
+    /// How peers' pods are reached [default: auto]
+    #[arg(long, help_heading = "Pod network")]
+    pub routing: Option<Routing>,
+    /// The UDP port on which this host receives tunnelled packets [default: 8473]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..), help_heading = "Pod network")]
+    pub vxlan_port: Option<u16>,
+    /// The tunnel's network identifier [default: 107]
+    #[arg(long, value_name = "VNI", value_parser = value_parser!(u32).range(1..1 << 24), help_heading = "Pod network")]
+    pub vxlan_vni: Option<u32>,
+    /// Leave checksums of tunnelled packets to the network card [default: true]
+    #[arg(long, help_heading = "Pod network")]
+    pub vxlan_checksum_offload: Option<bool>,
+    /// The MTU of pods and the tunnel [default: the uplink's, less the tunnel's overhead]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(576..=65465), help_heading = "Pod network")]
+    pub mtu: Option<u32>,
+    /// Write a CNI file in this directory
+    #[arg(long, value_name = "DIR", help_heading = "Pod network")]
+    pub cni_conf_dir: Option<PathBuf>,
+    /// NAT pod traffic that leaves the cluster range
+    #[arg(long, help_heading = "Pod network")]
+    pub masquerade: Option<bool>,
+    /// Take over another tool's routes to pod CIDRs
+    #[arg(long, help_heading = "Pod network")]
+    pub adopt_routes: Option<bool>,
+
+    /// Where the machine's identity comes from; auto reads DMI only [default: none]
+    #[arg(long, value_name = "NAME", help_heading = "Cloud")]
+    pub cloud_provider: Option<Provider>,
+    /// Replaces the scheme, host and port of the metadata service
+    #[arg(long, value_name = "URL", value_parser = values::metadata_url, help_heading = "Cloud")]
+    pub metadata_url: Option<http::Uri>,
+    /// The YAML or JSON file that the file provider reads
+    #[arg(long, value_name = "FILE", help_heading = "Cloud")]
+    pub metadata_file: Option<PathBuf>,
+    /// OpenStack: read a config drive mounted here instead of the metadata service
+    #[arg(long, value_name = "DIR", help_heading = "Cloud")]
+    pub config_drive: Option<PathBuf>,
+    /// OpenStack: the region label, which metadata lacks
+    #[arg(long, value_name = "NAME", value_parser = values::label_value, help_heading = "Cloud")]
+    pub cloud_region: Option<String>,
+    /// Hetzner: the name or ID of the private network that gives the InternalIP
+    #[arg(long, value_name = "NAME", help_heading = "Cloud")]
+    pub cloud_network: Option<String>,
+    /// Also publish secondary addresses and those of further network cards
+    #[arg(long, help_heading = "Cloud")]
+    pub cloud_secondary_addresses: Option<bool>,
+    /// What to do about spot, preemption and maintenance notices [default: off]
+    #[arg(long, value_name = "ACTION", help_heading = "Cloud")]
+    pub interruption_notices: Option<Notices>,
+}
+
+/// Adds the settings to a command, for it and all of its subcommands.
+pub fn add_settings(command: clap::Command) -> clap::Command {
+    Settings::augment_args(command).args_override_self(true).mut_args(|arg| {
+        let is_switch = arg.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
+        let arg = arg.global(true);
+        if is_switch {
+            arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
+        } else {
+            arg
+        }
+    })
+}
+
+/// A flag's config key: Kubernetes' camel case, in which initialisms keep their capitals.
+pub fn config_key(flag: &str) -> String {
+    let mut words = flag.split('-');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |key, word| {
+        let capitals = if ["ip", "id", "cidr", "url", "vni"].contains(&word) { word.len() } else { 1 };
+        let (head, tail) = word.split_at(capitals);
+        key + &head.to_uppercase() + tail
+    })
+}

@@ -1,0 +1,226 @@
+//! Defaults, and the rules that span more than one setting.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::settings::{LogLevel, Mode, Notices, Routing, Settings, config_key};
+use super::values::{PodCidr, flatten};
+use super::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
+use crate::base::ip::{self, Family};
+use crate::base::text::join;
+use crate::cloud::{self, Provider};
+
+const IPV6_MINIMUM_MTU: u32 = 1280;
+
+pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Result<Config, String> {
+    let addresses = addresses(&mut settings)?;
+    let node = node(&mut settings, &addresses.cluster_cidrs)?;
+    check_needs(&settings, &node, &addresses)?;
+    let cloud = cloud(&settings, &addresses, detect);
+    let gives_pod_cidrs =
+        |cloud: &cloud::Settings| matches!(cloud.provider, Provider::Aws | Provider::Gce | Provider::File);
+    if node.pod_cidrs == PodCidrs::FromCloud && !cloud.as_ref().is_some_and(gives_pod_cidrs) {
+        return Err(wrong("pod-cidr", "cloud needs --cloud-provider aws, gce or file"));
+    }
+    let network = network(&settings, &addresses.cluster_cidrs, cloud.as_ref())?;
+    let state_dir = settings.state_dir.unwrap_or_else(|| "/var/lib/kube-node-agent".into());
+    let kubeconfig = settings.kubeconfig.unwrap_or_else(|| state_dir.join("kubeconfig"));
+    if settings.bootstrap_kubeconfig.as_ref() == Some(&kubeconfig) {
+        return Err(wrong("bootstrap-kubeconfig", "must differ from --kubeconfig, which the agent writes"));
+    }
+    Ok(Config {
+        mode: settings.mode,
+        kubeconfig,
+        bootstrap_kubeconfig: settings.bootstrap_kubeconfig,
+        state_dir,
+        metrics_address: settings.metrics_address,
+        log_level: settings.log_level.unwrap_or(LogLevel::Info),
+        node,
+        addresses,
+        network,
+        stated_provider: settings.cloud_provider,
+        cloud,
+        notices: settings.interruption_notices.unwrap_or(Notices::Off),
+    })
+}
+
+fn wrong(flag: &str, why: &str) -> String {
+    format!("--{flag} ({}): {why}", config_key(flag))
+}
+
+fn one_per_family(flag: &str, families: impl Iterator<Item = Family>) -> Result<Vec<Family>, String> {
+    let families: Vec<Family> = families.collect();
+    if BTreeSet::from_iter(&families).len() < families.len() {
+        return Err(wrong(flag, "give at most one for IPv4 and one for IPv6"));
+    }
+    Ok(families)
+}
+
+fn addresses(settings: &mut Settings) -> Result<AddressConfig, String> {
+    let cluster_cidrs = flatten(std::mem::take(&mut settings.cluster_cidr));
+    let node_ips = flatten(std::mem::take(&mut settings.node_ip));
+    let external = flatten(std::mem::take(&mut settings.external_ip));
+    let routed = one_per_family("cluster-cidr", cluster_cidrs.iter().copied().map(Family::of_net))?;
+    let pinned = one_per_family("node-ip", node_ips.iter().copied().map(Family::of))?;
+    let stated = one_per_family("ip-family", flatten(std::mem::take(&mut settings.ip_family)).into_iter())?;
+    one_per_family("external-ip", external.iter().copied().map(Family::of))?;
+    if node_ips.len() == 2 && node_ips.iter().any(IpAddr::is_unspecified) {
+        return Err(wrong("node-ip", "a pair must be two real addresses; use --ip-family to name families"));
+    }
+    if !stated.is_empty() && pinned.iter().any(|family| !stated.contains(family)) {
+        return Err(wrong("node-ip", "has an address of a family that --ip-family leaves out"));
+    }
+    let implied = pinned.iter().chain(routed.iter().filter(|family| !pinned.contains(family))).copied().collect();
+    Ok(AddressConfig {
+        pinned: node_ips.into_iter().filter(|address| !address.is_unspecified()).collect(),
+        interfaces: flatten(std::mem::take(&mut settings.interface)),
+        subnets: flatten(std::mem::take(&mut settings.subnet)),
+        families: if stated.is_empty() { implied } else { stated },
+        external,
+        cluster_cidrs,
+    })
+}
+
+fn node(settings: &mut Settings, cluster_cidrs: &[IpNet]) -> Result<NodeConfig, String> {
+    let service_cidrs = flatten(std::mem::take(&mut settings.service_cidr));
+    let pod_cidrs = match flatten(std::mem::take(&mut settings.pod_cidr)).as_slice() {
+        [] => PodCidrs::Allocated,
+        [PodCidr::Cloud] => PodCidrs::FromCloud,
+        items => {
+            let range = |item: &PodCidr| if let PodCidr::Range(range) = item { Some(*range) } else { None };
+            let ranges: Option<Vec<IpNet>> = items.iter().map(range).collect();
+            PodCidrs::Fixed(ranges.ok_or_else(|| wrong("pod-cidr", "give either ranges or cloud, not both"))?)
+        }
+    };
+    let pod_cidrs = match pod_cidrs {
+        PodCidrs::Fixed(ranges) if !cluster_cidrs.is_empty() => PodCidrs::Fixed(
+            check_pod_cidrs(&ranges, cluster_cidrs, &service_cidrs).map_err(|why| wrong("pod-cidr", &why))?,
+        ),
+        other => other,
+    };
+    let taints = flatten(std::mem::take(&mut settings.register_with_taints));
+    if taints.iter().map(|taint| (&taint.key, &taint.effect)).collect::<BTreeSet<_>>().len() < taints.len() {
+        return Err(wrong("register-with-taints", "two taints have the same key and effect; remove one"));
+    }
+    Ok(NodeConfig {
+        name: settings.node_name.take(),
+        labels: flatten(std::mem::take(&mut settings.node_labels)).into_iter().collect(),
+        taints,
+        provider_id: settings.provider_id.take(),
+        register: settings.mode != Some(Mode::Kubelet) || settings.register == Some(true),
+        reregister: settings.reregister.unwrap_or(true),
+        pod_cidrs,
+        service_cidrs,
+    })
+}
+
+/// Returns the pod CIDRs in the cluster's family order. They can never be corrected on the Node, and one
+/// outside the cluster range stops kube-controller-manager at its next start.
+pub fn check_pod_cidrs(ranges: &[IpNet], cluster: &[IpNet], services: &[IpNet]) -> Result<Vec<IpNet>, String> {
+    for range in ranges {
+        if !cluster.iter().any(|cluster| cluster.contains(range)) {
+            return Err(format!("{range} is outside --cluster-cidr {}", join(cluster, ",")));
+        }
+        if let Some(service) = services.iter().find(|service| ip::overlap(**service, *range)) {
+            return Err(format!("{range} overlaps --service-cidr {service}"));
+        }
+    }
+    let ordered: Vec<IpNet> = cluster.iter().filter_map(|net| Family::of_net(*net).net_in(ranges)).collect();
+    if ordered.len() != ranges.len() || ordered.len() != cluster.len() {
+        return Err(format!("exactly one range is needed for each family of --cluster-cidr {}", join(cluster, ",")));
+    }
+    Ok(ordered)
+}
+
+/// Refuses a setting that another one would make void.
+fn check_needs(settings: &Settings, node: &NodeConfig, addresses: &AddressConfig) -> Result<(), String> {
+    let routes_only = settings.mode == Some(Mode::RoutesOnly);
+    let provider = settings.cloud_provider.unwrap_or(Provider::None);
+    let may_be = |wanted: Provider| provider == wanted || provider == Provider::Auto;
+    let notices = settings.interruption_notices.is_some_and(|notices| notices != Notices::Off);
+    let for_pods = [
+        ("pod-cidr", node.pod_cidrs != PodCidrs::Allocated),
+        ("masquerade", settings.masquerade == Some(true)),
+        ("cni-conf-dir", settings.cni_conf_dir.is_some()),
+    ];
+    let for_routes = [("mode", routes_only), ("adopt-routes", settings.adopt_routes == Some(true))];
+    let for_nodes = [
+        ("register", settings.register == Some(true)),
+        ("bootstrap-kubeconfig", settings.bootstrap_kubeconfig.is_some()),
+        ("routing", matches!(settings.routing, Some(Routing::Vxlan | Routing::Off))),
+        ("interruption-notices", notices),
+    ];
+    let refuse = |flags: &[(&str, bool)], applies: bool, why: &str| {
+        flags.iter().find(|(_, given)| applies && *given).map_or(Ok(()), |(flag, _)| Err(wrong(flag, why)))
+    };
+    let no_range = addresses.cluster_cidrs.is_empty();
+    refuse(&[&for_pods[..], &for_routes[..]].concat(), no_range, "needs --cluster-cidr (clusterCIDR)")?;
+    let no_node = "does not fit routes-only mode, which has no Node and makes only direct routes";
+    refuse(&[&for_pods[..], &for_nodes[..]].concat(), routes_only, no_node)?;
+    let not_ours = "applies only to a Node that the agent creates; add --register, or give the taints to the kubelet";
+    refuse(&[("register-with-taints", !node.taints.is_empty())], !node.register, not_ours)?;
+    let is_file = provider == Provider::File;
+    refuse(&[("cloud-provider", is_file)], settings.metadata_file.is_none(), "file needs --metadata-file")?;
+    refuse(&[("metadata-file", settings.metadata_file.is_some())], !is_file, "needs --cloud-provider file")?;
+    let no_service = is_file || provider == Provider::None;
+    refuse(&[("metadata-url", settings.metadata_url.is_some())], no_service, "needs a cloud's --cloud-provider")?;
+    let for_openstack =
+        [("config-drive", settings.config_drive.is_some()), ("cloud-region", settings.cloud_region.is_some())];
+    refuse(&for_openstack, !may_be(Provider::Openstack), "needs --cloud-provider openstack")?;
+    let for_hetzner = [("cloud-network", settings.cloud_network.is_some())];
+    refuse(&for_hetzner, !may_be(Provider::Hetzner), "needs --cloud-provider hetzner")?;
+    let silent = provider != Provider::Auto && !provider.has_notices();
+    refuse(&[("interruption-notices", notices)], silent, "needs --cloud-provider aws, gce or azure")
+}
+
+fn cloud(settings: &Settings, addresses: &AddressConfig, detect: fn() -> Option<Provider>) -> Option<cloud::Settings> {
+    let provider = match settings.cloud_provider? {
+        Provider::None => return None,
+        Provider::Auto => detect().or(settings.config_drive.as_ref().map(|_| Provider::Openstack))?,
+        named => named,
+    };
+    Some(cloud::Settings {
+        provider,
+        metadata_url: settings.metadata_url.clone(),
+        metadata_file: settings.metadata_file.clone(),
+        config_drive: settings.config_drive.clone(),
+        region: settings.cloud_region.clone(),
+        network: settings.cloud_network.clone(),
+        families: addresses.families.clone(),
+        secondary_addresses: settings.cloud_secondary_addresses.unwrap_or(false),
+    })
+}
+
+fn network(
+    settings: &Settings,
+    cluster: &[IpNet],
+    cloud: Option<&cloud::Settings>,
+) -> Result<Option<NetworkConfig>, String> {
+    if cluster.is_empty() {
+        return Ok(None);
+    }
+    if Family::V6.net_in(cluster).is_some() && settings.mtu.is_some_and(|mtu| mtu < IPV6_MINIMUM_MTU) {
+        return Err(wrong("mtu", "IPv6 needs at least 1280"));
+    }
+    let routing = match settings.routing.unwrap_or(Routing::Auto) {
+        Routing::Auto if settings.mode == Some(Mode::RoutesOnly) => Routing::Direct,
+        // Cloud networks drop packets from pod addresses, even within one subnet.
+        Routing::Auto if cloud.is_some_and(|cloud| cloud.provider != Provider::File) => Routing::Vxlan,
+        stated => stated,
+    };
+    let masquerade = settings.masquerade.unwrap_or(false);
+    Ok(Some(NetworkConfig {
+        cluster_cidrs: cluster.to_vec(),
+        routing,
+        port: settings.vxlan_port.unwrap_or(8473),
+        vni: settings.vxlan_vni.unwrap_or(107),
+        checksum_offload: settings.vxlan_checksum_offload.unwrap_or(true),
+        mtu: settings.mtu,
+        cni_conf_dir: settings.cni_conf_dir.clone(),
+        masquerade,
+        adopt_routes: settings.adopt_routes.unwrap_or(false),
+        hosts_pods: settings.mode == Some(Mode::Kubelet) || masquerade || settings.cni_conf_dir.is_some(),
+    }))
+}

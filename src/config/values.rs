@@ -1,0 +1,157 @@
+//! Parsers for single values. Each error says what was expected.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Taint;
+
+use crate::base::ip::{self, Family};
+use crate::base::names;
+use crate::base::text::excerpt;
+
+type Parsed<T> = Result<T, String>;
+
+/// The comma-separated items of one occurrence of a flag.
+#[derive(Clone, Debug)]
+pub struct List<T>(Vec<T>);
+
+pub fn list<T>(item: fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<List<T>> + Clone {
+    move |text| {
+        text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect::<Parsed<_>>().map(List)
+    }
+}
+
+pub fn flatten<T>(lists: Vec<List<T>>) -> Vec<T> {
+    lists.into_iter().flat_map(|list| list.0).collect()
+}
+
+fn expected(what: &str, text: &str) -> String {
+    format!("{} is not {what}", excerpt(text))
+}
+
+pub fn node_name(text: &str) -> Parsed<String> {
+    Some(text.trim().to_lowercase())
+        .filter(|name| names::is_dns_subdomain(name))
+        .ok_or_else(|| expected("a Node name: use letters, digits, '-' and '.', at most 253", text))
+}
+
+pub fn label_value(text: &str) -> Parsed<String> {
+    let rule = "a label value: use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+    names::is_label_value(text).then(|| text.to_owned()).ok_or_else(|| expected(rule, text))
+}
+
+fn label_key(text: &str) -> Parsed<String> {
+    let rule = "a key such as team or example.com/team";
+    names::is_label_key(text).then(|| text.to_owned()).ok_or_else(|| expected(rule, text))
+}
+
+pub fn label(text: &str) -> Parsed<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or_else(|| expected("KEY=VALUE", text))?;
+    Ok((label_key(key.trim())?, label_value(value.trim())?))
+}
+
+pub fn taint(text: &str) -> Parsed<Taint> {
+    let (pair, effect) = text
+        .split_once(':')
+        .map(|(pair, effect)| (pair, effect.trim()))
+        .filter(|(_, effect)| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect))
+        .ok_or_else(|| expected("KEY[=VALUE] followed by :NoSchedule, :PreferNoSchedule or :NoExecute", text))?;
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    Ok(Taint {
+        key: label_key(key.trim())?,
+        value: Some(label_value(value.trim())?).filter(|value| !value.is_empty()),
+        effect: effect.to_owned(),
+        time_added: None,
+    })
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ProviderId {
+    None,
+    Template(String),
+}
+
+pub fn provider_id(text: &str) -> Parsed<ProviderId> {
+    let text = text.trim();
+    let literal = ["{machineID}", "{systemUUID}", "{nodeName}"].iter().fold(text.to_owned(), |t, p| t.replace(p, "x"));
+    if text == "none" {
+        Ok(ProviderId::None)
+    } else if literal.contains(['{', '}', '$']) {
+        Err(expected("a template over {machineID}, {systemUUID} and {nodeName}", text))
+    } else if text.is_empty() || text.contains(|c: char| c.is_whitespace() || c.is_control()) {
+        Err(expected("a providerID such as metal://rack-1/node-7, or none", text))
+    } else {
+        Ok(ProviderId::Template(text.to_owned()))
+    }
+}
+
+pub fn address(text: &str) -> Parsed<IpAddr> {
+    let address =
+        ip::parse_address(text).ok_or_else(|| expected("an address such as 192.0.2.11 or 2001:db8::b", text))?;
+    ip::unfit_for_node(address).map_or(Ok(address), |why| Err(format!("{address} is {why}, so no Node can use it")))
+}
+
+/// As for the kubelet, `0.0.0.0` and `::` name a family and leave the address open.
+pub fn node_ip(text: &str) -> Parsed<IpAddr> {
+    ip::parse_address(text).filter(IpAddr::is_unspecified).map_or_else(|| address(text), Ok)
+}
+
+pub fn family(text: &str) -> Parsed<Family> {
+    Family::BOTH
+        .into_iter()
+        .find(|family| family.to_string().eq_ignore_ascii_case(text))
+        .ok_or_else(|| expected("ipv4 or ipv6", text))
+}
+
+fn net(text: &str) -> Parsed<IpNet> {
+    ip::parse_net(text).ok_or_else(|| expected("a range such as 10.244.0.0/16 or fd00:10:244::/56", text))
+}
+
+pub fn range(text: &str) -> Parsed<IpNet> {
+    let range = net(text)?;
+    if range.prefix_len() == 0 { Err(format!("{range} holds every address; give the real range")) } else { Ok(range) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodCidr {
+    Cloud,
+    Range(IpNet),
+}
+
+pub fn pod_cidr(text: &str) -> Parsed<PodCidr> {
+    if text == "cloud" { Ok(PodCidr::Cloud) } else { range(text).map(PodCidr::Range) }
+}
+
+#[derive(Clone, Debug)]
+pub struct Filter<T> {
+    pub excludes: bool,
+    pub pattern: T,
+}
+
+fn filter<T>(text: &str, pattern: impl Fn(&str) -> Parsed<T>) -> Parsed<Filter<T>> {
+    let rest = text.strip_prefix('!');
+    Ok(Filter { excludes: rest.is_some(), pattern: pattern(rest.unwrap_or(text).trim())? })
+}
+
+pub fn interface(text: &str) -> Parsed<Filter<glob::Pattern>> {
+    filter(text, |glob| {
+        glob.parse().ok().filter(|_| !glob.is_empty()).ok_or_else(|| expected("a name or a pattern such as eth*", glob))
+    })
+}
+
+pub fn subnet(text: &str) -> Parsed<Filter<IpNet>> {
+    filter(text, net)
+}
+
+pub fn listen_address(text: &str) -> Parsed<SocketAddr> {
+    let on_all =
+        text.strip_prefix(':').and_then(|port| port.parse().ok()).map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
+    on_all.or(text.parse().ok()).ok_or_else(|| expected("an address and port such as 127.0.0.1:9107", text))
+}
+
+pub fn metadata_url(text: &str) -> Parsed<http::Uri> {
+    let is_origin = |url: &http::Uri| {
+        url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none() && !text.contains('@')
+    };
+    text.parse().ok().filter(is_origin).ok_or_else(|| expected("of the form http://HOST[:PORT]", text))
+}

@@ -1,0 +1,78 @@
+//! The Prometheus metrics. No label takes its values from the cluster.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::time::Instant;
+
+type Label = [(&'static str, &'static str); 1];
+
+pub struct Metrics {
+    api_errors: Family<Label, Counter>,
+    peers: Family<Label, Gauge>,
+    pub repairs: Counter<u64, AtomicU64>,
+    pub reconcile_seconds: Histogram,
+    pub last_heartbeat: Cell<Option<Instant>>,
+    pub last_metadata: Cell<Option<Instant>>,
+    /// Unix time.
+    pub certificate_expiry: Cell<Option<i64>>,
+}
+
+impl Default for Metrics {
+    fn default() -> Metrics {
+        let metrics = Metrics {
+            api_errors: Family::default(),
+            peers: Family::default(),
+            repairs: Counter::default(),
+            reconcile_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 9)),
+            last_heartbeat: Cell::default(),
+            last_metadata: Cell::default(),
+            certificate_expiry: Cell::default(),
+        };
+        // A counter that appears with its first error would hide that error from `increase`.
+        for kind in ["credentials", "unreachable", "unavailable", "refused", "garbled"] {
+            drop(metrics.api_errors.get_or_create(&[("kind", kind)]));
+        }
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn count_api_error(&self, kind: &'static str) {
+        self.api_errors.get_or_create(&[("kind", kind)]).inc();
+    }
+
+    pub fn set_peers(&self, state: &'static str, count: i64) {
+        self.peers.get_or_create(&[("state", state)]).set(count);
+    }
+
+    pub fn encode(&self, ready: bool) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("kube_node_agent");
+        registry.register("ready", "Whether /readyz passes", ConstGauge::new(i64::from(ready)));
+        registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
+        registry.register("peers", "Peers' pod CIDRs by state", self.peers.clone());
+        registry.register("repairs", "Writes that undid a change made by something else", self.repairs.clone());
+        registry.register("reconcile_seconds", "Time for one pass over the routes", self.reconcile_seconds.clone());
+        for (name, help, moment) in [
+            ("heartbeat_age_seconds", "Time since the Lease was renewed", self.last_heartbeat.get()),
+            ("metadata_age_seconds", "Time since cloud metadata was read", self.last_metadata.get()),
+        ] {
+            if let Some(moment) = moment {
+                registry.register(name, help, ConstGauge::new(moment.elapsed().as_secs_f64()));
+            }
+        }
+        if let Some(expiry) = self.certificate_expiry.get() {
+            let help = "When the client certificate expires";
+            registry.register("certificate_expiry_timestamp_seconds", help, ConstGauge::new(expiry));
+        }
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}

@@ -1,0 +1,191 @@
+//! Our own types into requests.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteScope, RouteType};
+use nix::libc;
+use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
+use rtnetlink::{LinkUnspec, LinkVxlan};
+
+use super::socket::Request;
+use super::types::{Forward, Mac, Neighbour, Route, RouteKind, Vxlan, Write};
+use crate::base::ip::Family;
+
+const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
+const REPLACE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
+
+fn bytes(message: &impl Emitable) -> Vec<u8> {
+    let mut payload = vec![0; message.buffer_len()];
+    message.emit(&mut payload);
+    payload
+}
+
+fn request(kind: u16, flags: u16, message: &impl Emitable) -> Request {
+    Request { kind, flags, payload: bytes(message) }
+}
+
+/// Attributes for which netlink-packet-route has no type.
+pub fn nested(attributes: &[(u16, Vec<u8>)]) -> Vec<u8> {
+    attributes.iter().flat_map(|(kind, value)| bytes(&DefaultNla::new(*kind, value.clone()))).collect()
+}
+
+fn kernel_family(family: Family) -> AddressFamily {
+    match family {
+        Family::V4 => AddressFamily::Inet,
+        Family::V6 => AddressFamily::Inet6,
+    }
+}
+
+pub fn dump_links() -> Request {
+    let mut message = LinkMessage::default();
+    // Any mask also makes the kernel size its datagrams for the largest link.
+    message.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
+    request(libc::RTM_GETLINK, NLM_F_DUMP, &message)
+}
+
+pub fn dump_addresses(family: Family, link: Option<u32>) -> Request {
+    let mut message = AddressMessage::default();
+    message.header.family = kernel_family(family);
+    message.header.index = link.unwrap_or(0);
+    request(libc::RTM_GETADDR, NLM_F_DUMP, &message)
+}
+
+pub fn dump_routes(family: Family) -> Request {
+    let mut message = RouteMessage::default();
+    message.header.address_family = kernel_family(family);
+    message.header.table = libc::RT_TABLE_MAIN;
+    request(libc::RTM_GETROUTE, NLM_F_DUMP, &message)
+}
+
+pub fn look_up(address: IpAddr) -> Request {
+    request(libc::RTM_GETROUTE, NLM_F_ACK, &route_to(address.into()))
+}
+
+pub fn dump_neighbours(family: Family, link: u32) -> Request {
+    let mut message = NeighbourMessage::default();
+    message.header.family = kernel_family(family);
+    message.attributes.push(NeighbourAttribute::IfIndex(link));
+    request(libc::RTM_GETNEIGH, NLM_F_DUMP, &message)
+}
+
+pub fn dump_forwards(link: u32) -> Request {
+    let mut message = NeighbourMessage::default();
+    message.header.family = AddressFamily::Bridge;
+    message.header.ifindex = link;
+    request(libc::RTM_GETNEIGH, NLM_F_DUMP, &message)
+}
+
+pub fn write(write: &Write) -> Request {
+    match *write {
+        Write::CreateTunnel { name, vxlan, mac, mtu } => {
+            request(libc::RTM_NEWLINK, CREATE, &tunnel(name, vxlan, mac, mtu))
+        }
+        Write::ConfigureLink { link, mac, mtu } => {
+            let message = LinkUnspec::new_with_index(link).address(mac.to_vec()).mtu(mtu).nocontroller().up().build();
+            request(libc::RTM_SETLINK, NLM_F_ACK, &message)
+        }
+        Write::DeleteLink(link) => request(libc::RTM_DELLINK, NLM_F_ACK, &LinkUnspec::new_with_index(link).build()),
+        Write::AddAddress { link, net } => request(libc::RTM_NEWADDR, CREATE, &address(link, net)),
+        Write::DeleteAddress { link, net } => request(libc::RTM_DELADDR, NLM_F_ACK, &address(link, net)),
+        Write::AddRoute(wanted) => request(libc::RTM_NEWROUTE, CREATE, &route(&wanted)),
+        Write::ReplaceRoute(wanted) => request(libc::RTM_NEWROUTE, REPLACE, &route(&wanted)),
+        Write::DeleteRoute(installed) => {
+            // The kernel matches the protocol, so this cannot hit another program's route.
+            let hop = if installed.multipath { Route { link: None, gateway: None, ..installed } } else { installed };
+            let mut message = route(&hop);
+            message.header.scope = RouteScope::NoWhere;
+            request(libc::RTM_DELROUTE, NLM_F_ACK, &message)
+        }
+        Write::SetNeighbour(entry) => request(libc::RTM_NEWNEIGH, REPLACE, &neighbour(entry)),
+        Write::DeleteNeighbour(entry) => request(libc::RTM_DELNEIGH, NLM_F_ACK, &neighbour(entry)),
+        Write::SetForward(entry) => request(libc::RTM_NEWNEIGH, REPLACE, &forward(entry)),
+        Write::DeleteForward(entry) => {
+            request(libc::RTM_DELNEIGH, NLM_F_ACK, &forward(Forward { remote: None, ..entry }))
+        }
+    }
+}
+
+/// Made down, so that a port in use shows as a failure to bring it up and not as a missing device.
+fn tunnel(name: &str, vxlan: Vxlan, mac: Mac, mtu: u32) -> LinkMessage {
+    let builder =
+        LinkVxlan::new(name, vxlan.vni).port(vxlan.port).learning(vxlan.learning).address(mac.to_vec()).mtu(mtu);
+    match vxlan.local {
+        Some(IpAddr::V4(local)) => builder.local(local),
+        Some(IpAddr::V6(local)) => builder.local6(local),
+        None => builder,
+    }
+    .build()
+}
+
+fn address(link: u32, net: IpNet) -> AddressMessage {
+    let mut message = AddressMessage::default();
+    message.header.family = kernel_family(Family::of_net(net));
+    message.header.index = link;
+    message.header.prefix_len = net.prefix_len();
+    if net.addr().is_ipv6() {
+        message.header.flags = AddressHeaderFlags::Nodad;
+    }
+    message.attributes.push(AddressAttribute::Local(net.addr()));
+    message
+}
+
+fn route_to(destination: IpNet) -> RouteMessage {
+    let mut message = RouteMessage::default();
+    message.header.address_family = kernel_family(Family::of_net(destination));
+    message.header.destination_prefix_length = destination.prefix_len();
+    message.attributes.push(RouteAttribute::Destination(destination.addr().into()));
+    message
+}
+
+fn route(route: &Route) -> RouteMessage {
+    let mut message = route_to(route.destination);
+    message.header.table = libc::RT_TABLE_MAIN;
+    message.header.protocol = route.protocol.into();
+    message.header.kind = match route.kind {
+        RouteKind::Unicast => RouteType::Unicast,
+        RouteKind::Unreachable => RouteType::Unreachable,
+        RouteKind::Local => RouteType::Local,
+        RouteKind::Other(kind) => kind.into(),
+    };
+    message.header.flags.set(RouteFlags::Onlink, route.onlink);
+    let gateway = route.gateway.filter(|gateway| Family::of(*gateway) == Family::of_net(route.destination));
+    message.attributes.push(RouteAttribute::Priority(route.metric));
+    message.attributes.extend(route.link.map(RouteAttribute::Oif));
+    message.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+    message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
+    message
+}
+
+fn permanent_entry(family: AddressFamily, link: u32, mac: Mac, address: Option<IpAddr>) -> NeighbourMessage {
+    let mut message = NeighbourMessage::default();
+    message.header.family = family;
+    message.header.ifindex = link;
+    message.header.state = NeighbourState::Permanent;
+    message.attributes.push(NeighbourAttribute::LinkLayerAddress(mac.to_vec()));
+    message.attributes.extend(address.map(|address| {
+        NeighbourAttribute::Destination(match address {
+            IpAddr::V4(v4) => NeighbourAddress::Inet(v4),
+            IpAddr::V6(v6) => NeighbourAddress::Inet6(v6),
+        })
+    }));
+    message
+}
+
+fn neighbour(entry: Neighbour) -> NeighbourMessage {
+    permanent_entry(kernel_family(Family::of(entry.address)), entry.link, entry.mac, Some(entry.address))
+}
+
+fn forward(entry: Forward) -> NeighbourMessage {
+    let mut message = permanent_entry(AddressFamily::Bridge, entry.link, entry.mac, entry.remote);
+    message.header.flags = NeighbourFlags::Own;
+    message.attributes.extend(entry.port.map(NeighbourAttribute::Port));
+    message.attributes.extend(entry.vni.map(NeighbourAttribute::Vni));
+    message
+}

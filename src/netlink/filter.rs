@@ -1,0 +1,119 @@
+//! A socket filter that drops, in the kernel, events that cannot concern us. A BGP daemon's routes or a
+//! busy ARP table then cost the agent nothing. Receivers still judge whatever gets through.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use nix::libc;
+use socket2::SockFilter;
+
+use super::decode::RTA_VIA;
+use super::types::OUR_PROTOCOL;
+
+/// Events on links, addresses and default routes always pass.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Interest {
+    /// Also our own routes, those with no gateway, and those that lead into these ranges.
+    pub routes_into: Vec<IpNet>,
+    /// Also the neighbours and forwarding entries of these links.
+    pub entries_of: Vec<u32>,
+    /// But no route that the socket with this port wrote.
+    pub except_from: Option<u32>,
+}
+
+const KIND: u32 = 4;
+const SENDER: u32 = 12;
+const ROUTE_PREFIX_LENGTH: u32 = 17;
+const ROUTE_TABLE: u32 = 20;
+const ROUTE_PROTOCOL: u32 = 21;
+const ROUTE_ATTRIBUTES: u32 = 28;
+const NEIGHBOUR_LINK: u32 = 20;
+const PASS: u32 = u32::MAX;
+const DROP: u32 = 0;
+
+type Program = Vec<SockFilter>;
+
+fn op(code: u32, operand: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, operand)
+}
+
+fn load(size: u32, offset: u32) -> Program {
+    vec![op(libc::BPF_LD | size | libc::BPF_ABS, offset)]
+}
+
+fn finish(verdict: u32) -> Program {
+    vec![op(libc::BPF_RET, verdict)]
+}
+
+/// Runs `body` only if comparing the accumulator with `value` for equality gives `equal`.
+fn when(equal: bool, value: u32, body: Program) -> Program {
+    let skip = body.len() as u8;
+    let (if_equal, if_not) = if equal { (0, skip) } else { (skip, 0) };
+    let test = SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, if_equal, if_not, value);
+    std::iter::once(test).chain(body).collect()
+}
+
+/// Loads the offset of a route's attribute, or zero if it has none such.
+fn find(attribute: u16) -> Program {
+    let search = (libc::SKF_AD_OFF + libc::SKF_AD_NLATTR) as u32;
+    let start =
+        [op(libc::BPF_LD | libc::BPF_IMM, ROUTE_ATTRIBUTES), op(libc::BPF_LDX | libc::BPF_IMM, attribute.into())];
+    start.into_iter().chain(load(libc::BPF_W, search)).collect()
+}
+
+fn sequence(parts: impl IntoIterator<Item = Program>) -> Program {
+    parts.into_iter().flatten().collect()
+}
+
+/// Loads are big-endian, while netlink's numbers are in the host's order.
+fn word(value: u32) -> u32 {
+    value.to_be()
+}
+
+fn leading_word(address: IpAddr) -> u32 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits(),
+        IpAddr::V6(v6) => (v6.to_bits() >> 96) as u32,
+    }
+}
+
+fn routes(interest: &Interest) -> Program {
+    let mut parts = vec![load(libc::BPF_B, ROUTE_TABLE), when(false, libc::RT_TABLE_MAIN.into(), finish(DROP))];
+    if let Some(port) = interest.except_from {
+        parts.extend([load(libc::BPF_W, SENDER), when(true, word(port), finish(DROP))]);
+    }
+    parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), when(true, 0, finish(PASS))]);
+    if !interest.routes_into.is_empty() {
+        parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), when(true, OUR_PROTOCOL.into(), finish(PASS))]);
+        for range in &interest.routes_into {
+            let masked = vec![
+                op(libc::BPF_MISC | libc::BPF_TAX, 0),
+                op(libc::BPF_LD | libc::BPF_W | libc::BPF_IND, 4),
+                op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask())),
+            ];
+            parts.extend([find(libc::RTA_DST), masked, when(true, leading_word(range.addr()), finish(PASS))]);
+        }
+        for hop in [libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH] {
+            parts.extend([find(hop), when(false, 0, finish(DROP))]);
+        }
+        parts.extend([find(libc::RTA_OIF), when(false, 0, finish(PASS))]);
+    }
+    sequence(parts.into_iter().chain([finish(DROP)]))
+}
+
+fn neighbours(interest: &Interest) -> Program {
+    let ours = interest.entries_of.iter().map(|link| when(true, word(*link), finish(PASS)));
+    sequence([load(libc::BPF_W, NEIGHBOUR_LINK)].into_iter().chain(ours).chain([finish(DROP)]))
+}
+
+pub fn program(interest: &Interest) -> Program {
+    let on = |kind: u16, body| when(true, kind.to_be().into(), body);
+    sequence([
+        load(libc::BPF_H, KIND),
+        on(libc::RTM_NEWROUTE, routes(interest)),
+        on(libc::RTM_DELROUTE, routes(interest)),
+        on(libc::RTM_NEWNEIGH, neighbours(interest)),
+        on(libc::RTM_DELNEIGH, neighbours(interest)),
+        finish(PASS),
+    ])
+}

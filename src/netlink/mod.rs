@@ -1,0 +1,172 @@
+//! The only place that speaks netlink. It hands out our own types, and never a partial dump as a whole one.
+
+mod decode;
+mod encode;
+mod filter;
+mod monitor;
+pub mod offload;
+mod socket;
+mod types;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc;
+
+pub use filter::Interest;
+pub use monitor::{FirewallMonitor, Monitor};
+pub use socket::Error;
+pub use types::*;
+
+use crate::base::ip::Family;
+use crate::base::retry::jittered;
+use socket::{Request, Socket};
+
+/// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
+const PATIENT: u32 = 200;
+const BRIEF: u32 = 3;
+/// Few enough that their acknowledgements fit the socket's default buffer.
+const BATCH: usize = 64;
+
+pub type Links = BTreeMap<u32, Link>;
+
+pub struct Netlink {
+    socket: Socket,
+}
+
+impl Netlink {
+    pub fn open() -> Result<Netlink, Error> {
+        Ok(Netlink { socket: Socket::open(libc::NETLINK_ROUTE)? })
+    }
+
+    /// Fills `found` with what `pick` keeps. After an error it holds whatever the last try saw.
+    async fn dump_into<T>(
+        &mut self,
+        found: &mut Vec<T>,
+        tries: u32,
+        request: impl Fn() -> Request,
+        mut pick: impl FnMut(Object) -> Option<T>,
+    ) -> Result<(), Error> {
+        for _ in 0..tries {
+            found.clear();
+            let mut decoded = Ok(());
+            let outcome = self.socket.request(request(), |message| match decode::decode(message) {
+                Ok(Some((Verb::Added | Verb::Replaced, object))) => found.extend(pick(object)),
+                Ok(_) => {}
+                Err(error) => decoded = Err(error),
+            });
+            match outcome.await {
+                Err(Error::Interrupted) => tokio::time::sleep(jittered(Duration::from_millis(1), 9.0)).await,
+                // A table that never had a route does not exist yet, and a link may just have gone.
+                Err(error) if error.is(Errno::ENOENT) || error.is(Errno::ENODEV) => return Ok(()),
+                outcome => return outcome.and(decoded),
+            }
+        }
+        Err(Error::Interrupted)
+    }
+
+    async fn dump<T>(
+        &mut self,
+        request: impl Fn() -> Request,
+        pick: impl FnMut(Object) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        let mut found = Vec::new();
+        self.dump_into(&mut found, PATIENT, request, pick).await.map(|()| found)
+    }
+
+    pub async fn links(&mut self) -> Result<Links, Error> {
+        let pick = |object| if let Object::Link(link) = object { Some((link.index, link)) } else { None };
+        Ok(self.dump(encode::dump_links, pick).await?.into_iter().collect())
+    }
+
+    /// All addresses in the kernel's order. When they change too fast to be read at once, they are read link
+    /// by link, and only a busy link that does not `matter` may be incomplete.
+    pub async fn addresses(&mut self, links: &Links, matters: impl Fn(&Link) -> bool) -> Result<Vec<Address>, Error> {
+        let (mut all, mut found) = (Vec::new(), Vec::new());
+        for family in Family::BOTH {
+            match self.dump_addresses(&mut found, BRIEF, family, None).await {
+                Err(Error::Interrupted) => {}
+                outcome => {
+                    outcome.map(|()| all.append(&mut found))?;
+                    continue;
+                }
+            }
+            for link in links.values() {
+                let tries = if matters(link) { PATIENT } else { 1 };
+                match self.dump_addresses(&mut found, tries, family, Some(link.index)).await {
+                    Err(Error::Interrupted) if !matters(link) => {}
+                    outcome => outcome?,
+                }
+                all.append(&mut found);
+            }
+        }
+        Ok(all)
+    }
+
+    async fn dump_addresses(
+        &mut self,
+        found: &mut Vec<Address>,
+        tries: u32,
+        family: Family,
+        link: Option<u32>,
+    ) -> Result<(), Error> {
+        let asked_for =
+            |address: &Address| Family::of(address.ip()) == family && link.is_none_or(|link| link == address.link);
+        let pick = |object| if let Object::Address(address) = object { Some(address).filter(asked_for) } else { None };
+        self.dump_into(found, tries, || encode::dump_addresses(family, link), pick).await
+    }
+
+    /// The routes of the main table that `keep` accepts; a router's million others are never held.
+    pub async fn routes(&mut self, mut keep: impl FnMut(&Route) -> bool) -> Result<Vec<Route>, Error> {
+        let mut all = Vec::new();
+        for family in Family::BOTH {
+            let pick = |object| match object {
+                Object::Route(route) if Family::of_net(route.destination) == family && keep(&route) => Some(route),
+                _ => None,
+            };
+            all.append(&mut self.dump(|| encode::dump_routes(family), pick).await?);
+        }
+        Ok(all)
+    }
+
+    /// The neighbours and forwarding entries of a VXLAN device.
+    pub async fn tunnel_entries(&mut self, family: Family, link: u32) -> Result<Vec<Object>, Error> {
+        let pick = |object| match object {
+            Object::Neighbour(Neighbour { link: found, .. }) | Object::Forward(Forward { link: found, .. }) => {
+                (found == link).then_some(object)
+            }
+            _ => None,
+        };
+        let mut entries = self.dump(|| encode::dump_neighbours(family, link), pick).await?;
+        entries.append(&mut self.dump(|| encode::dump_forwards(link), pick).await?);
+        Ok(entries)
+    }
+
+    /// How the kernel would send to `address`, or `None` if it would not. No packet is sent.
+    pub async fn look_up(&mut self, address: IpAddr) -> Result<Option<Route>, Error> {
+        let mut found = None;
+        let request = [encode::look_up(address)];
+        self.socket.exchange(&request, |message| found = decode::route(message.payload)).await?;
+        Ok(found)
+    }
+
+    /// Tries every write, in order, and returns the outcome of each.
+    pub async fn apply<'a>(
+        &mut self,
+        writes: impl IntoIterator<Item = &'a Write>,
+    ) -> Result<Vec<Result<(), Error>>, Error> {
+        let (mut requests, mut outcomes) = (writes.into_iter().map(encode::write).peekable(), Vec::new());
+        while requests.peek().is_some() {
+            let batch: Vec<Request> = requests.by_ref().take(BATCH).collect();
+            outcomes.append(&mut self.socket.exchange(&batch, |_| {}).await?);
+        }
+        Ok(outcomes)
+    }
+
+    /// Identifies the events that our own writes cause.
+    pub fn port(&self) -> u32 {
+        self.socket.port
+    }
+}

@@ -1,0 +1,129 @@
+//! The kernel's notifications. Subscribe before dumping, or a change between the two is missed.
+
+use std::io;
+
+use nix::libc;
+use nix::sys::socket::{setsockopt, sockopt};
+use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
+use socket2::SockRef;
+
+use super::decode::decode;
+use super::filter::{self, Interest};
+use super::socket::{DATAGRAM, Error, attribute, messages, text};
+use super::types::Event;
+
+/// Room for a flush of every route of a large cluster. The kernel uses only what is queued.
+const QUEUE_BYTES: usize = 8 << 20;
+/// So that an endless stream of events cannot keep the other loops waiting.
+const DATAGRAMS_AT_ONCE: usize = 16_384;
+
+struct Subscription {
+    socket: TokioSocket,
+    buffer: Vec<u8>,
+    /// The outcome of the read that ended a wait, until it is drained.
+    first: Option<io::Result<SocketAddr>>,
+}
+
+impl Subscription {
+    fn open(protocol: libc::c_int, groups: &[u32]) -> io::Result<Subscription> {
+        let mut socket = TokioSocket::new(protocol as isize)?;
+        let raw = socket.socket_mut();
+        raw.bind_auto()?;
+        // Without the right to enlarge the queue it overruns sooner, which costs a dump and no more.
+        setsockopt(raw, sockopt::RcvBufForce, &QUEUE_BYTES).ok();
+        groups.iter().try_for_each(|group| raw.add_membership(*group))?;
+        Ok(Subscription { socket, buffer: Vec::with_capacity(DATAGRAM), first: None })
+    }
+
+    async fn readable(&mut self) {
+        if self.first.is_none() {
+            self.buffer.clear();
+            self.first = Some(self.socket.recv_from(&mut self.buffer).await);
+        }
+    }
+
+    /// Hands over each queued datagram, or `None` where some were lost or remain unread.
+    fn drain(&mut self, mut on_datagram: impl FnMut(Option<&[u8]>)) {
+        for _ in 0..DATAGRAMS_AT_ONCE {
+            let sender = self.first.take().unwrap_or_else(|| {
+                self.buffer.clear();
+                self.socket.socket_ref().recv_from(&mut self.buffer, 0).map(|(_, sender)| sender)
+            });
+            match sender {
+                Ok(sender) if sender.port_number() == 0 => on_datagram(Some(&self.buffer)),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(_) => on_datagram(None),
+            }
+        }
+        on_datagram(None);
+    }
+}
+
+pub struct Monitor(Subscription);
+
+impl Monitor {
+    pub fn open(interest: &Interest) -> Result<Monitor, Error> {
+        let groups = [
+            libc::RTNLGRP_LINK,
+            libc::RTNLGRP_NEIGH,
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV6_ROUTE,
+        ];
+        let monitor = Monitor(Subscription::open(libc::NETLINK_ROUTE, &groups)?);
+        monitor.narrow(interest)?;
+        Ok(monitor)
+    }
+
+    pub fn narrow(&self, interest: &Interest) -> Result<(), Error> {
+        Ok(SockRef::from(self.0.socket.socket_ref()).attach_filter(&filter::program(interest))?)
+    }
+
+    /// Returns when there may be events. Call [`Monitor::drain`] before waiting again.
+    pub async fn readable(&mut self) {
+        self.0.readable().await;
+    }
+
+    /// Returns after an event that `matters`.
+    pub async fn wait_for(&mut self, matters: impl Fn(Event) -> bool) {
+        let mut seen = false;
+        while !seen {
+            self.readable().await;
+            self.drain(|event| seen = seen || matters(event));
+        }
+    }
+
+    pub fn drain(&mut self, mut on_event: impl FnMut(Event)) {
+        self.0.drain(|datagram| {
+            let Some(datagram) = datagram else { return on_event(Event::Lost) };
+            for decoded in messages(datagram).filter_map(|message| message.and_then(decode).transpose()) {
+                on_event(decoded.map_or(Event::Lost, |(verb, object)| Event::Changed(verb, object)));
+            }
+        });
+    }
+}
+
+/// Tells when something may have changed one nftables table.
+pub struct FirewallMonitor(Subscription);
+
+impl FirewallMonitor {
+    pub fn open() -> Result<FirewallMonitor, Error> {
+        Ok(FirewallMonitor(Subscription::open(libc::NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32])?))
+    }
+
+    pub async fn touched(&mut self, table: &str) {
+        // After its four-byte header, a message about a table, chain or rule names the table in attribute 1.
+        let names_table = |payload: &[u8]| {
+            payload.get(4..).and_then(|rest| attribute(rest, 1)).is_some_and(|name| text(name) == table)
+        };
+        let mut touched = false;
+        while !touched {
+            self.0.readable().await;
+            self.0.drain(|datagram| {
+                touched |= datagram.is_none_or(|datagram| messages(datagram).flatten().any(|m| names_table(m.payload)));
+            });
+        }
+    }
+}

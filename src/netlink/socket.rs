@@ -1,0 +1,186 @@
+//! Requests and replies on a netlink socket.
+//!
+//! rtnetlink's `Handle` is not used for this: it skips messages that it cannot decode, hides the flag that
+//! marks an interrupted dump, and reports success for a write whose reply was lost.
+
+use std::fmt;
+use std::io;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc;
+use rtnetlink::packet_core::{
+    NLM_F_ACK_TLVS, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+};
+use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
+
+const HEADER: usize = 16;
+/// The kernel fills no dump datagram beyond 32 KiB, unless one message is larger.
+pub const DATAGRAM: usize = 64 << 10;
+const DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kernel(Refusal),
+    #[error("the kernel's tables kept changing while they were read")]
+    Interrupted,
+    #[error("the kernel sent a message that cannot be read")]
+    Garbled,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub struct Refusal {
+    errno: Errno,
+    detail: Option<String>,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.errno, &self.detail) {
+            (Errno::EPERM, _) => out.write_str("the agent lacks CAP_NET_ADMIN; run it as root or grant it that"),
+            (errno, Some(detail)) => write!(out, "{detail} ({})", errno.desc()),
+            (errno, None) => out.write_str(errno.desc()),
+        }
+    }
+}
+
+impl Error {
+    pub fn is(&self, errno: Errno) -> bool {
+        matches!(self, Error::Kernel(refusal) if refusal.errno == errno)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        let errno = error.raw_os_error().map_or(Errno::ETIMEDOUT, Errno::from_raw);
+        Error::Kernel(Refusal { errno, detail: None })
+    }
+}
+
+pub struct Request {
+    pub kind: u16,
+    pub flags: u16,
+    pub payload: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub kind: u16,
+    pub flags: u16,
+    sequence: u32,
+    pub payload: &'a [u8],
+}
+
+pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Result<Message<'_>, Error>> {
+    std::iter::from_fn(move || {
+        let rest = Some(std::mem::take(&mut datagram)).filter(|rest| !rest.is_empty())?;
+        let Ok(header) = NetlinkBuffer::new_checked(rest) else { return Some(Err(Error::Garbled)) };
+        datagram = rest.get((header.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        let (kind, flags, sequence) = (header.message_type(), header.flags(), header.sequence_number());
+        Some(Ok(Message { kind, flags, sequence, payload: header.payload() }))
+    })
+}
+
+impl Message<'_> {
+    /// The outcome of a request, if this message ends one.
+    fn outcome(&self) -> Option<Result<(), Error>> {
+        let text_from = match self.kind {
+            NLMSG_DONE => 4,
+            NLMSG_ERROR => 4 + HEADER,
+            _ => return None,
+        };
+        let Some(code) = self.payload.first_chunk().map(|code| i32::from_ne_bytes(*code)) else {
+            return Some(Err(Error::Garbled));
+        };
+        if code == 0 {
+            return Some(Ok(()));
+        }
+        let extended = self.payload.get(text_from..).filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
+        let detail = extended.and_then(|attributes| attribute(attributes, 1)).map(text);
+        Some(Err(Error::Kernel(Refusal { errno: Errno::from_raw(code.wrapping_neg()), detail })))
+    }
+}
+
+/// Attributes as type and value, up to the first that is malformed.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    NlasIterator::new(bytes).map_while(Result::ok).filter_map(|nla| {
+        let (kind, length) = (nla.kind(), usize::from(nla.length()));
+        Some((kind, nla.into_inner().get(4..length)?))
+    })
+}
+
+pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find(|(found, _)| *found == kind).map(|(_, value)| value)
+}
+
+pub fn text(value: &[u8]) -> String {
+    String::from_utf8_lossy(value).trim_end_matches('\0').to_owned()
+}
+
+pub struct Socket {
+    socket: TokioSocket,
+    pub port: u32,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+impl Socket {
+    pub fn open(protocol: libc::c_int) -> Result<Socket, Error> {
+        let mut socket = TokioSocket::new(protocol as isize)?;
+        let raw = socket.socket_mut();
+        let port = raw.bind_auto()?.port_number();
+        raw.connect(&SocketAddr::new(0, 0))?;
+        raw.set_cap_ack(true)?;
+        raw.set_ext_ack(true)?;
+        // Kernels before 4.20 lack this, and then filter no dump; every caller filters again.
+        raw.set_netlink_get_strict_chk(true).ok();
+        Ok(Socket { socket, port, sequence: 0, buffer: Vec::with_capacity(DATAGRAM) })
+    }
+
+    /// Sends the requests in one datagram and returns the outcome of each. Every request must be a dump or
+    /// ask for an acknowledgement.
+    pub async fn exchange(
+        &mut self,
+        requests: &[Request],
+        mut on_reply: impl FnMut(Message<'_>),
+    ) -> Result<Vec<Result<(), Error>>, Error> {
+        let first = self.sequence.wrapping_add(1);
+        let mut datagram = Vec::new();
+        for request in requests {
+            self.sequence = self.sequence.wrapping_add(1);
+            let mut header = NetlinkBuffer::new([0; HEADER]);
+            header.set_length((HEADER + request.payload.len()) as u32);
+            header.set_message_type(request.kind);
+            header.set_flags(request.flags | NLM_F_REQUEST);
+            header.set_sequence_number(self.sequence);
+            datagram.extend(header.into_inner());
+            datagram.extend(&request.payload);
+        }
+        self.socket.send(&datagram).await?;
+        let mut outcomes = Vec::with_capacity(requests.len());
+        let mut interrupted = false;
+        while outcomes.len() < requests.len() {
+            self.buffer.clear();
+            tokio::time::timeout(DEADLINE, self.socket.recv(&mut self.buffer)).await.map_err(io::Error::from)??;
+            for message in messages(&self.buffer) {
+                let message = message?;
+                // Replies come in order; any other is left over from a request that was given up.
+                if message.sequence != first.wrapping_add(outcomes.len() as u32) {
+                    continue;
+                }
+                interrupted |= message.flags & NLM_F_DUMP_INTR != 0;
+                match message.outcome() {
+                    Some(Ok(())) if interrupted => outcomes.push(Err(Error::Interrupted)),
+                    Some(outcome) => outcomes.push(outcome),
+                    None => on_reply(message),
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    pub async fn request(&mut self, request: Request, on_reply: impl FnMut(Message<'_>)) -> Result<(), Error> {
+        self.exchange(&[request], on_reply).await?.into_iter().collect()
+    }
+}

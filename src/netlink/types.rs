@@ -1,0 +1,207 @@
+//! The kernel's network objects, cut down to what the agent uses.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::base::ip::Family;
+
+/// The routing protocol number that marks a route as ours.
+pub const OUR_PROTOCOL: u8 = 107;
+
+pub type Mac = [u8; 6];
+
+pub fn tunnel_name(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "kube-vxlan4",
+        Family::V6 => "kube-vxlan6",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// The driver's name for a virtual link; empty for hardware.
+    pub kind: String,
+    pub enabled: bool,
+    pub carrier: bool,
+    pub loopback: bool,
+    pub mtu: u32,
+    pub mac: Option<Mac>,
+    pub controller: Option<u32>,
+    pub vxlan: Option<Vxlan>,
+}
+
+impl Link {
+    pub fn has_our_name(&self) -> bool {
+        Family::BOTH.map(tunnel_name).contains(&self.name.as_str())
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        ["vxlan", "geneve", "ipip", "ip6tnl", "gre", "ip6gre", "wireguard", "tun"].contains(&self.kind.as_str())
+    }
+
+    /// Holds addresses, but carries no packets to other hosts.
+    pub fn leads_nowhere(&self) -> bool {
+        self.loopback || self.kind == "dummy"
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Vxlan {
+    pub vni: u32,
+    pub port: u16,
+    pub local: Option<IpAddr>,
+    pub learning: bool,
+    /// Whether it has a parent link or a default remote.
+    pub bound: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Address {
+    pub link: u32,
+    /// The address itself, with its prefix length.
+    pub net: IpNet,
+    pub secondary: bool,
+    pub temporary: bool,
+    pub tentative: bool,
+    pub duplicate: bool,
+    pub deprecated: bool,
+    pub permanent: bool,
+    pub host_scope: bool,
+    pub has_prefix_route: bool,
+}
+
+impl Address {
+    pub fn ip(&self) -> IpAddr {
+        self.net.addr()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RouteKind {
+    #[default]
+    Unicast,
+    Unreachable,
+    Local,
+    Other(u8),
+}
+
+/// A route of the main table. Of several next hops it shows the first that is alive.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Route {
+    pub destination: IpNet,
+    pub protocol: u8,
+    pub kind: RouteKind,
+    pub metric: u32,
+    pub link: Option<u32>,
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
+    pub onlink: bool,
+    pub multipath: bool,
+}
+
+impl Route {
+    pub fn is_ours(&self) -> bool {
+        self.protocol == OUR_PROTOCOL
+    }
+
+    /// Made by the kernel for an address's own subnet.
+    pub fn is_automatic(&self) -> bool {
+        self.protocol == nix::libc::RTPROT_KERNEL
+    }
+
+    pub fn is_from_router_advertisement(&self) -> bool {
+        self.protocol == 9
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.destination.prefix_len() == 0 && self.kind == RouteKind::Unicast
+    }
+
+    /// Says that its destination is reached with no router between.
+    pub fn is_connected(&self) -> bool {
+        self.kind == RouteKind::Unicast && self.link.is_some() && self.gateway.is_none() && !self.is_default()
+    }
+
+    pub fn protocol_name(&self) -> impl fmt::Display {
+        netlink_packet_route::route::RouteProtocol::from(self.protocol)
+    }
+}
+
+/// A permanent entry of a link's neighbour table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Neighbour {
+    pub link: u32,
+    pub address: IpAddr,
+    pub mac: Mac,
+}
+
+/// Where a VXLAN device sends frames for one MAC. Port and VNI are absent when they are the device's own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forward {
+    pub link: u32,
+    pub mac: Mac,
+    pub remote: Option<IpAddr>,
+    pub port: Option<u16>,
+    pub vni: Option<u32>,
+    pub permanent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Link(Link),
+    Address(Address),
+    Route(Route),
+    Neighbour(Neighbour),
+    Forward(Forward),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Added,
+    Replaced,
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Changed(Verb, Object),
+    /// Something changed and we cannot tell what: only a new dump will do.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Write {
+    CreateTunnel {
+        name: &'static str,
+        vxlan: Vxlan,
+        mac: Mac,
+        mtu: u32,
+    },
+    /// Also brings the link up and frees it from any bridge.
+    ConfigureLink {
+        link: u32,
+        mac: Mac,
+        mtu: u32,
+    },
+    DeleteLink(u32),
+    AddAddress {
+        link: u32,
+        net: IpNet,
+    },
+    DeleteAddress {
+        link: u32,
+        net: IpNet,
+    },
+    AddRoute(Route),
+    /// Takes the place of the route with the same destination and metric, whoever made it.
+    ReplaceRoute(Route),
+    DeleteRoute(Route),
+    SetNeighbour(Neighbour),
+    DeleteNeighbour(Neighbour),
+    SetForward(Forward),
+    DeleteForward(Forward),
+}
