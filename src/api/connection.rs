@@ -1,0 +1,67 @@
+//! Builds kube clients, and replaces them when their credentials change or their connections die.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::Client;
+use kube::client::ConfigExt;
+use tower::{BoxError, ServiceBuilder};
+
+use super::credentials::{Credentials, Stamps};
+
+#[derive(Clone, Default)]
+pub struct Connection {
+    pub credentials: Option<Credentials>,
+    pub client: Option<Client>,
+    /// Why the files on disk are not the credentials in use.
+    pub trouble: Option<String>,
+    stamps: Stamps,
+}
+
+impl Connection {
+    pub fn is_current(&self) -> bool {
+        self.client.is_some() && self.stamps.are_current()
+    }
+
+    /// Blocks, since an exec plugin may run. Files that cannot be used leave the last good credentials in place.
+    pub fn renewed(self, kubeconfig: &Path) -> Connection {
+        let mut stamps = Stamps::default();
+        let fresh = Credentials::read_noting(kubeconfig, &mut stamps).and_then(|credentials| {
+            let unusable = |error| format!("the credentials in {} cannot be used: {error}", kubeconfig.display());
+            Ok((build(&credentials.config).map_err(unusable)?, credentials))
+        });
+        match fresh {
+            Ok((client, new)) => Connection { credentials: Some(new), client: Some(client), trouble: None, stamps },
+            Err(trouble) => {
+                let client = self.client.or_else(|| build(&self.credentials.as_ref()?.config).ok());
+                Connection { credentials: self.credentials, client, trouble: Some(trouble), stamps }
+            }
+        }
+    }
+}
+
+fn build(config: &kube::Config) -> kube::Result<Client> {
+    if config.proxy_url.is_some() {
+        return Client::try_from(config.clone());
+    }
+    // kube's own connector sets no socket options, so it would never notice a watch that died in silence.
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(Duration::from_secs(20)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
+    tcp.set_keepalive_retries(Some(2));
+    let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(1)
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(transport);
+    Ok(Client::new(service, "default"))
+}

@@ -1,0 +1,77 @@
+//! Requests for single objects, as JSON.
+
+use bytes::BytesMut;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::Resource;
+use kube::api::{GetParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Api, DEADLINE, Error};
+
+/// A kind of object that the agent reads or writes.
+pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + DeserializeOwned> Kind for K {}
+
+pub fn collection<K: Kind>(namespace: Option<&str>) -> Request {
+    Request::new(K::url_path(&(), namespace))
+}
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+impl Api {
+    async fn fetch(&self, request: Built) -> Result<BytesMut, Error> {
+        let request = request.map_err(Error::garbled)?;
+        let mut reply = BytesMut::new();
+        // Boxed, so that each caller's own future stays small.
+        let exchange = Box::pin(async { self.read_into(self.open(request).await?, &mut reply).await });
+        self.guarded(DEADLINE, exchange).await.map(|()| reply)
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
+        serde_json::from_slice(&self.fetch(request).await?).map_err(Error::garbled)
+    }
+
+    /// A cluster-scoped object, or `None` if the server says that there is none.
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>, Error> {
+        match self.json(collection::<K>(None).get(name, &GetParams::default())).await {
+            Err(Error::Refused { code: 404, .. }) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    pub async fn create<K: Kind>(&self, object: &Value) -> Result<K, Error> {
+        self.json(creation::<K>(None, object)).await
+    }
+
+    /// For an object whose stored form is of no interest.
+    pub async fn create_in<K: Kind>(&self, namespace: &str, object: &Value) -> Result<(), Error> {
+        self.fetch(creation::<K>(Some(namespace), object)).await.map(drop)
+    }
+
+    pub async fn patch<K: Kind>(&self, name: &str, subresource: Option<&str>, patch: &Value) -> Result<K, Error> {
+        let (objects, params, patch) = (collection::<K>(None), PatchParams::default(), Patch::Strategic(patch));
+        self.json(match subresource {
+            Some(subresource) => objects.patch_subresource(subresource, name, &params, &patch),
+            None => objects.patch(name, &params, &patch),
+        })
+        .await
+    }
+
+    /// Unlike a strategic patch, this replaces lists whole.
+    pub async fn merge_in<K: Kind>(&self, namespace: &str, name: &str, patch: &Value) -> Result<(), Error> {
+        self.fetch(collection::<K>(Some(namespace)).patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+            .map(drop)
+    }
+
+    pub async fn server_version(&self) -> Result<String, Error> {
+        let request = http::Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        self.json::<Info>(request).await.map(|info| info.git_version)
+    }
+}
+
+fn creation<K: Kind>(namespace: Option<&str>, object: &Value) -> Built {
+    collection::<K>(namespace).create(&PostParams::default(), object.to_string().into_bytes())
+}

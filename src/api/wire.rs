@@ -1,0 +1,160 @@
+//! The few fields of a Node that lists and watches need, in Kubernetes' protobuf encoding.
+//!
+//! Every agent reads every Node, so the encoding decides what a large cluster pays: the server writes protobuf
+//! several times faster than JSON, and the fields that we leave out are skipped without being read. Text stays
+//! bytes until it is used, so that one Node's invalid UTF-8 cannot spoil a whole list. The field numbers are
+//! those of `generated.proto` in k8s.io/api and k8s.io/apimachinery, and are stable.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::Error;
+
+pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
+const MAGIC: &[u8] = b"k8s\0";
+const MESSAGE_LIMIT: usize = 1024;
+
+#[derive(Message)]
+pub struct Node {
+    #[prost(message, required, tag = "1")]
+    metadata: Metadata,
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+    #[prost(message, required, tag = "3")]
+    status: NodeStatus,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(bytes = "bytes", tag = "1")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    resource_version: Bytes,
+    #[prost(message, required, tag = "8")]
+    creation_timestamp: Time,
+    #[prost(message, repeated, tag = "12")]
+    annotations: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Time {
+    #[prost(int64, tag = "1")]
+    seconds: i64,
+}
+
+/// A map entry, a condition's type and status, or an address's type and text.
+#[derive(Message)]
+struct Pair {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
+}
+
+#[derive(Message)]
+struct Spec {
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    pod_cidrs: Vec<Bytes>,
+}
+
+#[derive(Message)]
+struct NodeStatus {
+    #[prost(message, repeated, tag = "4")]
+    conditions: Vec<Pair>,
+    #[prost(message, repeated, tag = "5")]
+    addresses: Vec<Pair>,
+}
+
+fn values<'a>(pairs: &'a [Pair], key: &'a str) -> impl Iterator<Item = Cow<'a, str>> {
+    pairs.iter().filter(move |pair| pair.key == key).map(|pair| String::from_utf8_lossy(&pair.value))
+}
+
+impl Node {
+    pub fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.metadata.name)
+    }
+
+    pub fn resource_version(&self) -> String {
+        String::from_utf8_lossy(&self.metadata.resource_version).into_owned()
+    }
+
+    /// Unix time.
+    pub fn created(&self) -> i64 {
+        self.metadata.creation_timestamp.seconds
+    }
+
+    pub fn annotation<'a>(&'a self, key: &'a str) -> Option<Cow<'a, str>> {
+        values(&self.metadata.annotations, key).next()
+    }
+
+    pub fn pod_cidrs(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.spec.pod_cidrs.iter().map(|cidr| String::from_utf8_lossy(cidr))
+    }
+
+    pub fn internal_ips(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        values(&self.status.addresses, "InternalIP")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        values(&self.status.conditions, "Ready").any(|status| status == "True")
+    }
+}
+
+#[derive(Message)]
+pub(super) struct NodeList {
+    #[prost(message, required, tag = "1")]
+    pub metadata: ListMetadata,
+    #[prost(message, repeated, tag = "2")]
+    pub items: Vec<Node>,
+}
+
+#[derive(Message)]
+pub(super) struct ListMetadata {
+    #[prost(string, tag = "2")]
+    pub resource_version: String,
+    #[prost(string, tag = "3")]
+    pub next_page: String,
+}
+
+#[derive(Message)]
+pub(super) struct WatchEvent {
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(message, required, tag = "2")]
+    pub object: Embedded,
+}
+
+#[derive(Message)]
+pub(super) struct Embedded {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub raw: Bytes,
+}
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(bytes = "bytes", tag = "2")]
+    raw: Bytes,
+}
+
+#[derive(Message, serde::Deserialize)]
+pub(super) struct Status {
+    #[prost(string, tag = "3")]
+    pub message: String,
+    #[prost(int32, tag = "6")]
+    pub code: i32,
+}
+
+pub(super) fn unwrap<T: Message + Default>(object: Bytes) -> Result<T, Error> {
+    if !object.starts_with(MAGIC) {
+        return Err(Error::garbled("it is not in Kubernetes' protobuf encoding"));
+    }
+    Envelope::decode(object.slice(MAGIC.len()..)).and_then(|envelope| T::decode(envelope.raw)).map_err(Error::garbled)
+}
+
+/// The explanation in an error reply, in either encoding.
+pub(super) fn status_message(body: Bytes) -> String {
+    let status = serde_json::from_slice::<Status>(&body).ok().or_else(|| unwrap(body).ok());
+    status.map_or_else(|| "no reason given".to_owned(), |status| status.message.chars().take(MESSAGE_LIMIT).collect())
+}
