@@ -1,4 +1,18 @@
-//! Makes a Linux host a correct Kubernetes Node.
+//! Makes a Linux host a correct Kubernetes Node: its addresses, identity, pod routes and heartbeat.
+//!
+//! This library exists for the `kube-node-agent` binary, whose commands are the interface.
 
-pub mod base;
-pub mod cloud;
+mod address;
+mod agent;
+mod api;
+mod base;
+mod cli;
+mod cloud;
+mod config;
+mod health;
+mod host;
+mod netlink;
+mod network;
+mod node;
+
+pub use cli::main;

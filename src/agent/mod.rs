@@ -1,0 +1,95 @@
+//! The service: wires the tasks together on one thread, and decides when the process ends.
+
+mod http;
+pub mod metadata;
+mod systemd;
+mod wiring;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::base::text::join;
+use crate::config::Config;
+use crate::health::{Concern, Health, Severity};
+
+const ONCE_DEADLINE: Duration = Duration::from_secs(30);
+const STOP_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Starting again will not help.
+    #[error("{0}")]
+    Config(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// A task ends only with a failure, or after the agent was told to stop.
+type Tasks = JoinSet<Result<(), Failure>>;
+
+/// Runs until a signal, or with `once` until there is nothing left to do. Stopping changes nothing on the host.
+pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
+    let (config, health) = (Rc::new(config), Rc::new(Health::default()));
+    let listen = |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot listen for signals: {error}")));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (stop, stopping) = watch::channel(false);
+    let mut tasks = Tasks::new();
+    if let Some(address) = config.metrics_address.filter(|_| !once) {
+        let serving = http::serve(http::bind(address).await.map_err(Failure::Other)?, health.clone());
+        tasks.spawn_local(serving);
+    }
+    let wiring = wiring::Wiring::start(config, health.clone(), &mut tasks)?;
+    tasks.spawn_local(systemd::report(health.clone()));
+    let work = async {
+        let name = tokio::select! {
+            name = wiring.node_name() => name?,
+            failure = first_failure(&mut tasks) => return Err(failure),
+        };
+        wiring.finish(name, stopping, &mut tasks);
+        Err(first_failure(&mut tasks).await)
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        outcome = convergence(&health), if once => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    systemd::stopping();
+    stop.send_replace(true);
+    // Whoever has something to save holds a receiver until it is saved.
+    tokio::time::timeout(STOP_DEADLINE, stop.closed()).await.ok();
+    outcome
+}
+
+async fn first_failure(tasks: &mut Tasks) -> Failure {
+    loop {
+        match tasks.join_next().await {
+            Some(Ok(Ok(()))) => {}
+            Some(Ok(Err(failure))) => return failure,
+            Some(Err(error)) => return Failure::Other(error.to_string()),
+            None => return Failure::Other("no task is left".to_owned()),
+        }
+    }
+}
+
+/// Ends at the first fault, or when nothing is under way.
+async fn convergence(health: &Health) -> Result<(), Failure> {
+    let mut concerns = health.subscribe();
+    let under_way = |concern: &Concern| matches!(concern.severity, Severity::Waiting | Severity::Starting);
+    let decided =
+        concerns.wait_for(|all| all.values().any(|it| it.severity == Severity::Fault) || !all.values().any(under_way));
+    tokio::time::timeout(ONCE_DEADLINE, decided).await.map(drop).ok();
+    let mut left = health.concerns();
+    left.retain(|concern| concern.severity != Severity::Warning);
+    if left.iter().any(|concern| concern.severity != Severity::Starting) {
+        left.retain(|concern| concern.severity != Severity::Starting);
+    }
+    match join(left.iter().map(|concern| &concern.message), "; ") {
+        left if left.is_empty() => Ok(()),
+        left => Err(Failure::Other(format!("not converged: {left}"))),
+    }
+}

@@ -1,0 +1,82 @@
+//! `addresses`: the choice and its reasons.
+
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::output::{json, show, table};
+use super::survey::Survey;
+use crate::address::Candidate;
+use crate::agent::Failure;
+use crate::base::node_address::NodeAddress;
+use crate::base::text::{join, printable};
+use crate::config::Config;
+use crate::node::with_hostname;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    NodeIp,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report<'a> {
+    node_name: String,
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    labels: BTreeMap<String, String>,
+    addresses: Vec<NodeAddress>,
+    candidates: &'a [Candidate],
+}
+
+pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
+    let survey = Survey::take(config).await?;
+    let selection = &survey.selection;
+    selection.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let missing = format!("no usable {} address; add one, or narrow --ip-family", join(&selection.missing, " or "));
+    let mut failure = selection.failure.clone().or((!selection.missing.is_empty()).then_some(missing));
+    match format {
+        Format::Json => show(&json(&report(config, &survey))?)?,
+        Format::Table => show(&as_table(&report(config, &survey)))?,
+        // A kubelet must not start with half of the answer.
+        Format::NodeIp if failure.is_some() => {}
+        Format::NodeIp if selection.picks.is_empty() => {
+            failure = Some("the cloud provider lists no InternalIP".to_owned())
+        }
+        Format::NodeIp => show(&format!("{}\n", join(selection.ips(), ",")))?,
+    }
+    failure.map(Failure::Other).map_or(Ok(()), Err)
+}
+
+/// The addresses matter most here, so a name or a providerID that cannot be made is only a warning.
+fn report<'a>(config: &Config, survey: &'a Survey) -> Report<'a> {
+    let warn = |failure: &Failure| tracing::warn!("{failure}");
+    let node_name = survey.name(config).inspect_err(warn).unwrap_or_else(|_| survey.machine.hostname.clone());
+    let identity = survey.identity(config, &node_name).inspect_err(warn).ok();
+    let addresses = Some(survey.selection.addresses.clone()).filter(|addresses| !addresses.is_empty());
+    Report {
+        provider_id: identity.as_ref().and_then(|identity| identity.provider_id.clone()),
+        labels: identity
+            .map(|identity| identity.spare_labels.into_iter().chain(identity.labels).collect())
+            .unwrap_or_default(),
+        addresses: addresses.map(|addresses| with_hostname(addresses, None, &node_name)).unwrap_or_default(),
+        candidates: &survey.selection.candidates,
+        node_name,
+    }
+}
+
+fn as_table(report: &Report<'_>) -> String {
+    let mut facts = vec![("Node".to_owned(), report.node_name.clone())];
+    facts.extend(report.provider_id.clone().map(|id| ("ProviderID".to_owned(), id)));
+    facts.extend(report.addresses.iter().map(|entry| (format!("{:?}", entry.kind), entry.address.clone())));
+    facts.extend(report.labels.iter().map(|(key, value)| ("Label".to_owned(), format!("{key}={value}"))));
+    let summary: String = facts.iter().map(|(name, value)| format!("{name:12} {}\n", printable(value))).collect();
+    let rows = report.candidates.iter().map(|candidate| {
+        let chosen = if candidate.chosen { "yes" } else { "no" };
+        [candidate.address.to_string(), candidate.interface.clone(), chosen.to_owned(), candidate.reason.clone()]
+    });
+    format!("{summary}\n{}", table(["ADDRESS", "INTERFACE", "CHOSEN", "REASON"], rows))
+}

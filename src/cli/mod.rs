@@ -1,0 +1,108 @@
+//! The command line: one file per subcommand, each of which parses, calls and prints.
+
+mod addresses;
+mod cleanup;
+mod log;
+mod node;
+mod output;
+mod routes;
+mod survey;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Command, FromArgMatches, Subcommand};
+
+use crate::agent::{self, Failure};
+use crate::config::{self, Config};
+
+/// `EX_CONFIG` of sysexits.h, on which the unit does not restart.
+const BAD_CONFIGURATION: u8 = 78;
+
+#[derive(Args)]
+struct Arguments {
+    /// Settings in YAML; a flag wins over the file [default: /etc/kube-node-agent/config.yaml]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "General")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run the service
+    Run {
+        /// Make one pass, and exit 0 if everything converged
+        #[arg(long)]
+        once: bool,
+    },
+    /// Print the chosen addresses, and why each candidate won or lost
+    Addresses {
+        /// How to print them
+        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+        output: addresses::Format,
+    },
+    /// Print the Node that `run` would register
+    Node {
+        /// How to print it
+        #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+        output: node::Format,
+    },
+    /// Print each peer's wanted and installed route, and why they differ
+    Routes {
+        /// How to print them
+        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+        output: output::Format,
+    },
+    /// Remove all that the agent made on this host, and nothing else
+    Cleanup,
+}
+
+fn command() -> Command {
+    let command = Command::new("kube-node-agent").version(env!("CARGO_PKG_VERSION"));
+    let command = Arguments::augment_args(config::add_settings(command));
+    command.about(env!("CARGO_PKG_DESCRIPTION")).long_about(None).arg_required_else_help(true)
+}
+
+/// Runs the command line of this process, and returns its exit code.
+pub fn main() -> ExitCode {
+    let matches = command().get_matches();
+    let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
+    drop(matches);
+    log::start(config.as_ref().ok().map(|config| config.log_level), matches!(action, Action::Run { .. }));
+    match config.and_then(|config| on_one_thread(perform(action, config))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            tracing::error!("{failure}");
+            if matches!(failure, Failure::Config(_)) { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+async fn perform(action: Action, config: Config) -> Result<(), Failure> {
+    match action {
+        Action::Run { .. } if config.mode.is_none() => Err(Failure::Config(
+            "--mode (mode) is required: kubelet beside a kubelet, standalone for a Node with no kubelet, \
+             or routes-only for a host that only reaches pods"
+                .to_owned(),
+        )),
+        Action::Run { once } => agent::run(config, once).await,
+        Action::Addresses { output } => addresses::print(&config, output).await,
+        Action::Node { output } => node::print(config, output).await,
+        Action::Routes { output } => routes::print(&config, output).await,
+        Action::Cleanup => cleanup::run(&config).await,
+    }
+}
+
+fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Other threads exist only for a moment, to write a file or resolve a name.
+    builder.enable_all().max_blocking_threads(16).thread_keep_alive(Duration::from_secs(1));
+    let runtime = builder.build().map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(work));
+    // A name look-up that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

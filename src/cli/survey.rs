@@ -1,0 +1,73 @@
+//! What the service would find on this host, gathered once for the commands that explain. Writes nothing.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use crate::address::{self, Host, Memory, Question, Selection};
+use crate::agent::Failure;
+use crate::api::{self, Api};
+use crate::base::store;
+use crate::cloud::{Instance, Source};
+use crate::config::{Config, Mode};
+use crate::health::Health;
+use crate::host::Machine;
+use crate::netlink::{self, Netlink};
+use crate::node::{self, Identity};
+
+pub struct Survey {
+    pub machine: Machine,
+    pub instance: Option<Instance>,
+    pub server: Vec<IpAddr>,
+    pub selection: Selection,
+}
+
+pub fn kernel_failure(error: netlink::Error) -> Failure {
+    Failure::Other(format!("cannot read this host's network: {error}"))
+}
+
+/// A client whose failures are the caller's to report.
+pub fn quiet_api(config: &Config) -> Api {
+    Api::new(&config.kubeconfig, Rc::new(Health::silent()))
+}
+
+pub async fn instance(config: &Config) -> Result<Option<Instance>, Failure> {
+    let Some(settings) = config.cloud.clone().filter(|_| !config.is(Mode::RoutesOnly)) else { return Ok(None) };
+    let local = address::local_addresses().await.map_err(kernel_failure)?;
+    Source::new(settings).instance(&local, None).await.map(Some).map_err(|error| Failure::Other(error.to_string()))
+}
+
+impl Survey {
+    pub async fn take(config: &Config) -> Result<Survey, Failure> {
+        Survey::with(config, instance(config).await?).await
+    }
+
+    pub async fn with(config: &Config, instance: Option<Instance>) -> Result<Survey, Failure> {
+        let server = api::server_addresses(&config.kubeconfig, config.bootstrap_kubeconfig.as_deref()).await;
+        if let Err(error) = &server
+            && (config.kubeconfig.exists() || !config.kubeconfig.starts_with(&config.state_dir))
+        {
+            tracing::warn!("choosing addresses without the API server's: {error}");
+        }
+        let server = server.unwrap_or_default();
+        let memory: Memory = store::load(&config.state_dir).unwrap_or_default();
+        let mut netlink = Netlink::open().map_err(kernel_failure)?;
+        let host = Host::read(&mut netlink, &server, &memory).await.map_err(kernel_failure)?;
+        let selection = address::select(Question {
+            host: &host,
+            config: &config.addresses,
+            provided: None,
+            from_provider: instance.as_ref().map_or(&[], |instance| &instance.addresses),
+            memory: &memory,
+            current: &[],
+        });
+        Ok(Survey { machine: Machine::read(), instance, server, selection })
+    }
+
+    pub fn name(&self, config: &Config) -> Result<String, Failure> {
+        node::node_name(config, &self.machine, self.instance.as_ref()).map_err(Failure::Config)
+    }
+
+    pub fn identity(&self, config: &Config, name: &str) -> Result<Identity, Failure> {
+        Identity::new(config, &self.machine, name, self.instance.as_ref()).map_err(Failure::Config)
+    }
+}

@@ -1,0 +1,43 @@
+//! IP forwarding, which pods on this host need.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use crate::base::ip::Family;
+
+/// The setting's path below `/proc/sys`.
+pub fn setting(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "net/ipv4/ip_forward",
+        Family::V6 => "net/ipv6/conf/all/forwarding",
+    }
+}
+
+fn read(setting: &str) -> Option<String> {
+    fs::read_to_string(format!("/proc/sys/{setting}")).ok().map(|value| value.trim().to_owned())
+}
+
+fn write(setting: &str, value: &str, why: &str) -> Result<(), String> {
+    fs::write(format!("/proc/sys/{setting}"), value)
+        .map(|()| tracing::info!("set {setting} to {value}: {why}"))
+        .map_err(|error| format!("cannot set {setting} to {value}: {error}; set it in /etc/sysctl.d"))
+}
+
+pub fn is_on(family: Family) -> bool {
+    read(setting(family)).is_some_and(|value| value != "0")
+}
+
+/// A forwarding host drops the default routes that it learnt from router advertisements, unless their interface
+/// has `accept_ra` 2. So IPv6 waits until those interfaces are known. No other gets it, or a pod could advertise.
+pub fn switch_on(family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String> {
+    if is_on(family) || family == Family::V6 && advertised_links.is_empty() {
+        return Ok(());
+    }
+    for link in advertised_links.iter().filter(|_| family == Family::V6) {
+        let accept_ra = format!("net/ipv6/conf/{link}/accept_ra");
+        if read(&accept_ra).as_deref() == Some("1") {
+            write(&accept_ra, "2", "forwarding would otherwise cost the host its default route")?;
+        }
+    }
+    write(setting(family), "1", "pods on this host need forwarding")
+}

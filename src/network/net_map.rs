@@ -1,0 +1,66 @@
+//! Values by prefix, with look-ups whose cost does not grow with their number.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+
+#[derive(Clone, Debug)]
+pub struct NetMap<T> {
+    values: BTreeMap<IpNet, Vec<T>>,
+    /// Every prefix length ever held: the only ones at which a wider entry can be.
+    lengths: BTreeSet<u8>,
+}
+
+impl<T> Default for NetMap<T> {
+    fn default() -> NetMap<T> {
+        NetMap { values: BTreeMap::new(), lengths: BTreeSet::new() }
+    }
+}
+
+/// Prefixes sort by address and then by length, so those inside `net` stand together.
+pub fn span(net: IpNet) -> RangeInclusive<IpNet> {
+    net..=net.broadcast().into()
+}
+
+impl<T> NetMap<T> {
+    pub fn insert(&mut self, net: IpNet, value: T) {
+        self.lengths.insert(net.prefix_len());
+        self.values.entry(net).or_insert_with(|| Vec::with_capacity(1)).push(value);
+    }
+
+    /// Removes the first value at `net` that matches, and says whether there was one.
+    pub fn remove(&mut self, net: IpNet, matches: impl Fn(&T) -> bool) -> bool {
+        let Some(values) = self.values.get_mut(&net) else { return false };
+        let removed = values.iter().position(matches).map(|index| values.remove(index));
+        if values.is_empty() {
+            self.values.remove(&net);
+        }
+        removed.is_some()
+    }
+
+    pub fn at(&self, net: IpNet) -> &[T] {
+        self.values.get(&net).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.values.values().flatten()
+    }
+
+    /// Entries at `net` or inside it.
+    pub fn within(&self, net: IpNet) -> impl Iterator<Item = (IpNet, &T)> {
+        self.values.range(span(net)).flat_map(|(net, values)| values.iter().map(|value| (*net, value)))
+    }
+
+    /// Entries at `net` or around it, the widest first.
+    pub fn covering(&self, net: IpNet) -> impl DoubleEndedIterator<Item = (IpNet, &T)> {
+        let wider =
+            self.lengths.range(..=net.prefix_len()).filter_map(move |length| IpNet::new(net.addr(), *length).ok());
+        wider.map(|net| net.trunc()).flat_map(|net| self.at(net).iter().map(move |value| (net, value)))
+    }
+
+    /// An entry at `net` itself comes twice.
+    pub fn overlapping(&self, net: IpNet) -> impl Iterator<Item = (IpNet, &T)> {
+        self.covering(net).chain(self.within(net))
+    }
+}

@@ -1,0 +1,209 @@
+//! The difference between the server's copy of the Node and the one we want. Pure.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::conditions::Condition;
+use super::inventory::Inventory;
+use super::record::Record;
+use super::wanted::{UNINITIALIZED, Wanted, is_uninitialized, node_addresses, own_node};
+use crate::base::node_address::NodeAddress;
+use crate::base::text::join;
+use crate::network;
+
+/// One field to write, which can be refused or fought over without holding up the rest.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    ProviderId(String),
+    PodCidrs(Vec<IpNet>),
+    Label(String, Option<String>),
+    /// Brings our record of ownership up to date.
+    Record,
+    Addresses(Vec<NodeAddress>),
+    Announcement(Option<String>),
+    Inventory(Box<Inventory>),
+    Condition(Condition),
+    Heartbeat,
+    Cordon(bool),
+    LiftTaint,
+}
+
+/// Changes of one stage go in one request, and the stages go in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Spec,
+    Labels,
+    Status,
+    Cordon,
+    Taint,
+}
+
+impl Change {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Change::ProviderId(_) | Change::PodCidrs(_) => Stage::Spec,
+            Change::Label(..) | Change::Record => Stage::Labels,
+            Change::Cordon(_) => Stage::Cordon,
+            Change::LiftTaint => Stage::Taint,
+            _ => Stage::Status,
+        }
+    }
+
+    pub fn field(&self) -> String {
+        match self {
+            Change::Label(key, _) => return format!("label {key}"),
+            Change::Condition(condition) => return format!("condition {}", condition.kind),
+            Change::ProviderId(_) => "providerID",
+            Change::PodCidrs(_) => "pod CIDRs",
+            Change::Record => "record of ownership",
+            Change::Addresses(_) => "addresses",
+            Change::Announcement(_) => "network annotation",
+            Change::Inventory(_) => "capacity and nodeInfo",
+            Change::Heartbeat => "status heartbeat",
+            Change::Cordon(_) => "cordon",
+            Change::LiftTaint => "uninitialized taint",
+        }
+        .to_owned()
+    }
+}
+
+/// As a verb phrase: what the change does.
+impl fmt::Display for Change {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let field = self.field();
+        match self {
+            Change::ProviderId(value) | Change::Announcement(Some(value)) => write!(out, "set {field} to {value}"),
+            Change::Label(_, Some(value)) => write!(out, "set {field}={value}"),
+            Change::PodCidrs(cidrs) => write!(out, "set {field} to {}", join(cidrs, ",")),
+            Change::Addresses(addresses) => write!(out, "set {field} to {}", join(addresses, ", ")),
+            Change::Condition(condition) => write!(out, "set {field} to {}: {}", condition.status(), condition.message),
+            Change::Cordon(true) => out.write_str("set a cordon for the cloud's interruption notice"),
+            Change::Label(_, None) | Change::Announcement(None) | Change::Cordon(false) | Change::LiftTaint => {
+                write!(out, "remove the {field}")
+            }
+            Change::Record | Change::Inventory(_) | Change::Heartbeat => write!(out, "update the {field}"),
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Difference {
+    /// In the order of their stages.
+    pub changes: Vec<Change>,
+    /// What no write can mend, by the reason of its Event.
+    pub problems: BTreeMap<&'static str, String>,
+}
+
+/// The record as it should be before any change to labels or the cordon.
+pub fn record(node: &Node, wanted: &Wanted) -> Record {
+    let mut record = Record::of(node);
+    record.labels.retain(|key| node.labels().contains_key(key));
+    record.addresses = wanted.owns_addresses && wanted.machine.is_none();
+    record.cordon &= is_cordoned(node);
+    record.machine = wanted.machine.clone().or(record.machine);
+    record
+}
+
+fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+}
+
+pub fn difference(node: &Node, wanted: &Wanted) -> Difference {
+    let mut found = Difference::default();
+    if Record::of(node).is_newer() {
+        let problem =
+            format!("a newer release of the agent manages Node {}, so this one leaves it alone; upgrade", wanted.name);
+        found.problems.insert("NewerAgent", problem);
+        return found;
+    }
+    write_once_fields(node, wanted, &mut found);
+    found.changes.extend(labels(node, wanted));
+    found.changes.extend((record(node, wanted) != Record::of(node)).then_some(Change::Record));
+    found.changes.extend(status(node, wanted));
+    match wanted.cordon {
+        Some(true) if !is_cordoned(node) => found.changes.push(Change::Cordon(true)),
+        Some(false) if record(node, wanted).cordon => found.changes.push(Change::Cordon(false)),
+        _ => {}
+    }
+    initialisation(node, wanted, &mut found);
+    found
+}
+
+fn write_once_fields(node: &Node, wanted: &Wanted, found: &mut Difference) {
+    let remedy = format!("which cannot be changed. Correct the setting, or run `kubectl delete node {}`", wanted.name);
+    match (provider_id(node), &wanted.identity.provider_id) {
+        (None, Some(ours)) => found.changes.push(Change::ProviderId(ours.clone())),
+        (Some(theirs), Some(ours)) if theirs != ours => {
+            let problem = format!("this machine's providerID is {ours}, but its Node has {theirs}, {remedy}");
+            found.problems.insert("ProviderIDMismatch", problem);
+        }
+        _ => {}
+    }
+    let present = own_node(node, true).pod_cidrs;
+    match &wanted.identity.pod_cidrs {
+        Ok(ours) if ours.is_empty() || ours.iter().all(|cidr| present.contains(cidr)) => {}
+        Ok(ours) if present.is_empty() => found.changes.push(Change::PodCidrs(ours.clone())),
+        Ok(ours) => {
+            let problem =
+                format!("--pod-cidr gives {}, but the Node has {}, {remedy}", join(ours, ","), join(present, ","));
+            found.problems.insert("PodCIDRMismatch", problem);
+        }
+        Err(problem) => found.problems.extend([("InvalidPodCIDR", problem.clone())]),
+    }
+}
+
+fn provider_id(node: &Node) -> Option<&str> {
+    node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+}
+
+fn labels(node: &Node, wanted: &Wanted) -> Vec<Change> {
+    let (identity, owned, present) = (&wanted.identity, Record::of(node).labels, node.labels());
+    let mut labels = identity.spare_labels.clone();
+    labels.retain(|key, _| owned.contains(key) || !present.contains_key(key));
+    labels.extend(identity.labels.clone());
+    // Until the cloud has answered, a label that we lack may be one of its.
+    let dropped =
+        owned.iter().filter(|key| identity.complete && present.contains_key(*key) && !labels.contains_key(*key));
+    let dropped: Vec<Change> = dropped.map(|key| Change::Label(key.clone(), None)).collect();
+    labels.retain(|key, value| present.get(key) != Some(value));
+    labels.into_iter().map(|(key, value)| Change::Label(key, Some(value))).chain(dropped).collect()
+}
+
+fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
+    let published = |addresses: &&Vec<NodeAddress>| {
+        let present = node_addresses(node).map(|(kind, address)| format!("{kind} {address}"));
+        present.eq(addresses.iter().map(NodeAddress::to_string))
+    };
+    let announced = |text: &&Option<String>| node.annotations().get(network::ANNOTATION) == text.as_ref();
+    let reported = |inventory: &&Inventory| node.status.as_ref().is_some_and(|status| inventory.is_in(status));
+    let mut changes = Vec::new();
+    changes.extend(wanted.addresses.iter().filter(|it| !published(it)).cloned().map(Change::Addresses));
+    changes.extend(wanted.announcement.iter().filter(|it| !announced(it)).cloned().map(Change::Announcement));
+    changes.extend(wanted.inventory.iter().filter(|it| !reported(it)).cloned().map(Box::new).map(Change::Inventory));
+    changes.extend(wanted.conditions.iter().filter(|it| !it.is_on(node)).cloned().map(Change::Condition));
+    changes
+}
+
+/// The taint goes only when the server's copy shows the identity in place. A refused label does not hold it.
+fn initialisation(node: &Node, wanted: &Wanted, found: &mut Difference) {
+    if wanted.machine.is_some() || !is_uninitialized(node) || !wanted.identity.complete {
+        return;
+    }
+    if provider_id(node).or(wanted.identity.provider_id.as_deref()).is_none() && !wanted.needs_no_provider_id {
+        let problem = format!(
+            "the taint {UNINITIALIZED} stays until the Node has a providerID; set --cloud-provider or --provider-id, \
+             or say `--cloud-provider none`"
+        );
+        found.problems.insert("NoProviderID", problem);
+        return;
+    }
+    let unfinished = |change: &Change| matches!(change, Change::ProviderId(_) | Change::Addresses(_) | Change::Record);
+    let wrong_machine = found.problems.contains_key("ProviderIDMismatch");
+    if wanted.addresses.is_some() && !wrong_machine && !found.changes.iter().any(unfinished) {
+        found.changes.push(Change::LiftTaint);
+    }
+}

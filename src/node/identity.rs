@@ -1,0 +1,102 @@
+//! Who this machine is, from the settings and the cloud. Pure.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use crate::base::ip::Family;
+use crate::cloud::Instance;
+use crate::config::{self, Config, Mode, PodCidrs, ProviderId, check_pod_cidrs};
+use crate::host::{Machine, architecture};
+
+/// Until a cloud has answered, this holds only what does not depend on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub complete: bool,
+    pub provider_id: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Set only where nobody else has.
+    pub spare_labels: BTreeMap<String, String>,
+    pub pod_cidrs: Result<Vec<IpNet>, String>,
+}
+
+pub fn node_name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> Result<String, String> {
+    let given = config.node.name.clone().or_else(|| instance?.node_name.clone());
+    given.map_or_else(
+        || config::node_name(&machine.hostname).map_err(|why| format!("the hostname {why}; set --node-name")),
+        Ok,
+    )
+}
+
+impl Identity {
+    /// Fails if the providerID's template needs something that this machine lacks.
+    pub fn new(
+        config: &Config,
+        machine: &Machine,
+        name: &str,
+        instance: Option<&Instance>,
+    ) -> Result<Identity, String> {
+        let standalone = config.is(Mode::Standalone);
+        let provider_id = match &config.node.provider_id {
+            Some(ProviderId::None) => None,
+            Some(ProviderId::Template(template)) => Some(expand(template, machine, name)?),
+            None if config.cloud.is_some() => instance.and_then(|instance| instance.provider_id.clone()),
+            // Some cloud controllers spare a Node whose scheme is not theirs. A cloud that `auto` missed gets none.
+            None if config.stated_provider == Some(crate::cloud::Provider::Auto) => None,
+            None => standalone.then(|| format!("kube-node-agent://{name}")),
+        };
+        let mut labels = if standalone { standalone_labels(name) } else { BTreeMap::new() };
+        labels.extend(instance.iter().flat_map(|instance| instance.labels.clone()));
+        labels.extend(config.node.labels.clone());
+        Ok(Identity {
+            complete: config.cloud.is_none() || instance.is_some(),
+            provider_id,
+            labels,
+            spare_labels: instance.map(|instance| instance.extra_labels.clone()).unwrap_or_default(),
+            pod_cidrs: pod_cidrs(config, instance),
+        })
+    }
+}
+
+/// There is no `kubernetes.io/os`, so that most DaemonSets pass the Node by.
+pub fn standalone_labels(name: &str) -> BTreeMap<String, String> {
+    let labels = [
+        ("kubernetes.io/hostname", name),
+        ("kubernetes.io/arch", architecture()),
+        ("node.kubernetes.io/exclude-from-external-load-balancers", "true"),
+        ("node.kubernetes.io/exclude-disruption", "true"),
+    ];
+    // A name may be longer than a label's value.
+    let fitting = labels.into_iter().filter(|(_, value)| crate::base::names::is_label_value(value));
+    fitting.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn expand(template: &str, machine: &Machine, name: &str) -> Result<String, String> {
+    let values = [
+        ("{machineID}", machine.machine_id.as_str(), "/etc/machine-id"),
+        ("{systemUUID}", &machine.system_uuid, "/sys/class/dmi/id/product_uuid (only root may read it)"),
+        ("{nodeName}", name, "the Node's name"),
+    ];
+    values.iter().try_fold(template.to_owned(), |text, (placeholder, value, source)| {
+        let sound = !value.is_empty() && *value != "uninitialized" && !value.contains(char::is_whitespace);
+        if text.contains(placeholder) && !sound {
+            return Err(format!("--provider-id (providerID) uses {placeholder}, but {source} gives no value"));
+        }
+        Ok(text.replace(placeholder, value))
+    })
+}
+
+fn pod_cidrs(config: &Config, instance: Option<&Instance>) -> Result<Vec<IpNet>, String> {
+    let cluster = &config.addresses.cluster_cidrs;
+    match (&config.node.pod_cidrs, instance) {
+        (PodCidrs::Fixed(ranges), _) => Ok(ranges.clone()),
+        (PodCidrs::FromCloud, Some(instance)) => {
+            let offered: Vec<IpNet> =
+                cluster.iter().filter_map(|net| Family::of_net(*net).net_in(&instance.pod_cidrs)).collect();
+            check_pod_cidrs(&offered, cluster, &config.node.service_cidrs).map_err(|why| {
+                format!("--pod-cidr cloud assigns nothing: {why}; give this machine a fitting alias range or prefix")
+            })
+        }
+        _ => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,23 @@
+//! The Node object and its Lease.
+
+mod change;
+mod conditions;
+mod events;
+mod gate;
+mod identity;
+mod inventory;
+pub mod lease;
+mod record;
+mod sync;
+mod task;
+#[cfg(test)]
+mod tests;
+mod wanted;
+mod writes;
+
+pub use conditions::Pressure;
+pub use identity::{Identity, node_name};
+pub use record::Registered;
+pub use task::{Inputs, Outputs, SUBJECT, run};
+pub use wanted::{Facts, Wanted, with_hostname};
+pub use writes::registration;

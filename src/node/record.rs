@@ -1,0 +1,85 @@
+//! What of a Node is ours, recorded on the Node itself so that it survives the loss of the state directory.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::inventory::VERSION_MARK;
+use crate::base::store::Stored;
+use crate::host::Machine;
+
+pub const ANNOTATION: &str = "kube-node-agent/owned";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    version: u32,
+    /// The machine whose agent registered this standalone Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub labels: BTreeSet<String>,
+    /// Whether the kubelet has given up `status.addresses`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub addresses: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cordon: bool,
+}
+
+impl Record {
+    /// A record that cannot be read claims nothing.
+    pub fn of(node: &Node) -> Record {
+        node.annotations().get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// A newer release's record must not be overwritten with less.
+    pub fn is_newer(&self) -> bool {
+        self.version > VERSION
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(&Record { version: VERSION, ..self.clone() }).unwrap_or_default()
+    }
+}
+
+/// Exists while the Node does, for a kubelet's unit to wait on.
+#[derive(Serialize, Deserialize)]
+pub struct Registered {
+    pub uid: String,
+}
+
+impl Stored for Registered {
+    const FILE: &'static str = "registered";
+    const VERSION: u32 = 1;
+}
+
+pub fn machine_key(machine: &Machine) -> &str {
+    [&machine.machine_id, &machine.system_uuid].into_iter().find(|id| !id.is_empty()).unwrap_or(&machine.hostname)
+}
+
+/// Whether standalone mode may write this Node.
+pub fn check_ownership(node: &Node, machine: &Machine, provider_id: Option<&str>) -> Result<(), String> {
+    let name = node.name_any();
+    let info = node.status.as_ref().and_then(|status| status.node_info.clone()).unwrap_or_default();
+    if !info.container_runtime_version.is_empty() {
+        return Err(format!("Node {name} belongs to a kubelet; use --mode kubelet beside it, or another --node-name"));
+    }
+    let ours = match Record::of(node).machine {
+        Some(recorded) => recorded == machine_key(machine),
+        None => info.kubelet_version.contains(VERSION_MARK) && info.machine_id == machine_key(machine),
+    };
+    if ours {
+        return Ok(());
+    }
+    let theirs = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
+    let ids = theirs.zip(provider_id).filter(|(theirs, ours)| theirs != ours);
+    let ids = ids.map(|(theirs, ours)| format!(" (its providerID is {theirs:?}, ours is {ours:?})"));
+    Err(format!(
+        "Node {name} exists, and this machine's agent did not register it{}. If this machine replaces it, run \
+         `kubectl delete node {name}`; beside a kubelet use --mode kubelet; otherwise set another --node-name",
+        ids.unwrap_or_default()
+    ))
+}

@@ -1,0 +1,103 @@
+//! The bodies of requests that write the Node. Pure.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::change::{self, Change, Stage, difference};
+use super::conditions::{self, Condition};
+use super::record::{self, Record};
+use super::wanted::{UNINITIALIZED, Wanted, node_taints};
+use crate::network;
+
+/// The whole Node, for its creation: every change that an empty one would need, and the taints.
+pub fn registration(wanted: &Wanted, now: Timestamp) -> Value {
+    let blank = Node::default();
+    let changes: Vec<Change> = difference(&blank, wanted).changes;
+    let mut node = fields(&blank, wanted, &changes, now);
+    node["apiVersion"] = json!("v1");
+    node["kind"] = json!("Node");
+    node["metadata"]["name"] = json!(wanted.name);
+    if !wanted.taints.is_empty() {
+        node["spec"]["taints"] = json!(wanted.taints);
+    }
+    node
+}
+
+/// A strategic merge patch for changes of one stage.
+pub fn patch(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Value {
+    let mut patch = fields(node, wanted, changes, now);
+    // Addresses merge by type, which would fold two InternalIPs into one.
+    if let Some(Value::Array(addresses)) = patch.pointer_mut("/status/addresses") {
+        addresses.push(json!({"$patch": "replace"}));
+    }
+    // The server refuses to change a UID, so this cannot land on another Node of the same name.
+    patch["metadata"]["uid"] = json!(node.uid());
+    // These depend on what others have written: taints are replaced whole, and a cordon may be an operator's.
+    if changes.iter().any(|change| change.stage() > Stage::Status) {
+        patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+    }
+    patch
+}
+
+fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Value {
+    let mut body = json!({});
+    let mut owned = change::record(node, wanted);
+    for change in changes {
+        match change {
+            Change::ProviderId(id) => body["spec"]["providerID"] = json!(id),
+            Change::PodCidrs(cidrs) => {
+                body["spec"]["podCIDR"] = json!(cidrs.first());
+                body["spec"]["podCIDRs"] = json!(cidrs);
+            }
+            Change::Label(key, value) => {
+                body["metadata"]["labels"][key] = json!(value);
+                owned.labels.remove(key);
+                owned.labels.extend(value.as_ref().map(|_| key.clone()));
+            }
+            Change::Addresses(addresses) => body["status"]["addresses"] = json!(addresses),
+            Change::Announcement(text) => body["metadata"]["annotations"][network::ANNOTATION] = json!(text),
+            Change::Inventory(inventory) => {
+                body["status"]["capacity"] = json!(inventory.capacity);
+                body["status"]["allocatable"] = json!(inventory.allocatable);
+                body["status"]["nodeInfo"] = json!(inventory.info);
+            }
+            Change::Cordon(cordon) => {
+                body["spec"]["unschedulable"] = json!(cordon.then_some(true));
+                owned.cordon = *cordon;
+            }
+            Change::LiftTaint => {
+                let others = node_taints(node).iter().filter(|taint| taint.key != UNINITIALIZED);
+                body["spec"]["taints"] = json!(others.collect::<Vec<_>>());
+            }
+            Change::Record | Change::Condition(_) | Change::Heartbeat => {}
+        }
+    }
+    // Conditions merge by type, so other writers' stay. Any status write is a heartbeat for ours.
+    let is_status = changes.iter().any(|change| change.stage() == Stage::Status);
+    let sent = |condition: &&Condition| {
+        is_status && (condition.is_on(node) || changes.contains(&Change::Condition((*condition).clone())))
+    };
+    let conditions: Vec<Value> = wanted.conditions.iter().filter(sent).map(|it| condition(node, it, now)).collect();
+    if !conditions.is_empty() {
+        body["status"]["conditions"] = json!(conditions);
+    }
+    if owned != Record::of(node) {
+        body["metadata"]["annotations"][record::ANNOTATION] = json!(owned.to_text());
+    }
+    body
+}
+
+fn condition(node: &Node, wanted: &Condition, now: Timestamp) -> Value {
+    let unchanged = conditions::find(node, wanted.kind).filter(|found| found.status == wanted.status());
+    json!({
+        "type": wanted.kind,
+        "status": wanted.status(),
+        "reason": wanted.reason,
+        "message": wanted.message,
+        "lastHeartbeatTime": Time(now),
+        "lastTransitionTime": unchanged.and_then(|found| found.last_transition_time.clone()).unwrap_or(Time(now)),
+    })
+}
