@@ -9,6 +9,7 @@ mod base;
 mod cli;
 mod cloud;
 mod config;
+mod doctor;
 mod health;
 mod host;
 mod netlink;

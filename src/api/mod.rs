@@ -21,7 +21,7 @@ use kube::Client;
 use kube::client::Body;
 use tokio::sync::{Mutex, Notify};
 
-pub use credentials::server_addresses;
+pub use credentials::{Certificate, Credentials, server_addresses};
 pub use error::Error;
 pub use watch::{NodeEvent, follow, list};
 

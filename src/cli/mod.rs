@@ -2,11 +2,12 @@
 
 mod addresses;
 mod cleanup;
+mod doctor;
 mod log;
 mod node;
 mod output;
 mod routes;
-mod survey;
+pub mod survey;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -55,6 +56,12 @@ enum Action {
         #[arg(short, long, value_name = "FORMAT", default_value = "table")]
         output: output::Format,
     },
+    /// Check this host's set-up and print a remedy for each failure; changes nothing
+    Doctor {
+        /// How to print the findings
+        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+        output: output::Format,
+    },
     /// Remove all that the agent made on this host, and nothing else
     Cleanup,
 }
@@ -72,7 +79,7 @@ pub fn main() -> ExitCode {
     let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
     drop(matches);
     log::start(config.as_ref().ok().map(|config| config.log_level), matches!(action, Action::Run { .. }));
-    match config.and_then(|config| on_one_thread(perform(action, config))) {
+    match on_one_thread(perform(action, config, file)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -81,18 +88,17 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn perform(action: Action, config: Config) -> Result<(), Failure> {
+async fn perform(action: Action, config: Result<Config, Failure>, file: Option<PathBuf>) -> Result<(), Failure> {
     match action {
-        Action::Run { .. } if config.mode.is_none() => Err(Failure::Config(
-            "--mode (mode) is required: kubelet beside a kubelet, standalone for a Node with no kubelet, \
-             or routes-only for a host that only reaches pods"
-                .to_owned(),
-        )),
-        Action::Run { once } => agent::run(config, once).await,
-        Action::Addresses { output } => addresses::print(&config, output).await,
-        Action::Node { output } => node::print(config, output).await,
-        Action::Routes { output } => routes::print(&config, output).await,
-        Action::Cleanup => cleanup::run(&config).await,
+        Action::Run { .. } if config.as_ref().is_ok_and(|config| config.mode.is_none()) => {
+            Err(Failure::Config(config::MODE_REQUIRED.to_owned()))
+        }
+        Action::Run { once } => agent::run(config?, once).await,
+        Action::Addresses { output } => addresses::print(&config?, output).await,
+        Action::Node { output } => node::print(config?, output).await,
+        Action::Routes { output } => routes::print(&config?, output).await,
+        Action::Doctor { output } => doctor::print(config, file, output).await,
+        Action::Cleanup => cleanup::run(&config?).await,
     }
 }
 

@@ -24,7 +24,9 @@ use crate::base::ip::Family;
 use crate::base::yaml;
 use crate::cloud;
 
-const DEFAULT_FILE: &str = "/etc/kube-node-agent/config.yaml";
+pub const DEFAULT_FILE: &str = "/etc/kube-node-agent/config.yaml";
+pub const MODE_REQUIRED: &str = "--mode (mode) is required: kubelet beside a kubelet, standalone for a Node with no \
+                                 kubelet, or routes-only for a host that only reaches pods";
 const SIZE_LIMIT: u64 = 256 << 10;
 
 #[derive(Clone, Debug)]

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 pub const FILE: &str = "10-kube-node-agent.conflist";
+pub const BRIDGE: &str = "cni0";
 
 pub fn path(directory: &Path) -> PathBuf {
     directory.join(FILE)
@@ -20,7 +21,7 @@ pub fn contents(pod_cidrs: &[IpNet], mtu: u32) -> Vec<u8> {
         "plugins": [
             {
                 "type": "bridge",
-                "bridge": "cni0",
+                "bridge": BRIDGE,
                 "isDefaultGateway": true,
                 // Lets the bridge follow a Node that was registered again with another pod CIDR.
                 "forceAddress": true,

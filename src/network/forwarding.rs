@@ -13,7 +13,7 @@ pub fn setting(family: Family) -> &'static str {
     }
 }
 
-fn read(setting: &str) -> Option<String> {
+pub fn read(setting: &str) -> Option<String> {
     fs::read_to_string(format!("/proc/sys/{setting}")).ok().map(|value| value.trim().to_owned())
 }
 

@@ -16,6 +16,7 @@ mod report;
 mod roster;
 mod router;
 mod stored;
+mod surroundings;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,8 @@ mod tunnel;
 mod view;
 
 pub use cleanup::{cleanup, remove_file};
-pub use inspect::{Inspection, first_report, inspect};
+pub use inspect::{Inspection, Row, first_report, inspect};
 pub use peer::{ANNOTATION, Peer};
 pub use report::{Availability, Report};
+pub use surroundings::{Exit, Surroundings};
 pub use task::{Inputs, OwnNode, SUBJECT, run};

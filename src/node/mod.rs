@@ -15,9 +15,10 @@ mod tests;
 mod wanted;
 mod writes;
 
+pub use change::difference;
 pub use conditions::Pressure;
 pub use identity::{Identity, node_name};
-pub use record::Registered;
+pub use record::{Registered, check_ownership};
 pub use task::{Inputs, Outputs, SUBJECT, run};
-pub use wanted::{Facts, Wanted, with_hostname};
+pub use wanted::{Facts, Wanted, is_uninitialized, own_node, with_hostname};
 pub use writes::registration;

@@ -1,0 +1,39 @@
+//! `doctor`: what is wrong with this host's set-up, and what to type about it.
+
+use std::path::PathBuf;
+
+use super::output::{Format, json, show, table};
+use crate::agent::Failure;
+use crate::base::text::printable;
+use crate::config::{Config, DEFAULT_FILE};
+use crate::doctor::{self, Check, Status};
+
+pub async fn print(config: Result<Config, Failure>, file: Option<PathBuf>, format: Format) -> Result<(), Failure> {
+    let file = file.unwrap_or_else(|| DEFAULT_FILE.into());
+    let report = doctor::examine(config.map_err(|failure| failure.to_string()), &file).await;
+    show(&match format {
+        Format::Json => json(&report)?,
+        Format::Table => as_table(&report.checks),
+    })?;
+    match (report.checks.iter().filter(|check| check.status == Status::Fail).count(), report.bad_config) {
+        (_, Some(why)) => Err(Failure::Config(why)),
+        (0, None) => Ok(()),
+        (failed, None) => Err(Failure::Other(format!("{failed} of {} checks failed", report.checks.len()))),
+    }
+}
+
+/// Remedies follow the table on lines of their own, so that they can be pasted.
+fn as_table(checks: &[Check]) -> String {
+    let status = |check: &Check| match check.status {
+        Status::Pass => "pass",
+        Status::Fail => "FAIL",
+        Status::Skip => "skip",
+    };
+    let rows = checks.iter().map(|check| [check.name, status(check), &check.detail].map(str::to_owned));
+    let mut text = table(["CHECK", "STATUS", "DETAIL"], rows);
+    for check in checks.iter().filter(|check| !check.remedy.is_empty()) {
+        text += &format!("\n# Remedy for {}\n", check.name);
+        text.extend(check.remedy.lines().map(|line| printable(line) + "\n"));
+    }
+    text
+}

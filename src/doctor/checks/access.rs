@@ -1,0 +1,98 @@
+//! Credentials, the way to the API server, and privilege on this host.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::api::{Certificate, Error};
+use crate::config::{Config, Mode};
+use crate::doctor::cluster::Login;
+use crate::doctor::finding::{Finding, fail, pass, skip};
+use crate::doctor::remedy::{self, RESTART, note, quote};
+
+const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// Commands that give this host credentials fit for its mode.
+pub fn new_credentials(config: &Config, name: &str, login: &Login) -> String {
+    match &config.bootstrap_kubeconfig {
+        Some(bootstrap) if login.joining || login.obtained_by_us() => format!(
+            "{}\n{}\n${{EDITOR:-vi}} {} && {RESTART}",
+            remedy::as_administrator("kubeadm token create"),
+            note("On this host, put that token in the bootstrap kubeconfig."),
+            remedy::path(bootstrap)
+        ),
+        _ => match config.mode {
+            Some(Mode::RoutesOnly) => issue(config, name, "kube-node-agent:routes-only"),
+            Some(Mode::Kubelet) if !config.node.register => own_identity(config, name),
+            _ => issue(config, &format!("system:node:{name}"), "system:nodes"),
+        },
+    }
+}
+
+pub fn own_identity(config: &Config, name: &str) -> String {
+    let issue = issue(config, &format!("kube-node-agent:{name}"), "kube-node-agents");
+    format!("{}\n{issue}", remedy::as_administrator(format!("kubectl apply -f {}/rbac.yaml", remedy::MANIFESTS)))
+}
+
+fn issue(config: &Config, user: &str, group: &str) -> String {
+    format!(
+        "# On a control-plane host:\n\
+         (umask 077; kubeadm kubeconfig user --client-name {} --org {group} > agent.kubeconfig)\n\
+         # With that file copied to this host:\n\
+         install -D -m 600 agent.kubeconfig {}",
+        quote(user),
+        remedy::path(&config.kubeconfig)
+    )
+}
+
+pub fn credentials(login: &Login, issue: &str) -> Finding {
+    let file = login.kubeconfig.display();
+    match (&login.file, &login.answer) {
+        (Err(why), _) if why.contains("Permission denied") => fail(why, "sudo kube-node-agent doctor"),
+        (Err(why), _) | (_, Err(Error::Credentials(why))) => fail(why, issue),
+        (_, Err(error)) if error.code() == Some(403) => fail(format!("{file} does not log in: {error}"), issue),
+        (_, Err(_)) => skip(format!("{file} is well-formed, but only the API server can tell whether it is accepted")),
+        (_, Ok(user)) => {
+            let user = user.as_ref().map(|user| format!(" as {user}")).unwrap_or_default();
+            pass(format!("{file} logs in{user}{}", if login.joining { "; the service joins with it" } else { "" }))
+        }
+    }
+}
+
+pub fn server(login: &Login) -> Finding {
+    let Ok(file) = &login.file else { return skip("needs a kubeconfig") };
+    match &login.answer {
+        Err(Error::Credentials(why)) if !why.contains("status 401") => skip("needs a kubeconfig that can be used"),
+        Ok(_) | Err(Error::Credentials(_) | Error::Refused { code: 403, .. }) => {
+            pass(format!("{} answers", file.server))
+        }
+        Err(error) => {
+            let hint = format!("If this answers, correct the certificate authority in {}.", login.kubeconfig.display());
+            let url = quote(format!("{}/readyz?verbose", file.server.trim_end_matches('/')));
+            fail(error.to_string(), format!("{}\ncurl --insecure --max-time 5 --url {url}", note(hint)))
+        }
+    }
+}
+
+/// The agent and the kubelet both renew before nine tenths of the lifetime have passed.
+pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str) -> Finding {
+    let Certificate { user, not_before, not_after } = certificate;
+    let warning = (not_after.duration_since(*not_before) / 10).min(LONGEST_WARNING);
+    let subject = format!("the certificate for {user}");
+    match () {
+        () if now < *not_before => fail(
+            format!("{subject} is not valid before {not_before}, and this host's clock says {now:.0}"),
+            "timedatectl set-ntp true",
+        ),
+        () if *not_after <= now => fail(format!("{subject} expired at {not_after}"), issue),
+        () if not_after.duration_since(now) < warning => {
+            fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), issue)
+        }
+        () => pass(format!("{subject} is valid until {not_after}")),
+    }
+}
+
+pub fn net_admin(held: bool) -> Finding {
+    match held {
+        true => pass("this process has CAP_NET_ADMIN"),
+        false => fail("this process lacks CAP_NET_ADMIN, which routes and NAT need", "sudo kube-node-agent doctor"),
+    }
+}

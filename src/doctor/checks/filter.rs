@@ -1,0 +1,171 @@
+//! What the firewall does to pod traffic, to the tunnel, and for NAT.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+
+use ipnet::IpNet;
+
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::doctor::finding::{Finding, fail, failures, pass, skip};
+use crate::doctor::firewall::{Fate, Firewall, Hook, Packet, Passage, Tool, nft};
+use crate::doctor::remedy::{self, RESTART, note, quote};
+use crate::netlink::tunnel_name;
+use crate::network::{Exit, cni};
+
+const PEERS_TRIED: usize = 256;
+const NO_UPLINK: &str = "needs an address, to find the uplink";
+
+pub struct Scene<'a> {
+    pub firewall: &'a Firewall,
+    pub config: &'a NetworkConfig,
+    pub pod_cidrs: &'a [IpNet],
+    pub exits: &'a [Exit],
+    pub peers: Vec<IpAddr>,
+    pub may_tunnel: bool,
+    pub file: &'a Path,
+}
+
+/// What a remedy lets through.
+enum Opening {
+    Range(IpNet),
+    Port(u16),
+}
+
+impl<'a> Scene<'a> {
+    /// Each routed family's cluster range and uplink.
+    fn families(&self) -> impl Iterator<Item = (IpNet, &'a Exit)> {
+        self.exits.iter().filter_map(|exit| Some((Family::of(exit.address).net_in(&self.config.cluster_cidrs)?, exit)))
+    }
+
+    /// From a pod on this host.
+    fn outbound(&self, cluster: IpNet, destination: IpNet, to_link: &'a str) -> Packet<'a> {
+        let source = Family::of_net(cluster).net_in(self.pod_cidrs).unwrap_or(cluster);
+        Packet { hook: Hook::Forward, source, destination, from_link: cni::BRIDGE, to_link, udp_port: None }
+    }
+
+    fn judge(&self, traffic: &str, packets: Vec<(Packet<'_>, Opening)>) -> Finding {
+        let (mut dropped, mut doubt) = (Vec::new(), self.firewall.gaps.first().cloned());
+        for (packet, opening) in &packets {
+            for passage in self.firewall.passages(packet).iter().filter(|it| it.fates.contains(&Fate::Dropped)) {
+                if passage.fates.len() == 1 {
+                    dropped.push((format!("{passage} drops {traffic}"), open(passage, opening)));
+                } else {
+                    doubt =
+                        Some(format!("{passage} drops {traffic}, unless a rule that doctor cannot judge accepts it"));
+                }
+            }
+        }
+        let doubt = doubt.or(packets.is_empty().then(|| NO_UPLINK.to_owned()));
+        match failures(dropped) {
+            Some(Finding::Fail { detail, remedy }) => {
+                fail(detail, format!("{remedy}\n{}", note("Add the same to the rules that are loaded at boot.")))
+            }
+            _ => doubt.map_or_else(|| pass(format!("no policy or general rule drops {traffic}")), skip),
+        }
+    }
+}
+
+/// Stands for the world outside the cluster, with addresses reserved for documentation.
+fn outside(cluster: IpNet) -> IpNet {
+    match cluster {
+        IpNet::V4(_) => IpAddr::from(Ipv4Addr::new(203, 0, 113, 1)).into(),
+        IpNet::V6(_) => IpAddr::from(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1)).into(),
+    }
+}
+
+pub fn forwarded(scene: &Scene<'_>) -> Finding {
+    let mut packets = Vec::new();
+    for (cluster, exit) in scene.families() {
+        let tunnel = scene.may_tunnel.then(|| tunnel_name(Family::of_net(cluster)));
+        let mut flows =
+            Vec::from_iter(scene.config.masquerade.then(|| scene.outbound(cluster, outside(cluster), &exit.link)));
+        for link in [exit.link.as_str()].into_iter().chain(tunnel) {
+            let out = scene.outbound(cluster, cluster, link);
+            flows.extend([
+                out,
+                Packet { source: cluster, destination: out.source, from_link: link, to_link: cni::BRIDGE, ..out },
+            ]);
+        }
+        packets.extend(flows.into_iter().map(|packet| (packet, Opening::Range(cluster))));
+    }
+    scene.judge("forwarded pod traffic", packets)
+}
+
+pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
+    let (port, mut packets) = (scene.config.port, Vec::new());
+    for (_, exit) in scene.families() {
+        let peers = scene.peers.iter().filter(|peer| Family::of(**peer) == Family::of(exit.address));
+        let mut sources: Vec<IpNet> = peers.take(PEERS_TRIED).copied().map(IpNet::from).collect();
+        if sources.is_empty() {
+            // A peer to come is most like this host.
+            sources.push(exit.address.into());
+        }
+        packets.extend(sources.into_iter().map(|source| {
+            let (destination, from_link, udp_port) = (exit.address.into(), exit.link.as_str(), Some(port));
+            (Packet { hook: Hook::Input, source, destination, from_link, to_link: "", udp_port }, Opening::Port(port))
+        }));
+    }
+    match scene.judge(&format!("the tunnel's UDP port {port}"), packets) {
+        Finding::Fail { detail, remedy } => {
+            let caution =
+                note("The tunnel has no authentication: on an open network, admit only the Nodes' addresses.");
+            fail(detail, format!("{caution}\n{remedy}"))
+        }
+        finding => finding,
+    }
+}
+
+/// The rule goes first in the very chain that drops, as an accept in another table would not save the packet.
+fn open(passage: &Passage<'_>, opening: &Opening) -> String {
+    let (table, chain) = (quote(&passage.table.name), quote(passage.chain));
+    let firewalld = |change| format!("firewall-cmd --permanent {change} && firewall-cmd --reload");
+    let iptables = |program, test| format!("{program} -t {table} -I {chain} {test} -j ACCEPT");
+    let nft = |test| format!("nft insert rule {} {table} {chain} {test} accept", passage.table.nft_family());
+    match (passage.table.tool, opening) {
+        (Tool::Iptables(program), Opening::Range(range)) => {
+            ["-s", "-d"].map(|side| iptables(program, format!("{side} {range}"))).join("\n")
+        }
+        (Tool::Iptables(program), Opening::Port(port)) => iptables(program, format!("-p udp --dport {port}")),
+        (Tool::Nft, Opening::Range(range)) if table == "firewalld" => {
+            firewalld(format!("--zone=trusted --add-source={range}"))
+        }
+        (Tool::Nft, Opening::Port(port)) if table == "firewalld" => firewalld(format!("--add-port={port}/udp")),
+        (Tool::Nft, Opening::Range(range)) => {
+            let ip = nft::keyword(Family::of_net(*range));
+            ["saddr", "daddr"].map(|side| nft(format!("{ip} {side} {range}"))).join("\n")
+        }
+        (Tool::Nft, Opening::Port(port)) => nft(format!("udp dport {port}")),
+    }
+}
+
+pub fn nat(scene: &Scene<'_>) -> Finding {
+    let (masquerade, firewall) = (scene.config.masquerade, scene.firewall);
+    if masquerade && firewall.lacks_nft {
+        return fail("--masquerade needs the nft program, which is not installed", remedy::install("nftables"));
+    }
+    let mut translators = Vec::new();
+    for (cluster, exit) in scene.families().filter(|(cluster, _)| masquerade || cluster.addr().is_ipv4()) {
+        let packet = Packet { hook: Hook::Postrouting, ..scene.outbound(cluster, outside(cluster), &exit.link) };
+        let mut passages = firewall.passages(&packet);
+        passages.retain(|passage| passage.fates.contains(&Fate::Translated));
+        let lacking = format!("nothing translates traffic from {} that leaves the cluster", packet.source);
+        match (passages.iter().find(|passage| passage.fates.len() == 1), passages.first(), firewall.gaps.first()) {
+            (Some(passage), ..) => translators.push(passage.to_string()),
+            (_, Some(passage), _) => return skip(format!("{passage} may translate only some pod traffic")),
+            (.., Some(gap)) => return skip(gap),
+            _ if masquerade => {
+                return fail(format!("{lacking}; the service adds the rule once the Node has a pod CIDR"), RESTART);
+            }
+            _ => {
+                let change = "Unless your network routes replies back to pods, set masquerade: true";
+                return fail(lacking, remedy::edit(scene.file, change));
+            }
+        }
+    }
+    translators.dedup();
+    match translators.is_empty() {
+        true => skip(NO_UPLINK),
+        false => pass(format!("pod traffic that leaves the cluster is translated by {}", translators.join(" and "))),
+    }
+}

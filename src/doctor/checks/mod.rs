@@ -1,0 +1,99 @@
+//! The checks, and where each applies. Pure.
+
+mod access;
+mod cni;
+mod filter;
+mod network;
+mod node;
+pub mod rights;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use super::facts::{Facts, NetworkFacts};
+use super::finding::{Check, Finding, fail, given, pass};
+use super::remedy;
+use crate::base::ip::Family;
+use crate::config::{MODE_REQUIRED, Mode, Routing};
+
+#[derive(Default)]
+struct List(Vec<Check>);
+
+impl List {
+    fn add(&mut self, name: &'static str, applies: bool, check: impl FnOnce() -> Finding) {
+        self.0.extend(applies.then(|| check().named(name)));
+    }
+}
+
+pub fn all(facts: &Facts) -> Vec<Check> {
+    let Facts { config, file, login, cluster, .. } = facts;
+    let (has_mode, routes_only) = (config.mode.is_some(), config.is(Mode::RoutesOnly));
+    let name = facts.name.as_deref().unwrap_or(&facts.machine.hostname);
+    let issue = access::new_credentials(config, name, login);
+    let mut list = List::default();
+    list.add("config", true, || match &facts.bad_config {
+        Some(why) => bad_config(why, file),
+        None if has_mode => pass("the settings are valid"),
+        None => fail(MODE_REQUIRED, remedy::edit(file, "Set mode to kubelet, standalone or routes-only.")),
+    });
+    list.add("credentials", true, || access::credentials(login, &issue));
+    list.add("api-server", true, || access::server(login));
+    if let Some(certificate) = login.file.as_ref().ok().and_then(|file| file.certificate.as_ref()) {
+        list.add("certificate", true, || access::certificate(certificate, facts.now, &issue));
+    }
+    list.add("permissions", has_mode, || {
+        given(&cluster.denied, |denied| rights::permissions(denied, config, name, login, &issue))
+    });
+    list.add("net-admin", config.network.is_some(), || access::net_admin(facts.has_net_admin));
+    list.add("metadata", config.cloud.is_some() && !routes_only, || node::metadata(facts));
+    list.add("address", !routes_only, || node::address(facts));
+    list.add("node", has_mode && !routes_only, || given(&cluster.node, |found| node::node(facts, found.as_ref())));
+    list.add("taint", config.is(Mode::Kubelet), || {
+        given(&cluster.node, |found| node::taint(found.as_ref(), login.user(), config, file))
+    });
+    list.add("kubelet", config.is(Mode::Standalone), || given(&facts.kubelet, |pid| node::kubelet(*pid, file)));
+    if let Some(network) = facts.network.as_ref().filter(|_| has_mode) {
+        pod_network(&mut list, facts, network);
+    }
+    list.0
+}
+
+fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
+    let (config, file, has_node) = (&seen.config, &facts.file, !facts.config.is(Mode::RoutesOnly));
+    let may_tunnel = matches!(config.routing, Routing::Auto | Routing::Vxlan);
+    let packets = |check: fn(&filter::Scene<'_>) -> Finding| {
+        given(&seen.firewall, |firewall| {
+            given(&seen.surroundings, |around| {
+                let peers = facts.cluster.peers.iter().flatten().filter(|peer| facts.name.as_deref() != Ok(&peer.name));
+                let peers = peers.flat_map(|peer| peer.addresses.iter().copied()).collect();
+                let (pod_cidrs, exits) = (&seen.pod_cidrs, &around.exits);
+                check(&filter::Scene { firewall, config, pod_cidrs, exits, peers, may_tunnel, file })
+            })
+        })
+    };
+    list.add("pod-cidr", has_node, || {
+        given(&facts.cluster.node, |found| network::pod_cidr(found.is_some(), &seen.pod_cidrs, config, file))
+    });
+    list.add("overlap", true, || given(&seen.surroundings, |around| network::overlap(around, file)));
+    list.add("service-range", has_node, || network::service_range(config, &facts.config.node.service_cidrs, file));
+    list.add("peers", config.routing != Routing::Off, || given(&seen.rows, |rows| network::peers(rows)));
+    list.add("mtu", has_node, || {
+        let written = seen.cni.as_ref().and_then(|(_, directory, _)| directory.as_ref().ok()?.mtu);
+        given(&seen.surroundings, |around| network::mtu(config, around, written, file))
+    });
+    list.add("forwarding", config.hosts_pods, || network::forwarding(&seen.not_forwarding, &seen.accept_ra));
+    list.add("firewall", config.hosts_pods, || packets(filter::forwarded));
+    list.add("tunnel-port", may_tunnel, || packets(filter::tunnel_port));
+    // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
+    let expects_nat = config.routing != Routing::Off && Family::V4.net_in(&config.cluster_cidrs).is_some();
+    list.add("nat", config.masquerade || config.hosts_pods && expects_nat, || packets(filter::nat));
+    if let Some((path, directory, plugins)) = &seen.cni {
+        list.add("cni-plugins", true, || cni::plugins(plugins));
+        list.add("cni-file", true, || given(directory, |directory| cni::file(path, directory)));
+    }
+}
+
+pub fn bad_config(why: &str, file: &Path) -> Finding {
+    fail(why, remedy::edit(file, "Correct that setting, or the flag if one was given."))
+}

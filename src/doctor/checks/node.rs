@@ -1,0 +1,119 @@
+//! The machine's identity and addresses, and its Node.
+
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::access::own_identity;
+use crate::address::Published;
+use crate::base::text::join;
+use crate::config::{Config, Mode};
+use crate::doctor::facts::Facts;
+use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
+use crate::doctor::remedy::{RESTART, edit, note, quote};
+use crate::node::{self, Wanted, check_ownership, difference, is_uninitialized};
+
+pub fn metadata(facts: &Facts) -> Finding {
+    if let Some(why) = &facts.metadata_failure {
+        let change = "Mend the cause, or correct cloudProvider and the settings that say where its metadata is.";
+        return fail(why, edit(&facts.file, change));
+    }
+    given(&facts.survey, |survey| match survey.instance.as_ref().and_then(|instance| instance.provider_id.as_ref()) {
+        Some(id) => pass(format!("this machine is {id}")),
+        None => pass("it was read, and gives no providerID"),
+    })
+}
+
+pub fn address(facts: &Facts) -> Finding {
+    if facts.metadata_failure.is_some() {
+        return skip("needs cloud metadata");
+    }
+    given(&facts.survey, |survey| {
+        let selection = &survey.selection;
+        let missing = Some(&selection.missing).filter(|missing| !missing.is_empty());
+        let missing = missing.map(|missing| format!("no usable {} address", join(missing, " or ")));
+        match selection.failure.clone().or(missing) {
+            Some(why) => {
+                let change = "Add an address, or correct nodeIP, interface, subnet or ipFamily.";
+                fail(why, format!("kube-node-agent addresses\n{}", edit(&facts.file, change)))
+            }
+            None if selection.picks.is_empty() => pass(join(&selection.addresses, ", ")),
+            None => pass(join(selection.picks.iter().map(|it| format!("{} on {}", it.address, it.interface)), ", ")),
+        }
+    })
+}
+
+pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
+    let Facts { config, machine, file, .. } = facts;
+    let (name, identity) = match (&facts.name, &facts.identity) {
+        (Ok(name), Ok(identity)) => (name, identity.clone()),
+        (Err(why), _) | (_, Err(why)) => return skip(why),
+    };
+    let Some(node) = found else {
+        return match &identity.pod_cidrs {
+            Err(why) => fail(why, edit(file, "Correct podCIDR or clusterCIDR.")),
+            Ok(_) if config.node.register => pass(format!("the name {name} is free; the service registers it")),
+            Ok(_) => fail(
+                format!("the kubelet has registered no Node {name}"),
+                format!("{}\nsystemctl start kubelet", note("If the kubelet uses another name, set nodeName to it.")),
+            ),
+        };
+    };
+    let replace = format!(
+        "{}\nkubectl delete node {}",
+        note("Only if this machine replaces that Node, whose pods go with it; as the cluster's administrator:"),
+        quote(name)
+    );
+    if config.is(Mode::Standalone)
+        && let Err(why) = check_ownership(node, machine, identity.provider_id.as_deref())
+    {
+        return fail(why, format!("{replace}\n# On this host:\n{RESTART}"));
+    }
+    let (complete, addresses) = (identity.complete, &Published::default());
+    let wanted = node::Facts { config, name, machine, identity, addresses, network: None, notices: None, host: None };
+    let problems = difference(node, &Wanted::new(wanted, Some(node))).problems.into_iter().map(|(reason, why)| {
+        let remedy = match reason {
+            "ProviderIDMismatch" | "PodCIDRMismatch" if config.is(Mode::Kubelet) => {
+                format!("{replace}\n# On this host:\nsystemctl restart kubelet")
+            }
+            "ProviderIDMismatch" | "PodCIDRMismatch" => replace.clone(),
+            "NewerAgent" => format!("{}\n{RESTART}", note("Install the newer release of the agent, then:")),
+            "NoProviderID" => edit(file, "Set cloudProvider, to none if there is no cloud, or set providerID."),
+            _ => edit(file, "Correct podCIDR or clusterCIDR."),
+        };
+        (why, remedy)
+    });
+    failures(problems).unwrap_or_else(|| match complete {
+        true => pass(format!("Node {name} agrees with this machine")),
+        false => skip("needs cloud metadata, to compare the providerID"),
+    })
+}
+
+pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Path) -> Finding {
+    match (node, user) {
+        (None, _) => skip("the Node is not registered yet"),
+        (Some(node), _) if !is_uninitialized(node) => pass("the Node has no uninitialized taint"),
+        (_, None) => skip("the Node has the uninitialized taint, and the server does not tell who we are"),
+        (Some(node), Some(user)) if user.starts_with("system:node:") => {
+            // The present kubeconfig may be the kubelet's, which must stay as it is.
+            let config = Config { kubeconfig: config.state_dir.join("agent.kubeconfig"), ..config.clone() };
+            let change = format!("Set kubeconfig to {}.", config.kubeconfig.display());
+            fail(
+                format!("the Node has the uninitialized taint, which a node identity such as {user} may not lift"),
+                format!("{}\n{}", own_identity(&config, &node.name_any()), edit(file, change)),
+            )
+        }
+        (_, Some(user)) => pass(format!("{user} is no node identity, so it may lift the uninitialized taint")),
+    }
+}
+
+pub fn kubelet(pid: Option<u32>, file: &Path) -> Finding {
+    match pid {
+        None => pass("no kubelet runs here"),
+        Some(pid) => fail(
+            format!("a kubelet runs here (process {pid}), and standalone mode is for hosts without one"),
+            edit(file, "Set mode: kubelet. Or keep the mode, and run: systemctl disable --now kubelet"),
+        ),
+    }
+}

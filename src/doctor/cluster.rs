@@ -1,0 +1,111 @@
+//! What the API server says of us. The two kinds of review that are sent are answered, never stored.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+
+use super::checks::rights::{Right, needed};
+use super::finding::Seen;
+use crate::api::{self, Api, Certificate, Credentials};
+use crate::config::{Config, Mode, Routing};
+use crate::health::Health;
+use crate::network::Peer;
+
+const LIST_DEADLINE: Duration = Duration::from_secs(15);
+
+/// The credentials that the service would use now, and how the server took them.
+pub struct Login {
+    pub kubeconfig: PathBuf,
+    /// Whether that is the bootstrap kubeconfig, as the host has yet to join.
+    pub joining: bool,
+    pub file: Seen<LoginFile>,
+    /// Our user name, if the server or the certificate tells it.
+    pub answer: Result<Option<String>, api::Error>,
+}
+
+pub struct LoginFile {
+    pub server: String,
+    pub certificate: Option<Certificate>,
+    pub obtained_by_us: bool,
+}
+
+pub struct Cluster {
+    pub denied: Seen<Vec<Right>>,
+    pub node: Seen<Option<Node>>,
+    pub peers: Seen<Vec<Peer>>,
+}
+
+impl Login {
+    pub async fn attempt(config: &Config) -> (Login, Api) {
+        let bootstrap = config.bootstrap_kubeconfig.as_ref();
+        let bootstrap = bootstrap.filter(|_| matches!(config.kubeconfig.try_exists(), Ok(false)));
+        let kubeconfig = bootstrap.unwrap_or(&config.kubeconfig).clone();
+        let api = Api::new(&kubeconfig, Rc::new(Health::silent()));
+        let file = Credentials::read(&kubeconfig).map(|read| LoginFile {
+            server: read.cluster.server.unwrap_or_default(),
+            certificate: read.certificate,
+            obtained_by_us: read.obtained_by_us,
+        });
+        let question = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = match api.create::<SelfSubjectReview>(&question).await {
+            Ok(review) => Ok(review.status.and_then(|status| status.user_info?.username)),
+            // Kubernetes before 1.28 has no such review.
+            Err(error) if error.code() == Some(404) => {
+                Ok(file.as_ref().ok().and_then(|file| Some(file.certificate.as_ref()?.user.clone())))
+            }
+            Err(error) => Err(error),
+        };
+        (Login { kubeconfig, joining: bootstrap.is_some(), file, answer }, api)
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.answer.as_ref().ok()?.as_deref()
+    }
+
+    pub fn obtained_by_us(&self) -> bool {
+        self.file.as_ref().is_ok_and(|file| file.obtained_by_us)
+    }
+}
+
+impl Cluster {
+    /// After a failed login nothing more is sent, so a server that is down costs one deadline.
+    pub async fn ask(api: &Api, config: &Config, login: &Login, name: &Seen<String>) -> Cluster {
+        let open = || login.answer.as_ref().map_err(|_| "needs the API server and working credentials".to_owned());
+        let joined = || open().and(if login.joining { Err("this host has yet to join".to_owned()) } else { Ok(()) });
+        let denied = async {
+            open()?;
+            let name = if config.is(Mode::RoutesOnly) { "" } else { name.as_ref()? };
+            let reviews = needed(config, name, login).into_iter().map(|right| denial(api, right));
+            let denials = try_join_all(reviews).await.map_err(|error| format!("cannot review access: {error}"))?;
+            Ok(denials.into_iter().flatten().collect())
+        };
+        let node = async {
+            joined()?;
+            api.get(name.as_ref()?).await.map_err(|error| format!("cannot read the Node: {error}"))
+        };
+        let peers = async {
+            if config.network.as_ref().is_none_or(|network| network.routing == Routing::Off) {
+                return Ok(Vec::new());
+            }
+            joined()?;
+            let listed = tokio::time::timeout(LIST_DEADLINE, api::list(api, None, Peer::from_node)).await;
+            let listed = listed.map_err(|_| "cannot list Nodes: no answer in time")?;
+            listed.map(|(peers, _)| peers).map_err(|error| format!("cannot list Nodes: {error}"))
+        };
+        let (denied, node, peers) = tokio::join!(denied, node, peers);
+        Cluster { denied, node, peers }
+    }
+}
+
+async fn denial(api: &Api, right: Right) -> Result<Option<Right>, api::Error> {
+    let spec = json!({"resourceAttributes": right});
+    let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": spec});
+    let review: SelfSubjectAccessReview = api.create(&question).await?;
+    Ok(review.status.is_none_or(|status| !status.allowed).then_some(right))
+}

@@ -1,0 +1,71 @@
+//! Reads what `iptables-save` prints. Pure.
+
+use super::packet::{Field, Test};
+use super::{Action, Chain, Fate, Hook, Rule, Table, Tool};
+use crate::base::ip::Family;
+
+pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
+    let mut tables: Vec<Table> = Vec::new();
+    for line in saved.lines() {
+        if let Some(name) = line.strip_prefix('*') {
+            let (tool, chains) = (Tool::Iptables(program), Default::default());
+            tables.push(Table { tool, family: Some(family), name: name.to_owned(), chains });
+        }
+        let Some(table) = tables.last_mut() else { continue };
+        if let Some((name, policy)) = line.strip_prefix(':').and_then(|rest| rest.split_once(' ')) {
+            let hook = Hook::named(name).filter(|_| !policy.starts_with('-'));
+            let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), rules: Vec::new() };
+            table.chains.insert(name.to_owned(), chain);
+        } else if let Some((name, rest)) = line.strip_prefix("-A ").and_then(|rest| rest.split_once(' '))
+            && let Some(chain) = table.chains.get_mut(name)
+        {
+            chain.rules.extend(shlex::split(rest).and_then(|words| rule(&words)));
+        }
+    }
+    tables
+}
+
+/// `None` for a rule that only counts.
+fn rule(words: &[String]) -> Option<Rule> {
+    let (mut words, mut tests) = (words.iter().map(String::as_str).peekable(), Vec::new());
+    loop {
+        let negated = words.next_if_eq(&"!").is_some();
+        let field = match words.next()? {
+            "-j" => return Some(Rule { tests, action: target(words.next()?) }),
+            "-g" => return Some(Rule { tests, action: Action::Goto(words.next()?.to_owned()) }),
+            "-m" | "--comment" => {
+                words.next();
+                continue;
+            }
+            "-s" | "--src-range" => Field::Source,
+            "-d" | "--dst-range" => Field::Destination,
+            "-i" => Field::FromLink,
+            "-o" => Field::ToLink,
+            "-p" => Field::Protocol,
+            "--dport" | "--dports" => Field::Port,
+            "--ctstate" | "--state" => Field::State,
+            "--dst-type" => Field::DestinationType,
+            "--mark" => Field::Mark,
+            _ => {
+                tests.push(Test::UNKNOWN);
+                continue;
+            }
+        };
+        let value = |text: &str| match field {
+            Field::Port => text.replace(':', "-"),
+            _ => text.strip_suffix('+').map_or_else(|| text.to_owned(), |start| format!("{start}*")),
+        };
+        tests.push(Test { field, negated, values: words.next()?.split(',').map(value).collect() });
+    }
+}
+
+/// A target such as LOG is a jump to no chain, from which the packet comes straight back.
+pub(super) fn target(name: &str) -> Action {
+    match name {
+        "ACCEPT" => Action::End(Fate::Accepted),
+        "DROP" | "REJECT" => Action::End(Fate::Dropped),
+        "MASQUERADE" | "SNAT" => Action::End(Fate::Translated),
+        "RETURN" => Action::End(Fate::Returned),
+        chain => Action::Jump(chain.to_owned()),
+    }
+}

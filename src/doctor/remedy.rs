@@ -1,0 +1,57 @@
+//! Pieces of shell for remedies. Outside text enters only through [`quote`] and [`note`].
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::base::text::printable;
+
+pub const RESTART: &str = "systemctl restart kube-node-agent";
+pub const MANIFESTS: &str = "/usr/share/kube-node-agent/kubernetes";
+
+/// One shell word that is safe to show and to paste.
+pub fn quote(text: impl AsRef<OsStr>) -> String {
+    let text = text.as_ref();
+    let showable = text.to_str().filter(|text| printable(text) == *text);
+    showable.and_then(|text| shlex::try_quote(text).ok()).map(String::from).unwrap_or_else(|| {
+        let octal: String = text.as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
+        format!("\"$(printf '{octal}')\"")
+    })
+}
+
+/// Absolute, so that it holds in any directory and is never taken for an option.
+pub fn path(path: &Path) -> String {
+    quote(std::path::absolute(path).as_deref().unwrap_or(path))
+}
+
+/// A comment line, for what only the operator can decide.
+pub fn note(text: impl AsRef<str>) -> String {
+    format!("# {}", printable(text.as_ref()))
+}
+
+pub fn edit(file: &Path, change: impl AsRef<str>) -> String {
+    format!("{}\n${{EDITOR:-vi}} {} && {RESTART}", note(change), path(file))
+}
+
+pub fn as_administrator(commands: impl AsRef<str>) -> String {
+    format!("# As the cluster's administrator:\n{}", commands.as_ref())
+}
+
+pub fn install(package: &str) -> String {
+    format!("apt-get install {package} || dnf install {package}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_back_what_was_quoted() {
+        for text in ["n1", "", "a b", "it's", "$(exit 1)`exit`;*", "a\nb\u{1b}[2J", "!é\\\"%s"] {
+            let script = format!("{}\nprintf %s {}", note(text), quote(text));
+            assert_eq!(script.lines().map(printable).collect::<Vec<_>>().join("\n"), script);
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout), text);
+        }
+    }
+}
