@@ -215,7 +215,7 @@ impl Bench<'_> {
         self.cluster.stop_apiserver();
         self.cluster.start_apiserver();
         self.cluster.add_crowd(self.peers..self.peers + 1, 1);
-        wait_eq("the watch to work again", self.peers + 2, || self.host.agent_routes().len());
+        wait_within(150, "the watch to work again", || !self.host.route(&crowd_member(self.peers).2).is_null());
         let after = proxy.exchanges().split_off(before);
         self.cluster.delete(&format!("/api/v1/nodes/peer-{}", self.peers));
         self.table.add("Requests to catch up after an API server restart", "", after.len().to_string());

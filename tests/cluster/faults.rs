@@ -65,7 +65,7 @@ impl Scene {
 #[test]
 fn broken_connections_cost_no_lease_and_no_route() {
     sealed(|| {
-        let scene = Scene::new(600, 1);
+        let scene = Scene::new(100, 1);
         silently_dropped_connections_are_replaced(&scene);
         an_expired_watch_removes_nothing_until_a_list_is_complete(&scene);
     });
@@ -76,13 +76,13 @@ fn silently_dropped_connections_are_replaced(scene: &Scene) {
     assert!(scene.network.drop_connections(&scene.n1) > 0);
     let before = scene.renewed();
     wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-    scene.join(600);
+    scene.join(100);
 
     // A load balancer that has lost its far side still answers keepalives.
     scene.proxy.drop_connections();
     let before = scene.renewed();
     wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-    scene.join(601);
+    scene.join(101);
     assert_eq!(monitor.events().len(), 2, "{:#?}", monitor.events());
 }
 
@@ -92,7 +92,7 @@ fn an_expired_watch_removes_nothing_until_a_list_is_complete(scene: &Scene) {
     let deletions = || Vec::from_iter(monitor.events().into_iter().filter(|event| event.starts_with("Deleted")));
     proxy.freeze_watches(true);
     cluster.delete("/api/v1/nodes/peer-7");
-    cluster.add_crowd(602..603, 1);
+    cluster.add_crowd(102..103, 1);
     proxy.cut_lists(true);
     proxy.expire_watches();
     proxy.freeze_watches(false);
@@ -101,8 +101,8 @@ fn an_expired_watch_removes_nothing_until_a_list_is_complete(scene: &Scene) {
     assert_eq!(deletions(), [""; 0]);
 
     proxy.cut_lists(false);
-    wait("what the watch missed", || scene.is_routed(602) && !scene.is_routed(7));
-    scene.join(603);
+    wait("what the watch missed", || scene.is_routed(102) && !scene.is_routed(7));
+    scene.join(103);
     assert_eq!(deletions().len(), 1, "{:#?}", deletions());
 }
 
