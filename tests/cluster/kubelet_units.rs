@@ -199,6 +199,9 @@ fn kubeadm_joins_machines_set_up_by_the_manual() {
 
         let join = |n, page, added_flag: &str| {
             let host = network.host(n);
+            // As on many virtual machines, the default route leaves by an address that the cluster cannot reach.
+            host.add_nic("nat", &["10.0.2.15/24"]);
+            host.sh("ip route replace default via 10.0.2.2");
             let (name, machine) = (&host.name, Machine::boot(cluster, &host));
             if page == "setup-own-identity" {
                 machine
