@@ -167,8 +167,7 @@ struct Maintenance {
     not_before: String,
 }
 
-pub async fn notices(client: &Client) -> Result<Vec<Notice>, Error> {
-    let mut notices = Vec::new();
+pub async fn notices(client: &Client, notices: &mut Vec<Notice>) -> Result<(), Error> {
     if let Some(reply) = client.get_optional(&item("spot/instance-action")).await? {
         let SpotAction { action, time } = reply.json()?;
         notices.push(Notice::new("SpotInterruption", true, &format!("EC2 will {action} this Spot Instance at {time}")));
@@ -190,8 +189,7 @@ pub async fn notices(client: &Client) -> Result<Vec<Notice>, Error> {
         notices.push(Notice::new("RebalanceRecommendation", false, &message));
     }
     // A 404 above means "no notice" only from a service that still knows the instance.
-    client.get(&item("instance-id")).await?;
-    Ok(notices)
+    client.get(&item("instance-id")).await.map(drop)
 }
 
 #[cfg(test)]

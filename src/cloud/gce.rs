@@ -91,28 +91,28 @@ fn last_segment<'a>(path: &'a str, field: &str) -> Result<&'a str, BadValue> {
     require_word(segment, field).map(|()| segment)
 }
 
-pub async fn notices(client: &Client) -> Result<Vec<Notice>, Error> {
-    let preempted = client.text(&item("instance/preempted")).await?;
-    let maintenance = client.text(&item("instance/maintenance-event")).await?;
-    Ok(read_notices(&preempted, &maintenance)?)
+pub async fn notices(client: &Client, notices: &mut Vec<Notice>) -> Result<(), Error> {
+    notices.extend(preemption(&client.text(&item("instance/preempted")).await?)?);
+    notices.extend(maintenance(&client.text(&item("instance/maintenance-event")).await?)?);
+    Ok(())
 }
 
-fn read_notices(preempted: &str, maintenance: &str) -> Result<Vec<Notice>, BadValue> {
+fn preemption(preempted: &str) -> Result<Option<Notice>, BadValue> {
     require(["TRUE", "FALSE"].contains(&preempted), "instance/preempted", "TRUE or FALSE")?;
-    let preemption = (preempted == "TRUE").then(|| Notice::new("Preemption", true, "GCE is preempting this instance"));
-    let maintenance = match maintenance {
-        "NONE" => None,
+    Ok((preempted == "TRUE").then(|| Notice::new("Preemption", true, "GCE is preempting this instance")))
+}
+
+fn maintenance(event: &str) -> Result<Option<Notice>, BadValue> {
+    match event {
+        "NONE" => Ok(None),
         "MIGRATE_ON_HOST_MAINTENANCE" => {
-            Some(Notice::new("LiveMigration", false, "GCE is about to move this instance to another host"))
+            Ok(Some(Notice::new("LiveMigration", false, "GCE is about to move this instance to another host")))
         }
         "TERMINATE_ON_HOST_MAINTENANCE" => {
-            Some(Notice::new("ScheduledMaintenance", true, "GCE will stop this instance for host maintenance"))
+            Ok(Some(Notice::new("ScheduledMaintenance", true, "GCE will stop this instance for host maintenance")))
         }
-        // An event that we do not know must not hide a preemption.
-        _ if preemption.is_some() => None,
-        _ => return Err(BadValue::new("instance/maintenance-event", "a known event")),
-    };
-    Ok(preemption.into_iter().chain(maintenance).collect())
+        _ => Err(BadValue::new("instance/maintenance-event", "a known event")),
+    }
 }
 
 #[cfg(test)]
@@ -152,17 +152,8 @@ pub mod tests {
     }
 
     #[test]
-    fn only_a_live_migration_is_harmless() {
-        for (preempted, maintenance, expected) in [
-            ("FALSE", "NONE", Some(vec![])),
-            ("TRUE", "NEW_KIND", Some(vec![("Preemption", true)])),
-            ("FALSE", "MIGRATE_ON_HOST_MAINTENANCE", Some(vec![("LiveMigration", false)])),
-            ("FALSE", "TERMINATE_ON_HOST_MAINTENANCE", Some(vec![("ScheduledMaintenance", true)])),
-            ("FALSE", "NEW_KIND", None),
-            ("", "NONE", None),
-        ] {
-            let notices = read_notices(preempted, maintenance).ok();
-            assert_eq!(notices.map(|all| all.iter().map(|n| (n.reason, n.disruptive)).collect()), expected);
-        }
+    fn an_unknown_answer_is_not_taken_for_no_notice() {
+        assert_eq!((preemption("FALSE"), maintenance("NONE")), (Ok(None), Ok(None)));
+        assert!(preemption("").is_err() && maintenance("NEW_KIND").is_err());
     }
 }

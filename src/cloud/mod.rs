@@ -140,14 +140,16 @@ impl Source {
 
     /// The notices in force, disruptive ones first.
     pub async fn notices(&self) -> Result<Vec<Notice>, Error> {
-        let mut notices = match self.settings.provider {
-            Provider::Aws => aws::notices(&self.client).await?,
-            Provider::Gce => gce::notices(&self.client).await?,
-            Provider::Azure => self.azure_events.notices(&self.client).await?,
-            _ => Vec::new(),
+        let mut notices = Vec::new();
+        let outcome = match self.settings.provider {
+            Provider::Aws => aws::notices(&self.client, &mut notices).await,
+            Provider::Gce => gce::notices(&self.client, &mut notices).await,
+            Provider::Azure => self.azure_events.notices(&self.client).await.map(|found| notices = found),
+            _ => Ok(()),
         };
         notices.sort_by_key(|notice| !notice.disruptive);
-        Ok(notices)
+        // The most urgent kind is asked for first, and a failure to read a lesser one must not hide it.
+        if notices.iter().any(|notice| notice.disruptive) { Ok(notices) } else { outcome.map(|()| notices) }
     }
 
     pub fn refresh_interval(&self) -> Duration {

@@ -81,7 +81,9 @@ pub fn gce_notices_cordon_and_only_our_cordon_is_lifted(cluster: &Cluster, host:
 
     cluster.kubectl(&format!("cordon {}", gce.host.name));
     gce.mock.set(&gce::item("instance/preempted"), "TRUE");
+    gce.mock.spoil_only("maintenance-event", Fault::Status(500));
     gce.wait_for_notice("Preemption");
+    gce.mock.mend();
     gce.mock.set(&gce::item("instance/preempted"), "FALSE");
     gce.wait_for_no_notice();
     gce.let_it_poll("preempted");
