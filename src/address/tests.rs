@@ -1,1 +1,155 @@
+use std::time::Duration;
 
+use proptest::prelude::*;
+use tokio::time::Instant;
+
+use super::memory::{Patience, Remembered};
+use super::*;
+use crate::base::node_address::{AddressType, NodeAddress};
+use crate::base::text::join;
+use crate::config::tests::{parse, seeded};
+use crate::netlink::{Address, Link, Route};
+
+/// eth0 has the default route; the addresses are given by link index.
+fn host(addresses: &[(u32, &str)]) -> Host {
+    let link = |(index, name): (u32, &str)| {
+        (index, Link { index, name: name.into(), enabled: true, carrier: true, ..Link::default() })
+    };
+    let address = |(link, net): &(u32, &str)| Address {
+        link: *link,
+        net: net.parse().unwrap(),
+        permanent: true,
+        ..Address::default()
+    };
+    Host {
+        links: [(1, "docker0"), (2, "eth0"), (3, "eth1")].map(link).into(),
+        addresses: addresses.iter().map(address).collect(),
+        default_routes: vec![Route { link: Some(2), ..Route::default() }],
+        ..Host::default()
+    }
+}
+
+fn memory(address: &str) -> Memory {
+    Memory { chosen: vec![Remembered { address: address.parse().unwrap(), interface: "eth0".into() }] }
+}
+
+fn ask(
+    host: &Host,
+    settings: &str,
+    provided: Option<&str>,
+    from_provider: &[NodeAddress],
+    memory: &Memory,
+) -> Selection {
+    select(Question {
+        host,
+        config: &parse(settings).unwrap().addresses,
+        provided,
+        from_provider,
+        memory,
+        current: &[],
+    })
+}
+
+#[test]
+fn a_providers_list_passes_through_the_external_rule() {
+    use AddressType::{ExternalIP, InternalDNS, InternalIP};
+    let host = host(&[(2, "192.0.2.11/24"), (2, "192.0.2.12/24"), (2, "2001:db8::b/64"), (2, "2001:db8::c/64")]);
+    let listed = [
+        (InternalIP, "192.0.2.11"),
+        (InternalIP, "192.0.2.12"),
+        (ExternalIP, "203.0.113.7"),
+        (InternalIP, "2001:db8::b"),
+        (InternalDNS, "a"),
+    ];
+    let listed = listed.map(|(kind, address)| NodeAddress::new(kind, address));
+    for (settings, provided, expected) in [
+        ("", None, "192.0.2.11 192.0.2.12 203.0.113.7 2001:db8::b a"),
+        ("nodeIP: '::'", None, "192.0.2.11 192.0.2.12 203.0.113.7 2001:db8::b a"),
+        ("nodeIP: 192.0.2.12", None, "192.0.2.12 203.0.113.7 a"),
+        ("", Some("2001:DB8::B,192.0.2.12"), "2001:db8::b 192.0.2.12 203.0.113.7 a"),
+        ("", Some("192.0.2.11,2001:db8::c"), "192.0.2.11 2001:db8::c 203.0.113.7 a"),
+        ("subnet: '!192.0.2.11/32'", None, "192.0.2.12 203.0.113.7 2001:db8::b a"),
+        ("", Some("192.0.2.99"), ""),
+        ("", Some("192.0.2.11, 2001:db8::b"), ""),
+        ("", Some("192.0.2.11,192.0.2.12"), ""),
+    ] {
+        let selection = ask(&host, settings, provided, &listed, &Memory::default());
+        assert_eq!(
+            join(selection.addresses.iter().map(|entry| &entry.address), " "),
+            expected,
+            "{settings} {provided:?}"
+        );
+        assert_eq!(selection.failure.is_some(), expected.is_empty());
+    }
+}
+
+#[test]
+fn a_lost_address_is_waited_for_unless_it_was_plainly_replaced() {
+    let (memory, start) = (memory("192.0.2.11"), Instant::now());
+    for (running, now_held, waits) in
+        [(true, (2, "192.0.2.21/24"), false), (false, (2, "192.0.2.21/24"), true), (true, (1, "172.17.0.1/16"), true)]
+    {
+        let mut patience = Patience::default();
+        let mut holds =
+            |host: &Host, at| patience.hold(&ask(host, "", None, &[], &memory), host, &memory, at).is_some();
+        assert!(!running || !holds(&host(&[(2, "192.0.2.11/24")]), start));
+        assert_eq!(holds(&host(&[now_held]), start), waits, "{running} {now_held:?}");
+        assert!(!holds(&host(&[now_held]), start + Duration::from_secs(5)));
+    }
+}
+
+#[test]
+fn a_choice_with_no_evidence_is_not_remembered() {
+    for (held, knows_server, remembered) in
+        [((3, "192.0.2.11/24"), true, 0), ((2, "192.0.2.11/24"), false, 0), ((2, "192.0.2.11/24"), true, 1)]
+    {
+        let mut memory = Memory::default();
+        memory.learn(&ask(&host(&[held]), "", None, &[], &Memory::default()).picks, knows_server);
+        assert_eq!(memory.chosen.len(), remembered, "{held:?} {knows_server}");
+    }
+}
+
+#[test]
+fn the_first_stored_format_still_reads() {
+    let stored = r#"{"version":1,"chosen":[{"address":"192.0.2.11","interface":"eth0"}]}"#;
+    assert_eq!(serde_json::from_str::<Memory>(stored).unwrap(), memory("192.0.2.11"));
+}
+
+fn any_address() -> impl Strategy<Value = Address> {
+    (1u32..4, 1u8..250, prop::sample::select(&[24u8, 32]), any::<[bool; 4]>()).prop_map(
+        |(link, last, length, flags)| {
+            let [secondary, deprecated, tentative, permanent] = flags;
+            let net = format!("198.51.{link}.{last}/{length}").parse().unwrap();
+            Address { link, net, secondary, deprecated, tentative, permanent, ..Address::default() }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_remembered_address_outlasts_any_newcomers(newcomers in prop::collection::vec(any_address(), 0..8)) {
+        let mut host = host(&[(3, "192.0.2.11/32")]);
+        host.addresses.splice(..0, newcomers);
+        let selection = ask(&host, "", None, &[], &memory("192.0.2.11"));
+        prop_assert_eq!(join(selection.ips(), ","), "192.0.2.11");
+        prop_assert_eq!(selection.candidates.len(), host.addresses.len());
+        prop_assert!(selection.candidates.iter().all(|candidate| !candidate.reason.is_empty()));
+    }
+
+    #[test]
+    fn numeric_order_never_decides(addresses in prop::collection::vec(any_address(), 1..8)) {
+        let winner = |number: fn(usize) -> usize| {
+            let renumber = |(index, address): (usize, &Address)| {
+                let net = format!("198.51.{}.{}/{}", address.link, number(index), address.net.prefix_len()).parse().unwrap();
+                Address { net, ..*address }
+            };
+            let host = Host { addresses: addresses.iter().enumerate().map(renumber).collect(), ..host(&[]) };
+            let ips = ask(&host, "", None, &[], &Memory::default()).ips();
+            host.addresses.iter().position(|address| ips.contains(&address.ip()))
+        };
+        prop_assert_eq!(winner(|index| 1 + index), winner(|index| 200 - index));
+        prop_assert_eq!(winner(|index| 1 + index).is_some(), addresses.iter().any(|address| !address.tentative));
+    }
+}

@@ -20,9 +20,13 @@ pub trait Stored: Serialize + DeserializeOwned {
     const VERSION: u32;
 }
 
-#[derive(Serialize, Deserialize)]
-struct Version {
-    version: u32,
+/// The version of a JSON document, whatever shape the rest of it has.
+pub fn version_of(document: &[u8]) -> serde_json::Result<u32> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: u32,
+    }
+    serde_json::from_slice(document).map(|head: Head| head.version)
 }
 
 #[derive(Serialize)]
@@ -46,7 +50,7 @@ pub fn load<T: Stored>(state_dir: &Path) -> Option<T> {
 }
 
 fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
-    let Version { version } = serde_json::from_slice(bytes)?;
+    let version = version_of(bytes)?;
     if version != T::VERSION {
         return Err(io::Error::other(format!("it has version {version}, and this release reads {}", T::VERSION)));
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::wire;
 use crate::base::ip::{self, Family};
+use crate::base::store::version_of;
 use crate::base::text::excerpt;
 use crate::config::Routing;
 
@@ -36,17 +37,13 @@ impl Announcement {
     }
 
     pub fn parse(text: &str) -> Result<Announcement, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
         if text.len() > SIZE_LIMIT {
             return Err(format!("is larger than the limit of {SIZE_LIMIT} bytes"));
         }
         let sound =
             |it: &Announcement| it.version == VERSION && it.vni < 1 << 24 && it.port != 0 && it.prefixes.len() <= 2;
-        serde_json::from_str(text).ok().filter(sound).ok_or_else(|| match serde_json::from_str(text) {
-            Ok(Versioned { version }) if version > VERSION.into() => {
+        serde_json::from_str(text).ok().filter(sound).ok_or_else(|| match version_of(text.as_bytes()) {
+            Ok(version) if version > VERSION => {
                 format!("has version {version}, newer than this release reads; upgrade this agent")
             }
             _ => format!("is garbled: {}", excerpt(text)),

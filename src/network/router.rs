@@ -177,9 +177,9 @@ impl Router {
             let outcomes = self.netlink.apply(&writes).await?;
             for (write, outcome) in writes.iter().zip(&outcomes) {
                 match outcome {
-                    Ok(()) => self.count(pass, || Some(format!("{name}: {}", describe_device_write(write)))),
+                    Ok(()) => self.count(pass, || Some(format!("{name}: {}", tunnel::describe(write)))),
                     Err(error) => {
-                        pass.fail(format!("cannot set up the tunnel {name}: {error}{}", tunnel_remedy(error)))
+                        pass.fail(format!("cannot set up the tunnel {name}: {error}{}", tunnel::remedy(error)))
                     }
                 }
             }
@@ -287,26 +287,5 @@ impl Pass {
     fn fail(&mut self, fault: String) {
         self.failed = true;
         self.fault.get_or_insert(fault);
-    }
-}
-
-fn describe_device_write(write: &Write) -> String {
-    match write {
-        Write::CreateTunnel { vxlan, .. } => format!("created with VNI {} on UDP port {}", vxlan.vni, vxlan.port),
-        Write::ConfigureLink { mtu, .. } => format!("set up with MTU {mtu}"),
-        Write::AddAddress { net, .. } => format!("added address {net}"),
-        Write::DeleteAddress { net, .. } => format!("removed address {net}"),
-        _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),
-    }
-}
-
-fn tunnel_remedy(error: &netlink::Error) -> &'static str {
-    match () {
-        () if error.is(Errno::EOPNOTSUPP) => {
-            "; install the kernel's vxlan module (linux-modules-extra or kernel-modules) and run `modprobe vxlan`, \
-             or use --routing direct"
-        }
-        () if error.is(Errno::EADDRINUSE) || error.is(Errno::EEXIST) => "; choose another --vxlan-port or --vxlan-vni",
-        () => "",
     }
 }

@@ -3,10 +3,11 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
+use nix::errno::Errno;
 
 use super::view::View;
 use crate::base::ip::{self, Family};
-use crate::netlink::{Mac, Vxlan, Write, tunnel_name};
+use crate::netlink::{self, Mac, Vxlan, Write, tunnel_name};
 
 /// The MAC of the device that owns a pod CIDR. Folding keeps apart any ranges that differ within 40 adjacent bits.
 pub fn mac(cidr: IpNet) -> Mac {
@@ -78,4 +79,26 @@ pub fn ready(view: &View<'_>, family: Family) -> Option<Tunnel> {
     let link = view.kernel.tunnel(family).filter(|link| link.vxlan.is_some())?.index;
     let source = view.uplink(family).and(view.pod_cidr(family))?.network();
     plan(view, family, true).is_ok_and(|writes| writes.is_empty()).then_some(Tunnel { link, source })
+}
+
+/// One of the writes that [`plan`] makes, in the past tense.
+pub fn describe(write: &Write) -> String {
+    match write {
+        Write::CreateTunnel { vxlan, .. } => format!("created with VNI {} on UDP port {}", vxlan.vni, vxlan.port),
+        Write::ConfigureLink { mtu, .. } => format!("set up with MTU {mtu}"),
+        Write::AddAddress { net, .. } => format!("added address {net}"),
+        Write::DeleteAddress { net, .. } => format!("removed address {net}"),
+        _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),
+    }
+}
+
+pub fn remedy(error: &netlink::Error) -> &'static str {
+    match () {
+        () if error.is(Errno::EOPNOTSUPP) => {
+            "; install the kernel's vxlan module (linux-modules-extra or kernel-modules) and run `modprobe vxlan`, \
+             or use --routing direct"
+        }
+        () if error.is(Errno::EADDRINUSE) || error.is(Errno::EEXIST) => "; choose another --vxlan-port or --vxlan-vni",
+        () => "",
+    }
 }

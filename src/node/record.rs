@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::inventory::VERSION_MARK;
-use crate::base::store::Stored;
+use crate::base::store::{Stored, version_of};
 use crate::host::Machine;
 
 pub const ANNOTATION: &str = "kube-node-agent/owned";
@@ -32,7 +32,9 @@ pub struct Record {
 impl Record {
     /// A record that cannot be read claims nothing.
     pub fn of(node: &Node) -> Record {
-        node.annotations().get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        let Some(text) = node.annotations().get(ANNOTATION) else { return Record::default() };
+        serde_json::from_str(text)
+            .unwrap_or_else(|_| Record { version: version_of(text.as_bytes()).unwrap_or(0), ..Record::default() })
     }
 
     /// A newer release's record must not be overwritten with less.

@@ -1,9 +1,17 @@
 //! Black-box tests of the binary, against a real kernel and a real control plane. `tests/lab` is their harness.
 
+mod addresses;
 mod cloud;
+mod config;
 mod faults;
+mod flannel;
 mod harness;
 mod kubelet;
 mod kubelet_identity;
 mod kubelet_units;
+mod node;
+mod pods;
+mod routes;
 mod setup;
+mod support;
+mod tunnel;

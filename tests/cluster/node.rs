@@ -1,0 +1,312 @@
+//! The Node and its Lease in standalone mode.
+
+use lab::*;
+
+use crate::support::*;
+
+const NODE: &str = "/api/v1/nodes/n1";
+
+fn has_event(cluster: &Cluster, reason: &str) -> bool {
+    cluster.events("n1").iter().any(|event| event["reason"] == reason)
+}
+
+/// Adds or replaces one condition, as another writer would.
+fn set_condition(cluster: &Cluster, kind: &str, status: &str) {
+    let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "reason": "Other"}]}});
+    cluster.kubectl(&format!("patch node n1 --subresource status -p '{patch}'"));
+}
+
+#[test]
+fn a_host_registers_and_keeps_its_node_as_configured() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        registers_what_the_node_command_prints(&cluster, &n1);
+        labels_follow_the_configuration(&cluster, &n1);
+        addresses_are_replaced_whole_and_foreign_conditions_stay(&cluster, &n1);
+        pressure_comes_from_real_readings(&cluster, &n1);
+        a_rival_writer_is_reported_and_not_fought(&cluster, &n1);
+        write_once_fields_are_reported_and_left(&cluster, &n1);
+    })
+}
+
+fn registers_what_the_node_command_prints(cluster: &Cluster, n1: &Host) {
+    let flags = format!(
+        "{} --provider-id metal://{{machineID}} --register-with-taints edge=yes:NoExecute --node-labels a=1,b=2,node-role.kubernetes.io/edge=",
+        standalone(n1, V4)
+    );
+    let printed = n1.run_agent(&format!("node -o json {flags}")).json();
+    assert_mentions(&n1.run_agent(&format!("node {flags}")).success(), &["kind: Node", "name: n1"]);
+    assert_eq!(cluster.node("n1"), Value::Null);
+
+    let agent = n1.start_agent(&format!("run {flags}"));
+    assert_mentions(&agent.wait_for_log("cannot set label node-role"), &["403", "kubectl label node n1"]);
+    wait_condition(cluster, "n1", "NetworkUnavailable", "False");
+    let node = cluster.node("n1");
+    for field in [
+        "/spec/providerID",
+        "/spec/podCIDRs",
+        "/status/addresses",
+        "/status/capacity",
+        "/status/allocatable",
+        "/status/nodeInfo",
+        "/metadata/annotations/kube-node-agent~1network",
+    ] {
+        assert_eq!(node.pointer(field), Some(printed.pointer(field).unwrap()), "{field}");
+    }
+    let machine_id = n1.sh("cat /etc/machine-id").trim().to_owned();
+    assert_eq!(node["spec"]["providerID"], format!("metal://{machine_id}"));
+    assert_mentions(&node["spec"]["taints"].to_string(), &["kube-node-agent/standalone", "NoExecute"]);
+    let (labels, status) = (&node["metadata"]["labels"], &node["status"]);
+    assert_eq!(
+        (&labels["a"], &labels["kubernetes.io/hostname"], &labels["kubernetes.io/os"]),
+        (&json!("1"), &json!("n1"), &Value::Null)
+    );
+    assert_eq!(labels["node.kubernetes.io/exclude-from-external-load-balancers"], "true");
+    assert_eq!(
+        (&status["capacity"]["pods"], &status["capacity"]["cpu"]),
+        (&json!("0"), &json!(sh("getconf _NPROCESSORS_ONLN").trim()))
+    );
+    assert_eq!(
+        (&status["nodeInfo"]["machineID"], &status["nodeInfo"]["kernelVersion"]),
+        (&json!(machine_id), &json!(sh("uname -r").trim()))
+    );
+    let version = format!(
+        "{}+kube-node-agent.{}",
+        cluster.get("/version")["gitVersion"].as_str().unwrap(),
+        env!("CARGO_PKG_VERSION")
+    );
+    assert_eq!(status["nodeInfo"]["kubeletVersion"], version);
+    for (kind, status) in
+        [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")]
+    {
+        assert_eq!(cluster.condition("n1", kind)["status"], status);
+    }
+    wait("the Event", || has_event(cluster, "NodeReady"));
+    wait_eq("the Lease's owner", node["metadata"]["uid"].clone(), || {
+        cluster.lease("n1")["metadata"]["ownerReferences"][0]["uid"].clone()
+    });
+    let lease = &cluster.lease("n1")["spec"];
+    assert_eq!((&lease["holderIdentity"], &lease["leaseDurationSeconds"]), (&json!("n1"), &json!(40)));
+    assert_eq!(agent.stop(), 0);
+}
+
+fn once(n1: &Host, flags: &str) -> Output {
+    n1.run_agent(&format!("run --once --mode standalone --provider-id none {flags}"))
+}
+
+fn labels_follow_the_configuration(cluster: &Cluster, n1: &Host) {
+    cluster.kubectl("label node n1 c=3");
+    let refused = once(n1, "--node-labels a=9,node-role.kubernetes.io/edge=,z=26");
+    assert_eq!(refused.code, 1);
+    assert_mentions(&refused.stderr, &["not converged", "node-role.kubernetes.io/edge", "no --cluster-cidr"]);
+    let labels = cluster.node("n1")["metadata"]["labels"].clone();
+    assert_eq!(["a", "b", "c", "z"].map(|key| labels[key].clone()), [json!("9"), Value::Null, json!("3"), json!("26")]);
+    once(n1, "--node-labels c=3").success();
+    once(n1, "").success();
+    let labels = cluster.node("n1")["metadata"]["labels"].clone();
+    assert_eq!(["a", "c"].map(|key| labels[key].clone()), [Value::Null, json!("3")]);
+}
+
+fn addresses_are_replaced_whole_and_foreign_conditions_stay(cluster: &Cluster, n1: &Host) {
+    set_condition(cluster, "KernelDeadlock", "False");
+    for (families, expected) in [
+        ("ipv4,ipv6", vec!["192.0.2.11", "2001:db8::11"]),
+        ("ipv6,ipv4", vec!["2001:db8::11", "192.0.2.11"]),
+        ("ipv4", vec!["192.0.2.11"]),
+    ] {
+        once(n1, &format!("--ip-family {families}")).success();
+        assert_eq!(cluster.addresses("n1", "InternalIP"), expected);
+    }
+    assert_eq!(cluster.condition("n1", "KernelDeadlock")["reason"], "Other");
+    let version = cluster.node("n1")["metadata"]["resourceVersion"].clone();
+    once(n1, "").success();
+    assert_eq!(cluster.node("n1")["metadata"]["resourceVersion"], version, "a restart wrote to an unchanged Node");
+}
+
+fn pressure_comes_from_real_readings(cluster: &Cluster, n1: &Host) {
+    let ready_since = cluster.condition("n1", "Ready")["lastTransitionTime"].clone();
+    n1.sh("mkdir /var/lib/small; mount -t tmpfs -o size=1m tmpfs /var/lib/small");
+    let flags = format!(
+        "run --mode standalone --provider-id none --kubeconfig {}/kubeconfig --state-dir /var/lib/small",
+        n1.state_dir
+    );
+    let _agent = n1.start_agent(&flags);
+    wait_eq("the capacity", "1Mi", || cluster.node("n1")["status"]["capacity"]["ephemeral-storage"].clone());
+    n1.sh("head -c 950k /dev/zero > /var/lib/small/filler");
+    wait_condition(cluster, "n1", "DiskPressure", "True");
+    wait("the Event", || has_event(cluster, "NodeHasDiskPressure"));
+    assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready_since);
+}
+
+fn a_rival_writer_is_reported_and_not_fought(cluster: &Cluster, n1: &Host) {
+    let agent = n1.start_agent("run --mode standalone --provider-id none --node-labels a=ours");
+    wait("the agent to back off", || {
+        cluster.patch(NODE, &json!({"metadata": {"labels": {"a": "theirs"}}}));
+        agent.count_in_log("another writer keeps overwriting the Node's label a") == 1
+    });
+    assert_eq!(agent.count_in_log("set label a=ours"), 6);
+    set_condition(cluster, "Ready", "False");
+    wait_condition(cluster, "n1", "Ready", "True");
+}
+
+fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
+    let before = cluster.node("n1");
+    let output =
+        n1.run_agent(&format!("run --once --mode standalone --provider-id test://new {V4} --pod-cidr 10.244.9.0/24"));
+    assert_eq!(output.code, 1);
+    assert_mentions(
+        &output.stderr,
+        &["test://new", "metal://", "10.244.9.0/24", "10.244.1.0/24", "kubectl delete node n1"],
+    );
+    assert!(has_event(cluster, "ProviderIDMismatch"));
+    assert_eq!(cluster.node("n1")["spec"], before["spec"]);
+
+    cluster.delete(NODE);
+    let inherited =
+        cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}, "spec": {"providerID": "test://old"}}));
+    let output = n1.run_agent("run --mode standalone --provider-id test://new");
+    assert_eq!(output.code, 78);
+    assert_mentions(&output.stderr, &["did not register it", "test://old", "test://new", "kubectl delete node n1"]);
+    assert_eq!(cluster.node("n1"), inherited);
+}
+
+#[test]
+fn a_node_comes_back_and_stays_free_of_pods() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        cluster.start_controllers(
+            "10.244.0.0/16",
+            "--controllers=daemonset --node-monitor-grace-period=13s --node-monitor-period=1s",
+        );
+        let agent = n1.start_agent(&format!("run --mode standalone {V4}"));
+        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        assert_eq!(cluster.node("n1")["spec"]["providerID"], "kube-node-agent://n1");
+        only_daemon_sets_with_no_os_selector_want_it(&cluster);
+
+        agent.signal(Signal::SIGSTOP);
+        wait_condition(&cluster, "n1", "Ready", "Unknown");
+        agent.signal(Signal::SIGCONT);
+        wait_condition(&cluster, "n1", "Ready", "True");
+
+        returns_with_a_new_uid_and_range(&cluster, &n1, || {
+            agent.signal(Signal::SIGSTOP);
+            cluster.delete(NODE);
+            agent.signal(Signal::SIGCONT);
+        });
+        returns_with_a_new_uid_and_range(&cluster, &n1, || {
+            cluster.patch(NODE, &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+            cluster.delete(NODE);
+            set_condition(&cluster, "NetworkUnavailable", "True");
+            wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+            cluster.patch(NODE, &json!({"metadata": {"finalizers": null}}));
+        });
+
+        agent.stop();
+        let agent = n1.start_agent(&format!("run --mode standalone {V4} --reregister=false --node-labels seen=yes"));
+        agent.wait_for_log("set label seen");
+        cluster.delete(NODE);
+        agent.wait_for_log("--reregister is off");
+        assert_eq!(cluster.node("n1"), Value::Null);
+
+        agent.stop();
+        let agent = n1.start_agent("run --mode kubelet");
+        agent.wait_for_log("waiting for the kubelet to register Node n1");
+        assert_eq!(cluster.node("n1"), Value::Null);
+    })
+}
+
+fn returns_with_a_new_uid_and_range(cluster: &Cluster, n1: &Host, delete: impl FnOnce()) {
+    let old = cluster.node("n1");
+    delete();
+    let new = wait_for("a new Node with a range", || {
+        Some(cluster.node("n1"))
+            .filter(|node| node["metadata"]["uid"] != old["metadata"]["uid"] && node["spec"]["podCIDR"].is_string())
+    });
+    assert_ne!(new["spec"]["podCIDR"], old["spec"]["podCIDR"]);
+    wait_eq("our routes", vec![new["spec"]["podCIDR"].clone()], || {
+        Vec::from_iter(n1.agent_routes().iter().map(|route| route["dst"].clone()))
+    });
+    wait_eq("the Lease's owner", new["metadata"]["uid"].clone(), || {
+        cluster.lease("n1")["metadata"]["ownerReferences"][0]["uid"].clone()
+    });
+}
+
+fn only_daemon_sets_with_no_os_selector_want_it(cluster: &Cluster) {
+    for (name, selector, wanted) in [("linux", json!({"kubernetes.io/os": "linux"}), 0), ("any", json!({}), 1)] {
+        let pod = json!({"nodeSelector": selector, "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "i"}]});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
+        let path = "/apis/apps/v1/namespaces/default/daemonsets";
+        cluster.create(path, &json!({"metadata": {"name": name}, "spec": spec}));
+        let status = wait_for("its status", || {
+            Some(cluster.get(&format!("{path}/{name}"))["status"].clone())
+                .filter(|status| status["observedGeneration"] == 1)
+        });
+        assert_eq!(status["desiredNumberScheduled"], wanted, "{name}");
+    }
+}
+
+#[test]
+fn the_service_waits_for_what_it_lacks_and_says_so_once() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = Cluster::stopped(&network);
+        n1.sh("ip addr flush dev eth0 scope global");
+        let agent = join(&n1, V4, "");
+        let awaited = ["cannot read the kubeconfig", "no usable address", "Connection refused"];
+        agent.wait_for_log(awaited[0]);
+        agent.wait_for_log(awaited[1]);
+        n1.sh("ip addr add 192.0.2.11/24 dev eth0");
+        cluster.enroll(&n1);
+        agent.wait_for_log(awaited[2]);
+        stays(3, "one line for each", || awaited.iter().all(|text| agent.count_in_log(text) == 1));
+        cluster.start_apiserver();
+        wait_condition(&cluster, "n1", "Ready", "True");
+
+        assert_mentions(&agent.wait_for_log("cannot list resource \"nodes\""), &["403", "peers.yaml"]);
+        assert_eq!(cluster.condition("n1", "NetworkUnavailable"), Value::Null);
+        cluster.let_nodes_watch_nodes();
+        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+
+        agent.stop();
+        let _agent = n1.start(
+            "powerless",
+            &format!(
+                "setpriv --bounding-set -net_admin --inh-caps -all {} run {}",
+                agent_binary(),
+                standalone(&n1, V4)
+            ),
+        );
+        wait_condition(&cluster, "n1", "NetworkUnavailable", "True");
+        assert_mentions(&cluster.condition("n1", "NetworkUnavailable").to_string(), &["CAP_NET_ADMIN"]);
+    })
+}
+
+#[test]
+fn at_rest_it_renews_its_lease_reports_every_five_minutes_and_logs_nothing() {
+    sealed_for(600, || {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        let agent = join(&n1, V4, "");
+        wait("the last Event", || has_event(&cluster, "RouteCreated"));
+        let (log, ready, seen) =
+            (agent.log(), cluster.condition("n1", "Ready"), cluster.requests_by("system:node:n1").len());
+        let kernel = n1.monitor("route");
+        let waited = wait_within(330, "the periodic report", || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            cluster.condition("n1", "Ready") != ready
+        });
+        assert!(waited.as_secs() > 240, "the status was sent after {waited:?}");
+        assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready["lastTransitionTime"]);
+        let requests = &cluster.requests_by("system:node:n1")[seen..];
+        let renewals = requests.iter().filter(|request| request["objectRef"]["resource"] == "leases").count() as u64;
+        assert!(renewals.abs_diff(waited.as_secs() / 10) <= 2, "{renewals} renewals in {waited:?}");
+        assert!(requests.len() as u64 * 60 <= 7 * waited.as_secs(), "{} requests in {waited:?}", requests.len());
+        assert_eq!((agent.log(), kernel.events()), (log, vec![]));
+    })
+}

@@ -1,0 +1,100 @@
+//! What pods on the host need: the CNI file, NAT and forwarding; and `cleanup`.
+
+use lab::*;
+
+use crate::support::*;
+
+const FOR_PODS: &str = "--cni-conf-dir /etc/cni/net.d --masquerade --routing vxlan";
+const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
+
+#[test]
+fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        let pod = pod_on(&n1);
+        n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/99-other.conf; nft add table inet other
+               ip link add other type vxlan id 1 dstport 8472; ip route add 10.244.9.0/24 via 192.0.2.1");
+        let everything = || {
+            n1.sh("ip -br link | cut -d' ' -f1; ip route; nft list ruleset; ls /etc/cni/net.d /var/lib/kube-node-agent")
+        };
+        let before = everything();
+
+        let flags = format!("run --mode standalone {DUAL} {FOR_PODS}");
+        let agent = n1.start_agent(&flags);
+        wait_condition(&cluster, "n1", "Ready", "True");
+        assert!(!n1.run(&format!("test -e {CNI_FILE}")).ok(), "written before the pod CIDR was known");
+        cluster.patch(
+            "/api/v1/nodes/n1",
+            &json!({"spec": {"podCIDR": "10.244.1.0/24", "podCIDRs": ["10.244.1.0/24", "fd00:244:0:1::/64"]}}),
+        );
+        agent.wait_for_log(CNI_FILE);
+        let file = n1.run(&format!("cat {CNI_FILE}")).json();
+        let bridge = &file["plugins"][0];
+        assert_eq!(
+            [&file["name"], &bridge["bridge"], &bridge["mtu"], &bridge["hairpinMode"]],
+            [&json!("cbr0"), &json!("cni0"), &json!(1430), &json!(true)]
+        );
+        assert_eq!(bridge["ipam"]["ranges"], json!([[{"subnet": "10.244.1.0/24"}], [{"subnet": "fd00:244:0:1::/64"}]]));
+
+        // The router has no route back to pods, so an answer proves the NAT.
+        for damage in ["true", "nft flush table inet kube-node-agent", "nft flush ruleset; nft add table inet other"] {
+            n1.sh(damage);
+            ["198.51.100.1", "2001:db8:1::1"].iter().for_each(|outside| wait_ping(&pod, outside));
+        }
+        n1.sh(&format!("echo broken > {CNI_FILE}"));
+        wait("the file to be restored", || n1.run(&format!("grep cbr0 {CNI_FILE}")).ok());
+
+        agent.stop();
+        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE}; nft -a list ruleset"));
+        let unchanged = identities();
+        n1.run_agent(&format!("{flags} --once")).success();
+        assert_eq!(identities(), unchanged);
+        n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
+        assert_eq!(n1.sh("nft list tables"), "table inet other\n");
+
+        cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
+        let agent = n1.start("without-nft", &format!("PATH=/nowhere {} {flags}", agent_binary()));
+        agent.wait_for_log("install the nftables package");
+        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        agent.stop();
+        n1.run_agent(&format!("{flags} --once")).success();
+
+        n1.sh("mount --bind -o ro /etc/cni /etc/cni");
+        let partly = n1.run_agent("cleanup");
+        assert_eq!(partly.code, 1);
+        assert_mentions(&partly.stderr, &["cannot remove", CNI_FILE]);
+        assert_mentions(&partly.stdout, &["10.244.2.0/24", "kube-vxlan6", "nftables table", "peers.json"]);
+        n1.sh("umount /etc/cni");
+        n1.run_agent("cleanup").success();
+        assert_eq!((everything(), n1.agent_routes()), (before, vec![]));
+        assert_eq!(n1.run_agent("cleanup").success(), "nothing to remove\n");
+    })
+}
+
+#[test]
+fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        let _pod = pod_on(&n1);
+        n1.sh("ip -6 route del default; echo 1 > /proc/sys/net/ipv6/conf/eth0/accept_ra");
+        let settings = write(
+            "radvd.conf",
+            "interface eth0 { AdvSendAdvert on; MinRtrAdvInterval 3; MaxRtrAdvInterval 4; AdvDefaultLifetime 9; };",
+        );
+        let _radvd = network.router.start(
+            "radvd",
+            &format!("radvd --nodaemon --logmethod stderr --pidfile {DIR}/radvd.pid --config {settings}"),
+        );
+        let has_default = || n1.sh("ip -6 route show default").contains("fe80");
+        wait("an advertised default route", has_default);
+        let agent = join(&n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
+        agent.wait_for_log("set net/ipv6/conf/all/forwarding to 1");
+        stays(11, "the default route", has_default);
+        assert_eq!(n1.sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/accept_ra cni0/accept_ra"), "1\n2\n1\n");
+        drop(cluster);
+    })
+}

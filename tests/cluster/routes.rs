@@ -1,0 +1,210 @@
+//! Direct routes to peers.
+
+use lab::*;
+
+use crate::support::*;
+
+fn row(host: &Host, flags: &str, node: &str) -> Value {
+    let report = host.run_agent(&format!("routes -o json {flags}")).json();
+    report["peers"].as_array().unwrap().iter().find(|row| row["node"] == node).cloned().unwrap_or_default()
+}
+
+#[test]
+fn hosts_reach_the_ranges_that_the_controller_manager_gave_out() {
+    sealed(|| {
+        let network = Network::new();
+        let hosts = [network.host(1), network.host(2)];
+        let cluster = cluster_for(&network, &hosts.each_ref());
+        cluster.start_controllers("10.244.0.0/16,fd00:244::/48", "");
+        let _agents = hosts.each_ref().map(|host| host.start_agent(&format!("run --mode standalone {DUAL}")));
+        for (host, other) in [(&hosts[0], &hosts[1]), (&hosts[1], &hosts[0])] {
+            wait_condition(&cluster, &host.name, "NetworkUnavailable", "False");
+            for cidr in
+                cluster.node(&host.name)["spec"]["podCIDRs"].as_array().unwrap().iter().map(|it| it.as_str().unwrap())
+            {
+                assert_eq!(host.route(cidr)["type"], "7", "our own range is unreachable");
+                let address = cidr.replace(".0/24", ".9").replace("::/64", "::9");
+                host.sh(&format!("ip addr add {address} dev lo"));
+                wait_ping(other, &address);
+            }
+            assert_eq!(host.sh("cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"), "0\n0\n");
+            assert!(!host.sh("ip link").contains("vxlan"), "a tunnel was made with no need for one");
+        }
+    })
+}
+
+#[test]
+fn routes_heal_are_pruned_and_outlive_the_api_server() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        for n in [2, 3, 4] {
+            cluster.add_peer(
+                &format!("n{n}"),
+                &[&format!("192.0.2.1{n}"), &format!("2001:db8::1{n}")],
+                &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
+            );
+        }
+        let agent = join(&n1, DUAL, "");
+        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        assert_eq!(n1.agent_routes().len(), 8);
+        cluster.delete("/api/v1/nodes/n4");
+        wait_no_route(&n1, "fd00:244:0:4::/64");
+        agent.wait_for_log("removed route 10.244.4.0/24 via 192.0.2.14 dev eth0: no longer the pod CIDR of Node n4");
+
+        // A restart changes nothing; one after a peer left and our range changed removes just what is stale.
+        let kernel = n1.monitor("route");
+        agent.stop();
+        n1.run_agent(&format!("run --once {}", standalone(&n1, DUAL))).success();
+        assert_eq!(kernel.events(), [""; 0]);
+        cluster.delete("/api/v1/nodes/n3");
+        n1.sh("ip route add unreachable 10.9.0.0/24 proto 107; ip route del 10.244.2.0/24");
+        let shown = n1.run_agent(&format!("routes {DUAL}")).success();
+        assert_mentions(&shown, &["10.9.0.0/24", "stale", "via 192.0.2.12 dev eth0", "not installed"]);
+        let agent = join(&n1, DUAL, "");
+        wait_eq("the number of our routes", 4, || n1.agent_routes().len());
+        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        wait_no_route(&n1, "10.244.3.0/24");
+        let wanted = n1.agent_routes();
+
+        cluster.stop_apiserver();
+        for damage in [
+            "ip route flush proto 107; ip -6 route flush proto 107",
+            "ip route replace 10.244.2.0/24 via 192.0.2.99 proto 107",
+            "ip route add 10.244.77.0/24 via 192.0.2.99 proto 107",
+            "ip link set eth0 down; ip link set eth0 up; ip addr add 2001:db8::11/64 dev eth0",
+            "ip -4 addr flush dev eth0; ip addr add 192.0.2.11/24 dev eth0",
+        ] {
+            n1.sh(damage);
+            wait_eq(&format!("the routes after `{damage}`"), wanted.clone(), || n1.agent_routes());
+        }
+
+        // A reboot during the outage: the stored list adds routes and removes none.
+        agent.stop();
+        n1.sh("ip route flush proto 107; ip -6 route flush proto 107; ip route add 10.244.77.0/24 via 192.0.2.99 proto 107");
+        let agent = join(&n1, DUAL, "");
+        wait_eq("the number of our routes", 5, || n1.agent_routes().len());
+        agent.stop();
+        let stored = format!("{}/peers.json", n1.state_dir);
+        assert_mentions(&read(&stored), &["{\"version\":1,"]);
+        write(&stored, &read(&stored)[..40]);
+        let agent = join(&n1, DUAL, "");
+        assert_mentions(&agent.wait_for_log("peers.json"), &["ignoring", "damaged"]);
+        agent.wait_for_log("cannot reach the API server");
+        assert_eq!(n1.agent_routes().len(), 5);
+
+        // A list that is refused is not an empty one.
+        agent.stop();
+        cluster.start_apiserver();
+        let binding = cluster.list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings").into_iter().find(|it| {
+            it["subjects"][0]["name"] == "system:nodes"
+                && !it["metadata"]["name"].as_str().unwrap().starts_with("system:")
+        });
+        cluster.kubectl(&format!("delete clusterrolebinding {}", binding.unwrap()["metadata"]["name"]));
+        wait("the right to be gone", || {
+            !cluster.try_kubectl("auth can-i list nodes --as system:node:n1 --as-group system:nodes").ok()
+        });
+        let agent = join(&n1, DUAL, "--node-labels still=works");
+        agent.wait_for_log("cannot list resource \"nodes\"");
+        agent.wait_for_log("set label still=works");
+        assert_eq!(n1.agent_routes().len(), 5);
+        assert_mentions(&n1.run_agent(&format!("routes {DUAL}")).stderr, &["cannot list", "peers.yaml"]);
+    })
+}
+
+#[test]
+fn a_bad_peer_is_named_and_costs_no_other_its_route() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        n1.add_nic("docker0", &["10.244.200.1/22"]);
+        n1.sh("ip route add 10.244.30.0/24 via 192.0.2.1 proto bird");
+        let add = |name: &str, ips: &[&str], cidr: &str, annotation: Option<String>| {
+            let mut node = peer(name, ips, &[cidr]);
+            annotation
+                .into_iter()
+                .for_each(|text| node["metadata"]["annotations"] = json!({"kube-node-agent/network": text}));
+            cluster.create("/api/v1/nodes", &node);
+        };
+        add("a-first", &["192.0.2.12"], "10.244.2.0/24", None);
+        let agent = join(&n1, V4, "");
+        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        let newer = json!({"version": 2, "routing": "teleport"}).to_string();
+        let cases: [(&str, &[&str], &str, Option<String>, &str); 13] = [
+            ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "overlaps 10.244.2.0/24 of Node a-first"),
+            ("over-ours", &["192.0.2.14"], "10.244.0.0/23", None, "this Node's own pod CIDR"),
+            ("over-lan", &["192.0.2.15"], "192.0.2.0/25", None, "outside --cluster-cidr"),
+            ("everything", &["192.0.2.16"], "0.0.0.0/0", None, "outside --cluster-cidr"),
+            ("over-docker", &["192.0.2.17"], "10.244.201.0/24", None, "connected network 10.244.200.0/22 on docker0"),
+            ("no-address", &[], "10.244.20.0/24", None, "no IPv4 InternalIP"),
+            ("bad-address", &["not an ip\u{1b}[2J"], "10.244.21.0/24", None, "not an ip"),
+            ("in-a-pod-range", &["10.244.2.9"], "10.244.22.0/24", None, "inside --cluster-cidr"),
+            ("off-link", &["198.51.100.13"], "10.244.23.0/24", None, "not on-link"),
+            ("garbled", &["198.51.100.14"], "10.244.24.0/24", Some("{\"version\":1,".into()), "is garbled"),
+            ("oversized", &["198.51.100.15"], "10.244.25.0/24", Some("x".repeat(100_000)), "larger than the limit"),
+            ("newer", &["198.51.100.16"], "10.244.26.0/24", Some(newer.clone()), "version 2"),
+            ("broadcast", &["192.0.2.255"], "10.244.27.0/24", None, "the kernel refuses"),
+        ];
+        for (name, ips, cidr, annotation, why) in cases {
+            add(name, ips, cidr, annotation);
+            assert_mentions(&agent.wait_for_log(&format!("Node {name}, ")), &[why]);
+        }
+        add("newer-on-link", &["192.0.2.18"], "10.244.28.0/24", Some(newer));
+        add("behind-bird", &["192.0.2.19"], "10.244.30.0/24", None);
+        assert_mentions(&agent.wait_for_log("Node behind-bird, "), &["proto bird", "--adopt-routes"]);
+        let routed = || Vec::from_iter(n1.agent_routes().iter().map(|route| route["dst"].as_str().unwrap().to_owned()));
+        assert_eq!(routed(), ["10.244.1.0/24", "10.244.2.0/24", "10.244.28.0/24"]);
+        assert_eq!(cluster.condition("n1", "NetworkUnavailable")["status"], "False");
+        assert_eq!((agent.count_in_log("Node b-second, "), agent.count_in_log("\u{1b}")), (1, 0));
+        assert_eq!(
+            (&row(&n1, V4, "off-link")["state"], &row(&n1, V4, "behind-bird")["state"]),
+            (&json!("skipped"), &json!("conflict"))
+        );
+
+        cluster.patch(
+            "/api/v1/nodes/b-second/status",
+            &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+        );
+        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.13");
+        cluster.delete("/api/v1/nodes/b-second");
+        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        n1.sh("ip link set docker0 down");
+        wait_route(&n1, "10.244.201.0/24", "gateway", "192.0.2.17");
+
+        // Another daemon's route stays, even when it has taken the place of ours.
+        n1.sh("ip route replace 10.244.2.0/24 via 192.0.2.1 proto bird");
+        agent.wait_for_log("Node a-first, pod CIDR 10.244.2.0/24: another program's route");
+        n1.sh("ip route del 10.244.2.0/24");
+        wait_route(&n1, "10.244.2.0/24", "protocol", "107");
+        agent.stop();
+        n1.run_agent("cleanup").success();
+        assert_eq!((n1.agent_routes(), &n1.route("10.244.30.0/24")["gateway"]), (vec![], &json!("192.0.2.1")));
+    })
+}
+
+#[test]
+fn routes_only_mode_reads_and_never_writes() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = Cluster::start(&network);
+        cluster.kubectl("create clusterrole reader --verb=list,watch --resource=nodes");
+        cluster.kubectl("create clusterrolebinding reader --clusterrole=reader --user=reader");
+        cluster.add_peer("near", &["192.0.2.12", "2001:db8::12"], &["10.244.2.0/24", "fd00:244:0:2::/64"]);
+        let flags = format!(
+            "--mode routes-only --cluster-cidr fd00:244::/48 --kubeconfig {}",
+            cluster.kubeconfig("reader", &[])
+        );
+        let agent = n1.start_agent(&format!("run {flags}"));
+        wait_route(&n1, "fd00:244:0:2::/64", "gateway", "2001:db8::12");
+        cluster.add_peer("far", &["2001:db8:1::13"], &["fd00:244:0:3::/64"]);
+        assert_mentions(&agent.wait_for_log("Node far, "), &["not on-link"]);
+        assert_eq!((n1.agent_routes().len(), cluster.list("/api/v1/nodes").len()), (1, 2));
+        assert_eq!(row(&n1, &flags, "far")["state"], "skipped");
+        assert!(
+            cluster.requests_by("reader").iter().all(|request| request["verb"] == "list" || request["verb"] == "watch")
+        );
+    })
+}
