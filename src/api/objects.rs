@@ -66,6 +66,12 @@ impl Api {
             .map(drop)
     }
 
+    /// As `merge_in`, for an object's status.
+    pub async fn merge_status<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        let params = PatchParams::default();
+        self.json(collection::<K>(None).patch_subresource("status", name, &params, &Patch::Merge(patch))).await
+    }
+
     pub async fn server_version(&self) -> Result<String, Error> {
         let request = http::Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
         self.json::<Info>(request).await.map(|info| info.git_version)

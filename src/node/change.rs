@@ -37,6 +37,7 @@ pub enum Change {
 pub enum Stage {
     Spec,
     Labels,
+    Addresses,
     Status,
     Cordon,
     Taint,
@@ -47,6 +48,7 @@ impl Change {
         match self {
             Change::ProviderId(_) | Change::PodCidrs(_) => Stage::Spec,
             Change::Label(..) | Change::Record => Stage::Labels,
+            Change::Addresses(_) => Stage::Addresses,
             Change::Cordon(_) => Stage::Cordon,
             Change::LiftTaint => Stage::Taint,
             _ => Stage::Status,

@@ -92,8 +92,13 @@ impl Writer {
             }
             return Ok(Progress::Settled(remainder));
         };
-        let subresource = batch.iter().any(|change| change.stage() == Stage::Status).then_some("status");
-        match api.patch::<Node>(&wanted.name, subresource, &patch(node, wanted, &batch, Timestamp::now())).await {
+        let body = patch(node, wanted, &batch, Timestamp::now());
+        let outcome = match batch.first().map(Change::stage) {
+            // A strategic patch would regroup the addresses by type, even when told to replace the list.
+            Some(Stage::Addresses) => api.merge_status::<Node>(&wanted.name, &body).await,
+            stage => api.patch(&wanted.name, (stage == Some(Stage::Status)).then_some("status"), &body).await,
+        };
+        match outcome {
             Ok(written) => {
                 for change in &batch {
                     self.gate.wrote(change, now);

@@ -26,13 +26,9 @@ pub fn registration(wanted: &Wanted, now: Timestamp) -> Value {
     node
 }
 
-/// A strategic merge patch for changes of one stage.
+/// A patch for changes of one stage.
 pub fn patch(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Value {
     let mut patch = fields(node, wanted, changes, now);
-    // Addresses merge by type, which would fold two InternalIPs into one.
-    if let Some(Value::Array(addresses)) = patch.pointer_mut("/status/addresses") {
-        addresses.push(json!({"$patch": "replace"}));
-    }
     // The server refuses to change a UID, so this cannot land on another Node of the same name.
     patch["metadata"]["uid"] = json!(node.uid());
     // These depend on what others have written: taints are replaced whole, and a cordon may be an operator's.
