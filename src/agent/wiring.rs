@@ -81,8 +81,8 @@ impl Wiring {
     fn check(&self) -> Result<(), Failure> {
         if self.has_node() {
             Identity::new(&self.config, &self.machine, "name", None).map_err(Failure::Config)?;
-            if self.config.cloud.is_none() {
-                node::node_name(&self.config, &self.machine, None).map_err(Failure::Config)?;
+            if self.config.cloud.is_none() && !node::is_named_by_certificate(&self.config) {
+                node::node_name(&self.config, &self.machine, None, None).map_err(Failure::Config)?;
             }
         }
         Ok(())
@@ -138,15 +138,19 @@ impl Wiring {
         tasks.spawn_local(async { task.await.map_err(netlink_failure) });
     }
 
-    /// Absent in routes-only mode. Without `--node-name`, a cloud must answer first.
+    /// Absent in routes-only mode. Without `--node-name`, the kubeconfig or the cloud may have to come first.
     pub async fn node_name(&self) -> Result<Option<String>, Failure> {
         if !self.has_node() {
             return Ok(None);
         }
-        if self.config.cloud.is_some() && self.config.node.name.is_none() {
+        let user = if node::is_named_by_certificate(&self.config) { self.api.certified_user().await } else { None };
+        let named = self.config.node.name.is_some() || user.as_deref().and_then(node::certified_name).is_some();
+        if self.config.cloud.is_some() && !named {
             self.instance.subscribe().wait_for(Option::is_some).await.ok();
         }
-        node::node_name(&self.config, &self.machine, self.instance.borrow().as_ref()).map(Some).map_err(Failure::Config)
+        node::node_name(&self.config, &self.machine, self.instance.borrow().as_ref(), user.as_deref())
+            .map(Some)
+            .map_err(Failure::Config)
     }
 
     pub fn finish(&self, name: Option<String>, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {

@@ -80,6 +80,15 @@ impl Api {
         self.loaded.notified().await;
     }
 
+    /// Waits until the kubeconfig can be used, and returns the subject of its certificate. Sends nothing.
+    pub async fn certified_user(&self) -> Option<String> {
+        let mut backoff = Backoff::for_api();
+        while let Err(error) = self.guarded(DEADLINE, self.client()).await {
+            self.pause(&mut backoff, &error).await;
+        }
+        Some(self.connection.borrow().credentials.as_ref()?.certificate.as_ref()?.user.clone())
+    }
+
     /// Waits before a retry, but no longer than until there is a new way to the server.
     pub async fn pause(&self, backoff: &mut Backoff, error: &Error) {
         let delay = match error {

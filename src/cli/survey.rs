@@ -36,6 +36,13 @@ pub async fn instance(config: &Config) -> Result<Option<Instance>, Failure> {
     Source::new(settings).instance(&local, None).await.map(Some).map_err(|error| Failure::Other(error.to_string()))
 }
 
+pub fn name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> Result<String, String> {
+    let credentials = node::is_named_by_certificate(config).then(|| api::Credentials::read(&config.kubeconfig).ok());
+    let user =
+        credentials.flatten().and_then(|credentials| credentials.certificate).map(|certificate| certificate.user);
+    node::node_name(config, machine, instance, user.as_deref())
+}
+
 impl Survey {
     pub async fn take(config: &Config) -> Result<Survey, Failure> {
         Survey::with(config, instance(config).await?).await
@@ -64,7 +71,7 @@ impl Survey {
     }
 
     pub fn name(&self, config: &Config) -> Result<String, Failure> {
-        node::node_name(config, &self.machine, self.instance.as_ref()).map_err(Failure::Config)
+        name(config, &self.machine, self.instance.as_ref()).map_err(Failure::Config)
     }
 
     pub fn identity(&self, config: &Config, name: &str) -> Result<Identity, Failure> {

@@ -64,7 +64,7 @@ pub struct Settings {
     #[arg(long, value_name = "LEVEL", help_heading = "General")]
     pub log_level: Option<LogLevel>,
 
-    /// The Node's name [default: the cloud's name for this machine, else the hostname]
+    /// The Node's name [default: beside a kubelet the certificate's, else the cloud's, else the hostname]
     #[arg(long, visible_alias = "hostname-override", value_name = "NAME")]
     #[arg(value_parser = values::node_name, help_heading = "Node")]
     pub node_name: Option<String>,

@@ -67,7 +67,7 @@ impl Facts {
         let name = match () {
             () if config.is(Mode::RoutesOnly) => Err("routes-only mode has no Node".to_owned()),
             () if instance.is_err() && config.node.name.is_none() => Err("needs cloud metadata, for the name".into()),
-            () => node::node_name(&config, &machine, known).inspect_err(|why| bad_config = Some(why.clone())),
+            () => survey::name(&config, &machine, known).inspect_err(|why| bad_config = Some(why.clone())),
         };
         let identity = name.clone().and_then(|name| {
             Identity::new(&config, &machine, &name, known).inspect_err(|why| bad_config = Some(why.clone()))

@@ -20,12 +20,28 @@ pub struct Identity {
     pub pod_cidrs: Result<Vec<IpNet>, String>,
 }
 
-pub fn node_name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> Result<String, String> {
-    let given = config.node.name.clone().or_else(|| instance?.node_name.clone());
+/// Beside a kubelet the name is the kubelet's choice, and a certificate made for one Node can write no other.
+pub fn is_named_by_certificate(config: &Config) -> bool {
+    config.is(Mode::Kubelet) && config.node.name.is_none() && config.bootstrap_kubeconfig.is_none()
+}
+
+/// `user` is the subject of the client certificate, if there is one.
+pub fn node_name(
+    config: &Config,
+    machine: &Machine,
+    instance: Option<&Instance>,
+    user: Option<&str>,
+) -> Result<String, String> {
+    let certified = user.filter(|_| is_named_by_certificate(config)).and_then(certified_name);
+    let given = config.node.name.clone().or(certified).or_else(|| instance?.node_name.clone());
     given.map_or_else(
         || config::node_name(&machine.hostname).map_err(|why| format!("the hostname {why}; set --node-name")),
         Ok,
     )
+}
+
+pub fn certified_name(user: &str) -> Option<String> {
+    config::node_name(user.strip_prefix("system:node:").or(user.strip_prefix("kube-node-agent:"))?).ok()
 }
 
 impl Identity {

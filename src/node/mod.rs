@@ -17,7 +17,7 @@ mod writes;
 
 pub use change::difference;
 pub use conditions::Pressure;
-pub use identity::{Identity, node_name};
+pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
 pub use record::{Registered, check_ownership};
 pub use task::{Inputs, Outputs, SUBJECT, run};
 pub use wanted::{Facts, Wanted, is_uninitialized, own_node, with_hostname};

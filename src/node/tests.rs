@@ -120,6 +120,22 @@ fn standalone_mode_knows_its_own_node() {
 }
 
 #[test]
+fn the_name_comes_from_the_most_binding_source() {
+    let machine = Machine { hostname: "host".into(), ..machine() };
+    let cloud = crate::cloud::Instance { node_name: Some("cloud".into()), ..Default::default() };
+    for (settings, instance, user, expected) in [
+        ("mode: kubelet\nnodeName: flag", Some(&cloud), Some("system:node:cert"), "flag"),
+        ("mode: kubelet", Some(&cloud), Some("system:node:cert"), "cert"),
+        ("mode: kubelet", None, Some("kube-node-agent:cert"), "cert"),
+        ("mode: kubelet", Some(&cloud), Some("admin"), "cloud"),
+        ("mode: kubelet\nbootstrapKubeconfig: b", None, Some("system:node:cloned"), "host"),
+        ("mode: standalone", None, Some("system:node:cert"), "host"),
+    ] {
+        assert_eq!(node_name(&parse(settings).unwrap(), &machine, instance, user).unwrap(), expected, "{settings}");
+    }
+}
+
+#[test]
 fn quantities_are_spelt_as_the_server_stores_them() {
     for (count, text) in
         [(0, "0"), (1023, "1023"), (2 << 20, "2Mi"), (1025 << 10, "1025Ki"), (1_500_000, "1500k"), (1 << 40, "1Ti")]
