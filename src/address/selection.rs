@@ -174,6 +174,14 @@ fn from_provider(question: Question<'_>, pins: &[Pick]) -> Selection {
             selection.picks.push(pins.iter().find(|pin| pin.address == address).cloned().unwrap_or(listed));
         }
     }
+    if !config.families.is_empty() {
+        let place = |pick: &Pick| match pick.basis {
+            Basis::Pinned(BY_KUBELET) => Some(0),
+            _ => config.families.iter().position(|family| *family == Family::of(pick.address)),
+        };
+        selection.picks.retain(|pick| place(pick).is_some());
+        selection.picks.sort_by_key(place);
+    }
     selection
 }
 

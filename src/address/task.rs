@@ -134,7 +134,7 @@ impl Tracker {
         self.settled =
             selection.missing.is_empty() && selection.picks.iter().all(|pick| self.is_firm(pick.address, pick.basis));
         for pick in selection.picks.iter().filter(|pick| !current.contains(&pick.address)) {
-            tracing::info!("using {}: {}", pick.address, pick.basis.explain());
+            tracing::info!("using {} ({})", pick.address, pick.basis.explain());
         }
         let problem = problem(&selection);
         self.health.track(SUBJECT, Severity::Unmet, problem.as_ref().map_or(Ok(()), Err));

@@ -81,6 +81,10 @@ fn a_providers_list_passes_through_the_external_rule() {
         );
         assert_eq!(selection.failure.is_some(), expected.is_empty());
     }
+    for (families, expected) in [("ipv4", "192.0.2.11"), ("ipv6,ipv4", "2001:db8::b,192.0.2.11")] {
+        let selection = ask(&host, &format!("ipFamily: {families}"), None, &listed, &Memory::default());
+        assert_eq!(join(selection.ips(), ","), expected);
+    }
 }
 
 #[test]
