@@ -93,13 +93,12 @@ pub async fn run(
     task.inputs.server.wait_for(Option::is_some).await.ok();
     loop {
         task.read_inputs();
-        task.router.absorb_events();
         if task.router.has_work() {
             let repairing = !std::mem::take(&mut task.wishes_changed);
             if repairing {
                 pace.wait().await;
-                task.router.absorb_events();
             }
+            task.router.absorb_events();
             let started = Instant::now();
             task.health.supervised(SUBJECT, task.router.converge(repairing && retry_at.is_none())).await;
             task.health.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
@@ -114,7 +113,7 @@ pub async fn run(
         }
         tokio::select! {
             Some(event) = task.inputs.peers.recv() => task.note(event),
-            () = task.router.monitor.readable() => {}
+            () = task.router.monitor.readable() => task.router.absorb_events(),
             Ok(()) = task.inputs.own.changed() => {}
             Ok(()) = task.inputs.addresses.changed() => {}
             Ok(()) = task.inputs.server.changed() => {}
