@@ -66,6 +66,12 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
                 wait_route(host, &format!("10.244.{n}.0/24"), "protocol", "107");
                 wait_route(host, &format!("fd00:244:0:{n}::/64"), "protocol", "107");
             }
+            let manual = include_str!("../../docs/flannel.md");
+            let hand_back = manual.lines().find(|line| line.contains("route replace")).unwrap();
+            for host in [n1, n2] {
+                host.sh(hand_back);
+                host.run_agent("cleanup").success();
+            }
         });
 
         cluster.kubectl("annotate nodes --all kube-node-agent/network-");
@@ -75,8 +81,6 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
                 hosts.iter().filter(|peer| peer.name != host.name).for_each(|peer| lay_out_vxlan(host, peer));
             }
         };
-        let clean_up = || hosts.iter().for_each(|host| drop(host.run_agent("cleanup").success()));
-        clean_up();
         flannel_everywhere();
         without_loss(&pods[0], &["10.244.2.2", "10.244.3.2"], || {
             let first = adopt(n1, V4);
@@ -91,14 +95,14 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
 
             let second = adopt(n2, V4);
             wait_route(n1, "10.244.2.0/24", "dev", "eth0");
-            hosts
-                .iter()
-                .for_each(|host| drop(wait_eq("flannel's routes", "", || host.sh("ip route show dev flannel.1"))));
-            hosts.iter().for_each(|host| drop(host.sh("ip link del flannel.1")));
+            for host in &hosts {
+                wait_eq("flannel's routes", "", || host.sh("ip route show dev flannel.1"));
+                host.sh("ip link del flannel.1");
+            }
 
             drop((first, second, third));
             flannel_everywhere();
-            clean_up();
+            hosts.iter().for_each(|host| drop(host.run_agent("cleanup").success()));
         });
     })
 }

@@ -132,7 +132,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         let agent = join(&n1, V4, "");
         wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         let newer = json!({"version": 2, "routing": "teleport"}).to_string();
-        let cases: [(&str, &[&str], &str, Option<String>, &str); 13] = [
+        let cases: [(_, &[&str], _, _, _); _] = [
             ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "overlaps 10.244.2.0/24 of Node a-first"),
             ("over-ours", &["192.0.2.14"], "10.244.0.0/23", None, "this Node's own pod CIDR"),
             ("over-lan", &["192.0.2.15"], "192.0.2.0/25", None, "outside --cluster-cidr"),

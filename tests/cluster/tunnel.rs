@@ -80,9 +80,9 @@ fn every_mode_carries_full_size_packets_in_every_family() {
                     site.expect(0, 2, v6, far);
                 }
                 if modes == ["off"; 3] {
-                    site.hosts
-                        .iter()
-                        .for_each(|host| drop(wait("the tunnel to go", || !host.sh("ip link").contains("vxlan"))));
+                    for host in &site.hosts {
+                        wait("the tunnel to go", || !host.sh("ip link").contains("vxlan"));
+                    }
                 }
             }
             site.cluster.kubectl("delete nodes --all");
