@@ -1,5 +1,6 @@
 //! Everything that the checks need, observed once.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ const METADATA_DEADLINE: Duration = Duration::from_secs(12);
 pub struct Facts {
     pub config: Config,
     pub file: PathBuf,
+    pub command_line: Vec<OsString>,
     /// A setting that does not fit this machine.
     pub bad_config: Option<String>,
     pub now: Timestamp,
@@ -75,6 +77,7 @@ impl Facts {
         let mut facts = Facts {
             cluster: Cluster::ask(&api, &config, &login, &name).await,
             file: file.to_owned(),
+            command_line: std::env::args_os().collect(),
             now: Timestamp::now(),
             metadata_failure: instance.err(),
             has_net_admin: has_net_admin(),
@@ -100,9 +103,10 @@ impl Facts {
         let kubelets = own.kubelet_addresses.filter(|addresses| !addresses.is_empty());
         let addresses = kubelets.or_else(|| Some(self.survey.as_ref().ok()?.selection.ips())).unwrap_or_default();
         let unreadable = |error| kernel_failure(error).to_string();
-        let surroundings = Surroundings::read(&config, own.pod_cidrs.clone(), addresses.clone()).await;
+        let server = self.survey.as_ref().map_or(&[][..], |survey| &survey.server);
+        let surroundings = Surroundings::read(&config, own.pod_cidrs.clone(), addresses.clone(), server).await;
         let rows = async {
-            let (peers, server) = (self.cluster.peers.clone()?, &self.survey.as_ref()?.server);
+            let peers = self.cluster.peers.clone()?;
             let (name, addresses) = match self.config.is(Mode::RoutesOnly) {
                 true => (None, Vec::new()),
                 false => (Some(self.name.as_deref()?), addresses),

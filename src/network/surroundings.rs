@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::cni;
 use super::kernel::{Kernel, Scope};
-use super::report::Reporter;
+use super::report::{Availability, Reporter};
 use super::roster::Roster;
 use super::view::View;
 use crate::base::ip::Family;
@@ -27,6 +27,8 @@ pub struct Exit {
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
     pub exits: Vec<Exit>,
+    /// Why one of our own pod CIDRs cannot be used.
+    pub pod_cidr_fault: Option<String>,
     pub pod_mtu: Option<u32>,
     /// Absent while no pod is attached, as an empty bridge takes the MTU of its first port.
     pub bridge_mtu: Option<u32>,
@@ -40,10 +42,11 @@ impl Surroundings {
         config: &NetworkConfig,
         pod_cidrs: Vec<IpNet>,
         addresses: Vec<IpAddr>,
+        server: &[IpAddr],
     ) -> Result<Surroundings, netlink::Error> {
         let scope = Scope { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs, addresses };
         let kernel = &Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
-        let view = View { config, roster: &Roster::default(), kernel, server: &[], has_node: true, complete: false };
+        let view = View { config, roster: &Roster::default(), kernel, server, has_node: true, complete: false };
         let unset = View { config: &NetworkConfig { mtu: None, ..config.clone() }, ..view };
         let exit = |family| {
             let (uplink, room) = view.uplink(family).zip(unset.mtu(family))?;
@@ -59,6 +62,7 @@ impl Surroundings {
         let report = Reporter::default().report(&view, None);
         Ok(Surroundings {
             exits: Family::BOTH.into_iter().filter_map(exit).collect(),
+            pod_cidr_fault: if let Availability::Fault(fault) = report.availability { Some(fault) } else { None },
             pod_mtu: report.pod_mtu,
             bridge_mtu: bridge.map(|bridge| bridge.mtu),
             overlapping: overlapping.collect(),

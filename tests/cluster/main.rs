@@ -3,6 +3,8 @@
 mod addresses;
 mod cloud;
 mod config;
+mod doctor;
+mod doctor_host;
 mod faults;
 mod flannel;
 mod harness;

@@ -1,5 +1,7 @@
 //! Credentials, the way to the API server, and privilege on this host.
 
+use std::path::Path;
+
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{Certificate, Error};
@@ -11,7 +13,7 @@ use crate::doctor::remedy::{self, RESTART, note, quote};
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// Commands that give this host credentials fit for its mode.
-pub fn new_credentials(config: &Config, name: &str, login: &Login) -> String {
+pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) -> String {
     match &config.bootstrap_kubeconfig {
         Some(bootstrap) if login.joining || login.obtained_by_us() => format!(
             "{}\n{}\n${{EDITOR:-vi}} {} && {RESTART}",
@@ -20,33 +22,40 @@ pub fn new_credentials(config: &Config, name: &str, login: &Login) -> String {
             remedy::path(bootstrap)
         ),
         _ => match config.mode {
-            Some(Mode::RoutesOnly) => issue(config, name, "kube-node-agent:routes-only"),
-            Some(Mode::Kubelet) if !config.node.register => own_identity(config, name),
-            _ => issue(config, &format!("system:node:{name}"), "system:nodes"),
+            Some(Mode::RoutesOnly) => issue(config, file, name, "kube-node-agent:routes-only"),
+            Some(Mode::Kubelet) if !config.node.register => own_identity(config, file, name),
+            _ => issue(config, file, &format!("system:node:{name}"), "system:nodes"),
         },
     }
 }
 
-pub fn own_identity(config: &Config, name: &str) -> String {
-    let issue = issue(config, &format!("kube-node-agent:{name}"), "kube-node-agents");
+pub fn own_identity(config: &Config, file: &Path, name: &str) -> String {
+    let issue = issue(config, file, &format!("kube-node-agent:{name}"), "kube-node-agents");
     format!("{}\n{issue}", remedy::as_administrator(format!("kubectl apply -f {}/rbac.yaml", remedy::MANIFESTS)))
 }
 
-fn issue(config: &Config, user: &str, group: &str) -> String {
-    format!(
+/// A kubeconfig outside the state directory may be the kubelet's, so it is never overwritten.
+fn issue(config: &Config, file: &Path, user: &str, group: &str) -> String {
+    let is_ours = config.kubeconfig.starts_with(&config.state_dir);
+    let target = if is_ours { config.kubeconfig.clone() } else { config.state_dir.join("agent.kubeconfig") };
+    let commands = format!(
         "# On a control-plane host:\n\
          (umask 077; kubeadm kubeconfig user --client-name {} --org {group} > agent.kubeconfig)\n\
-         # With that file copied to this host:\n\
+         # On this host, with that file copied here:\n\
          install -D -m 600 agent.kubeconfig {}",
         quote(user),
-        remedy::path(&config.kubeconfig)
-    )
+        remedy::path(&target)
+    );
+    match is_ours {
+        true => commands,
+        false => format!("{commands}\n{}", remedy::edit(file, format!("Set kubeconfig: {}", target.display()))),
+    }
 }
 
-pub fn credentials(login: &Login, issue: &str) -> Finding {
+pub fn credentials(login: &Login, issue: &str, as_root: &str) -> Finding {
     let file = login.kubeconfig.display();
     match (&login.file, &login.answer) {
-        (Err(why), _) if why.contains("Permission denied") => fail(why, "sudo kube-node-agent doctor"),
+        (Err(why), _) if why.contains("Permission denied") => fail(why, as_root),
         (Err(why), _) | (_, Err(Error::Credentials(why))) => fail(why, issue),
         (_, Err(error)) if error.code() == Some(403) => fail(format!("{file} does not log in: {error}"), issue),
         (_, Err(_)) => skip(format!("{file} is well-formed, but only the API server can tell whether it is accepted")),
@@ -90,9 +99,9 @@ pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str) -> Fi
     }
 }
 
-pub fn net_admin(held: bool) -> Finding {
+pub fn net_admin(held: bool, as_root: &str) -> Finding {
     match held {
         true => pass("this process has CAP_NET_ADMIN"),
-        false => fail("this process lacks CAP_NET_ADMIN, which routes and NAT need", "sudo kube-node-agent doctor"),
+        false => fail("this process lacks CAP_NET_ADMIN, which routes and NAT need", as_root),
     }
 }

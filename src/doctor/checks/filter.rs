@@ -116,12 +116,14 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
     }
 }
 
-/// The rule goes first in the very chain that drops, as an accept in another table would not save the packet.
+/// The rule goes in the very chain that drops, as an accept in another table would not save the packet. It goes
+/// last where that will do, so that network policies and kube-proxy still have their say.
 fn open(passage: &Passage<'_>, opening: &Opening) -> String {
     let (table, chain) = (quote(&passage.table.name), quote(passage.chain));
+    let (flag, verb) = if passage.reaches_end { ("-A", "add") } else { ("-I", "insert") };
     let firewalld = |change| format!("firewall-cmd --permanent {change} && firewall-cmd --reload");
-    let iptables = |program, test| format!("{program} -t {table} -I {chain} {test} -j ACCEPT");
-    let nft = |test| format!("nft insert rule {} {table} {chain} {test} accept", passage.table.nft_family());
+    let iptables = |program, test| format!("{program} -t {table} {flag} {chain} {test} -j ACCEPT");
+    let nft = |test| format!("nft {verb} rule {} {table} {chain} {test} accept", passage.table.nft_family());
     match (passage.table.tool, opening) {
         (Tool::Iptables(program), Opening::Range(range)) => {
             ["-s", "-d"].map(|side| iptables(program, format!("{side} {range}"))).join("\n")

@@ -15,6 +15,7 @@ use super::facts::{Facts, NetworkFacts};
 use super::finding::{Check, Finding, fail, given, pass};
 use super::remedy;
 use crate::base::ip::Family;
+use crate::base::text::join;
 use crate::config::{MODE_REQUIRED, Mode, Routing};
 
 #[derive(Default)]
@@ -30,14 +31,15 @@ pub fn all(facts: &Facts) -> Vec<Check> {
     let Facts { config, file, login, cluster, .. } = facts;
     let (has_mode, routes_only) = (config.mode.is_some(), config.is(Mode::RoutesOnly));
     let name = facts.name.as_deref().unwrap_or(&facts.machine.hostname);
-    let issue = access::new_credentials(config, name, login);
+    let issue = access::new_credentials(config, file, name, login);
+    let as_root = format!("sudo {}", join(facts.command_line.iter().map(remedy::quote), " "));
     let mut list = List::default();
     list.add("config", true, || match &facts.bad_config {
         Some(why) => bad_config(why, file),
         None if has_mode => pass("the settings are valid"),
         None => fail(MODE_REQUIRED, remedy::edit(file, "Set mode to kubelet, standalone or routes-only.")),
     });
-    list.add("credentials", true, || access::credentials(login, &issue));
+    list.add("credentials", true, || access::credentials(login, &issue, &as_root));
     list.add("api-server", true, || access::server(login));
     if let Some(certificate) = login.file.as_ref().ok().and_then(|file| file.certificate.as_ref()) {
         list.add("certificate", true, || access::certificate(certificate, facts.now, &issue));
@@ -45,7 +47,7 @@ pub fn all(facts: &Facts) -> Vec<Check> {
     list.add("permissions", has_mode, || {
         given(&cluster.denied, |denied| rights::permissions(denied, config, name, login, &issue))
     });
-    list.add("net-admin", config.network.is_some(), || access::net_admin(facts.has_net_admin));
+    list.add("net-admin", config.network.is_some(), || access::net_admin(facts.has_net_admin, &as_root));
     list.add("metadata", config.cloud.is_some() && !routes_only, || node::metadata(facts));
     list.add("address", !routes_only, || node::address(facts));
     list.add("node", has_mode && !routes_only, || given(&cluster.node, |found| node::node(facts, found.as_ref())));
@@ -73,7 +75,11 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
         })
     };
     list.add("pod-cidr", has_node, || {
-        given(&facts.cluster.node, |found| network::pod_cidr(found.is_some(), &seen.pod_cidrs, config, file))
+        given(&facts.cluster.node, |found| {
+            given(&seen.surroundings, |around| {
+                network::pod_cidr(found.is_some(), &seen.pod_cidrs, around, config, file)
+            })
+        })
     });
     list.add("overlap", true, || given(&seen.surroundings, |around| network::overlap(around, file)));
     list.add("service-range", has_node, || network::service_range(config, &facts.config.node.service_cidrs, file));

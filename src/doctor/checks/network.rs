@@ -13,11 +13,16 @@ use crate::network::{Row, Surroundings, cni, forwarding};
 
 const PEERS_NAMED: usize = 5;
 
-pub fn pod_cidr(registered: bool, pod_cidrs: &[IpNet], config: &NetworkConfig, file: &Path) -> Finding {
+pub fn pod_cidr(
+    registered: bool,
+    pod_cidrs: &[IpNet],
+    around: &Surroundings,
+    config: &NetworkConfig,
+    file: &Path,
+) -> Finding {
     let cluster = join(&config.cluster_cidrs, ",");
     let routed = pod_cidrs.iter().filter(|cidr| Family::of_net(**cidr).net_in(&config.cluster_cidrs).is_some());
-    let outside = routed.clone().find(|cidr| !config.cluster_cidrs.iter().any(|range| range.contains(*cidr)));
-    match outside {
+    match &around.pod_cidr_fault {
         _ if !registered => skip("the Node is not registered yet"),
         _ if routed.count() == 0 => {
             let change = format!(
@@ -26,10 +31,7 @@ pub fn pod_cidr(registered: bool, pod_cidrs: &[IpNet], config: &NetworkConfig, f
             );
             fail(format!("the Node has no pod CIDR for {cluster}"), edit(file, change))
         }
-        Some(cidr) => fail(
-            format!("the Node's pod CIDR {cidr} is outside the cluster range {cluster}"),
-            edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr."),
-        ),
+        Some(fault) => fail(fault, edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr.")),
         None => pass(join(pod_cidrs, ", ")),
     }
 }

@@ -95,15 +95,10 @@ pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Pa
         (None, _) => skip("the Node is not registered yet"),
         (Some(node), _) if !is_uninitialized(node) => pass("the Node has no uninitialized taint"),
         (_, None) => skip("the Node has the uninitialized taint, and the server does not tell who we are"),
-        (Some(node), Some(user)) if user.starts_with("system:node:") => {
-            // The present kubeconfig may be the kubelet's, which must stay as it is.
-            let config = Config { kubeconfig: config.state_dir.join("agent.kubeconfig"), ..config.clone() };
-            let change = format!("Set kubeconfig to {}.", config.kubeconfig.display());
-            fail(
-                format!("the Node has the uninitialized taint, which a node identity such as {user} may not lift"),
-                format!("{}\n{}", own_identity(&config, &node.name_any()), edit(file, change)),
-            )
-        }
+        (Some(node), Some(user)) if user.starts_with("system:node:") => fail(
+            format!("the Node has the uninitialized taint, which a node identity such as {user} may not lift"),
+            own_identity(config, file, &node.name_any()),
+        ),
         (_, Some(user)) => pass(format!("{user} is no node identity, so it may lift the uninitialized taint")),
     }
 }

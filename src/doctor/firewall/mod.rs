@@ -85,6 +85,8 @@ pub struct Passage<'a> {
     pub table: &'a Table,
     pub chain: &'a str,
     pub fates: BTreeSet<Fate>,
+    /// Whether the packet is sure to meet a rule that is appended to the chain.
+    pub reaches_end: bool,
 }
 
 impl Hook {
@@ -151,10 +153,12 @@ impl Firewall {
         for table in self.tables.iter().filter(|table| table.family.is_none_or(|family| family == packet.family())) {
             for (name, chain) in table.chains.iter().filter(|(_, chain)| chain.hook == Some(packet.hook)) {
                 let mut fates = table.walk(name, packet, 0, &mut BTreeMap::new());
+                let may_leave = |rule: &Rule| matches!(rule.action, Action::Goto(_) | Action::End(Fate::Returned));
+                let reaches_end = fates.iter().eq([&Fate::Returned]) && !chain.rules.iter().any(may_leave);
                 if fates.remove(&Fate::Returned) {
                     fates.insert(if chain.drops_the_rest { Fate::Dropped } else { Fate::Accepted });
                 }
-                passages.push(Passage { table, chain: name, fates });
+                passages.push(Passage { table, chain: name, fates, reaches_end });
             }
         }
         passages
