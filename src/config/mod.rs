@@ -111,3 +111,9 @@ impl Config {
         self.mode == Some(mode)
     }
 }
+
+/// A config file alone, on a machine that is in no cloud.
+#[cfg(any(test, fuzzing))]
+pub fn parse(bytes: &[u8]) -> Result<Config, String> {
+    validate::validate(file::parse(bytes)?, || None)
+}

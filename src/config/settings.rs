@@ -165,8 +165,9 @@ pub struct Settings {
 pub fn add_settings(command: clap::Command) -> clap::Command {
     Settings::augment_args(command).args_override_self(true).mut_args(|arg| {
         let is_switch = arg.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
-        let arg = arg.global(true);
+        let arg = arg.global(true).ignore_case(true);
         if is_switch {
+            let arg = arg.value_parser(clap::builder::BoolishValueParser::new());
             arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
         } else {
             arg

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 
 pub fn parse(yaml: &str) -> Result<Config, String> {
-    validate::validate(file::parse(yaml.as_bytes())?, || None)
+    super::parse(yaml.as_bytes())
 }
 
 /// The same cases on every run, and no files left behind.
@@ -23,6 +23,7 @@ fn every_spelling_of_a_list_reads_alike() {
         assert_eq!(format!("{:?}", parse(yaml).unwrap()), format!("{clean:?}"), "{yaml}");
     }
     assert_eq!(clean.node.labels["a"], "1.10");
+    assert!(!parse("mode: Standalone\nreregister: False\nregister: yes").unwrap().node.reregister);
     assert!(parse("# nothing set\n").unwrap().mode.is_none());
 }
 
@@ -36,7 +37,7 @@ fn mistakes_name_the_setting_and_the_remedy() {
         ("nodeIP: 192.0.2.1,192.0.2.2", "--node-ip (nodeIP): give at most one"),
         ("nodeIP: 192.0.2.1\nipFamily: ipv6", "--ip-family leaves out"),
         ("nodeName: a\nhostnameOverride: b", "line 2: hostnameOverride is set twice"),
-        ("masquerade: maybe", "is not one of true, false"),
+        ("masquerade: maybe", "masquerade: value was not a boolean"),
         ("masquerade: true", "--masquerade (masquerade): needs --cluster-cidr"),
         ("mode: routes-only", "needs --cluster-cidr"),
         ("clusterCIDR: 0.0.0.0/0", "holds every address"),
