@@ -1,4 +1,4 @@
-.PHONY: build setup test lint demo soak bench
+.PHONY: build setup test lint demo soak bench fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
@@ -39,3 +39,8 @@ soak: setup-soak build
 
 bench: setup-bench build
 	$(WITH_RELEASE) bench -- $(NODES)
+
+FUZZ_SECONDS ?= 300
+
+fuzz:
+	tests/fuzz/run.sh $(FUZZ_SECONDS)

@@ -10,6 +10,8 @@ mod cli;
 mod cloud;
 mod config;
 mod doctor;
+#[cfg(fuzzing)]
+mod fuzz;
 mod health;
 mod host;
 mod netlink;
@@ -17,3 +19,5 @@ mod network;
 mod node;
 
 pub use cli::main;
+#[cfg(fuzzing)]
+pub use fuzz::fuzz;

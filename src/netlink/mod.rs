@@ -16,6 +16,8 @@ use nix::errno::Errno;
 use nix::libc;
 
 pub use filter::Interest;
+#[cfg(fuzzing)]
+pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
 pub use socket::Error;
 pub use types::*;

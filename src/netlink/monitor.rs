@@ -96,13 +96,16 @@ impl Monitor {
     }
 
     pub fn drain(&mut self, mut on_event: impl FnMut(Event)) {
-        self.0.drain(|datagram| {
-            let Some(datagram) = datagram else { return on_event(Event::Lost) };
-            for decoded in messages(datagram).filter_map(|message| message.and_then(decode).transpose()) {
-                on_event(decoded.map_or(Event::Lost, |(verb, object)| Event::Changed(verb, object)));
-            }
+        self.0.drain(|datagram| match datagram {
+            Some(datagram) => events(datagram).for_each(&mut on_event),
+            None => on_event(Event::Lost),
         });
     }
+}
+
+pub fn events(datagram: &[u8]) -> impl Iterator<Item = Event> {
+    let decoded = messages(datagram).filter_map(|message| message.and_then(decode).transpose());
+    decoded.map(|decoded| decoded.map_or(Event::Lost, |(verb, object)| Event::Changed(verb, object)))
 }
 
 /// Tells when something may have changed one nftables table.

@@ -25,6 +25,8 @@ mod view;
 
 pub use cleanup::{cleanup, remove_file};
 pub use inspect::{Inspection, Row, first_report, inspect};
+#[cfg(fuzzing)]
+pub use peer::Announcement;
 pub use peer::{ANNOTATION, Peer};
 pub use report::{Availability, Report};
 pub use surroundings::{Exit, Surroundings};

@@ -1,0 +1,31 @@
+//! The entry point for `make fuzz`; no other build includes it. A panic is a finding.
+
+use prost::Message;
+
+use crate::base::ip;
+use crate::network::{Announcement, Peer};
+use crate::{api, config, netlink};
+
+/// Hands the rest of `bytes` to the parser that the first byte picks.
+pub fn fuzz(bytes: &[u8]) {
+    let Some((parser, input)) = bytes.split_first() else { return };
+    let text = String::from_utf8_lossy(input);
+    match parser {
+        b'0' => drop(config::parse(input)),
+        b'1' => netlink::events(input).for_each(drop),
+        b'2' => {
+            let peer = api::wire::Node::decode(input).map(|node| Peer::from_node(&node));
+            let stored = peer.iter().map(|peer| serde_json::from_value::<Peer>(serde_json::json!(peer)).ok());
+            assert!(stored.eq(peer.iter().cloned().map(Some)), "a peer does not survive being stored");
+        }
+        b'3' => {
+            let Ok(read) = Announcement::parse(&text) else { return };
+            assert_eq!(Announcement::parse(&read.to_text()), Ok(read));
+        }
+        b'4' => {
+            let Some(read) = ip::parse_net(&text) else { return };
+            assert_eq!(ip::parse_net(&read.to_string()), Some(read));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Fuzzes the agent's parsers with libFuzzer for the given number of seconds. Needs a C++ compiler.
+set -euo pipefail
+cd "$(dirname "$0")"
+export CARGO_TARGET_DIR=$PWD/../../target/fuzz
+corpus=$CARGO_TARGET_DIR/corpus
+host=$(rustc --print host-tuple)
+
+# The first byte of an input picks the parser.
+mkdir -p "$corpus"
+printf '0nodeIP: 192.0.2.1, ::2\nnodeLabels: {a: b}\nsubnet: ["!10.0.0.0/8"]\nregisterWithTaints: a=b:NoExecute\n' >"$corpus/config"
+printf '0clusterCIDR: 10.0.0.0/8\npodCIDR: 10.1.0.0/24\nproviderID: a://{nodeName}\nmetricsAddress: :1\n' >"$corpus/ranges"
+printf '1\x24\0\0\0\x18\0\0\0\0\0\0\0\0\0\0\0\x02\x18\0\0\xfe\x6b\0\x01\0\0\0\0\x08\0\x01\0\x0a\xf4\x02\0' >"$corpus/route"
+printf '2\x0a\x03\x0a\x01a\x12\x0c\x3a\x0a10.0.0.0/8\x1a\x17\x2a\x15\x0a\x0aInternalIP\x12\x071.2.3.4' >"$corpus/node"
+printf '3{"version":1,"routing":"auto","prefixes":["192.0.2.0/24"],"vni":107,"port":8473}' >"$corpus/annotation"
+printf '4::ffff:010.0.0.1/120' >"$corpus/range"
+
+cp ../../Cargo.lock .
+RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+  -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+  -Cllvm-args=-sanitizer-coverage-trace-compares" cargo build --target "$host"
+"$CARGO_TARGET_DIR/$host/debug/fuzz" -max_total_time="${1:-300}" -max_len=1024 -timeout=10 \
+  -artifact_prefix="$CARGO_TARGET_DIR/" "$corpus"
