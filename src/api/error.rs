@@ -29,6 +29,11 @@ impl Error {
         !matches!(self, Error::Refused { .. } | Error::Garbled(_))
     }
 
+    /// The error as text, with `remedy` if it is a missing right.
+    pub fn advise(&self, remedy: &str) -> String {
+        if self.code() == Some(403) { format!("{self}; {remedy}") } else { self.to_string() }
+    }
+
     pub fn metric(&self) -> Option<&'static str> {
         match self {
             Error::Credentials(_) => Some("credentials"),

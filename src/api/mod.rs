@@ -23,7 +23,7 @@ use tokio::sync::{Mutex, Notify};
 
 pub use credentials::{Certificate, Credentials, server_addresses};
 pub use error::Error;
-pub use watch::{NodeEvent, follow, list};
+pub use watch::{NodeEvent, PEERS_REMEDY, follow, list};
 
 use crate::base::retry::{Backoff, jittered};
 use crate::base::text::root_cause;
@@ -174,7 +174,11 @@ impl Api {
                 self.kubeconfig.display()
             )),
             429 | 502..=504 => Error::Unavailable { code, retry_after: seconds.map(Duration::from_secs) },
-            _ => Error::Refused { code, message: wire::status_message(body.freeze()) },
+            // With no Status, the reply is a load balancer's, and its 404 says nothing of our Node.
+            _ => match wire::status_message(body.freeze()) {
+                Some(message) => Error::Refused { code, message },
+                None => self.unreachable(&format!("something else answered, with status {code}")),
+            },
         }
     }
 

@@ -29,6 +29,8 @@ const SILENCE: Duration = Duration::from_secs(90);
 /// Lists that all agents need at once, as after a restart of the server, are spread at this rate.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
 
+pub const PEERS_REMEDY: &str = "apply peers.yaml and bind it to the agent's user; until then routes stay as they are";
+
 pub enum NodeEvent<T> {
     Listed(Vec<T>),
     Changed(T),
@@ -84,7 +86,7 @@ struct Follower<'a, T> {
 pub async fn follow<T>(api: &Api, only: Option<&str>, convert: Convert<T>, events: mpsc::Sender<NodeEvent<T>>) {
     let (subject, remedy) = match only {
         Some(_) => ("the watch on this Node", "grant the agent's user list and watch on its own Node"),
-        None => ("the peer list", "routes stay as they are; apply peers.yaml and bind it to the agent's user"),
+        None => ("the peer list", PEERS_REMEDY),
     };
     let mut follower = Follower { api, only, subject, convert, events, position: None, listed: 0 };
     let (mut backoff, mut refusals) = (Backoff::for_api(), 0);
@@ -97,8 +99,7 @@ pub async fn follow<T>(api: &Api, only: Option<&str>, convert: Convert<T>, event
         match &outcome {
             Err(error) if error.code() == Some(410) => follower.position = None,
             Err(error) if !error.is_general() => {
-                let remedy = if error.code() == Some(403) { remedy } else { "trying again" };
-                api.health.raise(subject, Severity::Fault, format!("cannot read {subject}: {error}; {remedy}"));
+                api.health.raise(subject, Severity::Fault, format!("cannot read {subject}: {}", error.advise(remedy)));
                 refusals += 1;
                 follower.position.take_if(|_| refusals > 2 || error.code().is_none());
             }

@@ -154,7 +154,7 @@ pub(super) fn unwrap<T: Message + Default>(object: Bytes) -> Result<T, Error> {
 }
 
 /// The explanation in an error reply, in either encoding.
-pub(super) fn status_message(body: Bytes) -> String {
+pub(super) fn status_message(body: Bytes) -> Option<String> {
     let status = serde_json::from_slice::<Status>(&body).ok().or_else(|| unwrap(body).ok());
-    status.map_or_else(|| "no reason given".to_owned(), |status| status.message.chars().take(MESSAGE_LIMIT).collect())
+    status.map(|status| status.message.chars().take(MESSAGE_LIMIT).collect())
 }

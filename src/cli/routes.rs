@@ -26,10 +26,9 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
 pub async fn inspect(config: &Config, network: &NetworkConfig, survey: &Survey) -> Result<Inspection, Failure> {
     let name = (!config.is(Mode::RoutesOnly)).then(|| survey.name(config)).transpose()?;
     let only = name.as_deref().filter(|_| network.routing == Routing::Off);
-    let (nodes, _) = api::list(&quiet_api(config), only, Peer::from_node).await.map_err(|error| {
-        let remedy = if error.code() == Some(403) { "; apply peers.yaml and bind it to the agent's user" } else { "" };
-        Failure::Other(format!("cannot list Nodes: {error}{remedy}"))
-    })?;
+    let (nodes, _) = api::list(&quiet_api(config), only, Peer::from_node)
+        .await
+        .map_err(|error| Failure::Other(format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY))))?;
     let addresses = name.as_ref().map(|_| survey.selection.ips()).unwrap_or_default();
     network::inspect(network, name.as_deref(), nodes, addresses, &survey.server).await.map_err(kernel_failure)
 }

@@ -7,9 +7,11 @@ use tokio::time::Instant;
 
 use super::change::Change;
 use crate::api;
-use crate::base::retry::Backoff;
+use crate::base::retry::{Backoff, jittered};
 
 const CONTEST_WINDOW: Duration = Duration::from_secs(60);
+/// A server error says nothing against the write, so it does not earn the long backoff of a refusal.
+const AFTER_SERVER_ERROR: Duration = Duration::from_secs(5);
 const WRITES_PER_WINDOW: u32 = 6;
 
 struct History {
@@ -65,7 +67,9 @@ impl Gate {
             _ => "; give the agent this Node's identity, or its own from rbac.yaml".to_owned(),
         };
         let history = self.history(change, now);
-        history.refusal = Some((format!("cannot {change}: {error}{remedy}"), now + history.backoff.delay()));
+        let longest = if error.code() >= Some(500) { jittered(AFTER_SERVER_ERROR, 1.0) } else { Duration::MAX };
+        history.refusal =
+            Some((format!("cannot {change}: {error}{remedy}"), now + history.backoff.delay().min(longest)));
     }
 
     /// Why a change may not be written now, and until when.

@@ -28,7 +28,11 @@ pub async fn run(api: &Api, health: &Health, name: &str, mut uid: watch::Receive
             if let Err(error) = health.supervised(SUBJECT, renew(api, name, &owner)).await {
                 if !error.is_general() {
                     let remedy = format!("standalone mode needs the identity system:node:{name}");
-                    health.raise(SUBJECT, Severity::Fault, format!("cannot renew the Lease: {error}; {remedy}"));
+                    health.raise(
+                        SUBJECT,
+                        Severity::Fault,
+                        format!("cannot renew the Lease: {}", error.advise(&remedy)),
+                    );
                 }
                 api.pause(&mut backoff, &error).await;
                 continue;

@@ -127,7 +127,7 @@ pub async fn run(
                     health.raise(
                         SUBJECT,
                         Severity::Fault,
-                        format!("cannot read or register Node {name}: {error}; {remedy}"),
+                        format!("cannot read or register Node {name}: {}", error.advise(&remedy)),
                     );
                 } else if !health.has(SUBJECT) {
                     health.raise(SUBJECT, Severity::Starting, "updating the Node");
