@@ -60,6 +60,9 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
         let (severity, outcome) = match (step, bootstrap) {
             (Step::Wait(time), _) => {
                 health.clear(SUBJECT);
+                health.clear(JOINING);
+                // Not after each success: to a wrong clock, every new certificate looks expired.
+                backoff.reset();
                 sleep(time).await;
                 continue;
             }
@@ -71,10 +74,7 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
             (Step::Join, None) => (Severity::Fault, Err(Failure::NoToken(path.display().to_string()))),
         };
         match outcome {
-            Ok(()) => {
-                health.clear(SUBJECT);
-                backoff.reset();
-            }
+            Ok(()) => health.clear(SUBJECT),
             Err(Failure::Api(error)) if error.is_general() => {}
             Err(failure) => {
                 health.raise(SUBJECT, severity, &failure);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Client;
-use kube::client::ConfigExt;
+use kube::client::{AuthError, ConfigExt, RustlsTlsError};
 use tower::{BoxError, ServiceBuilder};
 
 use super::credentials::{Credentials, Stamps};
@@ -29,7 +29,8 @@ impl Connection {
     pub fn renewed(self, kubeconfig: &Path) -> Connection {
         let mut stamps = Stamps::default();
         let fresh = Credentials::read_noting(kubeconfig, &mut stamps).and_then(|credentials| {
-            let unusable = |error| format!("the credentials in {} cannot be used: {error}", kubeconfig.display());
+            let unusable =
+                |error| format!("the credentials in {} cannot be used: {}", kubeconfig.display(), explain(&error));
             Ok((build(&credentials.config).map_err(unusable)?, credentials))
         });
         match fresh {
@@ -39,6 +40,19 @@ impl Connection {
                 Connection { credentials: self.credentials, client, trouble: Some(trouble), stamps }
             }
         }
+    }
+}
+
+/// Some of kube's messages quote a line of the key, or a plugin's output.
+fn explain(error: &kube::Error) -> String {
+    match error {
+        kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
+            "the client certificate or its key is not whole PEM".to_owned()
+        }
+        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
+            format!("the exec plugin {cmd} failed ({}); run it by hand to see why", out.status)
+        }
+        other => other.to_string(),
     }
 }
 

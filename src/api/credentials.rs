@@ -67,14 +67,16 @@ impl Credentials {
         let cluster = current_cluster(&kubeconfig).ok_or_else(|| unusable("it has no current context".into()))?.clone();
         cluster.certificate_authority.iter().for_each(|file| stamps.note(file));
         let obtained_by_us = kubeconfig.extensions.iter().flatten().any(|extension| extension.name == EXTENSION);
-        let mut certificate = None;
-        if let Some(user) = current_user(&mut kubeconfig) {
-            user.token_file.iter().for_each(|file| stamps.note(file));
-            inline(&mut user.client_certificate, &mut user.client_certificate_data, stamps).map_err(unusable)?;
-            inline(&mut user.client_key, &mut user.client_key_data, stamps).map_err(unusable)?;
-            let pem = user.client_certificate_data.as_ref().and_then(|data| BASE64_STANDARD.decode(data).ok());
-            certificate = pem.and_then(|pem| Certificate::parse(&pem));
+        // A file that is cut off before its users still parses, and kube would go on as an anonymous user.
+        let user = current_user(&mut kubeconfig).ok_or_else(|| unusable("its current context has no user".into()))?;
+        inline(&mut user.client_certificate, &mut user.client_certificate_data, stamps).map_err(unusable)?;
+        inline(&mut user.client_key, &mut user.client_key_data, stamps).map_err(unusable)?;
+        if let Some(file) = user.token_file.take() {
+            let token = read_part(&file, stamps).map_err(unusable)?;
+            user.token = Some(String::from_utf8_lossy(token.trim_ascii()).into_owned().into());
         }
+        let pem = user.client_certificate_data.as_ref().and_then(|data| BASE64_STANDARD.decode(data).ok());
+        let certificate = pem.and_then(|pem| Certificate::parse(&pem));
         // Loading is async in name only: it waits for nothing.
         let loaded = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).now_or_never();
         let mut config =
@@ -119,11 +121,15 @@ fn current_user(kubeconfig: &mut Kubeconfig) -> Option<&mut AuthInfo> {
 /// Keeps a file's contents, so that a client can be built again while the file is being replaced.
 fn inline<T: From<String>>(file: &mut Option<String>, data: &mut Option<T>, stamps: &mut Stamps) -> Result<(), String> {
     if let Some(file) = file.take().filter(|_| data.is_none()) {
-        stamps.note(&file);
-        let bytes = read_limited(Path::new(&file), FILE_LIMIT).map_err(|error| format!("{file}: {error}"))?;
-        *data = Some(BASE64_STANDARD.encode(bytes).into());
+        *data = Some(BASE64_STANDARD.encode(read_part(&file, stamps)?).into());
     }
     Ok(())
+}
+
+fn read_part(file: &str, stamps: &mut Stamps) -> Result<Vec<u8>, String> {
+    stamps.note(file);
+    let bytes = read_limited(Path::new(file), FILE_LIMIT).map_err(|error| format!("{file}: {error}"))?;
+    if bytes.trim_ascii().is_empty() { Err(format!("{file} is empty")) } else { Ok(bytes) }
 }
 
 impl Certificate {
