@@ -1,4 +1,4 @@
-.PHONY: build setup test lint demo soak bench fuzz
+.PHONY: build package setup test lint demo soak bench fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
@@ -7,6 +7,14 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 
 build:
 	cargo build --locked --release
+
+# TARGET is a Rust target for another architecture. BINARY is an agent that is already built.
+FORMATS ?= deb rpm
+TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
+
+package:
+	$(if $(BINARY),,cargo build --locked --release $(TARGET:%=--target %))
+	scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
 
 setup: setup-test
 

@@ -3,6 +3,8 @@
 mod addresses;
 mod cleanup;
 mod doctor;
+#[cfg(test)]
+mod generated;
 mod log;
 mod node;
 mod output;

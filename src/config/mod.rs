@@ -16,6 +16,8 @@ use clap::{ArgMatches, FromArgMatches};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
+#[cfg(test)]
+pub use settings::config_key;
 pub use settings::{LogLevel, Mode, Notices, Routing, add_settings};
 pub use validate::check_pod_cidrs;
 pub use values::{Filter, ProviderId, node_name};

@@ -3,6 +3,7 @@
 mod addresses;
 mod cloud;
 mod config;
+mod credentials;
 mod doctor;
 mod doctor_host;
 mod faults;
@@ -11,7 +12,9 @@ mod harness;
 mod kubelet;
 mod kubelet_identity;
 mod kubelet_units;
+mod metrics;
 mod node;
+mod package;
 mod pods;
 mod routes;
 mod setup;

@@ -1,0 +1,32 @@
+# Settings for kube-node-agent. "man kube-node-agent.yaml" lists them all.
+# After a change, run "systemctl restart kube-node-agent", which disturbs no traffic.
+
+# The service starts only once a mode is set:
+#   kubelet      a worker, beside its kubelet
+#   standalone   a Node with no kubelet, which runs no pods
+#   routes-only  a host that only needs to reach pods, and is no Node
+#mode: kubelet
+
+# Credentials: a kubeconfig that exists, such as the kubelet's, ...
+#kubeconfig: /etc/kubernetes/kubelet.conf
+# ... or one with a bootstrap token, from which the agent obtains and renews its own.
+#bootstrapKubeconfig: /etc/kube-node-agent/bootstrap.conf
+
+# The range that holds all pod CIDRs, one per family. Without it, no route is touched.
+#clusterCIDR: 10.244.0.0/16
+# For pods on this host: write a CNI file, and NAT their traffic to the outside.
+#cniConfDir: /etc/cni/net.d
+#masquerade: true
+
+# Take the providerID, the topology labels and the addresses from instance metadata.
+#cloudProvider: auto
+
+# "kube-node-agent addresses" shows which address is chosen, and why. These steer the choice.
+#interface: ["eth*", "!eth2"]
+#subnet: [192.0.2.0/24]
+
+#nodeName: worker-1
+#nodeLabels: [example.com/rack=r12]
+
+# Serve /metrics, /healthz and /readyz, with no authentication.
+#metricsAddress: 127.0.0.1:9107

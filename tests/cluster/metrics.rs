@@ -1,0 +1,123 @@
+//! `/metrics`, `/healthz` and `/readyz`: what they say, and the bounds on requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use lab::*;
+
+pub const ADDRESS: &str = "127.0.0.1:9107";
+const PREFIX: &str = "kube_node_agent_";
+
+/// The status, 0 without an answer, and the body.
+fn fetch(host: &Host, options: &str, path: &str) -> (u16, String) {
+    let reply = host.run(&format!("curl -s -m 30 -w '%{{http_code}}' {options} http://{ADDRESS}{path}")).stdout;
+    let (body, status) = reply.split_at(reply.len() - 3);
+    (status.parse().unwrap(), body.to_owned())
+}
+
+/// Each series, without the common prefix.
+pub fn scrape(host: &Host) -> BTreeMap<String, f64> {
+    let (_, text) = fetch(host, "", "/metrics");
+    let samples = text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());
+    samples.map(|(name, value)| (name.strip_prefix(PREFIX).unwrap().to_owned(), value.parse().unwrap())).collect()
+}
+
+#[test]
+fn the_endpoints_tell_the_truth_within_bounds() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = Cluster::stopped(&network);
+        cluster.enroll(&n1);
+        let metadata = write("metadata.yaml", "zone: a\n");
+        let agent = n1.start_agent(&format!(
+            "run --mode standalone --cluster-cidr 10.244.0.0/16 --pod-cidr 10.244.1.0/24 \
+             --cloud-provider file --metadata-file {metadata} --metrics-address {ADDRESS}"
+        ));
+
+        is_alive_but_not_ready_without_the_api_server(&n1);
+        cluster.start_apiserver();
+        cluster.let_nodes_watch_nodes();
+        wait_eq("readiness", (200, "ok\n".to_owned()), || fetch(&n1, "", "/readyz"));
+        figures_follow_events_and_series_do_not_grow(&cluster, &n1);
+        the_alerts_and_the_manual_name_real_metrics(&n1);
+        requests_are_bounded(&n1, &agent);
+        a_taken_port_is_explained(&n1);
+    });
+}
+
+fn is_alive_but_not_ready_without_the_api_server(host: &Host) {
+    wait("the reason", || fetch(host, "", "/readyz").1.contains("cannot reach the API server"));
+    assert_eq!(fetch(host, "", "/readyz").0, 503);
+    assert_eq!(fetch(host, "", "/healthz"), (200, "ok\n".to_owned()));
+    let metrics = scrape(host);
+    assert_eq!(metrics["ready"], 0.0);
+    assert!(metrics[r#"api_errors_total{kind="unreachable"}"#] > 0.0);
+    assert!(!metrics.contains_key("heartbeat_age_seconds"), "there has been no heartbeat");
+}
+
+fn figures_follow_events_and_series_do_not_grow(cluster: &Cluster, host: &Host) {
+    let before = scrape(host);
+    for index in 20..40 {
+        cluster.add_peer(&format!("p{index}"), &[&format!("192.0.2.{index}")], &[&format!("10.244.{index}.0/24")]);
+    }
+    cluster.add_peer("stray", &["203.0.113.9"], &["10.244.9.0/24"]);
+    wait_eq("peers by state", [20.0, 1.0], || {
+        let metrics = scrape(host);
+        ["direct", "skipped"].map(|state| metrics[&format!(r#"peers{{state="{state}"}}"#)])
+    });
+    assert_eq!(scrape(host)["repairs_total"], 0.0);
+    host.sh("ip route del 10.244.20.0/24");
+    wait_eq("repairs", 1.0, || scrape(host)["repairs_total"]);
+
+    let after = scrape(host);
+    assert!(before.keys().eq(after.keys()), "{before:?} became {after:?}");
+    assert_eq!(after["ready"], 1.0);
+    assert!(after["reconcile_seconds_count"] > before["reconcile_seconds_count"]);
+    assert!(after["heartbeat_age_seconds"] < 40.0);
+    let left = after["certificate_expiry_timestamp_seconds"] - sh("date +%s").trim().parse::<f64>().unwrap();
+    assert!((85_000.0..=86_400.0).contains(&left), "the lab's certificates last a day, not {left} s");
+}
+
+fn the_alerts_and_the_manual_name_real_metrics(host: &Host) {
+    let histogram =
+        |name: &str| ["_bucket", "_sum", "_count"].iter().fold(name, |name, end| name.trim_end_matches(end)).to_owned();
+    let served: BTreeSet<String> =
+        scrape(host).keys().map(|series| histogram(series.split('{').next().unwrap())).collect();
+    let named_in = |file: &str| -> BTreeSet<String> {
+        let text = read(&format!("{}/{file}", env!("CARGO_MANIFEST_DIR")));
+        let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+        words.filter_map(|word| word.strip_prefix(PREFIX)).map(String::from).collect()
+    };
+    let alerts = named_in("packaging/prometheus/alerts.yaml");
+    assert!(!alerts.is_empty() && alerts.is_subset(&served), "{alerts:?} are not all among {served:?}");
+    assert_eq!(named_in("docs/monitoring.md"), served);
+}
+
+fn requests_are_bounded(host: &Host, agent: &Process) {
+    assert_eq!(fetch(host, "", "/other").0, 404);
+    assert_eq!(fetch(host, "-X POST", "/metrics").0, 405);
+    assert_eq!(fetch(host, &format!("-H 'Large: {}'", "x".repeat(9000)), "/metrics").0, 431);
+
+    let at_rest = agent.usage().descriptors;
+    let connect = |_| {
+        let mut stream = TcpStream::connect(ADDRESS).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.write_all(b"GET /metrics HT").unwrap();
+        stream
+    };
+    let unfinished: Vec<TcpStream> = host.inside(|| (0..60).map(connect).collect());
+    // The agent's other work opens a few files and sockets too.
+    stays(2, "at most 32 connections", || agent.usage().descriptors <= at_rest + 32 + 8);
+    assert_eq!(fetch(host, "", "/healthz").0, 200);
+    for mut stream in unfinished {
+        assert_eq!(stream.read(&mut [0]).expect("the agent hangs up"), 0);
+    }
+}
+
+fn a_taken_port_is_explained(host: &Host) {
+    let second = host.run_agent(&format!("run --mode standalone --state-dir {DIR}/second --metrics-address {ADDRESS}"));
+    assert!(second.code == 1 && second.stderr.contains("choose a free port"), "{second:?}");
+}

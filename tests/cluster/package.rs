@@ -1,0 +1,264 @@
+//! The packages: what they hold, and their whole life under real systemd, following docs/install.md.
+
+mod container;
+
+use std::collections::BTreeSet;
+
+use container::Container;
+use lab::*;
+
+const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
+const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
+const NEAR_PODS: &str = "10.244.200.0/24";
+const IN_ORDER: &str = "running, and all is in order";
+
+/// Packs the agent under test, and returns the directory.
+fn package(formats: &str, version: &str) -> String {
+    let output = format!("{DIR}/packages-{version}");
+    let binary = agent_binary();
+    sh(&format!("make -C '{SOURCE}' package BINARY='{binary}' OUTPUT={output} FORMATS='{formats}' VERSION={version}"));
+    output
+}
+
+/// The shell examples of the installation page, in order.
+fn documented(index: usize) -> String {
+    let page = read(&format!("{SOURCE}/docs/install.md"));
+    page.split("```sh\n").nth(index + 1).unwrap().split("```").next().unwrap().to_owned()
+}
+
+#[test]
+fn both_packages_hold_the_same_files_and_lintian_finds_no_fault() {
+    sealed(|| {
+        let packages = package("deb rpm", "1.0");
+        sh(&format!("lintian --fail-on error {packages}/*.deb"));
+        let files = |command: String| -> BTreeSet<String> {
+            let listing = sh(&format!("{command} | awk '/^-/ {{print $NF}}' | sed 's/^[.]//'"));
+            listing.lines().map(|path| path.replace("vendor-completions", "site-functions")).collect()
+        };
+        let rpm = format!("rpm --dbpath {DIR}/rpm --query --package {packages}/*.rpm");
+        let (in_deb, in_rpm) = (files(format!("dpkg-deb -c {packages}/*.deb")), files(format!("{rpm} -lv")));
+        let differing: Vec<_> =
+            in_deb.symmetric_difference(&in_rpm).filter_map(|path| path.rsplit('/').next()).collect();
+        assert_eq!(differing, ["changelog.gz", "copyright", "LICENSE"]);
+        assert!(in_deb.contains("/usr/share/kube-node-agent/kubernetes/rbac.yaml"), "{in_deb:?}");
+        assert_eq!(sh(&format!("{rpm} --configfiles")).trim(), CONFIG);
+    });
+}
+
+struct Scene {
+    cluster: Cluster,
+    host: Host,
+    system: Container,
+    /// Behind a router, so that it is reached through the tunnel.
+    far_pod: Pod,
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_service_from_install_to_purge() {
+    sealed_as_root(|| {
+        let network = Network::new();
+        let (host, far) = (network.host(1), network.far_host(3));
+        let cluster = Cluster::start(&network);
+        cluster.start_controllers("10.244.0.0/16", "");
+        cluster.add_peer("near", &["192.0.2.12"], &[NEAR_PODS]);
+        cluster.add_peer("n3", &[&far.ip], &["10.244.203.0/24"]);
+        cluster.enroll(&far);
+        let _far_agent = far.start_agent("run --mode kubelet --cluster-cidr 10.244.0.0/16");
+        let far_pod = far.add_pod("p3", &["10.244.203.2/24"]);
+        let scene = Scene { cluster, system: Container::boot(&host), host, far_pod };
+
+        scene.prepare_the_cluster();
+        let commands = documented(2);
+        let [install, configure, enable] = commands.lines().collect::<Vec<_>>()[..] else { panic!("{commands}") };
+        scene.installing_starts_nothing(install);
+        scene.bad_configuration_is_not_retried();
+        scene.joins_and_routes(&format!("{configure}\n{enable}"));
+        scene.the_sandbox_is_tight();
+        scene.an_upgrade_disturbs_nothing();
+        scene.a_frozen_or_killed_agent_is_restarted();
+        scene.networkd_leaves_routes_and_devices_alone();
+        scene.serves_a_kubelet_from_inside_the_sandbox(&network.router);
+        scene.purging_cleans_up();
+        scene.the_rpm_installs_and_cleans_up();
+    });
+}
+
+impl Scene {
+    fn property(&self, name: &str) -> String {
+        self.system.sh(&format!("systemctl show --value --property {name} kube-node-agent"))
+    }
+
+    fn wait_until_in_order(&self) {
+        wait_eq("the status line", IN_ORDER, || self.property("StatusText"));
+    }
+
+    fn wait_for_journal(&self, priority: &str, text: &str) {
+        let query = format!("journalctl --identifier kube-node-agent --output cat --priority {priority}..{priority}");
+        wait(&format!("{text:?} at priority {priority}"), || self.system.sh(&query).contains(text));
+    }
+
+    fn prepare_the_cluster(&self) {
+        let kubectl = program("kubectl");
+        let programs = kubectl.trim_end_matches("kubectl");
+        let shell = format!("export HOME={DIR} PATH='{programs}':$PATH KUBECONFIG={}", self.cluster.admin_kubeconfig);
+        sh(&format!("{shell}; cd '{SOURCE}'\n{}", documented(0)));
+        sh(&format!("{shell}; cd {}/root\n{}", self.system.root, documented(1)));
+    }
+
+    fn installing_starts_nothing(&self, install: &str) {
+        sh(&format!("cp {}/* {}/root", package("deb rpm", "1.0"), self.system.root));
+        self.system.sh(install);
+        assert_eq!([self.property("ActiveState"), self.property("UnitFileState")], ["inactive", "disabled"]);
+        assert_eq!(self.system.sh("systemd-analyze verify --man=no kube-node-agent.service 2>&1"), "");
+    }
+
+    fn bad_configuration_is_not_retried(&self) {
+        assert!(!self.system.run("systemctl start kube-node-agent").ok());
+        // A unit that waits for its restart is "activating".
+        let state = ["ActiveState", "ExecMainStatus", "NRestarts"].map(|name| self.property(name));
+        assert_eq!(state, ["failed", "78", "0"]);
+        self.wait_for_journal("err", "--mode (mode) is required");
+    }
+
+    fn joins_and_routes(&self, commands: &str) {
+        self.system.sh(commands);
+        wait_eq("Ready", "True", || self.cluster.condition("n1", "Ready")["status"].clone());
+        wait_eq("the direct route", "192.0.2.12", || self.host.route(NEAR_PODS)["gateway"].clone());
+        wait("a pod behind the tunnel", || self.host.ping(&self.far_pod.ip));
+        self.wait_until_in_order();
+        self.wait_for_journal("info", "wrote /var/lib/kube-node-agent/kubeconfig");
+        assert_ne!(self.cluster.node("n1")["status"]["capacity"]["memory"], Value::Null);
+        assert_eq!(
+            self.system.sh("cd /var/lib/kube-node-agent; stat -c %a . address.json kubeconfig"),
+            "755\n644\n600"
+        );
+        let unprivileged = "setpriv --reuid 65534 --regid 65534 --clear-groups kube-node-agent addresses -o node-ip";
+        assert_eq!(self.system.sh(unprivileged), self.host.ip);
+
+        self.cluster.add_peer("stray", &["203.0.113.9"], &["10.244.209.0/24"]);
+        self.wait_for_journal("warning", "stray");
+        self.cluster.delete("/api/v1/nodes/stray");
+        self.wait_until_in_order();
+        self.system.sh("rm -r join /etc/kube-node-agent/bootstrap.conf");
+    }
+
+    fn the_sandbox_is_tight(&self) {
+        self.system.sh("systemd-analyze security --offline=true --threshold=20 kube-node-agent.service");
+        let pid = self.property("MainPID");
+        let status = self.system.sh(&format!("cat /proc/{pid}/status"));
+        for line in ["CapEff:\t0000000000001000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+            assert!(status.contains(line), "{line} is not in {status}");
+        }
+        let writable = |path| self.system.run(&format!("nsenter --mount --target {pid} test -w {path}")).ok();
+        assert_eq!(["/etc", "/usr", "/var/lib", "/etc/cni"].map(writable), [false, false, false, true]);
+    }
+
+    fn an_upgrade_disturbs_nothing(&self) {
+        sh(&format!("cp {}/*.deb {}/root/newer.deb", package("deb", "1.1"), self.system.root));
+        let kept = || self.system.sh(&format!("sha256sum {CONFIG} /var/lib/kube-node-agent/kubeconfig"));
+        let (before, old_process, monitor) = (kept(), self.property("MainPID"), self.host.monitor("route"));
+        self.system.sh("apt install -y ./newer.deb");
+        assert_ne!(self.property("MainPID"), old_process);
+        self.wait_until_in_order();
+        assert_eq!(kept(), before);
+        assert_eq!(monitor.events(), [""; 0]);
+        assert!(self.host.ping(&self.far_pod.ip));
+    }
+
+    fn a_frozen_or_killed_agent_is_restarted(&self) {
+        assert_eq!(self.property("WatchdogUSec"), "30s");
+        self.system.write("/etc/systemd/system/kube-node-agent.service.d/test.conf", "[Service]\nWatchdogSec=5\n");
+        self.system.sh("systemctl daemon-reload; systemctl restart kube-node-agent");
+        let process = self.property("MainPID");
+        stays(7, "an agent that feeds the watchdog", || self.property("MainPID") == process);
+        for (signal, restarts) in [("STOP", "1"), ("KILL", "2")] {
+            self.system.sh(&format!("kill -{signal} {}", self.property("MainPID")));
+            wait_eq("a restart", [restarts, "active"], || ["NRestarts", "ActiveState"].map(|name| self.property(name)));
+            self.wait_until_in_order();
+        }
+        assert!(self.system.sh("journalctl --unit kube-node-agent").contains("Failed with result 'watchdog'"));
+        self.system.sh("rm -r /etc/systemd/system/kube-node-agent.service.d; systemctl daemon-reload");
+    }
+
+    /// The agent is stopped, so that it cannot hide a loss by repairing it.
+    fn networkd_leaves_routes_and_devices_alone(&self) {
+        let uplink = "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.11/24\nGateway=192.0.2.1\nIPv6AcceptRA=no\n";
+        self.system.write("/etc/systemd/network/10-uplink.network", uplink);
+        self.system.write("/etc/systemd/network/99-all.network", "[Match]\nName=kube*\n");
+        let state = |link| {
+            let file =
+                format!("/run/systemd/netif/links/{}", self.host.ip_json(&format!("link show {link}"))[0]["ifindex"]);
+            self.system.run(&format!("sed -n 's/^ADMIN_STATE=//p' {file}")).stdout.trim().to_owned()
+        };
+        let routes = self.host.agent_routes();
+        self.system.sh("systemctl stop kube-node-agent; systemd-sysusers; systemctl start systemd-networkd");
+        wait_eq("networkd's links", ["configured", "unmanaged"], || ["eth0", "kube-vxlan4"].map(state));
+        assert_eq!(self.host.agent_routes(), routes);
+
+        self.system.write("/etc/systemd/networkd.conf.d/kube-node-agent.conf", "");
+        self.system.sh("systemctl restart systemd-networkd");
+        wait("networkd to delete the route, without the drop-in", || self.host.route(NEAR_PODS).is_null());
+        self.system.sh("systemctl stop systemd-networkd.socket systemd-networkd");
+    }
+
+    fn serves_a_kubelet_from_inside_the_sandbox(&self, outside: &Host) {
+        self.cluster.delete("/api/v1/nodes/n1");
+        self.cluster.add_peer("n1", &[&self.host.ip], &["10.244.201.0/24"]);
+        let settings = "mode: kubelet\nkubeconfig: /etc/kubernetes/kubelet.conf\nclusterCIDR: 10.244.0.0/16\n\
+                        cniConfDir: /etc/cni/net.d\nmasquerade: true\n";
+        self.system.write(CONFIG, settings);
+        // Returns although there is no way to the API server yet.
+        self.system.sh("rmdir /etc/cni; systemctl start kube-node-agent");
+        wait("the status line", || self.property("StatusText").contains("/etc/kubernetes/kubelet.conf"));
+
+        let pair = self.cluster.certificate("system:node:n1", &["system:nodes"], std::time::Duration::from_secs(3600));
+        let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+        let kubeconfig = read(&self.cluster.kubeconfig_with(json!({"client-certificate": pem, "client-key": pem})));
+        self.system.sh(&format!(
+            "umask 077; mkdir -p /etc/kubernetes /var/lib/kubelet/pki
+             echo '{}' > /etc/kubernetes/ca.crt; echo '{}{}' > {pem}; echo '{}' > /etc/kubernetes/kubelet.conf",
+            read(&self.cluster.ca_file),
+            pair.certificate,
+            pair.key,
+            kubeconfig.replace(&self.cluster.ca_file, "/etc/kubernetes/ca.crt"),
+        ));
+        wait("the CNI file", || self.system.run(&format!("grep 10.244.201.0/24 {CNI_FILE}")).ok());
+        self.wait_until_in_order();
+        // The router has no route to pods, so a reply takes both forwarding and NAT.
+        let pod = self.host.add_pod("p1", &["10.244.201.2/24"]);
+        wait("a reply from outside", || pod.ping(&outside.ip));
+        self.system.sh("rm -r /etc/cni/net.d");
+        wait("the CNI file to return", || self.system.has(CNI_FILE));
+    }
+
+    fn assert_host_is_clean(&self) {
+        assert_eq!(self.property("ActiveState"), "inactive");
+        assert_eq!(self.host.agent_routes(), [""; 0]);
+        assert_eq!(self.host.sh("ip link show type vxlan; nft list tables"), "");
+        let enabled = "/etc/systemd/system/multi-user.target.wants/kube-node-agent.service";
+        for path in [CNI_FILE, enabled, "/etc/kube-node-agent/config.yaml", "/usr/bin/kube-node-agent"] {
+            assert!(!self.system.has(path), "{path} is left");
+        }
+    }
+
+    fn purging_cleans_up(&self) {
+        self.system
+            .sh(&format!("cp {CONFIG} saved.yaml; echo 'broken: true' >> {CONFIG}; apt remove -y kube-node-agent"));
+        assert!(self.system.has(CONFIG) && self.system.has("/var/lib/kube-node-agent/kubeconfig"));
+        self.system.sh("apt purge -y kube-node-agent");
+        self.assert_host_is_clean();
+        assert!(!self.system.has("/var/lib/kube-node-agent") && !self.system.has("/etc/kube-node-agent"));
+    }
+
+    /// This system's libraries are not in rpm's database.
+    fn the_rpm_installs_and_cleans_up(&self) {
+        self.system.sh("rpm --install --nodeps kube-node-agent-*.rpm");
+        assert_eq!([self.property("ActiveState"), self.property("UnitFileState")], ["inactive", "disabled"]);
+        self.system.sh(&format!("cp saved.yaml {CONFIG}; systemctl enable --now kube-node-agent"));
+        wait("the CNI file", || self.system.has(CNI_FILE));
+        self.system.sh("rpm --erase kube-node-agent");
+        self.assert_host_is_clean();
+    }
+}
