@@ -1,5 +1,6 @@
 //! The addresses chosen before, and how long a new choice waits for them to come back. Pure.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -59,7 +60,8 @@ impl Memory {
 /// Holds back a selection that may be about to improve.
 #[derive(Default)]
 pub struct Patience {
-    doubtful_since: Option<Instant>,
+    /// When each thing that is awaited was first missed.
+    missed_since: BTreeMap<String, Instant>,
     has_published: bool,
 }
 
@@ -72,13 +74,14 @@ impl Patience {
         memory: &Memory,
         now: Instant,
     ) -> Option<(String, Instant)> {
-        let missing = selection.missing.first().map(|family| (format!("an {family} address"), WAIT_FOR_FAMILY));
-        let away = || selection.picks.iter().find_map(|pick| self.away(pick, host, memory));
-        let doubt = missing
-            .or_else(|| away().map(|address| (format!("{address}, the address chosen before"), WAIT_FOR_ADDRESS)));
-        self.doubtful_since = doubt.as_ref().map(|_| self.doubtful_since.unwrap_or(now));
-        let hold = doubt.zip(self.doubtful_since).map(|((what, wait), since)| (what, since + wait));
-        let hold = hold.filter(|(_, until)| now < *until);
+        let families = selection.missing.iter().map(|family| (format!("an {family} address"), WAIT_FOR_FAMILY));
+        let away = selection.picks.iter().filter_map(|pick| self.away(pick, host, memory));
+        let addresses = away.map(|address| (format!("{address}, the address chosen before"), WAIT_FOR_ADDRESS));
+        let awaited: BTreeMap<String, Duration> = families.chain(addresses).collect();
+        self.missed_since.retain(|what, _| awaited.contains_key(what));
+        let deadline =
+            |(what, wait): (String, Duration)| (what.clone(), *self.missed_since.entry(what).or_insert(now) + wait);
+        let hold = awaited.into_iter().map(deadline).filter(|(_, until)| now < *until).min_by_key(|(_, until)| *until);
         self.has_published |= hold.is_none();
         hold
     }

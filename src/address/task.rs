@@ -73,6 +73,7 @@ pub async fn run(
     loop {
         monitor.drain(drop);
         let server = inputs.server.borrow_and_update().clone().unwrap_or_default();
+        monitor.narrow(&Interest { routes_toward: server.clone(), ..Interest::default() })?;
         let read = health.supervised(SUBJECT, Host::read(&mut netlink, &server, &tracker.memory)).await;
         let mut wake = Instant::now() + RETRY;
         let read = read.map_err(|error| format!("cannot read this host's addresses: {error}"));
@@ -168,7 +169,9 @@ impl Tracker {
                 let mut held = held.map(|address| address.ip()).filter(|ip| ip::unfit_for_node(*ip).is_none());
                 !same && known.is_some() && held.any(|ip| searching || in_use().contains(&ip))
             }
-            Object::Route(_) => true,
+            Object::Route(route) => {
+                route.is_default() || self.host.server.iter().any(|ip| route.destination.contains(ip))
+            }
             Object::Neighbour(_) | Object::Forward(_) => false,
         }
     }

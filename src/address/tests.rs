@@ -103,6 +103,18 @@ fn a_lost_address_is_waited_for_unless_it_was_plainly_replaced() {
 }
 
 #[test]
+fn a_family_that_never_came_does_not_use_up_the_wait_for_an_address() {
+    let (memory, start, mut patience) = (memory("192.0.2.11"), Instant::now(), Patience::default());
+    for (seconds, held, waits) in
+        [(0, (2, "192.0.2.11/24"), true), (10, (2, "192.0.2.11/24"), false), (60, (3, "198.51.100.7/24"), true)]
+    {
+        let host = host(&[held]);
+        let selection = ask(&host, "ipFamily: ipv4,ipv6", None, &[], &memory);
+        assert_eq!(patience.hold(&selection, &host, &memory, start + Duration::from_secs(seconds)).is_some(), waits);
+    }
+}
+
+#[test]
 fn a_choice_with_no_evidence_is_not_remembered() {
     for (held, knows_server, remembered) in
         [((3, "192.0.2.11/24"), true, 0), ((2, "192.0.2.11/24"), false, 0), ((2, "192.0.2.11/24"), true, 1)]

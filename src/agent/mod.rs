@@ -52,11 +52,12 @@ pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
         wiring.finish(name, stopping, &mut tasks);
         Err(first_failure(&mut tasks).await)
     };
+    let stopped = if once { Err(Failure::Other("stopped before converging".to_owned())) } else { Ok(()) };
     let outcome = tokio::select! {
         outcome = work => outcome,
         outcome = convergence(&health), if once => outcome,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => stopped,
+        _ = interrupt.recv() => stopped,
     };
     systemd::stopping();
     stop.send_replace(true);

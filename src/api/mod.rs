@@ -114,8 +114,9 @@ impl Api {
                 self.health.track("the credentials", Severity::Warning, stale.map_or(Ok(()), Err));
                 if let Some(new) = credentials.certificate.as_ref().filter(|new| known.as_ref() != Some(new)) {
                     tracing::info!("using a certificate for {}, valid until {}", new.user, new.not_after);
-                    self.health.metrics.certificate_expiry.set(Some(new.not_after.as_second()));
                 }
+                let expiry = credentials.certificate.as_ref().map(|certificate| certificate.not_after.as_second());
+                self.health.metrics.certificate_expiry.set(expiry);
                 self.loaded.notify_waiters();
             }
             self.connection.replace(renewed);

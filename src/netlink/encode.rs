@@ -88,7 +88,9 @@ pub fn write(write: &Write) -> Request {
             request(libc::RTM_NEWLINK, CREATE, &tunnel(name, vxlan, mac, mtu))
         }
         Write::ConfigureLink { link, mac, mtu } => {
-            let message = LinkUnspec::new_with_index(link).address(mac.to_vec()).mtu(mtu).nocontroller().up().build();
+            let mut message = LinkUnspec::new_with_index(link).nocontroller().up().build();
+            message.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.to_vec())));
+            message.attributes.extend(mtu.map(LinkAttribute::Mtu));
             request(libc::RTM_SETLINK, NLM_F_ACK, &message)
         }
         Write::DeleteLink(link) => request(libc::RTM_DELLINK, NLM_F_ACK, &LinkUnspec::new_with_index(link).build()),
@@ -98,7 +100,12 @@ pub fn write(write: &Write) -> Request {
         Write::ReplaceRoute(wanted) => request(libc::RTM_NEWROUTE, REPLACE, &route(&wanted)),
         Write::DeleteRoute(installed) => {
             // The kernel matches the protocol, so this cannot hit another program's route.
-            let hop = if installed.multipath { Route { link: None, gateway: None, ..installed } } else { installed };
+            // Of an IPv6 route only the first next hop is known to be ours, while IPv4 has no way to name one.
+            let hop = if installed.multipath && installed.destination.addr().is_ipv4() {
+                Route { link: None, gateway: None, ..installed }
+            } else {
+                installed
+            };
             let mut message = route(&hop);
             message.header.scope = RouteScope::NoWhere;
             request(libc::RTM_DELROUTE, NLM_F_ACK, &message)

@@ -15,6 +15,8 @@ use super::types::OUR_PROTOCOL;
 pub struct Interest {
     /// Also our own routes, those with no gateway, and those that lead into these ranges.
     pub routes_into: Vec<IpNet>,
+    /// Also routes that cover these addresses.
+    pub routes_toward: Vec<IpAddr>,
     /// Also the neighbours and forwarding entries of these links.
     pub entries_of: Vec<u32>,
     /// But no route that the socket with this port wrote.
@@ -28,6 +30,8 @@ const ROUTE_TABLE: u32 = 20;
 const ROUTE_PROTOCOL: u32 = 21;
 const ROUTE_ATTRIBUTES: u32 = 28;
 const NEIGHBOUR_LINK: u32 = 20;
+/// More would outgrow a jump's reach.
+const MOST_ADDRESSES: usize = 8;
 const PASS: u32 = u32::MAX;
 const DROP: u32 = 0;
 
@@ -77,21 +81,47 @@ fn leading_word(address: IpAddr) -> u32 {
     }
 }
 
+/// Loads the first 32 bits of a route's destination.
+fn destination() -> Program {
+    let value = vec![op(libc::BPF_MISC | libc::BPF_TAX, 0), op(libc::BPF_LD | libc::BPF_W | libc::BPF_IND, 4)];
+    sequence([find(libc::RTA_DST), value])
+}
+
+/// Compares the destination with `address`, as far as the prefix goes and at most 32 bits.
+fn pass_if_covering(address: IpAddr) -> Program {
+    let store_bits_to_ignore = vec![
+        SockFilter::new((libc::BPF_JMP | libc::BPF_JGT) as u16, 0, 1, 32),
+        op(libc::BPF_LD | libc::BPF_IMM, 32),
+        op(libc::BPF_ALU | libc::BPF_NEG, 0),
+        op(libc::BPF_ALU | libc::BPF_ADD, 32),
+        op(libc::BPF_ST, 0),
+    ];
+    let difference = vec![
+        op(libc::BPF_ALU | libc::BPF_XOR, leading_word(address)),
+        op(libc::BPF_LDX | libc::BPF_MEM, 0),
+        op(libc::BPF_ALU | libc::BPF_RSH | libc::BPF_X, 0),
+    ];
+    sequence([
+        load(libc::BPF_B, ROUTE_PREFIX_LENGTH),
+        store_bits_to_ignore,
+        destination(),
+        difference,
+        when(true, 0, finish(PASS)),
+    ])
+}
+
 fn routes(interest: &Interest) -> Program {
     let mut parts = vec![load(libc::BPF_B, ROUTE_TABLE), when(false, libc::RT_TABLE_MAIN.into(), finish(DROP))];
     if let Some(port) = interest.except_from {
         parts.extend([load(libc::BPF_W, SENDER), when(true, word(port), finish(DROP))]);
     }
     parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), when(true, 0, finish(PASS))]);
+    parts.extend(interest.routes_toward.iter().take(MOST_ADDRESSES).map(|address| pass_if_covering(*address)));
     if !interest.routes_into.is_empty() {
         parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), when(true, OUR_PROTOCOL.into(), finish(PASS))]);
         for range in &interest.routes_into {
-            let masked = vec![
-                op(libc::BPF_MISC | libc::BPF_TAX, 0),
-                op(libc::BPF_LD | libc::BPF_W | libc::BPF_IND, 4),
-                op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask())),
-            ];
-            parts.extend([find(libc::RTA_DST), masked, when(true, leading_word(range.addr()), finish(PASS))]);
+            let mask = vec![op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask()))];
+            parts.extend([destination(), mask, when(true, leading_word(range.addr()), finish(PASS))]);
         }
         for hop in [libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH] {
             parts.extend([find(hop), when(false, 0, finish(DROP))]);

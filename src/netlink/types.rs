@@ -181,11 +181,11 @@ pub enum Write {
         mac: Mac,
         mtu: u32,
     },
-    /// Also brings the link up and frees it from any bridge.
+    /// Also brings the link up and frees it from any bridge. Setting a MAC, even the same, flushes its neighbours.
     ConfigureLink {
         link: u32,
-        mac: Mac,
-        mtu: u32,
+        mac: Option<Mac>,
+        mtu: Option<u32>,
     },
     DeleteLink(u32),
     AddAddress {

@@ -52,7 +52,15 @@ pub async fn inspect(
     };
     let kernel = Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
     let roster = Roster::new(peers.into_iter().filter(|_| config.routing != Routing::Off).map(Rc::new));
-    let view = View { config, roster: &roster, kernel: &kernel, server, has_node: name.is_some(), complete: true };
+    let view = View {
+        config,
+        roster: &roster,
+        kernel: &kernel,
+        server,
+        has_node: name.is_some(),
+        confirmed: true,
+        complete: true,
+    };
     Ok(Inspection { peers: rows(&view, name) })
 }
 
@@ -60,8 +68,15 @@ pub async fn inspect(
 pub async fn first_report(config: &NetworkConfig, addresses: Vec<IpAddr>) -> Result<Report, netlink::Error> {
     let scope = Scope { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs: Vec::new(), addresses };
     let kernel = Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
-    let view =
-        View { config, roster: &Roster::default(), kernel: &kernel, server: &[], has_node: true, complete: false };
+    let view = View {
+        config,
+        roster: &Roster::default(),
+        kernel: &kernel,
+        server: &[],
+        has_node: true,
+        confirmed: true,
+        complete: false,
+    };
     Ok(Reporter::default().report(&view, None))
 }
 

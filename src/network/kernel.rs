@@ -104,8 +104,9 @@ impl Kernel {
         let mut words = Vec::new();
         words.extend(route.gateway.map(|gateway| format!("via {gateway}")));
         words.extend(route.link.map(|link| format!("dev {}", self.link_name(link))));
+        words.extend(route.multipath.then(|| "with further next hops".to_owned()));
         words.extend(words.is_empty().then(|| "unreachable".to_owned()));
-        words.extend((!route.is_ours()).then(|| format!("proto {}", route.protocol_name())));
+        words.extend((!route.is_ours() && route.protocol != 0).then(|| format!("proto {}", route.protocol_name())));
         words.join(" ")
     }
 
@@ -159,6 +160,12 @@ impl Kernel {
     }
 
     fn change_route(&mut self, verb: Verb, route: Route) -> Impact {
+        // IPv6 shows a next hop that another program appended to our route as part of ours.
+        if route.multipath && route.is_ours() && route.destination.addr().is_ipv6() {
+            self.change_route(verb, Route { multipath: false, ..route });
+            self.change_route(verb, Route { protocol: 0, link: None, gateway: None, source: None, ..route });
+            return Impact::Unknown;
+        }
         let in_range = self.in_range(&route);
         if route.is_default() && !in_range {
             self.default_routes.push(route);

@@ -10,6 +10,7 @@ use super::plan::{State, Verdict};
 use crate::health::{Health, Severity};
 
 const SUBJECT: &str = "peers' routes";
+const HINT: &str = "`kube-node-agent routes` says which and why";
 const LINES_AT_ONCE: usize = 50;
 
 #[derive(PartialEq)]
@@ -51,15 +52,18 @@ impl Ledger {
         self.entries.at(cidr).iter().min_by_key(|entry| entry.state).map(|entry| &*entry.node)
     }
 
-    pub fn publish(&self, health: &Health) {
+    /// Peers that wait are news only once this host is otherwise `available`.
+    pub fn publish(&self, health: &Health, available: bool) {
         let count = |state| self.counts.get(&state).copied().unwrap_or_default();
         State::ALL.into_iter().for_each(|state| health.metrics.set_peers(state.name(), count(state)));
-        let message = "some peers' routes cannot be installed; `kube-node-agent routes` says which and why";
-        health.track(
-            SUBJECT,
-            Severity::Unmet,
-            if count(State::Conflict) + count(State::Failed) > 0 { Err(message) } else { Ok(()) },
-        );
+        let unmet = count(State::Conflict) + count(State::Failed) > 0 || available && count(State::Waiting) > 0;
+        match (unmet, count(State::Skipped) > 0) {
+            (true, _) => {
+                health.raise(SUBJECT, Severity::Unmet, format!("some peers' routes cannot be installed; {HINT}"))
+            }
+            (_, true) => health.raise(SUBJECT, Severity::Warning, format!("some peers are skipped; {HINT}")),
+            _ => health.clear(SUBJECT),
+        }
     }
 }
 

@@ -61,10 +61,14 @@ pub struct Keeper {
 
 impl Keeper {
     /// Says whether the table had to be written.
-    pub async fn ensure(&mut self, wanted: &str) -> Result<bool, Error> {
+    pub async fn ensure(&mut self, wanted: &str, may_replace: bool) -> Result<bool, Error> {
         let found = installed().await?;
         let as_written = self.written.as_ref().is_some_and(|(written, listing)| written == wanted && *listing == found);
-        if found.is_some_and(|found| as_written || found.split_whitespace().eq(wanted.split_whitespace())) {
+        if found.is_some_and(|found| {
+            as_written
+                || !may_replace && found.contains("masquerade")
+                || found.split_whitespace().eq(wanted.split_whitespace())
+        }) {
             return Ok(false);
         }
         // One transaction, so no packet meets a half-made table.

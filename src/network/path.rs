@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use ipnet::IpNet;
 
@@ -72,7 +73,12 @@ fn invalid(view: &View<'_>, peer: &Peer, cidr: IpNet) -> Option<String> {
         let (address, other) = view.roster.addresses.within(cidr).find(|(_, other)| counts(other))?;
         Some(format!("it covers {}, the address of Node {}", address.addr(), other.name))
     };
-    view.misplaced(cidr).or_else(ours).or_else(local).or_else(node)
+    let twin = || {
+        let wins = |(net, other): &(IpNet, &Rc<Peer>)| view.misplaced(*net).is_none() && other.rank() < peer.rank();
+        let (net, other) = view.roster.twins(cidr).find(wins)?;
+        Some(format!("its tunnel MAC is that of {net} of Node {}; give one of the two another range", other.name))
+    };
+    view.misplaced(cidr).or_else(ours).or_else(local).or_else(node).or_else(twin)
 }
 
 fn in_cluster_range(view: &View<'_>, address: &IpAddr) -> bool {
@@ -93,10 +99,16 @@ fn choose(view: &View<'_>, peer: &Peer, family: Family) -> Path {
     if view.kernel.scope.addresses.contains(&address) {
         return Path::Skip(format!("its InternalIP {address} is this host's own"));
     }
-    if in_cluster_range(view, &address) && !nodes_live_in_cluster_range(view) {
-        return Path::Skip(format!("its InternalIP {address} is inside --cluster-cidr"));
-    }
     let direct = view.link_to(address).map(|link| Path::Direct { gateway: address, link });
+    if in_cluster_range(view, &address) && !nodes_live_in_cluster_range(view) {
+        match view.has_node {
+            true if view.kernel.scope.addresses.is_empty() => {
+                return Path::Hold("this host's address is not known yet");
+            }
+            false if direct.is_some() => {}
+            _ => return Path::Skip(format!("its InternalIP {address} is inside --cluster-cidr")),
+        }
+    }
     let uplink = view.uplink(family).filter(|uplink| uplink.link.enabled);
     let announced = peer.announcement.as_ref().filter(|theirs| view.has_node && theirs.routing != Routing::Off);
     let (theirs, uplink) = match (announced, uplink, &direct) {

@@ -167,7 +167,7 @@ impl Planner<'_> {
         let kernel = self.view.kernel;
         kernel.routes.at(cidr).iter().filter(|route| !route.is_ours()).find_map(|route| {
             let remedy = match () {
-                () if route.is_automatic() || route.kind != RouteKind::Unicast => "remove it",
+                () if route.is_automatic() || route.multipath || route.kind != RouteKind::Unicast => "remove it",
                 () if !self.view.config.adopt_routes => "remove it, or pass --adopt-routes",
                 () if kernel.leads_into_tunnel(route) && peer.announcement.is_none() => {
                     "it will be adopted once that Node runs kube-node-agent"
@@ -221,7 +221,13 @@ impl Planner<'_> {
             // An entry's key follows from its destination, so those of this region need no search.
             let routed = kernel.routes.within(region).map(|(net, _)| net);
             let claimed = self.view.roster.claims.within(region).map(|(net, _)| net);
-            let nets: BTreeSet<IpNet> = routed.chain(claimed).chain([region]).collect();
+            let mut nets: BTreeSet<IpNet> = routed.chain(claimed).chain([region]).collect();
+            nets.retain(|net| {
+                self.view
+                    .roster
+                    .twins(*net)
+                    .all(|(twin, _)| region.contains(&twin) || self.view.misplaced(twin).is_some())
+            });
             let neighbours =
                 nets.iter().filter_map(|net| kernel.neighbours.get(&(link, tunnel::gateway(*net)))).collect();
             (neighbours, nets.iter().filter_map(|net| kernel.forwards.get(&(link, tunnel::mac(*net)))).collect())

@@ -91,7 +91,7 @@ impl Host {
         if let Some(directory) = &self.network.cni_conf_dir {
             let Some(mtu) = report.pod_mtu else { return };
             let (path, contents) = (cni::path(directory), cni::contents(&report.pod_cidrs, mtu));
-            let written = if store::holds(&path, &contents) {
+            let written = if store::holds(&path, &contents) || !report.confirmed && path.exists() {
                 Ok(false)
             } else {
                 store::write(path.clone(), contents, store::PUBLIC).await
@@ -109,13 +109,19 @@ impl Host {
         if was_in_place && Instant::now() < self.nat_due {
             return;
         }
-        let ensured = self.keeper.ensure(&wanted).await.map_err(|error| format!("cannot set up --masquerade: {error}"));
+        let ensured = self
+            .keeper
+            .ensure(&wanted, report.confirmed)
+            .await
+            .map_err(|error| format!("cannot set up --masquerade: {error}"));
         let Some(written) = self.health.track(NAT, Severity::Fault, ensured) else { return };
         if written {
             let why = if was_in_place { "something else had changed it" } else { "--masquerade is on" };
             tracing::info!("wrote the nftables table inet {}: {why}", masquerade::TABLE);
             self.health.metrics.repairs.inc_by(was_in_place.into());
         }
-        (self.nat_table, self.nat_due) = (wanted, Instant::now() + NAT_RECHECK);
+        if report.confirmed || written {
+            (self.nat_table, self.nat_due) = (wanted, Instant::now() + NAT_RECHECK);
+        }
     }
 }

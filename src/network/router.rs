@@ -15,7 +15,7 @@ use super::roster::Roster;
 use super::tunnel;
 use super::view::View;
 use crate::base::ip::{self, Family};
-use crate::config::{NetworkConfig, Routing};
+use crate::config::NetworkConfig;
 use crate::health::{Health, Severity};
 use crate::netlink::{self, Interest, Monitor, Netlink, Write, offload, tunnel_name};
 
@@ -28,10 +28,11 @@ pub struct Router {
     netlink: Netlink,
     pub monitor: Monitor,
     kernel: Kernel,
-    ledger: Ledger,
+    pub ledger: Ledger,
     pub roster: Roster,
     pub scope: Scope,
     pub server: Vec<IpAddr>,
+    pub confirmed: bool,
     pub complete: bool,
     has_node: bool,
     /// Whether the mirror must be read anew, and so everything planned.
@@ -48,8 +49,7 @@ pub struct Router {
 
 impl Router {
     pub fn open(config: NetworkConfig, has_node: bool, health: Rc<Health>) -> Result<Router, netlink::Error> {
-        // During a migration the tunnel must listen before any peer moves its route onto it.
-        let eager = config.routing == Routing::Vxlan || config.adopt_routes;
+        let eager = tunnel::is_always_needed(&config);
         Ok(Router {
             scope: Scope { cluster_cidrs: config.cluster_cidrs.clone(), ..Scope::default() },
             monitor: Monitor::open(&Interest { routes_into: config.cluster_cidrs.clone(), ..Interest::default() })?,
@@ -60,6 +60,7 @@ impl Router {
             ledger: Ledger::default(),
             roster: Roster::default(),
             server: Vec::new(),
+            confirmed: false,
             complete: false,
             has_node,
             stale: true,
@@ -72,8 +73,8 @@ impl Router {
     }
 
     fn view(&self) -> View<'_> {
-        let Router { config, roster, kernel, server, has_node, complete, .. } = self;
-        View { config, roster, kernel, server, has_node: *has_node, complete: *complete }
+        let Router { config, roster, kernel, server, has_node, confirmed, complete, .. } = self;
+        View { config, roster, kernel, server, has_node: *has_node, confirmed: *confirmed, complete: *complete }
     }
 
     pub fn touch(&mut self, nets: impl IntoIterator<Item = IpNet>) {
@@ -118,7 +119,6 @@ impl Router {
         self.unconfirmed = pass.failed && !pass.retry;
         // A first failure is most often a race with someone else's change, which the retry settles.
         self.fault = pass.fault.filter(|_| pass.retry).or(self.fault.take());
-        self.ledger.publish(&self.health);
     }
 
     /// Leaves `stale` set if it found that a tunnel must be made first.
@@ -146,6 +146,9 @@ impl Router {
                 self.stale = true;
                 return Ok(());
             }
+            if region.prefix_len() == 0 && !plan.needs_tunnel && !tunnel::is_always_needed(&self.config) {
+                self.tunnels_needed.remove(&family);
+            }
             self.carry_out(region, plan, pass).await?;
         }
         Ok(())
@@ -155,7 +158,8 @@ impl Router {
         self.monitor.drain(drop);
         self.kernel.scope = self.scope.clone();
         let (routes_into, except_from) = (self.config.cluster_cidrs.clone(), Some(self.netlink.port()));
-        let subscribe = |entries_of| self.monitor.narrow(&Interest { routes_into, entries_of, except_from });
+        let subscribe =
+            |entries_of| self.monitor.narrow(&Interest { routes_into, entries_of, except_from, ..Interest::default() });
         self.kernel = Kernel::read(&mut self.netlink, self.scope.clone(), subscribe).await?;
         Ok(())
     }

@@ -46,7 +46,15 @@ impl Surroundings {
     ) -> Result<Surroundings, netlink::Error> {
         let scope = Scope { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs, addresses };
         let kernel = &Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
-        let view = View { config, roster: &Roster::default(), kernel, server, has_node: true, complete: false };
+        let view = View {
+            config,
+            roster: &Roster::default(),
+            kernel,
+            server,
+            has_node: true,
+            confirmed: true,
+            complete: false,
+        };
         let unset = View { config: &NetworkConfig { mtu: None, ..config.clone() }, ..view };
         let exit = |family| {
             let (uplink, room) = view.uplink(family).zip(unset.mtu(family))?;

@@ -150,7 +150,8 @@ impl Task {
             self.note(event);
         }
         let own = self.inputs.own.borrow_and_update().clone();
-        let complete = self.listed && (own.is_some() || self.inputs.name.is_none());
+        let confirmed = own.is_some() || self.inputs.name.is_none();
+        let complete = self.listed && confirmed;
         if let Some(own) = own.filter(|own| *own != self.own) {
             self.own = own;
             self.save_at = Some(Instant::now() + SAVE_DELAY);
@@ -162,10 +163,12 @@ impl Task {
         if complete && !router.complete {
             self.save_at = Some(Instant::now() + SAVE_DELAY);
         }
-        let now = (&self.own.pod_cidrs, &addresses, &server, complete);
-        if now != (&router.scope.pod_cidrs, &router.scope.addresses, &router.server, router.complete) {
+        let now = (&self.own.pod_cidrs, &addresses, &server, confirmed, complete);
+        if now != (&router.scope.pod_cidrs, &router.scope.addresses, &router.server, router.confirmed, router.complete)
+        {
             (router.scope.pod_cidrs, router.scope.addresses) = (self.own.pod_cidrs.clone(), addresses);
-            (router.server, router.complete, router.stale, self.wishes_changed) = (server, complete, true, true);
+            (router.server, router.confirmed, router.complete) = (server, confirmed, complete);
+            (router.stale, self.wishes_changed) = (true, true);
         }
     }
 
@@ -195,9 +198,12 @@ impl Task {
             let fault = "cannot install routes: the agent lacks CAP_NET_ADMIN; run it as root or grant it that";
             report.availability = Availability::Fault(fault.to_owned());
         }
+        self.router.ledger.publish(&self.health, report.availability == Availability::Available);
         match &report.availability {
             Availability::Fault(fault) => self.health.raise(SUBJECT, Severity::Fault, fault),
-            Availability::Pending(what) if self.router.complete => self.health.raise(SUBJECT, Severity::Waiting, what),
+            Availability::Pending(what) if self.router.complete && !report.for_addresses.is_empty() => {
+                self.health.raise(SUBJECT, Severity::Waiting, what)
+            }
             Availability::Pending(what) => self.health.raise(SUBJECT, Severity::Starting, what),
             Availability::Available if self.router.unconfirmed => {
                 self.health.raise(SUBJECT, Severity::Starting, "retrying a route");

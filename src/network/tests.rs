@@ -9,10 +9,12 @@ use super::kernel::{Impact, Kernel, Scope};
 use super::path::{Path, paths};
 use super::peer::{Announcement, Peer};
 use super::plan::{EVERYWHERE, plan, region};
+use super::report::{Availability, Reporter};
 use super::roster::Roster;
 use super::stored::LastKnown;
 use super::tunnel;
 use super::view::View;
+use crate::base::ip::Family;
 use crate::config::tests::{parse, seeded};
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{Address, Event, Link, OUR_PROTOCOL, Object, Route, Verb, Vxlan, Write};
@@ -35,6 +37,7 @@ struct World {
     config: NetworkConfig,
     roster: Roster,
     kernel: Kernel,
+    confirmed: bool,
     complete: bool,
 }
 
@@ -73,7 +76,7 @@ impl World {
             link: Some(ETH0),
             ..Route::default()
         }));
-        World { config, roster: Roster::new(peers.into_iter().map(Rc::new)), kernel, complete: true }
+        World { config, roster: Roster::new(peers.into_iter().map(Rc::new)), kernel, confirmed: true, complete: true }
     }
 
     fn view(&self) -> View<'_> {
@@ -83,6 +86,7 @@ impl World {
             kernel: &self.kernel,
             server: &[],
             has_node: true,
+            confirmed: self.confirmed,
             complete: self.complete,
         }
     }
@@ -154,6 +158,54 @@ fn a_claim_that_loses_costs_no_third_node_its_range() {
     let routed =
         paths(&world.view(), EVERYWHERE[0]).into_iter().filter(|(.., path)| matches!(path, Path::Direct { .. }));
     assert_eq!(Vec::from_iter(routed.map(|(_, peer, _)| &*peer.name)), ["old", "down"]);
+}
+
+#[test]
+fn a_range_cannot_take_the_tunnel_mac_of_an_older_one() {
+    let (old, crafted) = (net("fd00:244:0:2::/64"), net("fd00:244:0:3::100:0/104"));
+    assert_eq!(tunnel::mac(old), tunnel::mac(crafted));
+    let mut world = World::new("", "192.0.2.11/24", vec![peer("old", old, "2001:db8::12/64", None)]);
+    world.config.cluster_cidrs.push(net("fd00:244::/48"));
+    let touched = world.roster.update(Peer { created: 1, ..peer("new", crafted, "2001:db8::13/64", None) });
+    assert!(touched.contains(&old));
+    let loses = |cidr| matches!(&paths(&world.view(), cidr)[0].2, Path::Skip(why) if why.contains("tunnel MAC"));
+    assert_eq!([loses(old), loses(crafted)], [false, true]);
+}
+
+#[test]
+fn a_route_stays_while_this_hosts_address_is_unknown() {
+    let mut world = World::new("", "10.244.0.11/24", vec![peer("p", net("10.244.2.0/24"), "10.244.0.12/24", None)]);
+    assert_eq!(world.converge(EVERYWHERE[0]).len(), 2);
+    world.kernel.scope.addresses.clear();
+    assert_eq!(world.writes(EVERYWHERE[0]), []);
+}
+
+#[test]
+fn a_stored_pod_cidr_does_not_undo_a_working_tunnel() {
+    let mut world = World::new("", "192.0.2.11/24", Vec::new());
+    world.kernel.scope.pod_cidrs = vec![net("10.244.9.0/24")];
+    for (confirmed, writes) in [(false, 0), (true, 3)] {
+        world.confirmed = confirmed;
+        assert_eq!(tunnel::plan(&world.view(), Family::V4, true).unwrap().len(), writes);
+        assert!(tunnel::ready(&world.view(), Family::V4).is_none());
+    }
+}
+
+#[test]
+fn a_tunnel_is_offered_for_adoption_only_once_it_works() {
+    for (up, announces) in [(false, false), (true, true)] {
+        let mut world = World::new("adoptRoutes: true", "192.0.2.11/24", Vec::new());
+        world.kernel.links.get_mut(&TUNNEL).unwrap().enabled = up;
+        assert_eq!(Reporter::default().report(&world.view(), None).announcement.is_some(), announces);
+    }
+}
+
+#[test]
+fn the_network_is_not_available_without_an_address_on_this_host() {
+    let mut world = World::new("", "192.0.2.11/24", Vec::new());
+    assert_eq!(Reporter::default().report(&world.view(), None).availability, Availability::Available);
+    world.kernel.scope.addresses = vec![ip("192.0.2.99")];
+    assert!(matches!(Reporter::default().report(&world.view(), None).availability, Availability::Pending(_)));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use nix::errno::Errno;
 
 use super::view::View;
 use crate::base::ip::{self, Family};
+use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Mac, Vxlan, Write, tunnel_name};
 
 /// The MAC of the device that owns a pod CIDR. Folding keeps apart any ranges that differ within 40 adjacent bits.
@@ -29,8 +30,22 @@ pub fn gateway(cidr: IpNet) -> IpAddr {
     }
 }
 
+/// During a migration the tunnel must listen before any peer moves its route onto it.
+pub fn is_always_needed(config: &NetworkConfig) -> bool {
+    config.routing == Routing::Vxlan || config.adopt_routes
+}
+
 /// The writes that bring one family's device a step closer. A new dump must follow them.
 pub fn plan(view: &View<'_>, family: Family, needed: bool) -> Result<Vec<Write>, String> {
+    let writes = difference(view, family, needed)?;
+    // A stored pod CIDR may be older than the device, so it may complete one but not undo it.
+    let undoes = |write: &Write| {
+        matches!(write, Write::DeleteLink(_) | Write::DeleteAddress { .. } | Write::ConfigureLink { mac: Some(_), .. })
+    };
+    Ok(if !view.confirmed && view.has_node && writes.iter().any(undoes) { Vec::new() } else { writes })
+}
+
+fn difference(view: &View<'_>, family: Family, needed: bool) -> Result<Vec<Write>, String> {
     let (name, existing) = (tunnel_name(family), view.kernel.tunnel(family));
     if !view.may_tunnel() || view.cluster_cidr(family).is_none() {
         let unwanted = existing.filter(|link| view.complete && link.vxlan.is_some());
@@ -43,7 +58,8 @@ pub fn plan(view: &View<'_>, family: Family, needed: bool) -> Result<Vec<Write>,
     let vxlan = Vxlan { vni: view.config.vni, port: view.config.port, local: Some(uplink.address), ..Vxlan::default() };
     let create = Write::CreateTunnel { name, vxlan, mac, mtu };
     let link = match existing {
-        Some(link) if link.vxlan == Some(vxlan) => link,
+        Some(link) if link.vxlan == Some(vxlan) && (needed || link.enabled) => link,
+        Some(link) if link.vxlan == Some(vxlan) => return Ok(Vec::new()),
         Some(link) if link.vxlan.is_some() => return Ok(vec![Write::DeleteLink(link.index), create]),
         _ if !needed => return Ok(Vec::new()),
         Some(_) => return Err(format!("a device named {name} exists and is not the agent's; rename or delete it")),
@@ -53,7 +69,8 @@ pub fn plan(view: &View<'_>, family: Family, needed: bool) -> Result<Vec<Write>,
         }
     };
     let mut writes = Vec::new();
-    if !link.enabled || link.mac != Some(mac) || link.mtu != mtu || link.controller.is_some() {
+    let (mac, mtu) = (Some(mac).filter(|mac| link.mac != Some(*mac)), Some(mtu).filter(|mtu| link.mtu != *mtu));
+    if !link.enabled || mac.is_some() || mtu.is_some() || link.controller.is_some() {
         writes.push(Write::ConfigureLink { link: link.index, mac, mtu });
     }
     // IPAM never hands out a range's first address, and peers route it back through the tunnel.
@@ -78,14 +95,17 @@ pub struct Tunnel {
 pub fn ready(view: &View<'_>, family: Family) -> Option<Tunnel> {
     let link = view.kernel.tunnel(family).filter(|link| link.vxlan.is_some())?.index;
     let source = view.uplink(family).and(view.pod_cidr(family))?.network();
-    plan(view, family, true).is_ok_and(|writes| writes.is_empty()).then_some(Tunnel { link, source })
+    difference(view, family, true).is_ok_and(|writes| writes.is_empty()).then_some(Tunnel { link, source })
 }
 
 /// One of the writes that [`plan`] makes, in the past tense.
 pub fn describe(write: &Write) -> String {
     match write {
-        Write::CreateTunnel { vxlan, .. } => format!("created with VNI {} on UDP port {}", vxlan.vni, vxlan.port),
-        Write::ConfigureLink { mtu, .. } => format!("set up with MTU {mtu}"),
+        Write::CreateTunnel { vxlan, mtu, .. } => {
+            format!("created with VNI {}, UDP port {} and MTU {mtu}", vxlan.vni, vxlan.port)
+        }
+        Write::ConfigureLink { mtu: Some(mtu), .. } => format!("set the MTU to {mtu}"),
+        Write::ConfigureLink { .. } => "set up".to_owned(),
         Write::AddAddress { net, .. } => format!("added address {net}"),
         Write::DeleteAddress { net, .. } => format!("removed address {net}"),
         _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),

@@ -20,7 +20,9 @@ pub struct View<'a> {
     pub server: &'a [IpAddr],
     /// False in routes-only mode, where peers know nothing of this host.
     pub has_node: bool,
-    /// Whether the peers and our own Node came from the API server. Until then nothing is removed or replaced.
+    /// Whether our own pod CIDRs came from the API server, and not from the state directory.
+    pub confirmed: bool,
+    /// Whether the peers came from it too. Until then nothing is removed or replaced.
     pub complete: bool,
 }
 

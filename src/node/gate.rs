@@ -20,6 +20,7 @@ struct History {
     writes: u32,
     /// Why the server last refused it, and when it may be tried again.
     refusal: Option<(String, Instant)>,
+    server_error: bool,
     backoff: Backoff,
 }
 
@@ -34,6 +35,7 @@ impl Gate {
             window_ends: now,
             writes: 0,
             refusal: None,
+            server_error: false,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(300)),
         };
         let history = self.0.entry(change.field()).or_insert_with(fresh);
@@ -67,7 +69,8 @@ impl Gate {
             _ => "; give the agent this Node's identity, or its own from rbac.yaml".to_owned(),
         };
         let history = self.history(change, now);
-        let longest = if error.code() >= Some(500) { jittered(AFTER_SERVER_ERROR, 1.0) } else { Duration::MAX };
+        history.server_error = error.code() >= Some(500);
+        let longest = if history.server_error { jittered(AFTER_SERVER_ERROR, 1.0) } else { Duration::MAX };
         history.refusal =
             Some((format!("cannot {change}: {error}{remedy}"), now + history.backoff.delay().min(longest)));
     }
@@ -84,6 +87,10 @@ impl Gate {
             (why, history.window_ends)
         });
         history.refusal.clone().into_iter().chain(contested).find(|(_, until)| now < *until)
+    }
+
+    pub fn met_server_error(&self, change: &Change) -> bool {
+        self.was_refused(change) && self.0.get(&change.field()).is_some_and(|history| history.server_error)
     }
 
     pub fn was_refused(&self, change: &Change) -> bool {

@@ -10,6 +10,7 @@ use super::change::{Change, Stage, difference};
 use super::events::{self, Queue};
 use super::gate::Gate;
 use super::identity::standalone_labels;
+use super::record::Record;
 use super::wanted::Wanted;
 use super::writes::{patch, registration};
 use crate::api::{self, Api};
@@ -78,7 +79,7 @@ impl Writer {
     ) -> Result<Progress, api::Error> {
         let now = Instant::now();
         let mut found = difference(node, wanted);
-        found.changes.extend(heartbeat.then_some(Change::Heartbeat));
+        found.changes.extend((heartbeat && !Record::of(node).is_newer()).then_some(Change::Heartbeat));
         let Some(batch) = self.next_batch(&found.changes, now) else {
             self.singly = false;
             let mut remainder = Remainder::default();
@@ -121,7 +122,11 @@ impl Writer {
     }
 
     fn next_batch(&self, changes: &[Change], now: Instant) -> Option<Vec<Change>> {
-        let open = changes.iter().filter(|change| self.gate.barrier(change, now).is_none());
+        // A label that only met a server error will still land, and must do so before the taint goes.
+        let delayed = changes.iter().any(|change| change.stage() < Stage::Taint && self.gate.met_server_error(change));
+        let open = changes
+            .iter()
+            .filter(|change| self.gate.barrier(change, now).is_none() && !(delayed && change.stage() == Stage::Taint));
         let first = open.clone().min_by_key(|change| change.stage())?;
         if self.singly || self.gate.was_refused(first) {
             return Some(vec![first.clone()]);

@@ -190,7 +190,6 @@ impl Task<'_> {
                     self.health.raise(SUBJECT, severity, why);
                     break self.register_at.filter(|at| *at > Instant::now());
                 }
-                self.register_at = None;
                 let node = self.writer.register(self.api, &wanted).await?;
                 self.adopt(Some(node))?;
                 continue;
@@ -253,6 +252,7 @@ impl Task<'_> {
             node.as_ref().and_then(|node| provided_node_ip(node, standalone)).map(str::to_owned),
         );
         self.has_existed |= node.is_some();
+        self.register_at.take_if(|_| node.is_some());
         (self.node, self.stale) = (node, false);
         Ok(())
     }

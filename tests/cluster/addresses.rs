@@ -257,5 +257,16 @@ fn the_service_waits_for_follows_and_remembers_its_addresses() {
         wait_eq("the family that is left", ["192.0.2.21"], published);
         agent.wait_for_log("no usable IPv6 address");
         assert_eq!(agent.count_in_log("192.0.2.5"), 0);
+
+        // With no route the choice is provisional, and a route to the server alone is enough to correct it.
+        let n3 = Host::isolated("n3");
+        n3.add_nic("first", &["203.0.113.3/24"]);
+        let far_end = n3.add_nic("second", &["198.51.100.13/24"]);
+        sh(&format!("ip link set {far_end} master far"));
+        cluster.enroll(&n3);
+        let agent = n3.start_agent("run --mode standalone");
+        assert_mentions(&agent.wait_for_log("using 203.0.113.3"), &["provisional"]);
+        n3.sh("ip route add 192.0.2.0/28 via 198.51.100.1");
+        wait_eq("the address with evidence", ["198.51.100.13"], || cluster.addresses("n3", "InternalIP"));
     })
 }

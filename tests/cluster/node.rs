@@ -273,6 +273,10 @@ fn the_service_waits_for_what_it_lacks_and_says_so_once() {
         wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
 
         agent.stop();
+        let unfinished = n1.start_agent("run --once --mode standalone --node-ip 192.0.2.99");
+        unfinished.wait_for_log("192.0.2.99");
+        assert_eq!(unfinished.stop(), 1);
+
         let _agent = n1.start(
             "powerless",
             &format!(

@@ -68,6 +68,17 @@ fn routes_heal_are_pruned_and_outlive_the_api_server() {
         wait_no_route(&n1, "10.244.3.0/24");
         let wanted = n1.agent_routes();
 
+        // IPv6 merges another daemon's next hop into our route, and it must outlive ours.
+        n1.sh("ip -6 route append fd00:244:0:2::/64 via 2001:db8::1 proto bird");
+        assert_mentions(&agent.wait_for_log("another program's route"), &["fd00:244:0:2::/64"]);
+        let n2 = cluster.node("n2");
+        cluster.delete("/api/v1/nodes/n2");
+        wait_route(&n1, "fd00:244:0:2::/64", "gateway", "2001:db8::1");
+        n1.sh("ip -6 route del fd00:244:0:2::/64 proto bird");
+        cluster
+            .create("/api/v1/nodes", &json!({"metadata": {"name": "n2"}, "spec": n2["spec"], "status": n2["status"]}));
+        wait_eq("the routes", wanted.clone(), || n1.agent_routes());
+
         cluster.stop_apiserver();
         for damage in [
             "ip route flush proto 107; ip -6 route flush proto 107",

@@ -126,9 +126,14 @@ fn the_tunnel_heals_follows_changes_and_survives_restarts() {
         n1.sh(
             "ip link del kube-vxlan4; ip link del kube-vxlan6; ip route flush proto 107; ip -6 route flush proto 107",
         );
-        let _first = join(n1, DUAL, "");
+        let first = join(n1, DUAL, "");
         [false, true].into_iter().for_each(|v6| site.expect(0, 2, v6, Some("tunnel")));
         site.cluster.thaw_apiserver();
+
+        // This address has the tunnel MAC of n3's range, and is planned as a region of its own.
+        site.cluster.add_peer("twin", &["fd00:244:0:2::100:0"], &["fd00:244:0:9::/64"]);
+        first.wait_for_log("Node twin, ");
+        assert!(site.pods[0].ping(&site.pods[2].ip6));
 
         drop((second, third));
         site.cluster.delete("/api/v1/nodes/n3");
@@ -248,8 +253,15 @@ fn a_tunnel_that_cannot_be_made_leaves_direct_routes_working() {
         assert_mentions(&agents[0].wait_for_log("cannot set up the tunnel"), &["--vxlan-port"]);
         wait_condition(&site.cluster, "n1", "NetworkUnavailable", "True");
         site.expect(0, 1, false, Some("direct"));
-        drop(squatter);
-        site.expect(0, 2, false, Some("tunnel"));
+        let kernel = n1.monitor("link");
+        stays(2, "the device", || !kernel.events().iter().any(|event| event.contains("kube-vxlan4")));
+
+        // With no peer that needs the tunnel, there is no fault.
+        agents[2].stop();
+        site.cluster.delete("/api/v1/nodes/n3");
         wait_condition(&site.cluster, "n1", "NetworkUnavailable", "False");
+        drop(squatter);
+        let _third = join(&site.hosts[2], V4, "");
+        site.expect(0, 2, false, Some("tunnel"));
     })
 }
