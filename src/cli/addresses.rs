@@ -6,13 +6,13 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::output::{json, show, table};
-use super::survey::Survey;
 use crate::address::Candidate;
 use crate::agent::Failure;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::{join, printable};
 use crate::config::Config;
 use crate::node::with_hostname;
+use crate::survey::Survey;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -9,7 +9,6 @@ mod log;
 mod node;
 mod output;
 mod routes;
-pub mod survey;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

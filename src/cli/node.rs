@@ -4,13 +4,13 @@ use clap::ValueEnum;
 use tokio::time::Instant;
 
 use super::output::{json, show};
-use super::survey::{Survey, kernel_failure, quiet_api};
 use crate::address::Published;
 use crate::agent::Failure;
 use crate::config::{Config, Mode};
 use crate::host::resources::Resources;
 use crate::network;
 use crate::node::{Facts, Pressure, Wanted, registration};
+use crate::survey::{Survey, kernel_failure, quiet_api};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {

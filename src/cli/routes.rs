@@ -1,11 +1,11 @@
 //! `routes`: wanted against installed.
 
 use super::output::{Format, json, show, table};
-use super::survey::{Survey, kernel_failure, quiet_api};
 use crate::agent::Failure;
 use crate::api;
 use crate::config::{Config, Mode, NetworkConfig, Routing};
 use crate::network::{self, Inspection, Peer};
+use crate::survey::{Survey, kernel_failure, quiet_api};
 
 pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     let no_range =
@@ -23,7 +23,7 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     show(&table(["NODE", "POD-CIDR", "STATE", "WANTED", "INSTALLED", "REASON"], rows))
 }
 
-pub async fn inspect(config: &Config, network: &NetworkConfig, survey: &Survey) -> Result<Inspection, Failure> {
+async fn inspect(config: &Config, network: &NetworkConfig, survey: &Survey) -> Result<Inspection, Failure> {
     let name = (!config.is(Mode::RoutesOnly)).then(|| survey.name(config)).transpose()?;
     let only = name.as_deref().filter(|_| network.routing == Routing::Off);
     let (nodes, _) = api::list(&quiet_api(config), only, Peer::from_node)

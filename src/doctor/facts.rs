@@ -12,11 +12,11 @@ use super::finding::Seen;
 use super::firewall::Firewall;
 use super::host::{self, CniDirectory, Plugins};
 use crate::base::ip::Family;
-use crate::cli::survey::{self, Survey, kernel_failure};
 use crate::config::{Config, Mode, NetworkConfig};
 use crate::host::{Machine, has_net_admin};
 use crate::network::{self, Row, Surroundings, forwarding};
 use crate::node::{self, Identity};
+use crate::survey::{self, Survey, kernel_failure};
 
 const METADATA_DEADLINE: Duration = Duration::from_secs(12);
 
