@@ -9,7 +9,7 @@ mod objects;
 mod watch;
 pub mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use http_body_util::BodyExt;
 use kube::Client;
 use kube::client::Body;
 use tokio::sync::{Mutex, Notify};
+use tokio::time::Instant;
 
 pub use credentials::{Certificate, Credentials, server_addresses};
 pub use error::Error;
@@ -33,6 +34,8 @@ use connection::Connection;
 /// Leaves room for several tries within a Lease's 40 seconds.
 const DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(8);
+/// A server that is starting refuses everything until it has loaded its RBAC rules.
+const STARTING: Duration = Duration::from_secs(5);
 const REPLY_LIMIT: usize = 256 << 20;
 
 pub struct Api {
@@ -43,6 +46,8 @@ pub struct Api {
     health: Rc<Health>,
     connection: RefCell<Connection>,
     renewing: Mutex<()>,
+    was_unreachable: Cell<bool>,
+    answering_again_since: Cell<Option<Instant>>,
     /// Whatever is under way or waiting to retry should start over now.
     restarted: Notify,
     /// A request died, so open watches may be dead too.
@@ -59,6 +64,8 @@ impl Api {
             health,
             connection: RefCell::default(),
             renewing: Mutex::default(),
+            was_unreachable: Cell::default(),
+            answering_again_since: Cell::default(),
             restarted: Notify::new(),
             suspected: Notify::new(),
             loaded: Notify::new(),
@@ -152,6 +159,9 @@ impl Api {
     }
 
     fn unreachable(&self, cause: &str) -> Error {
+        self.was_unreachable.set(true);
+        // rustls words a plain hang-up at length, with a link.
+        let cause = if cause.contains("close_notify") { "the connection was closed" } else { cause };
         let connection = self.connection.borrow();
         let server = connection.credentials.as_ref().and_then(|credentials| credentials.cluster.server.clone());
         Error::Unreachable { server: server.unwrap_or_default(), cause: cause.to_owned() }
@@ -161,6 +171,9 @@ impl Api {
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
         let sent = self.client().await?.send(request.map(Body::from)).await;
         let response = sent.map_err(|error| self.unreachable(&root_cause(&error)))?;
+        if self.was_unreachable.take() {
+            self.answering_again_since.set(Some(Instant::now()));
+        }
         if response.status().is_success() { Ok(response.into_body()) } else { Err(self.refusal(response).await) }
     }
 
@@ -174,6 +187,9 @@ impl Api {
                 "the API server rejects the credentials in {} (status 401); they may have expired, so replace them",
                 self.kubeconfig.display()
             )),
+            403 if self.answering_again_since.get().is_some_and(|since| since.elapsed() < STARTING) => {
+                Error::Unavailable { code, retry_after: None }
+            }
             429 | 502..=504 => Error::Unavailable { code, retry_after: seconds.map(Duration::from_secs) },
             // With no Status, the reply is a load balancer's, and its 404 says nothing of our Node.
             _ => match wire::status_message(body.freeze()) {

@@ -163,6 +163,8 @@ impl Netlink {
         while requests.peek().is_some() {
             let batch: Vec<Request> = requests.by_ref().take(BATCH).collect();
             outcomes.append(&mut self.socket.exchange(&batch, |_| {}).await?);
+            // The kernel answers at once, so thousands of writes would otherwise never let another task run.
+            tokio::task::yield_now().await;
         }
         Ok(outcomes)
     }

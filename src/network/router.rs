@@ -17,7 +17,7 @@ use super::view::View;
 use crate::base::ip::{self, Family};
 use crate::config::NetworkConfig;
 use crate::health::{Health, Severity};
-use crate::netlink::{self, Interest, Monitor, Netlink, Write, offload, tunnel_name};
+use crate::netlink::{self, Interest, Monitor, Netlink, RouteKind, Write, offload, tunnel_name};
 
 /// Deleting, creating and configuring a device each take a step, and one more finds nothing to do.
 const TUNNEL_STEPS: usize = 4;
@@ -266,7 +266,9 @@ impl Router {
         let claimant = self.roster.claims.at(cidr).iter().min_by_key(|peer| peer.rank());
         let whose = match (claimant, self.ledger.holder(cidr)) {
             _ if self.scope.pod_cidrs.contains(&cidr) => "this Node's own pod CIDR".to_owned(),
-            (Some(peer), _) => format!("the pod CIDR of Node {}", peer.name),
+            _ if route.kind == RouteKind::Unreachable => "no longer this Node's pod CIDR".to_owned(),
+            (Some(peer), _) if verb != "removed" => format!("the pod CIDR of Node {}", peer.name),
+            (Some(peer), _) => format!("not the way to Node {}", peer.name),
             (None, Some(node)) => format!("no longer the pod CIDR of Node {node}"),
             (None, None) => "no Node's pod CIDR".to_owned(),
         };
