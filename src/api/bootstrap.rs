@@ -22,7 +22,8 @@ const SUBJECT: &str = "the certificate";
 const JOINING: &str = "the bootstrap token";
 /// Sleeps are cut into pieces this long, since the wall clock may jump and the file may be replaced.
 const RECHECK: Duration = Duration::from_secs(30);
-const AFTER_DENIAL: Duration = Duration::from_secs(240);
+/// For failures that only a person can mend.
+const LONG_PAUSE: Duration = Duration::from_secs(240);
 const USUAL_APPROVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
@@ -61,7 +62,6 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
             (Step::Wait(time), _) => {
                 health.clear(SUBJECT);
                 health.clear(JOINING);
-                // Not after each success: to a wrong clock, every new certificate looks expired.
                 backoff.reset();
                 sleep(time).await;
                 continue;
@@ -78,8 +78,8 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
             Err(Failure::Api(error)) if error.is_general() => {}
             Err(failure) => {
                 health.raise(SUBJECT, severity, &failure);
-                if matches!(failure, Failure::Denied { .. }) {
-                    sleep(jittered(AFTER_DENIAL, 0.25)).await;
+                if matches!(failure, Failure::Denied { .. } | Failure::Expired { .. }) {
+                    sleep(jittered(LONG_PAUSE, 0.25)).await;
                 }
             }
         }
@@ -98,6 +98,11 @@ enum Failure {
          A new request follows within five minutes, or on a restart"
     )]
     Denied { name: String, why: String },
+    #[error(
+        "the certificate from request {name} ended at {end}, before it arrived; check this host's clock and the \
+         control plane's. A new request follows within five minutes, or on a restart"
+    )]
+    Expired { name: String, end: Timestamp },
     #[error("the certificate request {0} is gone; making another")]
     Gone(String),
     #[error("the certificate in {0} has expired or is for another Node; give --bootstrap-kubeconfig a new token")]
@@ -157,8 +162,9 @@ async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8
             Some(_) => "is approved but not signed; check kube-controller-manager's cluster signing flags".to_owned(),
             None => format!("is pending; run `kubectl certificate approve {name}`, or apply bootstrap.yaml"),
         };
-        match status.certificate {
-            Some(certificate) if Certificate::parse(&certificate.0).is_some() => return Ok(certificate.0),
+        match status.certificate.and_then(|pem| Some((Certificate::parse(&pem.0)?.not_after, pem.0))) {
+            Some((end, _)) if end <= Timestamp::now() => return Err(Failure::Expired { name: name.to_owned(), end }),
+            Some((_, pem)) => return Ok(pem),
             _ if started.elapsed() < USUAL_APPROVAL => {}
             _ => api.health.raise(SUBJECT, while_pending, format!("the certificate request {name} {advice}")),
         }

@@ -116,8 +116,17 @@ fn each_obstacle_to_joining_is_explained(cluster: &Cluster, host: &Host) -> Proc
     drop(agent);
 
     let agent = start_joining(host);
-    cluster.kubectl(&format!("certificate approve {}", pending_request(&agent)));
+    let request = pending_request(&agent);
+    cluster.kubectl(&format!("certificate approve {request}"));
     agent.wait_for_log("is approved but not signed");
+    // As from a signer whose clock is far behind.
+    let expired = BASE64_STANDARD.encode(cluster.certificate("system:node:n1", &[], Duration::ZERO).certificate);
+    cluster.patch(&format!("{REQUESTS}/{request}/status"), &json!({"status": {"certificate": expired}}));
+    agent.wait_for_log("check this host's clock");
+    stays(2, "no further request", || cluster.list(REQUESTS).len() == 2);
+    drop(agent);
+
+    let agent = start_joining(host);
     cluster.start_controllers("", "--cluster-signing-duration=60s");
     wait_eq("Ready", "True", || cluster.condition("n1", "Ready")["status"].clone());
     sh(&format!("rm {DIR}/bootstrap.conf"));
