@@ -184,7 +184,9 @@ impl Scene {
 
     /// The agent is stopped, so that it cannot hide a loss by repairing it.
     fn networkd_leaves_routes_and_devices_alone(&self) {
-        let uplink = "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.11/24\nGateway=192.0.2.1\nIPv6AcceptRA=no\n";
+        // networkd 252 fails to take over an address whose broadcast address differs.
+        let uplink = "[Match]\nName=eth0\n[Network]\nGateway=192.0.2.1\nIPv6AcceptRA=no\n\
+                      [Address]\nAddress=192.0.2.11/24\nBroadcast=no\n";
         self.system.write("/etc/systemd/network/10-uplink.network", uplink);
         self.system.write("/etc/systemd/network/99-all.network", "[Match]\nName=kube*\n");
         let state = |link| {
@@ -192,13 +194,22 @@ impl Scene {
                 format!("/run/systemd/netif/links/{}", self.host.ip_json(&format!("link show {link}"))[0]["ifindex"]);
             self.system.run(&format!("sed -n 's/^ADMIN_STATE=//p' {file}")).stdout.trim().to_owned()
         };
+        let settle = || wait_eq("networkd's links", ["configured", "unmanaged"], || ["eth0", "kube-vxlan4"].map(state));
+        let sweep = || {
+            self.system.sh("systemctl restart systemd-networkd");
+            settle();
+            self.host.sh("ip address add 203.0.113.1/32 dev eth0");
+            self.system.sh("touch /etc/systemd/network/10-uplink.network; networkctl reload");
+            wait("networkd to remove a foreign address", || !self.host.sh("ip address").contains("203.0.113.1"));
+            settle();
+        };
         let routes = self.host.agent_routes();
-        self.system.sh("systemctl stop kube-node-agent; systemd-sysusers; systemctl start systemd-networkd");
-        wait_eq("networkd's links", ["configured", "unmanaged"], || ["eth0", "kube-vxlan4"].map(state));
+        self.system.sh("systemctl stop kube-node-agent; systemd-sysusers");
+        sweep();
         assert_eq!(self.host.agent_routes(), routes);
 
         self.system.write("/etc/systemd/networkd.conf.d/kube-node-agent.conf", "");
-        self.system.sh("systemctl restart systemd-networkd");
+        sweep();
         wait("networkd to delete the route, without the drop-in", || self.host.route(NEAR_PODS).is_null());
         self.system.sh("systemctl stop systemd-networkd.socket systemd-networkd");
     }
