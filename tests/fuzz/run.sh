@@ -15,7 +15,32 @@ printf '2\x0a\x03\x0a\x01a\x12\x0c\x3a\x0a10.0.0.0/8\x1a\x17\x2a\x15\x0a\x0aInte
 printf '3{"version":1,"routing":"auto","prefixes":["192.0.2.0/24"],"vni":107,"port":8473}' >"$corpus/annotation"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 
-cp ../../Cargo.lock .
+# A second manifest in the tree would stop `cargo install --git` from finding the agent.
+mkdir -p "$CARGO_TARGET_DIR/crate"
+cat >"$CARGO_TARGET_DIR/crate/Cargo.toml" <<END
+[package]
+name = "fuzz"
+edition = "2024"
+publish = false
+
+[workspace]
+
+[[bin]]
+name = "fuzz"
+path = "$PWD/fuzz.rs"
+
+[dependencies]
+kube-node-agent = { path = "$PWD/../.." }
+libfuzzer-sys = "0.4"
+
+[profile.dev]
+debug = false
+
+[profile.dev.package.kube-node-agent]
+opt-level = 1
+END
+cp ../../Cargo.lock "$CARGO_TARGET_DIR/crate"
+cd "$CARGO_TARGET_DIR/crate"
 RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
   -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
   -Cllvm-args=-sanitizer-coverage-trace-compares" cargo build --target "$host"
