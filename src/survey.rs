@@ -45,10 +45,11 @@ pub fn name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> 
 
 impl Survey {
     pub async fn take(config: &Config) -> Result<Survey, Failure> {
-        Survey::with(config, instance(config).await?).await
+        Survey::with(config, instance(config).await?, None).await
     }
 
-    pub async fn with(config: &Config, instance: Option<Instance>) -> Result<Survey, Failure> {
+    /// `provided` is the kubelet's `provided-node-ip` annotation.
+    pub async fn with(config: &Config, instance: Option<Instance>, provided: Option<&str>) -> Result<Survey, Failure> {
         let server = api::server_addresses(&config.kubeconfig, config.bootstrap_kubeconfig.as_deref()).await;
         if let Err(error) = &server
             && (config.kubeconfig.exists() || !config.kubeconfig.starts_with(&config.state_dir))
@@ -62,7 +63,7 @@ impl Survey {
         let selection = address::select(Question {
             host: &host,
             config: &config.addresses,
-            provided: None,
+            provided,
             from_provider: instance.as_ref().map_or(&[], |instance| &instance.addresses),
             memory: &memory,
             current: &[],

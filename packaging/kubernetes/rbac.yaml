@@ -1,8 +1,8 @@
 # The agent's own identity, beside a kubelet: user kube-node-agent:NODE in the group kube-node-agents.
 #
 # Unlike a node identity, it may lift the "uninitialized" taint. RBAC cannot say "only its own Node", so the
-# admission policies do; they come first, to be in place before the rights are. It has no right to Leases,
-# so it cannot keep a dead kubelet looking alive. Needs Kubernetes 1.30 or later.
+# admission policies do; they come first, to be in place before the rights are. It has no right to Leases.
+# Needs Kubernetes 1.30 or later.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -74,7 +74,8 @@ impl Patience {
         memory: &Memory,
         now: Instant,
     ) -> Option<(String, Instant)> {
-        let families = selection.missing.iter().map(|family| (format!("an {family} address"), WAIT_FOR_FAMILY));
+        let late = selection.missing.iter().filter(|_| !selection.from_provider);
+        let families = late.map(|family| (format!("an {family} address"), WAIT_FOR_FAMILY));
         let away = selection.picks.iter().filter_map(|pick| self.away(pick, host, memory));
         let addresses = away.map(|address| (format!("{address}, the address chosen before"), WAIT_FOR_ADDRESS));
         let awaited: BTreeMap<String, Duration> = families.chain(addresses).collect();

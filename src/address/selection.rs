@@ -32,6 +32,7 @@ pub struct Selection {
     /// Without the Hostname that stands in when the provider gives none.
     pub addresses: Vec<NodeAddress>,
     pub candidates: Vec<Candidate>,
+    pub from_provider: bool,
     /// Families that were asked for and have no address.
     pub missing: Vec<Family>,
     /// Why there is nothing fit to publish.
@@ -42,6 +43,19 @@ pub struct Selection {
 impl Selection {
     pub fn ips(&self) -> Vec<IpAddr> {
         self.picks.iter().map(|pick| pick.address).collect()
+    }
+
+    /// What is wrong, if the selection is not all that was asked for.
+    pub fn shortfall(&self) -> Option<String> {
+        let missing = join(&self.missing, " or ");
+        let lack = match self.from_provider {
+            true => format!(
+                "the cloud provider gives no {missing} InternalIP; give the machine one (on Hetzner, set --cloud-network), \
+                 or narrow --ip-family"
+            ),
+            false => format!("no usable {missing} address; add one, or narrow --ip-family"),
+        };
+        self.failure.clone().or((!missing.is_empty()).then_some(lack))
     }
 }
 
@@ -59,6 +73,7 @@ pub fn select(question: Question<'_>) -> Selection {
         let new: Vec<NodeAddress> = external.filter(|address| !selection.addresses.contains(address)).collect();
         selection.addresses.extend(new);
     }
+    selection.from_provider = !question.from_provider.is_empty();
     selection.candidates = explain(question, &selection);
     selection
 }
@@ -182,6 +197,13 @@ fn from_provider(question: Question<'_>, pins: &[Pick]) -> Selection {
         selection.picks.retain(|pick| place(pick).is_some());
         selection.picks.sort_by_key(place);
     }
+    // An ExternalIP answers for its family, except that pods are routed between InternalIPs.
+    let listed: Vec<IpAddr> = selection.addresses.iter().filter_map(NodeAddress::ip).collect();
+    let lacks = |family: &Family| {
+        let routed = family.net_in(&config.cluster_cidrs).is_some();
+        family.address_in(&if routed { selection.ips() } else { listed.clone() }).is_none()
+    };
+    selection.missing = config.families.iter().copied().filter(lacks).collect();
     selection
 }
 

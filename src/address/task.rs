@@ -10,10 +10,9 @@ use tokio::time::Instant;
 use super::choice::Basis;
 use super::host::Host;
 use super::memory::{Memory, Patience};
-use super::selection::{Question, Selection, select};
+use super::selection::{Question, select};
 use crate::base::node_address::NodeAddress;
 use crate::base::retry::{Pace, until};
-use crate::base::text::join;
 use crate::base::{ip, publish, store};
 use crate::cloud::Instance;
 use crate::config::{Config, Mode};
@@ -137,7 +136,7 @@ impl Tracker {
         for pick in selection.picks.iter().filter(|pick| !current.contains(&pick.address)) {
             tracing::info!("using {} ({})", pick.address, pick.basis.explain());
         }
-        let problem = problem(&selection);
+        let problem = selection.shortfall().or(selection.warning.clone());
         self.health.track(SUBJECT, Severity::Unmet, problem.as_ref().map_or(Ok(()), Err));
         publish(
             &self.output,
@@ -181,10 +180,4 @@ impl Tracker {
         let is_local = |ip: &IpAddr| ip.is_loopback() || self.host.find(*ip).is_some();
         self.host.toward_server.is_empty() && !self.host.server.iter().all(is_local)
     }
-}
-
-fn problem(selection: &Selection) -> Option<String> {
-    let missing = join(&selection.missing, " or ");
-    let lacking = format!("no usable {missing} address, so none is published; add one, or narrow --ip-family");
-    selection.warning.clone().or((!missing.is_empty()).then_some(lacking))
 }

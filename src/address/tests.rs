@@ -81,6 +81,9 @@ fn a_providers_list_passes_through_the_external_rule() {
         );
         assert_eq!(selection.failure.is_some(), expected.is_empty());
     }
+    for (settings, missing) in [("ipFamily: ipv6,ipv4", "IPv6"), ("clusterCIDR: 10.244.0.0/16", "IPv4"), ("", "")] {
+        assert_eq!(join(ask(&host, settings, None, &listed[2..3], &Memory::default()).missing, ","), missing);
+    }
     for (families, expected) in [("ipv4", "192.0.2.11"), ("ipv6,ipv4", "2001:db8::b,192.0.2.11")] {
         let selection = ask(&host, &format!("ipFamily: {families}"), None, &listed, &Memory::default());
         assert_eq!(join(selection.ips(), ","), expected);

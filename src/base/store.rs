@@ -1,8 +1,8 @@
 //! Files that the agent writes: always whole or not at all, and versioned in the state directory.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -81,7 +81,7 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
     }
     let path = std::path::absolute(path)?;
     let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
+    create_directory(directory)?;
     let draft = path.with_added_extension("tmp");
     remove(&draft)?;
     let published = write_new(&draft, bytes, mode).and_then(|()| fs::rename(&draft, &path));
@@ -91,6 +91,13 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
     published?;
     File::open(directory)?.sync_all()?;
     Ok(true)
+}
+
+/// Open to readers whatever the umask. One that exists keeps its mode.
+fn create_directory(directory: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = directory.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    fs::create_dir_all(directory)?;
+    missing.into_iter().try_for_each(|made| fs::set_permissions(made, Permissions::from_mode(0o755)))
 }
 
 fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {

@@ -36,8 +36,7 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     let survey = Survey::take(config).await?;
     let selection = &survey.selection;
     selection.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let missing = format!("no usable {} address; add one, or narrow --ip-family", join(&selection.missing, " or "));
-    let mut failure = selection.failure.clone().or((!selection.missing.is_empty()).then_some(missing));
+    let mut failure = selection.shortfall();
     match format {
         Format::Json => show(&json(&report(config, &survey))?)?,
         Format::Table => show(&as_table(&report(config, &survey)))?,
@@ -62,7 +61,7 @@ fn report<'a>(config: &Config, survey: &'a Survey) -> Report<'a> {
         labels: identity
             .map(|identity| identity.spare_labels.into_iter().chain(identity.labels).collect())
             .unwrap_or_default(),
-        addresses: addresses.map(|addresses| with_hostname(addresses, None, &node_name)).unwrap_or_default(),
+        addresses: addresses.map(|addresses| with_hostname(config, addresses, None, &node_name)).unwrap_or_default(),
         candidates: &survey.selection.candidates,
         node_name,
     }

@@ -45,6 +45,11 @@ pub enum Provider {
 }
 
 impl Provider {
+    /// Whether the first address is a Hostname that is the Node's name, whatever metadata calls the machine.
+    pub fn leads_with_node_name(self) -> bool {
+        self == Provider::Azure
+    }
+
     pub fn has_notices(self) -> bool {
         matches!(self, Provider::Aws | Provider::Gce | Provider::Azure)
     }

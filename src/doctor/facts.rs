@@ -54,15 +54,11 @@ pub struct NetworkFacts {
 
 impl Facts {
     pub async fn observe(config: Config, file: &Path) -> Facts {
-        let surveyed = async {
-            let asked = tokio::time::timeout(METADATA_DEADLINE, survey::instance(&config)).await;
-            let instance = asked.map_or(Err("cloud metadata: no answer in time".to_owned()), |answer| {
-                answer.map_err(|failure| failure.to_string())
-            });
-            let survey = Survey::with(&config, instance.clone().ok().flatten()).await;
-            (instance, survey.map_err(|failure| failure.to_string()))
-        };
-        let ((login, api), (instance, survey)) = tokio::join!(Login::attempt(&config), surveyed);
+        let asked = tokio::time::timeout(METADATA_DEADLINE, survey::instance(&config));
+        let ((login, api), asked) = tokio::join!(Login::attempt(&config), asked);
+        let instance = asked.map_or(Err("cloud metadata: no answer in time".to_owned()), |answer| {
+            answer.map_err(|failure| failure.to_string())
+        });
 
         let (machine, known) = (Machine::read(), instance.as_ref().ok().and_then(Option::as_ref));
         let mut bad_config = None;
@@ -74,8 +70,12 @@ impl Facts {
         let identity = name.clone().and_then(|name| {
             Identity::new(&config, &machine, &name, known).inspect_err(|why| bad_config = Some(why.clone()))
         });
+        let cluster = Cluster::ask(&api, &config, &login, &name).await;
+        let provided =
+            cluster.node.iter().flatten().find_map(|it| node::provided_node_ip(it, !config.is(Mode::Kubelet)));
+        let survey = Survey::with(&config, known.cloned(), provided).await.map_err(|failure| failure.to_string());
         let mut facts = Facts {
-            cluster: Cluster::ask(&api, &config, &login, &name).await,
+            cluster,
             file: file.to_owned(),
             command_line: std::env::args_os().collect(),
             now: Timestamp::now(),

@@ -30,6 +30,13 @@ pub struct Row {
     pub reason: String,
 }
 
+impl Row {
+    /// Whether another tool's tunnel rightly still carries this range.
+    pub fn awaits_adoption(&self) -> bool {
+        self.reason.ends_with(plan::AWAITS_ADOPTION)
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Inspection {
     pub peers: Vec<Row>,

@@ -24,6 +24,8 @@ pub enum Path {
     },
     /// Cannot be decided at the moment; whatever is installed stays.
     Hold(&'static str),
+    /// A sound peer that offers no tunnel.
+    OffLink(String),
     Skip(String),
 }
 
@@ -115,7 +117,7 @@ fn choose(view: &View<'_>, peer: &Peer, family: Family) -> Path {
         (Some(theirs), Some(uplink), _) => (theirs, uplink),
         (None, _, Some(direct)) => return direct.clone(),
         (_, None, _) if view.has_node => return Path::Hold("this host has no working address in this family"),
-        _ => return Path::Skip(off_link(view, peer, address)),
+        _ => return Path::OffLink(off_link(view, peer, address)),
     };
     // Both ends make this test on the same two prefixes, so replies take the way that requests came.
     let adjacent = uplink.prefix.contains(&address) && theirs.prefixes.iter().any(|net| net.contains(&uplink.address));

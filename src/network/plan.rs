@@ -20,6 +20,7 @@ pub const EVERYWHERE: [IpNet; 2] = [
     IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0)),
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0)),
 ];
+pub const AWAITS_ADOPTION: &str = "it will be adopted once that Node runs kube-node-agent";
 /// High, so that a pod bridge's route to our own pod CIDR wins.
 const OWN_METRIC: u32 = 1_000_000;
 
@@ -140,6 +141,10 @@ impl Planner<'_> {
             }
             (Path::Tunnel { .. }, None) => self.hold(cidr, "it needs the tunnel, which is not up on this host"),
             (Path::Hold(why), _) => self.hold(cidr, why),
+            (Path::OffLink(why), _) => match self.obstacle(cidr, peer).filter(|it| it.ends_with(AWAITS_ADOPTION)) {
+                Some(obstacle) => (State::Conflict, None, Some(obstacle)),
+                None => (State::Skipped, None, Some(why)),
+            },
             (Path::Skip(why), _) => (State::Skipped, None, Some(why)),
         };
         if let Some(wanted) = wanted {
@@ -169,9 +174,7 @@ impl Planner<'_> {
             let remedy = match () {
                 () if route.is_automatic() || route.multipath || route.kind != RouteKind::Unicast => "remove it",
                 () if !self.view.config.adopt_routes => "remove it, or pass --adopt-routes",
-                () if kernel.leads_into_tunnel(route) && peer.announcement.is_none() => {
-                    "it will be adopted once that Node runs kube-node-agent"
-                }
+                () if kernel.leads_into_tunnel(route) && peer.announcement.is_none() => AWAITS_ADOPTION,
                 () => return None,
             };
             Some(format!("another program's route is in the way ({}); {remedy}", kernel.describe(route)))

@@ -109,7 +109,7 @@ impl World {
         match paths(&self.view(), EVERYWHERE[0])[0].2 {
             Path::Direct { .. } => "direct",
             Path::Tunnel { .. } => "tunnel",
-            Path::Hold(_) | Path::Skip(_) => "none",
+            Path::Hold(_) | Path::OffLink(_) | Path::Skip(_) => "none",
         }
     }
 }

@@ -20,5 +20,5 @@ pub use conditions::Pressure;
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
 pub use record::{Registered, check_ownership};
 pub use task::{Inputs, Outputs, SUBJECT, run};
-pub use wanted::{Facts, Wanted, is_uninitialized, own_node, with_hostname};
+pub use wanted::{Facts, Wanted, is_uninitialized, own_node, provided_node_ip, with_hostname};
 pub use writes::registration;

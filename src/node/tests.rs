@@ -136,6 +136,19 @@ fn the_name_comes_from_the_most_binding_source() {
 }
 
 #[test]
+fn on_azure_the_hostname_is_the_nodes_name() {
+    let listed =
+        vec![NodeAddress::new(AddressType::InternalIP, "192.0.2.11"), NodeAddress::new(AddressType::Hostname, "old")];
+    for (provider, expected) in
+        [("azure", "Hostname n1, InternalIP 192.0.2.11"), ("aws", "InternalIP 192.0.2.11, Hostname old")]
+    {
+        let addresses =
+            with_hostname(&parse(&format!("cloudProvider: {provider}")).unwrap(), listed.clone(), None, "n1");
+        assert_eq!(crate::base::text::join(addresses, ", "), expected);
+    }
+}
+
+#[test]
 fn quantities_are_spelt_as_the_server_stores_them() {
     for (count, text) in
         [(0, "0"), (1023, "1023"), (2 << 20, "2Mi"), (1025 << 10, "1025Ki"), (1_500_000, "1500k"), (1 << 40, "1Ti")]

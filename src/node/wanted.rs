@@ -83,7 +83,7 @@ impl Wanted {
             identity: facts.identity,
             taints: taints(config),
             owns_addresses,
-            addresses: addresses.map(|addresses| with_hostname(addresses, node, name)),
+            addresses: addresses.map(|addresses| with_hostname(config, addresses, node, name)),
             inventory,
             conditions,
             announcement,
@@ -134,7 +134,16 @@ pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
 }
 
 /// Where the provider gives no Hostname, the kubelet's is kept, as a cloud controller would keep it.
-pub fn with_hostname(mut addresses: Vec<NodeAddress>, node: Option<&Node>, name: &str) -> Vec<NodeAddress> {
+pub fn with_hostname(
+    config: &Config,
+    mut addresses: Vec<NodeAddress>,
+    node: Option<&Node>,
+    name: &str,
+) -> Vec<NodeAddress> {
+    if config.cloud.as_ref().is_some_and(|cloud| cloud.provider.leads_with_node_name()) {
+        addresses.retain(|entry| entry.kind != AddressType::Hostname);
+        addresses.insert(0, NodeAddress::new(AddressType::Hostname, name));
+    }
     if addresses.iter().all(|entry| entry.kind != AddressType::Hostname) {
         let kubelets = node.filter(|node| Record::of(node).machine.is_none());
         let present = kubelets.and_then(|node| node_addresses(node).find(|(kind, _)| *kind == "Hostname"));

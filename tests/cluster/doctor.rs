@@ -173,6 +173,9 @@ fn beside_a_kubelet(cluster: &Cluster, host: &Host) {
     let mismatched = examine("--provider-id metal://b");
     mismatched.fails("node", "its Node has metal://a");
     mismatched.fails("pod-cidr", "outside --cluster-cidr");
+    cluster.kubectl("annotate node n2 alpha.kubernetes.io/provided-node-ip=192.0.2.99");
+    examine("").fails("address", "192.0.2.99");
+    cluster.kubectl("annotate node n2 alpha.kubernetes.io/provided-node-ip-");
 
     let own = format!(
         "--provider-id metal://a --kubeconfig {}",

@@ -61,6 +61,7 @@ pub fn peers(rows: &[Row]) -> Finding {
     let named = troubled.iter().take(PEERS_NAMED).map(|row| {
         let (node, cidr) = (row.node.as_deref().unwrap_or_default(), join(row.pod_cidr, ""));
         let remedy = match row.state {
+            _ if row.awaits_adoption() => note(format!("Leave this route, and start the agent on Node {node}.")),
             "conflict" => format!("{}\nip route del {cidr}", note("Stop the program that made this route, then:")),
             _ => format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node)),
         };

@@ -31,11 +31,10 @@ pub fn address(facts: &Facts) -> Finding {
     }
     given(&facts.survey, |survey| {
         let selection = &survey.selection;
-        let missing = Some(&selection.missing).filter(|missing| !missing.is_empty());
-        let missing = missing.map(|missing| format!("no usable {} address", join(missing, " or ")));
-        match selection.failure.clone().or(missing) {
+        match selection.shortfall() {
             Some(why) => {
-                let change = "Add an address, or correct nodeIP, interface, subnet or ipFamily.";
+                let change =
+                    "Add an address, or correct nodeIP, interface, subnet, ipFamily or the kubelet's --node-ip.";
                 fail(why, format!("kube-node-agent addresses\n{}", edit(&facts.file, change)))
             }
             None if selection.picks.is_empty() => pass(join(&selection.addresses, ", ")),
