@@ -127,6 +127,7 @@ impl Bench<'_> {
         let cpu = after.0.cpu - before.0.cpu;
         self.table.add("Peak memory since the start", "≤ 16 MiB", mib(after.0.peak_mib));
         self.table.add("Resident memory", "≤ 8 MiB at 50", mib(after.0.resident_mib));
+        self.table.add("… of that, not mapped from files", "", mib(after.0.anonymous_mib));
         if let Some(kubelet) = after.1 {
             self.table.add("… the kubelet's memory", "", mib(kubelet.resident_mib));
         }
@@ -212,6 +213,8 @@ impl Bench<'_> {
         self.table.add("… planning passes", "0", (agent.count_in_log("planned") - plans).to_string());
 
         let before = proxy.exchanges().len();
+        // A live cluster writes all the time, so the new server's cache begins after the agent's last event.
+        self.cluster.create("/api/v1/namespaces/default/configmaps", &json!({"metadata": {"generateName": "write-"}}));
         self.cluster.stop_apiserver();
         self.cluster.start_apiserver();
         self.cluster.add_crowd(self.peers..self.peers + 1, 1);
