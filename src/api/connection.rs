@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Client;
 use kube::client::{AuthError, ConfigExt, RustlsTlsError};
@@ -57,9 +59,6 @@ fn explain(error: &kube::Error) -> String {
 }
 
 fn build(config: &kube::Config) -> kube::Result<Client> {
-    if config.proxy_url.is_some() {
-        return Client::try_from(config.clone());
-    }
     // kube's own connector sets no socket options, so it would never notice a watch that died in silence.
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -67,10 +66,25 @@ fn build(config: &kube::Config) -> kube::Result<Client> {
     tcp.set_keepalive(Some(Duration::from_secs(20)));
     tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
     tcp.set_keepalive_retries(Some(2));
+    let Some(proxy_url) = &config.proxy_url else {
+        return client_over(config.rustls_https_connector_with_connector(tcp)?, config);
+    };
+    let proxy = Matcher::builder().all(proxy_url.to_string()).build().intercept(&config.cluster_url);
+    let Some(proxy) = proxy.filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https"))) else {
+        return Err(kube::Error::Service("the proxy's URL must begin with http:// or https://".into()));
+    };
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), config.rustls_https_connector_with_connector(tcp)?);
+    if let Some(password) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(password.clone());
+    }
+    client_over(config.rustls_https_connector_with_connector(tunnel)?, config)
+}
+
+fn client_over(connector: impl Connect + Clone + Send + Sync + 'static, config: &kube::Config) -> kube::Result<Client> {
     let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(1)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

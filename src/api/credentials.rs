@@ -9,10 +9,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 
 use crate::base::text::root_cause;
-use crate::base::yaml::read_limited;
+use crate::base::yaml::{self, read_limited};
 
 const FILE_LIMIT: u64 = 4 << 20;
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
@@ -91,17 +91,34 @@ impl Credentials {
     }
 }
 
+/// Not `Kubeconfig::read_from`, whose typed YAML parser would add a third of a MiB to the resident binary.
 fn read_kubeconfig(path: &Path) -> Result<Kubeconfig, String> {
     let shown = path.display();
-    Kubeconfig::read_from(path).map_err(|error| match error {
-        KubeconfigError::ReadConfig(cause, _) => {
-            format!(
-                "cannot read the kubeconfig {shown}: {cause}; provide it, or set --kubeconfig or --bootstrap-kubeconfig"
-            )
-        }
-        // The parser's message quotes the file, keys and tokens included.
-        _ => format!("{shown} is not a valid kubeconfig; `kubectl config view --kubeconfig {shown}` shows where"),
-    })
+    let bytes = read_limited(path, FILE_LIMIT).map_err(|cause| {
+        format!(
+            "cannot read the kubeconfig {shown}: {cause}; provide it, or set --kubeconfig or --bootstrap-kubeconfig"
+        )
+    })?;
+    // The parsers' messages may quote the file, keys and tokens included.
+    let parsed = yaml::parse(&bytes).ok().and_then(|value| serde_json::from_value::<Option<Kubeconfig>>(value).ok());
+    let invalid =
+        || format!("{shown} is not a valid kubeconfig; `kubectl config view --kubeconfig {shown}` shows where");
+    let mut kubeconfig = parsed.ok_or_else(invalid)?.unwrap_or_default();
+    resolve_paths(&mut kubeconfig, path.parent().unwrap_or(path));
+    Ok(kubeconfig)
+}
+
+/// A relative path starts at the kubeconfig's directory. A bare command is looked up in PATH.
+fn resolve_paths(kubeconfig: &mut Kubeconfig, directory: &Path) {
+    let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+    let mut files: Vec<_> = clusters.filter_map(|cluster| cluster.certificate_authority.as_mut()).collect();
+    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten());
+        files.extend(user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|command| command.contains('/')));
+    }
+    for file in files {
+        *file = directory.join(&*file).to_string_lossy().into_owned();
+    }
 }
 
 fn current_context(kubeconfig: &Kubeconfig) -> Option<&kube::config::Context> {

@@ -9,6 +9,7 @@ mod doctor_host;
 mod faults;
 mod flannel;
 mod harness;
+mod kubeconfig;
 mod kubelet;
 mod kubelet_identity;
 mod kubelet_units;
