@@ -142,6 +142,7 @@ impl Scene {
         self.cluster.delete("/api/v1/nodes/stray");
         self.wait_until_in_order();
         self.system.sh("rm -r join /etc/kube-node-agent/bootstrap.conf");
+        self.system.sh("kube-node-agent doctor");
     }
 
     fn the_sandbox_is_tight(&self) {
