@@ -9,7 +9,7 @@ use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::config::Cluster;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::credentials::{Certificate, Credentials, EXTENSION};
 use super::{Api, Error};
@@ -24,6 +24,8 @@ const JOINING: &str = "the bootstrap token";
 const RECHECK: Duration = Duration::from_secs(30);
 /// For failures that only a person can mend.
 const LONG_PAUSE: Duration = Duration::from_secs(240);
+/// A certificate that is refused for this long will not be accepted again: the cluster or its CA is new.
+const LASTING_REJECTION: Duration = Duration::from_secs(10);
 const USUAL_APPROVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +33,8 @@ enum Step {
     Wait(Duration),
     Renew,
     Join,
+    /// Join, although the certificate has not expired.
+    Rejoin,
 }
 
 /// `written` stands in for the start of validity, which signers backdate by minutes; `share` is how much of
@@ -50,31 +54,42 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
     let (health, path, user) = (&api.health, &api.kubeconfig, format!("system:node:{node}"));
     let share = 0.7 + 0.2 * fastrand::f64();
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(16));
+    let mut obtained: Option<Instant> = None;
     loop {
+        // A signer whose certificates are all refused must not be asked without pause.
+        let rejoin = api.rejected_since.get().is_some_and(|since| since.elapsed() > LASTING_REJECTION)
+            && obtained.is_none_or(|time| time.elapsed() > LONG_PAUSE)
+            && bootstrap.is_some_and(Path::exists);
         let current = Credentials::read(path).ok().filter(|credentials| credentials.obtained_by_us);
         let written = path.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.try_into().ok());
         let step = match current.and_then(|credentials| credentials.certificate).zip(written) {
+            Some(_) if rejoin => Step::Rejoin,
             Some((certificate, written)) => next_step(&certificate, &user, written, share, Timestamp::now()),
             None if bootstrap.is_some() && matches!(path.try_exists(), Ok(false)) => Step::Join,
             None => Step::Wait(RECHECK),
         };
-        let (severity, outcome) = match (step, bootstrap) {
+        let joiner = bootstrap.map(|file| Api { subject: JOINING, ..Api::new(file, health.clone()) });
+        let (severity, outcome) = match (step, joiner) {
             (Step::Wait(time), _) => {
                 health.clear(SUBJECT);
                 health.clear(JOINING);
                 backoff.reset();
-                sleep(time).await;
+                timeout(time, api.suspected.notified()).await.ok();
                 continue;
             }
             (Step::Renew, _) => (Severity::Warning, obtain(api, api, &user, Severity::Warning).await),
-            (Step::Join, Some(bootstrap)) => {
-                let joiner = Api { subject: JOINING, ..Api::new(bootstrap, health.clone()) };
-                (Severity::Fault, obtain(&joiner, api, &user, Severity::Waiting).await)
-            }
-            (Step::Join, None) => (Severity::Fault, Err(Failure::NoToken(path.display().to_string()))),
+            (Step::Join, Some(joiner)) => (Severity::Fault, obtain(&joiner, api, &user, Severity::Waiting).await),
+            (Step::Rejoin, Some(joiner)) => tokio::select! {
+                outcome = obtain(&joiner, api, &user, Severity::Waiting) => (Severity::Fault, outcome),
+                () = accepted_again(api) => continue,
+            },
+            (Step::Join | Step::Rejoin, None) => (Severity::Fault, Err(Failure::NoToken(path.display().to_string()))),
         };
         match outcome {
-            Ok(()) => health.clear(SUBJECT),
+            Ok(()) => {
+                health.clear(SUBJECT);
+                obtained = Some(Instant::now());
+            }
             Err(Failure::Api(error)) if error.is_general() => {}
             Err(failure) => {
                 health.raise(SUBJECT, severity, &failure);
@@ -84,6 +99,12 @@ pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
             }
         }
         sleep(backoff.delay()).await;
+    }
+}
+
+async fn accepted_again(api: &Api) {
+    while api.rejected_since.get().is_some() {
+        sleep(Duration::from_secs(1)).await;
     }
 }
 

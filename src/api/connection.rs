@@ -1,5 +1,6 @@
 //! Builds kube clients, and replaces them when their credentials change or their connections die.
 
+use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
@@ -45,17 +46,26 @@ impl Connection {
     }
 }
 
-/// Some of kube's messages quote a line of the key, or a plugin's output.
+/// kube's own message may quote a line of the key.
 fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
             "the client certificate or its key is not whole PEM".to_owned()
         }
-        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
+        other => plugin_failure(other).unwrap_or_else(|| other.to_string()),
+    }
+}
+
+/// Why no token could be had, without the plugin's output, which kube quotes and which may hold one.
+pub fn plugin_failure(error: &kube::Error) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    Some(match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecRun { cmd, out } => {
             format!("the exec plugin {cmd} failed ({}); run it by hand to see why", out.status)
         }
+        AuthError::AuthExecParse(_) => "the exec plugin printed no valid ExecCredential; run it by hand".to_owned(),
         other => other.to_string(),
-    }
+    })
 }
 
 fn build(config: &kube::Config) -> kube::Result<Client> {

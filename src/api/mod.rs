@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::{Request, Response, header};
+use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::Client;
 use kube::client::Body;
@@ -31,6 +31,7 @@ use crate::base::text::root_cause;
 use crate::health::{Health, Severity};
 use connection::Connection;
 
+const SUBJECT: &str = "the API server";
 /// Leaves room for several tries within a Lease's 40 seconds.
 const DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(8);
@@ -48,6 +49,8 @@ pub struct Api {
     renewing: Mutex<()>,
     was_unreachable: Cell<bool>,
     answering_again_since: Cell<Option<Instant>>,
+    /// Since when the server has refused our credentials, or we its certificate.
+    rejected_since: Cell<Option<Instant>>,
     /// Whatever is under way or waiting to retry should start over now.
     restarted: Notify,
     /// A request died, so open watches may be dead too.
@@ -59,13 +62,14 @@ impl Api {
     pub fn new(kubeconfig: &Path, health: Rc<Health>) -> Api {
         Api {
             kubeconfig: kubeconfig.to_owned(),
-            subject: "the API server",
+            subject: SUBJECT,
             awaited: false,
             health,
             connection: RefCell::default(),
             renewing: Mutex::default(),
             was_unreachable: Cell::default(),
             answering_again_since: Cell::default(),
+            rejected_since: Cell::default(),
             restarted: Notify::new(),
             suspected: Notify::new(),
             loaded: Notify::new(),
@@ -122,8 +126,11 @@ impl Api {
                 if let Some(new) = credentials.certificate.as_ref().filter(|new| known.as_ref() != Some(new)) {
                     tracing::info!("using a certificate for {}, valid until {}", new.user, new.not_after);
                 }
-                let expiry = credentials.certificate.as_ref().map(|certificate| certificate.not_after.as_second());
-                self.health.metrics.certificate_expiry.set(expiry);
+                // The client for a bootstrap token shares the board, but has no say in this.
+                if self.subject == SUBJECT {
+                    let expiry = credentials.certificate.as_ref().map(|certificate| certificate.not_after.as_second());
+                    self.health.metrics.certificate_expiry.set(expiry);
+                }
                 self.loaded.notify_waiters();
             }
             self.connection.replace(renewed);
@@ -170,11 +177,30 @@ impl Api {
     /// Sends a request and returns the body of a successful reply.
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
         let sent = self.client().await?.send(request.map(Body::from)).await;
-        let response = sent.map_err(|error| self.unreachable(&root_cause(&error)))?;
+        let response = sent.map_err(|error| self.unsent(&error))?;
+        self.note_rejection(response.status() == StatusCode::UNAUTHORIZED);
         if self.was_unreachable.take() {
             self.answering_again_since.set(Some(Instant::now()));
         }
         if response.status().is_success() { Ok(response.into_body()) } else { Err(self.refusal(response).await) }
+    }
+
+    fn unsent(&self, error: &kube::Error) -> Error {
+        if let Some(why) = connection::plugin_failure(error) {
+            return Error::Credentials(format!(
+                "the credentials in {} cannot be used: {why}",
+                self.kubeconfig.display()
+            ));
+        }
+        let cause = root_cause(error);
+        if cause.starts_with("invalid peer certificate") {
+            self.note_rejection(true);
+        }
+        self.unreachable(&cause)
+    }
+
+    fn note_rejection(&self, rejected: bool) {
+        self.rejected_since.update(|since| rejected.then(|| since.unwrap_or_else(Instant::now)));
     }
 
     async fn refusal(&self, response: Response<Body>) -> Error {

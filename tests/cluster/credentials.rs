@@ -1,5 +1,6 @@
 //! Joining by token, renewal, and credentials that someone else rotates.
 
+use std::thread;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,22 +20,24 @@ const HOUR: Duration = Duration::from_secs(3600);
 fn credentials_change_with_no_missed_heartbeat() {
     sealed(|| {
         let network = Network::new();
-        let (n1, n2) = (network.host(1), network.host(2));
+        let [n1, n2, n3, n4] = [1, 2, 3, 4].map(|number| network.host(number));
         let cluster = Cluster::start(&network);
         let leases = cluster.record(LEASES);
 
         let joiner = each_obstacle_to_joining_is_explained(&cluster, &n1);
         let first = Issued::read(&n1);
-        // Fills the wait for the renewal.
-        let rotation = Rotation::waits_for_its_files(&cluster, &n2);
-        rotation.follows_a_swapped_link_past_expiry();
-        rotation.outlasts_half_written_files();
-        rotation.follows_the_kubeconfig_and_a_token_file();
+        // Other hosts fill the wait for the renewal.
+        thread::scope(|scope| {
+            scope.spawn(|| credentials_of_another_cluster_are_replaced(&cluster, [&n3, &n4], &first));
+            let rotation = Rotation::waits_for_its_files(&cluster, &n2);
+            rotation.follows_a_swapped_link_past_expiry();
+            rotation.outlasts_half_written_files();
+            rotation.follows_the_kubeconfig_and_a_token_file();
+            assert_no_heartbeat_was_missed(&leases.events(), "n2");
+            rotation.keeps_a_failing_plugin_out_of_the_log();
+        });
         renews_without_the_token(&cluster, &n1, &joiner, &first);
-
-        for node in ["n1", "n2"] {
-            assert_no_heartbeat_was_missed(&leases.events(), node);
-        }
+        assert_no_heartbeat_was_missed(&leases.events(), "n1");
         an_expired_certificate_needs_a_token(&cluster, &n1, joiner, &first);
     });
 }
@@ -80,12 +83,15 @@ impl Issued {
 }
 
 fn start_joining(host: &Host) -> Process {
-    let flags = format!("--bootstrap-kubeconfig {DIR}/bootstrap.conf --metrics-address {ADDRESS} --log-level debug");
+    let flags = format!("--bootstrap-kubeconfig /etc/bootstrap.conf --metrics-address {ADDRESS} --log-level debug");
     host.start_agent(&format!("run --mode standalone {flags}"))
 }
 
-fn provide_token(cluster: &Cluster) {
-    write("bootstrap.conf", read(&cluster.kubeconfig_with(json!({"token": format!("abcdef.{TOKEN_SECRET}")}))));
+fn provide_token(cluster: &Cluster, host: &Host) {
+    write(
+        &format!("{}/etc/bootstrap.conf", host.dir),
+        read(&cluster.kubeconfig_with(json!({"token": format!("abcdef.{TOKEN_SECRET}")}))),
+    );
 }
 
 fn pending_request(agent: &Process) -> String {
@@ -94,9 +100,9 @@ fn pending_request(agent: &Process) -> String {
 }
 
 fn each_obstacle_to_joining_is_explained(cluster: &Cluster, host: &Host) -> Process {
-    provide_token(cluster);
+    provide_token(cluster, host);
     let agent = start_joining(host);
-    agent.wait_for_log(&format!("rejects the credentials in {DIR}/bootstrap.conf"));
+    agent.wait_for_log("rejects the credentials in /etc/bootstrap.conf");
     drop(agent);
 
     cluster.kubectl(&format!(
@@ -129,7 +135,7 @@ fn each_obstacle_to_joining_is_explained(cluster: &Cluster, host: &Host) -> Proc
     let agent = start_joining(host);
     cluster.start_controllers("", "--cluster-signing-duration=60s");
     wait_eq("Ready", "True", || cluster.condition("n1", "Ready")["status"].clone());
-    sh(&format!("rm {DIR}/bootstrap.conf"));
+    host.sh("rm /etc/bootstrap.conf");
     agent
 }
 
@@ -147,10 +153,36 @@ fn an_expired_certificate_needs_a_token(cluster: &Cluster, host: &Host, agent: P
     drop(agent);
     write(&format!("{}/kubeconfig", host.state_dir), &expired.text);
     host.start_agent("run --mode standalone").wait_for_log("give --bootstrap-kubeconfig a new token");
-    provide_token(cluster);
+    provide_token(cluster, host);
     let _agent = start_joining(host);
     wait("readiness", || scrape(host).get("ready") == Some(&1.0));
     assert!(Issued::read(host).expiry > now());
+}
+
+/// One host's certificate is unknown to the server, and the server's is unknown to the other host.
+fn credentials_of_another_cluster_are_replaced(cluster: &Cluster, hosts: [&Host; 2], model: &Issued) {
+    let ours: Value = model.text.parse().unwrap();
+    let agents = [(hosts[0], false), (hosts[1], true)].map(|(host, foreign_server)| {
+        sh(&format!(
+            "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
+             -subj /O=system:nodes/CN=system:node:{} -keyout foreign.key -out foreign.crt",
+            host.dir, host.name
+        ));
+        let [certificate, key] = ["crt", "key"].map(|kind| format!("{}/foreign.{kind}", host.dir));
+        let mut file = ours.clone();
+        file["users"][0]["user"] = json!({"client-certificate": certificate, "client-key": key});
+        if foreign_server {
+            file["clusters"][0]["cluster"]["certificate-authority"] = certificate.into();
+        }
+        write(&format!("{}/kubeconfig", host.state_dir), file.to_string());
+        provide_token(cluster, host);
+        (start_joining(host), if foreign_server { "invalid peer certificate" } else { "status 401" })
+    });
+    for (host, (agent, complaint)) in hosts.into_iter().zip(&agents) {
+        agent.wait_for_log(complaint);
+        agent.wait_for_log("with the certificate from request");
+        wait("a heartbeat", || !cluster.lease(&host.name).is_null());
+    }
 }
 
 /// An agent whose kubeconfig names a CA file, and a certificate and key behind the link `current`.
@@ -250,5 +282,19 @@ impl<'a> Rotation<'a> {
             assert_eq!(self.agent.count_in_log(token.trim()), 0);
         }
         self.survives("token", "", "system:serviceaccount:default:second");
+    }
+
+    /// A token that has expired makes the plugin run again within a request.
+    fn keeps_a_failing_plugin_out_of_the_log(&self) {
+        let (version, token) = ("client.authentication.k8s.io/v1", read("token"));
+        let status = json!({"token": token.trim(), "expirationTimestamp": "2000-01-01T00:00:00Z"});
+        let reply = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+        let script = write("plugin.sh", format!("echo '{reply}'; test ! -e {DIR}/plugin-fails"));
+        let exec = json!({"apiVersion": version, "command": "sh", "args": [script], "interactiveMode": "Never"});
+        self.use_user(json!({"exec": exec}));
+        (0..2).for_each(|_| self.acts_as("system:serviceaccount:default:second"));
+        write("plugin-fails", "");
+        self.prod_until("the complaint", || self.agent.count_in_log("the exec plugin sh failed") > 0);
+        assert_eq!(self.agent.count_in_log(&token[token.len() - 40..token.len() - 10]), 0);
     }
 }

@@ -16,9 +16,10 @@ const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) -> String {
     match &config.bootstrap_kubeconfig {
         Some(bootstrap) if login.joining || login.obtained_by_us() => format!(
-            "{}\n{}\n${{EDITOR:-vi}} {} && {RESTART}",
+            "{}\n{}\n{}\n${{EDITOR:-vi}} {} && {RESTART}",
             remedy::as_administrator("kubeadm token create"),
             note("On this host, put that token in the bootstrap kubeconfig."),
+            note("If that file is gone or has an old CA, make it anew: see /usr/share/doc/kube-node-agent/install.md."),
             remedy::path(bootstrap)
         ),
         _ => match config.mode {
@@ -26,6 +27,15 @@ pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) 
             Some(Mode::Kubelet) if !config.node.register => own_identity(config, file, name),
             _ => issue(config, file, &format!("system:node:{name}"), "system:nodes"),
         },
+    }
+}
+
+/// While its certificate works, the agent renews with that, and a token would not help.
+pub fn renewal(login: &Login, issue: &str) -> String {
+    let grant = format!("kubectl apply -f {}/bootstrap.yaml && kubectl get csr", remedy::MANIFESTS);
+    match login.obtained_by_us() {
+        true => format!("{}\n{}\n{RESTART}", remedy::as_administrator(grant), note("On this host, to ask again now:")),
+        false => issue.to_owned(),
     }
 }
 
@@ -82,7 +92,7 @@ pub fn server(login: &Login) -> Finding {
 }
 
 /// The agent and the kubelet both renew before nine tenths of the lifetime have passed.
-pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str) -> Finding {
+pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str, renew: &str) -> Finding {
     let Certificate { user, not_before, not_after } = certificate;
     let warning = (not_after.duration_since(*not_before) / 10).min(LONGEST_WARNING);
     let subject = format!("the certificate for {user}");
@@ -93,7 +103,7 @@ pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str) -> Fi
         ),
         () if *not_after <= now => fail(format!("{subject} expired at {not_after}"), issue),
         () if not_after.duration_since(now) < warning => {
-            fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), issue)
+            fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), renew)
         }
         () => pass(format!("{subject} is valid until {not_after}")),
     }

@@ -42,7 +42,8 @@ pub fn all(facts: &Facts) -> Vec<Check> {
     list.add("credentials", true, || access::credentials(login, &issue, &as_root));
     list.add("api-server", true, || access::server(login));
     if let Some(certificate) = login.file.as_ref().ok().and_then(|file| file.certificate.as_ref()) {
-        list.add("certificate", true, || access::certificate(certificate, facts.now, &issue));
+        let renew = access::renewal(login, &issue);
+        list.add("certificate", true, || access::certificate(certificate, facts.now, &issue, &renew));
     }
     list.add("permissions", has_mode, || {
         given(&cluster.denied, |denied| rights::permissions(denied, config, name, login, &issue))

@@ -66,7 +66,7 @@ pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login,
     let apply = |file| as_administrator(format!("kubectl apply -f {MANIFESTS}/{file}"));
     let lacks = |rights: &[&Right]| format!("{user} may not {}", join(rights, ", "));
     let for_rest = (!rest.is_empty()).then(|| match () {
-        () if login.joining => apply("bootstrap.yaml"),
+        () if login.joining || rest.iter().all(|right| right.resource == REQUESTS) => apply("bootstrap.yaml"),
         () if config.is(Mode::Kubelet) && user.starts_with("kube-node-agent:") => apply("rbac.yaml"),
         () => issue.to_owned(),
     });

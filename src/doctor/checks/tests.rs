@@ -7,7 +7,7 @@ use crate::api::Certificate;
 use crate::base::text::join;
 use crate::config::tests::parse;
 use crate::doctor::Status::{self, Fail, Pass, Skip};
-use crate::doctor::cluster::Login;
+use crate::doctor::cluster::{Login, LoginFile};
 use crate::doctor::finding::Finding;
 use crate::doctor::host::{CniDirectory, PLUGINS, Plugins};
 use crate::network::{Exit, Surroundings};
@@ -18,6 +18,19 @@ fn status(finding: Finding) -> Status {
 
 fn login(user: &str) -> Login {
     Login { kubeconfig: PathBuf::new(), joining: false, file: Err(String::new()), answer: Ok(Some(user.to_owned())) }
+}
+
+#[test]
+fn a_renewal_that_fails_needs_rights_and_no_token() {
+    let config = parse("mode: standalone\nbootstrapKubeconfig: /etc/join.conf").unwrap();
+    let file = Ok(LoginFile { server: String::new(), certificate: None, obtained_by_us: true });
+    let ours = Login { file, ..login("system:node:n1") };
+    assert!(access::renewal(&ours, "issue").contains("bootstrap.yaml"));
+    assert_eq!(access::renewal(&login("system:node:n1"), "issue"), "issue");
+    let mut denied = rights::needed(&config, "n1", &ours);
+    denied.retain(|right| right.to_string().contains("certificatesigningrequests"));
+    let finding = rights::permissions(&denied, &config, "n1", &ours, "issue");
+    assert!(format!("{:?}", finding.named("any").remedy).contains("bootstrap.yaml"));
 }
 
 #[test]
@@ -34,7 +47,11 @@ fn a_certificate_fails_once_its_renewal_is_overdue() {
         (365 * DAY, 359 * DAY, Fail),
     ] {
         let certificate = Certificate { user: "a".into(), not_before: at(0), not_after: at(lifetime) };
-        assert_eq!(status(access::certificate(&certificate, at(age), "renew")), expected, "{age} of {lifetime}");
+        assert_eq!(
+            status(access::certificate(&certificate, at(age), "issue", "renew")),
+            expected,
+            "{age} of {lifetime}"
+        );
     }
 }
 
