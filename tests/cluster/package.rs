@@ -238,6 +238,7 @@ impl Scene {
         ));
         wait("the CNI file", || self.system.run(&format!("grep 10.244.201.0/24 {CNI_FILE}")).ok());
         self.wait_until_in_order();
+        assert_eq!(self.system.sh("stat -c %a /etc/cni"), "755");
         // The router has no route to pods, so a reply takes both forwarding and NAT.
         let pod = self.host.add_pod("p1", &["10.244.201.2/24"]);
         wait("a reply from outside", || pod.ping(&outside.ip));
@@ -260,8 +261,16 @@ impl Scene {
             .sh(&format!("cp {CONFIG} saved.yaml; echo 'broken: true' >> {CONFIG}; apt remove -y kube-node-agent"));
         assert!(self.system.has(CONFIG) && self.system.has("/var/lib/kube-node-agent/kubeconfig"));
         self.system.sh("apt purge -y kube-node-agent");
+        self.a_forgotten_drop_in_lets_the_kubelet_start();
         self.assert_host_is_clean();
         assert!(!self.system.has("/var/lib/kube-node-agent") && !self.system.has("/etc/kube-node-agent"));
+    }
+
+    /// The drop-in's wait, before a command that stands in for the kubelet's.
+    fn a_forgotten_drop_in_lets_the_kubelet_start(&self) {
+        let drop_in = read(&format!("{SOURCE}/systemd/kubelet/20-register-first.conf"));
+        self.system.write("/etc/systemd/system/kubelet.service", drop_in + "ExecStart=\nExecStart=/bin/true\n");
+        self.system.sh("systemctl daemon-reload; systemctl start kubelet");
     }
 
     /// This system's libraries are not in rpm's database.
