@@ -94,6 +94,8 @@ fn client_over(connector: impl Connect + Clone + Send + Sync + 'static, config: 
     let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(1)
+        // An idle connection keeps its read buffer, which a list would grow to 400 kB.
+        .http1_max_buf_size(32 << 10)
         .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
