@@ -69,41 +69,11 @@ volumePluginDir: /var/lib/kubelet/volumes
     }
 }
 
-/// Control groups for one systemd. Several in the same group would take each other's units for their own.
-struct ControlGroups(String);
-
-impl ControlGroups {
-    fn create(name: &str) -> Self {
-        ControlGroups(sh(&format!(
-            "for tree in $(findmnt -nro TARGET -t cgroup2) $(findmnt -nro TARGET -t cgroup -O name=systemd); do
-                 mkdir $tree/{name}; printf '%s ' $tree/{name}
-             done"
-        )))
-    }
-
-    /// A command that runs `command` inside them.
-    fn around(&self, command: &str) -> String {
-        format!(r#"sh -ec 'for group in {}; do echo $$ > $group/cgroup.procs; done; exec "$@"' sh {command}"#, self.0)
-    }
-}
-
-impl Drop for ControlGroups {
-    fn drop(&mut self) {
-        // They can go only once their last process has.
-        run(&format!(
-            "timeout 20 sh -c 'until ! ls -d {0} | grep -q . || find {0} -type d -delete; do sleep 0.1; done'",
-            self.0
-        ));
-    }
-}
-
 /// A host that has booted systemd. Its containerd runs outside, and shares the CNI directory.
 struct Machine<'a> {
     name: &'a str,
-    init: String,
+    systemd: Systemd,
     _runtime: Kubelet<'a>,
-    _nspawn: Process,
-    _groups: ControlGroups,
 }
 
 impl<'a> Machine<'a> {
@@ -121,23 +91,16 @@ impl<'a> Machine<'a> {
              for folder in bin lib lib64 sbin; do ln -s usr/$folder $folder; done
              mkdir usr; mount -t overlay -o ro,lowerdir={DIR}/usr:/usr overlay usr"
         ));
-        let groups = ControlGroups::create(&format!("lab-{}", read(&format!("{dir}/etc/machine-id")).trim()));
-        let nspawn = host.start(
-            "systemd",
-            &groups.around(&format!(
-                "systemd-nspawn --directory={root} --machine={name} --network-namespace-path=/run/netns/{name} \
-                 --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
-                 --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock \
-                 --register=no --keep-unit --link-journal=no --console=pipe --boot -- systemd.unit=idle.target",
-                program("kubelet"),
-                runtime.cni_dir
-            )),
+        let script = format!(
+            "exec systemd-nspawn --directory={root} --machine={name} --network-namespace-path=/run/netns/{name} \
+             --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
+             --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock {} -- systemd.unit=idle.target",
+            program("kubelet"),
+            runtime.cni_dir,
+            Systemd::FLAGS
         );
-        let init = wait_for("systemd to boot", || {
-            let child = read(&format!("/proc/{0}/task/{0}/children", nspawn.pid())).trim().to_owned();
-            run(&format!("nsenter --all --target '{child}' systemctl is-active idle.target")).ok().then_some(child)
-        });
-        let machine = Machine { name, init, _runtime: runtime, _nspawn: nspawn, _groups: groups };
+        let systemd = Systemd::boot(&script, |command| host.start("systemd", command));
+        let machine = Machine { name, systemd, _runtime: runtime };
         // The kubelet gets copies of the machine-wide settings that it writes, and an empty kernel log.
         machine.sh("cd /run; ln -s /dev/null /dev/kmsg
             for name in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys \
@@ -148,7 +111,7 @@ impl<'a> Machine<'a> {
     }
 
     fn run(&self, script: &str) -> Output {
-        run(&format!("nsenter --all --target {} sh -ex < {}", self.init, write(&format!("{}.sh", self.name), script)))
+        self.systemd.run(script)
     }
 
     #[track_caller]
@@ -182,7 +145,6 @@ impl Drop for Machine<'_> {
         if thread::panicking() {
             eprintln!("{}", self.run("journalctl -o cat -n 40 -u kubelet -u kube-node-agent").stdout);
         }
-        run(&format!("kill -KILL {}", self.init));
     }
 }
 

@@ -12,6 +12,7 @@ mod pki;
 mod process;
 mod proxy;
 mod seal;
+mod systemd;
 mod wait;
 
 pub use cluster::{API_URL, Cluster, Recording};
@@ -24,4 +25,5 @@ pub use process::{Output, Process, Signal, Usage, agent_binary, program, read, r
 pub use proxy::{Exchange, Proxy};
 pub use seal::{DIR, is_root, sealed, sealed_as_root, sealed_for, sealed_main};
 pub use serde_json::{Value, json};
+pub use systemd::Systemd;
 pub use wait::{stays, wait, wait_eq, wait_for, wait_within};
