@@ -168,9 +168,10 @@ impl Bench<'_> {
         let delays = (0..REPEATS).map(|peer| {
             sleep(Duration::from_millis(300));
             thread::scope(|scope| {
+                // Not from the notice of the deletion, which may be read only once the route is back.
+                let start = Instant::now();
                 scope.spawn(|| self.host.sh(&format!("exec ip route del {}", crowd_member(peer).2)));
-                let deleted = events.next(DELETED);
-                events.next(ADDED) - deleted
+                events.next(ADDED) - start
             })
         });
         let delay = median(delays);
