@@ -71,7 +71,6 @@ volumePluginDir: /var/lib/kubelet/volumes
 
 /// A host that has booted systemd. Its containerd runs outside, and shares the CNI directory.
 struct Machine<'a> {
-    name: &'a str,
     systemd: Systemd,
     _runtime: Kubelet<'a>,
 }
@@ -100,7 +99,7 @@ impl<'a> Machine<'a> {
             Systemd::FLAGS
         );
         let systemd = Systemd::boot(&script, |command| host.start("systemd", command));
-        let machine = Machine { name, systemd, _runtime: runtime };
+        let machine = Machine { systemd, _runtime: runtime };
         // The kubelet gets copies of the machine-wide settings that it writes, and an empty kernel log.
         machine.sh("cd /run; ln -s /dev/null /dev/kmsg
             for name in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys \
