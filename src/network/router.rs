@@ -248,7 +248,7 @@ impl Router {
     }
 
     fn count(&self, pass: &mut Pass, line: impl FnOnce() -> Option<String>) {
-        let why = if pass.repairing { "; something else had changed it" } else { "" };
+        let why = if pass.repairing { ", after an outside change" } else { "" };
         self.health.metrics.repairs.inc_by(pass.repairing.into());
         if let Some(line) = line() {
             pass.log.info(|| line + why);

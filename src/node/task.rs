@@ -138,6 +138,11 @@ pub async fn run(
     }
 }
 
+/// Early enough that the reading which follows it still falls within the interval.
+fn next_report() -> Instant {
+    Instant::now() + REPORT_INTERVAL - jittered(READ_INTERVAL, 1.0)
+}
+
 impl Task<'_> {
     fn standalone(&self) -> bool {
         self.config.is(Mode::Standalone)
@@ -191,6 +196,7 @@ impl Task<'_> {
                     break self.register_at.filter(|at| *at > Instant::now());
                 }
                 let node = self.writer.register(self.api, &wanted).await?;
+                self.heartbeat_at = next_report();
                 self.adopt(Some(node))?;
                 continue;
             };
@@ -243,7 +249,7 @@ impl Task<'_> {
         let heartbeat =
             |node: &Option<Node>| super::conditions::find(node.as_ref()?, "Ready")?.last_heartbeat_time.clone();
         if self.node.is_some() && heartbeat(&node) != heartbeat(&self.node) {
-            self.heartbeat_at = Instant::now() + REPORT_INTERVAL - jittered(READ_INTERVAL, 1.0);
+            self.heartbeat_at = next_report();
         }
         publish(&self.outputs.uid, uid);
         publish(&self.outputs.own, Some(node.as_ref().map(|node| own_node(node, standalone)).unwrap_or_default()));
