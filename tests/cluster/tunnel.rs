@@ -225,7 +225,7 @@ fn awkward_networks_have_a_setting_that_suits_them() {
         n2.sh("ip -4 addr flush dev eth0; ip addr add 192.0.2.12/32 dev eth0; ip route add default via 192.0.2.1 dev eth0 onlink");
         site.expect(0, 1, false, Some("tunnel"));
 
-        let mtu = || n1.ip_json("link show dev kube-vxlan4").first().map(|link| link["mtu"].clone());
+        let mtu = || n1.ip_json("link show type vxlan").first().map(|link| link["mtu"].clone());
         n1.sh("ip link set eth0 mtu 1480");
         wait_eq("the tunnel's MTU", Some(json!(1430)), mtu);
         n1.sh("ip link set eth0 mtu 1500");
