@@ -44,7 +44,7 @@ pub struct Router {
     /// Whether a write has failed since the last full pass that met no failure.
     pub failing: bool,
     /// Whether that failure has happened only once, and so has not been reported.
-    pub unconfirmed: bool,
+    pub first_failure: bool,
 }
 
 impl Router {
@@ -68,7 +68,7 @@ impl Router {
             tunnels_needed: Family::BOTH.into_iter().filter(|_| eager).collect(),
             fault: None,
             failing: false,
-            unconfirmed: false,
+            first_failure: false,
         })
     }
 
@@ -116,7 +116,7 @@ impl Router {
             (self.fault, self.failing) = (None, false);
         }
         self.failing |= pass.failed;
-        self.unconfirmed = pass.failed && !pass.retry;
+        self.first_failure = pass.failed && !pass.retry;
         // A first failure is most often a race with someone else's change, which the retry settles.
         self.fault = pass.fault.filter(|_| pass.retry).or(self.fault.take());
     }

@@ -175,6 +175,7 @@ impl Task {
     fn note(&mut self, event: NodeEvent<Peer>) {
         let touched = match event {
             NodeEvent::Listed(peers) => {
+                // The old list goes first, so that two are never indexed at once.
                 self.router.roster = Roster::default();
                 self.router.roster =
                     Roster::new(peers.into_iter().filter(|peer| *peer.name != *self.name()).map(Rc::new));
@@ -205,7 +206,7 @@ impl Task {
                 self.health.raise(SUBJECT, Severity::Waiting, what)
             }
             Availability::Pending(what) => self.health.raise(SUBJECT, Severity::Starting, what),
-            Availability::Available if self.router.unconfirmed => {
+            Availability::Available if self.router.first_failure => {
                 self.health.raise(SUBJECT, Severity::Starting, "retrying a route");
             }
             Availability::Available => self.health.clear(SUBJECT),

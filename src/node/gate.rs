@@ -45,6 +45,10 @@ impl Gate {
         history
     }
 
+    fn past(&self, change: &Change) -> Option<&History> {
+        self.0.get(&change.field()).filter(|history| history.change == *change)
+    }
+
     pub fn wrote(&mut self, change: &Change, now: Instant) {
         let history = self.history(change, now);
         if history.window_ends <= now {
@@ -77,7 +81,7 @@ impl Gate {
 
     /// Why a change may not be written now, and until when.
     pub fn barrier(&self, change: &Change, now: Instant) -> Option<(String, Instant)> {
-        let history = self.0.get(&change.field()).filter(|history| history.change == *change)?;
+        let history = self.past(change)?;
         let contested = (history.writes >= WRITES_PER_WINDOW).then(|| {
             let why = format!(
                 "another writer keeps overwriting the Node's {}, so the agent is backing off; \
@@ -90,10 +94,10 @@ impl Gate {
     }
 
     pub fn met_server_error(&self, change: &Change) -> bool {
-        self.was_refused(change) && self.0.get(&change.field()).is_some_and(|history| history.server_error)
+        self.past(change).is_some_and(|history| history.refusal.is_some() && history.server_error)
     }
 
     pub fn was_refused(&self, change: &Change) -> bool {
-        self.0.get(&change.field()).is_some_and(|history| history.change == *change && history.refusal.is_some())
+        self.past(change).is_some_and(|history| history.refusal.is_some())
     }
 }
