@@ -14,7 +14,8 @@ TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
 package:
 	$(if $(BINARY),,cargo build --locked --release $(TARGET:%=--target %))
-	scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
+	$(if $(TARGET),cargo build --locked)
+	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
 
 setup: setup-test
 

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Packs a built agent, of any supported architecture, with the files in packaging/files.
 # Usage: package.sh BINARY OUTPUT_DIRECTORY deb|rpm...
-# VERSION and MAINTAINER replace the defaults. STRIP names the strip program for another architecture.
+# VERSION and MAINTAINER replace the defaults. For another architecture, STRIP names its strip program,
+# and NATIVE an agent that runs here, to print the completions.
 set -eu
 umask 022
 export LC_ALL=C
@@ -14,6 +15,7 @@ fail() {
 [ $# -ge 3 ] || fail "usage: $0 BINARY OUTPUT_DIRECTORY deb|rpm..."
 [ -f "$1" ] || fail "$1 is missing; build it first"
 binary=$(realpath "$1")
+native=$(realpath "${NATIVE:-$1}")
 mkdir -p "$2"
 output=$(realpath "$2")
 shift 2
@@ -32,17 +34,26 @@ esac
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# Writes the script for the shell $1 to the file $2.
+completion() {
+    mkdir -p "${2%/*}"
+    "$native" completions "$1" >"$2" || fail "cannot run $native; set NATIVE to an agent built for this machine"
+}
+
 # Fills the directory $1. The distributions disagree on zsh's folder, which is $2.
 stage() {
     install -D "$binary" "$1/usr/bin/$name"
     if readelf --section-headers "$binary" | grep -q '\.symtab'; then
         "${STRIP:-strip}" "$1/usr/bin/$name"
     fi
-    sed "/^#/d; s/@ZSH_FOLDER@/$2/" packaging/files | while read -r sources destination; do
+    sed '/^#/d' packaging/files | while read -r sources destination; do
         mkdir -p "$1${destination%/*}"
         # shellcheck disable=SC2086 # a glob
         install -m 644 $sources "$1$destination"
     done
+    completion bash "$1/usr/share/bash-completion/completions/$name"
+    completion fish "$1/usr/share/fish/vendor_completions.d/$name.fish"
+    completion zsh "$1/usr/share/zsh/$2/_$name"
     gzip -9n "$1"/usr/share/man/*/*
 }
 

@@ -12,7 +12,7 @@ use super::host::Host;
 use super::memory::{Memory, Patience};
 use super::selection::{Question, select};
 use crate::base::node_address::NodeAddress;
-use crate::base::retry::{Pace, until};
+use crate::base::retry::{RateLimiter, until};
 use crate::base::{ip, publish, store};
 use crate::cloud::Instance;
 use crate::config::{Config, Mode};
@@ -67,7 +67,7 @@ pub async fn run(
     let mut stored = memory.clone();
     let (patience, host) = (Patience::default(), Host::default());
     let mut tracker = Tracker { config, health: health.clone(), output, memory, patience, host, settled: false };
-    let mut pace = Pace::new(Duration::from_millis(500), 20);
+    let mut limiter = RateLimiter::new(Duration::from_millis(500), 20);
     inputs.server.wait_for(Option::is_some).await.ok();
     loop {
         monitor.drain(drop);
@@ -99,7 +99,7 @@ pub async fn run(
             Ok(()) = inputs.provided.changed() => {}
             () = until(Some(wake)) => {}
         }
-        pace.wait().await;
+        limiter.wait().await;
     }
 }
 

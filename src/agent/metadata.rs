@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::address::local_addresses;
-use crate::base::retry::{Backoff, Pace, jittered};
+use crate::base::retry::{Backoff, RateLimiter, jittered};
 use crate::base::store::{self, Stored};
 use crate::base::{ip, publish};
 use crate::cloud::{self, Instance, Notice, Source};
@@ -53,7 +53,7 @@ pub async fn refresh(
     let stored = stored.filter(|last| last.boot_id == boot_id && !boot_id.is_empty() && last.settings == settings);
     let mut last = stored.map(|last| last.instance);
     let mut monitor = Monitor::open(&Interest::default()).ok();
-    let (mut backoff, mut pace) = (backoff(), Pace::new(Duration::from_secs(10), 20));
+    let (mut backoff, mut limiter) = (backoff(), RateLimiter::new(Duration::from_secs(10), 20));
     health.raise(SUBJECT, Severity::Starting, "reading cloud metadata");
     loop {
         let local = local_addresses().await.unwrap_or_default();
@@ -68,7 +68,7 @@ pub async fn refresh(
                 health.track("the stored metadata", Severity::Warning, store::save(&config.state_dir, &answer).await);
                 tokio::select! {
                     () = sleep(jittered(source.refresh_interval(), 0.1)) => {}
-                    () = address_change(monitor.as_mut()) => pace.wait().await,
+                    () = address_change(monitor.as_mut()) => limiter.wait().await,
                 }
             }
             Err(error) => {

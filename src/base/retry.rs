@@ -39,15 +39,15 @@ pub fn jittered(base: Duration, fraction: f64) -> Duration {
 
 /// Lets a burst of work run at once, then one piece per interval, so that a fight with another
 /// program cannot spin.
-pub struct Pace {
+pub struct RateLimiter {
     interval: Duration,
     burst: u32,
     earned_until: Instant,
 }
 
-impl Pace {
-    pub fn new(interval: Duration, burst: u32) -> Pace {
-        Pace { interval, burst, earned_until: Instant::now() }
+impl RateLimiter {
+    pub fn new(interval: Duration, burst: u32) -> RateLimiter {
+        RateLimiter { interval, burst, earned_until: Instant::now() }
     }
 
     pub fn delay(&mut self, now: Instant) -> Duration {
@@ -86,10 +86,10 @@ mod tests {
     }
 
     #[test]
-    fn pace_allows_a_burst_and_earns_it_back() {
-        let mut pace = Pace::new(Duration::from_secs(1), 2);
+    fn the_limiter_allows_a_burst_and_earns_it_back() {
+        let mut limiter = RateLimiter::new(Duration::from_secs(1), 2);
         let now = Instant::now();
-        assert_eq!([0; 3].map(|_| pace.delay(now).as_secs()), [0, 0, 1]);
-        assert_eq!(pace.delay(now + Duration::from_secs(9)), Duration::ZERO);
+        assert_eq!([0; 3].map(|_| limiter.delay(now).as_secs()), [0, 0, 1]);
+        assert_eq!(limiter.delay(now + Duration::from_secs(9)), Duration::ZERO);
     }
 }

@@ -1,11 +1,10 @@
-//! Keeps the man pages, the completions and the settings' reference in step with the command line.
+//! Keeps the man pages and the settings' reference in step with the command line.
 //! After changing a flag, run `UPDATE_GENERATED=1 cargo test --lib generated`.
 
 use std::path::Path;
 use std::{env, fs};
 
 use clap::{Arg, Command};
-use clap_complete::Shell;
 
 use crate::config::tests::parse;
 use crate::config::{add_settings, config_key};
@@ -108,22 +107,12 @@ fn the_man_pages_are_current() {
         let options = if options.is_empty() { options } else { format!(".RS\n{options}.RE\n") };
         format!(".TP\n.B {}\n{}.\n{options}", action.get_name(), roff(&action.get_about().unwrap().to_string()))
     };
+    let actions = command.get_subcommands().filter(|action| !action.is_hide_set());
     let page = "packaging/man/kube-node-agent.8";
-    check_part(page, "commands", &command.get_subcommands().map(describe).collect::<String>());
+    check_part(page, "commands", &actions.map(describe).collect::<String>());
     check_part(page, "options", &by_heading(&command, man_heading, man_option));
     let key = |arg: &Arg| man_entry(&format!("`{}`: {}", keys(arg).join(", "), values(arg).join("|")), arg);
     check_part("packaging/man/kube-node-agent.yaml.5", "keys", &by_heading(&settings(), man_heading, key));
-}
-
-#[test]
-fn the_completions_are_current() {
-    for (shell, file) in
-        [(Shell::Bash, "kube-node-agent.bash"), (Shell::Zsh, "_kube-node-agent"), (Shell::Fish, "kube-node-agent.fish")]
-    {
-        let mut script = Vec::new();
-        clap_complete::generate(shell, &mut super::command(), "kube-node-agent", &mut script);
-        check(&format!("packaging/completions/{file}"), &String::from_utf8(script).unwrap());
-    }
 }
 
 #[test]

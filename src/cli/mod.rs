@@ -2,6 +2,7 @@
 
 mod addresses;
 mod cleanup;
+mod completions;
 mod doctor;
 #[cfg(test)]
 mod generated;
@@ -65,6 +66,9 @@ enum Action {
     },
     /// Remove all that the agent made on this host, and nothing else
     Cleanup,
+    /// Print a completion script, for the packages
+    #[command(hide = true)]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn command() -> Command {
@@ -100,6 +104,7 @@ async fn perform(action: Action, config: Result<Config, Failure>, file: Option<P
         Action::Routes { output } => routes::print(&config?, output).await,
         Action::Doctor { output } => doctor::print(config, file, output).await,
         Action::Cleanup => cleanup::run(&config?).await,
+        Action::Completions { shell } => completions::print(command(), shell),
     }
 }
 

@@ -30,7 +30,6 @@ impl Default for Metrics {
             api_errors: Family::default(),
             peers: Family::default(),
             repairs: Counter::default(),
-            // Written out, since computing them would link libm and add 0.4 MiB of resident memory.
             reconcile_seconds: Histogram::new([0.0001, 0.0005, 0.002, 0.01, 0.05, 0.2, 1.0, 5.0]),
             last_heartbeat: Cell::default(),
             last_metadata: Cell::default(),

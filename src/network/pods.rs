@@ -11,7 +11,7 @@ use super::report::Report;
 use super::stored::Installed;
 use super::{cni, forwarding, masquerade};
 use crate::base::ip::Family;
-use crate::base::retry::Pace;
+use crate::base::retry::RateLimiter;
 use crate::base::store;
 use crate::base::text::join;
 use crate::config::{Config, NetworkConfig};
@@ -46,7 +46,7 @@ pub async fn run(
     let mut firewall = network.masquerade.then(FirewallMonitor::open).and_then(Result::ok);
     let keeper = masquerade::Keeper::default();
     let mut host = Host { network, health: health.clone(), keeper, nat_table: String::new(), nat_due: Instant::now() };
-    let mut pace = Pace::new(Duration::from_secs(1), 10);
+    let mut limiter = RateLimiter::new(Duration::from_secs(1), 10);
     loop {
         let report = reports.borrow_and_update().clone().filter(|report| !report.pod_cidrs.is_empty());
         if let Some(report) = report {
@@ -55,7 +55,7 @@ pub async fn run(
         tokio::select! {
             Ok(()) = reports.changed() => {}
             Some(()) = OptionFuture::from(firewall.as_mut().map(|firewall| firewall.touched(masquerade::TABLE))) => {
-                pace.wait().await;
+                limiter.wait().await;
                 host.nat_due = Instant::now();
             }
             () = tokio::time::sleep(RECHECK) => {}

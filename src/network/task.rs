@@ -17,7 +17,7 @@ use super::router::Router;
 use super::stored::LastKnown;
 use crate::address::Published;
 use crate::api::NodeEvent;
-use crate::base::retry::{Backoff, Pace, jittered, until};
+use crate::base::retry::{Backoff, RateLimiter, jittered, until};
 use crate::base::{publish, store};
 use crate::config::{Config, NetworkConfig, Routing};
 use crate::health::{Health, Severity};
@@ -86,7 +86,7 @@ pub async fn run(
     };
     task.restore();
     let powerless = !host::has_net_admin();
-    let mut pace = Pace::new(Duration::from_millis(100), 50);
+    let mut limiter = RateLimiter::new(Duration::from_millis(100), 50);
     let mut backoff = Backoff::new(Duration::from_millis(40), Duration::from_secs(30));
     let (mut recheck_at, mut retry_at) = (Instant::now() + jittered(RECHECK, 0.1), None);
     // A stored range must not be routed before it has been checked against the server's address.
@@ -96,7 +96,7 @@ pub async fn run(
         if task.router.has_work() {
             let repairing = !std::mem::take(&mut task.wishes_changed);
             if repairing {
-                pace.wait().await;
+                limiter.wait().await;
             }
             task.router.absorb_events();
             let started = Instant::now();

@@ -17,7 +17,7 @@ use super::wanted::{Facts, Wanted, own_node, provided_node_ip};
 use crate::address::Published;
 use crate::api::{self, Api, NodeEvent};
 use crate::base::publish;
-use crate::base::retry::{Backoff, Pace, jittered, until};
+use crate::base::retry::{Backoff, RateLimiter, jittered, until};
 use crate::base::store::{self, Stored};
 use crate::cloud::{Instance, Notice};
 use crate::config::{Config, Mode};
@@ -72,7 +72,7 @@ struct Task<'a> {
     stale: bool,
     has_existed: bool,
     /// Keeps us from racing a controller that deletes the Node on sight.
-    registrations: Pace,
+    registrations: RateLimiter,
     register_at: Option<Instant>,
     heartbeat_at: Instant,
     server_version: Option<(String, Instant)>,
@@ -104,7 +104,7 @@ pub async fn run(
         node: None,
         stale: true,
         has_existed: false,
-        registrations: Pace::new(Duration::from_secs(10), 4),
+        registrations: RateLimiter::new(Duration::from_secs(10), 4),
         register_at: None,
         heartbeat_at: Instant::now() + jittered(REPORT_INTERVAL / 2, 1.0),
         server_version: None,

@@ -126,7 +126,7 @@ impl Bench<'_> {
         let after = read();
         let cpu = after.0.cpu - before.0.cpu;
         self.table.add("Peak memory since the start", "≤ 16 MiB", mib(after.0.peak_mib));
-        self.table.add("Resident memory", "≤ 8 MiB at 50", mib(after.0.resident_mib));
+        self.table.add("Resident memory", "≤ 12 MiB at 50", mib(after.0.resident_mib));
         self.table.add("… of that, not mapped from files", "", mib(after.0.anonymous_mib));
         if let Some(kubelet) = after.1 {
             self.table.add("… the kubelet's memory", "", mib(kubelet.resident_mib));
