@@ -1,6 +1,5 @@
 //! Joining by token, renewal, and credentials that someone else rotates.
 
-use std::thread;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,29 +16,34 @@ const ROTATED: &str = "system:node:n2";
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
-fn credentials_change_with_no_missed_heartbeat() {
+fn a_certificate_is_renewed_with_no_missed_heartbeat_and_once_expired_needs_a_token() {
     sealed(|| {
         let network = Network::new();
-        let [n1, n2, n3, n4] = [1, 2, 3, 4].map(|number| network.host(number));
+        let n1 = network.host(1);
         let cluster = Cluster::start(&network);
         let leases = cluster.record(LEASES);
-
-        let joiner = each_obstacle_to_joining_is_explained(&cluster, &n1);
+        let agent = join_by_token(&cluster, &n1, "--cluster-signing-duration=60s");
         let first = Issued::read(&n1);
-        // Other hosts fill the wait for the renewal.
-        thread::scope(|scope| {
-            scope.spawn(|| credentials_of_another_cluster_are_replaced(&cluster, [&n3, &n4], &first));
-            let rotation = Rotation::waits_for_its_files(&cluster, &n2);
-            rotation.follows_a_swapped_link_past_expiry();
-            rotation.outlasts_half_written_files();
-            rotation.follows_the_kubeconfig_and_a_token_file();
-            assert_no_heartbeat_was_missed(&leases.events(), "n2");
-            rotation.keeps_a_failing_plugin_out_of_the_log();
-        });
-        renews_without_the_token(&cluster, &n1, &joiner, &first);
+        renews_without_the_token(&cluster, &n1, &agent, &first);
         assert_no_heartbeat_was_missed(&leases.events(), "n1");
-        an_expired_certificate_needs_a_token(&cluster, &n1, joiner, &first);
-    });
+        an_expired_certificate_needs_a_token(&cluster, &n1, agent, &first);
+    })
+}
+
+#[test]
+fn rotated_files_are_followed_with_no_missed_heartbeat() {
+    sealed(|| {
+        let network = Network::new();
+        let n2 = network.host(2);
+        let cluster = Cluster::start(&network);
+        let leases = cluster.record(LEASES);
+        let rotation = Rotation::waits_for_its_files(&cluster, &n2);
+        rotation.follows_a_swapped_link_past_expiry();
+        rotation.outlasts_half_written_files();
+        rotation.follows_the_kubeconfig_and_a_token_file();
+        assert_no_heartbeat_was_missed(&leases.events(), "n2");
+        rotation.keeps_a_failing_plugin_out_of_the_log();
+    })
 }
 
 fn now() -> f64 {
@@ -99,44 +103,69 @@ fn pending_request(agent: &Process) -> String {
     line.split(' ').find(|word| word.starts_with("csr-")).unwrap().to_owned()
 }
 
-fn each_obstacle_to_joining_is_explained(cluster: &Cluster, host: &Host) -> Process {
-    provide_token(cluster, host);
-    let agent = start_joining(host);
-    agent.wait_for_log("rejects the credentials in /etc/bootstrap.conf");
-    drop(agent);
-
+fn create_token(cluster: &Cluster) {
     cluster.kubectl(&format!(
         "-n kube-system create secret generic bootstrap-token-abcdef --type bootstrap.kubernetes.io/token \
          --from-literal token-id=abcdef --from-literal token-secret={TOKEN_SECRET} \
          --from-literal usage-bootstrap-authentication=true"
     ));
-    let agent = start_joining(host);
-    agent.wait_for_log("bootstrap.yaml grants the right");
+}
 
-    // No controller runs yet, so nothing is approved or signed.
+fn let_tokens_join(cluster: &Cluster) {
     cluster.kubectl(concat!("apply -f '", env!("CARGO_MANIFEST_DIR"), "/packaging/kubernetes/bootstrap.yaml'"));
-    let request = pending_request(&agent);
-    cluster.kubectl(&format!("certificate deny {request}"));
-    agent.wait_for_log(&format!("{request} was not granted: Denied"));
-    assert_eq!(cluster.list(REQUESTS).len(), 1);
-    drop(agent);
+}
 
+/// Starts the controllers with `signer_flags` and an agent, and takes its token away once it has joined.
+fn join_by_token(cluster: &Cluster, host: &Host, signer_flags: &str) -> Process {
+    create_token(cluster);
+    let_tokens_join(cluster);
+    provide_token(cluster, host);
+    cluster.start_controllers("", signer_flags);
     let agent = start_joining(host);
-    let request = pending_request(&agent);
-    cluster.kubectl(&format!("certificate approve {request}"));
-    agent.wait_for_log("is approved but not signed");
-    // As from a signer whose clock is far behind.
-    let expired = BASE64_STANDARD.encode(cluster.certificate("system:node:n1", &[], Duration::ZERO).certificate);
-    cluster.patch(&format!("{REQUESTS}/{request}/status"), &json!({"status": {"certificate": expired}}));
-    agent.wait_for_log("check this host's clock");
-    stays(2, "no further request", || cluster.list(REQUESTS).len() == 2);
-    drop(agent);
-
-    let agent = start_joining(host);
-    cluster.start_controllers("", "--cluster-signing-duration=60s");
-    wait_eq("Ready", "True", || cluster.condition("n1", "Ready")["status"].clone());
+    wait_eq("Ready", "True", || cluster.condition(&host.name, "Ready")["status"].clone());
     host.sh("rm /etc/bootstrap.conf");
     agent
+}
+
+#[test]
+fn each_obstacle_to_joining_is_explained() {
+    sealed(|| {
+        let network = Network::new();
+        let host = &network.host(1);
+        let cluster = &Cluster::start(&network);
+        provide_token(cluster, host);
+        let agent = start_joining(host);
+        agent.wait_for_log("rejects the credentials in /etc/bootstrap.conf");
+        drop(agent);
+
+        create_token(cluster);
+        let agent = start_joining(host);
+        agent.wait_for_log("bootstrap.yaml grants the right");
+
+        // No controller runs yet, so nothing is approved or signed.
+        let_tokens_join(cluster);
+        let request = pending_request(&agent);
+        cluster.kubectl(&format!("certificate deny {request}"));
+        agent.wait_for_log(&format!("{request} was not granted: Denied"));
+        assert_eq!(cluster.list(REQUESTS).len(), 1);
+        drop(agent);
+
+        let agent = start_joining(host);
+        let request = pending_request(&agent);
+        cluster.kubectl(&format!("certificate approve {request}"));
+        agent.wait_for_log("is approved but not signed");
+        // As from a signer whose clock is far behind.
+        let expired = BASE64_STANDARD.encode(cluster.certificate("system:node:n1", &[], Duration::ZERO).certificate);
+        cluster.patch(&format!("{REQUESTS}/{request}/status"), &json!({"status": {"certificate": expired}}));
+        agent.wait_for_log("check this host's clock");
+        stays(2, "no further request", || cluster.list(REQUESTS).len() == 2);
+        drop(agent);
+
+        let agent = start_joining(host);
+        cluster.start_controllers("", "");
+        wait_eq("Ready", "True", || cluster.condition("n1", "Ready")["status"].clone());
+        assert_never_logged(&agent, &Issued::read(host).key);
+    })
 }
 
 fn renews_without_the_token(cluster: &Cluster, host: &Host, agent: &Process, first: &Issued) {
@@ -160,29 +189,37 @@ fn an_expired_certificate_needs_a_token(cluster: &Cluster, host: &Host, agent: P
 }
 
 /// One host's certificate is unknown to the server, and the server's is unknown to the other host.
-fn credentials_of_another_cluster_are_replaced(cluster: &Cluster, hosts: [&Host; 2], model: &Issued) {
-    let ours: Value = model.text.parse().unwrap();
-    let agents = [(hosts[0], false), (hosts[1], true)].map(|(host, foreign_server)| {
-        sh(&format!(
-            "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
+#[test]
+fn credentials_of_another_cluster_are_replaced() {
+    sealed(|| {
+        let network = Network::new();
+        let [n1, n3, n4] = [1, 3, 4].map(|number| network.host(number));
+        let cluster = &Cluster::start(&network);
+        let _first = join_by_token(cluster, &n1, "");
+        let hosts = [&n3, &n4];
+        let ours: Value = Issued::read(&n1).text.parse().unwrap();
+        let agents = [(hosts[0], false), (hosts[1], true)].map(|(host, foreign_server)| {
+            sh(&format!(
+                "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
              -subj /O=system:nodes/CN=system:node:{} -keyout foreign.key -out foreign.crt",
-            host.dir, host.name
-        ));
-        let [certificate, key] = ["crt", "key"].map(|kind| format!("{}/foreign.{kind}", host.dir));
-        let mut file = ours.clone();
-        file["users"][0]["user"] = json!({"client-certificate": certificate, "client-key": key});
-        if foreign_server {
-            file["clusters"][0]["cluster"]["certificate-authority"] = certificate.into();
+                host.dir, host.name
+            ));
+            let [certificate, key] = ["crt", "key"].map(|kind| format!("{}/foreign.{kind}", host.dir));
+            let mut file = ours.clone();
+            file["users"][0]["user"] = json!({"client-certificate": certificate, "client-key": key});
+            if foreign_server {
+                file["clusters"][0]["cluster"]["certificate-authority"] = certificate.into();
+            }
+            write(&format!("{}/kubeconfig", host.state_dir), file.to_string());
+            provide_token(cluster, host);
+            (start_joining(host), if foreign_server { "invalid peer certificate" } else { "status 401" })
+        });
+        for (host, (agent, complaint)) in hosts.into_iter().zip(&agents) {
+            agent.wait_for_log(complaint);
+            agent.wait_for_log("with the certificate from request");
+            wait("a heartbeat", || !cluster.lease(&host.name).is_null());
         }
-        write(&format!("{}/kubeconfig", host.state_dir), file.to_string());
-        provide_token(cluster, host);
-        (start_joining(host), if foreign_server { "invalid peer certificate" } else { "status 401" })
-    });
-    for (host, (agent, complaint)) in hosts.into_iter().zip(&agents) {
-        agent.wait_for_log(complaint);
-        agent.wait_for_log("with the certificate from request");
-        wait("a heartbeat", || !cluster.lease(&host.name).is_null());
-    }
+    })
 }
 
 /// An agent whose kubeconfig names a CA file, and a certificate and key behind the link `current`.

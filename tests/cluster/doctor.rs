@@ -83,16 +83,29 @@ fn paste_as_administrator(cluster: &Cluster, remedy: &str) {
     sh(&format!("kubectl() {{ {kubectl} \"$@\"; }}\n{}", remedy.split("# On this host").next().unwrap()));
 }
 
-#[test]
-fn diagnoses_a_host_and_its_cluster() {
+/// Runs `scenario` with a control plane and the host n1, which has no credentials yet.
+fn with_a_new_host(scenario: impl FnOnce(&Cluster, &Host)) {
     sealed(|| {
+        let network = Network::new();
+        scenario(&Cluster::start(&network), &network.host(1));
+    });
+}
+
+/// Two hosts with a tunnel between them, on which the service has converged and ended.
+struct Site {
+    _network: Network,
+    cluster: Cluster,
+    n1: Host,
+    n2: Host,
+    /// Those of n2.
+    settings: String,
+}
+
+impl Site {
+    fn new() -> Site {
         let network = Network::new();
         let (n1, n2) = (network.host(1), network.far_host(2));
         let cluster = Cluster::start(&network);
-        credentials(&cluster, &n1);
-        permissions(&cluster, &n1);
-        someone_elses_node(&cluster, &n1);
-        beside_a_kubelet(&cluster, &n2);
         cluster.let_nodes_watch_nodes();
         let settings = [(&n1, 1), (&n2, 2)].map(|(host, number)| {
             let pods = format!("--pod-cidr 10.244.{number}.0/24 --cni-conf-dir /etc/cni/net.d --masquerade");
@@ -104,170 +117,205 @@ fn diagnoses_a_host_and_its_cluster() {
         for (host, settings) in [(&n1, &settings[0]), (&n2, &settings[1]), (&n1, &settings[0])] {
             host.run_agent(&format!("run --once {settings}")).success();
         }
-        all_is_well(&n2, &settings[1]);
-        changes_nothing(&cluster, &n2, &settings[1]);
-        a_firewall_breaks_traffic_while_routes_look_right(&n1, &n2, &settings[1]);
-        troubled_peers(&cluster, &n2, &settings[1]);
-        server_out_of_reach(&cluster, &n2, &settings[1]);
-    });
-}
-
-fn credentials(cluster: &Cluster, host: &Host) {
-    let with = |kubeconfig: &str| doctor(host, &format!("--mode standalone --kubeconfig {kubeconfig}"));
-    let missing = with("/etc/none");
-    let remedy = missing.fails("credentials", "/etc/none");
-    assert!(remedy.contains("system:node:n1") && !remedy.contains("/etc/none"), "{remedy}");
-    missing.skips("api-server", "kubeconfig").skips("permissions", "credentials").skips("node", "credentials");
-    with(&cluster.kubeconfig_with(json!({"token": "wrong"}))).passes("api-server").fails("credentials", "401");
-    with(&cluster.kubeconfig_with(json!({}))).passes("api-server").fails("credentials", "anonymous");
-
-    let old = cluster.certificate("system:node:n1", &["system:nodes"], Duration::ZERO);
-    let old = json!({"client-certificate": write("old.crt", old.certificate), "client-key": write("old.key", old.key)});
-    with(&cluster.kubeconfig_with(old)).fails("certificate", "expired");
-
-    let good = with(&cluster.node_kubeconfig("n1"));
-    assert_eq!(good.names(), "config credentials api-server certificate permissions address node kubelet");
-    good.passes(&good.names());
-
-    let token = cluster.kubeconfig("system:bootstrap:abcdef", &["system:bootstrappers"]);
-    let joining = doctor(host, &format!("--mode standalone --bootstrap-kubeconfig {token}"));
-    joining.passes("credentials").skips("node", "yet to join");
-    assert!(joining.fails("permissions", "create certificatesigningrequests").contains("bootstrap.yaml"));
-}
-
-fn permissions(cluster: &Cluster, host: &Host) {
-    let standalone = |kubeconfig: String| doctor(host, &format!("--mode standalone {RANGE} --kubeconfig {kubeconfig}"));
-    standalone(cluster.node_kubeconfig("n9")).fails("permissions", "only Node n9");
-    standalone(cluster.kubeconfig("nobody", &[])).fails("permissions", "patch leases/n1");
-    standalone(cluster.node_kubeconfig("n1")).skips("peers", "forbidden").fails("permissions", "list nodes");
-
-    let odd_user = cluster.kubeconfig("it's $(exit 1); a/b", &[]);
-    let settings = format!("--mode routes-only {RANGE} --kubeconfig {odd_user}");
-    paste_as_administrator(cluster, doctor(host, &settings).fails("permissions", "cannot route to peers"));
-    wait("the grant to count", || doctor(host, &settings).code == 0);
-    assert_eq!(
-        doctor(host, &settings).names(),
-        "config credentials api-server certificate permissions net-admin overlap peers"
-    );
-}
-
-fn someone_elses_node(cluster: &Cluster, host: &Host) {
-    cluster.enroll(host);
-    cluster.add_peer("n1", &["192.0.2.99"], &[]);
-    paste_as_administrator(cluster, doctor(host, "--mode standalone").fails("node", "did not register it"));
-    doctor(host, "--mode standalone").passes("node");
-}
-
-fn beside_a_kubelet(cluster: &Cluster, host: &Host) {
-    cluster.enroll(host);
-    let examine = |more: &str| doctor(host, &format!("--mode kubelet {RANGE} {more}"));
-    examine("").skips("taint", "not registered").fails("node", "has registered no Node n2");
-    let taint = json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"});
-    cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n2"}, "spec": {"taints": [taint]}}));
-    let fresh = examine("");
-    fresh.fails("node", "until the Node has a providerID");
-    fresh.fails("pod-cidr", "no pod CIDR");
-    assert!(fresh.fails("taint", "may not lift").contains("kube-node-agent:n2"));
-
-    cluster.patch("/api/v1/nodes/n2", &json!({"spec": {"providerID": "metal://a", "podCIDR": "10.9.0.0/24"}}));
-    let mismatched = examine("--provider-id metal://b");
-    mismatched.fails("node", "its Node has metal://a");
-    mismatched.fails("pod-cidr", "outside --cluster-cidr");
-    cluster.kubectl("annotate node n2 alpha.kubernetes.io/provided-node-ip=192.0.2.99");
-    examine("").fails("address", "192.0.2.99");
-    cluster.kubectl("annotate node n2 alpha.kubernetes.io/provided-node-ip-");
-
-    let own = format!(
-        "--provider-id metal://a --kubeconfig {}",
-        cluster.kubeconfig("kube-node-agent:n2", &["kube-node-agents"])
-    );
-    let remedy = examine(&own).fails("permissions", "patch nodes/n2").to_owned();
-    let checkout = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging");
-    paste_as_administrator(cluster, &remedy.replace("/usr/share/kube-node-agent", checkout));
-    wait("the role to count", || {
-        examine(&own).checks.iter().any(|it| it["name"] == "permissions" && it["status"] == "pass")
-    });
-    examine(&own).passes("node taint");
-    cluster.delete("/api/v1/nodes/n2");
-}
-
-fn all_is_well(host: &Host, settings: &str) {
-    let findings = doctor(host, settings);
-    findings.passes(&findings.names());
-    let network = "pod-cidr overlap service-range peers mtu forwarding firewall tunnel-port nat cni-plugins cni-file";
-    assert!(findings.names().ends_with(network), "{}", findings.names());
-}
-
-/// On a host where the service would have much to repair.
-fn changes_nothing(cluster: &Cluster, host: &Host, settings: &str) {
-    host.sh("ip route del 10.244.1.0/24; nft flush ruleset; rm /etc/cni/net.d/* /var/lib/kube-node-agent/*.json");
-    host.sh("echo 0 > /proc/sys/net/ipv4/ip_forward");
-    let state = || {
-        let files = "find /etc /var/lib -printf '%p %s %C@\\n'";
-        host.sh(&format!("{files}; nft list ruleset; cd /proc; cat net/ip*_tables_names sys/net/*/conf/*/forwarding"))
-    };
-    let (before, node, monitor) = (state(), cluster.node("n2"), host.monitor("route link address"));
-    let quiet = monitor.events();
-    let requests = || cluster.requests_by("system:node:n2");
-    let earlier = requests().len();
-    doctor(host, settings).passes("permissions node peers").fails("nat", "");
-    let about_ipv4 = |events: Vec<String>| events.into_iter().filter(|it| !it.contains("::")).collect::<Vec<_>>();
-    // The kernel's own IPv6 autoconfiguration may still be under way.
-    assert_eq!(about_ipv4(monitor.events()), about_ipv4(quiet));
-    assert_eq!((state(), cluster.node("n2")), (before, node));
-    let requests = requests().split_off(earlier);
-    assert!(requests.len() > 10);
-    for request in requests {
-        let is_review = request["objectRef"]["resource"].as_str().unwrap().starts_with("selfsubject");
-        assert!(is_review || request["verb"] == "get" || request["verb"] == "list", "{request}");
-    }
-    host.run_agent(&format!("run --once {settings}")).success();
-}
-
-fn a_firewall_breaks_traffic_while_routes_look_right(n1: &Host, n2: &Host, settings: &str) {
-    let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2/24"]), n2.add_pod("p2", &["10.244.2.2/24"]));
-    let flows = || p1.ping(&p2.ip) && p2.ping(&p1.ip);
-    wait("pods to reach each other", flows);
-    let final_reject = "nft 'add table inet f; add chain inet f c { type filter hook forward priority 0; };
-                             add rule inet f c ct state established accept; add rule inet f c reject'";
-    for (fault, check, culprit) in [
-        ("iptables-nft -P FORWARD DROP", "firewall", "chain FORWARD of iptables-nft"),
-        ("iptables-legacy -P FORWARD DROP", "firewall", "chain FORWARD of iptables-legacy"),
-        (final_reject, "firewall", "chain c of the nftables table inet f"),
-        ("iptables-legacy -A INPUT -p udp -j DROP", "tunnel-port", "chain INPUT of iptables-legacy"),
-        (
-            "nft 'add chain inet f i { type filter hook input priority 0; }; add rule inet f i udp dport 8000-9000 drop'",
-            "tunnel-port",
-            "port 8473",
-        ),
-        ("echo 0 > /proc/sys/net/ipv4/ip_forward", "forwarding", "IPv4"),
-    ] {
-        n2.sh(fault);
-        assert!(!p1.ping(&p2.ip), "{fault}");
-        doctor(n2, settings).passes("peers").paste(check, culprit);
-        wait("the remedy to let packets through", flows);
-        doctor(n2, settings).passes("firewall tunnel-port forwarding");
+        let [_, settings] = settings;
+        Site { _network: network, cluster, n1, n2, settings }
     }
 }
 
-fn troubled_peers(cluster: &Cluster, host: &Host, settings: &str) {
-    host.sh("ip route replace 10.244.1.0/24 via 198.51.100.1");
-    doctor(host, settings).paste("peers", "another program's route");
-    doctor(host, settings).passes("peers");
-    cluster.add_peer("greedy", &["198.51.100.77"], &["10.244.2.0/25"]);
-    paste_as_administrator(cluster, doctor(host, settings).fails("peers", "Node greedy is not routed: it overlaps"));
+#[test]
+fn tells_bad_credentials_from_good_ones() {
+    with_a_new_host(|cluster, host| {
+        let with = |kubeconfig: &str| doctor(host, &format!("--mode standalone --kubeconfig {kubeconfig}"));
+        let missing = with("/etc/none");
+        let remedy = missing.fails("credentials", "/etc/none");
+        assert!(remedy.contains("system:node:n1") && !remedy.contains("/etc/none"), "{remedy}");
+        missing.skips("api-server", "kubeconfig").skips("permissions", "credentials").skips("node", "credentials");
+        with(&cluster.kubeconfig_with(json!({"token": "wrong"}))).passes("api-server").fails("credentials", "401");
+        with(&cluster.kubeconfig_with(json!({}))).passes("api-server").fails("credentials", "anonymous");
+
+        let old = cluster.certificate("system:node:n1", &["system:nodes"], Duration::ZERO);
+        let old =
+            json!({"client-certificate": write("old.crt", old.certificate), "client-key": write("old.key", old.key)});
+        with(&cluster.kubeconfig_with(old)).fails("certificate", "expired");
+
+        let good = with(&cluster.node_kubeconfig("n1"));
+        assert_eq!(good.names(), "config credentials api-server certificate permissions address node kubelet");
+        good.passes(&good.names());
+
+        let token = cluster.kubeconfig("system:bootstrap:abcdef", &["system:bootstrappers"]);
+        let joining = doctor(host, &format!("--mode standalone --bootstrap-kubeconfig {token}"));
+        joining.passes("credentials").skips("node", "yet to join");
+        assert!(joining.fails("permissions", "create certificatesigningrequests").contains("bootstrap.yaml"));
+    });
 }
 
-fn server_out_of_reach(cluster: &Cluster, host: &Host, settings: &str) {
-    let examine = |cause| {
+#[test]
+fn names_missing_permissions_and_grants_them() {
+    with_a_new_host(|cluster, host| {
+        let standalone =
+            |kubeconfig: String| doctor(host, &format!("--mode standalone {RANGE} --kubeconfig {kubeconfig}"));
+        standalone(cluster.node_kubeconfig("n9")).fails("permissions", "only Node n9");
+        standalone(cluster.kubeconfig("nobody", &[])).fails("permissions", "patch leases/n1");
+        standalone(cluster.node_kubeconfig("n1")).skips("peers", "forbidden").fails("permissions", "list nodes");
+
+        let odd_user = cluster.kubeconfig("it's $(exit 1); a/b", &[]);
+        let settings = format!("--mode routes-only {RANGE} --kubeconfig {odd_user}");
+        paste_as_administrator(cluster, doctor(host, &settings).fails("permissions", "cannot route to peers"));
+        wait("the grant to count", || doctor(host, &settings).code == 0);
+        assert_eq!(
+            doctor(host, &settings).names(),
+            "config credentials api-server certificate permissions net-admin overlap peers"
+        );
+    });
+}
+
+#[test]
+fn finds_someone_elses_node() {
+    with_a_new_host(|cluster, host| {
+        cluster.enroll(host);
+        cluster.add_peer("n1", &["192.0.2.99"], &[]);
+        paste_as_administrator(cluster, doctor(host, "--mode standalone").fails("node", "did not register it"));
+        doctor(host, "--mode standalone").passes("node");
+    });
+}
+
+#[test]
+fn follows_a_kubelets_node_through_its_initialisation() {
+    with_a_new_host(|cluster, host| {
+        cluster.enroll(host);
+        let examine = |more: &str| doctor(host, &format!("--mode kubelet {RANGE} {more}"));
+        examine("").skips("taint", "not registered").fails("node", "has registered no Node n1");
+        let taint = json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"});
+        cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}, "spec": {"taints": [taint]}}));
+        let fresh = examine("");
+        fresh.fails("node", "until the Node has a providerID");
+        fresh.fails("pod-cidr", "no pod CIDR");
+        assert!(fresh.fails("taint", "may not lift").contains("kube-node-agent:n1"));
+
+        cluster.patch("/api/v1/nodes/n1", &json!({"spec": {"providerID": "metal://a", "podCIDR": "10.9.0.0/24"}}));
+        let mismatched = examine("--provider-id metal://b");
+        mismatched.fails("node", "its Node has metal://a");
+        mismatched.fails("pod-cidr", "outside --cluster-cidr");
+        cluster.kubectl("annotate node n1 alpha.kubernetes.io/provided-node-ip=192.0.2.99");
+        examine("").fails("address", "192.0.2.99");
+        cluster.kubectl("annotate node n1 alpha.kubernetes.io/provided-node-ip-");
+
+        let own = format!(
+            "--provider-id metal://a --kubeconfig {}",
+            cluster.kubeconfig("kube-node-agent:n1", &["kube-node-agents"])
+        );
+        let remedy = examine(&own).fails("permissions", "patch nodes/n1").to_owned();
+        let checkout = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging");
+        paste_as_administrator(cluster, &remedy.replace("/usr/share/kube-node-agent", checkout));
+        wait("the role to count", || {
+            examine(&own).checks.iter().any(|it| it["name"] == "permissions" && it["status"] == "pass")
+        });
+        examine(&own).passes("node taint");
+        cluster.delete("/api/v1/nodes/n1");
+    });
+}
+
+#[test]
+fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
+    sealed(|| {
+        let site = Site::new();
+        let Site { cluster, n2: host, settings, .. } = &site;
         let findings = doctor(host, settings);
-        findings.passes("certificate address firewall").fails("api-server", cause);
-        for name in ["credentials", "permissions", "node", "pod-cidr", "peers"] {
-            findings.skips(name, "API server");
+        findings.passes(&findings.names());
+        let network =
+            "pod-cidr overlap service-range peers mtu forwarding firewall tunnel-port nat cni-plugins cni-file";
+        assert!(findings.names().ends_with(network), "{}", findings.names());
+
+        // The service would now have much to repair.
+        host.sh("ip route del 10.244.1.0/24; nft flush ruleset; rm /etc/cni/net.d/* /var/lib/kube-node-agent/*.json");
+        host.sh("echo 0 > /proc/sys/net/ipv4/ip_forward");
+        let state = || {
+            let files = "find /etc /var/lib -printf '%p %s %C@\\n'";
+            host.sh(&format!(
+                "{files}; nft list ruleset; cd /proc; cat net/ip*_tables_names sys/net/*/conf/*/forwarding"
+            ))
+        };
+        let (before, node, monitor) = (state(), cluster.node("n2"), host.monitor("route link address"));
+        let quiet = monitor.events();
+        let requests = || cluster.requests_by("system:node:n2");
+        let earlier = requests().len();
+        doctor(host, settings).passes("permissions node peers").fails("nat", "");
+        let about_ipv4 = |events: Vec<String>| events.into_iter().filter(|it| !it.contains("::")).collect::<Vec<_>>();
+        // The kernel's own IPv6 autoconfiguration may still be under way.
+        assert_eq!(about_ipv4(monitor.events()), about_ipv4(quiet));
+        assert_eq!((state(), cluster.node("n2")), (before, node));
+        let requests = requests().split_off(earlier);
+        assert!(requests.len() > 10);
+        for request in requests {
+            let is_review = request["objectRef"]["resource"].as_str().unwrap().starts_with("selfsubject");
+            assert!(is_review || request["verb"] == "get" || request["verb"] == "list", "{request}");
         }
-    };
-    cluster.freeze_apiserver();
-    examine("no answer in time");
-    cluster.stop_apiserver();
-    examine("refused");
+        host.run_agent(&format!("run --once {settings}")).success();
+    })
+}
+
+#[test]
+fn finds_the_firewall_that_breaks_traffic_while_routes_look_right() {
+    sealed(|| {
+        let site = Site::new();
+        let Site { n1, n2, settings, .. } = &site;
+        let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2/24"]), n2.add_pod("p2", &["10.244.2.2/24"]));
+        let flows = || p1.ping(&p2.ip) && p2.ping(&p1.ip);
+        wait("pods to reach each other", flows);
+        let final_reject = "nft 'add table inet f; add chain inet f c { type filter hook forward priority 0; };
+                             add rule inet f c ct state established accept; add rule inet f c reject'";
+        for (fault, check, culprit) in [
+            ("iptables-nft -P FORWARD DROP", "firewall", "chain FORWARD of iptables-nft"),
+            ("iptables-legacy -P FORWARD DROP", "firewall", "chain FORWARD of iptables-legacy"),
+            (final_reject, "firewall", "chain c of the nftables table inet f"),
+            ("iptables-legacy -A INPUT -p udp -j DROP", "tunnel-port", "chain INPUT of iptables-legacy"),
+            (
+                "nft 'add chain inet f i { type filter hook input priority 0; }; add rule inet f i udp dport 8000-9000 drop'",
+                "tunnel-port",
+                "port 8473",
+            ),
+            ("echo 0 > /proc/sys/net/ipv4/ip_forward", "forwarding", "IPv4"),
+        ] {
+            n2.sh(fault);
+            assert!(!p1.ping(&p2.ip), "{fault}");
+            doctor(n2, settings).passes("peers").paste(check, culprit);
+            wait("the remedy to let packets through", flows);
+            doctor(n2, settings).passes("firewall tunnel-port forwarding");
+        }
+    })
+}
+
+#[test]
+fn gives_remedies_for_troubled_peers() {
+    sealed(|| {
+        let site = Site::new();
+        let Site { cluster, n2: host, settings, .. } = &site;
+        host.sh("ip route replace 10.244.1.0/24 via 198.51.100.1");
+        doctor(host, settings).paste("peers", "another program's route");
+        doctor(host, settings).passes("peers");
+        cluster.add_peer("greedy", &["198.51.100.77"], &["10.244.2.0/25"]);
+        paste_as_administrator(
+            cluster,
+            doctor(host, settings).fails("peers", "Node greedy is not routed: it overlaps"),
+        );
+    })
+}
+
+#[test]
+fn skips_what_needs_a_server_that_is_out_of_reach() {
+    sealed(|| {
+        let site = Site::new();
+        let Site { cluster, n2: host, settings, .. } = &site;
+        let examine = |cause| {
+            let findings = doctor(host, settings);
+            findings.passes("certificate address firewall").fails("api-server", cause);
+            for name in ["credentials", "permissions", "node", "pod-cidr", "peers"] {
+                findings.skips(name, "API server");
+            }
+        };
+        cluster.freeze_apiserver();
+        examine("no answer in time");
+        cluster.stop_apiserver();
+        examine("refused");
+    })
 }

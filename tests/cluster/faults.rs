@@ -63,47 +63,46 @@ impl Scene {
 }
 
 #[test]
-fn broken_connections_cost_no_lease_and_no_route() {
+fn silently_dropped_connections_are_replaced() {
     sealed(|| {
         let scene = Scene::new(100, 1);
-        silently_dropped_connections_are_replaced(&scene);
-        an_expired_watch_removes_nothing_until_a_list_is_complete(&scene);
-    });
+        let monitor = scene.n1.monitor("route");
+        assert!(scene.network.drop_connections(&scene.n1) > 0);
+        let before = scene.renewed();
+        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
+        scene.join(100);
+
+        // A load balancer that has lost its far side still answers keepalives.
+        scene.proxy.drop_connections();
+        let before = scene.renewed();
+        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
+        scene.join(101);
+        assert_eq!(monitor.events().len(), 2, "{:#?}", monitor.events());
+    })
 }
 
-fn silently_dropped_connections_are_replaced(scene: &Scene) {
-    let monitor = scene.n1.monitor("route");
-    assert!(scene.network.drop_connections(&scene.n1) > 0);
-    let before = scene.renewed();
-    wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-    scene.join(100);
+#[test]
+fn an_expired_watch_removes_nothing_until_a_list_is_complete() {
+    sealed(|| {
+        let scene = Scene::new(100, 1);
+        let Scene { cluster, proxy, n1, .. } = &scene;
+        let monitor = n1.monitor("route");
+        let deletions = || Vec::from_iter(monitor.events().into_iter().filter(|event| event.starts_with("Deleted")));
+        proxy.freeze_watches(true);
+        cluster.delete("/api/v1/nodes/peer-7");
+        cluster.add_crowd(102..103, 1);
+        proxy.cut_lists(true);
+        proxy.expire_watches();
+        proxy.freeze_watches(false);
+        wait("two lists that break off", || scene.exchanges(|list| list.is_peer_list() && list.sabotaged) >= 2);
+        assert_eq!(scene.exchanges(|watch| watch.is_peer_watch() && watch.sabotaged), 1);
+        assert_eq!(deletions(), [""; 0]);
 
-    // A load balancer that has lost its far side still answers keepalives.
-    scene.proxy.drop_connections();
-    let before = scene.renewed();
-    wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-    scene.join(101);
-    assert_eq!(monitor.events().len(), 2, "{:#?}", monitor.events());
-}
-
-fn an_expired_watch_removes_nothing_until_a_list_is_complete(scene: &Scene) {
-    let Scene { cluster, proxy, n1, .. } = scene;
-    let monitor = n1.monitor("route");
-    let deletions = || Vec::from_iter(monitor.events().into_iter().filter(|event| event.starts_with("Deleted")));
-    proxy.freeze_watches(true);
-    cluster.delete("/api/v1/nodes/peer-7");
-    cluster.add_crowd(102..103, 1);
-    proxy.cut_lists(true);
-    proxy.expire_watches();
-    proxy.freeze_watches(false);
-    wait("two lists that break off", || scene.exchanges(|list| list.is_peer_list() && list.sabotaged) >= 2);
-    assert_eq!(scene.exchanges(|watch| watch.is_peer_watch() && watch.sabotaged), 1);
-    assert_eq!(deletions(), [""; 0]);
-
-    proxy.cut_lists(false);
-    wait("what the watch missed", || scene.is_routed(102) && !scene.is_routed(7));
-    scene.join(103);
-    assert_eq!(deletions().len(), 1, "{:#?}", deletions());
+        proxy.cut_lists(false);
+        wait("what the watch missed", || scene.is_routed(102) && !scene.is_routed(7));
+        scene.join(103);
+        assert_eq!(deletions().len(), 1, "{:#?}", deletions());
+    })
 }
 
 #[test]
@@ -127,14 +126,13 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
     });
 }
 
-#[test]
-fn a_restless_kernel_moves_no_address_and_no_route() {
+/// Runs `unrest` beside an agent, which must move no address and no route because of it.
+fn with_a_restless_kernel(unrest: impl FnOnce(&Scene)) {
     sealed(|| {
         let scene = Scene::new(20, 1);
         let monitor = scene.n1.monitor("route");
         let revisions = scene.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
-        links_of_every_kind_are_read_without_complaint(&scene);
-        discovery_is_right_while_addresses_come_and_go(&scene);
+        unrest(&scene);
         scene.join(20);
         let ours: Vec<_> = monitor.events().into_iter().filter(|event| event.contains("proto 107")).collect();
         assert_eq!(ours.len(), 1, "{ours:#?}");
@@ -146,51 +144,67 @@ fn a_restless_kernel_moves_no_address_and_no_route() {
     });
 }
 
-fn links_of_every_kind_are_read_without_complaint(scene: &Scene) {
-    let Scene { n1, agent, .. } = scene;
-    let complaints = || agent.log().to_lowercase().lines().filter(|line| line.contains("warn")).count();
-    let before = complaints();
-    let always = ["type veth peer name other", "type bridge", "type vxlan id 9 dstport 4789", "type vxlan external"];
-    let where_the_kernel_has_them = [
-        "type bond",
-        "type vrf table 9",
-        "type dummy",
-        "type ipip remote 192.0.2.99",
-        "type geneve id 9 remote 192.0.2.99",
-        "type wireguard",
-        "link eth0 type vlan id 9",
-        "link eth0 type macvlan",
-    ];
-    for kind in always.iter().chain(&where_the_kernel_has_them) {
-        let added = n1.run(&format!("ip link add odd {kind}"));
-        if !added.ok() {
-            assert!(!always.contains(kind), "{added:?}");
-            continue;
-        }
-        // A name need not be UTF-8.
-        n1.sh(&format!(
-            r#"ip link set odd alias {}; ip link property add dev odd altname another-name-for-the-odd-link
+#[test]
+fn links_of_every_kind_are_read_without_complaint() {
+    with_a_restless_kernel(|scene| {
+        let Scene { n1, agent, .. } = scene;
+        let complaints = || agent.log().to_lowercase().lines().filter(|line| line.contains("warn")).count();
+        let before = complaints();
+        let always =
+            ["type veth peer name other", "type bridge", "type vxlan id 9 dstport 4789", "type vxlan external"];
+        let where_the_kernel_has_them = [
+            "type bond",
+            "type vrf table 9",
+            "type dummy",
+            "type ipip remote 192.0.2.99",
+            "type geneve id 9 remote 192.0.2.99",
+            "type wireguard",
+            "link eth0 type vlan id 9",
+            "link eth0 type macvlan",
+        ];
+        for kind in always.iter().chain(&where_the_kernel_has_them) {
+            let added = n1.run(&format!("ip link add odd {kind}"));
+            if !added.ok() {
+                assert!(!always.contains(kind), "{added:?}");
+                continue;
+            }
+            // A name need not be UTF-8.
+            n1.sh(&format!(
+                r#"ip link set odd alias {}; ip link property add dev odd altname another-name-for-the-odd-link
                ip link set odd name "$(printf 'odd\377')"; ip link set another-name-for-the-odd-link up"#,
-            "x".repeat(250)
-        ));
-        assert_eq!(n1.run_agent("addresses -o node-ip").success().trim(), n1.ip, "beside {kind}");
-        n1.sh(r#"ip link del "$(printf 'odd\377')""#);
-    }
-    assert_eq!(complaints(), before, "{}", agent.log());
+                "x".repeat(250)
+            ));
+            assert_eq!(n1.run_agent("addresses -o node-ip").success().trim(), n1.ip, "beside {kind}");
+            n1.sh(r#"ip link del "$(printf 'odd\377')""#);
+        }
+        assert_eq!(complaints(), before, "{}", agent.log());
+    });
 }
 
-fn discovery_is_right_while_addresses_come_and_go(scene: &Scene) {
-    let n1 = &scene.n1;
-    n1.add_nic("crowded", &[]);
-    let held: String =
-        (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
-    n1.sh(&format!("ip -batch {}", write("addresses.batch", held)));
-    let flicker = "while ip address add 100.65.0.1/32 dev crowded; do ip address del 100.65.0.1/32 dev crowded; done";
-    let churn = n1.start("churn", &format!("sh -c '{flicker}'"));
-    for attempt in 0..500 {
-        assert_eq!(n1.run_agent("addresses -o node-ip").success().trim(), n1.ip, "attempt {attempt}");
-    }
-    assert!(churn.is_running());
+#[test]
+fn discovery_is_right_while_addresses_come_and_go() {
+    with_a_restless_kernel(|scene| {
+        let n1 = &scene.n1;
+        n1.add_nic("crowded", &[]);
+        let held: String =
+            (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
+        n1.sh(&format!("ip -batch {}", write("addresses.batch", held)));
+        let flicker =
+            "while ip address add 100.65.0.1/32 dev crowded; do ip address del 100.65.0.1/32 dev crowded; done";
+        let churn = n1.start("churn", &format!("sh -c '{flicker}'"));
+
+        // The kernel flags a dump that a change has interrupted, and strace shows what the agent itself received.
+        let traced = format!("strace -f -e trace=%network -o {DIR}/trace '{}' addresses -o node-ip", agent_binary());
+        let mut interrupted = 0;
+        wait_within(180, "twenty runs that met an interrupted dump", || {
+            assert_eq!(n1.sh(&traced).trim(), n1.ip, "after {interrupted} interrupted runs");
+            if read("trace").contains("NLM_F_DUMP_INTR") {
+                interrupted += 1;
+            }
+            interrupted == 20
+        });
+        assert!(churn.is_running());
+    });
 }
 
 #[test]

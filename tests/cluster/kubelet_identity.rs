@@ -162,6 +162,16 @@ fn pod_cidrs_come_from_the_cloud_unless_the_node_has_others(cluster: &Cluster, f
     }
 }
 
+/// An admission policy takes effect a moment after it is stored.
+fn wait_for_the_policies(cluster: &Cluster) {
+    let node =
+        write("stranger.json", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "x"}}).to_string());
+    let create = format!(
+        "--as kube-node-agent:own --as-group kube-node-agents create --validate=false --dry-run=server -f {node}"
+    );
+    wait("the policies to be in force", || cluster.try_kubectl(&create).stderr.contains("only the Node NAME"));
+}
+
 fn the_policy_confines_an_agent_to_its_node(cluster: &Cluster) {
     let taints = create_node(cluster, "own", json!({}))["spec"]["taints"].take();
     create_node(cluster, "other", json!({}));
@@ -221,7 +231,18 @@ fn the_roles_grant_no_more_than_they_say(cluster: &Cluster) {
 }
 
 #[test]
-fn the_agent_initialises_its_node_and_no_other() {
+fn the_manifests_confine_an_agent_to_its_node() {
+    sealed(|| {
+        let network = Network::new();
+        let cluster = Cluster::start(&network);
+        apply_manifests(&cluster, &["rbac", "peers"]);
+        the_policy_confines_an_agent_to_its_node(&cluster);
+        the_roles_grant_no_more_than_they_say(&cluster);
+    })
+}
+
+#[test]
+fn the_agent_initialises_its_node() {
     sealed(|| {
         let network = Network::new();
         let cluster = Cluster::stopped(&network);
@@ -230,13 +251,12 @@ fn the_agent_initialises_its_node_and_no_other() {
         cluster.start_apiserver();
         apply_manifests(&cluster, &["rbac", "peers"]);
 
-        the_policy_confines_an_agent_to_its_node(&cluster);
+        wait_for_the_policies(&cluster);
         with_no_cloud_in_so_many_words_the_taint_goes(&cluster, &early);
         without_a_provider_id_the_taint_stays(&cluster, &network.host(2));
         the_taint_goes_last(&cluster, &network.host(3));
         a_node_identity_lands_all_but_the_taint(&cluster, &network.host(4));
         the_kubelets_node_ip_is_honoured(&cluster, &network.host(5));
         pod_cidrs_come_from_the_cloud_unless_the_node_has_others(&cluster, &network.host(6), &network.host(7));
-        the_roles_grant_no_more_than_they_say(&cluster);
     });
 }

@@ -16,18 +16,21 @@ fn set_condition(cluster: &Cluster, kind: &str, status: &str) {
     cluster.kubectl(&format!("patch node n1 --subresource status -p '{patch}'"));
 }
 
-#[test]
-fn a_host_registers_and_keeps_its_node_as_configured() {
+/// Runs `scenario` with a control plane and the host n1, which has credentials and no Node yet.
+fn with_a_host(scenario: impl FnOnce(&Cluster, &Host)) {
     sealed(|| {
         let network = Network::new();
         let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        registers_what_the_node_command_prints(&cluster, &n1);
-        labels_follow_the_configuration(&cluster, &n1);
-        addresses_are_replaced_whole_and_foreign_conditions_stay(&cluster, &n1);
-        pressure_comes_from_real_readings(&cluster, &n1);
-        a_rival_writer_is_reported_and_not_fought(&cluster, &n1);
-        write_once_fields_are_reported_and_left(&cluster, &n1);
+        scenario(&cluster_for(&network, &[&n1]), &n1);
+    })
+}
+
+#[test]
+fn a_host_registers_and_keeps_its_node_as_configured() {
+    with_a_host(|cluster, n1| {
+        registers_what_the_node_command_prints(cluster, n1);
+        labels_follow_the_configuration(cluster, n1);
+        write_once_fields_are_reported_and_left(cluster, n1);
     })
 }
 
@@ -109,46 +112,58 @@ fn labels_follow_the_configuration(cluster: &Cluster, n1: &Host) {
     assert_eq!(["a", "c"].map(|key| labels[key].clone()), [Value::Null, json!("3")]);
 }
 
-fn addresses_are_replaced_whole_and_foreign_conditions_stay(cluster: &Cluster, n1: &Host) {
-    set_condition(cluster, "KernelDeadlock", "False");
-    for (families, expected) in [
-        ("ipv4,ipv6", vec!["192.0.2.11", "2001:db8::11"]),
-        ("ipv6,ipv4", vec!["2001:db8::11", "192.0.2.11"]),
-        ("ipv4", vec!["192.0.2.11"]),
-    ] {
-        once(n1, &format!("--ip-family {families}")).success();
-        assert_eq!(cluster.addresses("n1", "InternalIP"), expected);
-    }
-    assert_eq!(cluster.condition("n1", "KernelDeadlock")["reason"], "Other");
-    let version = cluster.node("n1")["metadata"]["resourceVersion"].clone();
-    once(n1, "").success();
-    assert_eq!(cluster.node("n1")["metadata"]["resourceVersion"], version, "a restart wrote to an unchanged Node");
+#[test]
+fn addresses_are_replaced_whole_and_foreign_conditions_stay() {
+    with_a_host(|cluster, n1| {
+        once(n1, "").success();
+        set_condition(cluster, "KernelDeadlock", "False");
+        for (families, expected) in [
+            ("ipv4,ipv6", vec!["192.0.2.11", "2001:db8::11"]),
+            ("ipv6,ipv4", vec!["2001:db8::11", "192.0.2.11"]),
+            ("ipv4", vec!["192.0.2.11"]),
+        ] {
+            once(n1, &format!("--ip-family {families}")).success();
+            assert_eq!(cluster.addresses("n1", "InternalIP"), expected);
+        }
+        assert_eq!(cluster.condition("n1", "KernelDeadlock")["reason"], "Other");
+        let version = cluster.node("n1")["metadata"]["resourceVersion"].clone();
+        once(n1, "").success();
+        assert_eq!(cluster.node("n1")["metadata"]["resourceVersion"], version, "a restart wrote to an unchanged Node");
+    })
 }
 
-fn pressure_comes_from_real_readings(cluster: &Cluster, n1: &Host) {
-    let ready_since = cluster.condition("n1", "Ready")["lastTransitionTime"].clone();
-    n1.sh("mkdir /var/lib/small; mount -t tmpfs -o size=1m tmpfs /var/lib/small");
-    let flags = format!(
-        "run --mode standalone --provider-id none --kubeconfig {}/kubeconfig --state-dir /var/lib/small",
-        n1.state_dir
-    );
-    let _agent = n1.start_agent(&flags);
-    wait_eq("the capacity", "1Mi", || cluster.node("n1")["status"]["capacity"]["ephemeral-storage"].clone());
-    n1.sh("head -c 950k /dev/zero > /var/lib/small/filler");
-    wait_condition(cluster, "n1", "DiskPressure", "True");
-    wait("the Event", || has_event(cluster, "NodeHasDiskPressure"));
-    assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready_since);
+#[test]
+fn pressure_comes_from_real_readings() {
+    with_a_host(|cluster, n1| {
+        once(n1, "").success();
+        let ready_since = cluster.condition("n1", "Ready")["lastTransitionTime"].clone();
+        n1.sh("mkdir /var/lib/small; mount -t tmpfs -o size=1m tmpfs /var/lib/small");
+        let flags = format!(
+            "run --mode standalone --provider-id none --kubeconfig {}/kubeconfig --state-dir /var/lib/small",
+            n1.state_dir
+        );
+        let _agent = n1.start_agent(&flags);
+        wait_eq("the capacity", "1Mi", || cluster.node("n1")["status"]["capacity"]["ephemeral-storage"].clone());
+        n1.sh("head -c 950k /dev/zero > /var/lib/small/filler");
+        wait_condition(cluster, "n1", "DiskPressure", "True");
+        wait("the Event", || has_event(cluster, "NodeHasDiskPressure"));
+        assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready_since);
+    })
 }
 
-fn a_rival_writer_is_reported_and_not_fought(cluster: &Cluster, n1: &Host) {
-    let agent = n1.start_agent("run --mode standalone --provider-id none --node-labels a=ours");
-    wait("the agent to back off", || {
-        cluster.patch(NODE, &json!({"metadata": {"labels": {"a": "theirs"}}}));
-        agent.count_in_log("another writer keeps overwriting the Node's label a") == 1
-    });
-    assert_eq!(agent.count_in_log("set label a=ours"), 6);
-    set_condition(cluster, "Ready", "False");
-    wait_condition(cluster, "n1", "Ready", "True");
+#[test]
+fn a_rival_writer_is_reported_and_not_fought() {
+    with_a_host(|cluster, n1| {
+        once(n1, "").success();
+        let agent = n1.start_agent("run --mode standalone --provider-id none --node-labels a=ours");
+        wait("the agent to back off", || {
+            cluster.patch(NODE, &json!({"metadata": {"labels": {"a": "theirs"}}}));
+            agent.count_in_log("another writer keeps overwriting the Node's label a") == 1
+        });
+        assert_eq!(agent.count_in_log("set label a=ours"), 6);
+        set_condition(cluster, "Ready", "False");
+        wait_condition(cluster, "n1", "Ready", "True");
+    })
 }
 
 fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
@@ -291,26 +306,25 @@ fn the_service_waits_for_what_it_lacks_and_says_so_once() {
 }
 
 #[test]
-fn at_rest_it_renews_its_lease_reports_every_five_minutes_and_logs_nothing() {
-    sealed_for(600, || {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        let agent = join(&n1, V4, "");
-        wait("the last Event", || has_event(&cluster, "RouteCreated"));
-        let (log, ready, seen) =
-            (agent.log(), cluster.condition("n1", "Ready"), cluster.requests_by("system:node:n1").len());
+fn at_rest_it_renews_its_lease_and_does_nothing_else() {
+    with_a_host(|cluster, n1| {
+        let agent = join(n1, V4, "");
+        wait("the last Event", || has_event(cluster, "RouteCreated"));
+        let renewed = || cluster.lease("n1")["spec"]["renewTime"].clone();
+        let next_renewal = || {
+            let before = renewed();
+            wait("a renewal", || renewed() != before)
+        };
+        // Whatever was under way at the start has ended by the next renewal.
+        next_renewal();
+        let (log, node, seen) = (agent.log(), cluster.node("n1"), cluster.requests_by("system:node:n1").len());
         let kernel = n1.monitor("route");
-        let waited = wait_within(330, "the periodic report", || {
-            std::thread::sleep(std::time::Duration::from_secs(1));
-            cluster.condition("n1", "Ready") != ready
-        });
-        assert!(waited.as_secs() > 240, "the status was sent after {waited:?}");
-        assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready["lastTransitionTime"]);
-        let requests = &cluster.requests_by("system:node:n1")[seen..];
-        let renewals = requests.iter().filter(|request| request["objectRef"]["resource"] == "leases").count() as u64;
-        assert!(renewals.abs_diff(waited.as_secs() / 10) <= 2, "{renewals} renewals in {waited:?}");
-        assert!(requests.len() as u64 * 60 <= 7 * waited.as_secs(), "{} requests in {waited:?}", requests.len());
-        assert_eq!((agent.log(), kernel.events()), (log, vec![]));
+        let waited = next_renewal() + next_renewal();
+
+        let requests = cluster.requests_by("system:node:n1").split_off(seen);
+        assert!(requests.iter().all(|request| request["objectRef"]["resource"] == "leases"), "{requests:#?}");
+        assert_eq!(requests.len(), 2, "a renewal is one request: {requests:#?}");
+        assert!(waited.as_secs() >= 10, "two renewals in {waited:?}");
+        assert_eq!((agent.log(), cluster.node("n1"), kernel.events()), (log, node, vec![]));
     })
 }

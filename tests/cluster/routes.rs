@@ -33,22 +33,28 @@ fn hosts_reach_the_ranges_that_the_controller_manager_gave_out() {
     })
 }
 
+/// A dual-stack agent on n1 that has routes to its own ranges and to those of the Nodes nN in `peers`.
+fn routed_host(peers: &[u8]) -> (Network, Cluster, Host, Process) {
+    let network = Network::new();
+    let n1 = network.host(1);
+    let cluster = cluster_for(&network, &[&n1]);
+    for n in peers {
+        cluster.add_peer(
+            &format!("n{n}"),
+            &[&format!("192.0.2.1{n}"), &format!("2001:db8::1{n}")],
+            &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
+        );
+    }
+    let agent = join(&n1, DUAL, "");
+    wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+    assert_eq!(n1.agent_routes().len(), 2 + 2 * peers.len());
+    (network, cluster, n1, agent)
+}
+
 #[test]
-fn routes_heal_are_pruned_and_outlive_the_api_server() {
+fn routes_of_departed_peers_are_pruned_and_a_restart_changes_no_other() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        for n in [2, 3, 4] {
-            cluster.add_peer(
-                &format!("n{n}"),
-                &[&format!("192.0.2.1{n}"), &format!("2001:db8::1{n}")],
-                &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
-            );
-        }
-        let agent = join(&n1, DUAL, "");
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
-        assert_eq!(n1.agent_routes().len(), 8);
+        let (_network, cluster, n1, agent) = routed_host(&[2, 3, 4]);
         cluster.delete("/api/v1/nodes/n4");
         wait_no_route(&n1, "fd00:244:0:4::/64");
         agent.wait_for_log("removed route 10.244.4.0/24 via 192.0.2.14 dev eth0: no longer the pod CIDR of Node n4");
@@ -62,10 +68,17 @@ fn routes_heal_are_pruned_and_outlive_the_api_server() {
         n1.sh("ip route add unreachable 10.9.0.0/24 proto 107; ip route del 10.244.2.0/24");
         let shown = n1.run_agent(&format!("routes {DUAL}")).success();
         assert_mentions(&shown, &["10.9.0.0/24", "stale", "via 192.0.2.12 dev eth0", "not installed"]);
-        let agent = join(&n1, DUAL, "");
+        let _agent = join(&n1, DUAL, "");
         wait_eq("the number of our routes", 4, || n1.agent_routes().len());
         wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         wait_no_route(&n1, "10.244.3.0/24");
+    })
+}
+
+#[test]
+fn another_daemons_ipv6_next_hop_outlives_ours() {
+    sealed(|| {
+        let (_network, cluster, n1, agent) = routed_host(&[2]);
         let wanted = n1.agent_routes();
 
         // IPv6 merges another daemon's next hop into our route, and it must outlive ours.
@@ -78,7 +91,14 @@ fn routes_heal_are_pruned_and_outlive_the_api_server() {
         cluster
             .create("/api/v1/nodes", &json!({"metadata": {"name": "n2"}, "spec": n2["spec"], "status": n2["status"]}));
         wait_eq("the routes", wanted.clone(), || n1.agent_routes());
+    })
+}
 
+#[test]
+fn routes_heal_while_the_api_server_is_down() {
+    sealed(|| {
+        let (_network, cluster, n1, _agent) = routed_host(&[2]);
+        let wanted = n1.agent_routes();
         cluster.stop_apiserver();
         for damage in [
             "ip route flush proto 107; ip -6 route flush proto 107",
@@ -90,8 +110,14 @@ fn routes_heal_are_pruned_and_outlive_the_api_server() {
             n1.sh(damage);
             wait_eq(&format!("the routes after `{damage}`"), wanted.clone(), || n1.agent_routes());
         }
+    })
+}
 
-        // A reboot during the outage: the stored list adds routes and removes none.
+#[test]
+fn the_stored_list_adds_routes_after_a_reboot_and_removes_none() {
+    sealed(|| {
+        let (_network, cluster, n1, agent) = routed_host(&[2]);
+        cluster.stop_apiserver();
         agent.stop();
         n1.sh("ip route flush proto 107; ip -6 route flush proto 107; ip route add 10.244.77.0/24 via 192.0.2.99 proto 107");
         let agent = join(&n1, DUAL, "");
@@ -104,10 +130,15 @@ fn routes_heal_are_pruned_and_outlive_the_api_server() {
         assert_mentions(&agent.wait_for_log("peers.json"), &["ignoring", "damaged"]);
         agent.wait_for_log("cannot reach the API server");
         assert_eq!(n1.agent_routes().len(), 5);
+    })
+}
 
-        // A list that is refused is not an empty one.
+#[test]
+fn a_list_that_is_refused_is_not_an_empty_one() {
+    sealed(|| {
+        let (_network, cluster, n1, agent) = routed_host(&[2]);
         agent.stop();
-        cluster.start_apiserver();
+        n1.sh("rm /var/lib/kube-node-agent/peers.json; ip route add 10.244.77.0/24 via 192.0.2.99 proto 107");
         let binding = cluster.list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings").into_iter().find(|it| {
             it["subjects"][0]["name"] == "system:nodes"
                 && !it["metadata"]["name"].as_str().unwrap().starts_with("system:")
