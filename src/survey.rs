@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use crate::address::{self, Host, Memory, Question, Selection};
+use crate::address::{self, Evidence, Host, Selection, StoredChoice};
 use crate::agent::Failure;
 use crate::api::{self, Api};
 use crate::base::store;
@@ -57,15 +57,15 @@ impl Survey {
             tracing::warn!("choosing addresses without the API server's: {error}");
         }
         let server = server.unwrap_or_default();
-        let memory: Memory = store::load(&config.state_dir).unwrap_or_default();
+        let stored: StoredChoice = store::load(&config.state_dir).unwrap_or_default();
         let mut netlink = Netlink::open().map_err(kernel_failure)?;
-        let host = Host::read(&mut netlink, &server, &memory).await.map_err(kernel_failure)?;
-        let selection = address::select(Question {
+        let host = Host::read(&mut netlink, &server, &stored).await.map_err(kernel_failure)?;
+        let selection = address::select(Evidence {
             host: &host,
             config: &config.addresses,
             provided,
             from_provider: instance.as_ref().map_or(&[], |instance| &instance.addresses),
-            memory: &memory,
+            stored: &stored,
             current: &[],
         });
         Ok(Survey { machine: Machine::read(), instance, server, selection })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::memory::Memory;
+use super::stored::StoredChoice;
 use crate::base::ip;
 use crate::cloud::LocalAddress;
 use crate::netlink::{self, Address, Link, Links, Netlink, Route, RouteKind};
@@ -26,11 +26,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub async fn read(netlink: &mut Netlink, server: &[IpAddr], memory: &Memory) -> Result<Host, netlink::Error> {
+    pub async fn read(netlink: &mut Netlink, server: &[IpAddr], stored: &StoredChoice) -> Result<Host, netlink::Error> {
         let mut host = Host { links: netlink.links().await?, server: server.to_vec(), ..Host::default() };
         let mut default_routes = netlink
             .routes(|route| {
-                host.named_sources.extend(route.source.filter(|_| !route.is_automatic() && !route.is_ours()));
+                if !route.is_automatic() && !route.is_ours() {
+                    host.named_sources.extend(route.source);
+                }
                 route.is_default()
             })
             .await?;
@@ -39,15 +41,19 @@ impl Host {
         for route in default_routes.iter_mut().filter(|route| route.link.is_none()) {
             let far = if route.destination.addr().is_ipv4() { FAR_V4.into() } else { FAR_V6.into() };
             if let Some(found) = netlink.look_up(far).await? {
-                (route.link, route.gateway) = (found.link, found.gateway);
+                route.link = found.link;
+                route.gateway = found.gateway;
             }
         }
         for address in server {
-            host.toward_server
-                .extend(netlink.look_up(*address).await?.filter(|route| route.kind == RouteKind::Unicast));
+            if let Some(route) = netlink.look_up(*address).await?
+                && route.kind == RouteKind::Unicast
+            {
+                host.toward_server.push(route);
+            }
         }
         let vouched: BTreeSet<u32> = default_routes.iter().chain(&host.toward_server).filter_map(|r| r.link).collect();
-        let matters = |link: &Link| vouched.contains(&link.index) || memory.knows_interface(&link.name);
+        let matters = |link: &Link| vouched.contains(&link.index) || stored.has_interface(&link.name);
         host.addresses = netlink.addresses(&host.links, matters).await?;
         host.default_routes = default_routes;
         Ok(host)
@@ -65,6 +71,16 @@ impl Host {
         self.addresses.iter().find(|address| address.ip() == ip)
     }
 
+    pub fn interface_holding(&self, ip: IpAddr) -> Option<String> {
+        self.find(ip).map(|address| self.interface(address))
+    }
+
+    /// No route leads to the API server, and it is not on this host either.
+    pub fn has_lost_server(&self) -> bool {
+        let is_local = |ip: &IpAddr| ip.is_loopback() || self.find(*ip).is_some();
+        self.toward_server.is_empty() && !self.server.iter().all(is_local)
+    }
+
     /// The addresses that connections to the API server start from.
     pub fn server_sources(&self) -> Vec<IpAddr> {
         self.toward_server.iter().filter_map(|route| route.source).collect()
@@ -76,8 +92,14 @@ pub async fn local_addresses() -> Result<Vec<LocalAddress>, netlink::Error> {
     let mut netlink = Netlink::open()?;
     let links = netlink.links().await?;
     let addresses = netlink.addresses(&links, |link| link.kind.is_empty()).await?;
-    let settled = |a: &&Address| !(a.temporary || a.tentative || a.duplicate) && ip::unfit_for_node(a.ip()).is_none();
-    let with_mac =
-        |address: &Address| Some(LocalAddress { mac: links.get(&address.link)?.mac?, address: address.ip() });
-    Ok(addresses.iter().filter(settled).filter_map(with_mac).collect())
+    let mut local = Vec::new();
+    for address in addresses {
+        if address.temporary || address.tentative || address.duplicate || ip::unfit_for_node(address.ip()).is_some() {
+            continue;
+        }
+        if let Some(mac) = links.get(&address.link).and_then(|link| link.mac) {
+            local.push(LocalAddress { mac, address: address.ip() });
+        }
+    }
+    Ok(local)
 }

@@ -1,15 +1,27 @@
 //! Which addresses the Node gets, and why.
 
-mod choice;
+mod eligibility;
+mod evidence;
+mod explain;
+mod hold_down;
 mod host;
-mod memory;
+mod kernel;
+mod pick;
+mod pins;
+mod provider;
+mod ranking;
+mod select;
 mod selection;
+mod stored;
 mod task;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
-pub use choice::Candidate;
+pub use evidence::Evidence;
 pub use host::{Host, local_addresses};
-pub use memory::Memory;
-pub use selection::{Question, Selection, select};
-pub use task::{Inputs, Published, run};
+pub use select::select;
+pub use selection::{Candidate, Selection};
+pub use stored::StoredChoice;
+pub use task::{Inputs, run};
+pub use tracker::Published;

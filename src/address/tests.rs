@@ -3,7 +3,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::memory::{Patience, Remembered};
+use super::hold_down::{HoldDown, Verdict};
+use super::stored::StoredAddress;
 use super::*;
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::base::text::join;
@@ -29,8 +30,8 @@ fn host(addresses: &[(u32, &str)]) -> Host {
     }
 }
 
-fn memory(address: &str) -> Memory {
-    Memory { chosen: vec![Remembered { address: address.parse().unwrap(), interface: "eth0".into() }] }
+fn chosen_before(address: &str) -> StoredChoice {
+    StoredChoice { chosen: vec![StoredAddress { address: address.parse().unwrap(), interface: "eth0".into() }] }
 }
 
 fn ask(
@@ -38,14 +39,14 @@ fn ask(
     settings: &str,
     provided: Option<&str>,
     from_provider: &[NodeAddress],
-    memory: &Memory,
+    stored: &StoredChoice,
 ) -> Selection {
-    select(Question {
+    select(Evidence {
         host,
         config: &parse(settings).unwrap().addresses,
         provided,
         from_provider,
-        memory,
+        stored,
         current: &[],
     })
 }
@@ -73,7 +74,7 @@ fn a_providers_list_passes_through_the_external_rule() {
         ("", Some("192.0.2.11, 2001:db8::b"), ""),
         ("", Some("192.0.2.11,192.0.2.12"), ""),
     ] {
-        let selection = ask(&host, settings, provided, &listed, &Memory::default());
+        let selection = ask(&host, settings, provided, &listed, &StoredChoice::default());
         assert_eq!(
             join(selection.addresses.iter().map(|entry| &entry.address), " "),
             expected,
@@ -82,23 +83,24 @@ fn a_providers_list_passes_through_the_external_rule() {
         assert_eq!(selection.failure.is_some(), expected.is_empty());
     }
     for (settings, missing) in [("ipFamily: ipv6,ipv4", "IPv6"), ("clusterCIDR: 10.244.0.0/16", "IPv4"), ("", "")] {
-        assert_eq!(join(ask(&host, settings, None, &listed[2..3], &Memory::default()).missing, ","), missing);
+        assert_eq!(join(ask(&host, settings, None, &listed[2..3], &StoredChoice::default()).missing, ","), missing);
     }
     for (families, expected) in [("ipv4", "192.0.2.11"), ("ipv6,ipv4", "2001:db8::b,192.0.2.11")] {
-        let selection = ask(&host, &format!("ipFamily: {families}"), None, &listed, &Memory::default());
+        let selection = ask(&host, &format!("ipFamily: {families}"), None, &listed, &StoredChoice::default());
         assert_eq!(join(selection.ips(), ","), expected);
     }
 }
 
 #[test]
 fn a_lost_address_is_waited_for_unless_it_was_plainly_replaced() {
-    let (memory, start) = (memory("192.0.2.11"), Instant::now());
+    let (stored, start) = (chosen_before("192.0.2.11"), Instant::now());
     for (running, now_held, waits) in
         [(true, (2, "192.0.2.21/24"), false), (false, (2, "192.0.2.21/24"), true), (true, (1, "172.17.0.1/16"), true)]
     {
-        let mut patience = Patience::default();
-        let mut holds =
-            |host: &Host, at| patience.hold(&ask(host, "", None, &[], &memory), host, &memory, at).is_some();
+        let mut hold_down = HoldDown::default();
+        let mut holds = |host: &Host, at| {
+            hold_down.judge(&ask(host, "", None, &[], &stored), host, &stored, at) != Verdict::Publish
+        };
         assert!(!running || !holds(&host(&[(2, "192.0.2.11/24")]), start));
         assert_eq!(holds(&host(&[now_held]), start), waits, "{running} {now_held:?}");
         assert!(!holds(&host(&[now_held]), start + Duration::from_secs(5)));
@@ -107,13 +109,14 @@ fn a_lost_address_is_waited_for_unless_it_was_plainly_replaced() {
 
 #[test]
 fn a_family_that_never_came_does_not_use_up_the_wait_for_an_address() {
-    let (memory, start, mut patience) = (memory("192.0.2.11"), Instant::now(), Patience::default());
+    let (stored, start, mut hold_down) = (chosen_before("192.0.2.11"), Instant::now(), HoldDown::default());
     for (seconds, held, waits) in
         [(0, (2, "192.0.2.11/24"), true), (10, (2, "192.0.2.11/24"), false), (60, (3, "198.51.100.7/24"), true)]
     {
         let host = host(&[held]);
-        let selection = ask(&host, "ipFamily: ipv4,ipv6", None, &[], &memory);
-        assert_eq!(patience.hold(&selection, &host, &memory, start + Duration::from_secs(seconds)).is_some(), waits);
+        let selection = ask(&host, "ipFamily: ipv4,ipv6", None, &[], &stored);
+        let verdict = hold_down.judge(&selection, &host, &stored, start + Duration::from_secs(seconds));
+        assert_eq!(verdict != Verdict::Publish, waits);
     }
 }
 
@@ -122,16 +125,16 @@ fn a_choice_with_no_evidence_is_not_remembered() {
     for (held, knows_server, remembered) in
         [((3, "192.0.2.11/24"), true, 0), ((2, "192.0.2.11/24"), false, 0), ((2, "192.0.2.11/24"), true, 1)]
     {
-        let mut memory = Memory::default();
-        memory.learn(&ask(&host(&[held]), "", None, &[], &Memory::default()).picks, knows_server);
-        assert_eq!(memory.chosen.len(), remembered, "{held:?} {knows_server}");
+        let mut stored = StoredChoice::default();
+        stored.remember(&ask(&host(&[held]), "", None, &[], &StoredChoice::default()).picks, knows_server);
+        assert_eq!(stored.chosen.len(), remembered, "{held:?} {knows_server}");
     }
 }
 
 #[test]
 fn the_first_stored_format_still_reads() {
     let stored = r#"{"version":1,"chosen":[{"address":"192.0.2.11","interface":"eth0"}]}"#;
-    assert_eq!(serde_json::from_str::<Memory>(stored).unwrap(), memory("192.0.2.11"));
+    assert_eq!(serde_json::from_str::<StoredChoice>(stored).unwrap(), chosen_before("192.0.2.11"));
 }
 
 fn any_address() -> impl Strategy<Value = Address> {
@@ -151,7 +154,7 @@ proptest! {
     fn a_remembered_address_outlasts_any_newcomers(newcomers in prop::collection::vec(any_address(), 0..8)) {
         let mut host = host(&[(3, "192.0.2.11/32")]);
         host.addresses.splice(..0, newcomers);
-        let selection = ask(&host, "", None, &[], &memory("192.0.2.11"));
+        let selection = ask(&host, "", None, &[], &chosen_before("192.0.2.11"));
         prop_assert_eq!(join(selection.ips(), ","), "192.0.2.11");
         prop_assert_eq!(selection.candidates.len(), host.addresses.len());
         prop_assert!(selection.candidates.iter().all(|candidate| !candidate.reason.is_empty()));
@@ -165,7 +168,7 @@ proptest! {
                 Address { net, ..*address }
             };
             let host = Host { addresses: addresses.iter().enumerate().map(renumber).collect(), ..host(&[]) };
-            let ips = ask(&host, "", None, &[], &Memory::default()).ips();
+            let ips = ask(&host, "", None, &[], &StoredChoice::default()).ips();
             host.addresses.iter().position(|address| ips.contains(&address.ip()))
         };
         prop_assert_eq!(winner(|index| 1 + index), winner(|index| 200 - index));

@@ -1,7 +1,7 @@
 //! `cleanup`: takes back what the agent made on this host.
 
 use super::output::show;
-use crate::address::Memory;
+use crate::address::StoredChoice;
 use crate::agent::Failure;
 use crate::agent::metadata::LastAnswer;
 use crate::base::store::Stored;
@@ -13,7 +13,7 @@ use crate::node::Registered;
 /// Credentials stay, since a bootstrap token may no longer be had; so does forwarding, which others may need.
 pub async fn run(config: &Config) -> Result<(), Failure> {
     let mut lines = network::cleanup(config).await;
-    let state = [Memory::FILE, LastAnswer::FILE, Registered::FILE];
+    let state = [StoredChoice::FILE, LastAnswer::FILE, Registered::FILE];
     lines.extend(state.iter().filter_map(|file| network::remove_file(&config.state_dir.join(file))));
     if lines.is_empty() {
         return show("nothing to remove\n");

@@ -1,0 +1,57 @@
+//! The addresses chosen before, as the state directory keeps them. Pure.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::pick::{Basis, Pick};
+use crate::base::ip::Family;
+use crate::base::store::Stored;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredAddress {
+    pub address: IpAddr,
+    pub interface: String,
+}
+
+/// At most one address of each family.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredChoice {
+    pub chosen: Vec<StoredAddress>,
+}
+
+impl Stored for StoredChoice {
+    const FILE: &'static str = "address.json";
+    const VERSION: u32 = 1;
+}
+
+impl StoredChoice {
+    pub fn of(&self, family: Family) -> Option<&StoredAddress> {
+        self.chosen.iter().find(|stored| Family::of(stored.address) == family)
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.chosen.iter().any(|stored| stored.address == address)
+    }
+
+    pub fn has_interface(&self, name: &str) -> bool {
+        self.chosen.iter().any(|stored| stored.interface == name)
+    }
+
+    /// Keeps the picks that rest on evidence.
+    pub fn remember(&mut self, picks: &[Pick], knows_server: bool) {
+        for pick in picks {
+            let has_evidence = match pick.basis {
+                Basis::Provisional => false,
+                // Until the API server's address is known, a default route is no proof of the right interface.
+                Basis::DefaultRoute => knows_server,
+                Basis::Pinned(_) | Basis::Provider | Basis::Remembered | Basis::TowardServer => true,
+            };
+            if has_evidence {
+                self.chosen.retain(|old| Family::of(old.address) != pick.family());
+                self.chosen.push(StoredAddress { address: pick.address, interface: pick.interface.clone() });
+            }
+        }
+        self.chosen.sort_by_key(|stored| stored.address);
+    }
+}
