@@ -1,72 +1,72 @@
-//! Kernel messages into our own types. Only the attributes that we use are read, so that an odd or
-//! newer one elsewhere in a message costs nothing.
+//! Kernel messages into our own types. Attributes are parsed one by one, and only those that we use, so that
+//! an odd or newer one elsewhere in a message costs nothing.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
-use netlink_packet_route::address::{AddressFlags, AddressHeader, AddressScope};
-use netlink_packet_route::link::{LinkFlags, LinkHeader};
-use netlink_packet_route::route::{RouteFlags, RouteHeader, RouteType};
+use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressHeader, AddressScope};
+use netlink_packet_route::link::{InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkHeader};
+use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourHeader};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteLwEnCapType, RouteNextHopFlags, RouteType, RouteVia,
+};
 use nix::libc;
-use rtnetlink::packet_core::NLM_F_REPLACE;
+use rtnetlink::packet_core::{Emitable, NLM_F_REPLACE, NlaBuffer, Parseable, ParseableParametrized, parse_ip};
 
 use super::socket::{Error, Message, attribute, attributes, text};
 use super::types::{Address, Forward, Link, Neighbour, Object, Route, RouteKind, Verb, Vxlan};
 
+/// The libc crate has it only for glibc.
 pub const RTA_VIA: u16 = 18;
-const RTNH_F_DEAD: u8 = 1;
-const IFLA_VXLAN_ID: u16 = 1;
-const IFLA_VXLAN_GROUP: u16 = 2;
-const IFLA_VXLAN_LINK: u16 = 3;
-const IFLA_VXLAN_LOCAL: u16 = 4;
-const IFLA_VXLAN_LEARNING: u16 = 7;
-const IFLA_VXLAN_PORT: u16 = 15;
-const IFLA_VXLAN_GROUP6: u16 = 16;
-const IFLA_VXLAN_LOCAL6: u16 = 17;
 
 /// `None` for a message that is none of our business. One that cannot be read is an error, never absence.
 pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
     let payload = message.payload;
     let family = AddressFamily::from(*payload.first().ok_or(Error::Garbled)?);
     let is_ip = matches!(family, AddressFamily::Inet | AddressFamily::Inet6);
-    let verb = match message.kind {
-        libc::RTM_DELLINK | libc::RTM_DELADDR | libc::RTM_DELROUTE | libc::RTM_DELNEIGH => Verb::Removed,
-        _ if message.flags & NLM_F_REPLACE != 0 => Verb::Replaced,
-        _ => Verb::Added,
-    };
-    let decoded = match message.kind {
+    let mut verb = verb(message);
+    let object = match message.kind {
         // A bridge reports its ports' comings and goings in messages of its own family.
-        libc::RTM_NEWLINK | libc::RTM_DELLINK if family == AddressFamily::Unspec => {
-            link(payload).map(|link| (verb, Object::Link(link)))
-        }
-        libc::RTM_NEWADDR | libc::RTM_DELADDR if is_ip => address(payload).map(|found| (verb, Object::Address(found))),
+        libc::RTM_NEWLINK | libc::RTM_DELLINK if family == AddressFamily::Unspec => link(payload).map(Object::Link),
+        libc::RTM_NEWADDR | libc::RTM_DELADDR if is_ip => address(payload).map(Object::Address),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE if is_ip => {
             let header = RouteHeader::parse(payload).map_err(|_| Error::Garbled)?;
             let selective = header.tos != 0 || header.source_prefix_length != 0;
             if header.table != libc::RT_TABLE_MAIN || selective || header.flags.contains(RouteFlags::Cloned) {
                 return Ok(None);
             }
-            route(payload).map(|route| (verb, Object::Route(route)))
+            route_with_header(&header, payload).map(Object::Route)
         }
-        libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if is_ip || family == AddressFamily::Bridge => {
-            neighbour(payload, is_ip, verb)
+        libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if is_ip => {
+            let header = NeighbourHeader::parse(payload).map_err(|_| Error::Garbled)?;
+            // An entry that is no longer permanent is as good as gone.
+            if !is_permanent(&header) {
+                verb = Verb::Removed;
+            }
+            neighbour(&header, payload).map(Object::Neighbour)
+        }
+        libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if family == AddressFamily::Bridge => {
+            fdb_entry(payload).map(Object::Forward)
         }
         _ => return Ok(None),
     };
-    decoded.map(Some).ok_or(Error::Garbled)
+    Ok(Some((verb, object.ok_or(Error::Garbled)?)))
 }
 
-fn number(value: &[u8]) -> Option<u32> {
-    value.first_chunk().copied().map(u32::from_ne_bytes)
+fn verb(message: Message<'_>) -> Verb {
+    if matches!(message.kind, libc::RTM_DELLINK | libc::RTM_DELADDR | libc::RTM_DELROUTE | libc::RTM_DELNEIGH) {
+        Verb::Removed
+    } else if message.flags & NLM_F_REPLACE != 0 {
+        Verb::Replaced
+    } else {
+        Verb::Added
+    }
 }
 
-fn port(value: &[u8]) -> Option<u16> {
-    value.first_chunk().copied().map(u16::from_be_bytes)
-}
-
-fn ip(value: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(value).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(value).map(IpAddr::from)).ok()
+/// The part of a payload that holds its attributes.
+fn after<'a>(header: &impl Emitable, payload: &'a [u8]) -> &'a [u8] {
+    payload.get(header.buffer_len()..).unwrap_or_default()
 }
 
 fn link(payload: &[u8]) -> Option<Link> {
@@ -78,15 +78,19 @@ fn link(payload: &[u8]) -> Option<Link> {
         loopback: header.flags.contains(LinkFlags::Loopback),
         ..Link::default()
     };
-    for (kind, value) in attributes(payload.get(16..)?) {
-        match kind {
-            libc::IFLA_IFNAME => link.name = text(value),
-            libc::IFLA_MTU => link.mtu = number(value)?,
-            libc::IFLA_ADDRESS => link.mac = value.try_into().ok(),
-            libc::IFLA_MASTER => link.controller = number(value),
-            libc::IFLA_LINKINFO => {
-                link.kind = attribute(value, libc::IFLA_INFO_KIND).map(text).unwrap_or_default();
-                link.vxlan = attribute(value, libc::IFLA_INFO_DATA).filter(|_| link.kind == "vxlan").map(vxlan);
+    for raw in attributes(after(&header, payload)) {
+        match raw.kind() {
+            // A name need not be UTF-8, which the crate's parser demands.
+            libc::IFLA_IFNAME => link.name = text(raw.value()),
+            // Tunnels and InfiniBand have addresses of other lengths.
+            libc::IFLA_ADDRESS => link.mac = raw.value().try_into().ok(),
+            libc::IFLA_LINKINFO => read_driver(&mut link, raw.value()),
+            libc::IFLA_MTU | libc::IFLA_MASTER => {
+                match LinkAttribute::parse_with_param(&raw, header.interface_family).ok()? {
+                    LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                    LinkAttribute::Controller(index) => link.controller = Some(index),
+                    _ => {}
+                }
             }
             _ => {}
         }
@@ -94,17 +98,29 @@ fn link(payload: &[u8]) -> Option<Link> {
     Some(link)
 }
 
-fn vxlan(data: &[u8]) -> Vxlan {
+/// The crate parses a link's info only whole, with the settings of every kind of driver.
+fn read_driver(link: &mut Link, info: &[u8]) {
+    let kind = attributes(info).find(|raw| raw.kind() == libc::IFLA_INFO_KIND);
+    let Some(Ok(kind)) = kind.map(|raw| InfoKind::parse(&raw)) else { return };
+    link.kind = kind.to_string();
+    if kind == InfoKind::Vxlan {
+        link.vxlan = attribute(info, libc::IFLA_INFO_DATA).map(vxlan);
+    }
+}
+
+fn vxlan(settings: &[u8]) -> Vxlan {
     let mut vxlan = Vxlan::default();
-    for (kind, value) in attributes(data) {
-        match kind {
-            IFLA_VXLAN_ID => vxlan.vni = number(value).unwrap_or_default(),
-            IFLA_VXLAN_PORT => vxlan.port = port(value).unwrap_or_default(),
-            IFLA_VXLAN_LOCAL | IFLA_VXLAN_LOCAL6 => vxlan.local = ip(value),
-            IFLA_VXLAN_LEARNING => vxlan.learning = value != [0],
-            IFLA_VXLAN_LINK | IFLA_VXLAN_GROUP | IFLA_VXLAN_GROUP6 => {
-                vxlan.bound |= value.iter().any(|byte| *byte != 0)
-            }
+    // No crate exports the numbers of these, so each is parsed, and one that cannot be is passed over.
+    for raw in attributes(settings) {
+        match InfoVxlan::parse(&raw) {
+            Ok(InfoVxlan::Id(vni)) => vxlan.vni = vni,
+            Ok(InfoVxlan::Port(port)) => vxlan.port = port,
+            Ok(InfoVxlan::Local(local)) => vxlan.local = Some(local.into()),
+            Ok(InfoVxlan::Local6(local)) => vxlan.local = Some(local.into()),
+            Ok(InfoVxlan::Learning(learning)) => vxlan.learning = learning,
+            Ok(InfoVxlan::Link(parent)) if parent != 0 => vxlan.bound = true,
+            Ok(InfoVxlan::Group(remote)) if !remote.is_unspecified() => vxlan.bound = true,
+            Ok(InfoVxlan::Group6(remote)) if !remote.is_unspecified() => vxlan.bound = true,
             _ => {}
         }
     }
@@ -113,28 +129,44 @@ fn vxlan(data: &[u8]) -> Vxlan {
 
 fn address(payload: &[u8]) -> Option<Address> {
     let header = AddressHeader::parse(payload).ok()?;
-    let rest = payload.get(8..)?;
+    let mut local = None;
+    let mut local_or_peer = None;
+    // The header has room for only the first eight flags.
+    let mut flags = AddressFlags::from_bits_retain(header.flags.bits().into());
+    for raw in attributes(after(&header, payload)) {
+        if !matches!(raw.kind(), libc::IFA_LOCAL | libc::IFA_ADDRESS | libc::IFA_FLAGS) {
+            continue;
+        }
+        match AddressAttribute::parse(&raw).ok()? {
+            AddressAttribute::Local(address) => local = Some(address),
+            AddressAttribute::Address(address) => local_or_peer = Some(address),
+            AddressAttribute::Flags(all) => flags = all,
+            _ => {}
+        }
+    }
     // On a point-to-point link, IFA_ADDRESS is the far end.
-    let local = ip(attribute(rest, libc::IFA_LOCAL).or_else(|| attribute(rest, libc::IFA_ADDRESS))?)?;
-    let bits = attribute(rest, libc::IFA_FLAGS).and_then(number).unwrap_or(header.flags.bits().into());
-    let has = |flag| AddressFlags::from_bits_retain(bits).contains(flag);
+    let local = local.or(local_or_peer)?;
     Some(Address {
         link: header.index,
         net: IpNet::new(local, header.prefix_len).ok()?,
         // One bit means "secondary" for IPv4 and "temporary" for IPv6.
-        secondary: has(AddressFlags::Secondary) && local.is_ipv4(),
-        temporary: has(AddressFlags::Secondary) && local.is_ipv6(),
-        tentative: has(AddressFlags::Tentative),
-        duplicate: has(AddressFlags::Dadfailed),
-        deprecated: has(AddressFlags::Deprecated),
-        permanent: has(AddressFlags::Permanent),
+        secondary: flags.contains(AddressFlags::Secondary) && local.is_ipv4(),
+        temporary: flags.contains(AddressFlags::Secondary) && local.is_ipv6(),
+        tentative: flags.contains(AddressFlags::Tentative),
+        duplicate: flags.contains(AddressFlags::Dadfailed),
+        deprecated: flags.contains(AddressFlags::Deprecated),
+        permanent: flags.contains(AddressFlags::Permanent),
         host_scope: header.scope == AddressScope::Host,
-        has_prefix_route: !has(AddressFlags::Noprefixroute),
+        has_prefix_route: !flags.contains(AddressFlags::Noprefixroute),
     })
 }
 
+/// A route of any table, as a look-up returns it.
 pub fn route(payload: &[u8]) -> Option<Route> {
-    let header = RouteHeader::parse(payload).ok()?;
+    route_with_header(&RouteHeader::parse(payload).ok()?, payload)
+}
+
+fn route_with_header(header: &RouteHeader, payload: &[u8]) -> Option<Route> {
     let is_v4 = header.address_family == AddressFamily::Inet;
     let mut destination: IpAddr = if is_v4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let mut route = Route {
@@ -148,18 +180,24 @@ pub fn route(payload: &[u8]) -> Option<Route> {
         onlink: header.flags.contains(RouteFlags::Onlink),
         ..Route::default()
     };
-    for (kind, value) in attributes(payload.get(12..)?) {
-        match kind {
-            libc::RTA_DST => destination = ip(value)?,
-            libc::RTA_PRIORITY => route.metric = number(value)?,
-            libc::RTA_PREFSRC => route.source = ip(value),
-            // IPv6 shows its reject routes as leading to the loopback device.
-            libc::RTA_OIF if route.kind == RouteKind::Unicast => route.link = number(value),
-            libc::RTA_GATEWAY | RTA_VIA => route.gateway = gateway(kind, value),
+    for raw in attributes(after(header, payload)) {
+        match raw.kind() {
+            libc::RTA_DST | libc::RTA_PRIORITY | libc::RTA_PREFSRC | libc::RTA_OIF => {
+                match route_attribute(header, &raw)? {
+                    RouteAttribute::Destination(address) => destination = ip(&address)?,
+                    RouteAttribute::Priority(metric) => route.metric = metric,
+                    RouteAttribute::PrefSource(address) => route.source = ip(&address),
+                    // IPv6 shows its reject routes as leading to the loopback device.
+                    RouteAttribute::Oif(link) if route.kind == RouteKind::Unicast => route.link = Some(link),
+                    _ => {}
+                }
+            }
+            libc::RTA_GATEWAY | RTA_VIA => route.gateway = gateway(header, &raw),
             libc::RTA_MULTIPATH => {
+                let hop = first_live_hop(header, raw.value());
                 route.multipath = true;
-                (route.link, route.gateway) =
-                    first_live_hop(value).map_or((None, None), |(link, via)| (Some(link), via));
+                route.link = hop.map(|hop| hop.link);
+                route.gateway = hop.and_then(|hop| hop.gateway);
             }
             _ => {}
         }
@@ -168,39 +206,85 @@ pub fn route(payload: &[u8]) -> Option<Route> {
     Some(route)
 }
 
-fn gateway(kind: u16, value: &[u8]) -> Option<IpAddr> {
-    match kind {
-        libc::RTA_GATEWAY => ip(value),
-        RTA_VIA => ip(value.get(2..)?),
+fn route_attribute(header: &RouteHeader, raw: &NlaBuffer<&[u8]>) -> Option<RouteAttribute> {
+    RouteAttribute::parse_with_param(raw, (header.address_family, header.kind, RouteLwEnCapType::None)).ok()
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
+        RouteAddress::Inet(v4) => Some(v4.into()),
+        RouteAddress::Inet6(v6) => Some(v6.into()),
         _ => None,
     }
 }
 
-fn first_live_hop(mut hops: &[u8]) -> Option<(u32, Option<IpAddr>)> {
+fn gateway(header: &RouteHeader, raw: &NlaBuffer<&[u8]>) -> Option<IpAddr> {
+    match route_attribute(header, raw)? {
+        RouteAttribute::Gateway(address) => ip(&address),
+        RouteAttribute::Via(RouteVia::Inet(v4)) => Some(v4.into()),
+        RouteAttribute::Via(RouteVia::Inet6(v6)) => Some(v6.into()),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct NextHop {
+    link: u32,
+    gateway: Option<IpAddr>,
+}
+
+/// Reads `struct rtnexthop` itself: the crate's parser takes in every attribute of a hop, and fails with any one.
+fn first_live_hop(header: &RouteHeader, mut hops: &[u8]) -> Option<NextHop> {
     loop {
-        let &[low, high, flags, _, a, b, c, d] = hops.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([low, high]));
-        let nested = hops.get(8..length)?;
-        if flags & RTNH_F_DEAD == 0 {
-            return Some((u32::from_ne_bytes([a, b, c, d]), attributes(nested).find_map(|(kind, v)| gateway(kind, v))));
+        let (length, rest) = hops.split_first_chunk()?;
+        let (&[flags, _weight], rest) = rest.split_first_chunk()?;
+        let (link, rest) = rest.split_first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes(*length));
+        let header_length = hops.len() - rest.len();
+        let nested = hops.get(header_length..length)?;
+        if !RouteNextHopFlags::from_bits_retain(flags).contains(RouteNextHopFlags::Dead) {
+            let via = attributes(nested).find(|raw| matches!(raw.kind(), libc::RTA_GATEWAY | RTA_VIA));
+            return Some(NextHop {
+                link: u32::from_ne_bytes(*link),
+                gateway: via.and_then(|raw| gateway(header, &raw)),
+            });
         }
         hops = hops.get(length.next_multiple_of(4)..)?;
     }
 }
 
-fn neighbour(payload: &[u8], is_ip: bool, verb: Verb) -> Option<(Verb, Object)> {
-    let link = number(payload.get(4..)?)?;
-    let permanent = u16::from_ne_bytes(*payload.get(8..)?.first_chunk()?) & libc::NUD_PERMANENT != 0;
-    let rest = payload.get(12..)?;
-    let mac = attribute(rest, libc::NDA_LLADDR).and_then(|value| value.try_into().ok());
-    let remote = attribute(rest, libc::NDA_DST).and_then(ip);
-    if is_ip {
-        // An entry that is no longer permanent is as good as gone.
-        let verb = if permanent { verb } else { Verb::Removed };
-        return Some((verb, Object::Neighbour(Neighbour { link, address: remote?, mac: mac.unwrap_or_default() })));
+/// The state is a set of bits, of which a forwarding entry may have several.
+fn is_permanent(header: &NeighbourHeader) -> bool {
+    u16::from(header.state) & libc::NUD_PERMANENT != 0
+}
+
+fn neighbour(header: &NeighbourHeader, payload: &[u8]) -> Option<Neighbour> {
+    let rest = after(header, payload);
+    let address = parse_ip(attribute(rest, libc::NDA_DST)?).ok()?;
+    // An unresolved entry has none.
+    let mac = attribute(rest, libc::NDA_LLADDR).and_then(|value| value.try_into().ok()).unwrap_or_default();
+    Some(Neighbour { link: header.ifindex, address, mac })
+}
+
+fn fdb_entry(payload: &[u8]) -> Option<Forward> {
+    let header = NeighbourHeader::parse(payload).ok()?;
+    let rest = after(&header, payload);
+    let mac = attribute(rest, libc::NDA_LLADDR)?.try_into().ok()?;
+    let permanent = is_permanent(&header);
+    let mut entry = Forward { link: header.ifindex, mac, remote: None, port: None, vni: None, permanent };
+    for raw in attributes(rest) {
+        match raw.kind() {
+            // In the bridge family, `NeighbourAttribute` leaves this as bytes.
+            libc::NDA_DST => entry.remote = parse_ip(raw.value()).ok(),
+            libc::NDA_PORT | libc::NDA_VNI => match NeighbourAttribute::parse_with_param(&raw, header.family).ok()? {
+                NeighbourAttribute::Port(port) => entry.port = Some(port),
+                NeighbourAttribute::Vni(vni) => entry.vni = Some(vni),
+                _ => {}
+            },
+            _ => {}
+        }
     }
-    let (port, vni) = (attribute(rest, libc::NDA_PORT).and_then(port), attribute(rest, libc::NDA_VNI).and_then(number));
-    Some((verb, Object::Forward(Forward { link, mac: mac?, remote, port, vni, permanent })))
+    Some(entry)
 }
 
 #[cfg(test)]

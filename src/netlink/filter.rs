@@ -23,6 +23,7 @@ pub struct Interest {
     pub except_from: Option<u32>,
 }
 
+// Offsets from the start of a message's netlink header.
 const KIND: u32 = 4;
 const SENDER: u32 = 12;
 const ROUTE_PREFIX_LENGTH: u32 = 17;
@@ -30,7 +31,7 @@ const ROUTE_TABLE: u32 = 20;
 const ROUTE_PROTOCOL: u32 = 21;
 const ROUTE_ATTRIBUTES: u32 = 28;
 const NEIGHBOUR_LINK: u32 = 20;
-/// More would outgrow a jump's reach.
+/// Keeps the program small: it runs for every route event, and the kernel limits its size.
 const MOST_ADDRESSES: usize = 8;
 const PASS: u32 = u32::MAX;
 const DROP: u32 = 0;
@@ -49,12 +50,26 @@ fn finish(verdict: u32) -> Program {
     vec![op(libc::BPF_RET, verdict)]
 }
 
-/// Runs `body` only if comparing the accumulator with `value` for equality gives `equal`.
-fn when(equal: bool, value: u32, body: Program) -> Program {
-    let skip = body.len() as u8;
-    let (if_equal, if_not) = if equal { (0, skip) } else { (skip, 0) };
-    let test = SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, if_equal, if_not, value);
-    std::iter::once(test).chain(body).collect()
+/// Skips `if_equal` instructions if the accumulator equals `value`, and else `if_not`.
+fn compare(value: u32, if_equal: u8, if_not: u8) -> SockFilter {
+    SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, if_equal, if_not, value)
+}
+
+/// Ends with `verdict` if the accumulator equals `value`.
+fn finish_if(value: u32, verdict: u32) -> Program {
+    sequence([vec![compare(value, 0, 1)], finish(verdict)])
+}
+
+fn finish_unless(value: u32, verdict: u32) -> Program {
+    sequence([vec![compare(value, 1, 0)], finish(verdict)])
+}
+
+/// Runs `body` only for messages of two kinds. A comparison can skip at most 255 instructions, so the body is
+/// skipped by a plain jump, which reaches further than any program is long.
+fn for_kinds([first, second]: [u16; 2], body: Program) -> Program {
+    let skip_body = op(libc::BPF_JMP | libc::BPF_JA, u32::try_from(body.len()).unwrap_or(u32::MAX));
+    let head = vec![compare(first.to_be().into(), 2, 0), compare(second.to_be().into(), 1, 0), skip_body];
+    sequence([head, body])
 }
 
 /// Loads the offset of a route's attribute, or zero if it has none such.
@@ -106,44 +121,50 @@ fn pass_if_covering(address: IpAddr) -> Program {
         store_bits_to_ignore,
         destination(),
         difference,
-        when(true, 0, finish(PASS)),
+        finish_if(0, PASS),
     ])
 }
 
 fn routes(interest: &Interest) -> Program {
-    let mut parts = vec![load(libc::BPF_B, ROUTE_TABLE), when(false, libc::RT_TABLE_MAIN.into(), finish(DROP))];
+    let mut parts = vec![load(libc::BPF_B, ROUTE_TABLE), finish_unless(libc::RT_TABLE_MAIN.into(), DROP)];
     if let Some(port) = interest.except_from {
-        parts.extend([load(libc::BPF_W, SENDER), when(true, word(port), finish(DROP))]);
+        parts.extend([load(libc::BPF_W, SENDER), finish_if(word(port), DROP)]);
     }
-    parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), when(true, 0, finish(PASS))]);
+    parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), finish_if(0, PASS)]);
     parts.extend(interest.routes_toward.iter().take(MOST_ADDRESSES).map(|address| pass_if_covering(*address)));
     if !interest.routes_into.is_empty() {
-        parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), when(true, OUR_PROTOCOL.into(), finish(PASS))]);
+        parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), finish_if(OUR_PROTOCOL.into(), PASS)]);
         for range in &interest.routes_into {
             let mask = vec![op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask()))];
-            parts.extend([destination(), mask, when(true, leading_word(range.addr()), finish(PASS))]);
+            parts.extend([destination(), mask, finish_if(leading_word(range.addr()), PASS)]);
         }
+        // What is left matters only if it is a connected route: one with a link and no next hop.
         for hop in [libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH] {
-            parts.extend([find(hop), when(false, 0, finish(DROP))]);
+            parts.extend([find(hop), finish_unless(0, DROP)]);
         }
-        parts.extend([find(libc::RTA_OIF), when(false, 0, finish(PASS))]);
+        parts.extend([find(libc::RTA_OIF), finish_unless(0, PASS)]);
     }
-    sequence(parts.into_iter().chain([finish(DROP)]))
+    parts.push(finish(DROP));
+    sequence(parts)
 }
 
 fn neighbours(interest: &Interest) -> Program {
-    let ours = interest.entries_of.iter().map(|link| when(true, word(*link), finish(PASS)));
-    sequence([load(libc::BPF_W, NEIGHBOUR_LINK)].into_iter().chain(ours).chain([finish(DROP)]))
+    let mut parts = vec![load(libc::BPF_W, NEIGHBOUR_LINK)];
+    for link in &interest.entries_of {
+        parts.push(finish_if(word(*link), PASS));
+    }
+    parts.push(finish(DROP));
+    sequence(parts)
 }
 
 pub fn program(interest: &Interest) -> Program {
-    let on = |kind: u16, body| when(true, kind.to_be().into(), body);
     sequence([
         load(libc::BPF_H, KIND),
-        on(libc::RTM_NEWROUTE, routes(interest)),
-        on(libc::RTM_DELROUTE, routes(interest)),
-        on(libc::RTM_NEWNEIGH, neighbours(interest)),
-        on(libc::RTM_DELNEIGH, neighbours(interest)),
+        for_kinds([libc::RTM_NEWROUTE, libc::RTM_DELROUTE], routes(interest)),
+        for_kinds([libc::RTM_NEWNEIGH, libc::RTM_DELNEIGH], neighbours(interest)),
         finish(PASS),
     ])
 }
+
+#[cfg(test)]
+mod tests;

@@ -31,7 +31,9 @@ impl Subscription {
         raw.bind_auto()?;
         // Without the right to enlarge the queue it overruns sooner, which costs a dump and no more.
         setsockopt(raw, sockopt::RcvBufForce, &QUEUE_BYTES).ok();
-        groups.iter().try_for_each(|group| raw.add_membership(*group))?;
+        for group in groups {
+            raw.add_membership(*group)?;
+        }
         Ok(Subscription { socket, buffer: Vec::with_capacity(DATAGRAM), first: None })
     }
 
@@ -45,12 +47,16 @@ impl Subscription {
     /// Hands over each queued datagram, or `None` where some were lost or remain unread.
     fn drain(&mut self, mut on_datagram: impl FnMut(Option<&[u8]>)) {
         for _ in 0..DATAGRAMS_AT_ONCE {
-            let sender = self.first.take().unwrap_or_else(|| {
-                self.buffer.clear();
-                self.socket.socket_ref().recv_from(&mut self.buffer, 0).map(|(_, sender)| sender)
-            });
+            let sender = match self.first.take() {
+                Some(outcome) => outcome,
+                None => {
+                    self.buffer.clear();
+                    self.socket.socket_ref().recv_from(&mut self.buffer, 0).map(|(_, sender)| sender)
+                }
+            };
             match sender {
                 Ok(sender) if sender.port_number() == 0 => on_datagram(Some(&self.buffer)),
+                // Only the kernel's word counts.
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(_) => on_datagram(None),
@@ -104,8 +110,11 @@ impl Monitor {
 }
 
 pub fn events(datagram: &[u8]) -> impl Iterator<Item = Event> {
-    let decoded = messages(datagram).filter_map(|message| message.and_then(decode).transpose());
-    decoded.map(|decoded| decoded.map_or(Event::Lost, |(verb, object)| Event::Changed(verb, object)))
+    messages(datagram).filter_map(|message| match message.and_then(decode) {
+        Ok(Some((verb, object))) => Some(Event::Changed(verb, object)),
+        Ok(None) => None,
+        Err(_) => Some(Event::Lost),
+    })
 }
 
 /// Tells when something may have changed one nftables table.
@@ -117,16 +126,21 @@ impl FirewallMonitor {
     }
 
     pub async fn touched(&mut self, table: &str) {
-        // After its four-byte header, a message about a table, chain or rule names the table in attribute 1.
-        let names_table = |payload: &[u8]| {
-            payload.get(4..).and_then(|rest| attribute(rest, 1)).is_some_and(|name| text(name) == table)
-        };
         let mut touched = false;
         while !touched {
             self.0.readable().await;
-            self.0.drain(|datagram| {
-                touched |= datagram.is_none_or(|datagram| messages(datagram).flatten().any(|m| names_table(m.payload)));
+            self.0.drain(|datagram| match datagram {
+                Some(datagram) => {
+                    touched |= messages(datagram).flatten().any(|message| names_table(message.payload, table))
+                }
+                None => touched = true,
             });
         }
     }
+}
+
+/// After its four-byte header, a message about a table, chain or rule names the table in attribute 1.
+fn names_table(payload: &[u8], table: &str) -> bool {
+    let name = payload.get(4..).and_then(|rest| attribute(rest, 1));
+    name.is_some_and(|name| text(name) == table)
 }

@@ -30,13 +30,17 @@ pub async fn set_checksum_offload(link: u32, wanted: bool) -> Result<bool, Error
     let reply = call(&mut socket, ethtool, MSG_FEATURES_GET, std::slice::from_ref(&device)).await?;
     let active =
         attribute(&reply, FEATURES_ACTIVE).and_then(|set| attribute(set, BITSET_BITS)).ok_or(Error::Garbled)?;
-    if attributes(active).any(|(_, bit)| attribute(bit, BIT_NAME) == Some(FEATURE)) == wanted {
+    let is_on = attributes(active).any(|bit| attribute(bit.value(), BIT_NAME) == Some(FEATURE));
+    if is_on == wanted {
         return Ok(false);
     }
     let mut bit = vec![(BIT_NAME, FEATURE.to_vec())];
-    bit.extend(wanted.then_some((BIT_VALUE, Vec::new())));
+    if wanted {
+        bit.push((BIT_VALUE, Vec::new()));
+    }
     let change = group(FEATURES_WANTED, &[group(BITSET_BITS, &[group(BITS_BIT, &bit)])]);
-    call(&mut socket, ethtool, MSG_FEATURES_SET, &[device, change]).await.map(|_| true)
+    call(&mut socket, ethtool, MSG_FEATURES_SET, &[device, change]).await?;
+    Ok(true)
 }
 
 fn group(kind: u16, members: &[(u16, Vec<u8>)]) -> (u16, Vec<u8>) {

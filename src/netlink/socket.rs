@@ -10,11 +10,14 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 use rtnetlink::packet_core::{
-    NLM_F_ACK_TLVS, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+    NLA_HEADER_SIZE, NLM_F_ACK_TLVS, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer,
+    NlasIterator,
 };
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 
 const HEADER: usize = 16;
+/// The attribute of an extended acknowledgement that holds its text.
+const NLMSGERR_ATTR_MSG: u16 = 1;
 /// The kernel fills no dump datagram beyond 32 KiB, unless one message is larger.
 pub const DATAGRAM: usize = 64 << 10;
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -74,11 +77,19 @@ pub struct Message<'a> {
 
 pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Result<Message<'_>, Error>> {
     std::iter::from_fn(move || {
-        let rest = Some(std::mem::take(&mut datagram)).filter(|rest| !rest.is_empty())?;
+        if datagram.is_empty() {
+            return None;
+        }
+        // Taken, so that nothing is read after a garbled message.
+        let rest = std::mem::take(&mut datagram);
         let Ok(header) = NetlinkBuffer::new_checked(rest) else { return Some(Err(Error::Garbled)) };
         datagram = rest.get((header.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        let (kind, flags, sequence) = (header.message_type(), header.flags(), header.sequence_number());
-        Some(Ok(Message { kind, flags, sequence, payload: header.payload() }))
+        Some(Ok(Message {
+            kind: header.message_type(),
+            flags: header.flags(),
+            sequence: header.sequence_number(),
+            payload: header.payload(),
+        }))
     })
 }
 
@@ -96,22 +107,27 @@ impl Message<'_> {
         if code == 0 {
             return Some(Ok(()));
         }
-        let extended = self.payload.get(text_from..).filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
-        let detail = extended.and_then(|attributes| attribute(attributes, 1)).map(text);
+        let mut detail = None;
+        if self.flags & NLM_F_ACK_TLVS != 0
+            && let Some(extended) = self.payload.get(text_from..)
+        {
+            detail = attribute(extended, NLMSGERR_ATTR_MSG).map(text);
+        }
         Some(Err(Error::Kernel(Refusal { errno: Errno::from_raw(code.wrapping_neg()), detail })))
     }
 }
 
-/// Attributes as type and value, up to the first that is malformed.
-pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    NlasIterator::new(bytes).map_while(Result::ok).filter_map(|nla| {
-        let (kind, length) = (nla.kind(), usize::from(nla.length()));
-        Some((kind, nla.into_inner().get(4..length)?))
-    })
+/// The attributes up to the first that is malformed.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = NlaBuffer<&[u8]>> {
+    NlasIterator::new(bytes).map_while(Result::ok)
 }
 
+/// The value of the first attribute of this kind.
 pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    attributes(bytes).find(|(found, _)| *found == kind).map(|(_, value)| value)
+    let found = attributes(bytes).find(|attribute| attribute.kind() == kind)?;
+    // `NlaBuffer::value` would borrow from the wrapper, and not from `bytes`.
+    let length = usize::from(found.length());
+    found.into_inner().get(NLA_HEADER_SIZE..length)
 }
 
 pub fn text(value: &[u8]) -> String {
