@@ -10,8 +10,8 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::checks::rights::{Right, needed};
 use super::finding::Seen;
+use super::rights::{Enrolment, Right, needed};
 use crate::api::{self, Api, Certificate, Credentials};
 use crate::config::{Config, Mode, Routing};
 use crate::health::Health;
@@ -43,8 +43,8 @@ pub struct Cluster {
 
 impl Login {
     pub async fn attempt(config: &Config) -> (Login, Api) {
-        let bootstrap = config.bootstrap_kubeconfig.as_ref();
-        let bootstrap = bootstrap.filter(|_| matches!(config.kubeconfig.try_exists(), Ok(false)));
+        let has_yet_to_join = matches!(config.kubeconfig.try_exists(), Ok(false));
+        let bootstrap = if has_yet_to_join { config.bootstrap_kubeconfig.as_ref() } else { None };
         let kubeconfig = bootstrap.unwrap_or(&config.kubeconfig).clone();
         let api = Api::new(&kubeconfig, Rc::new(Health::silent()));
         let file = Credentials::read(&kubeconfig).map(|read| LoginFile {
@@ -68,6 +68,16 @@ impl Login {
         self.answer.as_ref().ok()?.as_deref()
     }
 
+    pub fn enrolment(&self) -> Enrolment {
+        if self.joining {
+            Enrolment::Joining
+        } else if self.obtained_by_us() {
+            Enrolment::Joined
+        } else {
+            Enrolment::Supplied
+        }
+    }
+
     pub fn obtained_by_us(&self) -> bool {
         self.file.as_ref().is_ok_and(|file| file.obtained_by_us)
     }
@@ -81,7 +91,7 @@ impl Cluster {
         let denied = async {
             open()?;
             let name = if config.is(Mode::RoutesOnly) { "" } else { name.as_ref()? };
-            let reviews = needed(config, name, login).into_iter().map(|right| denial(api, right));
+            let reviews = needed(config, name, login.enrolment()).into_iter().map(|right| denial(api, right));
             let denials = try_join_all(reviews).await.map_err(|error| format!("cannot review access: {error}"))?;
             Ok(denials.into_iter().flatten().collect())
         };

@@ -48,12 +48,20 @@ pub fn given<T>(fact: &Seen<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
 
 /// One failure from several, each a detail and its remedy.
 pub fn failures(found: impl IntoIterator<Item = (String, String)>) -> Option<Finding> {
-    let (mut details, mut commands) = (Vec::new(), Vec::new());
+    let mut details = Vec::new();
+    let mut commands = Vec::new();
     for (detail, remedy) in found {
-        details.extend((!details.contains(&detail)).then_some(detail));
-        commands.extend((!commands.contains(&remedy)).then_some(remedy));
+        if !details.contains(&detail) {
+            details.push(detail);
+        }
+        if !commands.contains(&remedy) {
+            commands.push(remedy);
+        }
     }
-    (!details.is_empty()).then(|| fail(details.join("; "), commands.join("\n")))
+    if details.is_empty() {
+        return None;
+    }
+    Some(fail(details.join("; "), commands.join("\n")))
 }
 
 impl Finding {

@@ -35,7 +35,8 @@ impl Plugins {
 
 /// The strings of `bin_dir` and `bin_dirs`, which only the CNI section has.
 fn plugin_directories(settings: &str) -> Vec<PathBuf> {
-    let (mut directories, mut in_list) = (Vec::new(), false);
+    let mut directories = Vec::new();
+    let mut in_list = false;
     for line in settings.lines().filter_map(|line| line.split('#').next()) {
         let key = line.split('=').next().unwrap_or_default().trim();
         if in_list || ["bin_dir", "bin_dirs"].contains(&key) {

@@ -7,6 +7,7 @@ mod finding;
 mod firewall;
 mod host;
 mod remedy;
+mod rights;
 
 use std::path::Path;
 

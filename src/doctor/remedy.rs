@@ -12,11 +12,14 @@ pub const MANIFESTS: &str = "/usr/share/kube-node-agent/kubernetes";
 /// One shell word that is safe to show and to paste.
 pub fn quote(text: impl AsRef<OsStr>) -> String {
     let text = text.as_ref();
-    let showable = text.to_str().filter(|text| printable(text) == *text);
-    showable.and_then(|text| shlex::try_quote(text).ok()).map(String::from).unwrap_or_else(|| {
-        let octal: String = text.as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
-        format!("\"$(printf '{octal}')\"")
-    })
+    if let Some(text) = text.to_str()
+        && printable(text) == text
+        && let Ok(quoted) = shlex::try_quote(text)
+    {
+        return quoted.into_owned();
+    }
+    let octal: String = text.as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
+    format!("\"$(printf '{octal}')\"")
 }
 
 /// Absolute, so that it holds in any directory and is never taken for an option.

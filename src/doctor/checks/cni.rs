@@ -17,14 +17,21 @@ pub fn plugins(plugins: &Plugins) -> Finding {
         homes.dedup();
         return pass(format!("{} are in {}", PLUGINS.join(", "), homes.join(" and ")));
     }
-    let elsewhere: Option<Vec<String>> =
-        missing.iter().map(|name| found.iter().find(|file| file.ends_with(name)).map(|it| remedy::path(it))).collect();
-    let remedy = match elsewhere.zip(searched.first().map(|directory| remedy::path(directory))) {
-        Some((files, directory)) => format!("mkdir -p {directory} && ln -sf {} {directory}", files.join(" ")),
-        None => remedy::install("containernetworking-plugins"),
-    };
-    let searched = join(searched.iter().map(|directory| directory.display()), " or ");
-    fail(format!("missing from {searched}: {}", missing.join(", ")), remedy)
+    let places = join(searched.iter().map(|directory| directory.display()), " or ");
+    let remedy =
+        link_from_elsewhere(plugins, &missing).unwrap_or_else(|| remedy::install("containernetworking-plugins"));
+    fail(format!("missing from {places}: {}", missing.join(", ")), remedy)
+}
+
+/// The remedy when every missing plugin is installed, only not where the runtime looks.
+fn link_from_elsewhere(plugins: &Plugins, missing: &[&str]) -> Option<String> {
+    let directory = remedy::path(plugins.searched.first()?);
+    let mut files = Vec::new();
+    for name in missing {
+        let file = plugins.found.iter().find(|file| file.ends_with(name))?;
+        files.push(remedy::path(file));
+    }
+    Some(format!("mkdir -p {directory} && ln -sf {} {directory}", files.join(" ")))
 }
 
 /// Runtimes use the file whose name sorts first.
@@ -35,14 +42,16 @@ pub fn file(directory: &Path, seen: &CniDirectory) -> Finding {
     let mut earlier: Vec<_> =
         seen.files.iter().filter(is_network).filter(|name| name.as_os_str() < cni::FILE).collect();
     earlier.sort();
-    let shadows = earlier.into_iter().map(|name| {
+    let mut found = Vec::new();
+    for name in earlier {
         let path = remedy::path(&directory.join(name));
-        (format!("{} sorts before {} and shadows it", name.display(), cni::FILE), format!("mv {path} {path}.disabled"))
-    });
+        let detail = format!("{} sorts before {} and shadows it", name.display(), cni::FILE);
+        found.push((detail, format!("mv {path} {path}.disabled")));
+    }
     let ours = cni::path(directory);
-    let absent = seen.mtu.is_none().then(|| {
+    if seen.mtu.is_none() {
         let when = "the service writes it once the Node has a pod CIDR";
-        (format!("{} is missing or damaged; {when}", ours.display()), RESTART.to_owned())
-    });
-    failures(shadows.chain(absent)).unwrap_or_else(|| pass(format!("{} comes first", ours.display())))
+        found.push((format!("{} is missing or damaged; {when}", ours.display()), RESTART.to_owned()));
+    }
+    failures(found).unwrap_or_else(|| pass(format!("{} comes first", ours.display())))
 }

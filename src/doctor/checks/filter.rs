@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
-use crate::doctor::firewall::{Fate, Firewall, Hook, Packet, Passage, Tool, nft};
+use crate::doctor::firewall::{Fate, Firewall, Hook, Packet, Passage, Tool, nft_keyword};
 use crate::doctor::remedy::{self, RESTART, note, quote};
 use crate::netlink::tunnel_name;
 use crate::network::{Exit, cni};
@@ -45,10 +45,11 @@ impl<'a> Scene<'a> {
     }
 
     fn judge(&self, traffic: &str, packets: Vec<(Packet<'_>, Opening)>) -> Finding {
-        let (mut dropped, mut doubt) = (Vec::new(), self.firewall.gaps.first().cloned());
+        let mut dropped = Vec::new();
+        let mut doubt = self.firewall.gaps.first().cloned();
         for (packet, opening) in &packets {
             for passage in self.firewall.passages(packet).iter().filter(|it| it.fates.contains(&Fate::Dropped)) {
-                if passage.fates.len() == 1 {
+                if passage.is_certain() {
                     dropped.push((format!("{passage} drops {traffic}"), open(passage, opening)));
                 } else {
                     doubt =
@@ -56,13 +57,16 @@ impl<'a> Scene<'a> {
                 }
             }
         }
-        let doubt = doubt.or(packets.is_empty().then(|| NO_UPLINK.to_owned()));
-        match failures(dropped) {
-            Some(Finding::Fail { detail, remedy }) => {
-                fail(detail, format!("{remedy}\n{}", note("Add the same to the rules that are loaded at boot.")))
-            }
-            _ => doubt.map_or_else(|| pass(format!("no policy or general rule drops {traffic}")), skip),
+        if let Some(Finding::Fail { detail, remedy }) = failures(dropped) {
+            return fail(detail, format!("{remedy}\n{}", note("Add the same to the rules that are loaded at boot.")));
         }
+        if let Some(doubt) = doubt {
+            return skip(doubt);
+        }
+        if packets.is_empty() {
+            return skip(NO_UPLINK);
+        }
+        pass(format!("no policy or general rule drops {traffic}"))
     }
 }
 
@@ -77,23 +81,32 @@ fn outside(cluster: IpNet) -> IpNet {
 pub fn forwarded(scene: &Scene<'_>) -> Finding {
     let mut packets = Vec::new();
     for (cluster, exit) in scene.families() {
-        let tunnel = scene.may_tunnel.then(|| tunnel_name(Family::of_net(cluster)));
-        let mut flows =
-            Vec::from_iter(scene.config.masquerade.then(|| scene.outbound(cluster, outside(cluster), &exit.link)));
-        for link in [exit.link.as_str()].into_iter().chain(tunnel) {
-            let out = scene.outbound(cluster, cluster, link);
-            flows.extend([
-                out,
-                Packet { source: cluster, destination: out.source, from_link: link, to_link: cni::BRIDGE, ..out },
-            ]);
+        if scene.config.masquerade {
+            packets.push((scene.outbound(cluster, outside(cluster), &exit.link), Opening::Range(cluster)));
         }
-        packets.extend(flows.into_iter().map(|packet| (packet, Opening::Range(cluster))));
+        let mut links = vec![exit.link.as_str()];
+        if scene.may_tunnel {
+            links.push(tunnel_name(Family::of_net(cluster)));
+        }
+        for link in links {
+            let outbound = scene.outbound(cluster, cluster, link);
+            let inbound = Packet {
+                source: cluster,
+                destination: outbound.source,
+                from_link: link,
+                to_link: cni::BRIDGE,
+                ..outbound
+            };
+            packets.push((outbound, Opening::Range(cluster)));
+            packets.push((inbound, Opening::Range(cluster)));
+        }
     }
     scene.judge("forwarded pod traffic", packets)
 }
 
 pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
-    let (port, mut packets) = (scene.config.port, Vec::new());
+    let port = scene.config.port;
+    let mut packets = Vec::new();
     for (_, exit) in scene.families() {
         let peers = scene.peers.iter().filter(|peer| Family::of(**peer) == Family::of(exit.address));
         let mut sources: Vec<IpNet> = peers.take(PEERS_TRIED).copied().map(IpNet::from).collect();
@@ -101,10 +114,17 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
             // A peer to come is most like this host.
             sources.push(exit.address.into());
         }
-        packets.extend(sources.into_iter().map(|source| {
-            let (destination, from_link, udp_port) = (exit.address.into(), exit.link.as_str(), Some(port));
-            (Packet { hook: Hook::Input, source, destination, from_link, to_link: "", udp_port }, Opening::Port(port))
-        }));
+        for source in sources {
+            let packet = Packet {
+                hook: Hook::Input,
+                source,
+                destination: exit.address.into(),
+                from_link: &exit.link,
+                to_link: "",
+                udp_port: Some(port),
+            };
+            packets.push((packet, Opening::Port(port)));
+        }
     }
     match scene.judge(&format!("the tunnel's UDP port {port}"), packets) {
         Finding::Fail { detail, remedy } => {
@@ -119,7 +139,8 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
 /// The rule goes in the very chain that drops, as an accept in another table would not save the packet. It goes
 /// last where that will do, so that network policies and kube-proxy still have their say.
 fn open(passage: &Passage<'_>, opening: &Opening) -> String {
-    let (table, chain) = (quote(&passage.table.name), quote(passage.chain));
+    let table = quote(&passage.table.name);
+    let chain = quote(passage.chain);
     let (flag, verb) = if passage.reaches_end { ("-A", "add") } else { ("-I", "insert") };
     let firewalld = |change| format!("firewall-cmd --permanent {change} && firewall-cmd --reload");
     let iptables = |program, test| format!("{program} -t {table} {flag} {chain} {test} -j ACCEPT");
@@ -134,7 +155,7 @@ fn open(passage: &Passage<'_>, opening: &Opening) -> String {
         }
         (Tool::Nft, Opening::Port(port)) if table == "firewalld" => firewalld(format!("--add-port={port}/udp")),
         (Tool::Nft, Opening::Range(range)) => {
-            let ip = nft::keyword(Family::of_net(*range));
+            let ip = nft_keyword(Family::of_net(*range));
             ["saddr", "daddr"].map(|side| nft(format!("{ip} {side} {range}"))).join("\n")
         }
         (Tool::Nft, Opening::Port(port)) => nft(format!("udp dport {port}")),
@@ -142,7 +163,8 @@ fn open(passage: &Passage<'_>, opening: &Opening) -> String {
 }
 
 pub fn nat(scene: &Scene<'_>) -> Finding {
-    let (masquerade, firewall) = (scene.config.masquerade, scene.firewall);
+    let masquerade = scene.config.masquerade;
+    let firewall = scene.firewall;
     if masquerade && firewall.lacks_nft {
         return fail("--masquerade needs the nft program, which is not installed", remedy::install("nftables"));
     }
@@ -151,23 +173,26 @@ pub fn nat(scene: &Scene<'_>) -> Finding {
         let packet = Packet { hook: Hook::Postrouting, ..scene.outbound(cluster, outside(cluster), &exit.link) };
         let mut passages = firewall.passages(&packet);
         passages.retain(|passage| passage.fates.contains(&Fate::Translated));
-        let lacking = format!("nothing translates traffic from {} that leaves the cluster", packet.source);
-        match (passages.iter().find(|passage| passage.fates.len() == 1), passages.first(), firewall.gaps.first()) {
-            (Some(passage), ..) => translators.push(passage.to_string()),
-            (_, Some(passage), _) => return skip(format!("{passage} may translate only some pod traffic")),
-            (.., Some(gap)) => return skip(gap),
-            _ if masquerade => {
-                return fail(format!("{lacking}; the service adds the rule once the Node has a pod CIDR"), RESTART);
-            }
-            _ => {
-                let change = "Unless your network routes replies back to pods, set masquerade: true";
-                return fail(lacking, remedy::edit(scene.file, change));
-            }
+        if let Some(passage) = passages.iter().find(|passage| passage.is_certain()) {
+            translators.push(passage.to_string());
+            continue;
         }
+        if let Some(passage) = passages.first() {
+            return skip(format!("{passage} may translate only some pod traffic"));
+        }
+        if let Some(gap) = firewall.gaps.first() {
+            return skip(gap);
+        }
+        let lacking = format!("nothing translates traffic from {} that leaves the cluster", packet.source);
+        if masquerade {
+            return fail(format!("{lacking}; the service adds the rule once the Node has a pod CIDR"), RESTART);
+        }
+        let change = "Unless your network routes replies back to pods, set masquerade: true";
+        return fail(lacking, remedy::edit(scene.file, change));
+    }
+    if translators.is_empty() {
+        return skip(NO_UPLINK);
     }
     translators.dedup();
-    match translators.is_empty() {
-        true => skip(NO_UPLINK),
-        false => pass(format!("pod traffic that leaves the cluster is translated by {}", translators.join(" and "))),
-    }
+    pass(format!("pod traffic that leaves the cluster is translated by {}", translators.join(" and ")))
 }

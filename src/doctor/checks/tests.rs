@@ -10,6 +10,7 @@ use crate::doctor::Status::{self, Fail, Pass, Skip};
 use crate::doctor::cluster::{Login, LoginFile};
 use crate::doctor::finding::Finding;
 use crate::doctor::host::{CniDirectory, PLUGINS, Plugins};
+use crate::doctor::rights::needed;
 use crate::network::{Exit, Surroundings};
 
 fn status(finding: Finding) -> Status {
@@ -27,7 +28,7 @@ fn a_renewal_that_fails_needs_rights_and_no_token() {
     let ours = Login { file, ..login("system:node:n1") };
     assert!(access::renewal(&ours, "issue").contains("bootstrap.yaml"));
     assert_eq!(access::renewal(&login("system:node:n1"), "issue"), "issue");
-    let mut denied = rights::needed(&config, "n1", &ours);
+    let mut denied = needed(&config, "n1", ours.enrolment());
     denied.retain(|right| right.to_string().contains("certificatesigningrequests"));
     let finding = rights::permissions(&denied, &config, "n1", &ours, "issue");
     assert!(format!("{:?}", finding.named("any").remedy).contains("bootstrap.yaml"));
@@ -64,7 +65,7 @@ fn each_mode_is_asked_only_for_what_it_uses() {
         ("mode: kubelet\nclusterCIDR: 10.0.0.0/8", format!("{own}, create events, list nodes, watch nodes")),
         ("mode: standalone", format!("{own}, create nodes, create events, create leases/n1, patch leases/n1")),
     ] {
-        assert_eq!(join(rights::needed(&parse(settings).unwrap(), "n1", &login("a")), ", "), expected, "{settings}");
+        assert_eq!(join(needed(&parse(settings).unwrap(), "n1", login("a").enrolment()), ", "), expected, "{settings}");
     }
 }
 

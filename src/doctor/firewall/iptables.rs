@@ -1,19 +1,19 @@
 //! Reads what `iptables-save` prints. Pure.
 
-use super::packet::{Field, Test};
-use super::{Action, Chain, Fate, Hook, Rule, Table, Tool};
+use super::rules::{Action, Chain, Fate, Field, Hook, Rule, Table, Test, Tool};
 use crate::base::ip::Family;
 
 pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
     let mut tables: Vec<Table> = Vec::new();
     for line in saved.lines() {
         if let Some(name) = line.strip_prefix('*') {
-            let (tool, chains) = (Tool::Iptables(program), Default::default());
-            tables.push(Table { tool, family: Some(family), name: name.to_owned(), chains });
+            let tool = Tool::Iptables(program);
+            tables.push(Table { tool, family: Some(family), name: name.to_owned(), chains: Default::default() });
         }
         let Some(table) = tables.last_mut() else { continue };
         if let Some((name, policy)) = line.strip_prefix(':').and_then(|rest| rest.split_once(' ')) {
-            let hook = Hook::named(name).filter(|_| !policy.starts_with('-'));
+            // Only a built-in chain has a policy.
+            let hook = if policy.starts_with('-') { None } else { Hook::named(name) };
             let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), rules: Vec::new() };
             table.chains.insert(name.to_owned(), chain);
         } else if let Some((name, rest)) = line.strip_prefix("-A ").and_then(|rest| rest.split_once(' '))
@@ -27,7 +27,8 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
 
 /// `None` for a rule that only counts.
 fn rule(words: &[String]) -> Option<Rule> {
-    let (mut words, mut tests) = (words.iter().map(String::as_str).peekable(), Vec::new());
+    let mut words = words.iter().map(String::as_str).peekable();
+    let mut tests = Vec::new();
     loop {
         let negated = words.next_if_eq(&"!").is_some();
         let field = match words.next()? {

@@ -2,16 +2,9 @@
 
 use serde_json::Value;
 
-use super::packet::{Field, Test};
-use super::{Action, Chain, Fate, Hook, Rule, Table, Tool, iptables};
+use super::iptables;
+use super::rules::{Action, Chain, Fate, Field, Hook, Rule, Table, Test, Tool, nft_keyword};
 use crate::base::ip::Family;
-
-pub fn keyword(family: Family) -> &'static str {
-    match family {
-        Family::V4 => "ip",
-        Family::V6 => "ip6",
-    }
-}
 
 pub fn parse(listing: &str) -> Option<Vec<Table>> {
     let listing: Value = serde_json::from_str(listing).ok()?;
@@ -21,8 +14,10 @@ pub fn parse(listing: &str) -> Option<Vec<Table>> {
 
 /// `None` for a table that sees no routed packets.
 fn table(table: &Value, objects: &[Value]) -> Option<Table> {
-    let family = Family::BOTH.into_iter().find(|family| table["family"] == keyword(*family));
-    if family.is_none() && table["family"] != "inet" || items(&table["flags"]).iter().any(|flag| flag == "dormant") {
+    let family = Family::BOTH.into_iter().find(|family| table["family"] == nft_keyword(*family));
+    let sees_ip = family.is_some() || table["family"] == "inet";
+    let is_dormant = items(&table["flags"]).iter().any(|flag| flag == "dormant");
+    if !sees_ip || is_dormant {
         return None;
     }
     let members = |kind: &'static str| {
@@ -32,7 +27,8 @@ fn table(table: &Value, objects: &[Value]) -> Option<Table> {
     let sets = Sets(members("set").chain(members("map")).collect());
     let mut read = Table { tool: Tool::Nft, family, name: text(&table["name"]), chains: Default::default() };
     for chain in members("chain") {
-        let (hook, drops_the_rest) = (chain["hook"].as_str().and_then(Hook::named), chain["policy"] == "drop");
+        let hook = chain["hook"].as_str().and_then(Hook::named);
+        let drops_the_rest = chain["policy"] == "drop";
         read.chains.insert(text(&chain["name"]), Chain { hook, drops_the_rest, rules: Vec::new() });
     }
     for rule in members("rule") {
@@ -56,7 +52,8 @@ impl Sets<'_> {
 
 /// A verdict map becomes one rule for each of its entries.
 fn rules(statements: &[Value], sets: &Sets<'_>) -> Vec<Rule> {
-    let (mut tests, mut rules) = (Vec::new(), Vec::new());
+    let mut tests = Vec::new();
+    let mut rules = Vec::new();
     for statement in statements {
         if let Some(action) = action(statement) {
             rules.push(Rule { tests, action });
@@ -139,10 +136,15 @@ fn items(value: &Value) -> &[Value] {
 }
 
 fn text(value: &Value) -> String {
-    match (value.get("prefix"), value.get("range"), value.get("elem")) {
-        (Some(prefix), ..) => format!("{}/{}", text(&prefix["addr"]), prefix["len"]),
-        (_, Some(range), _) => format!("{}-{}", text(&range[0]), text(&range[1])),
-        (.., Some(element)) => text(&element["val"]),
-        _ => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+    if let Some(prefix) = value.get("prefix") {
+        format!("{}/{}", text(&prefix["addr"]), prefix["len"])
+    } else if let Some(range) = value.get("range") {
+        format!("{}-{}", text(&range[0]), text(&range[1]))
+    } else if let Some(element) = value.get("elem") {
+        text(&element["val"])
+    } else if let Some(string) = value.as_str() {
+        string.to_owned()
+    } else {
+        value.to_string()
     }
 }

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::Hook;
+use super::rules::{Field, Hook, Test};
 use crate::base::ip::{self, Family};
 
 /// The first packet of a connection: unmarked, and between any addresses of two ranges.
@@ -18,31 +18,11 @@ pub struct Packet<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Field {
-    Family,
-    Source,
-    Destination,
-    DestinationType,
-    FromLink,
-    ToLink,
-    Protocol,
-    Port,
-    /// A state or a status of connection tracking.
-    State,
-    Mark,
-    Unknown,
-}
-
-/// Holds if the field has any of the values. Ranges are `LOW-HIGH`, and a link's name may end in `*`.
-#[derive(Clone)]
-pub struct Test {
-    pub field: Field,
-    pub negated: bool,
-    pub values: Vec<String>,
-}
-
-impl Test {
-    pub const UNKNOWN: Test = Test { field: Field::Unknown, negated: false, values: Vec::new() };
+pub enum Match {
+    Yes,
+    No,
+    /// It depends on something that an imagined packet does not have, or that we cannot read.
+    Maybe,
 }
 
 impl Packet<'_> {
@@ -50,13 +30,33 @@ impl Packet<'_> {
         Family::of_net(self.destination)
     }
 
+    /// A rule matches if all of its tests hold.
+    pub(super) fn matches(&self, tests: &[Test]) -> Match {
+        let mut matched = Match::Yes;
+        for test in tests {
+            match self.has_any(test.field, &test.values) {
+                Some(found) if found == test.negated => return Match::No,
+                Some(_) => {}
+                None => matched = Match::Maybe,
+            }
+        }
+        matched
+    }
+
     /// `None` if that cannot be told.
-    pub(super) fn passes(&self, tests: &[Test]) -> Option<bool> {
-        let answers = tests.iter().map(|test| {
-            let found = any(test.values.iter().map(|value| self.has(test.field, value)));
-            found.filter(|_| test.field != Field::Unknown).map(|found| found == test.negated)
-        });
-        any(answers).map(|one_fails| !one_fails)
+    fn has_any(&self, field: Field, values: &[String]) -> Option<bool> {
+        if field == Field::Unknown {
+            return None;
+        }
+        let mut found = Some(false);
+        for value in values {
+            match self.has(field, value) {
+                Some(true) => return Some(true),
+                Some(false) => {}
+                None => found = None,
+            }
+        }
+        found
     }
 
     fn has(&self, field: Field, value: &str) -> Option<bool> {
@@ -82,18 +82,6 @@ impl Packet<'_> {
     }
 }
 
-fn any(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    let mut result = Some(false);
-    for answer in answers {
-        match answer {
-            Some(true) => return answer,
-            Some(false) => {}
-            None => result = None,
-        }
-    }
-    result
-}
-
 /// Undecided when only part of `range` lies within.
 fn within(range: IpNet, value: &str) -> Option<bool> {
     let (low, high) = match value.split_once('-') {
@@ -104,5 +92,11 @@ fn within(range: IpNet, value: &str) -> Option<bool> {
         }
     };
     let (first, last) = (range.network(), range.broadcast());
-    if last < low || high < first { Some(false) } else { (low <= first && last <= high).then_some(true) }
+    if last < low || high < first {
+        Some(false)
+    } else if low <= first && last <= high {
+        Some(true)
+    } else {
+        None
+    }
 }

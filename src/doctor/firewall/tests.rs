@@ -1,7 +1,9 @@
 use serde_json::json;
 
 use super::Fate::{Accepted, Dropped, Translated};
+use super::rules::Table;
 use super::*;
+use crate::base::ip::Family;
 
 fn from_a_pod(hook: Hook) -> Packet<'static> {
     let (source, destination) = ("10.244.1.0/24".parse().unwrap(), "10.244.0.0/16".parse().unwrap());

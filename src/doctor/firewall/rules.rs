@@ -1,0 +1,106 @@
+//! The one form into which the rules of nftables and iptables are read.
+
+use std::collections::BTreeMap;
+
+use crate::base::ip::Family;
+
+pub struct Table {
+    pub tool: Tool,
+    /// Absent if the table sees both families.
+    pub family: Option<Family>,
+    pub name: String,
+    pub(super) chains: BTreeMap<String, Chain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tool {
+    /// With the program that edits the table.
+    Iptables(&'static str),
+    Nft,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hook {
+    Input,
+    Forward,
+    Postrouting,
+}
+
+#[derive(Default)]
+pub(super) struct Chain {
+    pub hook: Option<Hook>,
+    pub drops_the_rest: bool,
+    pub rules: Vec<Rule>,
+}
+
+pub(super) struct Rule {
+    pub tests: Vec<Test>,
+    pub action: Action,
+}
+
+pub(super) enum Action {
+    End(Fate),
+    Jump(String),
+    Goto(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Accepted,
+    Dropped,
+    Translated,
+    /// Back to the calling chain, or on to the policy.
+    Returned,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    Family,
+    Source,
+    Destination,
+    DestinationType,
+    FromLink,
+    ToLink,
+    Protocol,
+    Port,
+    /// A state or a status of connection tracking.
+    State,
+    Mark,
+    Unknown,
+}
+
+/// Holds if the field has any of the values. Ranges are `LOW-HIGH`, and a link's name may end in `*`.
+#[derive(Clone)]
+pub struct Test {
+    pub field: Field,
+    pub negated: bool,
+    pub values: Vec<String>,
+}
+
+impl Test {
+    pub const UNKNOWN: Test = Test { field: Field::Unknown, negated: false, values: Vec::new() };
+}
+
+impl Hook {
+    pub(super) fn named(name: &str) -> Option<Hook> {
+        match name.to_lowercase().as_str() {
+            "input" => Some(Hook::Input),
+            "forward" => Some(Hook::Forward),
+            "postrouting" => Some(Hook::Postrouting),
+            _ => None,
+        }
+    }
+}
+
+impl Table {
+    pub fn nft_family(&self) -> &'static str {
+        self.family.map_or("inet", nft_keyword)
+    }
+}
+
+pub fn nft_keyword(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ip",
+        Family::V6 => "ip6",
+    }
+}

@@ -1,0 +1,98 @@
+//! Walks an imagined packet through a table's chains. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::packet::{Match, Packet};
+use super::rules::{Action, Chain, Fate, Rule, Table, Tool};
+
+/// The kernel's own limit on nested jumps in nftables is 16.
+const DEPTH_LIMIT: usize = 64;
+
+/// What one base chain may do with a packet. Several fates mean that it depends on rules that we cannot judge.
+pub struct Passage<'a> {
+    pub table: &'a Table,
+    pub chain: &'a str,
+    pub fates: BTreeSet<Fate>,
+    /// Whether the packet is sure to meet a rule that is appended to the chain.
+    pub reaches_end: bool,
+}
+
+impl<'a> Passage<'a> {
+    pub(super) fn through(table: &'a Table, name: &'a str, chain: &Chain, packet: &Packet<'_>) -> Passage<'a> {
+        let mut fates = Walk { table, packet, walked: BTreeMap::new() }.chain(name, 0);
+        let meets_policy = fates.remove(&Fate::Returned);
+        let skips_the_rest = |rule: &Rule| matches!(rule.action, Action::Goto(_) | Action::End(Fate::Returned));
+        let reaches_end = meets_policy && fates.is_empty() && !chain.rules.iter().any(skips_the_rest);
+        if meets_policy {
+            fates.insert(if chain.drops_the_rest { Fate::Dropped } else { Fate::Accepted });
+        }
+        Passage { table, chain: name, fates, reaches_end }
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.fates.len() == 1
+    }
+}
+
+impl fmt::Display for Passage<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Passage { table, chain, .. } = self;
+        match table.tool {
+            Tool::Iptables(program) => write!(out, "chain {chain} of {program}'s table {}", table.name),
+            Tool::Nft => write!(out, "chain {chain} of the nftables table {} {}", table.nft_family(), table.name),
+        }
+    }
+}
+
+struct Walk<'a> {
+    table: &'a Table,
+    packet: &'a Packet<'a>,
+    /// So that a chain is walked once, however many rules jump to it.
+    walked: BTreeMap<&'a str, BTreeSet<Fate>>,
+}
+
+impl<'a> Walk<'a> {
+    /// Every fate that the packet may meet in this chain and those that it leads to.
+    fn chain(&mut self, name: &'a str, depth: usize) -> BTreeSet<Fate> {
+        if let Some(known) = self.walked.get(name) {
+            return known.clone();
+        }
+        let fates = match self.table.chains.get(name) {
+            Some(chain) if depth < DEPTH_LIMIT => self.rules(&chain.rules, depth),
+            _ => BTreeSet::from([Fate::Returned]),
+        };
+        self.walked.insert(name, fates.clone());
+        fates
+    }
+
+    fn rules(&mut self, rules: &'a [Rule], depth: usize) -> BTreeSet<Fate> {
+        let mut fates = BTreeSet::new();
+        for rule in rules {
+            let matched = self.packet.matches(&rule.tests);
+            if matched == Match::No {
+                continue;
+            }
+            let mut outcomes = match &rule.action {
+                Action::End(fate) => BTreeSet::from([*fate]),
+                Action::Jump(target) | Action::Goto(target) => self.chain(target, depth + 1),
+            };
+            // After a jump, a return leads to the next rule here. After a goto, it leaves this chain too.
+            let mut may_go_on = false;
+            if matches!(rule.action, Action::Jump(_)) {
+                may_go_on = outcomes.remove(&Fate::Returned);
+            }
+            if matched == Match::Maybe {
+                // A drop that may or may not apply is aimed at particular traffic, such as a Service with no endpoints.
+                outcomes.remove(&Fate::Dropped);
+                may_go_on = true;
+            }
+            fates.extend(outcomes);
+            if !may_go_on {
+                return fates;
+            }
+        }
+        fates.insert(Fate::Returned);
+        fates
+    }
+}
