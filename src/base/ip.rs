@@ -59,7 +59,7 @@ pub fn parse_net(text: &str) -> Option<IpNet> {
 }
 
 fn decimal(text: &str) -> Option<u8> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
+    if text.starts_with('+') { None } else { text.parse().ok() }
 }
 
 pub fn overlap(a: IpNet, b: IpNet) -> bool {
@@ -68,14 +68,22 @@ pub fn overlap(a: IpNet, b: IpNet) -> bool {
 
 /// Why no Node may be reached at this address, if that is so.
 pub fn unfit_for_node(address: IpAddr) -> Option<&'static str> {
-    match address {
-        _ if address.is_unspecified() => Some("unspecified"),
-        _ if address.is_loopback() => Some("loopback"),
-        _ if address.is_multicast() => Some("multicast"),
-        IpAddr::V4(v4) if v4.is_broadcast() => Some("broadcast"),
-        IpAddr::V4(v4) if v4.is_link_local() => Some("link-local"),
-        IpAddr::V6(v6) if v6.is_unicast_link_local() => Some("link-local"),
-        _ => None,
+    let is_link_local = match address {
+        IpAddr::V4(v4) => v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local(),
+    };
+    if address.is_unspecified() {
+        Some("unspecified")
+    } else if address.is_loopback() {
+        Some("loopback")
+    } else if address.is_multicast() {
+        Some("multicast")
+    } else if address == Ipv4Addr::BROADCAST {
+        Some("broadcast")
+    } else if is_link_local {
+        Some("link-local")
+    } else {
+        None
     }
 }
 

@@ -30,8 +30,10 @@ impl NodeAddress {
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
-        let is_ip = matches!(self.kind, AddressType::InternalIP | AddressType::ExternalIP);
-        ip::parse_address(&self.address).filter(|_| is_ip)
+        match self.kind {
+            AddressType::InternalIP | AddressType::ExternalIP => ip::parse_address(&self.address),
+            AddressType::InternalDNS | AddressType::ExternalDNS | AddressType::Hostname => None,
+        }
     }
 }
 

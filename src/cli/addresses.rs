@@ -35,7 +35,9 @@ struct Report<'a> {
 pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     let survey = Survey::take(config).await?;
     let selection = &survey.selection;
-    selection.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if let Some(warning) = &selection.warning {
+        tracing::warn!("{warning}");
+    }
     let mut failure = selection.shortfall();
     match format {
         Format::Json => show(&json(&report(config, &survey))?)?,
@@ -47,7 +49,10 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
         }
         Format::NodeIp => show(&format!("{}\n", join(selection.ips(), ",")))?,
     }
-    failure.map(Failure::Other).map_or(Ok(()), Err)
+    match failure {
+        Some(why) => Err(Failure::Other(why)),
+        None => Ok(()),
+    }
 }
 
 /// The addresses matter most here, so a name or a providerID that cannot be made is only a warning.
@@ -55,13 +60,16 @@ fn report<'a>(config: &Config, survey: &'a Survey) -> Report<'a> {
     let warn = |failure: &Failure| tracing::warn!("{failure}");
     let node_name = survey.name(config).inspect_err(warn).unwrap_or_else(|_| survey.machine.hostname.clone());
     let identity = survey.identity(config, &node_name).inspect_err(warn).ok();
-    let addresses = Some(survey.selection.addresses.clone()).filter(|addresses| !addresses.is_empty());
+    let mut addresses = survey.selection.addresses.clone();
+    if !addresses.is_empty() {
+        addresses = with_hostname(config, addresses, None, &node_name);
+    }
     Report {
         provider_id: identity.as_ref().and_then(|identity| identity.provider_id.clone()),
         labels: identity
             .map(|identity| identity.spare_labels.into_iter().chain(identity.labels).collect())
             .unwrap_or_default(),
-        addresses: addresses.map(|addresses| with_hostname(config, addresses, None, &node_name)).unwrap_or_default(),
+        addresses,
         candidates: &survey.selection.candidates,
         node_name,
     }

@@ -15,11 +15,14 @@ pub async fn print(config: Result<Config, Failure>, file: Option<PathBuf>, forma
         Format::Json => json(&report)?,
         Format::Table => as_table(&report.checks),
     })?;
-    match (report.checks.iter().filter(|check| check.status == Status::Fail).count(), report.bad_config) {
-        (_, Some(why)) => Err(Failure::Config(why)),
-        (0, None) => Ok(()),
-        (failed, None) => Err(Failure::Other(format!("{failed} of {} checks failed", report.checks.len()))),
+    if let Some(why) = report.bad_config {
+        return Err(Failure::Config(why));
     }
+    let failed = report.checks.iter().filter(|check| check.status == Status::Fail).count();
+    if failed > 0 {
+        return Err(Failure::Other(format!("{failed} of {} checks failed", report.checks.len())));
+    }
+    Ok(())
 }
 
 /// Remedies follow the table on lines of their own, so that they can be pasted.

@@ -37,7 +37,9 @@ fn settings() -> Command {
 fn by_heading(command: &Command, heading: impl Fn(&str) -> String, entry: impl Fn(&Arg) -> String) -> String {
     let mut titles: Vec<&str> = Vec::new();
     for title in command.get_arguments().filter_map(Arg::get_help_heading) {
-        titles.extend((!titles.contains(&title)).then_some(title));
+        if !titles.contains(&title) {
+            titles.push(title);
+        }
     }
     let section = |title: &str| {
         let members = command.get_arguments().filter(|arg| arg.get_help_heading() == Some(title));
@@ -91,10 +93,13 @@ fn man_entry(term: &str, arg: &Arg) -> String {
 }
 
 fn man_option(arg: &Arg) -> String {
-    let value = match values(arg).join("|") {
-        _ if !arg.get_action().takes_values() => String::new(),
-        value if arg.is_require_equals_set() => format!("[={value}]"),
-        value => format!(" {value}"),
+    let choices = values(arg).join("|");
+    let value = if !arg.get_action().takes_values() {
+        String::new()
+    } else if arg.is_require_equals_set() {
+        format!("[={choices}]")
+    } else {
+        format!(" {choices}")
     };
     man_entry(&format!("`{}`{value}", flags(arg).join(", ")), arg)
 }

@@ -28,10 +28,12 @@ pub fn start(level: Option<LogLevel>, is_service: bool) {
         LogLevel::Info => Level::WARN,
         LogLevel::Debug => Level::DEBUG,
     };
-    let style = match () {
-        () if stderr_is_journal() => Style::Journal,
-        () if is_service => Style::Timed,
-        () => Style::Plain,
+    let style = if stderr_is_journal() {
+        Style::Journal
+    } else if is_service {
+        Style::Timed
+    } else {
+        Style::Plain
     };
     let lines =
         tracing_subscriber::fmt::layer().event_format(style).with_writer(std::io::stderr).log_internal_errors(false);
@@ -53,7 +55,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, DefaultFields> for S
     ) -> fmt::Result {
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
-        let (message, level) = (printable(&message), *event.metadata().level());
+        let message = printable(&message);
+        let level = *event.metadata().level();
         let (priority, word) = match level {
             Level::ERROR => (3, "error"),
             Level::WARN => (4, "warning"),

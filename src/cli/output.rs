@@ -20,14 +20,18 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         [header.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(|cell| printable(&cell))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cell = |column: usize| match row[column].as_str() {
-            text if column + 1 == N => text.to_owned(),
-            text => format!("{:width$}  ", if text.is_empty() { "-" } else { text }, width = widths[column]),
-        };
-        (0..N).map(cell).collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let mut text = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (column, cell) in row.iter().enumerate() {
+            let is_last = column + 1 == N;
+            let cell = if cell.is_empty() && !is_last { "-" } else { cell };
+            line += &format!("{cell:width$}  ", width = if is_last { 0 } else { widths[column] });
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }
 
 pub fn json(value: &impl Serialize) -> Result<String, Failure> {

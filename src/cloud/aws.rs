@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 
-use super::error::{BadValue, require};
-use super::instance::{self, INSTANCE_TYPE, REGION, ZONE, require_word};
+use super::error::{BadValue, Error, require};
+use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::notice::Notice;
 use super::service::{Client, Service, TokenExchange};
-use super::{Error, Instance, Notice, Settings};
+use super::settings::Settings;
 use crate::base::ip::Family;
 use crate::base::node_address::AddressType::*;
 
@@ -22,7 +23,7 @@ pub const SERVICE: Service = Service {
 const MOST_INTERFACES: usize = 256;
 
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct Metadata {
     pub id: String,
     pub instance_type: String,
     pub region: String,
@@ -65,7 +66,7 @@ pub async fn instance(client: &Client, settings: &Settings, previous: &Instance)
     }
     let ipv4_prefixes = client.optional_text(&interface_item(&primary, "ipv4-prefix")?).await?;
     let ipv6_prefixes = client.optional_text(&interface_item(&primary, "ipv6-prefix")?).await?;
-    let facts = Facts {
+    let metadata = Metadata {
         interfaces,
         prefixes: format!("{ipv4_prefixes}\n{ipv6_prefixes}"),
         public_ipv4: client.optional_text(&item("public-ipv4")).await?,
@@ -77,7 +78,7 @@ pub async fn instance(client: &Client, settings: &Settings, previous: &Instance)
         instance_type: client.text(&item("instance-type")).await?,
         id: client.text(&item("instance-id")).await?,
     };
-    Ok(describe(&facts, settings, previous)?)
+    Ok(describe(&metadata, settings, previous)?)
 }
 
 /// In device order, which the listing does not follow.
@@ -94,23 +95,23 @@ async fn further_macs(client: &Client, primary: &str) -> Result<Vec<String>, Err
     Ok(numbered.into_iter().map(|(_, mac)| mac).collect())
 }
 
-pub fn describe(facts: &Facts, settings: &Settings, previous: &Instance) -> Result<Instance, BadValue> {
-    let digits = facts.id.strip_prefix("i-").unwrap_or_default();
+pub fn describe(metadata: &Metadata, settings: &Settings, previous: &Instance) -> Result<Instance, BadValue> {
+    let digits = metadata.id.strip_prefix("i-").unwrap_or_default();
     let is_id = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_alphanumeric());
     require(is_id, "instance-id", "an EC2 instance ID")?;
-    require_word(&facts.zone, "placement/availability-zone")?;
-    require_word(&facts.region, "placement/region")?;
-    require_word(&facts.instance_type, "instance-type")?;
-    let name = private_dns_name(&facts.local_hostname, &facts.region)?;
+    require_word(&metadata.zone, "placement/availability-zone")?;
+    require_word(&metadata.region, "placement/region")?;
+    require_word(&metadata.instance_type, "instance-type")?;
+    let name = private_dns_name(&metadata.local_hostname, &metadata.region)?;
 
-    let mut instance = Instance::new(format!("aws:///{}/{}", facts.zone, facts.id), &name);
-    instance.set_topology(REGION, &facts.region);
-    instance.set_topology(ZONE, &facts.zone);
-    instance.set_topology(INSTANCE_TYPE, &facts.instance_type);
-    instance.set_extra_label("topology.k8s.aws/zone-id", &facts.zone_id);
+    let mut instance = Instance::new(format!("aws:///{}/{}", metadata.zone, metadata.id), &name);
+    instance.set_topology(REGION, &metadata.region);
+    instance.set_topology(ZONE, &metadata.zone);
+    instance.set_topology(INSTANCE_TYPE, &metadata.instance_type);
+    instance.set_extra_label("topology.k8s.aws/zone-id", &metadata.zone_id);
 
     // The primary interface keeps its IPv4 address for life, so losing it means that a reply was wrong.
-    let has_ipv4 = facts.interfaces.first().is_some_and(|primary| !primary.ipv4s.is_empty());
+    let has_ipv4 = metadata.interfaces.first().is_some_and(|primary| !primary.ipv4s.is_empty());
     let had_ipv4 = previous.provider_id == instance.provider_id && previous.ips(InternalIP).any(|ip| ip.is_ipv4());
     require(has_ipv4 || !had_ipv4, "local-ipv4s", "present")?;
     let default_family = [if has_ipv4 { Family::V4 } else { Family::V6 }];
@@ -119,21 +120,21 @@ pub fn describe(facts: &Facts, settings: &Settings, previous: &Instance) -> Resu
     let per_interface = if settings.secondary_addresses { usize::MAX } else { 1 };
     for family in families {
         if *family == Family::V4 {
-            for address in facts.interfaces.iter().flat_map(|nic| nic.ipv4s.split_whitespace().take(per_interface)) {
+            for address in metadata.interfaces.iter().flat_map(|nic| nic.ipv4s.split_whitespace().take(per_interface)) {
                 instance.add_address(InternalIP, address);
             }
-            instance.add_address(ExternalIP, &facts.public_ipv4);
+            instance.add_address(ExternalIP, &metadata.public_ipv4);
             instance.add_address(InternalDNS, &name);
             instance.add_address(Hostname, &name);
-            instance.add_address(ExternalDNS, &facts.public_hostname);
+            instance.add_address(ExternalDNS, &metadata.public_hostname);
         } else {
-            for address in facts.interfaces.iter().filter_map(|nic| nic.ipv6s.split_whitespace().next()) {
+            for address in metadata.interfaces.iter().filter_map(|nic| nic.ipv6s.split_whitespace().next()) {
                 instance.add_address(InternalIP, address);
             }
         }
     }
 
-    let prefixes = facts.prefixes.split_whitespace().map(|prefix| instance::parse_net(prefix, "a delegated prefix"));
+    let prefixes = metadata.prefixes.split_whitespace().map(|prefix| instance::parse_net(prefix, "a delegated prefix"));
     let mut prefixes = prefixes.collect::<Result<Vec<_>, _>>()?;
     prefixes.sort_by_key(|prefix| (!previous.pod_cidrs.contains(prefix), *prefix));
     instance.pod_cidrs = instance::pod_cidrs(&prefixes, families);
@@ -197,8 +198,8 @@ pub mod tests {
     use super::*;
     use crate::base::ip::Family::{V4, V6};
 
-    pub fn facts() -> Facts {
-        Facts {
+    pub fn metadata() -> Metadata {
+        Metadata {
             id: "i-0aaaabbbbccccdddd".into(),
             instance_type: "m6i.large".into(),
             region: "us-east-1".into(),
@@ -209,7 +210,7 @@ pub mod tests {
                 ipv6s: "2001:db8::a\n2001:db8::5".into(),
             }],
             prefixes: "192.0.2.48/28\n192.0.2.32/28\n2001:db8:0:1:2::/80".into(),
-            ..Facts::default()
+            ..Metadata::default()
         }
     }
 
@@ -222,23 +223,23 @@ pub mod tests {
             (&[V6, V4], true, format!("InternalIP 2001:db8::a, InternalIP 192.0.2.10, InternalIP 192.0.2.5, {names}")),
         ] {
             let settings = Settings { secondary_addresses, ..Settings::for_families(families) };
-            assert_eq!(describe(&facts(), &settings, &Instance::default()).unwrap().listed(), expected);
+            assert_eq!(describe(&metadata(), &settings, &Instance::default()).unwrap().listed(), expected);
         }
     }
 
     #[test]
     fn only_an_instance_that_never_had_ipv4_falls_back_to_ipv6() {
-        let (settings, mut facts) = (Settings::for_families(&[]), facts());
-        let with_ipv4 = describe(&facts, &settings, &Instance::default()).unwrap();
-        facts.interfaces[0].ipv4s.clear();
-        assert_eq!(describe(&facts, &settings, &Instance::default()).unwrap().listed(), "InternalIP 2001:db8::a");
-        assert!(describe(&facts, &settings, &with_ipv4).is_err());
+        let (settings, mut metadata) = (Settings::for_families(&[]), metadata());
+        let with_ipv4 = describe(&metadata, &settings, &Instance::default()).unwrap();
+        metadata.interfaces[0].ipv4s.clear();
+        assert_eq!(describe(&metadata, &settings, &Instance::default()).unwrap().listed(), "InternalIP 2001:db8::a");
+        assert!(describe(&metadata, &settings, &with_ipv4).is_err());
     }
 
     #[test]
     fn the_pod_cidr_is_the_lowest_prefix_unless_another_is_in_use() {
         let settings = Settings::for_families(&[V6, V4]);
-        let chosen = |previous| format!("{:?}", describe(&facts(), &settings, &previous).unwrap().pod_cidrs);
+        let chosen = |previous| format!("{:?}", describe(&metadata(), &settings, &previous).unwrap().pod_cidrs);
         assert_eq!(chosen(Instance::default()), "[2001:db8:0:1:2::/80, 192.0.2.32/28]");
         let previous = Instance { pod_cidrs: vec!["192.0.2.48/28".parse().unwrap()], ..Instance::default() };
         assert_eq!(chosen(previous), "[2001:db8:0:1:2::/80, 192.0.2.48/28]");

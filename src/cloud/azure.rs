@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::error::{BadValue, require};
-use super::instance::{INSTANCE_TYPE, REGION, ZONE, require_word};
+use super::error::{BadValue, Error, require};
+use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::notice::Notice;
 use super::service::{Client, Service};
-use super::{Error, Instance, Notice};
 use crate::base::ip::{self, Family};
 use crate::base::node_address::AddressType::*;
 
@@ -135,7 +135,9 @@ pub fn describe(Document { compute, .. }: &Document) -> Result<Instance, BadValu
     };
     // Unlike other controllers, the manager sets no beta labels.
     for (label, value) in [(REGION, region), (ZONE, zone), (INSTANCE_TYPE, compute.vm_size.clone())] {
-        instance.labels.extend((!value.is_empty()).then(|| (label.key.to_owned(), value)));
+        if !value.is_empty() {
+            instance.labels.insert(label.key.to_owned(), value);
+        }
     }
     instance.set_extra_label("topology.kubernetes.azure.com/sub-fault-domain", &compute.platform_sub_fault_domain);
     if let Some(tag) = compute.tags_list.iter().find(|tag| tag.name == "Platform_Interconnect_Group") {

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 
-use super::error::{BadValue, require};
-use super::instance::{REGION, require_word};
+use super::error::{BadValue, Error, require};
+use super::instance::{Instance, REGION, require_word};
 use super::service::Client;
-use super::{Error, Instance};
 use crate::base::node_address::AddressType::*;
 
 #[derive(Deserialize)]

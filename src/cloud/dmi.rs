@@ -1,8 +1,9 @@
 //! Recognises a cloud by its firmware strings, with the rules of cloud-init's `ds-identify`.
 
 use std::fs;
+use std::path::Path;
 
-use super::Provider;
+use super::provider::Provider;
 
 const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
 const OPENSTACK_PRODUCTS: [&str; 2] = ["OpenStack Nova", "OpenStack Compute"];
@@ -12,26 +13,33 @@ const XEN_UUID: &str = "/sys/hypervisor/uuid";
 /// Sends nothing. A file that is missing, or that only root may read, counts as empty.
 pub fn detect() -> Option<Provider> {
     recognise(|name| {
-        let path = if name == XEN_UUID { name.to_owned() } else { format!("/sys/class/dmi/id/{name}") };
+        // Joining leaves an absolute path, such as Xen's, as it is.
+        let path = Path::new("/sys/class/dmi/id").join(name);
         fs::read_to_string(path).unwrap_or_default().trim().to_owned()
     })
 }
 
 fn recognise(read: impl Fn(&str) -> String) -> Option<Provider> {
-    let (vendor, product, tag) = (read("sys_vendor"), read("product_name"), read("chassis_asset_tag"));
+    let vendor = read("sys_vendor");
+    let product = read("product_name");
+    let tag = read("chassis_asset_tag");
     let is_openstack = OPENSTACK_PRODUCTS.iter().any(|name| *name == product || *name == tag)
         || OPENSTACK_ASSET_TAGS.contains(&tag.as_str());
-    match vendor.as_str() {
-        _ if product == "Google Compute Engine" => Some(Provider::Gce),
-        _ if read("product_serial").starts_with("GoogleCloud-") => Some(Provider::Gce),
-        _ if tag == AZURE_ASSET_TAG => Some(Provider::Azure),
-        "Hetzner" => Some(Provider::Hetzner),
-        "DigitalOcean" => Some(Provider::Digitalocean),
-        _ if is_openstack => Some(Provider::Openstack),
-        "Amazon EC2" => Some(Provider::Aws),
+    if product == "Google Compute Engine" || read("product_serial").starts_with("GoogleCloud-") {
+        Some(Provider::Gce)
+    } else if tag == AZURE_ASSET_TAG {
+        Some(Provider::Azure)
+    } else if vendor == "Hetzner" {
+        Some(Provider::Hetzner)
+    } else if vendor == "DigitalOcean" {
+        Some(Provider::Digitalocean)
+    } else if is_openstack {
+        Some(Provider::Openstack)
+    } else if vendor == "Amazon EC2" || read(XEN_UUID).starts_with("ec2") || is_ec2_uuid(&read("product_uuid")) {
         // About one random UUID in 2,000 looks like EC2's, so this comes last.
-        _ if read(XEN_UUID).starts_with("ec2") || is_ec2_uuid(&read("product_uuid")) => Some(Provider::Aws),
-        _ => None,
+        Some(Provider::Aws)
+    } else {
+        None
     }
 }
 

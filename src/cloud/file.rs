@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::instance::{self, INSTANCE_TYPE, REGION, ZONE};
+use super::error::Error;
+use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE};
 use super::service::SIZE_LIMIT;
-use super::{Error, Instance, Settings};
+use super::settings::Settings;
 use crate::base::node_address::NodeAddress;
 use crate::base::{text, yaml};
 

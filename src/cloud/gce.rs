@@ -3,10 +3,11 @@
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::error::{BadValue, require};
-use super::instance::{self, INSTANCE_TYPE, REGION, ZONE, require_word};
+use super::error::{BadValue, Error, require};
+use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::notice::Notice;
 use super::service::{Client, Service};
-use super::{Error, Instance, Notice, Settings};
+use super::settings::Settings;
 use crate::base::ip::{self, Family};
 use crate::base::node_address::AddressType::*;
 
@@ -15,7 +16,7 @@ pub const SERVICE: Service = Service { header: Some(("Metadata-Flavor", "Google"
 /// An interface owns a /96, whose start the allocator hands to pods.
 const IPV6_POD_PREFIX: u8 = 112;
 
-pub struct Facts {
+pub struct Metadata {
     pub project: String,
     pub name: String,
     /// Like the machine type, a path that ends in the name.
@@ -44,29 +45,29 @@ fn item(name: &str) -> String {
 }
 
 pub async fn instance(client: &Client, settings: &Settings) -> Result<Instance, Error> {
-    let facts = Facts {
+    let metadata = Metadata {
         project: client.text(&item("project/project-id")).await?,
         name: client.text(&item("instance/name")).await?,
         zone: client.text(&item("instance/zone")).await?,
         machine_type: client.text(&item("instance/machine-type")).await?,
         interfaces: client.get(&item("instance/network-interfaces/?recursive=true")).await?.json()?,
     };
-    Ok(describe(&facts, settings)?)
+    Ok(describe(&metadata, settings)?)
 }
 
-pub fn describe(facts: &Facts, settings: &Settings) -> Result<Instance, BadValue> {
+pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, BadValue> {
     // A project may be scoped by a domain, as in example.com:demo.
-    facts.project.splitn(2, ':').try_for_each(|part| require_word(part, "project/project-id"))?;
-    require_word(&facts.name, "instance/name")?;
-    let zone = last_segment(&facts.zone, "instance/zone")?;
+    metadata.project.splitn(2, ':').try_for_each(|part| require_word(part, "project/project-id"))?;
+    require_word(&metadata.name, "instance/name")?;
+    let zone = last_segment(&metadata.zone, "instance/zone")?;
     let (region, _) = zone.rsplit_once('-').ok_or_else(|| BadValue::new("instance/zone", "a zone"))?;
 
-    let mut instance = Instance::new(format!("gce://{}/{zone}/{}", facts.project, facts.name), &facts.name);
+    let mut instance = Instance::new(format!("gce://{}/{zone}/{}", metadata.project, metadata.name), &metadata.name);
     instance.set_topology(REGION, region);
     instance.set_topology(ZONE, zone);
-    instance.set_topology(INSTANCE_TYPE, last_segment(&facts.machine_type, "instance/machine-type")?);
+    instance.set_topology(INSTANCE_TYPE, last_segment(&metadata.machine_type, "instance/machine-type")?);
 
-    for interface in facts.interfaces.iter().take(if settings.secondary_addresses { usize::MAX } else { 1 }) {
+    for interface in metadata.interfaces.iter().take(if settings.secondary_addresses { usize::MAX } else { 1 }) {
         instance.add_address(InternalIP, &interface.ip);
         for access in &interface.access_configs {
             instance.add_address(ExternalIP, &access.external_ip);
@@ -77,7 +78,7 @@ pub fn describe(facts: &Facts, settings: &Settings) -> Result<Instance, BadValue
     let preferred = settings.families.first().copied().unwrap_or(Family::V4);
     instance.addresses.sort_by_key(|entry| entry.ip().map(Family::of) != Some(preferred));
 
-    if let Some(primary) = facts.interfaces.first() {
+    if let Some(primary) = metadata.interfaces.first() {
         let alias = primary.ip_aliases.first().map(|range| instance::parse_net(range, "an alias range")).transpose()?;
         let ipv6 = primary.ipv6s.first().and_then(|text| IpNet::new(ip::parse_address(text)?, IPV6_POD_PREFIX).ok());
         let offered: Vec<IpNet> = alias.into_iter().chain(ipv6.map(|net| net.trunc())).collect();
@@ -125,8 +126,8 @@ pub mod tests {
          "accessConfigs":[{"externalIp":"203.0.113.7"}]},
         {"ip":"198.51.100.10","accessConfigs":[{"externalIp":""}]}]"#;
 
-    pub fn facts() -> Facts {
-        Facts {
+    pub fn metadata() -> Metadata {
+        Metadata {
             project: "example.com:demo".into(),
             name: "worker-1".into(),
             zone: "projects/1234/zones/europe-west1-b".into(),
@@ -144,7 +145,7 @@ pub mod tests {
             (&[V6, V4], false, format!("{ipv6}, {ipv4}"), "[2001:db8:0:1:0:2::/112, 10.4.1.0/24]"),
         ] {
             let settings = Settings { secondary_addresses, ..Settings::for_families(families) };
-            let instance = describe(&facts(), &settings).unwrap();
+            let instance = describe(&metadata(), &settings).unwrap();
             assert_eq!(instance.provider_id.as_deref(), Some("gce://example.com:demo/europe-west1-b/worker-1"));
             assert_eq!(format!("{:?}", instance.pod_cidrs), pod_cidrs);
             assert_eq!(instance.listed(), addresses);

@@ -5,10 +5,10 @@ use std::net::Ipv6Addr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::error::{BadValue, require};
-use super::instance::{self, REGION, ZONE, require_word};
+use super::error::{BadValue, Error, require};
+use super::instance::{self, Instance, REGION, ZONE, require_word};
 use super::service::Client;
-use super::{Error, Instance, Settings};
+use super::settings::Settings;
 use crate::base::ip::Family;
 use crate::base::node_address::AddressType::*;
 use crate::base::text;

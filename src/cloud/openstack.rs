@@ -9,10 +9,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::error::{BadValue, require};
-use super::instance::{INSTANCE_TYPE, REGION, ZONE};
+use super::error::{BadValue, Error, require};
+use super::file;
+use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE};
 use super::service::{self, Client, Service};
-use super::{Error, Instance, LocalAddress, Settings, file};
+use super::settings::Settings;
 use crate::base::ip::{self, Family};
 use crate::base::node_address::AddressType::*;
 use crate::base::{names, text};
@@ -24,8 +25,15 @@ pub const SERVICE: Service =
 const META_DATA: &str = "openstack/latest/meta_data.json";
 const NETWORK_DATA: &str = "openstack/latest/network_data.json";
 
+/// A usable address of this host, with the MAC of its interface. Of one interface's, the best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalAddress {
+    pub mac: [u8; 6],
+    pub address: IpAddr,
+}
+
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct Metadata {
     server: Server,
     ec2: Ec2Tree,
     network: NetworkData,
@@ -79,9 +87,9 @@ pub async fn instance(
     local: &[LocalAddress],
     previous: &Instance,
 ) -> Result<Instance, Error> {
-    let facts = match &settings.config_drive {
+    let metadata = match &settings.config_drive {
         Some(drive) => read_drive(drive)?,
-        None => Facts {
+        None => Metadata {
             server: client.get(&format!("/{META_DATA}")).await?.json()?,
             ec2: Ec2Tree {
                 instance_type: Some(client.optional_text("/latest/meta-data/instance-type").await?),
@@ -91,11 +99,11 @@ pub async fn instance(
             network: client.get(&format!("/{NETWORK_DATA}")).await?.json()?,
         },
     };
-    Ok(describe(&facts, settings, local, previous)?)
+    Ok(describe(&metadata, settings, local, previous)?)
 }
 
-fn read_drive(drive: &Path) -> Result<Facts, Error> {
-    Ok(Facts {
+fn read_drive(drive: &Path) -> Result<Metadata, Error> {
+    Ok(Metadata {
         server: read_json(&drive.join(META_DATA), None)?,
         ec2: read_json(&drive.join("ec2/latest/meta-data.json"), Some(Ec2Tree::default()))?,
         network: read_json(&drive.join(NETWORK_DATA), None)?,
@@ -106,18 +114,19 @@ fn read_json<T: DeserializeOwned>(path: &Path, if_absent: Option<T>) -> Result<T
     let parsed = match file::read(path) {
         Ok(bytes) => serde_json::from_slice(&bytes)
             .map_err(|error| format!("it {}", service::shape_fault("JSON", &error.to_string()))),
-        Err(error) => if_absent.filter(|_| error.kind() == ErrorKind::NotFound).ok_or_else(|| error.to_string()),
+        Err(error) if error.kind() == ErrorKind::NotFound => if_absent.ok_or_else(|| error.to_string()),
+        Err(error) => Err(error.to_string()),
     };
     parsed.map_err(|fault| Error::File { path: path.to_owned(), fault, flag: "--config-drive" })
 }
 
 pub fn describe(
-    facts: &Facts,
+    metadata: &Metadata,
     settings: &Settings,
     local: &[LocalAddress],
     previous: &Instance,
 ) -> Result<Instance, BadValue> {
-    let Facts { server, ec2, .. } = facts;
+    let Metadata { server, ec2, .. } = metadata;
     let is_uuid = server.uuid.split('-').map(str::len).eq([8, 4, 4, 4, 12])
         && server.uuid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     require(is_uuid, "uuid", "a UUID")?;
@@ -127,10 +136,11 @@ pub fn describe(
     instance.set_topology(ZONE, &zone_label(server.availability_zone.as_deref().unwrap_or_default()));
     // Any text may name a flavor. The controller then uses the flavor's ID, which metadata lacks.
     let flavor = ec2.instance_type.as_ref().filter(|name| !name.is_empty() && names::is_label_value(name));
-    let known = previous.labels.get(INSTANCE_TYPE.key).filter(|_| previous.provider_id == instance.provider_id);
+    let is_same_server = previous.provider_id == instance.provider_id;
+    let known = if is_same_server { previous.labels.get(INSTANCE_TYPE.key) } else { None };
     instance.set_topology(INSTANCE_TYPE, flavor.or(known).map_or("", String::as_str));
 
-    let ports = ports(facts, local, previous)?;
+    let ports = ports(metadata, local, previous)?;
     for address in ports.iter().take(if settings.secondary_addresses { usize::MAX } else { 1 }).flatten() {
         instance.add_address(InternalIP, &address.to_string());
     }
@@ -140,18 +150,19 @@ pub fn describe(
 }
 
 /// The fixed addresses of each port that has any. The port with the server's first fixed address leads.
-fn ports(facts: &Facts, local: &[LocalAddress], previous: &Instance) -> Result<Vec<Vec<IpAddr>>, BadValue> {
-    let first_fixed = given_address(&facts.ec2.local_ipv4, "local-ipv4")?;
+fn ports(metadata: &Metadata, local: &[LocalAddress], previous: &Instance) -> Result<Vec<Vec<IpAddr>>, BadValue> {
+    let first_fixed = given_address(&metadata.ec2.local_ipv4, "local-ipv4")?;
     let mut ports = Vec::new();
-    for link in &facts.network.links {
+    for link in &metadata.network.links {
         let mut port = Vec::new();
-        for network in facts.network.networks.iter().filter(|network| network.link == link.id) {
+        for network in metadata.network.networks.iter().filter(|network| network.link == link.id) {
             // For DHCP and SLAAC, metadata names only the port. A floating address may sit on it too.
             let family = if network.kind.starts_with("ipv6") { Family::V6 } else { Family::V4 };
             let on_link = local.iter().filter(|entry| link.has_mac(entry.mac) && Family::of(entry.address) == family);
-            let leased = on_link.map(|entry| entry.address).min_by_key(|address| {
-                (Some(*address) != first_fixed, !previous.ips(InternalIP).any(|known| known == *address))
-            });
+            let held: Vec<IpAddr> = on_link.map(|entry| entry.address).collect();
+            let fixed = held.iter().find(|address| Some(**address) == first_fixed);
+            let published = held.iter().find(|address| previous.ips(InternalIP).any(|known| known == **address));
+            let leased = fixed.or(published).or(held.first()).copied();
             port.extend(given_address(&network.ip_address, "ip_address")?.or(leased));
         }
         ports.push(port);
@@ -194,7 +205,7 @@ fn zone_label(zone: &str) -> String {
 pub mod tests {
     use super::*;
 
-    pub const FACTS: &str = r#"{
+    pub const METADATA: &str = r#"{
         "server":{"uuid":"00000000-0000-4000-8000-000000000001","name":"My server","availability_zone":null},
         "ec2":{"instance-type":"2 cores","local-ipv4":"192.0.2.10","public-ipv4":""},
         "network":{
@@ -205,7 +216,7 @@ pub mod tests {
 
     #[test]
     fn dhcp_ports_are_filled_in_from_the_host() {
-        let facts = serde_json::from_str(FACTS).unwrap();
+        let metadata = serde_json::from_str(METADATA).unwrap();
         for (on_port, secondary_addresses, expected) in [
             (&[][..], false, "InternalIP 192.0.2.10"),
             (&["192.0.2.5", "192.0.2.10", "2001:db8::a"], false, "InternalIP 192.0.2.10, InternalIP 2001:db8::a"),
@@ -214,14 +225,14 @@ pub mod tests {
             let local = |text: &&str| LocalAddress { mac: [2, 0, 0, 0, 0, 10], address: text.parse().unwrap() };
             let local: Vec<_> = on_port.iter().map(local).collect();
             let settings = Settings { secondary_addresses, ..Settings::for_families(&[]) };
-            assert_eq!(describe(&facts, &settings, &local, &Instance::default()).unwrap().listed(), expected);
+            assert_eq!(describe(&metadata, &settings, &local, &Instance::default()).unwrap().listed(), expected);
         }
     }
 
     #[test]
     fn free_text_names_give_no_node_name_and_no_label() {
-        let (facts, settings) = (serde_json::from_str(FACTS).unwrap(), Settings::for_families(&[]));
-        let instance = describe(&facts, &settings, &[], &Instance::default()).unwrap();
+        let (metadata, settings) = (serde_json::from_str(METADATA).unwrap(), Settings::for_families(&[]));
+        let instance = describe(&metadata, &settings, &[], &Instance::default()).unwrap();
         assert_eq!((instance.node_name, instance.labels.len()), (None, 0));
     }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::service::Reply;
 use super::*;
+use crate::base::ip::Family;
 use crate::base::names;
 
 fn odd_text() -> impl Strategy<Value = String> {
@@ -30,11 +31,11 @@ fn leaves(value: &mut Value) -> Vec<&mut Value> {
 fn answers(body: &[u8]) -> Vec<Instance> {
     let (settings, previous) = (Settings::for_families(&Family::BOTH), Instance::default());
     let Ok(reply) = Reply::new(String::new(), body) else { return Vec::new() };
-    let gce_facts = reply.json().map(|interfaces| gce::Facts { interfaces, ..gce::tests::facts() });
+    let gce_metadata = reply.json().map(|interfaces| gce::Metadata { interfaces, ..gce::tests::metadata() });
     let mapped = [
-        gce_facts.map(|facts| gce::describe(&facts, &settings)),
+        gce_metadata.map(|metadata| gce::describe(&metadata, &settings)),
         reply.json().map(|document| azure::describe(&document)),
-        reply.json().map(|facts| openstack::describe(&facts, &settings, &[], &previous)),
+        reply.json().map(|metadata| openstack::describe(&metadata, &settings, &[], &previous)),
         reply.yaml().map(|document| hetzner::describe(&document, &settings)),
         reply.json().map(|droplet| digitalocean::describe(&droplet)),
     ];
@@ -52,7 +53,7 @@ fn assert_fit(answer: Instance) {
 const DOCUMENTS: [&str; 6] = [
     gce::tests::INTERFACES,
     azure::tests::DOCUMENT,
-    openstack::tests::FACTS,
+    openstack::tests::METADATA,
     hetzner::tests::DOCUMENT,
     digitalocean::tests::DROPLET,
     file::tests::DOCUMENT,
@@ -83,7 +84,7 @@ proptest! {
 
     #[test]
     fn text_items_with_an_odd_value(place: Index, value in odd_text()) {
-        let (mut aws, mut gce) = (aws::tests::facts(), gce::tests::facts());
+        let (mut aws, mut gce) = (aws::tests::metadata(), gce::tests::metadata());
         let interface = &mut aws.interfaces[0];
         **place.get_mut(&mut [
             &mut aws.id, &mut aws.region, &mut aws.zone, &mut aws.zone_id, &mut aws.local_hostname,

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Error;
+use super::error::Error;
 use crate::base::{text, yaml};
 
 /// Some documents embed user data and vendor data, of up to 64 KiB each before encoding.
@@ -53,6 +53,12 @@ pub struct TokenExchange {
     pub header: &'static str,
 }
 
+/// Which request failed. A 404 for the token says nothing about the item.
+enum Failed {
+    Token(Error),
+    Item(Error),
+}
+
 pub struct Client {
     service: Service,
     base: Option<Uri>,
@@ -79,9 +85,10 @@ impl Client {
     /// For an item that an instance may lack. A service in trouble can answer 404 to everything, so
     /// callers fetch a required item afterwards, before they believe in the absence.
     pub async fn get_optional(&self, path: &str) -> Result<Option<Reply>, Error> {
-        match self.get(path).await {
-            Err(Error::Refused { status: StatusCode::NOT_FOUND, url, .. }) if url == self.url(path) => Ok(None),
-            other => other.map(Some),
+        match self.fetch(path, self.service.deadline).await {
+            Ok(reply) => Ok(Some(reply)),
+            Err(Failed::Item(Error::Refused { status: StatusCode::NOT_FOUND, .. })) => Ok(None),
+            Err(Failed::Item(error) | Failed::Token(error)) => Err(error),
         }
     }
 
@@ -95,22 +102,34 @@ impl Client {
     }
 
     pub async fn get_within(&self, path: &str, deadline: Duration) -> Result<Reply, Error> {
+        match self.fetch(path, deadline).await {
+            Ok(reply) => Ok(reply),
+            Err(Failed::Item(error) | Failed::Token(error)) => Err(error),
+        }
+    }
+
+    async fn fetch(&self, path: &str, deadline: Duration) -> Result<Reply, Failed> {
         let Some(exchange) = &self.service.token else {
-            return self.request(Method::GET, path, None, deadline).await;
+            return self.request(Method::GET, path, None, deadline).await.map_err(Failed::Item);
         };
         let known = self.token.borrow().clone();
         if let Some(token) = known {
             match self.request(Method::GET, path, Some((exchange.header, &token)), deadline).await {
                 Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. }) => self.token.take(),
-                other => return other,
+                other => return other.map_err(Failed::Item),
             };
         }
+        let token = self.new_token(exchange, deadline).await.map_err(Failed::Token)?;
+        self.token.replace(Some(token.clone()));
+        self.request(Method::GET, path, Some((exchange.header, &token)), deadline).await.map_err(Failed::Item)
+    }
+
+    async fn new_token(&self, exchange: &TokenExchange, deadline: Duration) -> Result<String, Error> {
         let reply = self.request(Method::PUT, exchange.path, Some(exchange.lifetime), deadline).await?;
         if !(1..=4096).contains(&reply.text.len()) || !reply.text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(reply.malformed("is not a token"));
         }
-        self.token.replace(Some(reply.text.clone()));
-        self.request(Method::GET, path, Some((exchange.header, &reply.text)), deadline).await
+        Ok(reply.text)
     }
 
     fn host_and_port(&self) -> (&str, u16) {
@@ -125,7 +144,7 @@ impl Client {
         }
     }
 
-    fn url(&self, path: &str) -> String {
+    pub(super) fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.authority())
     }
 
@@ -153,7 +172,7 @@ impl Client {
         if status == StatusCode::OK {
             return Reply::new(url, response.body());
         }
-        let retry_after = hold(status, response.headers());
+        let retry_after = pause_asked_for(status, response.headers());
         if let Some(pause) = retry_after {
             self.next_start.set(self.next_start.get().max(Instant::now() + pause));
         }
@@ -206,10 +225,13 @@ impl Client {
     }
 }
 
-fn hold(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+fn pause_asked_for(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs);
-    let throttled = (status == StatusCode::TOO_MANY_REQUESTS).then_some(DEFAULT_HOLD);
-    asked.map(|pause| pause.min(LONGEST_HOLD)).or(throttled)
+    match asked {
+        Some(pause) => Some(pause.min(LONGEST_HOLD)),
+        None if status == StatusCode::TOO_MANY_REQUESTS => Some(DEFAULT_HOLD),
+        None => None,
+    }
 }
 
 /// The body of a 200, without the white space around it. It has no `Debug`, to keep it out of logs.
@@ -251,16 +273,10 @@ pub fn shape_fault(format: &str, message: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::ValueEnum;
-
     use super::*;
-    use crate::cloud::Provider;
 
     #[test]
     fn the_metadata_url_replaces_host_and_port_only() {
-        for provider in Provider::value_variants() {
-            assert_eq!(Client::new(provider.service(), None).url("/a"), "http://169.254.169.254/a");
-        }
         for (base, expected) in [
             ("http://127.0.0.1:8080/ignored?too", "http://127.0.0.1:8080/a"),
             ("http://[::1]", "http://[::1]/a"),
@@ -280,7 +296,10 @@ mod tests {
             (500, None, None),
         ] {
             let headers = header.iter().map(|value| (RETRY_AFTER, value.parse().unwrap())).collect();
-            assert_eq!(hold(StatusCode::from_u16(status).unwrap(), &headers), seconds.map(Duration::from_secs));
+            assert_eq!(
+                pause_asked_for(StatusCode::from_u16(status).unwrap(), &headers),
+                seconds.map(Duration::from_secs)
+            );
         }
     }
 

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::base::ip::Family;
 
 pub fn parse(yaml: &str) -> Result<Config, String> {
     super::parse(yaml.as_bytes())

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::settings::{LogLevel, Mode, Notices, Routing, Settings, config_key};
+use super::types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 use super::values::{PodCidr, flatten};
-use super::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 use crate::base::ip::{self, Family};
 use crate::base::text::join;
 use crate::cloud::{self, Provider};
@@ -17,7 +17,17 @@ const IPV6_MINIMUM_MTU: u32 = 1280;
 pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Result<Config, String> {
     let addresses = addresses(&mut settings)?;
     let node = node(&mut settings, &addresses.cluster_cidrs)?;
-    check_needs(&settings, &node, &addresses)?;
+    if addresses.cluster_cidrs.is_empty() {
+        check_without_cluster_range(&settings, &node)?;
+    }
+    if settings.mode == Some(Mode::RoutesOnly) {
+        check_routes_only(&settings, &node)?;
+    }
+    if !node.taints.is_empty() && !node.register {
+        let why = "applies only to a Node that the agent creates; add --register, or give the taints to the kubelet";
+        return Err(wrong("register-with-taints", why));
+    }
+    check_cloud_settings(&settings)?;
     let cloud = cloud(&settings, &addresses, detect);
     let gives_pod_cidrs =
         |cloud: &cloud::Settings| matches!(cloud.provider, Provider::Aws | Provider::Gce | Provider::File);
@@ -72,7 +82,12 @@ fn addresses(settings: &mut Settings) -> Result<AddressConfig, String> {
     if !stated.is_empty() && pinned.iter().any(|family| !stated.contains(family)) {
         return Err(wrong("node-ip", "has an address of a family that --ip-family leaves out"));
     }
-    let implied = pinned.iter().chain(routed.iter().filter(|family| !pinned.contains(family))).copied().collect();
+    let mut implied = pinned;
+    for family in routed {
+        if !implied.contains(&family) {
+            implied.push(family);
+        }
+    }
     Ok(AddressConfig {
         pinned: node_ips.into_iter().filter(|address| !address.is_unspecified()).collect(),
         interfaces: flatten(std::mem::take(&mut settings.interface)),
@@ -134,51 +149,89 @@ pub fn check_pod_cidrs(ranges: &[IpNet], cluster: &[IpNet], services: &[IpNet]) 
     Ok(ordered)
 }
 
-/// Refuses a setting that another one would make void.
-fn check_needs(settings: &Settings, node: &NodeConfig, addresses: &AddressConfig) -> Result<(), String> {
-    let routes_only = settings.mode == Some(Mode::RoutesOnly);
+/// The first flag that was given of those that set up this host's own pods.
+fn flag_for_pods(settings: &Settings, node: &NodeConfig) -> Option<&'static str> {
+    if node.pod_cidrs != PodCidrs::Allocated {
+        Some("pod-cidr")
+    } else if settings.masquerade == Some(true) {
+        Some("masquerade")
+    } else if settings.cni_conf_dir.is_some() {
+        Some("cni-conf-dir")
+    } else {
+        None
+    }
+}
+
+fn wants_notices(settings: &Settings) -> bool {
+    matches!(settings.interruption_notices, Some(Notices::Report | Notices::Cordon))
+}
+
+fn check_without_cluster_range(settings: &Settings, node: &NodeConfig) -> Result<(), String> {
+    let void = if let Some(flag) = flag_for_pods(settings, node) {
+        flag
+    } else if settings.mode == Some(Mode::RoutesOnly) {
+        "mode"
+    } else if settings.adopt_routes == Some(true) {
+        "adopt-routes"
+    } else {
+        return Ok(());
+    };
+    Err(wrong(void, "needs --cluster-cidr (clusterCIDR)"))
+}
+
+fn check_routes_only(settings: &Settings, node: &NodeConfig) -> Result<(), String> {
+    let void = if let Some(flag) = flag_for_pods(settings, node) {
+        flag
+    } else if settings.register == Some(true) {
+        "register"
+    } else if settings.bootstrap_kubeconfig.is_some() {
+        "bootstrap-kubeconfig"
+    } else if matches!(settings.routing, Some(Routing::Vxlan | Routing::Off)) {
+        "routing"
+    } else if wants_notices(settings) {
+        "interruption-notices"
+    } else {
+        return Ok(());
+    };
+    Err(wrong(void, "does not fit routes-only mode, which has no Node and makes only direct routes"))
+}
+
+/// Refuses a setting that the stated provider would ignore.
+fn check_cloud_settings(settings: &Settings) -> Result<(), String> {
     let provider = settings.cloud_provider.unwrap_or(Provider::None);
     let may_be = |wanted: Provider| provider == wanted || provider == Provider::Auto;
-    let notices = settings.interruption_notices.is_some_and(|notices| notices != Notices::Off);
-    let for_pods = [
-        ("pod-cidr", node.pod_cidrs != PodCidrs::Allocated),
-        ("masquerade", settings.masquerade == Some(true)),
-        ("cni-conf-dir", settings.cni_conf_dir.is_some()),
-    ];
-    let for_routes = [("mode", routes_only), ("adopt-routes", settings.adopt_routes == Some(true))];
-    let for_nodes = [
-        ("register", settings.register == Some(true)),
-        ("bootstrap-kubeconfig", settings.bootstrap_kubeconfig.is_some()),
-        ("routing", matches!(settings.routing, Some(Routing::Vxlan | Routing::Off))),
-        ("interruption-notices", notices),
-    ];
-    let refuse = |flags: &[(&str, bool)], applies: bool, why: &str| {
-        flags.iter().find(|(_, given)| applies && *given).map_or(Ok(()), |(flag, _)| Err(wrong(flag, why)))
-    };
-    let no_range = addresses.cluster_cidrs.is_empty();
-    refuse(&[&for_pods[..], &for_routes[..]].concat(), no_range, "needs --cluster-cidr (clusterCIDR)")?;
-    let no_node = "does not fit routes-only mode, which has no Node and makes only direct routes";
-    refuse(&[&for_pods[..], &for_nodes[..]].concat(), routes_only, no_node)?;
-    let not_ours = "applies only to a Node that the agent creates; add --register, or give the taints to the kubelet";
-    refuse(&[("register-with-taints", !node.taints.is_empty())], !node.register, not_ours)?;
-    let is_file = provider == Provider::File;
-    refuse(&[("cloud-provider", is_file)], settings.metadata_file.is_none(), "file needs --metadata-file")?;
-    refuse(&[("metadata-file", settings.metadata_file.is_some())], !is_file, "needs --cloud-provider file")?;
-    let no_service = is_file || provider == Provider::None;
-    refuse(&[("metadata-url", settings.metadata_url.is_some())], no_service, "needs a cloud's --cloud-provider")?;
-    let for_openstack =
-        [("config-drive", settings.config_drive.is_some()), ("cloud-region", settings.cloud_region.is_some())];
-    refuse(&for_openstack, !may_be(Provider::Openstack), "needs --cloud-provider openstack")?;
-    let for_hetzner = [("cloud-network", settings.cloud_network.is_some())];
-    refuse(&for_hetzner, !may_be(Provider::Hetzner), "needs --cloud-provider hetzner")?;
-    let silent = provider != Provider::Auto && !provider.has_notices();
-    refuse(&[("interruption-notices", notices)], silent, "needs --cloud-provider aws, gce or azure")
+    if provider == Provider::File && settings.metadata_file.is_none() {
+        return Err(wrong("cloud-provider", "file needs --metadata-file"));
+    }
+    if settings.metadata_file.is_some() && provider != Provider::File {
+        return Err(wrong("metadata-file", "needs --cloud-provider file"));
+    }
+    if settings.metadata_url.is_some() && matches!(provider, Provider::File | Provider::None) {
+        return Err(wrong("metadata-url", "needs a cloud's --cloud-provider"));
+    }
+    if settings.config_drive.is_some() && !may_be(Provider::Openstack) {
+        return Err(wrong("config-drive", "needs --cloud-provider openstack"));
+    }
+    if settings.cloud_region.is_some() && !may_be(Provider::Openstack) {
+        return Err(wrong("cloud-region", "needs --cloud-provider openstack"));
+    }
+    if settings.cloud_network.is_some() && !may_be(Provider::Hetzner) {
+        return Err(wrong("cloud-network", "needs --cloud-provider hetzner"));
+    }
+    if wants_notices(settings) && provider != Provider::Auto && !provider.has_notices() {
+        return Err(wrong("interruption-notices", "needs --cloud-provider aws, gce or azure"));
+    }
+    Ok(())
 }
 
 fn cloud(settings: &Settings, addresses: &AddressConfig, detect: fn() -> Option<Provider>) -> Option<cloud::Settings> {
     let provider = match settings.cloud_provider? {
         Provider::None => return None,
-        Provider::Auto => detect().or(settings.config_drive.as_ref().map(|_| Provider::Openstack))?,
+        Provider::Auto => match detect() {
+            Some(detected) => detected,
+            None if settings.config_drive.is_some() => Provider::Openstack,
+            None => return None,
+        },
         named => named,
     };
     Some(cloud::Settings {

@@ -30,19 +30,21 @@ fn expected(what: &str, text: &str) -> String {
 }
 
 pub fn node_name(text: &str) -> Parsed<String> {
-    Some(text.trim().to_lowercase())
-        .filter(|name| names::is_dns_subdomain(name))
-        .ok_or_else(|| expected("a Node name: use letters, digits, '-' and '.', at most 253", text))
+    let name = text.trim().to_lowercase();
+    if !names::is_dns_subdomain(&name) {
+        return Err(expected("a Node name: use letters, digits, '-' and '.', at most 253", text));
+    }
+    Ok(name)
 }
 
 pub fn label_value(text: &str) -> Parsed<String> {
     let rule = "a label value: use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
-    names::is_label_value(text).then(|| text.to_owned()).ok_or_else(|| expected(rule, text))
+    if names::is_label_value(text) { Ok(text.to_owned()) } else { Err(expected(rule, text)) }
 }
 
 fn label_key(text: &str) -> Parsed<String> {
     let rule = "a key such as team or example.com/team";
-    names::is_label_key(text).then(|| text.to_owned()).ok_or_else(|| expected(rule, text))
+    if names::is_label_key(text) { Ok(text.to_owned()) } else { Err(expected(rule, text)) }
 }
 
 pub fn label(text: &str) -> Parsed<(String, String)> {
@@ -88,12 +90,18 @@ pub fn provider_id(text: &str) -> Parsed<ProviderId> {
 pub fn address(text: &str) -> Parsed<IpAddr> {
     let address =
         ip::parse_address(text).ok_or_else(|| expected("an address such as 192.0.2.11 or 2001:db8::b", text))?;
-    ip::unfit_for_node(address).map_or(Ok(address), |why| Err(format!("{address} is {why}, so no Node can use it")))
+    match ip::unfit_for_node(address) {
+        Some(why) => Err(format!("{address} is {why}, so no Node can use it")),
+        None => Ok(address),
+    }
 }
 
 /// As for the kubelet, `0.0.0.0` and `::` name a family and leave the address open.
 pub fn node_ip(text: &str) -> Parsed<IpAddr> {
-    ip::parse_address(text).filter(IpAddr::is_unspecified).map_or_else(|| address(text), Ok)
+    match ip::parse_address(text) {
+        Some(any) if any.is_unspecified() => Ok(any),
+        _ => address(text),
+    }
 }
 
 pub fn family(text: &str) -> Parsed<Family> {
@@ -134,8 +142,9 @@ fn filter<T>(text: &str, pattern: impl Fn(&str) -> Parsed<T>) -> Parsed<Filter<T
 }
 
 pub fn interface(text: &str) -> Parsed<Filter<glob::Pattern>> {
-    filter(text, |glob| {
-        glob.parse().ok().filter(|_| !glob.is_empty()).ok_or_else(|| expected("a name or a pattern such as eth*", glob))
+    filter(text, |glob| match glob.parse() {
+        Ok(pattern) if !glob.is_empty() => Ok(pattern),
+        _ => Err(expected("a name or a pattern such as eth*", glob)),
     })
 }
 
@@ -144,9 +153,12 @@ pub fn subnet(text: &str) -> Parsed<Filter<IpNet>> {
 }
 
 pub fn listen_address(text: &str) -> Parsed<SocketAddr> {
-    let on_all =
-        text.strip_prefix(':').and_then(|port| port.parse().ok()).map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
-    on_all.or(text.parse().ok()).ok_or_else(|| expected("an address and port such as 127.0.0.1:9107", text))
+    if let Some(port) = text.strip_prefix(':')
+        && let Ok(port) = port.parse()
+    {
+        return Ok(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), port));
+    }
+    text.parse().ok().ok_or_else(|| expected("an address and port such as 127.0.0.1:9107", text))
 }
 
 pub fn metadata_url(text: &str) -> Parsed<http::Uri> {

@@ -1,10 +1,11 @@
 //! Facts about the machine, from `/proc`, `/sys` and `/etc`.
 
+mod files;
 pub mod resources;
 
-use std::fs;
-
 use nix::sys::utsname::uname;
+
+use files::{field, first_of};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
@@ -49,15 +50,4 @@ pub fn has_net_admin() -> bool {
     let status = first_of(&["/proc/self/status"]);
     let effective = field(&status, "CapEff:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
     effective.is_some_and(|mask| mask & CAP_NET_ADMIN != 0)
-}
-
-/// The trimmed text of the first of these files that has any.
-fn first_of(paths: &[&str]) -> String {
-    let texts = paths.iter().filter_map(|path| fs::read_to_string(path).ok());
-    texts.map(|text| text.trim().to_owned()).find(|text| !text.is_empty()).unwrap_or_default()
-}
-
-/// The rest of the line that starts with `key`.
-fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{SysconfVar, sysconf};
 
-use super::{field, first_of};
+use super::files::{field, first_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Supply {

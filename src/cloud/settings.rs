@@ -1,0 +1,35 @@
+//! What the operator said about the cloud.
+
+use std::path::PathBuf;
+
+use super::provider::Provider;
+use crate::base::ip::Family;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub provider: Provider,
+    pub metadata_url: Option<http::Uri>,
+    pub metadata_file: Option<PathBuf>,
+    pub config_drive: Option<PathBuf>,
+    pub region: Option<String>,
+    pub network: Option<String>,
+    /// In order; empty when the operator stated none.
+    pub families: Vec<Family>,
+    pub secondary_addresses: bool,
+}
+
+#[cfg(test)]
+impl Settings {
+    pub(super) fn for_families(families: &[Family]) -> Settings {
+        Settings {
+            provider: Provider::None,
+            metadata_url: None,
+            metadata_file: None,
+            config_drive: None,
+            region: None,
+            network: None,
+            families: families.to_vec(),
+            secondary_addresses: false,
+        }
+    }
+}

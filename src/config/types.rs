@@ -1,0 +1,84 @@
+//! The settings as the rest of the agent sees them: validated, and with their defaults filled in.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Taint;
+
+use super::settings::{LogLevel, Mode, Notices, Routing};
+use super::values::{Filter, ProviderId};
+use crate::base::ip::Family;
+use crate::cloud;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub mode: Option<Mode>,
+    pub kubeconfig: PathBuf,
+    pub bootstrap_kubeconfig: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    pub metrics_address: Option<SocketAddr>,
+    pub log_level: LogLevel,
+    pub node: NodeConfig,
+    pub addresses: AddressConfig,
+    /// Absent without a cluster range.
+    pub network: Option<NetworkConfig>,
+    /// The provider as the operator gave it, if they did.
+    pub stated_provider: Option<cloud::Provider>,
+    /// Absent when there is no cloud, or `auto` found none.
+    pub cloud: Option<cloud::Settings>,
+    pub notices: Notices,
+}
+
+impl Config {
+    pub fn is(&self, mode: Mode) -> bool {
+        self.mode == Some(mode)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    pub name: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub provider_id: Option<ProviderId>,
+    pub register: bool,
+    pub reregister: bool,
+    pub pod_cidrs: PodCidrs,
+    pub service_cidrs: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodCidrs {
+    Allocated,
+    FromCloud,
+    Fixed(Vec<IpNet>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AddressConfig {
+    pub pinned: Vec<IpAddr>,
+    pub interfaces: Vec<Filter<glob::Pattern>>,
+    pub subnets: Vec<Filter<IpNet>>,
+    /// Empty means IPv4, else IPv6.
+    pub families: Vec<Family>,
+    pub external: Vec<IpAddr>,
+    pub cluster_cidrs: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NetworkConfig {
+    pub cluster_cidrs: Vec<IpNet>,
+    /// With `auto` already resolved for clouds and for routes-only mode.
+    pub routing: Routing,
+    pub port: u16,
+    pub vni: u32,
+    pub checksum_offload: bool,
+    pub mtu: Option<u32>,
+    pub cni_conf_dir: Option<PathBuf>,
+    pub masquerade: bool,
+    pub adopt_routes: bool,
+    /// Whether pods run here, so that the host must forward packets.
+    pub hosts_pods: bool,
+}
