@@ -110,9 +110,12 @@ fn with_no_interest_only_links_addresses_and_default_routes_pass() {
     check_routes(&interest, &cases);
 }
 
+fn toward(server: &str) -> Interest {
+    Interest { routes_toward: vec![server.parse().unwrap()], ..Interest::default() }
+}
+
 #[test]
-fn routes_that_cover_the_server_pass() {
-    let routes_toward = vec!["192.0.2.10".parse().unwrap(), "2001:db8::a".parse().unwrap()];
+fn routes_that_cover_an_ipv4_server_pass() {
     let cases = [
         (foreign("192.0.2.10/32"), true),
         (foreign("192.0.2.0/24"), true),
@@ -120,11 +123,19 @@ fn routes_that_cover_the_server_pass() {
         (foreign("192.0.2.11/32"), false),
         (foreign("192.0.3.0/24"), false),
         (foreign("0.0.0.0/1"), false),
+    ];
+    check_routes(&toward("192.0.2.10"), &cases);
+}
+
+#[test]
+fn routes_toward_an_ipv6_server_are_judged_by_their_first_32_bits() {
+    let cases = [
         (foreign("2001:db8::a/128"), true),
         (foreign("2000::/3"), true),
+        (foreign("2001:db8:1::/64"), true),
         (foreign("2001:db9::/64"), false),
     ];
-    check_routes(&Interest { routes_toward, ..Interest::default() }, &cases);
+    check_routes(&toward("2001:db8::a"), &cases);
 }
 
 #[test]
