@@ -11,7 +11,7 @@ pub const ADDRESS: &str = "127.0.0.1:9107";
 const PREFIX: &str = "kube_node_agent_";
 
 /// The status, 0 without an answer, and the body.
-fn fetch(host: &Host, options: &str, path: &str) -> (u16, String) {
+pub fn fetch(host: &Host, options: &str, path: &str) -> (u16, String) {
     let reply = host.run(&format!("curl -s -m 30 -w '%{{http_code}}' {options} http://{ADDRESS}{path}")).stdout;
     let (body, status) = reply.split_at(reply.len() - 3);
     (status.parse().unwrap(), body.to_owned())
