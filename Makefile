@@ -1,4 +1,4 @@
-.PHONY: build package setup test lint demo soak bench fuzz
+.PHONY: build package setup test lint demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
@@ -48,6 +48,10 @@ soak: setup-soak build
 
 bench: setup-bench build
 	$(WITH_RELEASE) bench -- $(NODES)
+
+# RELEASED is the binary of an earlier release.
+upgrade: setup-soak build
+	$(WITH_RELEASE) upgrade -- $(RELEASED)
 
 FUZZ_SECONDS ?= 300
 

@@ -149,8 +149,9 @@ impl Host {
     pub fn add_pod(&self, name: &str, addresses: &[&str]) -> Pod {
         let mut pod = Host::isolated(name);
         let link = spare_link_name();
+        // With a forward delay, the kernel would announce the port again 15 s later.
         let mut outside = format!(
-            "[ -e /sys/class/net/cni0 ] || {{ ip link add cni0 address 02:00:00:00:00:01 type bridge; {}; }}
+            "[ -e /sys/class/net/cni0 ] || {{ ip link add cni0 address 02:00:00:00:00:01 type bridge forward_delay 0; {}; }}
              ip link add {link} type veth peer name eth0 netns {name}; ip link set {link} master cni0 up",
             bring_up("cni0", &[])
         );

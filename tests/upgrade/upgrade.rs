@@ -1,0 +1,87 @@
+//! Upgrades a running released agent in place and goes back, beside peers of either version, with pings running.
+//!
+//! Usage: upgrade RELEASED_BINARY
+
+#[expect(dead_code, reason = "it serves the black-box tests, which use more of it")]
+#[path = "../cluster/support.rs"]
+mod support;
+
+use lab::*;
+use support::*;
+
+const FOR_PODS: &str = "--masquerade --cni-conf-dir /etc/cni/net.d";
+const METRICS: &str = "127.0.0.1:9107";
+
+fn main() {
+    let Some(released) = std::env::args().nth(1).and_then(|path| std::fs::canonicalize(path).ok()) else {
+        eprintln!("give the path of a released kube-node-agent: make upgrade RELEASED=path");
+        std::process::exit(2);
+    };
+    sealed_main(600, || upgrade_and_go_back(&released.display().to_string(), &agent_binary()));
+}
+
+/// Starts an agent, and waits until it is ready.
+fn start_agent(host: &Host, binary: &str) -> Process {
+    let flags = format!("{} {FOR_PODS} --metrics-address {METRICS}", standalone(host, DUAL));
+    let agent = host.start("agent", &format!("'{binary}' run {flags}"));
+    wait(&format!("{} to be ready", host.name), || host.run(&format!("curl -sf http://{METRICS}/readyz")).ok());
+    agent
+}
+
+/// Each line that the agent has logged as a warning or an error.
+fn complaints(agent: &Process) -> Vec<String> {
+    let is_complaint = |line: &&str| ["warn", "error"].iter().any(|level| line.to_lowercase().contains(level));
+    agent.log().lines().filter(is_complaint).map(String::from).collect()
+}
+
+fn upgrade_and_go_back(released: &str, current: &str) {
+    let network = Network::new();
+    let hosts = [network.host(1), network.host(2), network.host(3), network.far_host(4), network.far_host(5)];
+    let cluster = cluster_for(&network, &hosts.each_ref());
+    let pods = hosts.each_ref().map(pod_on);
+    let [n1, n2, n3, n4, n5] = &hosts;
+
+    // Whichever version n1 runs, it has a direct and a tunnelled peer of the other.
+    let peers =
+        [(n2, released), (n3, current), (n4, released), (n5, current)].map(|(host, binary)| start_agent(host, binary));
+    let mut agent = start_agent(n1, released);
+    for (n, device4, device6) in
+        [(2, "eth0", "eth0"), (3, "eth0", "eth0"), (4, "kube-vxlan4", "kube-vxlan6"), (5, "kube-vxlan4", "kube-vxlan6")]
+    {
+        wait_route(n1, &format!("10.244.{n}.0/24"), "dev", device4);
+        wait_route(n1, &format!("fd00:244:0:{n}::/64"), "dev", device6);
+    }
+    // The router has no route back to pods, so its answers prove the NAT.
+    let mut targets = vec!["198.51.100.1", "2001:db8:1::1"];
+    for pod in &pods[1..] {
+        targets.extend([pod.ip.as_str(), pod.ip6.as_str()]);
+    }
+    targets.iter().for_each(|target| wait_ping(&pods[0], target));
+    // A link-local address gets its route only when the kernel has found it unique.
+    wait("IPv6 to settle", || n1.sh("ip -6 address show tentative").is_empty());
+
+    let installed = || n1.sh("stat -c '%n %i %y' /etc/cni/net.d/*; nft -a list ruleset");
+    let before = installed();
+    let kernel = n1.monitor("route link");
+    for (step, binary) in [("upgrade", current), ("way back", released)] {
+        without_loss(&pods[0], &targets, || {
+            assert_eq!(agent.stop(), 0);
+            assert_eq!(complaints(&agent), [""; 0], "before the {step}");
+            agent = start_agent(n1, binary);
+            let renewed = || cluster.lease("n1")["spec"]["renewTime"].clone();
+            let first = renewed();
+            wait("a heartbeat", || renewed() != first);
+        });
+        assert_eq!(kernel.events(), [""; 0], "the {step} changed a route or a link");
+        assert_eq!(installed(), before, "the {step} rewrote the CNI file or the NAT rules");
+        println!(
+            "{step}: no ping lost to {} addresses; no change to routes, links, NAT or the CNI file",
+            targets.len()
+        );
+    }
+    for agent in peers.iter().chain([&agent]) {
+        assert_eq!(agent.stop(), 0);
+        assert_eq!(complaints(agent), [""; 0]);
+    }
+    println!("no agent logged a warning");
+}
