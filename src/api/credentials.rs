@@ -1,21 +1,18 @@
 //! A kubeconfig and the files that it names, read together so that a rotation is never seen by halves.
 
+use std::fmt::Display;
 use std::fs;
-use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
 
-use crate::base::text::root_cause;
-use crate::base::yaml::{self, read_limited};
-
-const FILE_LIMIT: u64 = 4 << 20;
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+use super::error::CredentialsError;
+use super::kubeconfig::{self, FILE_LIMIT, current_cluster, current_user, failure};
+use crate::base::yaml::read_limited;
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -36,117 +33,129 @@ pub struct Certificate {
 /// Marks a kubeconfig that the agent wrote; its value holds the format's version.
 pub const EXTENSION: &str = "kube-node-agent";
 
-/// The identity of each file that was read, to tell cheaply when one changes.
+/// Enough of a file's metadata to tell cheaply when it changes.
+#[derive(Clone, PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Stamp> {
+        let file = fs::metadata(path).ok()?;
+        Some(Stamp {
+            inode: file.ino(),
+            size: file.len(),
+            changed_seconds: file.ctime(),
+            changed_nanoseconds: file.ctime_nsec(),
+        })
+    }
+}
+
+/// Each file that was read, with no stamp if it was missing.
 #[derive(Clone, Default)]
-pub struct Stamps(Vec<(PathBuf, Option<[i64; 4]>)>);
+pub struct Stamps(Vec<(PathBuf, Option<Stamp>)>);
 
 impl Stamps {
-    fn of(path: &Path) -> Option<[i64; 4]> {
-        let file = fs::metadata(path).ok()?;
-        Some([file.ino().cast_signed(), file.len().cast_signed(), file.ctime(), file.ctime_nsec()])
-    }
-
-    fn note(&mut self, path: impl AsRef<Path>) {
-        self.0.push((path.as_ref().to_owned(), Stamps::of(path.as_ref())));
+    fn note(&mut self, path: &Path) {
+        self.0.push((path.to_owned(), Stamp::of(path)));
     }
 
     pub fn are_current(&self) -> bool {
-        !self.0.is_empty() && self.0.iter().all(|(path, stamp)| Stamps::of(path) == *stamp)
+        !self.0.is_empty() && self.0.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
     }
 }
 
 impl Credentials {
-    pub fn read(path: &Path) -> Result<Credentials, String> {
+    pub fn read(path: &Path) -> Result<Credentials, CredentialsError> {
         Credentials::read_noting(path, &mut Stamps::default())
     }
 
-    pub fn read_noting(path: &Path, stamps: &mut Stamps) -> Result<Credentials, String> {
-        stamps.note(path);
-        let mut kubeconfig = read_kubeconfig(path)?;
-        let unusable = |cause: String| format!("the kubeconfig {} cannot be used: {cause}", path.display());
-        let cluster = current_cluster(&kubeconfig).ok_or_else(|| unusable("it has no current context".into()))?.clone();
-        cluster.certificate_authority.iter().for_each(|file| stamps.note(file));
+    /// Notes every file that it opens, even when it fails.
+    pub(super) fn read_noting(path: &Path, stamps: &mut Stamps) -> Result<Credentials, CredentialsError> {
+        Reader { path, stamps }.read()
+    }
+}
+
+struct Reader<'a> {
+    path: &'a Path,
+    stamps: &'a mut Stamps,
+}
+
+impl Reader<'_> {
+    fn read(mut self) -> Result<Credentials, CredentialsError> {
+        self.stamps.note(self.path);
+        let mut kubeconfig = kubeconfig::read(self.path)?;
         let obtained_by_us = kubeconfig.extensions.iter().flatten().any(|extension| extension.name == EXTENSION);
-        // A file that is cut off before its users still parses, and kube would go on as an anonymous user.
-        let user = current_user(&mut kubeconfig).ok_or_else(|| unusable("its current context has no user".into()))?;
-        inline(&mut user.client_certificate, &mut user.client_certificate_data, stamps).map_err(unusable)?;
-        inline(&mut user.client_key, &mut user.client_key_data, stamps).map_err(unusable)?;
-        if let Some(file) = user.token_file.take() {
-            let token = read_part(&file, stamps).map_err(unusable)?;
-            user.token = Some(String::from_utf8_lossy(token.trim_ascii()).into_owned().into());
+
+        let cluster = current_cluster(&kubeconfig).ok_or_else(|| self.unusable("it has no current context"))?.clone();
+        if let Some(file) = &cluster.certificate_authority {
+            self.stamps.note(Path::new(file));
         }
+
+        // A file that is cut off before its users still parses, and kube would go on as an anonymous user.
+        let user = current_user(&mut kubeconfig).ok_or_else(|| self.unusable("its current context has no user"))?;
+        self.inline_files(user)?;
         let pem = user.client_certificate_data.as_ref().and_then(|data| BASE64_STANDARD.decode(data).ok());
         let certificate = pem.and_then(|pem| Certificate::parse(&pem));
+
+        Ok(Credentials { config: self.client_config(kubeconfig)?, cluster, certificate, obtained_by_us })
+    }
+
+    /// Keeps the files' contents, so that a client can be built again while they are being replaced.
+    fn inline_files(&mut self, user: &mut AuthInfo) -> Result<(), CredentialsError> {
+        if let Some(file) = user.client_certificate.take()
+            && user.client_certificate_data.is_none()
+        {
+            user.client_certificate_data = Some(BASE64_STANDARD.encode(self.read_part(&file)?));
+        }
+        if let Some(file) = user.client_key.take()
+            && user.client_key_data.is_none()
+        {
+            user.client_key_data = Some(BASE64_STANDARD.encode(self.read_part(&file)?).into());
+        }
+        if let Some(file) = user.token_file.take() {
+            let token = self.read_part(&file)?;
+            user.token = Some(String::from_utf8_lossy(token.trim_ascii()).into_owned().into());
+        }
+        Ok(())
+    }
+
+    fn read_part(&mut self, file: &str) -> Result<Vec<u8>, CredentialsError> {
+        self.stamps.note(Path::new(file));
+        match read_limited(Path::new(file), FILE_LIMIT) {
+            Err(error) => Err(failure(&error, self.message(format!("{file}: {error}")))),
+            Ok(bytes) if bytes.trim_ascii().is_empty() => Err(self.unusable(format!("{file} is empty"))),
+            Ok(bytes) => Ok(bytes),
+        }
+    }
+
+    fn client_config(&self, kubeconfig: Kubeconfig) -> Result<kube::Config, CredentialsError> {
         // Loading is async in name only: it waits for nothing.
         let loaded = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).now_or_never();
-        let mut config =
-            loaded.ok_or_else(|| unusable("it did not load".into()))?.map_err(|e| unusable(format!("{e}")))?;
+        let mut config = match loaded {
+            Some(Ok(config)) => config,
+            Some(Err(error)) => return Err(failure(&error, self.message(&error))),
+            None => return Err(self.unusable("it did not load")),
+        };
         if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
-            return Err(unusable("its certificate authority holds no certificate".into()));
+            return Err(self.unusable("its certificate authority holds no certificate"));
         }
         config.default_retry = false;
         let agent = http::HeaderValue::from_static(concat!("kube-node-agent/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, agent));
-        Ok(Credentials { config, cluster, certificate, obtained_by_us })
+        Ok(config)
     }
-}
 
-/// Not `Kubeconfig::read_from`, whose typed YAML parser would add a third of a MiB to the resident binary.
-fn read_kubeconfig(path: &Path) -> Result<Kubeconfig, String> {
-    let shown = path.display();
-    let bytes = read_limited(path, FILE_LIMIT).map_err(|cause| {
-        format!(
-            "cannot read the kubeconfig {shown}: {cause}; provide it, or set --kubeconfig or --bootstrap-kubeconfig"
-        )
-    })?;
-    // The parsers' messages may quote the file, keys and tokens included.
-    let parsed = yaml::parse(&bytes).ok().and_then(|value| serde_json::from_value::<Option<Kubeconfig>>(value).ok());
-    let invalid =
-        || format!("{shown} is not a valid kubeconfig; `kubectl config view --kubeconfig {shown}` shows where");
-    let mut kubeconfig = parsed.ok_or_else(invalid)?.unwrap_or_default();
-    resolve_paths(&mut kubeconfig, path.parent().unwrap_or(path));
-    Ok(kubeconfig)
-}
-
-/// A relative path starts at the kubeconfig's directory. A bare command is looked up in PATH.
-fn resolve_paths(kubeconfig: &mut Kubeconfig, directory: &Path) {
-    let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
-    let mut files: Vec<_> = clusters.filter_map(|cluster| cluster.certificate_authority.as_mut()).collect();
-    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten());
-        files.extend(user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|command| command.contains('/')));
+    fn message(&self, why: impl Display) -> String {
+        format!("the kubeconfig {} cannot be used: {why}", self.path.display())
     }
-    for file in files {
-        *file = directory.join(&*file).to_string_lossy().into_owned();
+
+    fn unusable(&self, why: impl Display) -> CredentialsError {
+        CredentialsError::Unusable(self.message(why))
     }
-}
-
-fn current_context(kubeconfig: &Kubeconfig) -> Option<&kube::config::Context> {
-    kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref())?.context.as_ref()
-}
-
-fn current_cluster(kubeconfig: &Kubeconfig) -> Option<&Cluster> {
-    let name = &current_context(kubeconfig)?.cluster;
-    kubeconfig.clusters.iter().find(|named| named.name == *name)?.cluster.as_ref()
-}
-
-fn current_user(kubeconfig: &mut Kubeconfig) -> Option<&mut AuthInfo> {
-    let name = current_context(kubeconfig)?.user.clone()?;
-    kubeconfig.auth_infos.iter_mut().find(|named| named.name == name)?.auth_info.as_mut()
-}
-
-/// Keeps a file's contents, so that a client can be built again while the file is being replaced.
-fn inline<T: From<String>>(file: &mut Option<String>, data: &mut Option<T>, stamps: &mut Stamps) -> Result<(), String> {
-    if let Some(file) = file.take().filter(|_| data.is_none()) {
-        *data = Some(BASE64_STANDARD.encode(read_part(&file, stamps)?).into());
-    }
-    Ok(())
-}
-
-fn read_part(file: &str, stamps: &mut Stamps) -> Result<Vec<u8>, String> {
-    stamps.note(file);
-    let bytes = read_limited(Path::new(file), FILE_LIMIT).map_err(|error| format!("{file}: {error}"))?;
-    if bytes.trim_ascii().is_empty() { Err(format!("{file} is empty")) } else { Ok(bytes) }
 }
 
 impl Certificate {
@@ -161,21 +170,4 @@ impl Certificate {
             not_after: Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()?,
         })
     }
-}
-
-/// The addresses of the server in the first of these kubeconfigs that can be read. It is sent nothing.
-pub async fn server_addresses(kubeconfig: &Path, bootstrap: Option<&Path>) -> Result<Vec<IpAddr>, String> {
-    let read = read_kubeconfig(kubeconfig).or_else(|error| bootstrap.map_or(Err(error), read_kubeconfig))?;
-    let url = current_cluster(&read).and_then(|cluster| cluster.server.as_ref()?.parse::<http::Uri>().ok());
-    let host = url.as_ref().and_then(http::Uri::host).ok_or("the kubeconfig's current context names no server")?;
-    let lookup =
-        tokio::time::timeout(LOOKUP_DEADLINE, tokio::net::lookup_host((host.trim_matches(['[', ']']), 0))).await;
-    let found = lookup.map_err(std::io::Error::from).flatten();
-    let found =
-        found.map_err(|error| format!("cannot resolve the API server's name {host}: {}", root_cause(&error)))?;
-    let mut addresses: Vec<IpAddr> = found.map(|socket| socket.ip().to_canonical()).collect();
-    // Round-robin DNS must not look like a change.
-    addresses.sort();
-    addresses.dedup();
-    Ok(addresses)
 }

@@ -1,11 +1,30 @@
 //! Why a request failed, sorted by what the caller should do about it.
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+/// No message quotes a file or a plugin's output, since those hold secrets.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CredentialsError {
+    /// The server was reached, and answered 401.
+    #[error(
+        "the API server rejects the credentials in {kubeconfig} (status 401); they may have expired, so replace them"
+    )]
+    Rejected { kubeconfig: PathBuf },
+    /// This process may not read the kubeconfig, or a file that it names.
+    #[error("{0}")]
+    PermissionDenied(String),
+    /// A file is missing, malformed or incomplete.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("the credentials in {kubeconfig} cannot be used: {why}")]
+    PluginFailed { kubeconfig: PathBuf, why: String },
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
-    Credentials(String),
+    #[error(transparent)]
+    Credentials(#[from] CredentialsError),
     #[error("cannot reach the API server at {server}: {cause}; check the network and the kubeconfig")]
     Unreachable { server: String, cause: String },
     #[error("the API server is overloaded or starting (status {code})")]
@@ -27,6 +46,11 @@ impl Error {
     /// Whether every request would fail alike. The client reports those once, so callers need not.
     pub fn is_general(&self) -> bool {
         !matches!(self, Error::Refused { .. } | Error::Garbled(_))
+    }
+
+    /// Whether the object is gone or has changed since it was read, which reading it again mends.
+    pub fn is_stale_write(&self) -> bool {
+        matches!(self, Error::Refused { code: 404 | 409, .. })
     }
 
     /// The error as text, with `remedy` if it is a missing right.

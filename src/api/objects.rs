@@ -8,7 +8,9 @@ use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Api, DEADLINE, Error};
+use super::client::Api;
+use super::error::Error;
+use super::exchange::DEADLINE;
 
 /// A kind of object that the agent reads or writes.
 pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned {}
@@ -18,15 +20,14 @@ pub fn collection<K: Kind>(namespace: Option<&str>) -> Request {
     Request::new(K::url_path(&(), namespace))
 }
 
-type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+pub type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Api {
     async fn fetch(&self, request: Built) -> Result<BytesMut, Error> {
         let request = request.map_err(Error::garbled)?;
         let mut reply = BytesMut::new();
-        // Boxed, so that each caller's own future stays small.
-        let exchange = Box::pin(async { self.read_into(self.open(request).await?, &mut reply).await });
-        self.guarded(DEADLINE, exchange).await.map(|()| reply)
+        self.exchange(request, DEADLINE, &mut reply).await?;
+        Ok(reply)
     }
 
     async fn json<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
@@ -50,13 +51,13 @@ impl Api {
         self.fetch(creation::<K>(Some(namespace), object)).await.map(drop)
     }
 
-    pub async fn patch<K: Kind>(&self, name: &str, subresource: Option<&str>, patch: &Value) -> Result<K, Error> {
-        let (objects, params, patch) = (collection::<K>(None), PatchParams::default(), Patch::Strategic(patch));
-        self.json(match subresource {
-            Some(subresource) => objects.patch_subresource(subresource, name, &params, &patch),
-            None => objects.patch(name, &params, &patch),
-        })
-        .await
+    pub async fn patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        self.json(collection::<K>(None).patch(name, &PatchParams::default(), &Patch::Strategic(patch))).await
+    }
+
+    pub async fn patch_status<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        let params = PatchParams::default();
+        self.json(collection::<K>(None).patch_subresource("status", name, &params, &Patch::Strategic(patch))).await
     }
 
     /// Unlike a strategic patch, this replaces lists whole.

@@ -1,33 +1,35 @@
-//! Lists and watches Nodes. A list is handed over only when it is complete.
+//! Follows Nodes: a list, then a watch from where the list ended.
 //!
 //! kube's watcher is not used: it reads only JSON, gives its first list no deadline, and resets its backoff on
 //! every attempt.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{HeaderValue, Request, header};
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ListParams, WatchParams};
+use kube::api::WatchParams;
 use prost::Message;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::client::Api;
+use super::error::Error;
+use super::list::{Convert, in_protobuf, list, selector};
 use super::objects::collection;
-use super::{Api, DEADLINE, Error, wire};
+use super::wire;
 use crate::base::retry::Backoff;
 use crate::health::Severity;
 
-/// Four times what Kubernetes supports.
-const NODE_LIMIT: usize = 20_000;
-const FIRST_PAGE: u32 = 64;
-const PAGE_BYTES: usize = 1 << 20;
-const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 const EVENT_LIMIT: usize = 16 << 20;
 /// The server sends a bookmark each minute, so a longer silence means that the watch is frozen.
 const SILENCE: Duration = Duration::from_secs(90);
 /// Lists that all agents need at once, as after a restart of the server, are spread at this rate.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
+/// A watch that lasted this long was working, so the backoff starts over.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// After this many refusals in a row, the position itself may be what is refused.
+const REFUSALS_BEFORE_RELIST: u32 = 3;
 
 pub const PEERS_REMEDY: &str = "apply peers.yaml and bind it to the agent's user; until then routes stay as they are";
 
@@ -37,37 +39,29 @@ pub enum NodeEvent<T> {
     Deleted(T),
 }
 
-type Convert<T> = fn(&wire::Node) -> T;
-
-fn selector(only: Option<&str>) -> Option<String> {
-    only.map(|name| format!("metadata.name={name}"))
+enum State {
+    ListDue,
+    /// `position` is the resource version up to which everything has been delivered.
+    Watching {
+        position: String,
+    },
 }
 
-fn in_protobuf(request: Result<Request<Vec<u8>>, kube::core::request::Error>) -> Result<Request<Vec<u8>>, Error> {
-    let mut request = request.map_err(Error::garbled)?;
-    request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(wire::MEDIA_TYPE));
-    Ok(request)
+/// Why a list or a watch stopped.
+enum Stop {
+    /// The stream ended, fell silent or lost its connection. The next request tells whether the server is in trouble.
+    Closed,
+    /// The server cannot continue from our position.
+    PositionLost,
+    Failed(Error),
 }
 
-/// All Nodes, or the one named, and the resource version of the list.
-pub async fn list<T>(api: &Api, only: Option<&str>, convert: Convert<T>) -> Result<(Vec<T>, String), Error> {
-    let mut params = ListParams { field_selector: selector(only), limit: Some(FIRST_PAGE), ..ListParams::default() };
-    let (mut nodes, mut buffer) = (Vec::new(), BytesMut::new());
-    loop {
-        let request = in_protobuf(collection::<Node>(None).list(&params))?;
-        api.guarded(PAGE_DEADLINE, async { api.read_into(api.open(request).await?, &mut buffer).await }).await?;
-        let size = buffer.len();
-        let page: wire::NodeList = wire::unwrap(buffer.split().freeze())?;
-        nodes.extend(page.items.iter().map(convert));
-        if nodes.len() > NODE_LIMIT {
-            return Err(Error::garbled(format!("it lists more than the limit of {NODE_LIMIT} Nodes")));
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        match error {
+            Error::Refused { code: 410, .. } => Stop::PositionLost,
+            other => Stop::Failed(other),
         }
-        if page.metadata.next_page.is_empty() {
-            return Ok((nodes, page.metadata.resource_version));
-        }
-        // Memory then depends neither on the number of Nodes nor on their size.
-        params.limit = Some((PAGE_BYTES * page.items.len() / size).clamp(8, 1000) as u32);
-        params.continue_token = Some(page.metadata.next_page);
     }
 }
 
@@ -75,11 +69,12 @@ struct Follower<'a, T> {
     api: &'a Api,
     only: Option<&'a str>,
     subject: &'static str,
+    remedy: &'static str,
     convert: Convert<T>,
     events: mpsc::Sender<NodeEvent<T>>,
-    /// Where the watch resumes; absent when a list is due.
-    position: Option<String>,
-    listed: usize,
+    backoff: Backoff,
+    refusals: u32,
+    last_list_length: usize,
 }
 
 /// Sends a list, then every change, and a new list whenever changes were missed. Never returns.
@@ -88,86 +83,117 @@ pub async fn follow<T>(api: &Api, only: Option<&str>, convert: Convert<T>, event
         Some(_) => ("the watch on this Node", "grant the agent's user list and watch on its own Node"),
         None => ("the peer list", PEERS_REMEDY),
     };
-    let mut follower = Follower { api, only, subject, convert, events, position: None, listed: 0 };
-    let (mut backoff, mut refusals) = (Backoff::for_api(), 0);
-    loop {
-        let started = Instant::now();
-        let outcome = follower.list_and_watch().await;
-        if started.elapsed() > DEADLINE * 2 && follower.position.is_some() {
-            (backoff, refusals) = (Backoff::for_api(), 0);
-        }
-        match &outcome {
-            Err(error) if error.code() == Some(410) => follower.position = None,
-            Err(error) if !error.is_general() => {
-                api.health.raise(subject, Severity::Fault, format!("cannot read {subject}: {}", error.advise(remedy)));
-                refusals += 1;
-                follower.position.take_if(|_| refusals > 2 || error.code().is_none());
-            }
-            _ => {}
-        }
-        api.pause(&mut backoff, &outcome.err().unwrap_or(Error::garbled("the watch ended"))).await;
-        if follower.position.is_none() {
-            tokio::time::sleep(RELIST_SPREAD_PER_NODE.mul_f64(follower.listed as f64 * fastrand::f64())).await;
-        }
-    }
+    let backoff = Backoff::for_api();
+    Follower { api, only, subject, remedy, convert, events, backoff, refusals: 0, last_list_length: 0 }.run().await;
 }
 
 impl<T> Follower<'_, T> {
-    async fn list_and_watch(&mut self) -> Result<(), Error> {
-        let api = self.api;
-        let position = match &self.position {
-            Some(position) => position.clone(),
-            None => {
-                let (nodes, position) = list(api, self.only, self.convert).await?;
-                self.listed = nodes.len();
-                self.events.send(NodeEvent::Listed(nodes)).await.ok();
-                self.position.insert(position).clone()
+    async fn run(mut self) {
+        let mut state = State::ListDue;
+        loop {
+            state = match state {
+                State::ListDue => match self.list().await {
+                    Ok(position) => State::Watching { position },
+                    Err(error) => self.recover(error.into(), State::ListDue).await,
+                },
+                State::Watching { mut position } => {
+                    let started = Instant::now();
+                    let stop = self.watch(&mut position).await.err().unwrap_or(Stop::Closed);
+                    if started.elapsed() > STABLE_AFTER {
+                        self.backoff.reset();
+                        self.refusals = 0;
+                    }
+                    self.recover(stop, State::Watching { position }).await
+                }
+            };
+        }
+    }
+
+    /// Waits before the next try, and says where that starts: at `resume`, or with a new list.
+    async fn recover(&mut self, stop: Stop, resume: State) -> State {
+        let next = match &stop {
+            Stop::Closed => resume,
+            Stop::PositionLost => State::ListDue,
+            Stop::Failed(error) if error.is_general() => resume,
+            Stop::Failed(error) => {
+                let message = format!("cannot read {}: {}", self.subject, error.advise(self.remedy));
+                self.api.health.raise(self.subject, Severity::Fault, message);
+                self.refusals += 1;
+                // The same position would only bring the same garbled event again.
+                let is_garbled = matches!(error, Error::Garbled(_));
+                if is_garbled || self.refusals >= REFUSALS_BEFORE_RELIST { State::ListDue } else { resume }
             }
         };
-        let timeout = Some(fastrand::u32(260..295));
-        let params = WatchParams { field_selector: selector(self.only), timeout, ..WatchParams::default() };
-        let request = in_protobuf(collection::<Node>(None).watch(&params, &position))?;
-        let mut body = api.guarded(DEADLINE, api.open(request)).await?;
-        api.health.clear(self.subject);
-        let mut broken = std::pin::pin!(futures_util::future::select(
-            Box::pin(api.restarted.notified()),
-            Box::pin(api.suspected.notified())
-        ));
+        match &stop {
+            Stop::Failed(error) => self.api.pause(&mut self.backoff, error).await,
+            Stop::Closed | Stop::PositionLost => self.api.pause_for(self.backoff.delay()).await,
+        }
+        if let State::ListDue = next {
+            sleep(RELIST_SPREAD_PER_NODE.mul_f64(self.last_list_length as f64 * fastrand::f64())).await;
+        }
+        next
+    }
+
+    /// Delivers a whole list, and returns its position.
+    async fn list(&mut self) -> Result<String, Error> {
+        let (nodes, position) = list(self.api, self.only, self.convert).await?;
+        self.last_list_length = nodes.len();
+        self.events.send(NodeEvent::Listed(nodes)).await.ok();
+        Ok(position)
+    }
+
+    /// Delivers changes until the stream closes, moving `position` along.
+    async fn watch(&self, position: &mut String) -> Result<(), Stop> {
+        let seconds = fastrand::u32(260..295);
+        let params =
+            WatchParams { field_selector: selector(self.only), timeout: Some(seconds), ..WatchParams::default() };
+        let request = in_protobuf(collection::<Node>(None).watch(&params, position))?;
+        let mut body = self.api.open_stream(request).await?;
+        self.api.health.clear(self.subject);
+
+        // Made once, so that a signal which comes during a delivery is not missed.
+        let mut reconnected = pin!(self.api.reconnected.notified());
+        let mut connection_failed = pin!(self.api.connection_failed.notified());
         let mut buffer = BytesMut::new();
         loop {
             let chunk = tokio::select! {
-                chunk = tokio::time::timeout(SILENCE, api.next_chunk(&mut body)) => chunk,
-                _ = &mut broken => return Ok(()),
+                chunk = timeout(SILENCE, self.api.next_chunk(&mut body)) => chunk,
+                () = &mut reconnected => return Ok(()),
+                () = &mut connection_failed => return Ok(()),
             };
-            // However the stream ends, the next request will tell whether the server is in trouble.
             let Ok(Ok(Some(chunk))) = chunk else { return Ok(()) };
             buffer.extend_from_slice(&chunk);
             while let Some(frame) = next_frame(&mut buffer)? {
-                self.deliver(frame).await?;
+                *position = self.deliver(frame).await?;
             }
         }
     }
 
-    async fn deliver(&mut self, frame: Bytes) -> Result<(), Error> {
+    /// Returns the event's position.
+    async fn deliver(&self, frame: Bytes) -> Result<String, Stop> {
         let event = wire::WatchEvent::decode(frame).map_err(Error::garbled)?;
         if event.kind == "ERROR" {
-            let wire::Status { code, message } = wire::unwrap(event.object.raw)?;
-            return Err(match u16::try_from(code).unwrap_or_default() {
-                429 => Error::Unavailable { code: 429, retry_after: None },
-                // The second says that the server has not reached our position, as after a restore from backup.
-                410 | 504 => Error::Refused { code: 410, message },
-                code => Error::Refused { code, message },
-            });
+            return Err(stop_for(wire::unwrap(event.object.raw)?));
         }
         let node: wire::Node = wire::unwrap(event.object.raw)?;
-        self.position = Some(node.resource_version());
-        let event = match event.kind.as_str() {
+        let change = match event.kind.as_str() {
             "ADDED" | "MODIFIED" => NodeEvent::Changed((self.convert)(&node)),
             "DELETED" => NodeEvent::Deleted((self.convert)(&node)),
-            _ => return Ok(()),
+            // A bookmark only moves the position.
+            _ => return Ok(node.resource_version()),
         };
-        self.events.send(event).await.ok();
-        Ok(())
+        self.events.send(change).await.ok();
+        Ok(node.resource_version())
+    }
+}
+
+/// What an error event within a watch means.
+fn stop_for(status: wire::Status) -> Stop {
+    match u16::try_from(status.code).unwrap_or_default() {
+        // The server has forgotten our position, or has not reached it, as after a restore from backup.
+        410 | 504 => Stop::PositionLost,
+        429 => Stop::Failed(Error::Unavailable { code: 429, retry_after: None }),
+        code => Stop::Failed(Error::Refused { code, message: status.message }),
     }
 }
 
@@ -177,10 +203,11 @@ fn next_frame(buffer: &mut BytesMut) -> Result<Option<Bytes>, Error> {
     if length > EVENT_LIMIT {
         return Err(Error::garbled("a watch event is larger than the limit of 16 MiB"));
     }
-    Ok((buffer.len() >= 4 + length).then(|| {
-        buffer.advance(4);
-        buffer.split_to(length).freeze()
-    }))
+    if buffer.len() < 4 + length {
+        return Ok(None);
+    }
+    buffer.advance(4);
+    Ok(Some(buffer.split_to(length).freeze()))
 }
 
 #[cfg(test)]

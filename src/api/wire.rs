@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use prost::Message;
 
-use super::Error;
+use super::error::Error;
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 const MAGIC: &[u8] = b"k8s\0";

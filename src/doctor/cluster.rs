@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::finding::Seen;
 use super::rights::{Enrolment, Right, needed};
-use crate::api::{self, Api, Certificate, Credentials};
+use crate::api::{self, Api, Certificate, Credentials, CredentialsError};
 use crate::config::{Config, Mode, Routing};
 use crate::health::Health;
 use crate::network::Peer;
@@ -24,7 +24,7 @@ pub struct Login {
     pub kubeconfig: PathBuf,
     /// Whether that is the bootstrap kubeconfig, as the host has yet to join.
     pub joining: bool,
-    pub file: Seen<LoginFile>,
+    pub file: Result<LoginFile, CredentialsError>,
     /// Our user name, if the server or the certificate tells it.
     pub answer: Result<Option<String>, api::Error>,
 }

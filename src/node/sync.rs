@@ -97,7 +97,8 @@ impl Writer {
         let outcome = match batch.first().map(Change::stage) {
             // A strategic patch would regroup the addresses by type, even when told to replace the list.
             Some(Stage::Addresses) => api.merge_status::<Node>(&wanted.name, &body).await,
-            stage => api.patch(&wanted.name, (stage == Some(Stage::Status)).then_some("status"), &body).await,
+            Some(Stage::Status) => api.patch_status(&wanted.name, &body).await,
+            _ => api.patch(&wanted.name, &body).await,
         };
         match outcome {
             Ok(written) => {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::{Certificate, Error};
+use crate::api::{Certificate, CredentialsError, Error};
 use crate::config::{Config, Mode};
 use crate::doctor::cluster::Login;
 use crate::doctor::finding::{Finding, fail, pass, skip};
@@ -33,9 +33,10 @@ pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) 
 /// While its certificate works, the agent renews with that, and a token would not help.
 pub fn renewal(login: &Login, issue: &str) -> String {
     let grant = format!("kubectl apply -f {}/bootstrap.yaml && kubectl get csr", remedy::MANIFESTS);
-    match login.obtained_by_us() {
-        true => format!("{}\n{}\n{RESTART}", remedy::as_administrator(grant), note("On this host, to ask again now:")),
-        false => issue.to_owned(),
+    if login.obtained_by_us() {
+        format!("{}\n{}\n{RESTART}", remedy::as_administrator(grant), note("On this host, to ask again now:"))
+    } else {
+        issue.to_owned()
     }
 }
 
@@ -56,17 +57,18 @@ fn issue(config: &Config, file: &Path, user: &str, group: &str) -> String {
         quote(user),
         remedy::path(&target)
     );
-    match is_ours {
-        true => commands,
-        false => format!("{commands}\n{}", remedy::edit(file, format!("Set kubeconfig: {}", target.display()))),
+    if is_ours {
+        commands
+    } else {
+        format!("{commands}\n{}", remedy::edit(file, format!("Set kubeconfig: {}", target.display())))
     }
 }
 
 pub fn credentials(login: &Login, issue: &str, as_root: &str) -> Finding {
     let file = login.kubeconfig.display();
     match (&login.file, &login.answer) {
-        (Err(why), _) if why.contains("Permission denied") => fail(why, as_root),
-        (Err(why), _) | (_, Err(Error::Credentials(why))) => fail(why, issue),
+        (Err(why @ CredentialsError::PermissionDenied(_)), _) => fail(why.to_string(), as_root),
+        (Err(why), _) | (_, Err(Error::Credentials(why))) => fail(why.to_string(), issue),
         (_, Err(error)) if error.code() == Some(403) => fail(format!("{file} does not log in: {error}"), issue),
         (_, Err(_)) => skip(format!("{file} is well-formed, but only the API server can tell whether it is accepted")),
         (_, Ok(user)) => {
@@ -79,10 +81,10 @@ pub fn credentials(login: &Login, issue: &str, as_root: &str) -> Finding {
 pub fn server(login: &Login) -> Finding {
     let Ok(file) = &login.file else { return skip("needs a kubeconfig") };
     match &login.answer {
-        Err(Error::Credentials(why)) if !why.contains("status 401") => skip("needs a kubeconfig that can be used"),
-        Ok(_) | Err(Error::Credentials(_) | Error::Refused { code: 403, .. }) => {
+        Ok(_) | Err(Error::Credentials(CredentialsError::Rejected { .. }) | Error::Refused { code: 403, .. }) => {
             pass(format!("{} answers", file.server))
         }
+        Err(Error::Credentials(_)) => skip("needs a kubeconfig that can be used"),
         Err(error) => {
             let hint = format!("If this answers, correct the certificate authority in {}.", login.kubeconfig.display());
             let url = quote(format!("{}/readyz?verbose", file.server.trim_end_matches('/')));
@@ -96,22 +98,22 @@ pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str, renew
     let Certificate { user, not_before, not_after } = certificate;
     let warning = (not_after.duration_since(*not_before) / 10).min(LONGEST_WARNING);
     let subject = format!("the certificate for {user}");
-    match () {
-        () if now < *not_before => fail(
-            format!("{subject} is not valid before {not_before}, and this host's clock says {now:.0}"),
-            "timedatectl set-ntp true",
-        ),
-        () if *not_after <= now => fail(format!("{subject} expired at {not_after}"), issue),
-        () if not_after.duration_since(now) < warning => {
-            fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), renew)
-        }
-        () => pass(format!("{subject} is valid until {not_after}")),
+    if now < *not_before {
+        let why = format!("{subject} is not valid before {not_before}, and this host's clock says {now:.0}");
+        fail(why, "timedatectl set-ntp true")
+    } else if *not_after <= now {
+        fail(format!("{subject} expired at {not_after}"), issue)
+    } else if not_after.duration_since(now) < warning {
+        fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), renew)
+    } else {
+        pass(format!("{subject} is valid until {not_after}"))
     }
 }
 
 pub fn net_admin(held: bool, as_root: &str) -> Finding {
-    match held {
-        true => pass("this process has CAP_NET_ADMIN"),
-        false => fail("this process lacks CAP_NET_ADMIN, which routes and NAT need", as_root),
+    if held {
+        pass("this process has CAP_NET_ADMIN")
+    } else {
+        fail("this process lacks CAP_NET_ADMIN, which routes and NAT need", as_root)
     }
 }

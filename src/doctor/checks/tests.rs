@@ -18,7 +18,12 @@ fn status(finding: Finding) -> Status {
 }
 
 fn login(user: &str) -> Login {
-    Login { kubeconfig: PathBuf::new(), joining: false, file: Err(String::new()), answer: Ok(Some(user.to_owned())) }
+    Login {
+        kubeconfig: PathBuf::new(),
+        joining: false,
+        file: Err(crate::api::CredentialsError::Unusable(String::new())),
+        answer: Ok(Some(user.to_owned())),
+    }
 }
 
 #[test]

@@ -1,0 +1,53 @@
+//! What past requests have shown of the server: whether it answers, and whether we trust each other. Pure.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A server that is starting refuses everything until it has loaded its RBAC rules.
+const STARTING: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Default)]
+enum Contact {
+    #[default]
+    NeverLost,
+    Lost,
+    Regained {
+        at: Instant,
+    },
+}
+
+#[derive(Default)]
+pub struct Reachability {
+    contact: Contact,
+    /// Since when the server has refused our credentials, or we its certificate.
+    rejected_since: Option<Instant>,
+}
+
+impl Reachability {
+    pub fn note_unreachable(&mut self) {
+        self.contact = Contact::Lost;
+    }
+
+    pub fn note_answer(&mut self, now: Instant) {
+        if let Contact::Lost = self.contact {
+            self.contact = Contact::Regained { at: now };
+        }
+    }
+
+    pub fn note_rejected(&mut self, now: Instant) {
+        self.rejected_since.get_or_insert(now);
+    }
+
+    pub fn note_accepted(&mut self) {
+        self.rejected_since = None;
+    }
+
+    pub fn rejected_since(&self) -> Option<Instant> {
+        self.rejected_since
+    }
+
+    pub fn may_be_starting(&self, now: Instant) -> bool {
+        matches!(self.contact, Contact::Regained { at } if now - at < STARTING)
+    }
+}

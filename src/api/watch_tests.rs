@@ -1,0 +1,140 @@
+//! The watch loop, under paused time.
+
+use std::rc::Rc;
+
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::{LocalSet, spawn_local};
+
+use super::fake::{Call, FakeServer, assert_backs_off, calls, gaps, pass};
+use super::watch::{NodeEvent, follow};
+use crate::health::Health;
+
+struct Scene {
+    server: FakeServer,
+    health: Rc<Health>,
+    events: mpsc::Receiver<NodeEvent<String>>,
+}
+
+impl Scene {
+    fn add_node(&self, name: &str) {
+        self.server.put_node(json!({"metadata": {"name": name}}));
+    }
+
+    fn delivered(&mut self) -> Vec<String> {
+        let describe = |event: NodeEvent<String>| match event {
+            NodeEvent::Listed(names) => format!("listed {}", names.len()),
+            NodeEvent::Changed(name) => format!("changed {name}"),
+            NodeEvent::Deleted(name) => format!("deleted {name}"),
+        };
+        std::iter::from_fn(|| self.events.try_recv().ok()).map(describe).collect()
+    }
+
+    /// Lets the first list and watch happen, and forgets them.
+    async fn settle(&mut self) {
+        pass(1).await;
+        assert_eq!(calls(&self.server.take_requests()), [Call::List, Call::Watch]);
+        assert_eq!(self.delivered().len(), 1);
+    }
+}
+
+/// The follower starts when the test first waits.
+async fn with_nodes(count: usize, test: impl AsyncFnOnce(Scene)) {
+    let (sender, events) = mpsc::channel(64);
+    let scene = Scene { server: FakeServer::default(), health: Rc::default(), events };
+    for index in 0..count {
+        scene.add_node(&format!("n{index}"));
+    }
+    let api = scene.server.api(&scene.health);
+    let run = async {
+        spawn_local(async move { follow(&api, None, |node| node.name().into_owned(), sender).await });
+        test(scene).await;
+    };
+    LocalSet::new().run_until(run).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_come_once_and_in_order_with_no_second_list() {
+    with_nodes(2, async |mut scene| {
+        scene.settle().await;
+        scene.add_node("new");
+        pass(400).await;
+        scene.server.delete_node("n0");
+        pass(1).await;
+        assert_eq!(scene.delivered(), ["changed new", "deleted n0"]);
+        assert_eq!(calls(&scene.server.take_requests()), [Call::Watch]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_position_brings_a_new_list_and_no_fault() {
+    for code in [410, 504] {
+        with_nodes(2, async |mut scene| {
+            scene.settle().await;
+            let concerns = scene.health.subscribe();
+            scene.server.fail_watches(code);
+            scene.add_node("missed");
+            pass(5).await;
+            assert_eq!(calls(&scene.server.take_requests()), [Call::List, Call::Watch], "{code}");
+            assert_eq!(scene.delivered(), ["listed 3"]);
+            assert!(!concerns.has_changed().unwrap());
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_silent_for_ninety_seconds_is_opened_again() {
+    with_nodes(1, async |mut scene| {
+        scene.settle().await;
+        scene.server.freeze_watches();
+        scene.add_node("missed");
+        pass(88).await;
+        assert_eq!(calls(&scene.server.take_requests()), []);
+        pass(2).await;
+        assert_eq!(calls(&scene.server.take_requests()), [Call::Watch]);
+        assert_eq!(scene.delivered(), ["changed missed"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partial_list_is_never_delivered() {
+    with_nodes(100, async |mut scene| {
+        scene.server.refuse(|request| request.query.contains_key("continue").then_some(500));
+        pass(60).await;
+        assert!(scene.server.take_requests().len() > 4);
+        assert!(scene.delivered().is_empty());
+        assert!(scene.health.has("the peer list"));
+
+        scene.server.stop_refusing();
+        pass(10).await;
+        assert_eq!(scene.delivered(), ["listed 100"]);
+        assert_eq!(scene.health.concerns(), []);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_backoff_grows_while_watches_fail_and_the_position_is_kept() {
+    with_nodes(1, async |mut scene| {
+        scene.server.refuse(|request| (request.call == Call::Watch).then_some(503));
+        pass(60).await;
+        assert_backs_off(&gaps(&scene.server.take_requests(), Call::Watch));
+        assert_eq!(scene.delivered(), ["listed 1"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_refused_three_times_gives_up_its_position() {
+    with_nodes(1, async |scene| {
+        scene.server.refuse(|request| (request.call == Call::Watch).then_some(403));
+        pass(5).await;
+        let expected = [Call::List, Call::Watch, Call::Watch, Call::Watch, Call::List];
+        assert_eq!(calls(&scene.server.take_requests())[..5], expected);
+        assert!(scene.health.obstacles()[0].message.contains("peers.yaml"));
+    })
+    .await;
+}
