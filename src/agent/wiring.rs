@@ -182,7 +182,7 @@ impl Wiring {
         spawn(tasks, async move { api::follow(&api, Some(&name), wire::Node::resource_version, events).await });
         if self.config.is(Mode::Standalone) {
             let (api, _, health, name) = shared();
-            spawn(tasks, async move { node::lease::run(&api, &health, &name, owner).await });
+            spawn(tasks, node::lease::LeaseTask::new(api, health, name, owner).run());
         }
         let inputs = node::Inputs {
             versions,
@@ -193,9 +193,8 @@ impl Wiring {
         };
         let outputs = node::Outputs { uid, own: self.own.clone(), provided: self.provided.clone() };
         let ((api, config, health, name), machine) = (shared(), self.machine.clone());
-        tasks.spawn_local(async move {
-            Err(Failure::Config(node::run(&api, &config, &health, &machine, &name, inputs, outputs).await.0))
-        });
+        let task = node::NodeTask::new(api, config, health, machine, name, inputs, outputs);
+        tasks.spawn_local(async move { Err(Failure::Config(task.run().await.0)) });
     }
 }
 

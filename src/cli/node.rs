@@ -1,15 +1,13 @@
 //! `node`: the object that `run` would register.
 
 use clap::ValueEnum;
-use tokio::time::Instant;
 
 use super::output::{json, show};
 use crate::address::Published;
 use crate::agent::Failure;
 use crate::config::{Config, Mode};
-use crate::host::resources::Resources;
 use crate::network;
-use crate::node::{Facts, Pressure, Wanted, registration};
+use crate::node::{HostStatus, NodeSources, Pressure, Wanted, registration};
 use crate::survey::{Survey, kernel_failure, quiet_api};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,16 +26,20 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
     }
     let name = survey.name(&config)?;
     let identity = survey.identity(&config, &name)?;
-    identity.pod_cidrs.as_ref().err().inspect(|problem| tracing::warn!("{problem}"));
-    let (ips, addresses) = (survey.selection.ips(), Some(survey.selection.addresses.clone()));
+    if let Err(problem) = &identity.pod_cidrs {
+        tracing::warn!("{problem}");
+    }
+    let ips = survey.selection.ips();
+    let addresses = Some(survey.selection.addresses.clone());
     let mut report = None;
     if let Some(network) = &config.network {
         report = Some(network::first_report(network, ips.clone()).await.map_err(kernel_failure)?);
     }
-    let resources = Resources::read(&config.state_dir);
-    let standalone = config.is(Mode::Standalone);
-    let version = if standalone { server_version(&config).await } else { String::new() };
-    let facts = Facts {
+    let mut host = None;
+    if config.is(Mode::Standalone) {
+        host = Some(HostStatus::read(&config.state_dir, &mut Pressure::default(), server_version(&config).await));
+    }
+    let sources = NodeSources {
         config: &config,
         name: &name,
         machine: &survey.machine,
@@ -45,10 +47,9 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
         addresses: &Published { ips, addresses, ..Published::default() },
         network: report.as_ref(),
         notices: None,
-        host: standalone
-            .then(|| (&resources, Pressure::default().conditions(&resources, Instant::now()), version.as_str())),
+        host: host.as_ref(),
     };
-    let node = registration(&Wanted::new(facts, None), jiff::Timestamp::now());
+    let node = registration(&Wanted::new(sources, None), jiff::Timestamp::now());
     show(&match format {
         Format::Json => json(&node)?,
         Format::Yaml => serde_saphyr::to_string(&node).map_err(|error| Failure::Other(error.to_string()))?,

@@ -9,8 +9,8 @@ use kube::ResourceExt;
 
 use super::conditions::Condition;
 use super::inventory::Inventory;
-use super::record::Record;
-use super::wanted::{UNINITIALIZED, Wanted, is_uninitialized, node_addresses, own_node};
+use super::ownership::Ownership;
+use super::wanted::{UNINITIALIZED, Wanted, WantedAnnotation, is_uninitialized, node_addresses, node_pod_cidrs};
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
 use crate::network;
@@ -22,7 +22,7 @@ pub enum Change {
     PodCidrs(Vec<IpNet>),
     Label(String, Option<String>),
     /// Brings our record of ownership up to date.
-    Record,
+    Ownership,
     Addresses(Vec<NodeAddress>),
     Announcement(Option<String>),
     Inventory(Box<Inventory>),
@@ -47,21 +47,21 @@ impl Change {
     pub fn stage(&self) -> Stage {
         match self {
             Change::ProviderId(_) | Change::PodCidrs(_) => Stage::Spec,
-            Change::Label(..) | Change::Record => Stage::Labels,
+            Change::Label(..) | Change::Ownership => Stage::Labels,
             Change::Addresses(_) => Stage::Addresses,
             Change::Cordon(_) => Stage::Cordon,
             Change::LiftTaint => Stage::Taint,
-            _ => Stage::Status,
+            Change::Announcement(_) | Change::Inventory(_) | Change::Condition(_) | Change::Heartbeat => Stage::Status,
         }
     }
 
     pub fn field(&self) -> String {
         match self {
             Change::Label(key, _) => return format!("label {key}"),
-            Change::Condition(condition) => return format!("condition {}", condition.kind),
+            Change::Condition(condition) => return format!("condition {}", condition.kind.name()),
             Change::ProviderId(_) => "providerID",
             Change::PodCidrs(_) => "pod CIDRs",
-            Change::Record => "record of ownership",
+            Change::Ownership => "record of ownership",
             Change::Addresses(_) => "addresses",
             Change::Announcement(_) => "network annotation",
             Change::Inventory(_) => "capacity and nodeInfo",
@@ -87,7 +87,30 @@ impl fmt::Display for Change {
             Change::Label(_, None) | Change::Announcement(None) | Change::Cordon(false) | Change::LiftTaint => {
                 write!(out, "remove the {field}")
             }
-            Change::Record | Change::Inventory(_) | Change::Heartbeat => write!(out, "update the {field}"),
+            Change::Ownership | Change::Inventory(_) | Change::Heartbeat => write!(out, "update the {field}"),
+        }
+    }
+}
+
+/// Something that no write can mend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Problem {
+    InvalidPodCidr,
+    NewerAgent,
+    NoProviderId,
+    PodCidrMismatch,
+    ProviderIdMismatch,
+}
+
+impl Problem {
+    /// The reason in its Event.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Problem::InvalidPodCidr => "InvalidPodCIDR",
+            Problem::NewerAgent => "NewerAgent",
+            Problem::NoProviderId => "NoProviderID",
+            Problem::PodCidrMismatch => "PodCIDRMismatch",
+            Problem::ProviderIdMismatch => "ProviderIDMismatch",
         }
     }
 }
@@ -96,18 +119,18 @@ impl fmt::Display for Change {
 pub struct Difference {
     /// In the order of their stages.
     pub changes: Vec<Change>,
-    /// What no write can mend, by the reason of its Event.
-    pub problems: BTreeMap<&'static str, String>,
+    /// Each with its message.
+    pub problems: BTreeMap<Problem, String>,
 }
 
-/// The record as it should be before any change to labels or the cordon.
-pub fn record(node: &Node, wanted: &Wanted) -> Record {
-    let mut record = Record::of(node);
-    record.labels.retain(|key| node.labels().contains_key(key));
-    record.addresses = wanted.owns_addresses && wanted.machine.is_none();
-    record.cordon &= is_cordoned(node);
-    record.machine = wanted.machine.clone().or(record.machine);
-    record
+/// The ownership as it should be before any change to labels or the cordon.
+pub fn ownership(node: &Node, wanted: &Wanted) -> Ownership {
+    let mut owned = Ownership::of(node);
+    owned.labels.retain(|key| node.labels().contains_key(key));
+    owned.addresses = wanted.owns_addresses && wanted.machine.is_none();
+    owned.cordon &= is_cordoned(node);
+    owned.machine = wanted.machine.clone().or(owned.machine);
+    owned
 }
 
 fn is_cordoned(node: &Node) -> bool {
@@ -116,19 +139,22 @@ fn is_cordoned(node: &Node) -> bool {
 
 pub fn difference(node: &Node, wanted: &Wanted) -> Difference {
     let mut found = Difference::default();
-    if Record::of(node).is_newer() {
+    if Ownership::of(node).is_newer() {
         let problem =
             format!("a newer release of the agent manages Node {}, so this one leaves it alone; upgrade", wanted.name);
-        found.problems.insert("NewerAgent", problem);
+        found.problems.insert(Problem::NewerAgent, problem);
         return found;
     }
     write_once_fields(node, wanted, &mut found);
     found.changes.extend(labels(node, wanted));
-    found.changes.extend((record(node, wanted) != Record::of(node)).then_some(Change::Record));
+    let owned = ownership(node, wanted);
+    if owned != Ownership::of(node) {
+        found.changes.push(Change::Ownership);
+    }
     found.changes.extend(status(node, wanted));
     match wanted.cordon {
         Some(true) if !is_cordoned(node) => found.changes.push(Change::Cordon(true)),
-        Some(false) if record(node, wanted).cordon => found.changes.push(Change::Cordon(false)),
+        Some(false) if owned.cordon => found.changes.push(Change::Cordon(false)),
         _ => {}
     }
     initialisation(node, wanted, &mut found);
@@ -141,20 +167,22 @@ fn write_once_fields(node: &Node, wanted: &Wanted, found: &mut Difference) {
         (None, Some(ours)) => found.changes.push(Change::ProviderId(ours.clone())),
         (Some(theirs), Some(ours)) if theirs != ours => {
             let problem = format!("this machine's providerID is {ours}, but its Node has {theirs}, {remedy}");
-            found.problems.insert("ProviderIDMismatch", problem);
+            found.problems.insert(Problem::ProviderIdMismatch, problem);
         }
         _ => {}
     }
-    let present = own_node(node, true).pod_cidrs;
+    let present = node_pod_cidrs(node);
     match &wanted.identity.pod_cidrs {
         Ok(ours) if ours.is_empty() || ours.iter().all(|cidr| present.contains(cidr)) => {}
         Ok(ours) if present.is_empty() => found.changes.push(Change::PodCidrs(ours.clone())),
         Ok(ours) => {
             let problem =
                 format!("--pod-cidr gives {}, but the Node has {}, {remedy}", join(ours, ","), join(present, ","));
-            found.problems.insert("PodCIDRMismatch", problem);
+            found.problems.insert(Problem::PodCidrMismatch, problem);
         }
-        Err(problem) => found.problems.extend([("InvalidPodCIDR", problem.clone())]),
+        Err(problem) => {
+            found.problems.insert(Problem::InvalidPodCidr, problem.clone());
+        }
     }
 }
 
@@ -163,36 +191,65 @@ fn provider_id(node: &Node) -> Option<&str> {
 }
 
 fn labels(node: &Node, wanted: &Wanted) -> Vec<Change> {
-    let (identity, owned, present) = (&wanted.identity, Record::of(node).labels, node.labels());
-    let mut labels = identity.spare_labels.clone();
+    let owned = Ownership::of(node).labels;
+    let present = node.labels();
+    let mut labels = wanted.identity.spare_labels.clone();
     labels.retain(|key, _| owned.contains(key) || !present.contains_key(key));
-    labels.extend(identity.labels.clone());
+    labels.extend(wanted.identity.labels.clone());
+
+    let mut changes = Vec::new();
+    for (key, value) in &labels {
+        if present.get(key) != Some(value) {
+            changes.push(Change::Label(key.clone(), Some(value.clone())));
+        }
+    }
     // Until the cloud has answered, a label that we lack may be one of its.
-    let dropped =
-        owned.iter().filter(|key| identity.complete && present.contains_key(*key) && !labels.contains_key(*key));
-    let dropped: Vec<Change> = dropped.map(|key| Change::Label(key.clone(), None)).collect();
-    labels.retain(|key, value| present.get(key) != Some(value));
-    labels.into_iter().map(|(key, value)| Change::Label(key, Some(value))).chain(dropped).collect()
+    if !wanted.identity.awaits_cloud {
+        for key in owned {
+            if present.contains_key(&key) && !labels.contains_key(&key) {
+                changes.push(Change::Label(key, None));
+            }
+        }
+    }
+    changes
 }
 
 fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
-    let published = |addresses: &&Vec<NodeAddress>| {
-        let present = node_addresses(node).map(|(kind, address)| format!("{kind} {address}"));
-        present.eq(addresses.iter().map(NodeAddress::to_string))
-    };
-    let announced = |text: &&Option<String>| node.annotations().get(network::ANNOTATION) == text.as_ref();
-    let reported = |inventory: &&Inventory| node.status.as_ref().is_some_and(|status| inventory.is_in(status));
     let mut changes = Vec::new();
-    changes.extend(wanted.addresses.iter().filter(|it| !published(it)).cloned().map(Change::Addresses));
-    changes.extend(wanted.announcement.iter().filter(|it| !announced(it)).cloned().map(Change::Announcement));
-    changes.extend(wanted.inventory.iter().filter(|it| !reported(it)).cloned().map(Box::new).map(Change::Inventory));
-    changes.extend(wanted.conditions.iter().filter(|it| !it.is_on(node)).cloned().map(Change::Condition));
+    if let Some(addresses) = &wanted.addresses
+        && !has_addresses(node, addresses)
+    {
+        changes.push(Change::Addresses(addresses.clone()));
+    }
+    let announced = node.annotations().get(network::ANNOTATION);
+    match &wanted.announcement {
+        WantedAnnotation::Set(text) if announced != Some(text) => {
+            changes.push(Change::Announcement(Some(text.clone())))
+        }
+        WantedAnnotation::Remove if announced.is_some() => changes.push(Change::Announcement(None)),
+        _ => {}
+    }
+    if let Some(inventory) = &wanted.inventory
+        && !node.status.as_ref().is_some_and(|status| inventory.is_in(status))
+    {
+        changes.push(Change::Inventory(Box::new(inventory.clone())));
+    }
+    for condition in &wanted.conditions {
+        if !condition.is_on(node) {
+            changes.push(Change::Condition(condition.clone()));
+        }
+    }
     changes
+}
+
+fn has_addresses(node: &Node, addresses: &[NodeAddress]) -> bool {
+    let present = node_addresses(node).map(|(kind, address)| format!("{kind} {address}"));
+    present.eq(addresses.iter().map(NodeAddress::to_string))
 }
 
 /// The taint goes only when the server's copy shows the identity in place. A refused label does not hold it.
 fn initialisation(node: &Node, wanted: &Wanted, found: &mut Difference) {
-    if wanted.machine.is_some() || !is_uninitialized(node) || !wanted.identity.complete {
+    if wanted.machine.is_some() || !is_uninitialized(node) || wanted.identity.awaits_cloud {
         return;
     }
     if provider_id(node).or(wanted.identity.provider_id.as_deref()).is_none() && !wanted.needs_no_provider_id {
@@ -200,11 +257,12 @@ fn initialisation(node: &Node, wanted: &Wanted, found: &mut Difference) {
             "the taint {UNINITIALIZED} stays until the Node has a providerID; set --cloud-provider or --provider-id, \
              or say `--cloud-provider none`"
         );
-        found.problems.insert("NoProviderID", problem);
+        found.problems.insert(Problem::NoProviderId, problem);
         return;
     }
-    let unfinished = |change: &Change| matches!(change, Change::ProviderId(_) | Change::Addresses(_) | Change::Record);
-    let wrong_machine = found.problems.contains_key("ProviderIDMismatch");
+    let unfinished =
+        |change: &Change| matches!(change, Change::ProviderId(_) | Change::Addresses(_) | Change::Ownership);
+    let wrong_machine = found.problems.contains_key(&Problem::ProviderIdMismatch);
     if wanted.addresses.is_some() && !wrong_machine && !found.changes.iter().any(unfinished) {
         found.changes.push(Change::LiftTaint);
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use tokio::time::Instant;
 
+use crate::base::text::join;
 use crate::cloud::Notice;
 use crate::host::resources::{Resources, Supply};
-use crate::network::Availability;
 
 /// The kubelet's default hard eviction thresholds.
 pub const MEMORY_RESERVE: u64 = 100 << 20;
@@ -18,18 +18,55 @@ const INODE_RESERVE_DIVISOR: u64 = 20;
 /// The kubelet's pressure transition period.
 const CALM_BEFORE_CLEARING: Duration = Duration::from_secs(300);
 
-pub const INTERRUPTION: &str = "InterruptionNotice";
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ConditionKind {
+    Ready,
+    MemoryPressure,
+    DiskPressure,
+    PidPressure,
+    NetworkUnavailable,
+    InterruptionNotice,
+}
+
+impl ConditionKind {
+    /// The condition's `type`.
+    pub fn name(self) -> &'static str {
+        match self {
+            ConditionKind::Ready => "Ready",
+            ConditionKind::MemoryPressure => "MemoryPressure",
+            ConditionKind::DiskPressure => "DiskPressure",
+            ConditionKind::PidPressure => "PIDPressure",
+            ConditionKind::NetworkUnavailable => "NetworkUnavailable",
+            ConditionKind::InterruptionNotice => "InterruptionNotice",
+        }
+    }
+
+    /// Whether a kubelet would report it, if there were one.
+    pub fn is_kubelets(self) -> bool {
+        match self {
+            ConditionKind::Ready
+            | ConditionKind::MemoryPressure
+            | ConditionKind::DiskPressure
+            | ConditionKind::PidPressure => true,
+            ConditionKind::NetworkUnavailable | ConditionKind::InterruptionNotice => false,
+        }
+    }
+
+    pub fn find(self, node: &Node) -> Option<&NodeCondition> {
+        node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == self.name())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
-    pub kind: &'static str,
+    pub kind: ConditionKind,
     pub holds: bool,
     pub reason: &'static str,
     pub message: String,
 }
 
 impl Condition {
-    fn new(kind: &'static str, holds: bool, reason: &'static str, message: impl Into<String>) -> Condition {
+    pub fn new(kind: ConditionKind, holds: bool, reason: &'static str, message: impl Into<String>) -> Condition {
         Condition { kind, holds, reason, message: message.into() }
     }
 
@@ -38,11 +75,11 @@ impl Condition {
     }
 
     pub fn is_bad_news(&self) -> bool {
-        self.holds != (self.kind == "Ready")
+        if self.kind == ConditionKind::Ready { !self.holds } else { self.holds }
     }
 
     pub fn is_on(&self, node: &Node) -> bool {
-        find(node, self.kind).is_some_and(|found| {
+        self.kind.find(node).is_some_and(|found| {
             found.status == self.status()
                 && found.reason.as_deref() == Some(self.reason)
                 && found.message.as_deref() == Some(&self.message)
@@ -50,77 +87,85 @@ impl Condition {
     }
 }
 
-pub fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
-}
-
 /// When each kind of pressure was last seen.
 #[derive(Default)]
-pub struct Pressure(BTreeMap<&'static str, Instant>);
+pub struct Pressure(BTreeMap<ConditionKind, Instant>);
 
 impl Pressure {
     /// The three pressure conditions and Ready. One whose reading failed is left as it is.
     pub fn conditions(&mut self, resources: &Resources, now: Instant) -> Vec<Condition> {
-        let below = |supply: Option<Supply>, divisor| supply.map(|supply| supply.free < supply.total / divisor);
-        let inodes_low = below(resources.inodes, INODE_RESERVE_DIVISOR) == Some(true);
-        let readings = [
-            (
-                "MemoryPressure",
-                resources.memory.map(|memory| memory.free < MEMORY_RESERVE),
-                ("KubeletHasInsufficientMemory", "less than 100Mi of memory is available"),
-                ("KubeletHasSufficientMemory", "the host has sufficient memory available"),
-            ),
-            (
-                "DiskPressure",
-                below(resources.disk, DISK_RESERVE_DIVISOR).map(|low| low || inodes_low),
-                (
-                    "KubeletHasDiskPressure",
-                    "the state directory's disk has less than 10% of its space or 5% of its inodes free",
-                ),
-                ("KubeletHasNoDiskPressure", "the host has no disk pressure"),
-            ),
-            (
-                "PIDPressure",
-                below(resources.pids, INODE_RESERVE_DIVISOR),
-                ("KubeletHasInsufficientPID", "less than 5% of process IDs are free"),
-                ("KubeletHasSufficientPID", "the host has sufficient PID available"),
-            ),
-        ];
         let mut conditions = Vec::new();
-        for (kind, low, pressed, calm) in readings {
-            let Some(low) = low else { continue };
-            self.0.extend(low.then_some((kind, now)));
-            let holds = self.0.get(kind).is_some_and(|seen| now - *seen < CALM_BEFORE_CLEARING);
-            let (reason, message) = if holds { pressed } else { calm };
-            conditions.push(Condition::new(kind, holds, reason, message));
+        if let Some(memory) = resources.memory {
+            let is_low = memory.free < MEMORY_RESERVE;
+            conditions.push(memory_pressure(self.holds(ConditionKind::MemoryPressure, is_low, now)));
         }
-        conditions.push(match resources.cpus.and(resources.memory) {
-            Some(_) => Condition::new("Ready", true, "KubeletReady", "kube-node-agent is posting ready status"),
-            None => Condition::new("Ready", false, "KubeletNotReady", "the host's memory or CPU count cannot be read"),
-        });
+        if let Some(disk) = resources.disk {
+            let few_inodes = resources.inodes.is_some_and(|inodes| is_below(inodes, INODE_RESERVE_DIVISOR));
+            let is_low = is_below(disk, DISK_RESERVE_DIVISOR) || few_inodes;
+            conditions.push(disk_pressure(self.holds(ConditionKind::DiskPressure, is_low, now)));
+        }
+        if let Some(pids) = resources.pids {
+            let is_low = is_below(pids, INODE_RESERVE_DIVISOR);
+            conditions.push(pid_pressure(self.holds(ConditionKind::PidPressure, is_low, now)));
+        }
+        conditions.push(ready(resources));
         conditions
+    }
+
+    /// Pressure starts with one low reading, and ends only after a calm.
+    fn holds(&mut self, kind: ConditionKind, is_low: bool, now: Instant) -> bool {
+        if is_low {
+            self.0.insert(kind, now);
+        }
+        self.0.get(&kind).is_some_and(|seen| now - *seen < CALM_BEFORE_CLEARING)
     }
 }
 
-pub fn network(availability: &Availability) -> Option<Condition> {
-    let kind = "NetworkUnavailable";
-    match availability {
-        Availability::Pending(_) => None,
-        Availability::Available => {
-            Some(Condition::new(kind, false, "RouteCreated", "kube-node-agent has installed pod routes"))
-        }
-        Availability::Fault(fault) => Some(Condition::new(kind, true, "NoRouteCreated", fault)),
+fn is_below(supply: Supply, reserve_divisor: u64) -> bool {
+    supply.free < supply.total / reserve_divisor
+}
+
+fn memory_pressure(holds: bool) -> Condition {
+    let kind = ConditionKind::MemoryPressure;
+    if holds {
+        Condition::new(kind, true, "KubeletHasInsufficientMemory", "less than 100Mi of memory is available")
+    } else {
+        Condition::new(kind, false, "KubeletHasSufficientMemory", "the host has sufficient memory available")
+    }
+}
+
+fn disk_pressure(holds: bool) -> Condition {
+    let kind = ConditionKind::DiskPressure;
+    if holds {
+        let message = "the state directory's disk has less than 10% of its space or 5% of its inodes free";
+        Condition::new(kind, true, "KubeletHasDiskPressure", message)
+    } else {
+        Condition::new(kind, false, "KubeletHasNoDiskPressure", "the host has no disk pressure")
+    }
+}
+
+fn pid_pressure(holds: bool) -> Condition {
+    let kind = ConditionKind::PidPressure;
+    if holds {
+        Condition::new(kind, true, "KubeletHasInsufficientPID", "less than 5% of process IDs are free")
+    } else {
+        Condition::new(kind, false, "KubeletHasSufficientPID", "the host has sufficient PID available")
+    }
+}
+
+fn ready(resources: &Resources) -> Condition {
+    let kind = ConditionKind::Ready;
+    if resources.cpus.is_some() && resources.memory.is_some() {
+        Condition::new(kind, true, "KubeletReady", "kube-node-agent is posting ready status")
+    } else {
+        Condition::new(kind, false, "KubeletNotReady", "the host's memory or CPU count cannot be read")
     }
 }
 
 pub fn interruption(notices: &[Notice]) -> Condition {
+    let kind = ConditionKind::InterruptionNotice;
     match notices.first() {
-        Some(first) => Condition::new(
-            INTERRUPTION,
-            true,
-            first.reason,
-            crate::base::text::join(notices.iter().map(|n| &n.message), "; "),
-        ),
-        None => Condition::new(INTERRUPTION, false, "NoInterruptionNotice", "the cloud has announced no interruption"),
+        Some(first) => Condition::new(kind, true, first.reason, join(notices.iter().map(|it| &it.message), "; ")),
+        None => Condition::new(kind, false, "NoInterruptionNotice", "the cloud has announced no interruption"),
     }
 }

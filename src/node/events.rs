@@ -8,45 +8,67 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::change::Change;
-use super::conditions;
+use super::conditions::{Condition, ConditionKind};
 use crate::api::Api;
 
 const QUEUE_LIMIT: usize = 32;
 
-#[derive(Debug, PartialEq)]
 pub struct Event {
-    pub warning: bool,
-    pub reason: String,
-    pub message: String,
+    /// `Normal` or `Warning`.
+    kind: &'static str,
+    reason: String,
+    message: String,
+}
+
+impl Event {
+    fn normal(reason: &str, message: &str) -> Event {
+        Event { kind: "Normal", reason: reason.to_owned(), message: message.to_owned() }
+    }
+
+    pub fn warning(reason: &str, message: &str) -> Event {
+        Event { kind: "Warning", ..Event::normal(reason, message) }
+    }
 }
 
 /// The Event for a change that was made to `before`, if it is a transition.
-pub fn for_change(before: &Node, change: &Change) -> Option<Event> {
-    let event = |warning, reason: &str, message: String| Some(Event { warning, reason: reason.to_owned(), message });
+fn for_change(before: &Node, change: &Change) -> Option<Event> {
     match change {
-        Change::Condition(condition) => {
-            let old = conditions::find(before, condition.kind);
-            let is_notice = condition.kind == conditions::INTERRUPTION;
-            let same = old.is_some_and(|old| old.status == condition.status() && !(is_notice && condition.holds));
-            if same || is_notice && old.is_none() && !condition.holds {
-                return None;
-            }
-            // The kubelet's own transitions are all of type Normal, and named for the Node.
-            let warning = condition.is_bad_news() && !condition.reason.starts_with("Kubelet");
-            event(warning, &condition.reason.replace("Kubelet", "Node"), condition.message.clone())
-        }
+        Change::Condition(condition) if is_transition(before, condition) => Some(for_condition(condition)),
         Change::Inventory(inventory) => {
             let old = &before.status.as_ref()?.node_info.as_ref()?.boot_id;
-            let message = format!("the host has been rebooted, boot id: {}", inventory.info.boot_id);
-            event(true, "Rebooted", message).filter(|_| !old.is_empty() && *old != inventory.info.boot_id)
+            let new = &inventory.info.boot_id;
+            if old.is_empty() || old == new {
+                return None;
+            }
+            Some(Event::warning("Rebooted", &format!("the host has been rebooted, boot id: {new}")))
         }
-        Change::Addresses(_) => {
-            event(false, "AddressesChanged", change.to_string()).filter(|_| before.status.is_some())
-        }
-        Change::Cordon(true) => event(false, "Cordoned", change.to_string()),
-        Change::Cordon(false) => event(false, "Uncordoned", "the interruption notice is gone".to_owned()),
-        Change::LiftTaint => event(false, "Synced", "the Node has its providerID, labels and addresses".to_owned()),
+        Change::Addresses(_) if before.status.is_some() => Some(Event::normal("AddressesChanged", &change.to_string())),
+        Change::Cordon(true) => Some(Event::normal("Cordoned", &change.to_string())),
+        Change::Cordon(false) => Some(Event::normal("Uncordoned", "the interruption notice is gone")),
+        Change::LiftTaint => Some(Event::normal("Synced", "the Node has its providerID, labels and addresses")),
         _ => None,
+    }
+}
+
+fn is_transition(before: &Node, condition: &Condition) -> bool {
+    let old = condition.kind.find(before);
+    let has_flipped = old.is_some_and(|old| old.status != condition.status());
+    if condition.kind == ConditionKind::InterruptionNotice {
+        // Each new notice is news, but having none from the start is not.
+        condition.holds || has_flipped
+    } else {
+        old.is_none() || has_flipped
+    }
+}
+
+fn for_condition(condition: &Condition) -> Event {
+    if condition.kind.is_kubelets() {
+        // The kubelet's own transitions are all of type Normal, and named for the Node.
+        Event::normal(&condition.reason.replace("Kubelet", "Node"), &condition.message)
+    } else if condition.is_bad_news() {
+        Event::warning(condition.reason, &condition.message)
+    } else {
+        Event::normal(condition.reason, &condition.message)
     }
 }
 
@@ -62,14 +84,20 @@ impl Queue {
         self.0.push_back((Timestamp::now(), event));
     }
 
+    pub fn note_change(&mut self, before: &Node, change: &Change) {
+        if let Some(event) = for_change(before, change) {
+            self.push(event);
+        }
+    }
+
     pub async fn send(&mut self, api: &Api, node: &str) {
-        while let Some((time, Event { warning, reason, message })) = self.0.front() {
+        while let Some((time, Event { kind, reason, message })) = self.0.front() {
             let stem = node.get(..230).unwrap_or(node).trim_end_matches(['.', '-']);
             let event = json!({
                 "metadata": {"name": format!("{stem}.{:016x}", fastrand::u64(..))},
                 // The kubelet gives the name as the UID too, and `kubectl describe node` searches for that.
                 "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
-                "type": if *warning { "Warning" } else { "Normal" },
+                "type": kind,
                 "reason": reason,
                 "message": message,
                 "source": {"component": "kube-node-agent", "host": node},

@@ -12,7 +12,7 @@ use crate::host::{Machine, architecture};
 /// Until a cloud has answered, this holds only what does not depend on it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
-    pub complete: bool,
+    pub awaits_cloud: bool,
     pub provider_id: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// Set only where nobody else has.
@@ -32,12 +32,18 @@ pub fn node_name(
     instance: Option<&Instance>,
     user: Option<&str>,
 ) -> Result<String, String> {
-    let certified = user.filter(|_| is_named_by_certificate(config)).and_then(certified_name);
-    let given = config.node.name.clone().or(certified).or_else(|| instance?.node_name.clone());
-    given.map_or_else(
-        || config::node_name(&machine.hostname).map_err(|why| format!("the hostname {why}; set --node-name")),
-        Ok,
-    )
+    if let Some(name) = &config.node.name {
+        return Ok(name.clone());
+    }
+    if is_named_by_certificate(config)
+        && let Some(name) = user.and_then(certified_name)
+    {
+        return Ok(name);
+    }
+    if let Some(name) = instance.and_then(|instance| instance.node_name.clone()) {
+        return Ok(name);
+    }
+    config::node_name(&machine.hostname).map_err(|why| format!("the hostname {why}; set --node-name"))
 }
 
 pub fn certified_name(user: &str) -> Option<String> {
@@ -59,13 +65,14 @@ impl Identity {
             None if config.cloud.is_some() => instance.and_then(|instance| instance.provider_id.clone()),
             // Some cloud controllers spare a Node whose scheme is not theirs. A cloud that `auto` missed gets none.
             None if config.stated_provider == Some(crate::cloud::Provider::Auto) => None,
-            None => standalone.then(|| format!("kube-node-agent://{name}")),
+            None if standalone => Some(format!("kube-node-agent://{name}")),
+            None => None,
         };
         let mut labels = if standalone { standalone_labels(name) } else { BTreeMap::new() };
         labels.extend(instance.iter().flat_map(|instance| instance.labels.clone()));
         labels.extend(config.node.labels.clone());
         Ok(Identity {
-            complete: config.cloud.is_none() || instance.is_some(),
+            awaits_cloud: config.cloud.is_some() && instance.is_none(),
             provider_id,
             labels,
             spare_labels: instance.map(|instance| instance.extra_labels.clone()).unwrap_or_default(),
@@ -93,13 +100,15 @@ fn expand(template: &str, machine: &Machine, name: &str) -> Result<String, Strin
         ("{systemUUID}", &machine.system_uuid, "/sys/class/dmi/id/product_uuid (only root may read it)"),
         ("{nodeName}", name, "the Node's name"),
     ];
-    values.iter().try_fold(template.to_owned(), |text, (placeholder, value, source)| {
-        let sound = !value.is_empty() && *value != "uninitialized" && !value.contains(char::is_whitespace);
+    let mut text = template.to_owned();
+    for (placeholder, value, source) in values {
+        let sound = !value.is_empty() && value != "uninitialized" && !value.contains(char::is_whitespace);
         if text.contains(placeholder) && !sound {
             return Err(format!("--provider-id (providerID) uses {placeholder}, but {source} gives no value"));
         }
-        Ok(text.replace(placeholder, value))
-    })
+        text = text.replace(placeholder, value);
+    }
+    Ok(text)
 }
 
 fn pod_cidrs(config: &Config, instance: Option<&Instance>) -> Result<Vec<IpNet>, String> {

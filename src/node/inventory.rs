@@ -22,25 +22,33 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn new(machine: &Machine, resources: &Resources, server_version: &str) -> Inventory {
-        let huge: u64 = resources.huge_pages.iter().map(|(_, total)| total).sum();
-        let mut amounts = vec![("pods".to_owned(), 0, 0)];
-        amounts.extend(resources.memory.map(|memory| ("memory".to_owned(), memory.total, MEMORY_RESERVE + huge)));
-        amounts.extend(
-            resources.disk.map(|disk| ("ephemeral-storage".to_owned(), disk.total, disk.total / DISK_RESERVE_DIVISOR)),
-        );
-        amounts.extend(
-            resources.huge_pages.iter().map(|(size, total)| (format!("hugepages-{}", bytes(*size).0), *total, 0)),
-        );
-        let cpu = resources.cpus.map(|count| ("cpu".to_owned(), scaled(count, 1000, &["", "k"])));
+        let mut capacity = Quantities::new();
+        let mut allocatable = Quantities::new();
+        let mut add = |name: &str, total: u64, reserved: u64| {
+            capacity.insert(name.to_owned(), bytes(total));
+            allocatable.insert(name.to_owned(), bytes(total.saturating_sub(reserved)));
+        };
+        add("pods", 0, 0);
+        if let Some(memory) = resources.memory {
+            let huge: u64 = resources.huge_pages.iter().map(|(_, total)| total).sum();
+            add("memory", memory.total, MEMORY_RESERVE + huge);
+        }
+        if let Some(disk) = resources.disk {
+            add("ephemeral-storage", disk.total, disk.total / DISK_RESERVE_DIVISOR);
+        }
+        for (size, total) in &resources.huge_pages {
+            add(&format!("hugepages-{}", bytes(*size).0), *total, 0);
+        }
+        if let Some(count) = resources.cpus {
+            let cpus = scaled(count, 1000, &["", "k"]);
+            capacity.insert("cpu".to_owned(), cpus.clone());
+            allocatable.insert("cpu".to_owned(), cpus);
+        }
         // Tools read this as the kubelet's version, to check skew against the server's.
         let separator = if server_version.contains('+') { '.' } else { '+' };
         Inventory {
-            capacity: amounts.iter().map(|(name, total, _)| (name.clone(), bytes(*total))).chain(cpu.clone()).collect(),
-            allocatable: amounts
-                .into_iter()
-                .map(|(name, total, held)| (name, bytes(total.saturating_sub(held))))
-                .chain(cpu)
-                .collect(),
+            capacity,
+            allocatable,
             info: NodeSystemInfo {
                 machine_id: machine.machine_id.clone(),
                 system_uuid: machine.system_uuid.clone(),

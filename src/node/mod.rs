@@ -1,24 +1,36 @@
 //! The Node object and its Lease.
 
 mod change;
+mod channels;
 mod conditions;
+mod copy;
 mod events;
-mod gate;
+mod heartbeat;
+mod hold_down;
+mod host_status;
 mod identity;
 mod inventory;
 pub mod lease;
-mod record;
-mod sync;
+#[cfg(test)]
+mod loop_tests;
+mod mark;
+mod ownership;
+mod problems;
+mod registrar;
 mod task;
 #[cfg(test)]
 mod tests;
 mod wanted;
+mod writer;
 mod writes;
 
-pub use change::difference;
+pub use change::{Problem, difference};
+pub use channels::{Inputs, Outputs};
 pub use conditions::Pressure;
+pub use host_status::HostStatus;
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
-pub use record::{Registered, check_ownership};
-pub use task::{Inputs, Outputs, SUBJECT, run};
-pub use wanted::{Facts, Wanted, is_uninitialized, own_node, provided_node_ip, with_hostname};
+pub use mark::Registered;
+pub use ownership::check_ownership;
+pub use task::{NodeTask, SUBJECT};
+pub use wanted::{NodeSources, Wanted, is_uninitialized, own_node, provided_node_ip, with_hostname};
 pub use writes::registration;

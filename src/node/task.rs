@@ -1,331 +1,278 @@
-//! Keeps a copy of our Node, registers it when there is none, and has it written whenever something changes.
+//! The loop that keeps the Node as we want it: read it, register or write it until nothing differs, and wait.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::conditions::Pressure;
-use super::events::Event;
+use super::channels::{Inputs, Outputs};
+use super::conditions::{ConditionKind, Pressure};
+use super::copy::NodeCopy;
+use super::events::Queue;
+use super::heartbeat::Heartbeat;
+use super::host_status::{HostStatus, READ_INTERVAL, ServerVersion};
 use super::identity::Identity;
-use super::record::{Registered, check_ownership};
-use super::sync::{Foreign, Progress, Remainder, Writer};
-use super::wanted::{Facts, Wanted, own_node, provided_node_ip};
-use crate::address::Published;
+use super::mark::Mark;
+use super::ownership::check_ownership;
+use super::problems::{Problems, Reporter, Topic};
+use super::registrar::{Registrar, register};
+use super::wanted::{NodeSources, Wanted};
+use super::writer::{Progress, Writer};
 use crate::api::{self, Api, NodeEvent};
-use crate::base::publish;
-use crate::base::retry::{Backoff, RateLimiter, jittered, until};
-use crate::base::store::{self, Stored};
-use crate::cloud::{Instance, Notice};
+use crate::base::retry::{Backoff, jittered, until};
 use crate::config::{Config, Mode};
 use crate::health::{Health, Severity};
 use crate::host::Machine;
-use crate::host::resources::Resources;
-use crate::network::{OwnNode, Report};
 
 pub const SUBJECT: &str = "the Node";
-/// The kubelet's periods for reading the host and for reporting an unchanged status.
-const READ_INTERVAL: Duration = Duration::from_secs(10);
-const REPORT_INTERVAL: Duration = Duration::from_secs(300);
-const VERSION_INTERVAL: Duration = Duration::from_secs(3600);
 
-pub struct Inputs {
-    /// The resource versions that the watch on our Node sees.
-    pub versions: mpsc::Receiver<NodeEvent<String>>,
-    pub addresses: watch::Receiver<Published>,
-    pub instance: watch::Receiver<Option<Instance>>,
-    pub notices: watch::Receiver<Option<Vec<Notice>>>,
-    pub network: watch::Receiver<Option<Report>>,
+/// The Node is someone else's, and the agent must stop.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Foreign(pub String);
+
+enum State {
+    Syncing(Freshness),
+    /// Nothing more can be written until an input changes, or until something that was held back is due.
+    Idle {
+        retry_at: Option<Instant>,
+    },
+    BackingOff(api::Error),
+    Stopped(Foreign),
 }
 
-pub struct Outputs {
-    pub uid: watch::Sender<Option<String>>,
-    pub own: watch::Sender<Option<OwnNode>>,
-    pub provided: watch::Sender<Option<String>>,
+#[derive(PartialEq)]
+enum Freshness {
+    Current,
+    /// The server's copy may differ from ours.
+    Stale,
 }
 
-enum Stop {
-    Api(api::Error),
-    Foreign(String),
+/// Why a pass ended early.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Api(#[from] api::Error),
+    #[error(transparent)]
+    Foreign(#[from] Foreign),
 }
 
-impl From<api::Error> for Stop {
-    fn from(error: api::Error) -> Stop {
-        Stop::Api(error)
-    }
-}
-
-struct Task<'a> {
-    api: &'a Api,
-    config: &'a Config,
-    health: &'a Health,
-    machine: &'a Machine,
-    name: &'a str,
+pub struct NodeTask {
+    api: Rc<Api>,
+    config: Rc<Config>,
+    health: Rc<Health>,
+    machine: Rc<Machine>,
+    name: Rc<str>,
     inputs: Inputs,
     outputs: Outputs,
+    copy: NodeCopy,
+    registrar: Registrar,
     writer: Writer,
-    node: Option<Node>,
-    /// Whether the server's copy may differ from `node`.
-    stale: bool,
-    has_existed: bool,
-    /// Keeps us from racing a controller that deletes the Node on sight.
-    registrations: RateLimiter,
-    register_at: Option<Instant>,
-    heartbeat_at: Instant,
-    server_version: Option<(String, Instant)>,
+    heartbeat: Heartbeat,
+    server_version: ServerVersion,
     pressure: Pressure,
-    /// The UID in the state directory's marker; the outer `None` is "unknown".
-    marked: Option<Option<String>>,
-    problems: BTreeMap<String, (&'static str, String)>,
+    reporter: Reporter,
+    events: Queue,
+    mark: Mark,
 }
 
-/// Returns only if the Node turns out to be someone else's.
-pub async fn run(
-    api: &Api,
-    config: &Config,
-    health: &Health,
-    machine: &Machine,
-    name: &str,
-    inputs: Inputs,
-    outputs: Outputs,
-) -> Foreign {
-    let mut task = Task {
-        api,
-        config,
-        health,
-        machine,
-        name,
-        inputs,
-        outputs,
-        writer: Writer::default(),
-        node: None,
-        stale: true,
-        has_existed: false,
-        registrations: RateLimiter::new(Duration::from_secs(10), 4),
-        register_at: None,
-        heartbeat_at: Instant::now() + jittered(REPORT_INTERVAL / 2, 1.0),
-        server_version: None,
-        pressure: Pressure::default(),
-        marked: None,
-        problems: BTreeMap::new(),
-    };
-    let mut backoff = Backoff::for_api();
-    loop {
-        match health.supervised(SUBJECT, task.pass()).await {
-            Ok(retry_at) => {
-                backoff.reset();
-                task.wait(retry_at).await;
-            }
-            Err(Stop::Foreign(why)) => return Foreign(why),
-            Err(Stop::Api(error)) => {
-                task.stale = true;
-                if !error.is_general() && !matches!(error.code(), Some(404 | 409)) {
-                    let remedy = format!("the agent needs the identity system:node:{name}, or its own from rbac.yaml");
-                    health.raise(
-                        SUBJECT,
-                        Severity::Fault,
-                        format!("cannot read or register Node {name}: {}", error.advise(&remedy)),
-                    );
-                } else if !health.has(SUBJECT) {
-                    health.raise(SUBJECT, Severity::Starting, "updating the Node");
-                }
-                api.pause(&mut backoff, &error).await;
-            }
+impl NodeTask {
+    pub fn new(
+        api: Rc<Api>,
+        config: Rc<Config>,
+        health: Rc<Health>,
+        machine: Rc<Machine>,
+        name: Rc<str>,
+        inputs: Inputs,
+        outputs: Outputs,
+    ) -> NodeTask {
+        NodeTask {
+            api,
+            config,
+            health,
+            machine,
+            name,
+            inputs,
+            outputs,
+            copy: NodeCopy::default(),
+            registrar: Registrar::new(),
+            writer: Writer::default(),
+            heartbeat: Heartbeat::new(ConditionKind::Ready, Instant::now()),
+            server_version: ServerVersion::default(),
+            pressure: Pressure::default(),
+            reporter: Reporter::default(),
+            events: Queue::default(),
+            mark: Mark::default(),
         }
     }
-}
 
-/// Early enough that the reading which follows it still falls within the interval.
-fn next_report() -> Instant {
-    Instant::now() + REPORT_INTERVAL - jittered(READ_INTERVAL, 1.0)
-}
+    /// Returns only if the Node turns out to be someone else's.
+    pub async fn run(mut self) -> Foreign {
+        let health = self.health.clone();
+        let mut backoff = Backoff::for_api();
+        let mut state = State::Syncing(Freshness::Stale);
+        loop {
+            state = match state {
+                State::Syncing(freshness) => match health.supervised(SUBJECT, self.pass(freshness)).await {
+                    Ok(retry_at) => State::Idle { retry_at },
+                    Err(Failure::Api(error)) => State::BackingOff(error),
+                    Err(Failure::Foreign(foreign)) => State::Stopped(foreign),
+                },
+                State::Idle { retry_at } => {
+                    backoff.reset();
+                    State::Syncing(self.wait(retry_at).await)
+                }
+                State::BackingOff(error) => {
+                    self.report_failure(&error);
+                    self.api.pause(&mut backoff, &error).await;
+                    State::Syncing(Freshness::Stale)
+                }
+                State::Stopped(foreign) => return foreign,
+            };
+        }
+    }
 
-impl Task<'_> {
     fn standalone(&self) -> bool {
         self.config.is(Mode::Standalone)
     }
 
-    async fn wait(&mut self, retry_at: Option<Instant>) {
-        let tick = self.standalone().then(|| Instant::now() + jittered(READ_INTERVAL, 0.04));
-        tokio::select! {
-            Some(event) = self.inputs.versions.recv() => self.note(event),
-            Ok(()) = self.inputs.addresses.changed() => {}
-            Ok(()) = self.inputs.instance.changed() => {}
-            Ok(()) = self.inputs.notices.changed() => {}
-            Ok(()) = self.inputs.network.changed() => {}
-            () = until(retry_at.into_iter().chain(tick).min()) => {}
-        }
-    }
-
-    /// Only the latest sighting counts, so the echoes of our own writes cost no request.
-    fn note(&mut self, mut event: NodeEvent<String>) {
-        while let Ok(later) = self.inputs.versions.try_recv() {
-            event = later;
-        }
-        let seen = match event {
-            NodeEvent::Listed(mut versions) => {
+    async fn wait(&mut self, retry_at: Option<Instant>) -> Freshness {
+        let next_reading = if self.standalone() { Some(Instant::now() + jittered(READ_INTERVAL, 0.04)) } else { None };
+        let event = tokio::select! {
+            event = self.inputs.changed() => event,
+            () = until(retry_at) => None,
+            () = until(next_reading) => None,
+        };
+        let seen_version = match event {
+            None => return Freshness::Current,
+            Some(NodeEvent::Listed(mut versions)) => {
                 // A new list often follows a restart of the server, which may be an upgrade.
-                self.server_version.take_if(|(_, read)| read.elapsed() > READ_INTERVAL);
+                self.server_version.forget_unless_recent();
                 versions.pop()
             }
-            NodeEvent::Changed(version) => Some(version),
-            NodeEvent::Deleted(_) => None,
+            Some(NodeEvent::Changed(version)) => Some(version),
+            Some(NodeEvent::Deleted(_)) => None,
         };
-        self.stale |= seen != self.node.as_ref().and_then(ResourceExt::resource_version);
+        if seen_version == self.copy.resource_version() { Freshness::Current } else { Freshness::Stale }
     }
 
-    /// Returns when something that was held back is due.
-    async fn pass(&mut self) -> Result<Option<Instant>, Stop> {
-        let resources = self.standalone().then(|| Resources::read(&self.config.state_dir));
-        if resources.is_some() && self.server_version.as_ref().is_none_or(|(_, read)| read.elapsed() > VERSION_INTERVAL)
-        {
-            self.server_version = Some((self.api.server_version().await?, Instant::now()));
+    /// Writes all that can be written. Returns when something that was held back is due.
+    async fn pass(&mut self, freshness: Freshness) -> Result<Option<Instant>, Failure> {
+        let server_version = if self.standalone() { Some(self.server_version.get(&self.api).await?) } else { None };
+        if freshness == Freshness::Stale {
+            self.read().await?;
         }
-        let retry_at = loop {
-            if self.stale {
-                let node = self.api.get(self.name).await?;
-                self.adopt(node)?;
-            }
-            let wanted = self.wanted(resources.as_ref())?;
-            let Some(node) = &self.node else {
-                if let Some((severity, why)) = self.reason_not_to_register(&wanted) {
-                    self.health.raise(SUBJECT, severity, why);
-                    break self.register_at.filter(|at| *at > Instant::now());
+        let host = server_version.map(|version| HostStatus::read(&self.config.state_dir, &mut self.pressure, version));
+        loop {
+            let wanted = self.wanted(host.as_ref())?;
+            let Some(node) = self.copy.node() else {
+                if let Err(obstacle) = self.registrar.permit(&self.config.node, &self.copy, &wanted, Instant::now()) {
+                    self.health.raise(SUBJECT, obstacle.severity(), obstacle.message(&self.name));
+                    self.update_mark().await;
+                    return Ok(obstacle.ends_at());
                 }
-                let node = self.writer.register(self.api, &wanted).await?;
-                self.heartbeat_at = next_report();
-                self.adopt(Some(node))?;
+                self.register(&wanted).await?;
                 continue;
             };
-            match self
-                .writer
-                .step(self.api, node, &wanted, self.standalone() && self.heartbeat_at <= Instant::now())
-                .await?
-            {
+            let heartbeat_due = self.standalone() && self.heartbeat.is_due(Instant::now());
+            match self.writer.step(&self.api, node, &wanted, heartbeat_due, &mut self.events).await? {
                 Progress::Wrote(node) => self.adopt(Some(*node))?,
-                Progress::Refused => self.stale = true,
-                Progress::Settled(remainder) => break self.settle(&wanted, remainder).await,
+                Progress::Refused => self.read().await?,
+                Progress::Settled { problems, retry_at } => {
+                    self.settle(&wanted, problems).await;
+                    return Ok(retry_at);
+                }
             }
-        };
-        self.mark().await;
-        Ok(retry_at)
-    }
-
-    fn identity(&self) -> Result<Identity, Stop> {
-        Identity::new(self.config, self.machine, self.name, self.inputs.instance.borrow().as_ref())
-            .map_err(Stop::Foreign)
-    }
-
-    fn wanted(&mut self, resources: Option<&Resources>) -> Result<Wanted, Stop> {
-        let identity = self.identity()?;
-        let (addresses, network, notices) =
-            (self.inputs.addresses.borrow(), self.inputs.network.borrow(), self.inputs.notices.borrow());
-        let host = resources.zip(self.server_version.as_ref()).map(|(resources, (version, _))| {
-            (resources, self.pressure.conditions(resources, Instant::now()), version.as_str())
-        });
-        let Task { config, name, machine, .. } = *self;
-        let (network, notices) = (network.as_ref(), notices.as_deref());
-        Ok(Wanted::new(
-            Facts { config, name, machine, identity, addresses: &addresses, network, notices, host },
-            self.node.as_ref(),
-        ))
-    }
-
-    fn adopt(&mut self, node: Option<Node>) -> Result<(), Stop> {
-        let standalone = self.standalone();
-        if let Some(node) = node.as_ref().filter(|_| standalone) {
-            check_ownership(node, self.machine, self.identity()?.provider_id.as_deref()).map_err(Stop::Foreign)?;
         }
-        let uid = node.as_ref().and_then(ResourceExt::uid);
-        if uid != *self.outputs.uid.borrow() {
-            self.writer.start_over();
-            if self.node.is_some() {
+    }
+
+    async fn read(&mut self) -> Result<(), Failure> {
+        let answer = self.api.get(&self.name).await?;
+        Ok(self.adopt(answer)?)
+    }
+
+    async fn register(&mut self, wanted: &Wanted) -> Result<(), Failure> {
+        let node = register(&self.api, wanted, &mut self.events).await?;
+        self.heartbeat.note_report(Instant::now());
+        Ok(self.adopt(Some(node))?)
+    }
+
+    /// Makes the server's answer our copy.
+    fn adopt(&mut self, answer: Option<Node>) -> Result<(), Foreign> {
+        if let Some(node) = &answer {
+            if self.standalone() {
+                check_ownership(node, &self.machine, self.identity()?.provider_id.as_deref()).map_err(Foreign)?;
+            }
+            self.registrar.note_node_exists();
+        }
+        if let Some(before) = self.copy.node() {
+            if answer.as_ref().and_then(ResourceExt::uid) != before.uid() {
                 tracing::warn!("Node {} was deleted", self.name);
+                self.writer.start_over();
             }
+            self.heartbeat.note_update(before, answer.as_ref(), Instant::now());
         }
-        let heartbeat =
-            |node: &Option<Node>| super::conditions::find(node.as_ref()?, "Ready")?.last_heartbeat_time.clone();
-        if self.node.is_some() && heartbeat(&node) != heartbeat(&self.node) {
-            self.heartbeat_at = next_report();
-        }
-        publish(&self.outputs.uid, uid);
-        publish(&self.outputs.own, Some(node.as_ref().map(|node| own_node(node, standalone)).unwrap_or_default()));
-        publish(
-            &self.outputs.provided,
-            node.as_ref().and_then(|node| provided_node_ip(node, standalone)).map(str::to_owned),
-        );
-        self.has_existed |= node.is_some();
-        self.register_at.take_if(|_| node.is_some());
-        (self.node, self.stale) = (node, false);
+        self.outputs.publish(answer.as_ref(), self.standalone());
+        self.copy.replace(answer);
         Ok(())
     }
 
-    fn reason_not_to_register(&mut self, wanted: &Wanted) -> Option<(Severity, String)> {
-        let (name, now) = (self.name, Instant::now());
-        if !self.config.node.register {
-            return Some((Severity::Waiting, format!("waiting for the kubelet to register Node {name}")));
-        }
-        if self.has_existed && !self.config.node.reregister {
-            let why =
-                format!("Node {name} was deleted and --reregister is off; restart the agent to register it again");
-            return Some((Severity::Fault, why));
-        }
-        if wanted.addresses.is_none() || !wanted.identity.complete || wanted.awaits_network {
-            return Some((Severity::Starting, format!("getting ready to register Node {name}")));
-        }
-        let at = *self.register_at.get_or_insert_with(|| now + jittered(self.registrations.delay(now), 0.5));
-        (at > now).then(|| {
-            (Severity::Waiting, format!("Node {name} keeps being deleted; pausing before registering it again"))
-        })
+    fn identity(&self) -> Result<Identity, Foreign> {
+        Identity::new(&self.config, &self.machine, &self.name, self.inputs.instance.borrow().as_ref()).map_err(Foreign)
     }
 
-    async fn settle(&mut self, wanted: &Wanted, Remainder { mut problems, retry_at }: Remainder) -> Option<Instant> {
-        for (subject, (_, message)) in &problems {
-            self.health.raise(subject, Severity::Unmet, message);
-        }
-        // The address task has logged this one already.
-        let unusable = self.inputs.addresses.borrow().problem.clone().filter(|_| wanted.owns_addresses);
-        problems.extend(unusable.map(|message| (String::new(), ("AddressProblem", message))));
-        for subject in self.problems.keys().filter(|subject| !problems.contains_key(*subject)) {
-            self.health.clear(subject);
-        }
-        for (_, (reason, message)) in problems.iter().filter(|(subject, new)| self.problems.get(*subject) != Some(new))
-        {
-            self.writer.events.push(Event { warning: true, reason: (*reason).to_owned(), message: message.clone() });
-        }
-        self.problems = problems;
-        self.mark().await;
-        self.writer.events.send(self.api, self.name).await;
+    fn wanted(&self, host: Option<&HostStatus>) -> Result<Wanted, Foreign> {
+        let addresses = self.inputs.addresses.borrow();
+        let network = self.inputs.network.borrow();
+        let notices = self.inputs.notices.borrow();
+        let sources = NodeSources {
+            config: &self.config,
+            name: &self.name,
+            machine: &self.machine,
+            identity: self.identity()?,
+            addresses: &addresses,
+            network: network.as_ref(),
+            notices: notices.as_deref(),
+            host,
+        };
+        Ok(Wanted::new(sources, self.copy.node()))
+    }
 
-        let network_due =
-            self.config.network.is_some() && wanted.conditions.iter().all(|it| it.kind != "NetworkUnavailable");
-        let notices_due = wanted.cordon.is_none();
-        if network_due
-            || notices_due
-            || !wanted.identity.complete
-            || wanted.owns_addresses && wanted.addresses.is_none()
+    /// Tells the health board, the cluster and the kubelet's unit where the Node stands.
+    async fn settle(&mut self, wanted: &Wanted, mut problems: Problems) {
+        if wanted.owns_addresses
+            && let Some(message) = &self.inputs.addresses.borrow().problem
         {
-            self.health.raise(SUBJECT, Severity::Starting, "completing the Node");
-        } else {
+            problems.insert(Topic::Addresses, message.clone());
+        }
+        self.reporter.report(problems, &self.health, &mut self.events);
+        self.update_mark().await;
+        self.events.send(&self.api, &self.name).await;
+        if wanted.is_fully_known(&self.config) {
             self.health.clear(SUBJECT);
+        } else {
+            self.health.raise(SUBJECT, Severity::Starting, "completing the Node");
         }
-        retry_at
     }
 
-    async fn mark(&mut self) {
-        let uid = self.outputs.uid.borrow().clone();
-        if self.marked.as_ref() == Some(&uid) || self.standalone() {
+    async fn update_mark(&mut self) {
+        if !self.standalone() {
+            self.mark.update(self.copy.uid(), &self.config.state_dir, &self.health).await;
+        }
+    }
+
+    fn report_failure(&self, error: &api::Error) {
+        if error.is_general() || error.is_stale_write() {
+            // The client reports the one and the next pass mends the other. Until then the agent is not ready.
+            if !self.health.has(SUBJECT) {
+                self.health.raise(SUBJECT, Severity::Starting, "updating the Node");
+            }
             return;
         }
-        let done = match uid.clone() {
-            Some(uid) => store::save(&self.config.state_dir, &Registered { uid }).await,
-            None => store::remove(&self.config.state_dir.join(Registered::FILE))
-                .map(drop)
-                .map_err(|error| error.to_string()),
-        };
-        self.marked = self.health.track("the mark of registration", Severity::Warning, done).map(|()| uid);
+        let name = &self.name;
+        let remedy = format!("the agent needs the identity system:node:{name}, or its own from rbac.yaml");
+        let message = format!("cannot read or register Node {name}: {}", error.advise(&remedy));
+        self.health.raise(SUBJECT, Severity::Fault, message);
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::change::{Change, difference};
 use super::inventory::{Inventory, bytes};
-use super::record::check_ownership;
+use super::ownership::check_ownership;
 use super::wanted::UNINITIALIZED;
 use super::*;
 use crate::address::Published;
@@ -30,7 +30,7 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
         ..Published::default()
     };
     let identity = Identity::new(&config, &machine, "n1", None).unwrap();
-    let facts = Facts {
+    let sources = NodeSources {
         config: &config,
         name: "n1",
         machine: &machine,
@@ -40,7 +40,7 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
         notices: Some(notices),
         host: None,
     };
-    Wanted::new(facts, node)
+    Wanted::new(sources, node)
 }
 
 fn node(owned: Value, mut rest: Value) -> Node {
@@ -53,7 +53,7 @@ fn node(owned: Value, mut rest: Value) -> Node {
 
 fn outcome(settings: &str, node: &Node) -> Vec<String> {
     let found = difference(node, &wanted(&format!("mode: kubelet\n{settings}"), Some(node), &[]));
-    found.changes.iter().map(Change::field).chain(found.problems.into_keys().map(str::to_owned)).collect()
+    found.changes.iter().map(Change::field).chain(found.problems.into_keys().map(|it| it.reason().to_owned())).collect()
 }
 
 #[test]
@@ -187,7 +187,10 @@ fn pressure_starts_at_once_and_clears_after_five_calm_minutes() {
             [(0, &calm, vec![]), (1, &pressed, vec![kind]), (300, &calm, vec![kind]), (301, &calm, vec![])]
         {
             let conditions = pressure.conditions(resources, start + Duration::from_secs(seconds));
-            assert_eq!(Vec::from_iter(conditions.iter().filter(|it| it.is_bad_news()).map(|it| it.kind)), expected);
+            assert_eq!(
+                Vec::from_iter(conditions.iter().filter(|it| it.is_bad_news()).map(|it| it.kind.name())),
+                expected
+            );
         }
     }
 }

@@ -1,25 +1,29 @@
 //! What the Node should say, given all that is known. Pure. An absent field is one to leave alone.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 
-use super::conditions::{self, Condition, INTERRUPTION};
+use super::conditions::{self, Condition, ConditionKind};
+use super::host_status::HostStatus;
 use super::identity::Identity;
 use super::inventory::Inventory;
-use super::record::{Record, machine_key};
+use super::ownership::{Ownership, machine_key};
 use crate::address::Published;
 use crate::base::ip::{self, Family};
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
 use crate::config::{Config, Mode, Notices, ProviderId, Routing};
 use crate::host::Machine;
-use crate::host::resources::Resources;
-use crate::network::{OwnNode, Report};
+use crate::network::{Availability, OwnNode, Report};
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
-pub struct Facts<'a> {
+/// All that the wanted Node is made from.
+pub struct NodeSources<'a> {
     pub config: &'a Config,
     pub name: &'a str,
     pub machine: &'a Machine,
@@ -28,7 +32,14 @@ pub struct Facts<'a> {
     pub network: Option<&'a Report>,
     pub notices: Option<&'a [Notice]>,
     /// Only in standalone mode.
-    pub host: Option<(&'a Resources, Vec<Condition>, &'a str)>,
+    pub host: Option<&'a HostStatus>,
+}
+
+#[derive(Clone, Debug)]
+pub enum WantedAnnotation {
+    LeaveAlone,
+    Set(String),
+    Remove,
 }
 
 #[derive(Clone, Debug)]
@@ -42,8 +53,7 @@ pub struct Wanted {
     pub addresses: Option<Vec<NodeAddress>>,
     pub inventory: Option<Inventory>,
     pub conditions: Vec<Condition>,
-    /// The inner `None` removes the annotation.
-    pub announcement: Option<Option<String>>,
+    pub announcement: WantedAnnotation,
     /// Whether the operator said that this Node is to have no providerID.
     pub needs_no_provider_id: bool,
     pub cordon: Option<bool>,
@@ -53,50 +63,100 @@ pub struct Wanted {
 
 impl Wanted {
     /// `node` is the server's copy, if there is one.
-    pub fn new(facts: Facts<'_>, node: Option<&Node>) -> Wanted {
-        let Facts { config, name, machine, .. } = facts;
+    pub fn new(sources: NodeSources<'_>, node: Option<&Node>) -> Wanted {
+        let NodeSources { config, name, machine, host, .. } = sources;
         let standalone = config.is(Mode::Standalone);
         let own = node.map(|node| own_node(node, standalone)).unwrap_or_default();
         let owns_addresses = own.kubelet_addresses.is_none();
-        let answers_kubelet =
-            facts.addresses.provided.as_deref() == node.and_then(|node| provided_node_ip(node, standalone));
-        let addresses = facts.addresses.addresses.clone().filter(|_| owns_addresses && answers_kubelet);
+        let report = current_report(&sources, &own);
 
-        let ips = own.kubelet_addresses.as_ref().unwrap_or(&facts.addresses.ips);
-        let report =
-            facts.network.filter(|report| report.for_pod_cidrs == own.pod_cidrs && report.for_addresses == *ips);
-        let announces = config.network.as_ref().is_some_and(|network| network.routing != Routing::Off);
-        let announcement =
-            if announces { report.and_then(|report| report.announcement.clone()).map(Some) } else { Some(None) };
-
-        let inventory = facts.host.as_ref().map(|(resources, _, version)| Inventory::new(machine, resources, version));
-        let mut conditions = facts.host.map(|(_, conditions, _)| conditions).unwrap_or_default();
-        conditions.extend(report.and_then(|report| conditions::network(&report.availability)));
-        let left_over = node.is_some_and(|node| conditions::find(node, INTERRUPTION).is_some());
-        let notices = if config.notices == Notices::Off { left_over.then_some(&[][..]) } else { facts.notices };
-        conditions.extend(notices.map(conditions::interruption));
-        let disrupted = facts.notices.map(|notices| notices.iter().any(|notice| notice.disruptive));
+        let mut conditions = host.map(|host| host.conditions.clone()).unwrap_or_default();
+        conditions.extend(report.and_then(network_condition));
+        conditions.extend(interruption_condition(&sources, node));
 
         Wanted {
             name: name.to_owned(),
-            machine: standalone.then(|| machine_key(machine).to_owned()),
-            identity: facts.identity,
+            machine: if standalone { Some(machine_key(machine).to_owned()) } else { None },
             taints: taints(config),
             owns_addresses,
-            addresses: addresses.map(|addresses| with_hostname(config, addresses, node, name)),
-            inventory,
+            addresses: if owns_addresses { addresses(&sources, node) } else { None },
+            inventory: host.map(|host| Inventory::new(machine, &host.resources, &host.server_version)),
             conditions,
-            announcement,
+            announcement: announcement(config, report),
             needs_no_provider_id: config.stated_provider == Some(Provider::None)
                 || config.node.provider_id == Some(ProviderId::None),
-            cordon: if config.notices == Notices::Cordon { disrupted } else { Some(false) },
+            cordon: cordon(config, sources.notices),
             awaits_network: config.network.is_some() && report.is_none(),
+            identity: sources.identity,
         }
+    }
+
+    /// Whether every source has had its say.
+    pub fn is_fully_known(&self, config: &Config) -> bool {
+        let has_network_condition = self.conditions.iter().any(|it| it.kind == ConditionKind::NetworkUnavailable);
+        let awaits_routes = config.network.is_some() && !has_network_condition;
+        let awaits_notices = self.cordon.is_none();
+        let awaits_addresses = self.owns_addresses && self.addresses.is_none();
+        !(awaits_routes || awaits_notices || awaits_addresses || self.identity.awaits_cloud)
     }
 }
 
+/// The pod network's report, unless it was made for other ranges or addresses than the Node has now.
+fn current_report<'a>(sources: &NodeSources<'a>, own: &OwnNode) -> Option<&'a Report> {
+    let ips = own.kubelet_addresses.as_ref().unwrap_or(&sources.addresses.ips);
+    sources.network.filter(|report| report.for_pod_cidrs == own.pod_cidrs && report.for_addresses == *ips)
+}
+
+fn network_condition(report: &Report) -> Option<Condition> {
+    let kind = ConditionKind::NetworkUnavailable;
+    match &report.availability {
+        Availability::Pending(_) => None,
+        Availability::Available => {
+            Some(Condition::new(kind, false, "RouteCreated", "kube-node-agent has installed pod routes"))
+        }
+        Availability::Fault(fault) => Some(Condition::new(kind, true, "NoRouteCreated", fault)),
+    }
+}
+
+fn announcement(config: &Config, report: Option<&Report>) -> WantedAnnotation {
+    if config.network.as_ref().is_none_or(|network| network.routing == Routing::Off) {
+        return WantedAnnotation::Remove;
+    }
+    match report.and_then(|report| report.announcement.clone()) {
+        Some(text) => WantedAnnotation::Set(text),
+        None => WantedAnnotation::LeaveAlone,
+    }
+}
+
+/// The chosen addresses, once the choice has taken the kubelet's present `--node-ip` into account.
+fn addresses(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<Vec<NodeAddress>> {
+    let provided = node.and_then(|node| provided_node_ip(node, sources.config.is(Mode::Standalone)));
+    if sources.addresses.provided.as_deref() != provided {
+        return None;
+    }
+    let chosen = sources.addresses.addresses.clone()?;
+    Some(with_hostname(sources.config, chosen, node, sources.name))
+}
+
+fn interruption_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<Condition> {
+    if sources.config.notices != Notices::Off {
+        return sources.notices.map(conditions::interruption);
+    }
+    // One that is left from when notices were on must not stay true for ever.
+    let is_left_over = node.is_some_and(|node| ConditionKind::InterruptionNotice.find(node).is_some());
+    if is_left_over { Some(conditions::interruption(&[])) } else { None }
+}
+
+fn cordon(config: &Config, notices: Option<&[Notice]>) -> Option<bool> {
+    if config.notices != Notices::Cordon {
+        return Some(false);
+    }
+    Some(notices?.iter().any(|notice| notice.disruptive))
+}
+
 fn taints(config: &Config) -> Vec<Taint> {
-    let (key, effect) = ("kube-node-agent/standalone".to_owned(), "NoSchedule".to_owned());
+    let key = "kube-node-agent/standalone".to_owned();
+    let effect = "NoSchedule".to_owned();
     let mut taints = config.node.taints.clone();
     if config.is(Mode::Standalone) && !taints.iter().any(|taint| taint.key == key && taint.effect == effect) {
         taints.insert(0, Taint { key, effect, value: Some("true".to_owned()), time_added: None });
@@ -105,7 +165,7 @@ fn taints(config: &Config) -> Vec<Taint> {
 }
 
 pub fn provided_node_ip(node: &Node, standalone: bool) -> Option<&str> {
-    node.annotations().get(PROVIDED_NODE_IP).map(String::as_str).filter(|_| !standalone)
+    if standalone { None } else { node.annotations().get(PROVIDED_NODE_IP).map(String::as_str) }
 }
 
 pub fn node_taints(node: &Node) -> &[Taint] {
@@ -122,15 +182,22 @@ pub fn node_addresses(node: &Node) -> impl Iterator<Item = (&str, &str)> {
     addresses.map(|entry| (entry.type_.as_str(), entry.address.as_str()))
 }
 
-pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
-    let pod_cidrs = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
+pub fn node_pod_cidrs(node: &Node) -> Vec<IpNet> {
+    let texts = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
+    texts.filter_map(|text| ip::parse_net(text)).collect()
+}
+
+/// The first of each family.
+fn internal_ips(node: &Node) -> Vec<IpAddr> {
     let internal = node_addresses(node).filter(|(kind, _)| *kind == "InternalIP");
-    let internal: Vec<_> = internal.filter_map(|(_, text)| ip::parse_address(text)).collect();
-    let ours = standalone || Record::of(node).addresses || is_uninitialized(node);
-    OwnNode {
-        pod_cidrs: pod_cidrs.filter_map(|text| ip::parse_net(text)).collect(),
-        kubelet_addresses: (!ours).then(|| Family::BOTH.into_iter().filter_map(|f| f.address_in(&internal)).collect()),
-    }
+    let internal: Vec<IpAddr> = internal.filter_map(|(_, text)| ip::parse_address(text)).collect();
+    Family::BOTH.into_iter().filter_map(|family| family.address_in(&internal)).collect()
+}
+
+pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
+    let addresses_are_ours = standalone || Ownership::of(node).addresses || is_uninitialized(node);
+    let kubelet_addresses = if addresses_are_ours { None } else { Some(internal_ips(node)) };
+    OwnNode { pod_cidrs: node_pod_cidrs(node), kubelet_addresses }
 }
 
 /// Where the provider gives no Hostname, the kubelet's is kept, as a cloud controller would keep it.
@@ -145,7 +212,7 @@ pub fn with_hostname(
         addresses.insert(0, NodeAddress::new(AddressType::Hostname, name));
     }
     if addresses.iter().all(|entry| entry.kind != AddressType::Hostname) {
-        let kubelets = node.filter(|node| Record::of(node).machine.is_none());
+        let kubelets = node.filter(|node| Ownership::of(node).machine.is_none());
         let present = kubelets.and_then(|node| node_addresses(node).find(|(kind, _)| *kind == "Hostname"));
         addresses.push(NodeAddress::new(AddressType::Hostname, present.map_or(name, |(_, hostname)| hostname)));
     }

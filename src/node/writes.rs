@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::change::{self, Change, Stage, difference};
-use super::conditions::{self, Condition};
-use super::record::{self, Record};
+use super::conditions::Condition;
+use super::ownership::{self, Ownership};
 use super::wanted::{UNINITIALIZED, Wanted, node_taints};
 use crate::network;
 
@@ -40,7 +40,7 @@ pub fn patch(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -
 
 fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Value {
     let mut body = json!({});
-    let mut owned = change::record(node, wanted);
+    let mut owned = change::ownership(node, wanted);
     for change in changes {
         match change {
             Change::ProviderId(id) => body["spec"]["providerID"] = json!(id),
@@ -50,8 +50,11 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
             }
             Change::Label(key, value) => {
                 body["metadata"]["labels"][key] = json!(value);
-                owned.labels.remove(key);
-                owned.labels.extend(value.as_ref().map(|_| key.clone()));
+                if value.is_some() {
+                    owned.labels.insert(key.clone());
+                } else {
+                    owned.labels.remove(key);
+                }
             }
             Change::Addresses(addresses) => body["status"]["addresses"] = json!(addresses),
             Change::Announcement(text) => body["metadata"]["annotations"][network::ANNOTATION] = json!(text),
@@ -61,35 +64,39 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
                 body["status"]["nodeInfo"] = json!(inventory.info);
             }
             Change::Cordon(cordon) => {
-                body["spec"]["unschedulable"] = json!(cordon.then_some(true));
+                body["spec"]["unschedulable"] = if *cordon { json!(true) } else { Value::Null };
                 owned.cordon = *cordon;
             }
             Change::LiftTaint => {
                 let others = node_taints(node).iter().filter(|taint| taint.key != UNINITIALIZED);
                 body["spec"]["taints"] = json!(others.collect::<Vec<_>>());
             }
-            Change::Record | Change::Condition(_) | Change::Heartbeat => {}
+            Change::Ownership | Change::Condition(_) | Change::Heartbeat => {}
         }
     }
-    // Conditions merge by type, so other writers' stay. Any status write is a heartbeat for ours.
-    let is_status = changes.iter().any(|change| change.stage() == Stage::Status);
-    let sent = |condition: &&Condition| {
-        is_status && (condition.is_on(node) || changes.contains(&Change::Condition((*condition).clone())))
-    };
-    let conditions: Vec<Value> = wanted.conditions.iter().filter(sent).map(|it| condition(node, it, now)).collect();
+    let conditions = conditions_to_send(node, wanted, changes, now);
     if !conditions.is_empty() {
         body["status"]["conditions"] = json!(conditions);
     }
-    if owned != Record::of(node) {
-        body["metadata"]["annotations"][record::ANNOTATION] = json!(owned.to_text());
+    if owned != Ownership::of(node) {
+        body["metadata"]["annotations"][ownership::ANNOTATION] = json!(owned.to_text());
     }
     body
 }
 
+/// Conditions merge by type, so other writers' stay. Any status write is a heartbeat for those of ours that stand.
+fn conditions_to_send(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Vec<Value> {
+    if !changes.iter().any(|change| change.stage() == Stage::Status) {
+        return Vec::new();
+    }
+    let is_sent = |it: &&Condition| it.is_on(node) || changes.contains(&Change::Condition((*it).clone()));
+    wanted.conditions.iter().filter(is_sent).map(|it| condition(node, it, now)).collect()
+}
+
 fn condition(node: &Node, wanted: &Condition, now: Timestamp) -> Value {
-    let unchanged = conditions::find(node, wanted.kind).filter(|found| found.status == wanted.status());
+    let unchanged = wanted.kind.find(node).filter(|found| found.status == wanted.status());
     json!({
-        "type": wanted.kind,
+        "type": wanted.kind.name(),
         "status": wanted.status(),
         "reason": wanted.reason,
         "message": wanted.message,

@@ -12,7 +12,7 @@ use crate::config::{Config, Mode};
 use crate::doctor::facts::Facts;
 use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
-use crate::node::{self, Wanted, check_ownership, difference, is_uninitialized};
+use crate::node::{NodeSources, Problem, Wanted, check_ownership, difference, is_uninitialized};
 
 pub fn metadata(facts: &Facts) -> Finding {
     if let Some(why) = &facts.metadata_failure {
@@ -69,17 +69,17 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
     {
         return fail(why, format!("{replace}\n# On this host:\n{RESTART}"));
     }
-    let (complete, addresses) = (identity.complete, &Published::default());
-    let wanted = node::Facts { config, name, machine, identity, addresses, network: None, notices: None, host: None };
+    let (complete, addresses) = (!identity.awaits_cloud, &Published::default());
+    let wanted = NodeSources { config, name, machine, identity, addresses, network: None, notices: None, host: None };
     let problems = difference(node, &Wanted::new(wanted, Some(node))).problems.into_iter().map(|(reason, why)| {
         let remedy = match reason {
-            "ProviderIDMismatch" | "PodCIDRMismatch" if config.is(Mode::Kubelet) => {
+            Problem::ProviderIdMismatch | Problem::PodCidrMismatch if config.is(Mode::Kubelet) => {
                 format!("{replace}\n# On this host:\nsystemctl restart kubelet")
             }
-            "ProviderIDMismatch" | "PodCIDRMismatch" => replace.clone(),
-            "NewerAgent" => format!("{}\n{RESTART}", note("Install the newer release of the agent, then:")),
-            "NoProviderID" => edit(file, "Set cloudProvider, to none if there is no cloud, or set providerID."),
-            _ => edit(file, "Correct podCIDR or clusterCIDR."),
+            Problem::ProviderIdMismatch | Problem::PodCidrMismatch => replace.clone(),
+            Problem::NewerAgent => format!("{}\n{RESTART}", note("Install the newer release of the agent, then:")),
+            Problem::NoProviderId => edit(file, "Set cloudProvider, to none if there is no cloud, or set providerID."),
+            Problem::InvalidPodCidr => edit(file, "Correct podCIDR or clusterCIDR."),
         };
         (why, remedy)
     });

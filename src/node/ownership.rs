@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::inventory::VERSION_MARK;
-use crate::base::store::{Stored, version_of};
+use crate::base::store::version_of;
 use crate::host::Machine;
 
 pub const ANNOTATION: &str = "kube-node-agent/owned";
@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct Ownership {
     version: u32,
     /// The machine whose agent registered this standalone Node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,12 +29,12 @@ pub struct Record {
     pub cordon: bool,
 }
 
-impl Record {
+impl Ownership {
     /// A record that cannot be read claims nothing.
-    pub fn of(node: &Node) -> Record {
-        let Some(text) = node.annotations().get(ANNOTATION) else { return Record::default() };
+    pub fn of(node: &Node) -> Ownership {
+        let Some(text) = node.annotations().get(ANNOTATION) else { return Ownership::default() };
         serde_json::from_str(text)
-            .unwrap_or_else(|_| Record { version: version_of(text.as_bytes()).unwrap_or(0), ..Record::default() })
+            .unwrap_or_else(|_| Ownership { version: version_of(text.as_bytes()).unwrap_or(0), ..Ownership::default() })
     }
 
     /// A newer release's record must not be overwritten with less.
@@ -43,19 +43,8 @@ impl Record {
     }
 
     pub fn to_text(&self) -> String {
-        serde_json::to_string(&Record { version: VERSION, ..self.clone() }).unwrap_or_default()
+        serde_json::to_string(&Ownership { version: VERSION, ..self.clone() }).unwrap_or_default()
     }
-}
-
-/// Exists while the Node does, for a kubelet's unit to wait on.
-#[derive(Serialize, Deserialize)]
-pub struct Registered {
-    pub uid: String,
-}
-
-impl Stored for Registered {
-    const FILE: &'static str = "registered";
-    const VERSION: u32 = 1;
 }
 
 pub fn machine_key(machine: &Machine) -> &str {
@@ -69,7 +58,7 @@ pub fn check_ownership(node: &Node, machine: &Machine, provider_id: Option<&str>
     if !info.container_runtime_version.is_empty() {
         return Err(format!("Node {name} belongs to a kubelet; use --mode kubelet beside it, or another --node-name"));
     }
-    let ours = match Record::of(node).machine {
+    let ours = match Ownership::of(node).machine {
         Some(recorded) => recorded == machine_key(machine),
         None => info.kubelet_version.contains(VERSION_MARK) && info.machine_id == machine_key(machine),
     };
@@ -77,11 +66,12 @@ pub fn check_ownership(node: &Node, machine: &Machine, provider_id: Option<&str>
         return Ok(());
     }
     let theirs = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
-    let ids = theirs.zip(provider_id).filter(|(theirs, ours)| theirs != ours);
-    let ids = ids.map(|(theirs, ours)| format!(" (its providerID is {theirs:?}, ours is {ours:?})"));
+    let ids = match (theirs, provider_id) {
+        (Some(theirs), Some(ours)) if theirs != ours => format!(" (its providerID is {theirs:?}, ours is {ours:?})"),
+        _ => String::new(),
+    };
     Err(format!(
-        "Node {name} exists, and this machine's agent did not register it{}. If this machine replaces it, run \
-         `kubectl delete node {name}`; beside a kubelet use --mode kubelet; otherwise set another --node-name",
-        ids.unwrap_or_default()
+        "Node {name} exists, and this machine's agent did not register it{ids}. If this machine replaces it, run \
+         `kubectl delete node {name}`; beside a kubelet use --mode kubelet; otherwise set another --node-name"
     ))
 }

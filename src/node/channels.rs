@@ -1,0 +1,57 @@
+//! What the node task hears from other tasks, and what it tells them.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use tokio::sync::{mpsc, watch};
+
+use super::wanted::{own_node, provided_node_ip};
+use crate::address::Published;
+use crate::api::NodeEvent;
+use crate::base::publish;
+use crate::cloud::{Instance, Notice};
+use crate::network::{OwnNode, Report};
+
+pub struct Inputs {
+    /// The resource versions that the watch on our Node sees.
+    pub versions: mpsc::Receiver<NodeEvent<String>>,
+    pub addresses: watch::Receiver<Published>,
+    pub instance: watch::Receiver<Option<Instance>>,
+    pub notices: watch::Receiver<Option<Vec<Notice>>>,
+    pub network: watch::Receiver<Option<Report>>,
+}
+
+impl Inputs {
+    /// Waits for any input to change. If that is the watch, returns its latest event: only that one counts, so
+    /// that the echoes of our own writes cost no request.
+    pub(super) async fn changed(&mut self) -> Option<NodeEvent<String>> {
+        tokio::select! {
+            Some(mut latest) = self.versions.recv() => {
+                while let Ok(later) = self.versions.try_recv() {
+                    latest = later;
+                }
+                Some(latest)
+            }
+            Ok(()) = self.addresses.changed() => None,
+            Ok(()) = self.instance.changed() => None,
+            Ok(()) = self.notices.changed() => None,
+            Ok(()) = self.network.changed() => None,
+            else => std::future::pending().await,
+        }
+    }
+}
+
+pub struct Outputs {
+    pub uid: watch::Sender<Option<String>>,
+    pub own: watch::Sender<Option<OwnNode>>,
+    pub provided: watch::Sender<Option<String>>,
+}
+
+impl Outputs {
+    pub(super) fn publish(&self, node: Option<&Node>, standalone: bool) {
+        let own = node.map(|node| own_node(node, standalone)).unwrap_or_default();
+        let provided = node.and_then(|node| provided_node_ip(node, standalone));
+        publish(&self.uid, node.and_then(ResourceExt::uid));
+        publish(&self.own, Some(own));
+        publish(&self.provided, provided.map(str::to_owned));
+    }
+}

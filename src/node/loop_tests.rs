@@ -1,0 +1,269 @@
+//! The node loop with its watch and its Lease, under paused time.
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
+
+use super::channels::{Inputs, Outputs};
+use super::lease::LeaseTask;
+use super::task::{Foreign, NodeTask};
+use super::wanted::UNINITIALIZED;
+use crate::address::Published;
+use crate::api::fake::{Call, FakeServer, Received, calls, gaps, pass};
+use crate::api::{follow, wire};
+use crate::base::node_address::{AddressType, NodeAddress};
+use crate::config::Mode;
+use crate::config::tests::parse;
+use crate::health::{Health, Severity};
+use crate::host::Machine;
+
+struct Scene {
+    server: FakeServer,
+    health: Rc<Health>,
+    task: JoinHandle<Foreign>,
+    state_dir: std::path::PathBuf,
+}
+
+impl Scene {
+    fn start(settings: &str) -> Scene {
+        let mut config = parse(settings).unwrap();
+        config.state_dir = std::env::temp_dir().join(format!("node-loop-{:016x}", fastrand::u64(..)));
+        let state_dir = config.state_dir.clone();
+        let server = FakeServer::default();
+        let health = Rc::<Health>::default();
+        let api = server.api(&health);
+
+        let (events, versions) = mpsc::channel(64);
+        let watcher = api.clone();
+        spawn_local(async move { follow(&watcher, Some("n1"), wire::Node::resource_version, events).await });
+        let (uid, owner) = watch::channel(None);
+        if config.is(Mode::Standalone) {
+            spawn_local(LeaseTask::new(api.clone(), health.clone(), "n1".into(), owner).run());
+        }
+
+        let addresses = Some(vec![NodeAddress::new(AddressType::InternalIP, "192.0.2.11")]);
+        let inputs = Inputs {
+            versions,
+            addresses: constant(Published { addresses, ..Published::default() }),
+            instance: constant(None),
+            notices: constant(Some(Vec::new())),
+            network: constant(None),
+        };
+        let outputs = Outputs { uid, own: watch::Sender::default(), provided: watch::Sender::default() };
+        let machine = Rc::new(Machine { machine_id: "m1".into(), ..Machine::default() });
+        let task = NodeTask::new(api, Rc::new(config), health.clone(), machine, "n1".into(), inputs, outputs);
+        Scene { server, health, task: spawn_local(task.run()), state_dir }
+    }
+
+    fn node(&self) -> Value {
+        self.server.node("n1").unwrap()
+    }
+
+    fn edit_node(&self, edit: impl FnOnce(&mut Value)) {
+        let mut node = self.node();
+        edit(&mut node);
+        self.server.put_node(node);
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        std::fs::remove_dir_all(&self.state_dir).ok();
+    }
+}
+
+fn constant<T>(value: T) -> watch::Receiver<T> {
+    watch::channel(value).1
+}
+
+/// The tasks start when the test first waits.
+async fn with_agent(settings: &str, test: impl AsyncFnOnce(&mut Scene)) {
+    LocalSet::new().run_until(async { test(&mut Scene::start(settings)).await }).await;
+}
+
+fn only(requests: &[Received], call: Call) -> Vec<&Received> {
+    requests.iter().filter(|request| request.call == call).collect()
+}
+
+fn uninitialized_node() -> Value {
+    json!({
+        "metadata": {"name": "n1", "uid": "kubelets"},
+        "spec": {"taints": [{"key": UNINITIALIZED, "effect": "NoSchedule"}]},
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standalone_node_is_registered_whole_in_one_request() {
+    with_agent("mode: standalone\nnodeLabels: a=1", async |scene| {
+        pass(60).await;
+        let requests = scene.server.take_requests();
+        let writes = [Call::CreateNode, Call::PatchNode, Call::PatchStatus].map(|call| only(&requests, call).len());
+        assert_eq!(writes, [1, 0, 0]);
+        assert_eq!(scene.node()["metadata"]["labels"]["a"], "1");
+        let owner = &scene.server.lease().unwrap()["metadata"]["ownerReferences"][0];
+        assert_eq!(owner["uid"], scene.node()["metadata"]["uid"]);
+        assert_eq!(scene.health.concerns(), []);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_rest_it_renews_its_lease_reports_every_five_minutes_and_does_nothing_else() {
+    const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+    with_agent("mode: standalone", async |scene| {
+        pass(1).await;
+        scene.edit_node(|node| {
+            for condition in node["status"]["conditions"].as_array_mut().unwrap() {
+                condition["lastTransitionTime"] = json!(LONG_AGO);
+            }
+        });
+        pass(1).await;
+        let concerns = scene.health.subscribe();
+        let mut reports = scene.server.take_requests();
+        reports.retain(|request| request.call == Call::CreateNode);
+
+        pass(3600).await;
+        let requests = scene.server.take_requests();
+        assert!(requests.len() <= 7 * 60, "{} requests in an hour", requests.len());
+        let expected = [Call::PatchLease, Call::PatchStatus, Call::Watch, Call::Version];
+        assert!(requests.iter().all(|request| expected.contains(&request.call)), "{:?}", calls(&requests));
+        assert!(only(&requests, Call::Version).len() <= 1);
+        assert!((346..=360).contains(&only(&requests, Call::PatchLease).len()));
+        assert!(!concerns.has_changed().unwrap());
+
+        for report in only(&requests, Call::PatchStatus) {
+            let conditions = report.body["status"]["conditions"].as_array().unwrap();
+            assert!(conditions.iter().any(|condition| condition["type"] == "Ready"));
+            assert!(conditions.iter().all(|condition| condition["lastTransitionTime"] == LONG_AGO));
+            let uid = &scene.node()["metadata"]["uid"];
+            assert_eq!(report.body, json!({"metadata": {"uid": uid}, "status": {"conditions": conditions}}));
+            reports.push(report.clone());
+        }
+        // Registration was the first report. The jitter of the host's reading may add a fraction of a second.
+        let gaps: Vec<u64> = reports.windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+        assert!(gaps.len() >= 11 && gaps.iter().all(|gap| (240..=300).contains(gap)), "{gaps:?}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_keeps_being_deleted_is_registered_at_a_limited_rate() {
+    with_agent("mode: standalone", async |scene| {
+        for _ in 0..300 {
+            pass(1).await;
+            scene.server.delete_node("n1");
+        }
+        let gaps = gaps(&scene.server.take_requests(), Call::CreateNode);
+        // A burst of four, then one in ten seconds.
+        assert!(gaps[..3].iter().all(|gap| *gap < 2.0), "{gaps:?}");
+        assert!((20..=33).contains(&gaps.len()), "{gaps:?}");
+
+        pass(20).await;
+        assert!(scene.server.node("n1").is_some());
+        assert_eq!(scene.health.concerns(), []);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_reregister_a_deleted_node_stays_deleted() {
+    with_agent("mode: standalone\nreregister: false", async |scene| {
+        pass(1).await;
+        assert_eq!(only(&scene.server.take_requests(), Call::CreateNode).len(), 1);
+        scene.server.delete_node("n1");
+        pass(200).await;
+        assert_eq!(calls(&scene.server.take_requests()), [Call::GetNode]);
+        let concern = &scene.health.obstacles()[0];
+        assert!(concern.severity == Severity::Fault && concern.message.contains("--reregister is off"));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_label_holds_up_nothing_else() {
+    with_agent("mode: kubelet\nproviderID: a://b\nnodeLabels: bad=1,good=1", async |scene| {
+        scene.server.put_node(uninitialized_node());
+        scene.server.refuse(|request| request.body.pointer("/metadata/labels/bad").map(|_| 403));
+        pass(600).await;
+        let node = scene.node();
+        assert_eq!(node["metadata"]["labels"], json!({"good": "1"}));
+        assert_eq!(node["spec"], json!({"providerID": "a://b", "taints": []}));
+        assert_eq!(scene.health.obstacles(), []);
+        assert!(scene.health.concerns()[0].message.contains("kubectl label node n1 bad=1"));
+
+        let requests = scene.server.take_requests();
+        let tries = requests.iter().filter(|request| request.body.pointer("/metadata/labels/bad").is_some());
+        assert!((8..=14).contains(&tries.count()));
+        assert_eq!(requests.iter().filter(|request| request.body["reason"] == "UpdateHeldBack").count(), 1);
+
+        scene.server.stop_refusing();
+        pass(301).await;
+        assert_eq!(scene.node()["metadata"]["labels"]["bad"], "1");
+        assert_eq!(scene.health.concerns(), []);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_label_does_not_keep_the_node_out() {
+    with_agent("mode: standalone\nnodeLabels: bad=1,good=1", async |scene| {
+        scene.server.refuse(|request| request.body.pointer("/metadata/labels/bad").map(|_| 403));
+        pass(1).await;
+        let labels = &scene.node()["metadata"]["labels"];
+        assert!(labels["good"] == "1" && labels["bad"].is_null(), "{labels}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_conflict_the_node_is_read_again_and_the_other_write_survives() {
+    with_agent("mode: kubelet\nproviderID: a://b", async |scene| {
+        // A server error on the taint holds the agent still, while another is added behind its back.
+        scene.server.put_node(uninitialized_node());
+        scene.server.refuse(|request| request.body.pointer("/spec/taints").map(|_| 500));
+        pass(1).await;
+        scene.server.freeze_watches();
+        let other = json!({"key": "other", "effect": "NoSchedule"});
+        scene.edit_node(|node| node["spec"]["taints"].as_array_mut().unwrap().push(other.clone()));
+        scene.server.stop_refusing();
+        scene.server.take_requests();
+
+        pass(30).await;
+        let expected = [Call::PatchNode, Call::GetNode, Call::PatchNode, Call::CreateEvent];
+        assert_eq!(calls(&scene.server.take_requests()), expected);
+        assert_eq!(scene.node()["spec"]["taints"], json!([other]));
+        assert_eq!(scene.health.concerns(), []);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn beside_a_kubelet_the_mark_exists_while_the_node_does() {
+    with_agent("mode: kubelet\nproviderID: a://b", async |scene| {
+        let mark = scene.state_dir.join("registered");
+        pass(60).await;
+        assert!(scene.server.node("n1").is_none() && !mark.exists());
+        scene.server.put_node(uninitialized_node());
+        pass(1).await;
+        assert_eq!(std::fs::read_to_string(&mark).unwrap(), r#"{"version":1,"uid":"kubelets"}"#);
+        scene.server.delete_node("n1");
+        pass(1).await;
+        assert!(!mark.exists());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standalone_agent_stops_at_a_node_that_is_not_its_own() {
+    with_agent("mode: standalone", async |scene| {
+        scene.server.put_node(uninitialized_node());
+        pass(1).await;
+        assert!(scene.task.is_finished());
+        assert!((&mut scene.task).await.unwrap().0.contains("did not register it"));
+        let reads = [Call::Version, Call::GetNode, Call::List, Call::Watch];
+        assert!(scene.server.take_requests().iter().all(|request| reads.contains(&request.call)));
+    })
+    .await;
+}

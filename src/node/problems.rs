@@ -1,0 +1,63 @@
+//! Reports what is wrong with the Node: on the health board while it lasts, and in one Event.
+
+use std::collections::BTreeMap;
+
+use super::change::Problem;
+use super::events::{Event, Queue};
+use crate::health::{Health, Severity};
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Addresses,
+    Unmendable(Problem),
+    HeldBack { field: String },
+}
+
+impl Topic {
+    fn health_subject(&self) -> Option<String> {
+        match self {
+            // The address task has put this one on the board already.
+            Topic::Addresses => None,
+            Topic::Unmendable(problem) => Some(problem.reason().to_owned()),
+            Topic::HeldBack { field } => Some(format!("the Node's {field}")),
+        }
+    }
+
+    fn event_reason(&self) -> &'static str {
+        match self {
+            Topic::Addresses => "AddressProblem",
+            Topic::Unmendable(problem) => problem.reason(),
+            Topic::HeldBack { .. } => "UpdateHeldBack",
+        }
+    }
+}
+
+/// The message for each topic.
+pub type Problems = BTreeMap<Topic, String>;
+
+#[derive(Default)]
+pub struct Reporter {
+    reported: Problems,
+}
+
+impl Reporter {
+    /// `problems` are all that there are now.
+    pub fn report(&mut self, problems: Problems, health: &Health, events: &mut Queue) {
+        for (topic, message) in &problems {
+            if let Some(subject) = topic.health_subject() {
+                health.raise(&subject, Severity::Unmet, message);
+            }
+            if self.reported.get(topic) != Some(message) {
+                events.push(Event::warning(topic.event_reason(), message));
+            }
+        }
+        for topic in self.reported.keys() {
+            if !problems.contains_key(topic)
+                && let Some(subject) = topic.health_subject()
+            {
+                health.clear(&subject);
+            }
+        }
+        self.reported = problems;
+    }
+}

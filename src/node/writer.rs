@@ -1,0 +1,131 @@
+//! Writes the difference to the API server, one stage at a time.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use tokio::time::Instant;
+
+use super::change::{Change, Difference, Stage, difference};
+use super::events::Queue;
+use super::hold_down::HoldDown;
+use super::ownership::Ownership;
+use super::problems::{Problems, Topic};
+use super::wanted::Wanted;
+use super::writes::patch;
+use crate::api::{self, Api};
+
+pub enum Progress {
+    /// A request was made, so look again.
+    Wrote(Box<Node>),
+    /// Read the Node, and look again.
+    Refused,
+    /// No more can be written now.
+    Settled { problems: Problems, retry_at: Option<Instant> },
+}
+
+#[derive(Default, PartialEq)]
+enum Batching {
+    #[default]
+    ByStage,
+    /// After a request with several changes is refused, to find the one at fault.
+    OneByOne,
+}
+
+/// The changes for one request.
+struct Batch {
+    stage: Stage,
+    changes: Vec<Change>,
+}
+
+#[derive(Default)]
+pub struct Writer {
+    hold_down: HoldDown,
+    batching: Batching,
+}
+
+impl Writer {
+    /// What happened to one Node says nothing of its successor.
+    pub fn start_over(&mut self) {
+        self.hold_down = HoldDown::default();
+    }
+
+    /// Makes at most one request. An error means that our copy of the Node can no longer be trusted.
+    pub async fn step(
+        &mut self,
+        api: &Api,
+        node: &Node,
+        wanted: &Wanted,
+        heartbeat_due: bool,
+        events: &mut Queue,
+    ) -> Result<Progress, api::Error> {
+        let now = Instant::now();
+        let mut found = difference(node, wanted);
+        if heartbeat_due && !Ownership::of(node).is_newer() {
+            found.changes.push(Change::Heartbeat);
+        }
+        let Some(batch) = self.next_batch(&found.changes, now) else {
+            self.batching = Batching::ByStage;
+            return Ok(self.settled(found, now));
+        };
+        match send(api, node, wanted, &batch).await {
+            Ok(written) => {
+                for change in &batch.changes {
+                    self.hold_down.note_written(change, now);
+                    events.note_change(node, change);
+                    if !matches!(change, Change::Heartbeat | Change::Ownership) {
+                        tracing::info!("Node {}: {change}", wanted.name);
+                    }
+                }
+                Ok(Progress::Wrote(Box::new(written)))
+            }
+            Err(error) if error.is_general() || error.is_stale_write() => Err(error),
+            Err(error) => {
+                match batch.changes.as_slice() {
+                    [change] => self.hold_down.note_refused(change, &error, &wanted.name, Instant::now()),
+                    _ => self.batching = Batching::OneByOne,
+                }
+                Ok(Progress::Refused)
+            }
+        }
+    }
+
+    fn next_batch(&self, changes: &[Change], now: Instant) -> Option<Batch> {
+        let mut open: Vec<&Change> = changes.iter().filter(|it| self.hold_down.hold(it, now).is_none()).collect();
+        // A label that only met a server error will still land, and must do so before the taint goes.
+        if changes.iter().any(|change| change.stage() < Stage::Taint && self.hold_down.met_server_error(change)) {
+            open.retain(|change| change.stage() != Stage::Taint);
+        }
+        let first = *open.iter().min_by_key(|change| change.stage())?;
+        let stage = first.stage();
+        // A change that was refused before goes alone, so that it cannot take others down with it.
+        if self.batching == Batching::OneByOne || self.hold_down.was_refused(first) {
+            return Some(Batch { stage, changes: vec![first.clone()] });
+        }
+        open.retain(|change| change.stage() == stage && !self.hold_down.was_refused(change));
+        Some(Batch { stage, changes: open.into_iter().cloned().collect() })
+    }
+
+    fn settled(&self, left: Difference, now: Instant) -> Progress {
+        let mut problems = Problems::new();
+        for (problem, message) in left.problems {
+            problems.insert(Topic::Unmendable(problem), message);
+        }
+        let mut ends = Vec::new();
+        for change in &left.changes {
+            if let Some(hold) = self.hold_down.hold(change, now) {
+                problems.insert(Topic::HeldBack { field: change.field() }, hold.message);
+                ends.push(hold.until);
+            }
+        }
+        Progress::Settled { problems, retry_at: ends.into_iter().min() }
+    }
+}
+
+async fn send(api: &Api, node: &Node, wanted: &Wanted, batch: &Batch) -> Result<Node, api::Error> {
+    let body = patch(node, wanted, &batch.changes, Timestamp::now());
+    match batch.stage {
+        // A strategic patch would regroup the addresses by type, even when told to replace the list.
+        Stage::Addresses => api.merge_status(&wanted.name, &body).await,
+        Stage::Status => api.patch_status(&wanted.name, &body).await,
+        Stage::Spec | Stage::Labels | Stage::Cordon | Stage::Taint => api.patch(&wanted.name, &body).await,
+    }
+}
