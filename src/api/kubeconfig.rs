@@ -85,7 +85,7 @@ users: [{name: u, user: {token: secret, client-key: /key, exec: {command: bin/pl
         for text in [
             WHOLE.to_owned(),
             format!("\u{feff}---\n{WHOLE}").replace('\n', "\r\n"),
-            format!("{WHOLE}preferences:\nextensions: null\nunknown: {{on: 1.10}}\n---\n"),
+            format!("{WHOLE}preferences:\nextensions: null\nunknown: {{key: 1.10}}\n---\n"),
             WHOLE.replace("users:", "---\nusers:"),
             format!("{as_json:#}").replace("  ", "\t"),
         ] {
