@@ -3,15 +3,18 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use k8s_openapi::api::core::v1::Node;
+
 use crate::address::{self, Evidence, Host, Selection, StoredChoice};
 use crate::agent::Failure;
 use crate::api::{self, Api};
 use crate::base::store;
 use crate::cloud::{Instance, Source};
-use crate::config::{Config, Mode};
+use crate::config::{Config, Mode, Routing};
 use crate::health::Health;
 use crate::host::Machine;
 use crate::netlink::{self, Netlink};
+use crate::network::{LocalNode, Peer, Snapshot};
 use crate::node::{self, Identity};
 
 pub struct Survey {
@@ -31,16 +34,50 @@ pub fn quiet_api(config: &Config) -> Api {
 }
 
 pub async fn instance(config: &Config) -> Result<Option<Instance>, Failure> {
-    let Some(settings) = config.cloud.clone().filter(|_| !config.is(Mode::RoutesOnly)) else { return Ok(None) };
+    if config.is(Mode::RoutesOnly) {
+        return Ok(None);
+    }
+    let Some(settings) = config.cloud.clone() else { return Ok(None) };
     let local = address::local_addresses().await.map_err(kernel_failure)?;
     Source::new(settings).instance(&local, None).await.map(Some).map_err(|error| Failure::Other(error.to_string()))
 }
 
 pub fn name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> Result<String, String> {
-    let credentials = node::is_named_by_certificate(config).then(|| api::Credentials::read(&config.kubeconfig).ok());
-    let user =
-        credentials.flatten().and_then(|credentials| credentials.certificate).map(|certificate| certificate.user);
+    let mut user = None;
+    if node::is_named_by_certificate(config)
+        && let Ok(credentials) = api::Credentials::read(&config.kubeconfig)
+    {
+        user = credentials.certificate.map(|certificate| certificate.user);
+    }
     node::node_name(config, machine, instance, user.as_deref())
+}
+
+/// The pod network as the service would see it now, with every peer.
+pub async fn pod_network(config: &Config) -> Result<Snapshot, Failure> {
+    let Some(network) = &config.network else {
+        let why = "--cluster-cidr (clusterCIDR) is needed: without it the agent makes no routes";
+        return Err(Failure::Config(why.to_owned()));
+    };
+    let api = quiet_api(config);
+    let instance = instance(config).await?;
+    let mut peers: Vec<Peer> = Vec::new();
+    if network.routing != Routing::Off {
+        let unlisted = |error: api::Error| format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY));
+        (peers, _) = api::list(&api, None, Peer::from_node).await.map_err(|error| Failure::Other(unlisted(error)))?;
+    }
+    let (survey, local) = if config.is(Mode::RoutesOnly) {
+        (Survey::with(config, instance, None).await?, LocalNode::default())
+    } else {
+        let name = name(config, &Machine::read(), instance.as_ref()).map_err(Failure::Config)?;
+        let unread = |error: api::Error| Failure::Other(format!("cannot read Node {name}: {error}"));
+        let own: Option<Node> = api.get(&name).await.map_err(unread)?;
+        let survey = Survey::with(config, instance, own.as_ref()).await?;
+        let local = survey.local_node(config, &name, own.as_ref());
+        (survey, local)
+    };
+    let mut snapshot = Snapshot::take(network, local, &survey.server).await.map_err(kernel_failure)?;
+    snapshot.set_peers(peers);
+    Ok(snapshot)
 }
 
 impl Survey {
@@ -48,8 +85,8 @@ impl Survey {
         Survey::with(config, instance(config).await?, None).await
     }
 
-    /// `provided` is the kubelet's `provided-node-ip` annotation.
-    pub async fn with(config: &Config, instance: Option<Instance>, provided: Option<&str>) -> Result<Survey, Failure> {
+    /// `own` is the server's copy of our Node, on which a kubelet may have named its address.
+    pub async fn with(config: &Config, instance: Option<Instance>, own: Option<&Node>) -> Result<Survey, Failure> {
         let server = api::server_addresses(&config.kubeconfig, config.bootstrap_kubeconfig.as_deref()).await;
         if let Err(error) = &server
             && (config.kubeconfig.exists() || !config.kubeconfig.starts_with(&config.state_dir))
@@ -63,7 +100,7 @@ impl Survey {
         let selection = address::select(Evidence {
             host: &host,
             config: &config.addresses,
-            provided,
+            provided: own.and_then(|own| node::provided_node_ip(own, !config.is(Mode::Kubelet))),
             from_provider: instance.as_ref().map_or(&[], |instance| &instance.addresses),
             stored: &stored,
             current: &[],
@@ -73,6 +110,10 @@ impl Survey {
 
     pub fn name(&self, config: &Config) -> Result<String, Failure> {
         name(config, &self.machine, self.instance.as_ref()).map_err(Failure::Config)
+    }
+
+    pub fn local_node(&self, config: &Config, name: &str, own: Option<&Node>) -> LocalNode {
+        node::local_node(config, name, own, &self.selection.ips())
     }
 
     pub fn identity(&self, config: &Config, name: &str) -> Result<Identity, Failure> {

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Failure;
+use super::failure::Failure;
 use crate::base::text::printable;
 use crate::health::Health;
 
@@ -51,9 +51,12 @@ pub async fn serve(listener: TcpListener, health: Rc<Health>) -> Result<(), Fail
 }
 
 fn respond<B>(request: &Request<B>, health: &Health) -> Response<String> {
-    let verdict = |obstacles: String| match obstacles.is_empty() {
-        true => (StatusCode::OK, PLAIN, "ok\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, obstacles),
+    let verdict = |obstacles: String| {
+        if obstacles.is_empty() {
+            (StatusCode::OK, PLAIN, "ok\n".to_owned())
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, PLAIN, obstacles)
+        }
     };
     let (status, media_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {

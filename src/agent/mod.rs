@@ -1,7 +1,9 @@
 //! The service: wires the tasks together on one thread, and decides when the process ends.
 
+mod failure;
 mod http;
 pub mod metadata;
+mod server;
 mod systemd;
 mod wiring;
 
@@ -10,46 +12,38 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+
+pub use failure::Failure;
 
 use crate::base::text::join;
 use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
+use wiring::{Tasks, Wiring};
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    /// Starting again will not help.
-    #[error("{0}")]
-    Config(String),
-    #[error("{0}")]
-    Other(String),
-}
-
-/// A task ends only with a failure, or after the agent was told to stop.
-type Tasks = JoinSet<Result<(), Failure>>;
-
 /// Runs until a signal, or with `once` until there is nothing left to do. Stopping changes nothing on the host.
 pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
-    let (config, health) = (Rc::new(config), Rc::new(Health::default()));
+    let config = Rc::new(config);
+    let health = Rc::new(Health::default());
     let listen = |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot listen for signals: {error}")));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     let (stop, stopping) = watch::channel(false);
     let mut tasks = Tasks::new();
-    if let Some(address) = config.metrics_address.filter(|_| !once) {
+    if !once && let Some(address) = config.metrics_address {
         let serving = http::serve(http::bind(address).await.map_err(Failure::Other)?, health.clone());
         tasks.spawn_local(serving);
     }
-    let wiring = wiring::Wiring::start(config, health.clone(), &mut tasks)?;
+    let wiring = Wiring::start(config, health.clone(), &mut tasks)?;
     tasks.spawn_local(systemd::report(health.clone()));
     let work = async {
         let name = tokio::select! {
             name = wiring.node_name() => name?,
             failure = first_failure(&mut tasks) => return Err(failure),
         };
-        wiring.finish(name, stopping, &mut tasks);
+        wiring.finish(name, stopping, &mut tasks)?;
         Err(first_failure(&mut tasks).await)
     };
     let stopped = if once { Err(Failure::Other("stopped before converging".to_owned())) } else { Ok(()) };
@@ -89,8 +83,8 @@ async fn convergence(health: &Health) -> Result<(), Failure> {
     if left.iter().any(|concern| concern.severity != Severity::Starting) {
         left.retain(|concern| concern.severity != Severity::Starting);
     }
-    match join(left.iter().map(|concern| &concern.message), "; ") {
-        left if left.is_empty() => Ok(()),
-        left => Err(Failure::Other(format!("not converged: {left}"))),
+    if left.is_empty() {
+        return Ok(());
     }
+    Err(Failure::Other(format!("not converged: {}", join(left.iter().map(|concern| &concern.message), "; "))))
 }

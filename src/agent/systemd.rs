@@ -5,7 +5,7 @@ use std::rc::Rc;
 use sd_notify::{NotifyState, notify};
 use tokio::time::Instant;
 
-use super::Failure;
+use super::failure::Failure;
 use crate::base::retry::until;
 use crate::base::text::printable;
 use crate::health::Health;
@@ -15,7 +15,9 @@ use crate::health::Health;
 pub async fn report(health: Rc<Health>) -> Result<(), Failure> {
     notify(&[NotifyState::Ready]).ok();
     let interval = sd_notify::watchdog_enabled().map(|limit| limit / 3);
-    let (mut changes, mut feed_at, mut shown) = (health.subscribe(), interval.map(|_| Instant::now()), String::new());
+    let mut changes = health.subscribe();
+    let mut feed_at = interval.map(|_| Instant::now());
+    let mut shown = String::new();
     loop {
         let line = status_line(&health);
         if line != shown {

@@ -2,28 +2,33 @@
 
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 
-use super::{Failure, Tasks, metadata};
+use super::failure::Failure;
+use super::metadata::{self, ThisCloud};
+use super::server;
 use crate::address::{self, Published};
 use crate::api::{self, Api, wire};
-use crate::base::publish;
-use crate::base::retry::{Backoff, jittered};
 use crate::cloud::{Instance, Notice, Provider, Source};
-use crate::config::{Config, Mode, Notices, Routing};
-use crate::health::{Health, Severity};
+use crate::config::{Config, Mode, NetworkConfig, Notices, Routing};
+use crate::health::{Health, Readiness};
 use crate::host::Machine;
 use crate::netlink;
-use crate::network::{self, OwnNode, Peer, Report};
-use crate::node::{self, Identity};
+use crate::network::host::{HostTask, ThisHost};
+use crate::network::{self, Linux, OwnNode, Peer, Report, RoutingTask};
+use crate::node::{self, Identity, LeaseTask, NodeTask};
 
-const RESOLVE_INTERVAL: Duration = Duration::from_secs(300);
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
 
+/// A task ends only with a failure, or when it has nothing left to do.
+pub type Tasks = JoinSet<Result<(), Failure>>;
+
 pub struct Wiring {
+    /// Stands in for the tasks that have yet to start.
+    readiness: Readiness,
     config: Rc<Config>,
     health: Rc<Health>,
     machine: Rc<Machine>,
@@ -53,6 +58,7 @@ impl Wiring {
         let api =
             Api::new(&config.kubeconfig, health.clone()).awaiting_kubeconfig(config.bootstrap_kubeconfig.is_some());
         let wiring = Wiring {
+            readiness: Readiness::new(health.clone(), "the Node's name"),
             config,
             health,
             machine: Rc::new(Machine::read()),
@@ -67,7 +73,7 @@ impl Wiring {
         };
         wiring.check()?;
         wiring.announce();
-        spawn(tasks, resolve_server(wiring.config.clone(), wiring.api.clone(), wiring.server.clone()));
+        spawn(tasks, server::resolve(wiring.config.clone(), wiring.api.clone(), wiring.server.clone()));
         wiring.start_cloud(tasks);
         wiring.start_addresses(tasks);
         Ok(wiring)
@@ -88,7 +94,7 @@ impl Wiring {
         Ok(())
     }
 
-    /// Says what will not be done, and puts on the board what must be before the agent is ready.
+    /// Says what will not be done, and what was detected.
     fn announce(&self) {
         let config = &self.config;
         if config.network.is_none() {
@@ -101,40 +107,39 @@ impl Wiring {
             }
             _ => {}
         }
-        for (applies, subject) in [
-            (self.has_node(), node::SUBJECT),
-            (config.is(Mode::Standalone), node::lease::SUBJECT),
-            (config.network.is_some(), network::SUBJECT),
-            (config.network.is_some(), network::pods::SUBJECT),
-        ] {
-            if applies {
-                self.health.raise(subject, Severity::Starting, format!("waiting for {subject}"));
-            }
-        }
     }
 
     fn start_cloud(&self, tasks: &mut Tasks) {
-        let cloud = self.config.cloud.clone().filter(|_| self.has_node());
-        let polls =
+        let cloud = if self.has_node() { self.config.cloud.clone() } else { None };
+        let polls_notices =
             self.config.notices != Notices::Off && cloud.as_ref().is_some_and(|cloud| cloud.provider.has_notices());
-        if !polls {
+        if !polls_notices {
             self.notices.send_replace(Some(Vec::new()));
         }
-        let Some(source) = cloud.map(Source::new).map(Rc::new) else { return };
-        let (config, health, boot_id) = (self.config.clone(), self.health.clone(), self.machine.boot_id.clone());
-        spawn(tasks, metadata::refresh(source.clone(), config, health, boot_id, self.instance.clone()));
-        if polls {
+        let Some(cloud) = cloud else { return };
+        let source = Rc::new(Source::new(cloud));
+        let refresh = metadata::refresh(
+            ThisCloud::open(source.clone(), &self.health),
+            self.config.clone(),
+            self.health.clone(),
+            self.machine.boot_id.clone(),
+            self.instance.clone(),
+        );
+        spawn(tasks, refresh);
+        if polls_notices {
             spawn(tasks, metadata::poll_notices(source, self.health.clone(), self.notices.clone()));
         }
     }
 
     fn start_addresses(&self, tasks: &mut Tasks) {
-        let (server, instance, provided) =
-            (self.server.subscribe(), self.instance.subscribe(), self.provided.subscribe());
-        let (inputs, api) = (address::Inputs { server, instance, provided }, self.api.clone());
-        let task = address::run(self.config.clone(), self.health.clone(), inputs, self.addresses.clone(), move || {
-            api.reconnect()
-        });
+        let inputs = address::Inputs {
+            server: self.server.subscribe(),
+            instance: self.instance.subscribe(),
+            provided: self.provided.subscribe(),
+        };
+        let api = self.api.clone();
+        let reconnect = move || api.reconnect();
+        let task = address::run(self.config.clone(), self.health.clone(), inputs, self.addresses.clone(), reconnect);
         tasks.spawn_local(async { task.await.map_err(netlink_failure) });
     }
 
@@ -153,37 +158,41 @@ impl Wiring {
             .map_err(Failure::Config)
     }
 
-    pub fn finish(&self, name: Option<String>, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {
+    pub fn finish(
+        &self,
+        name: Option<String>,
+        stopping: watch::Receiver<bool>,
+        tasks: &mut Tasks,
+    ) -> Result<(), Failure> {
         if let Some(name) = &name {
+            self.start_credentials(name.clone(), tasks);
             self.start_node(name.as_str().into(), tasks);
         }
-        let Some(network) = self.config.network.clone() else { return };
-        let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
-        if network.routing != Routing::Off {
-            let api = self.api.clone();
-            spawn(tasks, async move { api::follow(&api, None, Peer::from_node, events).await });
+        if let Some(network) = &self.config.network {
+            self.start_host(network, tasks);
+            self.start_routing(network, name, stopping, tasks)?;
         }
-        let (config, health) = (self.config.clone(), self.health.clone());
-        spawn(tasks, network::pods::run(config.clone(), network.clone(), health.clone(), self.report.subscribe()));
-        let (own, addresses, server) = (self.own.subscribe(), self.addresses.subscribe(), self.server.subscribe());
-        let inputs = network::Inputs { name, peers, own, addresses, server, stopping };
-        let task = network::run(config, network, health, inputs, self.report.clone());
-        tasks.spawn_local(async { task.await.map_err(netlink_failure) });
+        self.readiness.clear();
+        Ok(())
+    }
+
+    fn start_credentials(&self, name: String, tasks: &mut Tasks) {
+        let api = self.api.clone();
+        let bootstrap = self.config.bootstrap_kubeconfig.clone();
+        spawn(tasks, async move { api::bootstrap::run(&api, bootstrap.as_deref(), &name).await });
     }
 
     fn start_node(&self, name: Rc<str>, tasks: &mut Tasks) {
         let (events, versions) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let (uid, owner) = watch::channel(None);
-        let shared = || (self.api.clone(), self.config.clone(), self.health.clone(), name.clone());
+        let api = self.api.clone();
+        let watched = name.clone();
+        spawn(tasks, async move { api::follow(&api, Some(&watched), wire::Node::resource_version, events).await });
 
-        let (api, config, _, name) = shared();
-        spawn(tasks, async move { api::bootstrap::run(&api, config.bootstrap_kubeconfig.as_deref(), &name).await });
-        let (api, _, _, name) = shared();
-        spawn(tasks, async move { api::follow(&api, Some(&name), wire::Node::resource_version, events).await });
+        let (uid, owner) = watch::channel(None);
         if self.config.is(Mode::Standalone) {
-            let (api, _, health, name) = shared();
-            spawn(tasks, node::lease::LeaseTask::new(api, health, name, owner).run());
+            spawn(tasks, LeaseTask::new(self.api.clone(), self.health.clone(), name.clone(), owner).run());
         }
+
         let inputs = node::Inputs {
             versions,
             addresses: self.addresses.subscribe(),
@@ -192,20 +201,42 @@ impl Wiring {
             network: self.report.subscribe(),
         };
         let outputs = node::Outputs { uid, own: self.own.clone(), provided: self.provided.clone() };
-        let ((api, config, health, name), machine) = (shared(), self.machine.clone());
-        let task = node::NodeTask::new(api, config, health, machine, name, inputs, outputs);
+        let Wiring { api, config, health, machine, .. } = self;
+        let task = NodeTask::new(api.clone(), config.clone(), health.clone(), machine.clone(), name, inputs, outputs);
         tasks.spawn_local(async move { Err(Failure::Config(task.run().await.0)) });
     }
-}
 
-/// Keeps the last addresses that the server's name had. The API client reports whatever goes wrong here.
-async fn resolve_server(config: Rc<Config>, api: Rc<Api>, output: watch::Sender<Option<Vec<IpAddr>>>) {
-    let mut backoff = Backoff::for_api();
-    loop {
-        let found = api::server_addresses(&config.kubeconfig, config.bootstrap_kubeconfig.as_deref()).await.ok();
-        let wait = if found.is_some() { jittered(RESOLVE_INTERVAL, 0.1) } else { backoff.delay() };
-        let known = found.or_else(|| output.borrow().clone()).unwrap_or_default();
-        publish(&output, Some(known));
-        tokio::time::timeout(wait, api.kubeconfig_loaded()).await.ok();
+    fn start_host(&self, network: &NetworkConfig, tasks: &mut Tasks) {
+        let host = ThisHost::open(network, &self.health);
+        let task = HostTask::new(network.clone(), &self.config.state_dir, host, self.health.clone());
+        spawn(tasks, task.run(self.report.subscribe()));
+    }
+
+    fn start_routing(
+        &self,
+        network: &NetworkConfig,
+        name: Option<String>,
+        stopping: watch::Receiver<bool>,
+        tasks: &mut Tasks,
+    ) -> Result<(), Failure> {
+        let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
+        if network.routing != Routing::Off {
+            let api = self.api.clone();
+            spawn(tasks, async move { api::follow(&api, None, Peer::from_node, events).await });
+        }
+        let inputs = network::Inputs {
+            name,
+            peers,
+            own: self.own.subscribe(),
+            addresses: self.addresses.subscribe(),
+            server: self.server.subscribe(),
+            stopping,
+        };
+        let kernel = Linux::open(&network.cluster_cidrs).map_err(netlink_failure)?;
+        let state_dir = &self.config.state_dir;
+        let task =
+            RoutingTask::new(network.clone(), state_dir, kernel, self.health.clone(), inputs, self.report.clone());
+        spawn(tasks, task.run());
+        Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! Plain types and helpers that every layer may use. Nothing here imports from the rest of the crate.
 
+pub mod device;
 pub mod ip;
 pub mod names;
 pub mod node_address;
 pub mod retry;
 pub mod store;
+#[cfg(test)]
+pub mod testing;
 pub mod text;
 pub mod yaml;
 

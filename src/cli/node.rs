@@ -6,8 +6,8 @@ use super::output::{json, show};
 use crate::address::Published;
 use crate::agent::Failure;
 use crate::config::{Config, Mode};
-use crate::network;
-use crate::node::{HostStatus, NodeSources, Pressure, Wanted, registration};
+use crate::network::Snapshot;
+use crate::node::{HostStatus, NodeSources, Pressure, Wanted, local_node, registration};
 use crate::survey::{Survey, kernel_failure, quiet_api};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -33,7 +33,8 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
     let addresses = Some(survey.selection.addresses.clone());
     let mut report = None;
     if let Some(network) = &config.network {
-        report = Some(network::first_report(network, ips.clone()).await.map_err(kernel_failure)?);
+        let local = local_node(&config, &name, None, &ips);
+        report = Some(Snapshot::take(network, local, &[]).await.map_err(kernel_failure)?.report());
     }
     let mut host = None;
     if config.is(Mode::Standalone) {

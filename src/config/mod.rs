@@ -16,7 +16,7 @@ use clap::{ArgMatches, FromArgMatches};
 #[cfg(test)]
 pub use settings::config_key;
 pub use settings::{LogLevel, Mode, Notices, Routing, add_settings};
-pub use types::{AddressConfig, Config, NetworkConfig, PodCidrs};
+pub use types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 pub use validate::check_pod_cidrs;
 pub use values::{Filter, ProviderId, node_name};
 

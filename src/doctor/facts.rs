@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 
 use super::cluster::{Cluster, Login};
 use super::finding::Seen;
@@ -14,7 +15,8 @@ use super::host::{self, CniDirectory, Plugins};
 use crate::base::ip::Family;
 use crate::config::{Config, Mode, NetworkConfig};
 use crate::host::{Machine, has_net_admin};
-use crate::network::{self, Row, Surroundings, forwarding};
+use crate::network::host::forwarding;
+use crate::network::{LocalNode, Row, Snapshot, Surroundings};
 use crate::node::{self, Identity};
 use crate::survey::{self, Survey, kernel_failure};
 
@@ -49,31 +51,40 @@ pub struct NetworkFacts {
     /// The `accept_ra` settings under which IPv6 forwarding would cost the host its default route.
     pub accept_ra: Vec<String>,
     pub firewall: Seen<Firewall>,
-    pub cni: Option<(PathBuf, Seen<CniDirectory>, Plugins)>,
+    pub cni: Option<CniFacts>,
+}
+
+pub struct CniFacts {
+    pub path: PathBuf,
+    pub directory: Seen<CniDirectory>,
+    pub plugins: Plugins,
 }
 
 impl Facts {
     pub async fn observe(config: Config, file: &Path) -> Facts {
         let asked = tokio::time::timeout(METADATA_DEADLINE, survey::instance(&config));
         let ((login, api), asked) = tokio::join!(Login::attempt(&config), asked);
-        let instance = asked.map_or(Err("cloud metadata: no answer in time".to_owned()), |answer| {
-            answer.map_err(|failure| failure.to_string())
-        });
+        let instance = match asked {
+            Ok(answer) => answer.map_err(|failure| failure.to_string()),
+            Err(_) => Err("cloud metadata: no answer in time".to_owned()),
+        };
 
-        let (machine, known) = (Machine::read(), instance.as_ref().ok().and_then(Option::as_ref));
+        let machine = Machine::read();
+        let known = instance.as_ref().ok().and_then(Option::as_ref);
         let mut bad_config = None;
-        let name = match () {
-            () if config.is(Mode::RoutesOnly) => Err("routes-only mode has no Node".to_owned()),
-            () if instance.is_err() && config.node.name.is_none() => Err("needs cloud metadata, for the name".into()),
-            () => survey::name(&config, &machine, known).inspect_err(|why| bad_config = Some(why.clone())),
+        let name = if config.is(Mode::RoutesOnly) {
+            Err("routes-only mode has no Node".to_owned())
+        } else if instance.is_err() && config.node.name.is_none() {
+            Err("needs cloud metadata, for the name".to_owned())
+        } else {
+            survey::name(&config, &machine, known).inspect_err(|why| bad_config = Some(why.clone()))
         };
         let identity = name.clone().and_then(|name| {
             Identity::new(&config, &machine, &name, known).inspect_err(|why| bad_config = Some(why.clone()))
         });
         let cluster = Cluster::ask(&api, &config, &login, &name).await;
-        let provided =
-            cluster.node.iter().flatten().find_map(|it| node::provided_node_ip(it, !config.is(Mode::Kubelet)));
-        let survey = Survey::with(&config, known.cloned(), provided).await.map_err(|failure| failure.to_string());
+        let own = cluster.node.as_ref().ok().and_then(Option::as_ref);
+        let survey = Survey::with(&config, known.cloned(), own).await.map_err(|failure| failure.to_string());
         let mut facts = Facts {
             cluster,
             file: file.to_owned(),
@@ -97,37 +108,57 @@ impl Facts {
         facts
     }
 
+    fn own_node(&self) -> Option<&Node> {
+        self.cluster.node.as_ref().ok()?.as_ref()
+    }
+
+    fn local_node(&self) -> LocalNode {
+        if self.config.is(Mode::RoutesOnly) {
+            return LocalNode::default();
+        }
+        let name = self.name.as_deref().unwrap_or(&self.machine.hostname);
+        let chosen = self.survey.as_ref().map(|survey| survey.selection.ips()).unwrap_or_default();
+        node::local_node(&self.config, name, self.own_node(), &chosen)
+    }
+
     async fn observe_network(&self, config: NetworkConfig) -> NetworkFacts {
-        let node = self.cluster.node.iter().flatten().next();
-        let own = node.map(|node| node::own_node(node, !self.config.is(Mode::Kubelet))).unwrap_or_default();
-        let kubelets = own.kubelet_addresses.filter(|addresses| !addresses.is_empty());
-        let addresses = kubelets.or_else(|| Some(self.survey.as_ref().ok()?.selection.ips())).unwrap_or_default();
-        let unreadable = |error| kernel_failure(error).to_string();
+        let local = self.local_node();
+        let pod_cidrs = local.pod_cidrs.clone();
         let server = self.survey.as_ref().map_or(&[][..], |survey| &survey.server);
-        let surroundings = Surroundings::read(&config, own.pod_cidrs.clone(), addresses.clone(), server).await;
-        let rows = async {
-            let peers = self.cluster.peers.clone()?;
-            let (name, addresses) = match self.config.is(Mode::RoutesOnly) {
-                true => (None, Vec::new()),
-                false => (Some(self.name.as_deref()?), addresses),
-            };
-            network::inspect(&config, name, peers, addresses, server).await.map(|it| it.peers).map_err(unreadable)
-        };
-        let advertised = surroundings.iter().flat_map(|around| &around.advertised_links);
-        let accept_ra = advertised.map(|link| format!("net/ipv6/conf/{link}/accept_ra"));
+        let snapshot = Snapshot::take(&config, local, server).await.map_err(|error| kernel_failure(error).to_string());
+        let surroundings = snapshot.as_ref().map(Snapshot::surroundings).map_err(String::clone);
+        let advertised_links = surroundings.iter().flat_map(|around| &around.advertised_links);
         let families = config.cluster_cidrs.iter().copied().map(Family::of_net);
+        let firewall = if self.has_net_admin {
+            Ok(Firewall::read().await)
+        } else {
+            Err("reading the firewall needs root".to_owned())
+        };
+        let cni = config.cni_conf_dir.as_ref().map(|path| CniFacts {
+            path: path.clone(),
+            directory: CniDirectory::read(path),
+            plugins: Plugins::find(),
+        });
         NetworkFacts {
-            rows: rows.await,
-            pod_cidrs: own.pod_cidrs,
+            rows: self.rows(snapshot),
+            pod_cidrs,
             not_forwarding: families.filter(|family| !forwarding::is_on(*family)).collect(),
-            accept_ra: accept_ra.filter(|setting| forwarding::read(setting).as_deref() == Some("1")).collect(),
-            surroundings: surroundings.map_err(unreadable),
-            firewall: match self.has_net_admin {
-                true => Ok(Firewall::read().await),
-                false => Err("reading the firewall needs root".to_owned()),
-            },
-            cni: (config.cni_conf_dir.as_ref()).map(|path| (path.clone(), CniDirectory::read(path), Plugins::find())),
+            accept_ra: advertised_links.filter_map(|link| forwarding::endangered_accept_ra(link)).collect(),
+            surroundings,
+            firewall,
+            cni,
             config,
         }
+    }
+
+    fn rows(&self, snapshot: Seen<Snapshot>) -> Seen<Vec<Row>> {
+        let peers = self.cluster.peers.clone()?;
+        if !self.config.is(Mode::RoutesOnly) {
+            // Without our own Node, its range would pass for a stale one.
+            self.cluster.node.as_ref()?;
+        }
+        let mut snapshot = snapshot?;
+        snapshot.set_peers(peers);
+        Ok(snapshot.inspect().peers)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::finding::Seen;
-use crate::network::cni;
+use crate::network::host::cni;
 
 /// Those that our CNI file names, and the one that a runtime calls by itself.
 pub const PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];

@@ -15,7 +15,7 @@ use nix::libc;
 use rtnetlink::packet_core::{Emitable, NLM_F_REPLACE, NlaBuffer, Parseable, ParseableParametrized, parse_ip};
 
 use super::socket::{Error, Message, attribute, attributes, text};
-use super::types::{Address, Forward, Link, Neighbour, Object, Route, RouteKind, Verb, Vxlan};
+use super::types::{Address, FdbEntry, Link, Neighbour, Object, Route, RouteKind, Verb, Vxlan};
 
 /// The libc crate has it only for glibc.
 pub const RTA_VIA: u16 = 18;
@@ -47,7 +47,7 @@ pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
             neighbour(&header, payload).map(Object::Neighbour)
         }
         libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if family == AddressFamily::Bridge => {
-            fdb_entry(payload).map(Object::Forward)
+            fdb_entry(payload).map(Object::FdbEntry)
         }
         _ => return Ok(None),
     };
@@ -266,12 +266,12 @@ fn neighbour(header: &NeighbourHeader, payload: &[u8]) -> Option<Neighbour> {
     Some(Neighbour { link: header.ifindex, address, mac })
 }
 
-fn fdb_entry(payload: &[u8]) -> Option<Forward> {
+fn fdb_entry(payload: &[u8]) -> Option<FdbEntry> {
     let header = NeighbourHeader::parse(payload).ok()?;
     let rest = after(&header, payload);
     let mac = attribute(rest, libc::NDA_LLADDR)?.try_into().ok()?;
     let permanent = is_permanent(&header);
-    let mut entry = Forward { link: header.ifindex, mac, remote: None, port: None, vni: None, permanent };
+    let mut entry = FdbEntry { link: header.ifindex, mac, remote: None, port: None, vni: None, permanent };
     for raw in attributes(rest) {
         match raw.kind() {
             // In the bridge family, `NeighbourAttribute` leaves this as bytes.

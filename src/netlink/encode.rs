@@ -15,7 +15,7 @@ use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_
 use rtnetlink::{LinkUnspec, LinkVxlan};
 
 use super::socket::Request;
-use super::types::{Forward, Mac, Neighbour, Route, RouteKind, Vxlan, Write};
+use super::types::{FdbEntry, Mac, Neighbour, Route, RouteKind, Vxlan, Write};
 use crate::base::ip::Family;
 
 const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
@@ -75,7 +75,7 @@ pub fn dump_neighbours(family: Family, link: u32) -> Request {
     request(libc::RTM_GETNEIGH, NLM_F_DUMP, &message)
 }
 
-pub fn dump_forwards(link: u32) -> Request {
+pub fn dump_fdb(link: u32) -> Request {
     let mut message = NeighbourMessage::default();
     message.header.family = AddressFamily::Bridge;
     message.header.ifindex = link;
@@ -84,7 +84,7 @@ pub fn dump_forwards(link: u32) -> Request {
 
 pub fn write(write: &Write) -> Request {
     match *write {
-        Write::CreateTunnel { name, vxlan, mac, mtu } => {
+        Write::CreateVxlan { name, vxlan, mac, mtu } => {
             request(libc::RTM_NEWLINK, CREATE, &tunnel(name, vxlan, mac, mtu))
         }
         Write::ConfigureLink { link, mac, mtu } => {
@@ -112,9 +112,9 @@ pub fn write(write: &Write) -> Request {
         }
         Write::SetNeighbour(entry) => request(libc::RTM_NEWNEIGH, REPLACE, &neighbour(entry)),
         Write::DeleteNeighbour(entry) => request(libc::RTM_DELNEIGH, NLM_F_ACK, &neighbour(entry)),
-        Write::SetForward(entry) => request(libc::RTM_NEWNEIGH, REPLACE, &forward(entry)),
-        Write::DeleteForward(entry) => {
-            request(libc::RTM_DELNEIGH, NLM_F_ACK, &forward(Forward { remote: None, ..entry }))
+        Write::SetFdbEntry(entry) => request(libc::RTM_NEWNEIGH, REPLACE, &fdb_entry(entry)),
+        Write::DeleteFdbEntry(entry) => {
+            request(libc::RTM_DELNEIGH, NLM_F_ACK, &fdb_entry(FdbEntry { remote: None, ..entry }))
         }
     }
 }
@@ -123,12 +123,12 @@ pub fn write(write: &Write) -> Request {
 fn tunnel(name: &str, vxlan: Vxlan, mac: Mac, mtu: u32) -> LinkMessage {
     let builder =
         LinkVxlan::new(name, vxlan.vni).port(vxlan.port).learning(vxlan.learning).address(mac.to_vec()).mtu(mtu);
-    match vxlan.local {
+    let builder = match vxlan.local {
         Some(IpAddr::V4(local)) => builder.local(local),
         Some(IpAddr::V6(local)) => builder.local6(local),
         None => builder,
-    }
-    .build()
+    };
+    builder.build()
 }
 
 fn address(link: u32, net: IpNet) -> AddressMessage {
@@ -189,7 +189,7 @@ fn neighbour(entry: Neighbour) -> NeighbourMessage {
     permanent_entry(kernel_family(Family::of(entry.address)), entry.link, entry.mac, Some(entry.address))
 }
 
-fn forward(entry: Forward) -> NeighbourMessage {
+fn fdb_entry(entry: FdbEntry) -> NeighbourMessage {
     let mut message = permanent_entry(AddressFamily::Bridge, entry.link, entry.mac, entry.remote);
     message.header.flags = NeighbourFlags::Own;
     message.attributes.extend(entry.port.map(NeighbourAttribute::Port));

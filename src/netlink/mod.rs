@@ -90,8 +90,9 @@ impl Netlink {
         for family in Family::BOTH {
             match self.dump_addresses(&mut found, BRIEF, family, None).await {
                 Err(Error::Interrupted) => {}
-                outcome => {
-                    outcome.map(|()| all.append(&mut found))?;
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    all.append(&mut found);
                     continue;
                 }
             }
@@ -133,16 +134,15 @@ impl Netlink {
         Ok(all)
     }
 
-    /// The neighbours and forwarding entries of a VXLAN device.
-    pub async fn tunnel_entries(&mut self, family: Family, link: u32) -> Result<Vec<Object>, Error> {
+    /// The neighbours and FDB entries of one link.
+    pub async fn link_entries(&mut self, family: Family, link: u32) -> Result<Vec<Object>, Error> {
         let pick = |object| match object {
-            Object::Neighbour(Neighbour { link: found, .. }) | Object::Forward(Forward { link: found, .. }) => {
-                (found == link).then_some(object)
-            }
+            Object::Neighbour(entry) if entry.link == link => Some(object),
+            Object::FdbEntry(entry) if entry.link == link => Some(object),
             _ => None,
         };
         let mut entries = self.dump(|| encode::dump_neighbours(family, link), pick).await?;
-        entries.append(&mut self.dump(|| encode::dump_forwards(link), pick).await?);
+        entries.append(&mut self.dump(|| encode::dump_fdb(link), pick).await?);
         Ok(entries)
     }
 

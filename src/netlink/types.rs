@@ -5,19 +5,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::base::ip::Family;
+use crate::base::device::Device;
 
 /// The routing protocol number that marks a route as ours.
 pub const OUR_PROTOCOL: u8 = 107;
 
 pub type Mac = [u8; 6];
-
-pub fn tunnel_name(family: Family) -> &'static str {
-    match family {
-        Family::V4 => "kube-vxlan4",
-        Family::V6 => "kube-vxlan6",
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Link {
@@ -36,7 +29,7 @@ pub struct Link {
 
 impl Link {
     pub fn has_our_name(&self) -> bool {
-        Family::BOTH.map(tunnel_name).contains(&self.name.as_str())
+        Device::named(&self.name).is_some()
     }
 
     pub fn is_tunnel(&self) -> bool {
@@ -141,7 +134,7 @@ pub struct Neighbour {
 
 /// Where a VXLAN device sends frames for one MAC. Port and VNI are absent when they are the device's own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Forward {
+pub struct FdbEntry {
     pub link: u32,
     pub mac: Mac,
     pub remote: Option<IpAddr>,
@@ -156,7 +149,7 @@ pub enum Object {
     Address(Address),
     Route(Route),
     Neighbour(Neighbour),
-    Forward(Forward),
+    FdbEntry(FdbEntry),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -175,7 +168,7 @@ pub enum Event {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Write {
-    CreateTunnel {
+    CreateVxlan {
         name: &'static str,
         vxlan: Vxlan,
         mac: Mac,
@@ -202,6 +195,6 @@ pub enum Write {
     DeleteRoute(Route),
     SetNeighbour(Neighbour),
     DeleteNeighbour(Neighbour),
-    SetForward(Forward),
-    DeleteForward(Forward),
+    SetFdbEntry(FdbEntry),
+    DeleteFdbEntry(FdbEntry),
 }

@@ -3,29 +3,37 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::stored::{Installed, LastKnown};
-use super::{cni, masquerade};
+use super::host::{Installed, cni, nat, nft};
+use super::peers::StoredPeers;
+use crate::base::device::Device;
 use crate::base::store::{self, Stored};
 use crate::config::Config;
 use crate::netlink::{self, Netlink, Route, Write};
 
-/// One line for each thing that was removed, or could not be. A failure stops nothing else.
-pub async fn cleanup(config: &Config) -> Vec<Result<String, String>> {
-    let mut lines =
-        remove_from_kernel().await.unwrap_or_else(|error| vec![Err(format!("cannot read the routing table: {error}"))]);
+/// What was removed, or what could not be and why.
+type Line = Result<String, String>;
+
+/// A failure stops nothing else.
+pub async fn cleanup(config: &Config) -> Vec<Line> {
+    let mut lines = match remove_from_kernel().await {
+        Ok(lines) => lines,
+        Err(error) => vec![Err(format!("cannot read the routing table: {error}"))],
+    };
     let installed: Installed = store::load(&config.state_dir).unwrap_or_default();
-    let network = config.network.as_ref();
-    let table = format!("the nftables table inet {}", masquerade::TABLE);
-    match masquerade::remove().await {
-        Ok(removed) => lines.extend(removed.then(|| Ok(format!("removed {table}")))),
-        Err(masquerade::Error::Missing) if !installed.masquerade => {}
+    let table = format!("the nftables table inet {}", nat::TABLE);
+    match nft::remove_table(nat::TABLE).await {
+        Ok(true) => lines.push(Ok(format!("removed {table}"))),
+        Ok(false) => {}
+        Err(nft::Error::Missing) if !installed.masquerade => {}
         Err(error) => lines.push(Err(format!("cannot remove {table}: {error}"))),
     }
-    let configured = network.and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path);
-    let recorded = installed.cni_file.filter(|file| file.ends_with(cni::FILE));
-    let cni_files: BTreeSet<PathBuf> = configured.into_iter().chain(recorded).collect();
+
+    let mut cni_files: BTreeSet<PathBuf> = BTreeSet::new();
+    cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
+    cni_files.extend(installed.cni_file.filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
-    lines.extend(remove_file(&config.state_dir.join(LastKnown::FILE)));
+
+    lines.extend(remove_file(&config.state_dir.join(StoredPeers::FILE)));
     // After a failure the record is still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
         lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
@@ -33,24 +41,30 @@ pub async fn cleanup(config: &Config) -> Vec<Result<String, String>> {
     lines
 }
 
-pub fn remove_file(path: &Path) -> Option<Result<String, String>> {
+/// `None` if there was no such file.
+pub fn remove_file(path: &Path) -> Option<Line> {
     match store::remove(path) {
-        Ok(removed) => removed.then(|| Ok(format!("removed {}", path.display()))),
+        Ok(true) => Some(Ok(format!("removed {}", path.display()))),
+        Ok(false) => None,
         Err(error) => Some(Err(format!("cannot remove {}: {error}", path.display()))),
     }
 }
 
-async fn remove_from_kernel() -> Result<Vec<Result<String, String>>, netlink::Error> {
+async fn remove_from_kernel() -> Result<Vec<Line>, netlink::Error> {
     let mut netlink = Netlink::open()?;
-    let routes = netlink.routes(Route::is_ours).await?.into_iter();
-    let tunnels = netlink.links().await?.into_values().filter(|link| link.has_our_name() && link.vxlan.is_some());
-    let (things, writes): (Vec<String>, Vec<Write>) = routes
-        .map(|route| (format!("the route to {}", route.destination), Write::DeleteRoute(route)))
-        .chain(tunnels.map(|link| (format!("the device {}", link.name), Write::DeleteLink(link.index))))
-        .unzip();
-    let outcomes = things.into_iter().zip(netlink.apply(&writes).await?);
-    let line = |(thing, outcome): (String, Result<(), netlink::Error>)| {
-        outcome.map(|()| format!("removed {thing}")).map_err(|error| format!("cannot remove {thing}: {error}"))
-    };
-    Ok(outcomes.map(line).collect())
+    let mut removals: Vec<(String, Write)> = Vec::new();
+    for route in netlink.routes(Route::is_ours).await? {
+        removals.push((format!("the route to {}", route.destination), Write::DeleteRoute(route)));
+    }
+    for link in netlink.links().await?.into_values() {
+        if Device::named(&link.name).is_some_and(|device| device.kind() == link.kind) {
+            removals.push((format!("the device {}", link.name), Write::DeleteLink(link.index)));
+        }
+    }
+    let outcomes = netlink.apply(removals.iter().map(|(_, write)| write)).await?;
+    let lines = removals.iter().zip(outcomes).map(|((thing, _), outcome)| match outcome {
+        Ok(()) => Ok(format!("removed {thing}")),
+        Err(error) => Err(format!("cannot remove {thing}: {error}")),
+    });
+    Ok(lines.collect())
 }

@@ -5,36 +5,26 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::kernel::{Kernel, Scope};
-use super::peer::Peer;
-use super::plan::{self, EVERYWHERE, State, Verdict};
+use super::desired::{Desired, Synced};
+use super::kernel::{self, Mirror};
+use super::local::LocalNode;
+use super::path::Reason;
+use super::peers::Peer;
+use super::prefix_map::EVERYWHERE;
 use super::report::{Report, Reporter};
-use super::roster::Roster;
+use super::routes::{self, State, Verdict};
+use super::surroundings::Surroundings;
 use super::view::View;
 use crate::base::text::join;
-use crate::config::{NetworkConfig, Routing};
-use crate::netlink::{self, Netlink, Route};
+use crate::config::NetworkConfig;
+use crate::netlink::{self, Route};
 
-#[derive(Debug, Serialize)]
-pub struct Row {
-    pub node: Option<String>,
-    #[serde(rename = "podCIDR")]
-    pub pod_cidr: Option<IpNet>,
-    /// A peer's state, or `own` or `stale`.
-    pub state: &'static str,
-    pub wanted: Option<String>,
-    pub installed: Option<String>,
-    /// Empty when all is as it should be.
-    pub reason: String,
-}
-
-impl Row {
-    /// Whether another tool's tunnel rightly still carries this range.
-    pub fn awaits_adoption(&self) -> bool {
-        self.reason.ends_with(plan::AWAITS_ADOPTION)
-    }
+/// The pod network at one moment, as the service would see it.
+pub struct Snapshot {
+    desired: Desired,
+    mirror: Mirror,
 }
 
 #[derive(Debug, Serialize)]
@@ -42,93 +32,171 @@ pub struct Inspection {
     pub peers: Vec<Row>,
 }
 
-/// `name` is absent in routes-only mode. `addresses` stand in until our own Node has some.
-pub async fn inspect(
-    config: &NetworkConfig,
-    name: Option<&str>,
-    nodes: Vec<Peer>,
-    addresses: Vec<IpAddr>,
-    server: &[IpAddr],
-) -> Result<Inspection, netlink::Error> {
-    let (own, peers): (Vec<Peer>, Vec<Peer>) = nodes.into_iter().partition(|node| Some(&*node.name) == name);
-    let published = own.first().map(|own| own.addresses.to_vec()).filter(|published| !published.is_empty());
-    let scope = Scope {
-        cluster_cidrs: config.cluster_cidrs.clone(),
-        pod_cidrs: own.first().map(|own| own.pod_cidrs.to_vec()).unwrap_or_default(),
-        addresses: published.unwrap_or(addresses),
-    };
-    let kernel = Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
-    let roster = Roster::new(peers.into_iter().filter(|_| config.routing != Routing::Off).map(Rc::new));
-    let view = View {
-        config,
-        roster: &roster,
-        kernel: &kernel,
-        server,
-        has_node: name.is_some(),
-        confirmed: true,
-        complete: true,
-    };
-    Ok(Inspection { peers: rows(&view, name) })
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub node: Option<String>,
+    #[serde(rename = "podCIDR")]
+    pub pod_cidr: Option<IpNet>,
+    pub state: RowState,
+    pub wanted: Option<String>,
+    pub installed: Option<String>,
+    /// Absent when all is as it should be.
+    #[serde(serialize_with = "as_text")]
+    pub reason: Option<Remark>,
 }
 
-/// The report that a Node is registered with, before it has a pod CIDR or knows a peer.
-pub async fn first_report(config: &NetworkConfig, addresses: Vec<IpAddr>) -> Result<Report, netlink::Error> {
-    let scope = Scope { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs: Vec::new(), addresses };
-    let kernel = Kernel::read(&mut Netlink::open()?, scope, |_| Ok(())).await?;
-    let view = View {
-        config,
-        roster: &Roster::default(),
-        kernel: &kernel,
-        server: &[],
-        has_node: true,
-        confirmed: true,
-        complete: false,
-    };
-    Ok(Reporter::default().report(&view, None))
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowState {
+    Own,
+    Peer(State),
+    Stale,
 }
 
-fn rows(view: &View<'_>, name: Option<&str>) -> Vec<Row> {
-    let kernel = view.kernel;
-    let plans = EVERYWHERE.map(|region| plan::plan(view, region));
-    let pending: BTreeSet<IpNet> = plans.iter().flat_map(|plan| &plan.writes).filter_map(|(cidr, _)| *cidr).collect();
-    let row = |node: Option<&str>, cidr: IpNet, state, wanted: Option<Route>, problem: Option<String>| {
-        let installed = join(kernel.routes.at(cidr).iter().map(|route| kernel.describe(route)), ", ");
-        let difference = match wanted {
-            _ if !pending.contains(&cidr) => "",
-            Some(wanted) if kernel.routes.at(cidr).contains(&wanted) => "a tunnel entry or a second route differs",
-            _ if installed.is_empty() => "not installed; is the service running?",
-            _ => "the installed route differs; is the service running?",
-        };
-        Row {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Remark {
+    #[error(transparent)]
+    Planned(Reason),
+    #[error("the Node has no pod CIDR")]
+    NoPodCidr,
+    #[error("not installed; is the service running?")]
+    NotInstalled,
+    #[error("the installed route differs; is the service running?")]
+    RouteDiffers,
+    #[error("a tunnel entry or a second route differs")]
+    RestDiffers,
+    #[error("no Node has this range; the service removes it")]
+    Unclaimed,
+}
+
+impl RowState {
+    pub fn name(self) -> &'static str {
+        match self {
+            RowState::Own => "own",
+            RowState::Peer(state) => state.name(),
+            RowState::Stale => "stale",
+        }
+    }
+}
+
+impl Serialize for RowState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+fn as_text<S: Serializer>(remark: &Option<Remark>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&join(remark, ""))
+}
+
+impl Snapshot {
+    /// Needs no API server.
+    pub async fn take(config: &NetworkConfig, local: LocalNode, server: &[IpAddr]) -> Result<Snapshot, netlink::Error> {
+        let desired = Desired { synced: Synced::OwnNode, ..Desired::new(config.clone(), local, server.to_vec()) };
+        let mirror = kernel::snapshot(desired.scope()).await?;
+        Ok(Snapshot { desired, mirror })
+    }
+
+    /// `nodes` is the complete list, and may include our own.
+    pub fn set_peers(&mut self, nodes: Vec<Peer>) {
+        self.desired.replace_peers(nodes.into_iter().map(Rc::new));
+        self.desired.synced = self.desired.synced.with_peers();
+    }
+
+    fn view(&self) -> View<'_> {
+        View::new(&self.desired, &self.mirror)
+    }
+
+    pub fn report(&self) -> Report {
+        Reporter::default().report(&self.view(), None)
+    }
+
+    pub fn surroundings(&self) -> Surroundings {
+        Surroundings::new(&self.view())
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        let view = self.view();
+        let mut verdicts: Vec<Verdict> = Vec::new();
+        let mut table = Table { view, differing: BTreeSet::new(), rows: Vec::new() };
+        for region in EVERYWHERE {
+            let plan = routes::plan(&view, region);
+            table.differing.extend(plan.steps.iter().filter_map(|step| step.destination));
+            verdicts.extend(plan.verdicts);
+        }
+        verdicts.sort_by(|a, b| (&a.node, a.pod_cidr).cmp(&(&b.node, b.pod_cidr)));
+
+        for cidr in view.local.pod_cidrs.iter().copied() {
+            table.add_own(cidr);
+        }
+        for Verdict { node, pod_cidr, state, wanted, reason } in verdicts {
+            table.add(Some(&node), pod_cidr, RowState::Peer(state), wanted, reason.map(Remark::Planned));
+        }
+        for peer in view.peers.all().filter(|peer| peer.pod_cidrs.is_empty()) {
+            table.add_without_range(peer);
+        }
+        table.add_stale();
+        Inspection { peers: table.rows }
+    }
+}
+
+struct Table<'a> {
+    view: View<'a>,
+    /// The destinations for which the service would write something.
+    differing: BTreeSet<IpNet>,
+    rows: Vec<Row>,
+}
+
+impl Table<'_> {
+    fn add(&mut self, node: Option<&str>, cidr: IpNet, state: RowState, wanted: Option<Route>, remark: Option<Remark>) {
+        let kernel = self.view.kernel;
+        let installed = kernel.routes.at(cidr);
+        let described = join(installed.iter().map(|route| kernel.describe(route)), ", ");
+        self.rows.push(Row {
             node: node.map(str::to_owned),
             pod_cidr: Some(cidr),
             state,
             wanted: wanted.map(|route| kernel.describe(&route)),
-            installed: Some(installed).filter(|installed| !installed.is_empty()),
-            reason: problem.unwrap_or_else(|| difference.to_owned()),
-        }
-    };
-    let mut rows = Vec::new();
-    for cidr in &kernel.scope.pod_cidrs {
-        let problem = view.misplaced(*cidr);
-        rows.push(row(name, *cidr, "own", problem.is_none().then(|| plan::own_route(*cidr)), problem));
+            installed: if installed.is_empty() { None } else { Some(described) },
+            reason: remark.or(self.difference(cidr, wanted)),
+        });
     }
-    let mut verdicts: Vec<Verdict> = plans.into_iter().flat_map(|plan| plan.verdicts).collect();
-    verdicts.sort_by(|a, b| (&a.node, a.pod_cidr).cmp(&(&b.node, b.pod_cidr)));
-    rows.extend(verdicts.into_iter().map(|v| row(Some(&v.node), v.pod_cidr, v.state.name(), v.wanted, v.problem)));
-    rows.extend(view.roster.peers().filter(|peer| peer.pod_cidrs.is_empty()).map(|peer| Row {
-        node: Some(peer.name.to_string()),
-        pod_cidr: None,
-        state: State::Waiting.name(),
-        wanted: None,
-        installed: None,
-        reason: "the Node has no pod CIDR".to_owned(),
-    }));
-    let shown: BTreeSet<IpNet> = rows.iter().filter_map(|row| row.pod_cidr).collect();
-    let stale = pending.difference(&shown);
-    rows.extend(
-        stale
-            .map(|cidr| row(None, *cidr, "stale", None, Some("no Node has this range; the service removes it".into()))),
-    );
-    rows
+
+    fn difference(&self, cidr: IpNet, wanted: Option<Route>) -> Option<Remark> {
+        let installed = self.view.kernel.routes.at(cidr);
+        if !self.differing.contains(&cidr) {
+            None
+        } else if wanted.is_some_and(|wanted| installed.contains(&wanted)) {
+            Some(Remark::RestDiffers)
+        } else if installed.is_empty() {
+            Some(Remark::NotInstalled)
+        } else {
+            Some(Remark::RouteDiffers)
+        }
+    }
+
+    fn add_own(&mut self, cidr: IpNet) {
+        let name = self.view.local.name.as_deref();
+        match self.view.misplaced(cidr) {
+            Some(why) => self.add(name, cidr, RowState::Own, None, Some(Remark::Planned(Reason::Misplaced(why)))),
+            None => self.add(name, cidr, RowState::Own, Some(routes::own_route(cidr)), None),
+        }
+    }
+
+    fn add_without_range(&mut self, peer: &Peer) {
+        self.rows.push(Row {
+            node: Some(peer.name.to_string()),
+            pod_cidr: None,
+            state: RowState::Peer(State::Waiting),
+            wanted: None,
+            installed: None,
+            reason: Some(Remark::NoPodCidr),
+        });
+    }
+
+    fn add_stale(&mut self) {
+        let shown: BTreeSet<IpNet> = self.rows.iter().filter_map(|row| row.pod_cidr).collect();
+        for cidr in &self.differing - &shown {
+            self.add(None, cidr, RowState::Stale, None, Some(Remark::Unclaimed));
+        }
+    }
 }

@@ -1,33 +1,36 @@
 //! The pod network: routes and tunnels to peers, and what pods on this host need.
+//!
+//! From the bottom up: `local` and `peers` say who is there, `kernel` what is installed, `transport` how a peer can
+//! be reached, `path` which way it is, and `routes` makes it so. `host` serves this host's own pods.
 
 mod cleanup;
-pub mod cni;
-pub mod forwarding;
+mod desired;
+pub mod host;
 mod inspect;
 mod kernel;
-mod ledger;
-pub mod masquerade;
-mod net_map;
+mod local;
 mod path;
-mod peer;
-mod plan;
-pub mod pods;
+mod peers;
+mod prefix_map;
 mod report;
-mod roster;
-mod router;
-mod stored;
+mod routes;
 mod surroundings;
 mod task;
 #[cfg(test)]
 mod tests;
-mod tunnel;
+mod transport;
 mod view;
 
 pub use cleanup::{cleanup, remove_file};
-pub use inspect::{Inspection, Row, first_report, inspect};
+pub use inspect::{Remark, Row, RowState, Snapshot};
+pub use kernel::Linux;
+pub use local::{AddressOwner, LocalNode, OwnNode};
+pub use path::{Obstacle, Reason};
 #[cfg(fuzzing)]
-pub use peer::Announcement;
-pub use peer::{ANNOTATION, Peer};
+pub use peers::Announcement;
+pub use peers::{ANNOTATION, Peer};
 pub use report::{Availability, Report};
+pub use routes::State;
 pub use surroundings::{Exit, Surroundings};
-pub use task::{Inputs, OwnNode, SUBJECT, run};
+pub use task::{Inputs, RoutingTask};
+pub use transport::vxlan::is_allowed as may_tunnel;

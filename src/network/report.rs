@@ -1,101 +1,147 @@
 //! What the rest of the agent needs to know of the pod network. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::peer::Announcement;
-use super::tunnel;
-use super::view::View;
+use super::desired::Synced;
+use super::local::LocalNode;
+use super::peers::Announcement;
+use super::routes::Fault;
+use super::transport::{self, vxlan};
+use super::view::{Misplaced, View};
 use crate::base::ip::Family;
 use crate::config::Routing;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Availability {
-    Pending(&'static str),
+    Pending(Awaited),
     Available,
     Fault(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Awaited {
+    #[error("reading the peer list")]
+    PeerList,
+    #[error("waiting for a pod CIDR, from kube-controller-manager's --allocate-node-cidrs or from --pod-cidr")]
+    PodCidr,
+    #[error("waiting for the Node to have an InternalIP that is on this host")]
+    Address,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("this Node's pod CIDR {cidr} cannot be used: {why}; correct --cluster-cidr or delete the Node")]
+pub struct UnfitPodCidr {
+    cidr: IpNet,
+    why: Misplaced,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
-    /// The Node's pod CIDRs and addresses that this report was made for.
-    pub for_pod_cidrs: Vec<IpNet>,
-    pub for_addresses: Vec<IpAddr>,
+    /// What this report was made for. A reader that knows of a later change must not use it.
+    pub local: LocalNode,
+    pub synced: Synced,
     pub availability: Availability,
     /// The value for our annotation, once it is known.
     pub announcement: Option<String>,
     /// Those of our pod CIDRs that are fit to use.
     pub pod_cidrs: Vec<IpNet>,
-    /// False while they are only the stored ones, which may be out of date.
-    pub confirmed: bool,
     pub pod_mtu: Option<u32>,
-    /// The interfaces that must go on hearing router advertisements; empty until IPv6 is up.
     pub advertised_links: BTreeSet<String>,
 }
 
-/// Keeps each family's on-link prefix while its link is down, so that a flap does not change what peers are told.
+/// Remembers what peers were told, so that a link that flaps does not change it.
 #[derive(Default)]
 pub struct Reporter {
     prefixes: BTreeMap<Family, IpNet>,
-    announcing: bool,
+    has_announced: bool,
 }
 
 impl Reporter {
-    pub fn report(&mut self, view: &View<'_>, fault: Option<String>) -> Report {
-        let (config, kernel) = (view.config, view.kernel);
-        let uplinks = || Family::BOTH.into_iter().filter_map(|family| Some((family, view.uplink(family)?)));
-        self.prefixes.extend(
-            uplinks().filter(|(_, uplink)| uplink.link.enabled).map(|(family, uplink)| (family, uplink.prefix)),
-        );
-        self.prefixes.retain(|family, _| view.cluster_cidr(*family).is_some());
-        let announcement =
-            Announcement::new(config.routing, self.prefixes.values().copied().collect(), config.vni, config.port);
-        // Adopting peers leave a tunnel that works as soon as they see the announcement, so ours must work first.
-        let pod_cidrs = view.pod_cidrs();
-        let listening = !pod_cidrs.is_empty()
-            && pod_cidrs.iter().all(|cidr| {
-                view.uplink(Family::of_net(*cidr)).is_none() || tunnel::ready(view, Family::of_net(*cidr)).is_some()
-            });
-        self.announcing |= listening || !(config.adopt_routes && view.may_tunnel());
-        let advertised = kernel.default_routes.iter().filter(|route| route.is_from_router_advertisement());
-        let links = advertised.filter_map(|route| route.link).chain(uplinks().map(|(_, uplink)| uplink.link.index));
+    pub fn report(&mut self, view: &View<'_>, fault: Option<Fault>) -> Report {
         Report {
-            for_pod_cidrs: kernel.scope.pod_cidrs.clone(),
-            for_addresses: kernel.scope.addresses.clone(),
+            local: view.local.clone(),
+            synced: view.synced,
             availability: availability(view, fault),
-            announcement: (self.announcing && !self.prefixes.is_empty()).then(|| announcement.to_text()),
-            pod_cidrs,
-            confirmed: view.confirmed,
-            pod_mtu: view.pod_mtu(),
-            advertised_links: links
-                .filter(|_| view.uplink(Family::V6).is_some())
-                .map(|link| kernel.link_name(link))
-                .collect(),
+            announcement: self.announcement(view).map(|announcement| announcement.to_text()),
+            pod_cidrs: view.pod_cidrs(),
+            pod_mtu: transport::pod_mtu(view),
+            advertised_links: advertised_links(view),
         }
+    }
+
+    fn announcement(&mut self, view: &View<'_>) -> Option<Announcement> {
+        let config = view.config;
+        for family in Family::BOTH {
+            if view.cluster_cidr(family).is_some()
+                && let Some(uplink) = view.uplink(family)
+                && uplink.link.enabled
+            {
+                self.prefixes.insert(family, uplink.prefix);
+            }
+        }
+        // Adopting peers leave a tunnel that works as soon as they see the announcement, so ours must work first.
+        let must_listen_first = config.adopt_routes && vxlan::is_allowed(config);
+        if must_listen_first && !self.has_announced && !is_listening(view) {
+            return None;
+        }
+        self.has_announced = true;
+        if self.prefixes.is_empty() {
+            return None;
+        }
+        Some(Announcement::new(config.routing, self.prefixes.values().copied().collect(), config.vni, config.port))
     }
 }
 
-/// A peer's trouble is never a fault, since NetworkUnavailable taints the Node.
-fn availability(view: &View<'_>, fault: Option<String>) -> Availability {
-    let routed = |cidr: &&IpNet| view.cluster_cidr(Family::of_net(**cidr)).is_some();
-    let misplaced = view.kernel.scope.pod_cidrs.iter().filter(routed).find_map(|cidr| {
-        let why = view.misplaced(*cidr)?;
-        Some(format!("this Node's pod CIDR {cidr} cannot be used: {why}; correct --cluster-cidr or delete the Node"))
-    });
-    match fault.or(misplaced) {
-        Some(fault) => Availability::Fault(fault),
-        None if !view.complete => Availability::Pending("reading the peer list"),
-        None if view.has_node && view.pod_cidrs().is_empty() => Availability::Pending(
-            "waiting for a pod CIDR, from kube-controller-manager's --allocate-node-cidrs or from --pod-cidr",
-        ),
-        None if view.has_node
-            && view.config.routing != Routing::Off
-            && Family::BOTH.iter().all(|family| view.uplink(*family).is_none()) =>
-        {
-            Availability::Pending("waiting for the Node to have an InternalIP that is on this host")
-        }
-        None => Availability::Available,
+/// Whether the tunnel is up in every family in which it can be.
+fn is_listening(view: &View<'_>) -> bool {
+    let families: Vec<Family> = view.pod_cidrs().into_iter().map(Family::of_net).collect();
+    let is_settled = |family: &Family| view.uplink(*family).is_none() || vxlan::ready(view, *family).is_some();
+    !families.is_empty() && families.iter().all(is_settled)
+}
+
+/// The interfaces that must go on hearing router advertisements; empty until IPv6 is up.
+pub fn advertised_links(view: &View<'_>) -> BTreeSet<String> {
+    if view.uplink(Family::V6).is_none() {
+        return BTreeSet::new();
     }
+    let advertised = view.kernel.default_routes.iter().filter(|route| route.is_from_router_advertisement());
+    let uplinks = Family::BOTH.into_iter().filter_map(|family| view.uplink(family));
+    let links = advertised.filter_map(|route| route.link).chain(uplinks.map(|uplink| uplink.link.index));
+    links.map(|link| view.kernel.link_name(link)).collect()
+}
+
+pub fn unfit_pod_cidr(view: &View<'_>) -> Option<UnfitPodCidr> {
+    for cidr in view.local.pod_cidrs.iter().copied() {
+        let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
+        if is_routed_family && let Some(why) = view.misplaced(cidr) {
+            return Some(UnfitPodCidr { cidr, why });
+        }
+    }
+    None
+}
+
+/// A peer's trouble is never a fault, since NetworkUnavailable taints the Node.
+fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
+    if let Some(fault) = fault {
+        return Availability::Fault(fault.to_string());
+    }
+    if let Some(unfit) = unfit_pod_cidr(view) {
+        return Availability::Fault(unfit.to_string());
+    }
+    if view.synced != Synced::Everything {
+        return Availability::Pending(Awaited::PeerList);
+    }
+    if !view.local.has_node() {
+        return Availability::Available;
+    }
+    if view.pod_cidrs().is_empty() {
+        return Availability::Pending(Awaited::PodCidr);
+    }
+    let has_uplink = Family::BOTH.into_iter().any(|family| view.uplink(family).is_some());
+    if !has_uplink && view.config.routing != Routing::Off {
+        return Availability::Pending(Awaited::Address);
+    }
+    Availability::Available
 }

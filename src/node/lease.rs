@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::api::{self, Api};
 use crate::base::retry::{Backoff, jittered};
-use crate::health::{Health, Severity};
+use crate::health::{Health, Readiness, Severity};
 
-pub const SUBJECT: &str = "the Lease";
 const NAMESPACE: &str = "kube-node-lease";
 const DURATION_SECONDS: u32 = 40;
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -31,6 +30,7 @@ enum State {
 pub struct LeaseTask {
     api: Rc<Api>,
     health: Rc<Health>,
+    readiness: Readiness,
     name: Rc<str>,
     uid: watch::Receiver<Option<String>>,
     backoff: Backoff,
@@ -39,7 +39,8 @@ pub struct LeaseTask {
 impl LeaseTask {
     /// `uid` is absent while there is no Node of ours.
     pub fn new(api: Rc<Api>, health: Rc<Health>, name: Rc<str>, uid: watch::Receiver<Option<String>>) -> LeaseTask {
-        LeaseTask { api, health, name, uid, backoff: Backoff::for_api() }
+        let readiness = Readiness::new(health.clone(), "the Lease");
+        LeaseTask { api, health, readiness, name, uid, backoff: Backoff::for_api() }
     }
 
     /// Never returns.
@@ -65,19 +66,19 @@ impl LeaseTask {
         // Counted from before the request, so that a slow server does not stretch the interval.
         let until = Instant::now() + jittered(INTERVAL, 0.04);
         let Some(owner) = self.uid.borrow_and_update().clone() else { return State::Idle { until } };
-        if let Err(error) = self.health.supervised(SUBJECT, renew(&self.api, &self.name, &owner)).await {
+        if let Err(error) = self.readiness.supervised(renew(&self.api, &self.name, &owner)).await {
             return State::BackingOff(error);
         }
         self.backoff.reset();
         self.health.metrics.last_heartbeat.set(Some(Instant::now()));
-        self.health.clear(SUBJECT);
+        self.readiness.clear();
         State::Idle { until }
     }
 
     fn report_failure(&self, error: &api::Error) {
         if !error.is_general() {
             let remedy = format!("standalone mode needs the identity system:node:{}", self.name);
-            self.health.raise(SUBJECT, Severity::Fault, format!("cannot renew the Lease: {}", error.advise(&remedy)));
+            self.readiness.raise(Severity::Fault, format!("cannot renew the Lease: {}", error.advise(&remedy)));
         }
     }
 }

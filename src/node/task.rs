@@ -22,10 +22,8 @@ use super::writer::{Progress, Writer};
 use crate::api::{self, Api, NodeEvent};
 use crate::base::retry::{Backoff, jittered, until};
 use crate::config::{Config, Mode};
-use crate::health::{Health, Severity};
+use crate::health::{Health, Readiness, Severity};
 use crate::host::Machine;
-
-pub const SUBJECT: &str = "the Node";
 
 /// The Node is someone else's, and the agent must stop.
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +60,7 @@ pub struct NodeTask {
     api: Rc<Api>,
     config: Rc<Config>,
     health: Rc<Health>,
+    readiness: Readiness,
     machine: Rc<Machine>,
     name: Rc<str>,
     inputs: Inputs,
@@ -88,6 +87,7 @@ impl NodeTask {
         outputs: Outputs,
     ) -> NodeTask {
         NodeTask {
+            readiness: Readiness::new(health.clone(), "the Node"),
             api,
             config,
             health,
@@ -109,12 +109,12 @@ impl NodeTask {
 
     /// Returns only if the Node turns out to be someone else's.
     pub async fn run(mut self) -> Foreign {
-        let health = self.health.clone();
+        let readiness = self.readiness.clone();
         let mut backoff = Backoff::for_api();
         let mut state = State::Syncing(Freshness::Stale);
         loop {
             state = match state {
-                State::Syncing(freshness) => match health.supervised(SUBJECT, self.pass(freshness)).await {
+                State::Syncing(freshness) => match readiness.supervised(self.pass(freshness)).await {
                     Ok(retry_at) => State::Idle { retry_at },
                     Err(Failure::Api(error)) => State::BackingOff(error),
                     Err(Failure::Foreign(foreign)) => State::Stopped(foreign),
@@ -168,7 +168,7 @@ impl NodeTask {
             let wanted = self.wanted(host.as_ref())?;
             let Some(node) = self.copy.node() else {
                 if let Err(obstacle) = self.registrar.permit(&self.config.node, &self.copy, &wanted, Instant::now()) {
-                    self.health.raise(SUBJECT, obstacle.severity(), obstacle.message(&self.name));
+                    self.readiness.raise(obstacle.severity(), obstacle.message(&self.name));
                     self.update_mark().await;
                     return Ok(obstacle.ends_at());
                 }
@@ -250,9 +250,9 @@ impl NodeTask {
         self.update_mark().await;
         self.events.send(&self.api, &self.name).await;
         if wanted.is_fully_known(&self.config) {
-            self.health.clear(SUBJECT);
+            self.readiness.clear();
         } else {
-            self.health.raise(SUBJECT, Severity::Starting, "completing the Node");
+            self.readiness.raise(Severity::Starting, "completing the Node");
         }
     }
 
@@ -265,14 +265,14 @@ impl NodeTask {
     fn report_failure(&self, error: &api::Error) {
         if error.is_general() || error.is_stale_write() {
             // The client reports the one and the next pass mends the other. Until then the agent is not ready.
-            if !self.health.has(SUBJECT) {
-                self.health.raise(SUBJECT, Severity::Starting, "updating the Node");
+            if self.readiness.is_clear() {
+                self.readiness.raise(Severity::Starting, "updating the Node");
             }
             return;
         }
         let name = &self.name;
         let remedy = format!("the agent needs the identity system:node:{name}, or its own from rbac.yaml");
         let message = format!("cannot read or register Node {name}: {}", error.advise(&remedy));
-        self.health.raise(SUBJECT, Severity::Fault, message);
+        self.readiness.raise(Severity::Fault, message);
     }
 }

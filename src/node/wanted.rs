@@ -17,7 +17,7 @@ use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
 use crate::config::{Config, Mode, Notices, ProviderId, Routing};
 use crate::host::Machine;
-use crate::network::{Availability, OwnNode, Report};
+use crate::network::{AddressOwner, Availability, LocalNode, OwnNode, Report};
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
@@ -66,9 +66,10 @@ impl Wanted {
     pub fn new(sources: NodeSources<'_>, node: Option<&Node>) -> Wanted {
         let NodeSources { config, name, machine, host, .. } = sources;
         let standalone = config.is(Mode::Standalone);
-        let own = node.map(|node| own_node(node, standalone)).unwrap_or_default();
-        let owns_addresses = own.kubelet_addresses.is_none();
-        let report = current_report(&sources, &own);
+        let local = local_node(config, name, node, &sources.addresses.ips);
+        let owns_addresses = local.address_owner == AddressOwner::Agent;
+        // A report that was made for other ranges or addresses than the Node has now says nothing of it.
+        let report = sources.network.filter(|report| report.local == local);
 
         let mut conditions = host.map(|host| host.conditions.clone()).unwrap_or_default();
         conditions.extend(report.and_then(network_condition));
@@ -99,12 +100,6 @@ impl Wanted {
         let awaits_addresses = self.owns_addresses && self.addresses.is_none();
         !(awaits_routes || awaits_notices || awaits_addresses || self.identity.awaits_cloud)
     }
-}
-
-/// The pod network's report, unless it was made for other ranges or addresses than the Node has now.
-fn current_report<'a>(sources: &NodeSources<'a>, own: &OwnNode) -> Option<&'a Report> {
-    let ips = own.kubelet_addresses.as_ref().unwrap_or(&sources.addresses.ips);
-    sources.network.filter(|report| report.for_pod_cidrs == own.pod_cidrs && report.for_addresses == *ips)
 }
 
 fn network_condition(report: &Report) -> Option<Condition> {
@@ -198,6 +193,12 @@ pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
     let addresses_are_ours = standalone || Ownership::of(node).addresses || is_uninitialized(node);
     let kubelet_addresses = if addresses_are_ours { None } else { Some(internal_ips(node)) };
     OwnNode { pod_cidrs: node_pod_cidrs(node), kubelet_addresses }
+}
+
+/// What this Node is to its peers, given the server's copy and the addresses that the agent would choose.
+pub fn local_node(config: &Config, name: &str, node: Option<&Node>, chosen: &[IpAddr]) -> LocalNode {
+    let own = node.map(|node| own_node(node, config.is(Mode::Standalone))).unwrap_or_default();
+    LocalNode::decide(name, own, chosen)
 }
 
 /// Where the provider gives no Hostname, the kubelet's is kept, as a cloud controller would keep it.

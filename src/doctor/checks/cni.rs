@@ -6,7 +6,7 @@ use crate::base::text::join;
 use crate::doctor::finding::{Finding, fail, failures, pass};
 use crate::doctor::host::{CniDirectory, PLUGINS, Plugins};
 use crate::doctor::remedy::{self, RESTART};
-use crate::network::cni;
+use crate::network::host::cni;
 
 pub fn plugins(plugins: &Plugins) -> Finding {
     let Plugins { searched, found } = plugins;

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
+use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::firewall::{Fate, Firewall, Hook, Packet, Passage, Tool, nft_keyword};
 use crate::doctor::remedy::{self, RESTART, note, quote};
-use crate::netlink::tunnel_name;
-use crate::network::{Exit, cni};
+use crate::network::Exit;
+use crate::network::host::cni;
 
 const PEERS_TRIED: usize = 256;
 const NO_UPLINK: &str = "needs an address, to find the uplink";
@@ -86,7 +87,7 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
         }
         let mut links = vec![exit.link.as_str()];
         if scene.may_tunnel {
-            links.push(tunnel_name(Family::of_net(cluster)));
+            links.push(Device::Vxlan(Family::of_net(cluster)).name());
         }
         for link in links {
             let outbound = scene.outbound(cluster, cluster, link);

@@ -5,13 +5,13 @@ mod cni;
 mod filter;
 mod network;
 mod node;
-pub mod rights;
+mod rights;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 
-use super::facts::{Facts, NetworkFacts};
+use super::facts::{CniFacts, Facts, NetworkFacts};
 use super::finding::{Check, Finding, fail, given, pass};
 use super::remedy;
 use crate::base::ip::Family;
@@ -23,13 +23,16 @@ struct List(Vec<Check>);
 
 impl List {
     fn add(&mut self, name: &'static str, applies: bool, check: impl FnOnce() -> Finding) {
-        self.0.extend(applies.then(|| check().named(name)));
+        if applies {
+            self.0.push(check().named(name));
+        }
     }
 }
 
 pub fn all(facts: &Facts) -> Vec<Check> {
     let Facts { config, file, login, cluster, .. } = facts;
-    let (has_mode, routes_only) = (config.mode.is_some(), config.is(Mode::RoutesOnly));
+    let has_mode = config.mode.is_some();
+    let routes_only = config.is(Mode::RoutesOnly);
     let name = facts.name.as_deref().unwrap_or(&facts.machine.hostname);
     let issue = access::new_credentials(config, file, name, login);
     let as_root = format!("sudo {}", join(facts.command_line.iter().map(remedy::quote), " "));
@@ -56,15 +59,17 @@ pub fn all(facts: &Facts) -> Vec<Check> {
         given(&cluster.node, |found| node::taint(found.as_ref(), login.user(), config, file))
     });
     list.add("kubelet", config.is(Mode::Standalone), || given(&facts.kubelet, |pid| node::kubelet(*pid, file)));
-    if let Some(network) = facts.network.as_ref().filter(|_| has_mode) {
+    if has_mode && let Some(network) = &facts.network {
         pod_network(&mut list, facts, network);
     }
     list.0
 }
 
 fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
-    let (config, file, has_node) = (&seen.config, &facts.file, !facts.config.is(Mode::RoutesOnly));
-    let may_tunnel = matches!(config.routing, Routing::Auto | Routing::Vxlan);
+    let config = &seen.config;
+    let file = &facts.file;
+    let has_node = !facts.config.is(Mode::RoutesOnly);
+    let may_tunnel = crate::network::may_tunnel(config);
     let packets = |check: fn(&filter::Scene<'_>) -> Finding| {
         given(&seen.firewall, |firewall| {
             given(&seen.surroundings, |around| {
@@ -86,7 +91,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     list.add("service-range", has_node, || network::service_range(config, &facts.config.node.service_cidrs, file));
     list.add("peers", config.routing != Routing::Off, || given(&seen.rows, |rows| network::peers(rows)));
     list.add("mtu", has_node, || {
-        let written = seen.cni.as_ref().and_then(|(_, directory, _)| directory.as_ref().ok()?.mtu);
+        let written = seen.cni.as_ref().and_then(|cni| cni.directory.as_ref().ok()?.mtu);
         given(&seen.surroundings, |around| network::mtu(config, around, written, file))
     });
     list.add("forwarding", config.hosts_pods, || network::forwarding(&seen.not_forwarding, &seen.accept_ra));
@@ -95,7 +100,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
     let expects_nat = config.routing != Routing::Off && Family::V4.net_in(&config.cluster_cidrs).is_some();
     list.add("nat", config.masquerade || config.hosts_pods && expects_nat, || packets(filter::nat));
-    if let Some((path, directory, plugins)) = &seen.cni {
+    if let Some(CniFacts { path, directory, plugins }) = &seen.cni {
         list.add("cni-plugins", true, || cni::plugins(plugins));
         list.add("cni-file", true, || given(directory, |directory| cni::file(path, directory)));
     }

@@ -9,7 +9,8 @@ use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
-use crate::network::{Row, Surroundings, cni, forwarding};
+use crate::network::host::{cni, forwarding};
+use crate::network::{Obstacle, Reason, Remark, Row, RowState, State, Surroundings};
 
 const PEERS_NAMED: usize = 5;
 
@@ -20,18 +21,22 @@ pub fn pod_cidr(
     config: &NetworkConfig,
     file: &Path,
 ) -> Finding {
-    let cluster = join(&config.cluster_cidrs, ",");
-    let routed = pod_cidrs.iter().filter(|cidr| Family::of_net(**cidr).net_in(&config.cluster_cidrs).is_some());
-    match &around.pod_cidr_fault {
-        _ if !registered => skip("the Node is not registered yet"),
-        _ if routed.count() == 0 => {
-            let change = format!(
-                "Run kube-controller-manager with --allocate-node-cidrs --cluster-cidr={cluster}, \
-                 or set podCIDR to a part of that range that no other Node has."
-            );
-            fail(format!("the Node has no pod CIDR for {cluster}"), edit(file, change))
+    if !registered {
+        return skip("the Node is not registered yet");
+    }
+    let is_routed = |cidr: &IpNet| Family::of_net(*cidr).net_in(&config.cluster_cidrs).is_some();
+    if !pod_cidrs.iter().any(is_routed) {
+        let cluster = join(&config.cluster_cidrs, ",");
+        let change = format!(
+            "Run kube-controller-manager with --allocate-node-cidrs --cluster-cidr={cluster}, \
+             or set podCIDR to a part of that range that no other Node has."
+        );
+        return fail(format!("the Node has no pod CIDR for {cluster}"), edit(file, change));
+    }
+    match &around.unfit_pod_cidr {
+        Some(unfit) => {
+            fail(unfit.to_string(), edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr."))
         }
-        Some(fault) => fail(fault, edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr.")),
         None => pass(join(pod_cidrs, ", ")),
     }
 }
@@ -57,23 +62,41 @@ pub fn service_range(config: &NetworkConfig, services: &[IpNet], file: &Path) ->
 }
 
 pub fn peers(rows: &[Row]) -> Finding {
-    let troubled: Vec<&Row> = rows.iter().filter(|row| ["skipped", "conflict"].contains(&row.state)).collect();
-    let named = troubled.iter().take(PEERS_NAMED).map(|row| {
-        let (node, cidr) = (row.node.as_deref().unwrap_or_default(), join(row.pod_cidr, ""));
-        let remedy = match row.state {
-            _ if row.awaits_adoption() => note(format!("Leave this route, and start the agent on Node {node}.")),
-            "conflict" => format!("{}\nip route del {cidr}", note("Stop the program that made this route, then:")),
-            _ => format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node)),
-        };
-        (format!("{cidr} of Node {node} is not routed: {}", row.reason), remedy)
-    });
-    let more = troubled.len().saturating_sub(PEERS_NAMED);
-    let more = (more > 0).then(|| (format!("and {more} more"), "kube-node-agent routes".to_owned()));
-    failures(named.chain(more)).unwrap_or_else(|| {
-        let peers = rows.iter().filter(|row| !["own", "stale"].contains(&row.state));
+    let mut found: Vec<(String, String)> = rows.iter().filter_map(peer_trouble).collect();
+    if found.len() > PEERS_NAMED {
+        let more = found.len() - PEERS_NAMED;
+        found.truncate(PEERS_NAMED);
+        found.push((format!("and {more} more"), "kube-node-agent routes".to_owned()));
+    }
+    failures(found).unwrap_or_else(|| {
+        let peers = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_)));
         let installed = peers.clone().filter(|row| row.wanted.is_some() && row.installed.is_some()).count();
         pass(format!("no peer is skipped or in conflict; {installed} of {} routes are installed", peers.count()))
     })
+}
+
+/// The detail and its remedy.
+fn peer_trouble(row: &Row) -> Option<(String, String)> {
+    let node = row.node.as_deref()?;
+    let cidr = row.pod_cidr?;
+    let Some(Remark::Planned(reason)) = &row.reason else { return None };
+    let remedy = match (row.state, reason) {
+        (_, Reason::HeldUnreadable(_)) => {
+            let remedy = note(format!("Install the release that Node {node} runs, or restart its agent. Then:"));
+            return Some((format!("{cidr} of Node {node}: {reason}"), format!("{remedy}\n{RESTART}")));
+        }
+        (_, Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. }) => {
+            note(format!("Leave this route, and start the agent on Node {node}."))
+        }
+        (_, Reason::ForeignRoute { .. }) => {
+            format!("{}\nip route del {cidr}", note("Stop the program that made this route, then:"))
+        }
+        (RowState::Peer(State::Skipped), _) => {
+            format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node))
+        }
+        _ => return None,
+    };
+    Some((format!("{cidr} of Node {node} is not routed: {reason}"), remedy))
 }
 
 /// `written` is the MTU in our CNI file.
@@ -88,24 +111,35 @@ pub fn mtu(config: &NetworkConfig, around: &Surroundings, written: Option<u32>, 
             edit(file, format!("Remove mtu, or set mtu: {}", exit.room)),
         );
     }
-    let in_file = written.filter(|mtu| *mtu != wanted);
-    let in_file = in_file.map(|mtu| (format!("the CNI file has MTU {mtu}, not {wanted}"), RESTART.to_owned()));
+    let mut found: Vec<(String, String)> = Vec::new();
+    if let Some(mtu) = written
+        && mtu != wanted
+    {
+        found.push((format!("the CNI file has MTU {mtu}, not {wanted}"), RESTART.to_owned()));
+    }
     // Whoever else writes the CNI file is free to choose less.
-    let on_bridge = around.bridge_mtu.filter(|mtu| *mtu > wanted || *mtu < wanted && config.cni_conf_dir.is_some());
-    let on_bridge = on_bridge.map(|mtu| {
+    if let Some(mtu) = around.bridge_mtu
+        && (mtu > wanted || (mtu < wanted && config.cni_conf_dir.is_some()))
+    {
         let pods = note("Running pods keep their MTU, so create them again after this:");
         let bridge = cni::BRIDGE;
-        (format!("{bridge} has MTU {mtu}, not {wanted}"), format!("{pods}\nip link set {bridge} mtu {wanted}"))
-    });
-    failures(in_file.into_iter().chain(on_bridge)).unwrap_or_else(|| pass(format!("{wanted} fits {uplink}")))
+        found.push((
+            format!("{bridge} has MTU {mtu}, not {wanted}"),
+            format!("{pods}\nip link set {bridge} mtu {wanted}"),
+        ));
+    }
+    failures(found).unwrap_or_else(|| pass(format!("{wanted} fits {uplink}")))
 }
 
 pub fn forwarding(off: &[Family], accept_ra: &[String]) -> Finding {
-    let set = |setting: &str, value| format!("echo {value} > {}", quote(format!("/proc/sys/{setting}")));
+    let set = |setting: &str, value: u8| format!("echo {value} > {}", quote(format!("/proc/sys/{setting}")));
     let found = off.iter().map(|family| {
-        let first = accept_ra.iter().filter(|_| *family == Family::V6).map(|setting| set(setting, 2));
-        let commands = first.chain([set(forwarding::setting(*family), 1)]);
-        (format!("{family} forwarding is off, so pods reach no other host"), join(commands, "\n"))
+        let mut commands: Vec<String> = Vec::new();
+        if *family == Family::V6 {
+            commands.extend(accept_ra.iter().map(|setting| set(setting, 2)));
+        }
+        commands.push(set(forwarding::setting(*family), 1));
+        (format!("{family} forwarding is off, so pods reach no other host"), commands.join("\n"))
     });
     failures(found).unwrap_or_else(|| pass("forwarding is on"))
 }

@@ -11,7 +11,7 @@ use super::rules::{Table, Tool};
 use super::walk::Passage;
 use super::{iptables, nft};
 use crate::base::ip::Family;
-use crate::network::masquerade;
+use crate::network::host::nft as nft_program;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -26,13 +26,13 @@ pub struct Firewall {
 impl Firewall {
     pub async fn read() -> Firewall {
         let mut firewall = Firewall::default();
-        match masquerade::nft(&["--json", "list", "ruleset"]).await {
+        match nft_program::run(&["--json", "list", "ruleset"]).await {
             Ok(listing) => match nft::parse(&listing) {
                 Some(tables) => firewall.tables = tables,
                 None => firewall.gaps.push("nft's listing cannot be read".to_owned()),
             },
             Err(error) => {
-                firewall.lacks_nft = matches!(error, masquerade::Error::Missing);
+                firewall.lacks_nft = matches!(error, nft_program::Error::Missing);
                 firewall.gaps.push(error.to_string());
             }
         }

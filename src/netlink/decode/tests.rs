@@ -109,8 +109,8 @@ fn a_forwarding_entry_is_permanent_among_other_states() {
         (libc::NDA_VNI, number(5)),
     ];
     let remote = "192.0.2.12".parse().ok();
-    let expected = Forward { link: 7, mac: [2; 6], remote, port: Some(4789), vni: Some(5), permanent: true };
-    assert_eq!(object(libc::RTM_NEWNEIGH, &header, &attributes), Object::Forward(expected));
+    let expected = FdbEntry { link: 7, mac: [2; 6], remote, port: Some(4789), vni: Some(5), permanent: true };
+    assert_eq!(object(libc::RTM_NEWNEIGH, &header, &attributes), Object::FdbEntry(expected));
 }
 
 /// Random bytes seldom get as far as the parsers of nested attributes.
@@ -147,7 +147,7 @@ proptest! {
                 Object::Link(_) => 16..18,
                 Object::Address(_) => 20..22,
                 Object::Route(_) => 24..26,
-                Object::Neighbour(_) | Object::Forward(_) => 28..30,
+                Object::Neighbour(_) | Object::FdbEntry(_) => 28..30,
             };
             prop_assert!(kinds.contains(&kind));
         }

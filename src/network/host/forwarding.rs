@@ -13,7 +13,7 @@ pub fn setting(family: Family) -> &'static str {
     }
 }
 
-pub fn read(setting: &str) -> Option<String> {
+fn read(setting: &str) -> Option<String> {
     fs::read_to_string(format!("/proc/sys/{setting}")).ok().map(|value| value.trim().to_owned())
 }
 
@@ -30,14 +30,22 @@ pub fn is_on(family: Family) -> bool {
 /// A forwarding host drops the default routes that it learnt from router advertisements, unless their interface
 /// has `accept_ra` 2. So IPv6 waits until those interfaces are known. No other gets it, or a pod could advertise.
 pub fn switch_on(family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String> {
-    if is_on(family) || family == Family::V6 && advertised_links.is_empty() {
+    if is_on(family) {
         return Ok(());
     }
-    for link in advertised_links.iter().filter(|_| family == Family::V6) {
-        let accept_ra = format!("net/ipv6/conf/{link}/accept_ra");
-        if read(&accept_ra).as_deref() == Some("1") {
+    if family == Family::V6 {
+        if advertised_links.is_empty() {
+            return Ok(());
+        }
+        for accept_ra in advertised_links.iter().filter_map(|link| endangered_accept_ra(link)) {
             write(&accept_ra, "2", "forwarding would otherwise cost the host its default route")?;
         }
     }
     write(setting(family), "1", "pods on this host need forwarding")
+}
+
+/// The link's `accept_ra` setting, if it is one under which forwarding ends router advertisements.
+pub fn endangered_accept_ra(link: &str) -> Option<String> {
+    let accept_ra = format!("net/ipv6/conf/{link}/accept_ra");
+    if read(&accept_ra)? == "1" { Some(accept_ra) } else { None }
 }

@@ -1,0 +1,10 @@
+//! Why a command or the service ends with an error.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Starting again will not help.
+    #[error("{0}")]
+    Config(String),
+    #[error("{0}")]
+    Other(String),
+}

@@ -1,0 +1,45 @@
+//! The network devices that the agent makes.
+
+use std::fmt;
+
+use super::ip::Family;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Device {
+    Vxlan(Family),
+}
+
+impl Device {
+    pub const ALL: [Device; 2] = [Device::Vxlan(Family::V4), Device::Vxlan(Family::V6)];
+
+    pub fn named(name: &str) -> Option<Device> {
+        Device::ALL.into_iter().find(|device| device.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Device::Vxlan(Family::V4) => "kube-vxlan4",
+            Device::Vxlan(Family::V6) => "kube-vxlan6",
+        }
+    }
+
+    /// The driver's name. A link with our name and another kind is someone else's.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Device::Vxlan(_) => "vxlan",
+        }
+    }
+
+    /// The family of the pod traffic that it carries.
+    pub fn family(self) -> Family {
+        match self {
+            Device::Vxlan(family) => family,
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}

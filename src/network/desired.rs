@@ -1,0 +1,69 @@
+//! All that routes are planned from, apart from the kernel's state. Pure.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use super::kernel::Scope;
+use super::local::LocalNode;
+use super::peers::{Peer, PeerIndex};
+use crate::config::{NetworkConfig, Routing};
+
+/// Which parts have come from the API server. The rest is from the state directory, and may be out of date.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Synced {
+    Nothing,
+    OwnNode,
+    Peers,
+    /// Only now may anything be removed or replaced.
+    Everything,
+}
+
+impl Synced {
+    pub fn with_own_node(self) -> Synced {
+        match self {
+            Synced::Nothing | Synced::OwnNode => Synced::OwnNode,
+            Synced::Peers | Synced::Everything => Synced::Everything,
+        }
+    }
+
+    pub fn with_peers(self) -> Synced {
+        match self {
+            Synced::Nothing | Synced::Peers => Synced::Peers,
+            Synced::OwnNode | Synced::Everything => Synced::Everything,
+        }
+    }
+
+    pub fn has_own_node(self) -> bool {
+        matches!(self, Synced::OwnNode | Synced::Everything)
+    }
+}
+
+#[derive(Debug)]
+pub struct Desired {
+    pub config: NetworkConfig,
+    pub local: LocalNode,
+    pub peers: PeerIndex,
+    /// The API server's addresses, which no pod CIDR may cover.
+    pub server: Vec<IpAddr>,
+    pub synced: Synced,
+}
+
+impl Desired {
+    /// With no peers, and nothing synced.
+    pub fn new(config: NetworkConfig, local: LocalNode, server: Vec<IpAddr>) -> Desired {
+        Desired { config, local, peers: PeerIndex::default(), server, synced: Synced::Nothing }
+    }
+
+    /// `nodes` may include our own.
+    pub fn replace_peers(&mut self, nodes: impl IntoIterator<Item = Rc<Peer>>) {
+        // The old index goes first, so that two are never held at once.
+        self.peers = PeerIndex::default();
+        if self.config.routing != Routing::Off {
+            self.peers = PeerIndex::new(nodes.into_iter().filter(|node| !self.local.is_named(&node.name)));
+        }
+    }
+
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { cluster_cidrs: &self.config.cluster_cidrs, local: &self.local }
+    }
+}

@@ -1,0 +1,65 @@
+//! All that the set-up for pods asks of the kernel. Tests of the loop put a scripted host in its place.
+
+use std::collections::BTreeSet;
+
+use super::nat::TABLE;
+use super::{forwarding, nft};
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::health::{Health, Severity};
+use crate::netlink::FirewallMonitor;
+
+pub trait Host {
+    fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String>;
+
+    async fn list_table(&mut self) -> Result<Option<String>, nft::Error>;
+
+    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error>;
+
+    /// Says whether there was a table to remove.
+    async fn remove_table(&mut self) -> Result<bool, nft::Error>;
+
+    /// Returns when something may have changed our table.
+    async fn table_touched(&mut self);
+}
+
+pub struct ThisHost {
+    monitor: Option<FirewallMonitor>,
+}
+
+impl ThisHost {
+    pub fn open(config: &NetworkConfig, health: &Health) -> ThisHost {
+        if !config.masquerade {
+            return ThisHost { monitor: None };
+        }
+        let opened = FirewallMonitor::open().map_err(|error| {
+            format!("cannot follow changes to nftables: {error}; a lost NAT table may take five minutes to come back")
+        });
+        ThisHost { monitor: health.track("the watch on nftables", Severity::Warning, opened) }
+    }
+}
+
+impl Host for ThisHost {
+    fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String> {
+        forwarding::switch_on(family, advertised_links)
+    }
+
+    async fn list_table(&mut self) -> Result<Option<String>, nft::Error> {
+        nft::list_table(TABLE).await
+    }
+
+    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error> {
+        nft::replace_table(TABLE, definition).await
+    }
+
+    async fn remove_table(&mut self) -> Result<bool, nft::Error> {
+        nft::remove_table(TABLE).await
+    }
+
+    async fn table_touched(&mut self) {
+        match &mut self.monitor {
+            Some(monitor) => monitor.touched(TABLE).await,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Keeps in place what pods on this host need: forwarding, NAT and the CNI file, in that order.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::edge::Host;
+use super::installed::Installed;
+use super::{cni, nat, nft};
+use crate::base::ip::Family;
+use crate::base::retry::RateLimiter;
+use crate::base::store;
+use crate::base::text::join;
+use crate::config::NetworkConfig;
+use crate::health::{Health, Readiness, Severity};
+use crate::network::report::Report;
+
+const NAT: &str = "NAT";
+const RECHECK: Duration = Duration::from_secs(10);
+/// Running nft is costly, and events normally tell of a change.
+const NAT_RECHECK: Duration = Duration::from_secs(300);
+
+/// What is known of our nftables table.
+enum Table {
+    Unknown,
+    InPlace {
+        definition: String,
+        /// How this version of nft prints it, so that our own write is never taken for a change.
+        listing: String,
+        recheck_at: Instant,
+    },
+}
+
+pub struct HostTask<H> {
+    config: NetworkConfig,
+    state_dir: PathBuf,
+    host: H,
+    health: Rc<Health>,
+    readiness: Readiness,
+    table: Table,
+}
+
+impl<H: Host> HostTask<H> {
+    pub fn new(config: NetworkConfig, state_dir: &Path, host: H, health: Rc<Health>) -> HostTask<H> {
+        let readiness = Readiness::new(health.clone(), "the set-up for pods");
+        HostTask { config, state_dir: state_dir.to_owned(), host, health, readiness, table: Table::Unknown }
+    }
+
+    /// Returns only if no pods run here.
+    pub async fn run(mut self, mut reports: watch::Receiver<Option<Report>>) {
+        self.record_installed().await;
+        if !self.config.hosts_pods {
+            self.readiness.clear();
+            return;
+        }
+        let mut limiter = RateLimiter::new(Duration::from_secs(1), 10);
+        loop {
+            let report = reports.borrow_and_update().clone();
+            if let Some(report) = report
+                && !report.pod_cidrs.is_empty()
+            {
+                self.readiness.clone().supervised(self.provide(&report)).await;
+            }
+            tokio::select! {
+                Ok(()) = reports.changed() => {}
+                () = self.host.table_touched() => {
+                    limiter.wait().await;
+                    if let Table::InPlace { recheck_at, .. } = &mut self.table {
+                        *recheck_at = Instant::now();
+                    }
+                }
+                () = tokio::time::sleep(RECHECK) => {}
+            }
+        }
+    }
+
+    /// Also removes the table of an earlier run that had `--masquerade`.
+    async fn record_installed(&mut self) {
+        let before: Installed = store::load(&self.state_dir).unwrap_or_default();
+        let cni_file = self.config.cni_conf_dir.as_deref().and_then(|dir| std::path::absolute(cni::path(dir)).ok());
+        let mut now = Installed { cni_file: cni_file.or(before.cni_file.clone()), masquerade: self.config.masquerade };
+        if before.masquerade && !now.masquerade {
+            match self.host.remove_table().await {
+                Ok(true) => tracing::info!("removed the NAT table, as --masquerade is off"),
+                Ok(false) => {}
+                Err(error) => {
+                    self.health.raise(NAT, Severity::Warning, format!("cannot remove the NAT table: {error}"));
+                    now.masquerade = true;
+                }
+            }
+        }
+        if now != before {
+            let saved = store::save(&self.state_dir, &now).await;
+            self.health.track("the record of installed files", Severity::Warning, saved);
+        }
+    }
+
+    async fn provide(&mut self, report: &Report) {
+        let mut families = report.pod_cidrs.iter().copied().map(Family::of_net);
+        let forwarding = families.try_for_each(|it| self.host.switch_on_forwarding(it, &report.advertised_links));
+        self.health.track("forwarding", Severity::Fault, forwarding);
+        if self.config.masquerade {
+            let kept = self.keep_nat(report).await.map_err(|error| format!("cannot set up --masquerade: {error}"));
+            self.health.track(NAT, Severity::Fault, kept);
+        }
+        if let Some(directory) = &self.config.cni_conf_dir {
+            let Some(mtu) = report.pod_mtu else { return };
+            self.health.track("the CNI file", Severity::Fault, keep_cni_file(directory, report, mtu).await);
+        }
+        self.readiness.clear();
+    }
+
+    async fn keep_nat(&mut self, report: &Report) -> Result<(), nft::Error> {
+        let wanted = nat::table(&report.pod_cidrs, &self.config.cluster_cidrs);
+        let known_listing = match &self.table {
+            Table::InPlace { definition, listing, recheck_at } if *definition == wanted => {
+                if Instant::now() < *recheck_at {
+                    return Ok(());
+                }
+                Some(listing.clone())
+            }
+            _ => None,
+        };
+        if let Some(found) = self.host.list_table().await? {
+            if known_listing.as_ref() == Some(&found) || nat::reads_alike(&found, &wanted) {
+                self.note_table(wanted, found);
+                return Ok(());
+            }
+            // A stored pod CIDR may be older than the table.
+            if !report.synced.has_own_node() && nat::rule_count(&found) > 0 {
+                return Ok(());
+            }
+        }
+
+        self.host.replace_table(&wanted).await?;
+        let why = if known_listing.is_some() {
+            self.health.metrics.repairs.inc();
+            "something else had changed it"
+        } else {
+            "--masquerade is on"
+        };
+        tracing::info!("wrote the nftables table inet {}: {why}", nat::TABLE);
+        let listing = match self.host.list_table().await? {
+            Some(listing) if nat::rule_count(&listing) == nat::rule_count(&wanted) => listing,
+            // It was flushed again already, and that must not pass for how nft prints it.
+            _ => wanted.clone(),
+        };
+        self.note_table(wanted, listing);
+        Ok(())
+    }
+
+    fn note_table(&mut self, definition: String, listing: String) {
+        self.table = Table::InPlace { definition, listing, recheck_at: Instant::now() + NAT_RECHECK };
+    }
+}
+
+async fn keep_cni_file(directory: &Path, report: &Report, mtu: u32) -> Result<(), String> {
+    let path = cni::path(directory);
+    let contents = cni::contents(&report.pod_cidrs, mtu);
+    // A stored pod CIDR may be older than the file.
+    let may_be_newer = !report.synced.has_own_node() && path.exists();
+    if may_be_newer || store::holds(&path, &contents) {
+        return Ok(());
+    }
+    if store::write(path.clone(), contents, store::PUBLIC).await? {
+        tracing::info!("wrote {} for {} with MTU {mtu}", path.display(), join(&report.pod_cidrs, " and "));
+    }
+    Ok(())
+}

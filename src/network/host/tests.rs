@@ -1,0 +1,136 @@
+//! The loop that serves this host's pods, with paused time and a scripted host.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+
+use super::edge::Host;
+use super::{HostTask, cni, nft};
+use crate::base::ip::Family;
+use crate::base::testing::{Scratch, pass, with_paused_time};
+use crate::config::tests::parse;
+use crate::health::Health;
+use crate::network::desired::Synced;
+use crate::network::{Availability, LocalNode, Report};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Firewall {
+    table: Option<String>,
+    lacks_nft: bool,
+    listings: usize,
+    writes: usize,
+}
+
+#[derive(Clone, Default)]
+struct ScriptedHost {
+    firewall: Rc<RefCell<Firewall>>,
+    touched: Rc<Notify>,
+}
+
+impl Host for ScriptedHost {
+    fn switch_on_forwarding(&mut self, _: Family, _: &BTreeSet<String>) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn list_table(&mut self) -> Result<Option<String>, nft::Error> {
+        let mut firewall = self.firewall.borrow_mut();
+        firewall.listings += 1;
+        if firewall.lacks_nft { Err(nft::Error::Missing) } else { Ok(firewall.table.clone()) }
+    }
+
+    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error> {
+        let mut firewall = self.firewall.borrow_mut();
+        firewall.writes += 1;
+        // Some versions of nft print a priority as a number. Our own write is announced like any other.
+        firewall.table = Some(definition.replace("srcnat", "100"));
+        self.touched.notify_one();
+        Ok(())
+    }
+
+    async fn remove_table(&mut self) -> Result<bool, nft::Error> {
+        Ok(self.firewall.borrow_mut().table.take().is_some())
+    }
+
+    async fn table_touched(&mut self) {
+        self.touched.notified().await;
+    }
+}
+
+fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
+    Some(Report {
+        local: LocalNode::default(),
+        synced,
+        availability: Availability::Available,
+        announcement: None,
+        pod_cidrs: vec![pod_cidr.parse().unwrap()],
+        pod_mtu: Some(1450),
+        advertised_links: BTreeSet::new(),
+    })
+}
+
+async fn start(host: &ScriptedHost, state: &Scratch) -> (Rc<Health>, watch::Sender<Option<Report>>) {
+    let settings = format!("clusterCIDR: 10.244.0.0/16\nmasquerade: true\ncniConfDir: {:?}", state.path());
+    let health = Rc::new(Health::default());
+    let task = HostTask::new(parse(&settings).unwrap().network.unwrap(), state.path(), host.clone(), health.clone());
+    let (reports, receiver) = watch::channel(report("10.244.1.0/24", Synced::Everything));
+    tokio::task::spawn_local(task.run(receiver));
+    pass(SECOND).await;
+    (health, reports)
+}
+
+#[test]
+fn at_rest_nft_runs_every_five_minutes_and_writes_nothing() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let (health, _reports) = start(&host, &state).await;
+        let listings = host.firewall.borrow().listings;
+        pass(3600 * SECOND).await;
+        let firewall = host.firewall.borrow();
+        assert_eq!((firewall.writes, firewall.listings - listings, health.concerns()), (1, 12, vec![]));
+    })
+}
+
+#[test]
+fn a_flushed_table_is_restored_and_counted() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let (health, _reports) = start(&host, &state).await;
+        let table = host.firewall.borrow_mut().table.take();
+        host.touched.notify_one();
+        pass(SECOND).await;
+        assert_eq!((&host.firewall.borrow().table, health.metrics.repairs.get()), (&table, 1));
+    })
+}
+
+#[test]
+fn without_nft_the_agent_is_not_ready_until_it_is_installed() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        host.firewall.borrow_mut().lacks_nft = true;
+        let (health, _reports) = start(&host, &state).await;
+        assert!(health.obstacles()[0].message.contains("install the nftables package"));
+        host.firewall.borrow_mut().lacks_nft = false;
+        pass(10 * SECOND).await;
+        assert_eq!((health.concerns(), host.firewall.borrow().writes), (vec![], 1));
+    })
+}
+
+#[test]
+fn a_stored_pod_cidr_replaces_neither_the_table_nor_the_file() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let (_, reports) = start(&host, &state).await;
+        for (synced, replaces) in [(Synced::Nothing, false), (Synced::OwnNode, true)] {
+            reports.send_replace(report("10.244.9.0/24", synced));
+            pass(SECOND).await;
+            let file = std::fs::read_to_string(cni::path(state.path())).unwrap();
+            let table = host.firewall.borrow().table.clone().unwrap();
+            assert_eq!([file, table].map(|text| text.contains("10.244.9.0/24")), [replaces; 2]);
+        }
+    })
+}

@@ -1,0 +1,105 @@
+//! All that routing asks of the kernel. Tests of the loop put a scripted one in its place.
+
+use ipnet::IpNet;
+
+use super::mirror::{Mirror, Scope};
+use crate::host;
+use crate::netlink::{Error, Event, Interest, Link, Monitor, Netlink, Object, Write, offload};
+
+/// What became of each write, in order.
+pub type Outcomes = Vec<Result<(), Error>>;
+
+pub trait Kernel {
+    fn has_net_admin(&self) -> bool;
+
+    /// Reads everything in `scope` anew. Events from before are dropped.
+    async fn dump(&mut self, scope: Scope<'_>) -> Result<Mirror, Error>;
+
+    async fn apply<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<Outcomes, Error>;
+
+    /// Says whether the setting had to be changed.
+    async fn set_checksum_offload(&mut self, link: u32, wanted: bool) -> Result<bool, Error>;
+
+    /// Returns when there may be events.
+    async fn readable(&mut self);
+
+    fn drain(&mut self, on_event: impl FnMut(Event));
+}
+
+pub struct Linux {
+    netlink: Netlink,
+    monitor: Monitor,
+    has_net_admin: bool,
+}
+
+impl Linux {
+    pub fn open(cluster_cidrs: &[IpNet]) -> Result<Linux, Error> {
+        let monitor = Monitor::open(&Interest { routes_into: cluster_cidrs.to_vec(), ..Interest::default() })?;
+        Ok(Linux { netlink: Netlink::open()?, monitor, has_net_admin: host::has_net_admin() })
+    }
+}
+
+impl Kernel for Linux {
+    fn has_net_admin(&self) -> bool {
+        self.has_net_admin
+    }
+
+    async fn dump(&mut self, scope: Scope<'_>) -> Result<Mirror, Error> {
+        self.monitor.drain(drop);
+        let mut mirror = read_links_and_routes(&mut self.netlink, scope).await?;
+        // Subscribing comes before reading the entries, or a change between the two would be missed.
+        self.monitor.narrow(&Interest {
+            routes_into: scope.cluster_cidrs.to_vec(),
+            entries_of: mirror.own_devices().map(|(_, link)| link.index).collect(),
+            except_from: Some(self.netlink.port()),
+            ..Interest::default()
+        })?;
+        read_entries(&mut self.netlink, scope, &mut mirror).await?;
+        Ok(mirror)
+    }
+
+    async fn apply<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<Outcomes, Error> {
+        self.netlink.apply(writes).await
+    }
+
+    async fn set_checksum_offload(&mut self, link: u32, wanted: bool) -> Result<bool, Error> {
+        offload::set_checksum_offload(link, wanted).await
+    }
+
+    async fn readable(&mut self) {
+        self.monitor.readable().await;
+    }
+
+    fn drain(&mut self, on_event: impl FnMut(Event)) {
+        self.monitor.drain(on_event);
+    }
+}
+
+/// A mirror that nothing keeps current, for the commands that explain.
+pub async fn snapshot(scope: Scope<'_>) -> Result<Mirror, Error> {
+    let mut netlink = Netlink::open()?;
+    let mut mirror = read_links_and_routes(&mut netlink, scope).await?;
+    read_entries(&mut netlink, scope, &mut mirror).await?;
+    Ok(mirror)
+}
+
+async fn read_links_and_routes(netlink: &mut Netlink, scope: Scope<'_>) -> Result<Mirror, Error> {
+    let links = netlink.links().await?;
+    let mut addresses = netlink.addresses(&links, Link::has_our_name).await?;
+    let was_read = |own| addresses.iter().any(|address| address.ip() == own);
+    if !scope.local.addresses.iter().copied().all(was_read) {
+        // Ours may be on a busy link that was read only in part.
+        addresses = netlink.addresses(&links, |_| true).await?;
+    }
+    let routes = netlink.routes(|route| scope.mirrors(route)).await?;
+    Ok(Mirror::new(scope, links, addresses, routes))
+}
+
+async fn read_entries(netlink: &mut Netlink, scope: Scope<'_>, mirror: &mut Mirror) -> Result<(), Error> {
+    let mut entries: Vec<Object> = Vec::new();
+    for (device, link) in mirror.own_devices() {
+        entries.append(&mut netlink.link_entries(device.family(), link.index).await?);
+    }
+    mirror.add_entries(scope, entries);
+    Ok(())
+}

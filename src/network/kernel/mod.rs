@@ -1,0 +1,7 @@
+//! The kernel's side of the pod network: the calls that read and write it, and a mirror of what was read.
+
+mod edge;
+mod mirror;
+
+pub use edge::{Kernel, Linux, Outcomes, snapshot};
+pub use mirror::{Impact, Mirror, Scope};

@@ -1,0 +1,59 @@
+//! What this Node is to its peers. The service, the Node's writer and the commands that explain all decide it here.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// What the API server says of our own Node. All empty if there is none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnNode {
+    pub pod_cidrs: Vec<IpNet>,
+    /// The InternalIPs, where the kubelet sets them.
+    pub kubelet_addresses: Option<Vec<IpAddr>>,
+}
+
+/// Who writes the Node's addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AddressOwner {
+    #[default]
+    Agent,
+    Kubelet,
+}
+
+/// The default is a routes-only host, of which peers know nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LocalNode {
+    pub name: Option<String>,
+    pub pod_cidrs: Vec<IpNet>,
+    /// Where peers send to, one per family.
+    pub addresses: Vec<IpAddr>,
+    pub address_owner: AddressOwner,
+}
+
+impl LocalNode {
+    /// Peers go by the addresses on the Node, so a kubelet's outrank the `chosen` ones.
+    pub fn decide(name: &str, own: OwnNode, chosen: &[IpAddr]) -> LocalNode {
+        let (addresses, address_owner) = match own.kubelet_addresses {
+            Some(addresses) => (addresses, AddressOwner::Kubelet),
+            None => (chosen.to_vec(), AddressOwner::Agent),
+        };
+        LocalNode { name: Some(name.to_owned()), pod_cidrs: own.pod_cidrs, addresses, address_owner }
+    }
+
+    /// The part that came from the API server.
+    pub fn own_node(&self) -> OwnNode {
+        let kubelet_addresses = match self.address_owner {
+            AddressOwner::Kubelet => Some(self.addresses.clone()),
+            AddressOwner::Agent => None,
+        };
+        OwnNode { pod_cidrs: self.pod_cidrs.clone(), kubelet_addresses }
+    }
+
+    pub fn has_node(&self) -> bool {
+        self.name.is_some()
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.as_deref() == Some(name)
+    }
+}

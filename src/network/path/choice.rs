@@ -1,0 +1,104 @@
+//! The path to a peer whose claim stands.
+
+use std::net::IpAddr;
+
+use super::claims::Claim;
+use super::reason::Reason;
+use crate::base::ip::Family;
+use crate::config::Routing;
+use crate::network::peers::{Announcement, Peer};
+use crate::network::transport::{Path, direct, vxlan};
+use crate::network::view::{Uplink, View};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    Route(Path),
+    /// Cannot be decided at the moment; whatever is installed stays.
+    Hold(Reason),
+    Skip(Reason),
+}
+
+pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    let peer = claim.peer;
+    let family = Family::of_net(claim.cidr);
+    let Some(address) = family.address_in(&peer.addresses) else {
+        return Choice::Skip(match &peer.bad_address {
+            Some(text) => Reason::BadAddress { family, text: text.clone() },
+            None => Reason::NoAddress(family),
+        });
+    };
+    if view.local.addresses.contains(&address) {
+        return Choice::Skip(Reason::HasOurAddress(address));
+    }
+    let direct = direct::Path::to(view, address);
+    let is_pod_address = view.in_cluster_range(address) && !view.nodes_live_in_cluster_range();
+
+    if !view.local.has_node() {
+        // A routes-only host has no address of its own to tell where Nodes live, so being on-link is enough.
+        return match direct {
+            Some(direct) => Choice::Route(Path::Direct(direct)),
+            None if is_pod_address => Choice::Skip(Reason::AddressInCluster(address)),
+            None => Choice::Skip(Reason::OffLinkRoutesOnly(address)),
+        };
+    }
+    if is_pod_address {
+        if view.local.addresses.is_empty() {
+            return Choice::Hold(Reason::OwnAddressUnknown);
+        }
+        return Choice::Skip(Reason::AddressInCluster(address));
+    }
+    if let Some(flaw) = &peer.bad_announcement
+        && has_route_to_hold(view, claim, direct)
+    {
+        return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
+    }
+
+    let uplink = view.uplink(family).filter(|uplink| uplink.link.enabled);
+    let announcement = peer.announcement.as_ref().filter(|theirs| theirs.routing != Routing::Off);
+    match (announcement, uplink, direct) {
+        (Some(theirs), Some(uplink), _) => between_agents(view, &uplink, address, theirs, direct),
+        (None, _, Some(direct)) => Choice::Route(Path::Direct(direct)),
+        (None, Some(_), None) => Choice::Skip(off_link(peer, address)),
+        (_, None, _) => Choice::Hold(Reason::NoUplink),
+    }
+}
+
+/// A direct route owes nothing to the announcement, so it goes on following a peer that is on-link.
+fn has_route_to_hold(view: &View<'_>, claim: &Claim<'_>, direct: Option<direct::Path>) -> bool {
+    let Some(route) = view.kernel.routes.at(claim.cidr).iter().find(|route| route.is_ours()) else { return false };
+    let is_tunnelled = view.kernel.link_of(route).is_some_and(|link| link.has_our_name());
+    is_tunnelled || direct.is_none()
+}
+
+/// Both ends decide from the same two modes and prefixes, so replies take the way that requests came.
+fn between_agents(
+    view: &View<'_>,
+    uplink: &Uplink<'_>,
+    address: IpAddr,
+    theirs: &Announcement,
+    direct: Option<direct::Path>,
+) -> Choice {
+    let on_our_link = uplink.prefix.contains(&address);
+    let on_their_link = theirs.prefixes.iter().any(|net| net.contains(&uplink.address));
+    let mutual = if on_our_link && on_their_link { direct } else { None };
+    let tunnel = Path::Vxlan(vxlan::Path { remote: address, port: theirs.port, vni: theirs.vni });
+
+    let modes = [view.config.routing, theirs.routing];
+    if modes.contains(&Routing::Direct) {
+        return match mutual {
+            Some(direct) => Choice::Route(Path::Direct(direct)),
+            None => Choice::Skip(Reason::TunnelForbidden(address)),
+        };
+    }
+    if modes.contains(&Routing::Vxlan) {
+        return Choice::Route(tunnel);
+    }
+    Choice::Route(mutual.map_or(tunnel, Path::Direct))
+}
+
+fn off_link(peer: &Peer, address: IpAddr) -> Reason {
+    match &peer.bad_announcement {
+        Some(flaw) => Reason::OffLinkUnreadable { address, flaw: flaw.clone() },
+        None => Reason::OffLinkNoAgent(address),
+    }
+}

@@ -1,0 +1,80 @@
+//! What an agent tells its peers, so that both ends of a pair choose the same path.
+//!
+//! Release 0.1.0 ignores unknown fields, but takes another `version` or `routing` for a Node with no agent. So
+//! this grows by new fields only.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::base::store::version_of;
+use crate::base::text::excerpt;
+use crate::config::Routing;
+use crate::netlink::Mac;
+
+pub const ANNOTATION: &str = "kube-node-agent/network";
+const VERSION: u32 = 1;
+const SIZE_LIMIT: usize = 1024;
+const LARGEST_VNI: u32 = (1 << 24) - 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Announcement {
+    version: u32,
+    pub routing: Routing,
+    /// The networks that it reaches with no router between, one per family.
+    pub prefixes: Vec<IpNet>,
+    pub vni: u32,
+    pub port: u16,
+}
+
+/// Completes "its annotation ...".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("is larger than the limit of {SIZE_LIMIT} bytes")]
+    TooLarge,
+    #[error("has version {0}, newer than this release reads; upgrade this agent")]
+    Newer(u32),
+    #[error("is garbled: {0}")]
+    Garbled(String),
+}
+
+impl Announcement {
+    pub fn new(routing: Routing, prefixes: Vec<IpNet>, vni: u32, port: u16) -> Announcement {
+        Announcement { version: VERSION, routing, prefixes, vni, port }
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn parse(text: &str) -> Result<Announcement, Unreadable> {
+        if text.len() > SIZE_LIMIT {
+            return Err(Unreadable::TooLarge);
+        }
+        if let Ok(announcement) = serde_json::from_str::<Announcement>(text)
+            && announcement.is_sound()
+        {
+            return Ok(announcement);
+        }
+        match version_of(text.as_bytes()) {
+            Ok(version) if version > VERSION => Err(Unreadable::Newer(version)),
+            _ => Err(Unreadable::Garbled(excerpt(text))),
+        }
+    }
+
+    fn is_sound(&self) -> bool {
+        self.version == VERSION && self.vni <= LARGEST_VNI && self.port != 0 && self.prefixes.len() <= 2
+    }
+}
+
+/// The MAC at which the owner of a pod CIDR receives. Version 1 fixes this rule in place of announcing the MAC.
+/// Folding keeps apart any ranges that differ within 40 adjacent bits.
+pub fn tunnel_mac(cidr: IpNet) -> Mac {
+    let bits: u128 = match cidr.network() {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    };
+    let [.., a, b, c, d, e] = (bits ^ (bits >> 40) ^ (bits >> 80) ^ (bits >> 120)).to_be_bytes();
+    [0x6a, a, b, c, d, e]
+}

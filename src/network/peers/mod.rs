@@ -1,0 +1,11 @@
+//! The other Nodes: what is kept of each, their index, and the list that outlasts a reboot.
+
+mod announcement;
+mod index;
+mod peer;
+mod stored;
+
+pub use announcement::{ANNOTATION, Announcement, tunnel_mac};
+pub use index::PeerIndex;
+pub use peer::Peer;
+pub use stored::{Saver, StoredPeers};

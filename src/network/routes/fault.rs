@@ -1,0 +1,23 @@
+//! Failures of this host, as opposed to those of one peer's route. They set NetworkUnavailable.
+
+use crate::base::device::Device;
+use crate::netlink;
+use crate::network::transport::{self, vxlan};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot read or write the routing table: {0}")]
+    Netlink(#[from] netlink::Error),
+    #[error("cannot install routes: {0}")]
+    RoutesRefused(netlink::Error),
+    #[error(transparent)]
+    NameTaken(#[from] vxlan::NameTaken),
+    #[error("cannot set up the tunnel {device}: {error}{}", advice(*device, error))]
+    DeviceRefused { device: Device, error: netlink::Error },
+    #[error("another program keeps changing {0}; tell it to leave the device alone")]
+    DeviceContested(Device),
+}
+
+fn advice(device: Device, error: &netlink::Error) -> String {
+    transport::remedy(device, error).map(|remedy| format!("; {remedy}")).unwrap_or_default()
+}

@@ -1,0 +1,16 @@
+//! The route table: the difference between wanted and installed, applying it, and trying again.
+
+mod devices;
+mod fault;
+mod journal;
+mod pending;
+mod plan;
+mod retry;
+mod router;
+mod status;
+
+pub use fault::Fault;
+pub use pending::Cause;
+pub use plan::{own_route, plan};
+pub use router::Router;
+pub use status::{State, Verdict};

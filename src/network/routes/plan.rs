@@ -1,0 +1,224 @@
+//! The difference between the routes that are wanted and those installed. Pure.
+//!
+//! Planning is by region: a range that no claim straddles. The whole address space is one too, so a change to
+//! one peer and a full pass run the same code.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::status::{State, Verdict};
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
+use crate::network::path::{self, Choice, Claim, Obstacle, Reason};
+use crate::network::peers::Peer;
+use crate::network::transport::{NextHop, Path, Transports};
+use crate::network::view::View;
+
+/// High, so that a pod bridge's route to our own pod CIDR wins.
+const OWN_METRIC: u32 = 1_000_000;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub verdicts: Vec<Verdict>,
+    /// The devices that some peer's path leads through.
+    pub devices: BTreeSet<Device>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// Absent for the removal of an entry that serves none.
+    pub destination: Option<IpNet>,
+    pub write: Write,
+}
+
+pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
+    let mut planner =
+        Planner { view, transports: Transports::new(*view, region), plan: Plan::default(), settled: BTreeSet::new() };
+    if let Some(own) = view.pod_cidr(Family::of_net(region))
+        && region.contains(&own)
+    {
+        planner.route_own(own);
+    }
+    for (claim, standing) in path::judge_claims(view, region) {
+        let choice = match standing {
+            Ok(()) => path::choose(view, &claim),
+            Err(reason) => Choice::Skip(reason),
+        };
+        let verdict = match choice {
+            Choice::Route(path) => planner.route(&claim, path),
+            Choice::Hold(reason) => planner.hold(&claim, reason),
+            Choice::Skip(reason) => planner.skip(&claim, reason),
+        };
+        planner.plan.verdicts.push(verdict);
+    }
+    planner.finish(region)
+}
+
+/// Packets for pods that do not exist must not loop through the default gateway.
+pub fn own_route(cidr: IpNet) -> Route {
+    Route {
+        destination: cidr,
+        protocol: OUR_PROTOCOL,
+        kind: RouteKind::Unreachable,
+        metric: OWN_METRIC,
+        ..Route::default()
+    }
+}
+
+fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
+    Route {
+        destination: cidr,
+        protocol: OUR_PROTOCOL,
+        // The kernel's defaults, so that a route can take the place of another tool's in one step.
+        metric: if cidr.addr().is_ipv4() { 0 } else { 1024 },
+        link: Some(hop.link),
+        gateway: Some(hop.gateway),
+        source: hop.source,
+        onlink: hop.onlink,
+        ..Route::default()
+    }
+}
+
+struct Planner<'a> {
+    view: &'a View<'a>,
+    transports: Transports<'a>,
+    plan: Plan,
+    /// Destinations whose routes have been dealt with, and so are not stale.
+    settled: BTreeSet<IpNet>,
+}
+
+impl Planner<'_> {
+    fn route_own(&mut self, cidr: IpNet) {
+        let wanted = own_route(cidr);
+        let installed = self.view.kernel.routes.at(cidr);
+        if installed.iter().any(|route| !route.is_ours() && route.metric == OWN_METRIC) {
+            self.give_way(wanted);
+        } else {
+            self.install(wanted, self.rivals(wanted, Route::is_ours));
+        }
+    }
+
+    fn route(&mut self, claim: &Claim<'_>, path: Path) -> Verdict {
+        let Claim { cidr, peer } = *claim;
+        self.plan.devices.extend(path.device(Family::of_net(cidr)));
+        let Some(hop) = self.transports.next_hop(cidr, path) else { return self.hold(claim, Reason::TunnelDown) };
+        let wanted = peer_route(cidr, &hop);
+        for write in hop.writes {
+            self.write(cidr, write);
+        }
+        if let Some(conflict) = self.conflict(claim) {
+            self.give_way(wanted);
+            return verdict(claim, State::Conflict, Some(wanted), Some(conflict));
+        }
+        // With no conflict, any other program's route here is one to adopt.
+        self.install(wanted, self.rivals(wanted, |_| true));
+        let reason = match &peer.bad_announcement {
+            Some(flaw) if self.view.local.has_node() => Some(Reason::DirectUnreadable(flaw.clone())),
+            _ => None,
+        };
+        verdict(claim, State::of(path), Some(wanted), reason)
+    }
+
+    fn hold(&mut self, claim: &Claim<'_>, reason: Reason) -> Verdict {
+        self.settled.insert(claim.cidr);
+        self.transports.hold(claim.cidr);
+        let state = if matches!(reason, Reason::HeldUnreadable(_)) { State::Held } else { State::Waiting };
+        verdict(claim, state, None, Some(reason))
+    }
+
+    fn skip(&self, claim: &Claim<'_>, reason: Reason) -> Verdict {
+        if reason.is_off_link()
+            && let Some(conflict @ Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. }) =
+                self.conflict(claim)
+        {
+            return verdict(claim, State::Conflict, None, Some(conflict));
+        }
+        verdict(claim, State::Skipped, None, Some(reason))
+    }
+
+    /// Another program's route to this destination that must stay.
+    fn conflict(&self, claim: &Claim<'_>) -> Option<Reason> {
+        let kernel = self.view.kernel;
+        for route in kernel.routes.at(claim.cidr).iter().filter(|route| !route.is_ours()) {
+            if let Some(obstacle) = self.obstacle(route, claim.peer) {
+                return Some(Reason::ForeignRoute { route: kernel.describe(route), obstacle });
+            }
+        }
+        None
+    }
+
+    fn obstacle(&self, foreign: &Route, peer: &Peer) -> Option<Obstacle> {
+        if foreign.is_automatic() || foreign.multipath || foreign.kind != RouteKind::Unicast {
+            Some(Obstacle::NotAdoptable)
+        } else if !self.view.config.adopt_routes {
+            Some(Obstacle::AdoptionOff)
+        } else if self.view.kernel.leads_into_tunnel(foreign) && peer.announcement.is_none() {
+            Some(Obstacle::AwaitsAdoption)
+        } else {
+            None
+        }
+    }
+
+    /// The other routes to the same destination that we may replace.
+    fn rivals(&self, wanted: Route, may_replace: fn(&Route) -> bool) -> Vec<Route> {
+        let installed = self.view.kernel.routes.at(wanted.destination);
+        installed.iter().copied().filter(|route| *route != wanted && may_replace(route)).collect()
+    }
+
+    /// Puts `wanted` in the place of its rivals, with no moment in which the destination has no route.
+    fn install(&mut self, wanted: Route, mut rivals: Vec<Route>) {
+        let cidr = wanted.destination;
+        self.settled.insert(cidr);
+        if !rivals.is_empty() && !self.view.may_remove() {
+            return;
+        }
+        if !self.view.kernel.routes.at(cidr).contains(&wanted) {
+            match rivals.iter().position(|rival| rival.metric == wanted.metric) {
+                Some(replaced) => {
+                    rivals.remove(replaced);
+                    self.write(cidr, Write::ReplaceRoute(wanted));
+                }
+                None => self.write(cidr, Write::AddRoute(wanted)),
+            }
+        }
+        for rival in rivals {
+            self.write(cidr, Write::DeleteRoute(rival));
+        }
+    }
+
+    /// Adds nothing beside another program's route. If ours is there already it stays, unless it is wrong.
+    fn give_way(&mut self, wanted: Route) {
+        self.settled.insert(wanted.destination);
+        if self.view.may_remove() {
+            for wrong in self.rivals(wanted, Route::is_ours) {
+                self.write(wanted.destination, Write::DeleteRoute(wrong));
+            }
+        }
+    }
+
+    fn write(&mut self, cidr: IpNet, write: Write) {
+        self.plan.steps.push(Step { destination: Some(cidr), write });
+    }
+
+    /// Removes what is ours and serves nothing that was planned.
+    fn finish(self, region: IpNet) -> Plan {
+        let Planner { view, transports, mut plan, settled } = self;
+        if !view.may_remove() {
+            return plan;
+        }
+        for (net, route) in view.kernel.routes.within(region) {
+            if route.is_ours() && !settled.contains(&net) {
+                plan.steps.push(Step { destination: Some(net), write: Write::DeleteRoute(*route) });
+            }
+        }
+        plan.steps.extend(transports.prune().into_iter().map(|write| Step { destination: None, write }));
+        plan
+    }
+}
+
+fn verdict(claim: &Claim<'_>, state: State, wanted: Option<Route>, reason: Option<Reason>) -> Verdict {
+    Verdict { node: claim.peer.name.clone(), pod_cidr: claim.cidr, state, wanted, reason }
+}

@@ -1,0 +1,256 @@
+//! Carries out plans, and owns all that is known of what is installed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use nix::errno::Errno;
+use tokio::time::Instant;
+
+use super::devices::DeviceSetup;
+use super::fault::Fault;
+use super::journal::{Journal, Purpose};
+use super::pending::{Cause, Pending};
+use super::plan::{Plan, Step, plan};
+use super::retry::{Refusals, Retry};
+use super::status::{State, Statuses};
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::health::Health;
+use crate::netlink;
+use crate::network::desired::Desired;
+use crate::network::kernel::{Kernel, Mirror, Outcomes};
+use crate::network::path::{self, Reason};
+use crate::network::prefix_map::EVERYWHERE;
+use crate::network::transport;
+use crate::network::view::View;
+
+pub struct Router<K> {
+    kernel: K,
+    mirror: Mirror,
+    pending: Pending,
+    statuses: Statuses,
+    /// The devices that some peer's path leads through.
+    used_devices: BTreeSet<Device>,
+    /// A peer's refused route is tried again by itself, from the mirror.
+    refusals: Refusals,
+    /// A fault of this host is tried again with a resync, and lasts until one meets none.
+    fault: Option<Retry<Fault>>,
+}
+
+/// One call of [`Router::converge`].
+struct Pass<'a> {
+    desired: &'a Desired,
+    health: &'a Health,
+    journal: Journal<'a>,
+    purpose: Purpose,
+    resynced: bool,
+    /// The first that was met.
+    fault: Option<Fault>,
+}
+
+impl<K: Kernel> Router<K> {
+    pub fn new(kernel: K) -> Router<K> {
+        Router {
+            kernel,
+            mirror: Mirror::default(),
+            pending: Pending::Resync(Cause::Desire),
+            statuses: Statuses::default(),
+            used_devices: BTreeSet::new(),
+            refusals: Refusals::default(),
+            fault: None,
+        }
+    }
+
+    pub fn mirror(&self) -> &Mirror {
+        &self.mirror
+    }
+
+    pub fn statuses(&self) -> &Statuses {
+        &self.statuses
+    }
+
+    /// Why a pass is due, if one is.
+    pub fn pending(&self) -> Option<Cause> {
+        self.pending.cause()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        if !self.kernel.has_net_admin() {
+            return Some(Fault::RoutesRefused(std::io::Error::from(Errno::EPERM).into()));
+        }
+        self.fault.as_ref()?.reported_error().cloned()
+    }
+
+    /// Whether something has failed just once, so that it is neither in place nor reported.
+    pub fn is_undecided(&self) -> bool {
+        matches!(self.fault, Some(Retry::First { .. }))
+            || self.refusals.all().any(|(_, retry)| matches!(retry, Retry::First { .. }))
+    }
+
+    pub fn peers_changed(&mut self, ranges: impl IntoIterator<Item = IpNet>) {
+        for range in ranges {
+            self.pending.add_range(Cause::Desire, range);
+        }
+    }
+
+    pub fn request_resync(&mut self, cause: Cause) {
+        self.pending.add_resync(cause);
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        let refusals = self.refusals.all().map(|(_, retry)| retry.due());
+        refusals.chain(self.fault.as_ref().map(Retry::due)).min()
+    }
+
+    pub fn request_due_retries(&mut self, now: Instant) {
+        if self.fault.as_ref().is_some_and(|retry| retry.due() <= now) {
+            self.pending.add_resync(Cause::Retry);
+        }
+        for (destination, retry) in self.refusals.all() {
+            if retry.due() <= now {
+                self.pending.add_range(Cause::Retry, destination);
+            }
+        }
+    }
+
+    /// Returns when there may be events to absorb.
+    pub async fn readable(&mut self) {
+        self.kernel.readable().await;
+    }
+
+    pub fn absorb_events(&mut self, desired: &Desired) {
+        let Router { kernel, mirror, pending, .. } = self;
+        kernel.drain(|event| pending.add_impact(mirror.absorb(desired.scope(), event), desired));
+    }
+
+    /// Does all that is pending.
+    pub async fn converge(&mut self, desired: &Desired, health: &Health) {
+        let purpose = match self.pending {
+            // This may be what a fault has held back until now.
+            Pending::Resync(_) if self.fault.is_some() => Purpose::Install,
+            Pending::Resync(Cause::Drift) | Pending::Ranges(Cause::Drift, _) => Purpose::Repair,
+            _ => Purpose::Install,
+        };
+        let mut pass = Pass { desired, health, journal: Journal::new(health), purpose, resynced: false, fault: None };
+        if let Err(error) = self.work(&mut pass).await {
+            pass.fault.get_or_insert(Fault::Netlink(error));
+            // The resync that follows the fault covers them, and would find them always due.
+            self.refusals = Refusals::default();
+        }
+        pass.journal.close();
+        match pass.fault {
+            Some(fault) => self.fault = Some(Retry::after(self.fault.as_ref(), fault, Instant::now())),
+            None if pass.resynced => self.fault = None,
+            None => {}
+        }
+    }
+
+    async fn work(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
+        loop {
+            let ranges = match std::mem::take(&mut self.pending) {
+                Pending::Nothing => return Ok(()),
+                Pending::Ranges(_, ranges) => ranges,
+                Pending::Resync(_) => {
+                    self.resync(pass).await?;
+                    BTreeSet::from(EVERYWHERE)
+                }
+            };
+            for region in regions(&View::new(pass.desired, &self.mirror), ranges) {
+                let plan = plan(&View::new(pass.desired, &self.mirror), region);
+                tracing::debug!("planned {region}: {} peers, {} writes", plan.verdicts.len(), plan.steps.len());
+                if self.must_make_device(pass.desired, region, &plan) {
+                    self.pending.add_resync(Cause::Desire);
+                    break;
+                }
+                let outcomes = self.kernel.apply(plan.steps.iter().map(|step| &step.write)).await?;
+                self.record(region, plan, outcomes, pass);
+            }
+        }
+    }
+
+    async fn resync(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
+        let Pass { desired, health, purpose, .. } = *pass;
+        self.mirror = self.kernel.dump(desired.scope()).await?;
+        pass.resynced = true;
+        let mut setup = DeviceSetup { kernel: &mut self.kernel, mirror: &mut self.mirror, desired, health, purpose };
+        for device in Device::ALL {
+            let needed = self.used_devices.contains(&device) || transport::is_always_needed(&desired.config, device);
+            match setup.converge(device, needed, &mut pass.journal).await {
+                Ok(()) => {}
+                Err(Fault::Netlink(error)) => return Err(error),
+                // Peers that need no device are routed all the same.
+                Err(fault) => {
+                    pass.fault.get_or_insert(fault);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes which devices the plan uses, and says whether it is the first to use one that is not ready.
+    fn must_make_device(&mut self, desired: &Desired, region: IpNet, plan: &Plan) -> bool {
+        if region.prefix_len() == 0 {
+            let family = Family::of_net(region);
+            self.used_devices.retain(|device| device.family() != family || plan.devices.contains(device));
+        }
+        let mut must_make = false;
+        for device in &plan.devices {
+            let is_new = self.used_devices.insert(*device) && !transport::is_always_needed(&desired.config, *device);
+            if is_new && transport::ready_link(&View::new(desired, &self.mirror), *device).is_none() {
+                must_make = true;
+            }
+        }
+        must_make
+    }
+
+    /// Brings the mirror, the retries, the statuses and the log in step with what became of a plan.
+    fn record(&mut self, region: IpNet, plan: Plan, outcomes: Outcomes, pass: &mut Pass<'_>) {
+        let desired = pass.desired;
+        let mut refused: BTreeMap<IpNet, netlink::Error> = BTreeMap::new();
+        for (Step { destination, write }, outcome) in plan.steps.into_iter().zip(outcomes) {
+            let destination = destination.unwrap_or(region);
+            match outcome {
+                Ok(()) => {
+                    let purpose =
+                        if self.refusals.get(destination).is_some() { Purpose::Install } else { pass.purpose };
+                    pass.journal.route_written(&View::new(desired, &self.mirror), &self.statuses, &write, purpose);
+                    self.mirror.record(desired.scope(), write);
+                }
+                Err(error) if error.is(Errno::EPERM) || desired.local.pod_cidrs.contains(&destination) => {
+                    pass.fault.get_or_insert(Fault::RoutesRefused(error));
+                }
+                Err(error) => {
+                    refused.insert(destination, error);
+                }
+            }
+        }
+        self.refusals.replace(region, refused, Instant::now());
+
+        let mut verdicts = plan.verdicts;
+        for verdict in &mut verdicts {
+            if verdict.wanted.is_some()
+                && let Some(error) = self.refusals.get(verdict.pod_cidr).and_then(Retry::reported_error)
+            {
+                verdict.state = State::Failed;
+                verdict.reason = Some(Reason::Refused(error.clone()));
+            }
+            if let Some(reason) = self.statuses.news(verdict) {
+                pass.journal.problem(verdict, reason);
+            }
+        }
+        self.statuses.replace(region, verdicts);
+    }
+}
+
+/// The fewest regions that cover these ranges.
+fn regions(view: &View<'_>, ranges: BTreeSet<IpNet>) -> Vec<IpNet> {
+    let sorted: BTreeSet<IpNet> = ranges.into_iter().map(|range| path::region(view, range)).collect();
+    let mut regions: Vec<IpNet> = Vec::new();
+    for region in sorted {
+        // A range sorts just before those inside it.
+        if !regions.last().is_some_and(|last| last.contains(&region)) {
+            regions.push(region);
+        }
+    }
+    regions
+}

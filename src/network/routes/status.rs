@@ -1,0 +1,119 @@
+//! Where each peer's range stands, kept so that a problem is logged once and the metrics add up.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use crate::health::{Health, Severity};
+use crate::netlink::Route;
+use crate::network::path::Reason;
+use crate::network::prefix_map::PrefixMap;
+use crate::network::transport::Path;
+
+const SUBJECT: &str = "peers' routes";
+const HINT: &str = "`kube-node-agent routes` says which and why";
+
+/// Those that have a route come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Direct,
+    Tunnel,
+    /// Its announcement cannot be read, and the route from before stays.
+    Held,
+    Waiting,
+    Skipped,
+    Conflict,
+    Failed,
+}
+
+impl State {
+    pub const ALL: [State; 7] =
+        [State::Direct, State::Tunnel, State::Held, State::Waiting, State::Skipped, State::Conflict, State::Failed];
+
+    pub fn of(path: Path) -> State {
+        match path {
+            Path::Direct(_) => State::Direct,
+            Path::Vxlan(_) => State::Tunnel,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Direct => "direct",
+            State::Tunnel => "tunnel",
+            State::Held => "held",
+            State::Waiting => "waiting",
+            State::Skipped => "skipped",
+            State::Conflict => "conflict",
+            State::Failed => "failed",
+        }
+    }
+}
+
+/// What a plan made of one claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub node: Rc<str>,
+    pub pod_cidr: IpNet,
+    pub state: State,
+    pub wanted: Option<Route>,
+    pub reason: Option<Reason>,
+}
+
+struct Status {
+    node: Rc<str>,
+    state: State,
+    reason: Option<Reason>,
+}
+
+#[derive(Default)]
+pub struct Statuses {
+    by_pod_cidr: PrefixMap<Status>,
+    counts: BTreeMap<State, i64>,
+}
+
+impl Statuses {
+    /// The verdict's reason, if it is worth a log line and has not had one.
+    pub fn news<'a>(&self, verdict: &'a Verdict) -> Option<&'a Reason> {
+        let known = self.by_pod_cidr.at(verdict.pod_cidr);
+        let is_known = known.iter().any(|old| old.node == verdict.node && old.reason == verdict.reason);
+        if is_known || verdict.state == State::Waiting { None } else { verdict.reason.as_ref() }
+    }
+
+    pub fn replace(&mut self, region: IpNet, verdicts: Vec<Verdict>) {
+        for old in self.by_pod_cidr.take_within(region) {
+            *self.counts.entry(old.state).or_default() -= 1;
+        }
+        for Verdict { node, pod_cidr, state, reason, .. } in verdicts {
+            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason });
+            *self.counts.entry(state).or_default() += 1;
+        }
+    }
+
+    /// The Node that a range was last routed to.
+    pub fn holder(&self, cidr: IpNet) -> Option<&str> {
+        self.by_pod_cidr.at(cidr).iter().min_by_key(|status| status.state).map(|status| &*status.node)
+    }
+
+    fn count(&self, state: State) -> i64 {
+        self.counts.get(&state).copied().unwrap_or_default()
+    }
+
+    /// Peers that wait are news only once this host is otherwise available.
+    pub fn publish(&self, health: &Health, host_is_available: bool) {
+        for state in State::ALL {
+            health.metrics.set_peers(state.name(), self.count(state));
+        }
+        let any = |state: State| self.count(state) > 0;
+        if any(State::Conflict) || any(State::Failed) || (host_is_available && any(State::Waiting)) {
+            health.raise(SUBJECT, Severity::Unmet, format!("some peers' routes cannot be installed; {HINT}"));
+        } else if any(State::Skipped) {
+            health.raise(SUBJECT, Severity::Warning, format!("some peers are skipped; {HINT}"));
+        } else if any(State::Held) {
+            health.raise(SUBJECT, Severity::Warning, format!("some peers' announcements cannot be read; {HINT}"));
+        } else {
+            health.clear(SUBJECT);
+        }
+    }
+}

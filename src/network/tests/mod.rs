@@ -1,0 +1,7 @@
+//! The planner and the routing loop, against a made-up host.
+
+mod plan;
+mod properties;
+mod scripted;
+mod task;
+mod world;

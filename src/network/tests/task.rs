@@ -1,0 +1,270 @@
+//! The routing loop, with paused time.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use super::scripted::ScriptedKernel;
+use super::world::*;
+use crate::address::Published;
+use crate::api::NodeEvent;
+use crate::base::testing::{Scratch, pass, with_paused_time};
+use crate::config::Routing::Auto;
+use crate::health::{Health, Severity};
+use crate::netlink::Event;
+use crate::network::{Availability, Inputs, OwnNode, Peer, Report, RoutingTask};
+
+const NEAR: &str = "10.244.2.0/24";
+const FAR: &str = "10.244.3.0/24";
+const BAD: &str = "10.244.9.0/24";
+const MOMENT: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn near() -> Peer {
+    peer("near", NEAR, "192.0.2.12/24", Some(Auto))
+}
+
+fn far() -> Peer {
+    peer("far", FAR, "198.51.100.13/24", Some(Auto))
+}
+
+fn bad() -> Peer {
+    peer("bad", BAD, "192.0.2.255/24", None)
+}
+
+struct Rig {
+    kernel: ScriptedKernel,
+    health: Rc<Health>,
+    peers: mpsc::Sender<NodeEvent<Peer>>,
+    own: watch::Sender<Option<OwnNode>>,
+    report: watch::Receiver<Option<Report>>,
+    stop: watch::Sender<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Rig {
+    /// The API server has not answered yet.
+    async fn start(kernel: ScriptedKernel, state_dir: &Path) -> Rig {
+        let health = Rc::new(Health::default());
+        let (peers, events) = mpsc::channel(8);
+        let (own, stop) = (watch::Sender::new(None), watch::Sender::new(false));
+        let inputs = Inputs {
+            name: Some("n1".into()),
+            peers: events,
+            own: own.subscribe(),
+            addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
+            server: watch::channel(Some(Vec::new())).1,
+            stopping: stop.subscribe(),
+        };
+        let (output, report) = watch::channel(None);
+        let task = RoutingTask::new(config(""), state_dir, kernel.clone(), health.clone(), inputs, output);
+        assert!(!health.obstacles().is_empty(), "ready before it has run");
+        let task = tokio::task::spawn_local(task.run());
+        pass(MOMENT).await;
+        Rig { kernel, health, peers, own, report, stop, task }
+    }
+
+    async fn synced(kernel: ScriptedKernel, state_dir: &Path, peers: Vec<Peer>) -> Rig {
+        let rig = Rig::start(kernel, state_dir).await;
+        rig.own.send_replace(Some(own_node()));
+        rig.send(NodeEvent::Listed(peers)).await;
+        rig
+    }
+
+    async fn send(&self, event: NodeEvent<Peer>) {
+        self.peers.send(event).await.unwrap();
+        pass(MOMENT).await;
+    }
+
+    async fn stop(self) {
+        self.stop.send_replace(true);
+        self.task.await.unwrap();
+    }
+
+    fn availability(&self) -> Availability {
+        self.report.borrow().as_ref().unwrap().availability.clone()
+    }
+
+    fn severities(&self) -> Vec<Severity> {
+        self.health.concerns().iter().map(|concern| concern.severity).collect()
+    }
+
+    fn dumps(&self) -> usize {
+        self.kernel.tables.borrow().dumps
+    }
+
+    fn attempts(&self) -> usize {
+        self.kernel.tables.borrow().attempts.len()
+    }
+}
+
+fn refusing(cidr: &str, errno: Errno) -> ScriptedKernel {
+    let kernel = ScriptedKernel::new();
+    kernel.tables.borrow_mut().refused_routes.insert(net(cidr), errno);
+    kernel
+}
+
+#[test]
+fn at_rest_it_writes_nothing_and_dumps_every_five_minutes() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), vec![near(), far()]).await;
+        assert_eq!((rig.availability(), rig.severities()), (Availability::Available, vec![]));
+        assert_eq!(rig.kernel.route(FAR).unwrap().link, Some(TUNNEL4));
+        let (dumps, attempts) = (rig.dumps(), rig.attempts());
+        pass(60 * MINUTE).await;
+        assert!((10..=12).contains(&(rig.dumps() - dumps)));
+        assert_eq!((rig.attempts(), rig.health.metrics.repairs.get()), (attempts, 0));
+    })
+}
+
+#[test]
+fn a_peer_comes_and_goes_without_a_dump() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), Vec::new()).await;
+        let dumps = rig.dumps();
+        rig.send(NodeEvent::Changed(near())).await;
+        assert_eq!(rig.kernel.route(NEAR).unwrap().gateway, Some(ip("192.0.2.12")));
+        rig.send(NodeEvent::Deleted(near())).await;
+        assert_eq!((rig.kernel.route(NEAR), rig.dumps()), (None, dumps));
+    })
+}
+
+#[test]
+fn a_refused_route_is_retried_by_itself_with_no_dump() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![near(), bad()]).await;
+        assert_eq!(rig.severities(), [Severity::Starting], "a first refusal is neither reported nor taken for success");
+        let (dumps, attempts) = (rig.dumps(), rig.attempts());
+        pass(4 * MINUTE).await;
+        assert_eq!((rig.availability(), rig.severities()), (Availability::Available, vec![Severity::Unmet]));
+        // Ten tries while the delay doubles up to 30 s, and then two a minute.
+        assert_eq!((rig.dumps(), rig.attempts() - attempts), (dumps, 16));
+
+        rig.kernel.tables.borrow_mut().refused_routes.clear();
+        pass(30 * SECOND).await;
+        assert!(rig.kernel.route(BAD).is_some());
+        assert_eq!((rig.severities(), rig.dumps(), rig.health.metrics.repairs.get()), (vec![], dumps, 0));
+    })
+}
+
+#[test]
+fn beside_a_refused_route_repairs_are_prompt_and_counted() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![near(), bad()]).await;
+        pass(SECOND).await;
+        rig.kernel.delete_route(NEAR);
+        pass(MOMENT).await;
+        assert!(rig.kernel.route(NEAR).is_some());
+        assert_eq!(rig.health.metrics.repairs.get(), 1);
+    })
+}
+
+#[test]
+fn beside_a_refused_route_a_passing_fault_does_not_make_the_network_unavailable() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let mut rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![bad()]).await;
+        pass(MINUTE).await;
+        rig.report.mark_unchanged();
+        rig.kernel.tables.borrow_mut().refuses_devices = Some(Errno::EEXIST);
+        rig.send(NodeEvent::Changed(far())).await;
+        rig.kernel.tables.borrow_mut().refuses_devices = None;
+        pass(SECOND).await;
+        assert!(rig.kernel.route(FAR).is_some());
+        assert!(!rig.report.has_changed().unwrap());
+    })
+}
+
+#[test]
+fn a_tunnel_that_cannot_be_made_is_a_fault_until_it_can() {
+    with_paused_time(async {
+        let (state, kernel) = (Scratch::new(), ScriptedKernel::new());
+        kernel.tables.borrow_mut().refuses_devices = Some(Errno::EOPNOTSUPP);
+        let rig = Rig::synced(kernel, state.path(), vec![near(), far()]).await;
+        pass(MINUTE).await;
+        assert!(matches!(rig.availability(), Availability::Fault(fault) if fault.contains("vxlan module")));
+        assert_eq!([NEAR, FAR].map(|cidr| rig.kernel.route(cidr).is_some()), [true, false]);
+
+        rig.kernel.tables.borrow_mut().refuses_devices = None;
+        pass(30 * SECOND).await;
+        assert!(rig.kernel.route(FAR).is_some());
+        assert_eq!((rig.severities(), rig.health.metrics.repairs.get()), (vec![], 0));
+    })
+}
+
+#[test]
+fn a_dump_that_fails_removes_nothing_and_is_tried_again() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![near(), bad()]).await;
+        rig.kernel.tables.borrow_mut().refuses_dumps = Some(Errno::ENOMEM);
+        let dumps = rig.dumps();
+        rig.kernel.announce(Event::Lost);
+        pass(MINUTE).await;
+        assert!(matches!(rig.availability(), Availability::Fault(_)));
+        assert!(rig.dumps() - dumps <= 12 && rig.kernel.route(NEAR).is_some());
+
+        rig.kernel.tables.borrow_mut().refuses_dumps = None;
+        pass(31 * SECOND).await;
+        assert_eq!((rig.availability(), rig.severities()), (Availability::Available, vec![Severity::Unmet]));
+    })
+}
+
+#[test]
+fn a_fight_with_another_program_does_not_spin() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), vec![near()]).await;
+        for _ in 0..10_000 {
+            if rig.kernel.route(NEAR).is_some() {
+                rig.kernel.delete_route(NEAR);
+            }
+            pass(MOMENT).await;
+        }
+        // A burst of 50, and then ten a second.
+        assert!((140..=151).contains(&rig.health.metrics.repairs.get()));
+    })
+}
+
+#[test]
+fn the_stored_list_adds_routes_and_removes_none_until_the_server_answers() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        Rig::synced(ScriptedKernel::new(), state.path(), vec![near()]).await.stop().await;
+
+        let rebooted = ScriptedKernel::new();
+        let rig = Rig::start(rebooted.clone(), state.path()).await;
+        let stray = crate::netlink::Route { destination: net(BAD), ..rebooted.route(NEAR).unwrap() };
+        rebooted.tables.borrow_mut().routes.push(stray);
+        rig.send(NodeEvent::Listed(vec![near()])).await;
+        pass(10 * MINUTE).await;
+        assert_eq!((rebooted.route(BAD), rig.severities()), (Some(stray), vec![Severity::Starting]));
+
+        rig.own.send_replace(Some(own_node()));
+        pass(MOMENT).await;
+        assert_eq!((rebooted.route(BAD), rig.severities()), (None, vec![]));
+    })
+}
+
+#[test]
+fn a_list_is_stored_only_when_it_is_complete() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::start(ScriptedKernel::new(), state.path()).await;
+        rig.send(NodeEvent::Listed(vec![near()])).await;
+        pass(10 * MINUTE).await;
+        assert!(!state.path().join("peers.json").exists());
+        rig.own.send_replace(Some(own_node()));
+        pass(SECOND).await;
+        assert!(state.path().join("peers.json").exists());
+    })
+}

@@ -1,0 +1,108 @@
+//! The ways in which pod traffic can reach a peer. Each has its own device, overhead and entries, and this is all
+//! that the planner and the router know of them. Pure.
+//!
+//! A new one is a module here, a variant of [`Path`] and, if it makes a link, a variant of [`Device`].
+
+pub mod direct;
+mod next_hop;
+pub mod vxlan;
+
+use ipnet::IpNet;
+
+pub use next_hop::NextHop;
+
+use super::view::View;
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::netlink::{self, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Path {
+    Direct(direct::Path),
+    Vxlan(vxlan::Path),
+}
+
+impl Path {
+    pub fn device(&self, family: Family) -> Option<Device> {
+        match self {
+            Path::Direct(_) => None,
+            Path::Vxlan(_) => Some(Device::Vxlan(family)),
+        }
+    }
+}
+
+/// Plans what the transports need beside routes, for one region.
+pub struct Transports<'a> {
+    vxlan: vxlan::Entries<'a>,
+}
+
+impl<'a> Transports<'a> {
+    pub fn new(view: View<'a>, region: IpNet) -> Transports<'a> {
+        Transports { vxlan: vxlan::Entries::new(view, region) }
+    }
+
+    /// `None` while the path's device is not ready.
+    pub fn next_hop(&mut self, cidr: IpNet, path: Path) -> Option<NextHop> {
+        match path {
+            Path::Direct(path) => Some(path.next_hop()),
+            Path::Vxlan(path) => self.vxlan.next_hop(cidr, path),
+        }
+    }
+
+    /// Spares whatever serves this destination.
+    pub fn hold(&mut self, cidr: IpNet) {
+        self.vxlan.keep(cidr);
+    }
+
+    /// Removes what serves no destination that was routed or held.
+    pub fn prune(self) -> Vec<Write> {
+        self.vxlan.prune()
+    }
+}
+
+/// The writes that bring a device a step closer. A new dump must follow them.
+pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Vec<Write>, vxlan::NameTaken> {
+    match device {
+        Device::Vxlan(family) => vxlan::device_writes(view, family, needed),
+    }
+}
+
+/// The index of a device that routes can lead through.
+pub fn ready_link(view: &View<'_>, device: Device) -> Option<u32> {
+    match device {
+        Device::Vxlan(family) => vxlan::ready(view, family).map(|tunnel| tunnel.link),
+    }
+}
+
+/// Whether a device is wanted even while no peer's path leads through it.
+pub fn is_always_needed(config: &NetworkConfig, device: Device) -> bool {
+    match device {
+        Device::Vxlan(_) => vxlan::is_always_needed(config),
+    }
+}
+
+/// Whether a device should offload checksums, if the agent sets that on it.
+pub fn checksum_offload(config: &NetworkConfig, device: Device) -> Option<bool> {
+    match device {
+        Device::Vxlan(_) => Some(config.checksum_offload),
+    }
+}
+
+/// What to do when the kernel refuses to set a device up.
+pub fn remedy(device: Device, error: &netlink::Error) -> Option<&'static str> {
+    match device {
+        Device::Vxlan(_) => vxlan::remedy(error),
+    }
+}
+
+/// The largest pod packet that fits through this family's uplink. Room for a tunnel is left even while no peer
+/// needs one, since running pods cannot be told later.
+pub fn room(view: &View<'_>, family: Family) -> Option<u32> {
+    let overhead = if vxlan::is_allowed(view.config) { vxlan::overhead(family) } else { 0 };
+    Some(next_hop::inner_mtu(view.uplink(family)?.mtu, overhead, family))
+}
+
+pub fn pod_mtu(view: &View<'_>) -> Option<u32> {
+    view.config.mtu.or_else(|| Family::BOTH.into_iter().filter_map(|family| room(view, family)).min())
+}

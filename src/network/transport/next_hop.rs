@@ -1,0 +1,27 @@
+//! What every transport gives the planner.
+
+use std::net::IpAddr;
+
+use crate::base::ip::Family;
+use crate::netlink::Write;
+
+/// Where a route to a peer's pod CIDR leads.
+pub struct NextHop {
+    pub link: u32,
+    pub gateway: IpAddr,
+    /// Whether the kernel must take the gateway for on-link, although no route says so.
+    pub onlink: bool,
+    /// The address that this host's own packets start from.
+    pub source: Option<IpAddr>,
+    /// What must be written before the route.
+    pub writes: Vec<Write>,
+}
+
+/// What is left of a link's MTU inside an encapsulation, but no less than the family allows.
+pub fn inner_mtu(link_mtu: u32, overhead: u32, family: Family) -> u32 {
+    let least = match family {
+        Family::V4 => 576,
+        Family::V6 => 1280,
+    };
+    link_mtu.saturating_sub(overhead).max(least)
+}

@@ -1,0 +1,7 @@
+//! VXLAN: one device per family, and for each peer a neighbour and an FDB entry on it.
+
+mod device;
+mod entries;
+
+pub use device::{NameTaken, device_writes, is_allowed, is_always_needed, overhead, ready, remedy};
+pub use entries::{Entries, Path};
