@@ -20,7 +20,7 @@ groups:
         annotations:
           summary: The Lease of {{ $labels.instance }} has run out.
       - alert: KubeNodeAgentPeersUnrouted
-        expr: kube_node_agent_peers{state=~"waiting|skipped|conflict|failed"} > 0
+        expr: kube_node_agent_peers{state=~"held|waiting|skipped|conflict|failed"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:

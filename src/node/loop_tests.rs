@@ -14,6 +14,7 @@ use crate::address::Published;
 use crate::api::fake::{Call, FakeServer, Received, calls, gaps, pass};
 use crate::api::{follow, wire};
 use crate::base::node_address::{AddressType, NodeAddress};
+use crate::base::testing::Scratch;
 use crate::config::Mode;
 use crate::config::tests::parse;
 use crate::health::{Health, Severity};
@@ -23,14 +24,14 @@ struct Scene {
     server: FakeServer,
     health: Rc<Health>,
     task: JoinHandle<Foreign>,
-    state_dir: std::path::PathBuf,
+    state_dir: Scratch,
 }
 
 impl Scene {
     fn start(settings: &str) -> Scene {
         let mut config = parse(settings).unwrap();
-        config.state_dir = std::env::temp_dir().join(format!("node-loop-{:016x}", fastrand::u64(..)));
-        let state_dir = config.state_dir.clone();
+        let state_dir = Scratch::new();
+        config.state_dir = state_dir.path().to_owned();
         let server = FakeServer::default();
         let health = Rc::<Health>::default();
         let api = server.api(&health);
@@ -65,12 +66,6 @@ impl Scene {
         let mut node = self.node();
         edit(&mut node);
         self.server.put_node(node);
-    }
-}
-
-impl Drop for Scene {
-    fn drop(&mut self) {
-        std::fs::remove_dir_all(&self.state_dir).ok();
     }
 }
 
@@ -242,7 +237,7 @@ async fn after_a_conflict_the_node_is_read_again_and_the_other_write_survives() 
 #[tokio::test(start_paused = true)]
 async fn beside_a_kubelet_the_mark_exists_while_the_node_does() {
     with_agent("mode: kubelet\nproviderID: a://b", async |scene| {
-        let mark = scene.state_dir.join("registered");
+        let mark = scene.state_dir.path().join("registered");
         pass(60).await;
         assert!(scene.server.node("n1").is_none() && !mark.exists());
         scene.server.put_node(uninitialized_node());

@@ -265,3 +265,23 @@ fn a_tunnel_that_cannot_be_made_leaves_direct_routes_working() {
         site.expect(0, 2, false, Some("tunnel"));
     })
 }
+
+#[test]
+fn a_newer_announcement_holds_the_tunnel_and_is_named() {
+    sealed(|| {
+        let site = Site::new();
+        let [first, _second, third] = site.start(DUAL, [""; 3]);
+        let n1 = &site.hosts[0];
+        let newer = json!({"version": 2, "routing": "teleport"}).to_string();
+        without_loss(&site.pods[0], &["10.244.3.2", "fd00:244:0:3::2"], || {
+            third.stop();
+            site.cluster
+                .patch("/api/v1/nodes/n3", &json!({"metadata": {"annotations": {"kube-node-agent/network": newer}}}));
+            assert_mentions(&first.wait_for_log("Node n3, "), &["stays as it is", "version 2", "upgrade this agent"]);
+            first.stop();
+            n1.run_agent(&format!("run --once {}", standalone(n1, DUAL))).success();
+        });
+        assert_mentions(&n1.run_agent(&format!("routes {DUAL}")).success(), &["held", "version 2"]);
+        crate::doctor::doctor(n1, &standalone(n1, DUAL)).fails("peers", "version 2");
+    })
+}

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::*;
 use crate::address::host::Host;
 use crate::base::node_address::{AddressType, NodeAddress};
+use crate::base::testing::Scratch;
 use crate::base::text::join;
 use crate::config::tests::parse;
 use crate::netlink::{Address, Event, Link, Object, Route, Verb};
@@ -41,7 +42,7 @@ struct World {
     health: Rc<Health>,
     instance: watch::Sender<Option<Instance>>,
     provided: watch::Sender<Option<String>>,
-    state_dir: PathBuf,
+    scratch: Scratch,
 }
 
 impl Kernel for &World {
@@ -89,13 +90,13 @@ impl World {
             health: Rc::default(),
             instance: watch::Sender::default(),
             provided: watch::Sender::default(),
-            state_dir: std::env::temp_dir().join(format!("address-loop-{:x}", fastrand::u128(..))),
+            scratch: Scratch::new(),
         }
     }
 
     /// Runs the loop for as long as `scenario` lasts, which starts after the first reading.
     async fn run(&self, settings: &str, scenario: impl Future<Output = ()>) {
-        let config = Rc::new(Config { state_dir: self.state_dir.clone(), ..parse(settings).unwrap() });
+        let config = Rc::new(Config { state_dir: self.state_dir(), ..parse(settings).unwrap() });
         let (_server, server) = watch::channel(Some(vec!["203.0.113.1".parse().unwrap()]));
         let inputs = Inputs { server, instance: self.instance.subscribe(), provided: self.provided.subscribe() };
         let (output, mut published) = watch::channel(Published::default());
@@ -150,14 +151,12 @@ impl World {
     }
 
     fn stored(&self) -> String {
-        let choice: StoredChoice = store::load(&self.state_dir).unwrap_or_default();
+        let choice: StoredChoice = store::load(&self.state_dir()).unwrap_or_default();
         join(choice.chosen.iter().map(|stored| stored.address), ",")
     }
-}
 
-impl Drop for World {
-    fn drop(&mut self) {
-        fs::remove_dir_all(&self.state_dir).ok();
+    fn state_dir(&self) -> PathBuf {
+        self.scratch.path().join("state")
     }
 }
 
@@ -243,9 +242,9 @@ async fn a_failed_read_keeps_the_last_answer_and_is_retried() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_save_holds_nothing_up_and_is_retried() {
     let world = World::new();
-    fs::write(&world.state_dir, "a file where the directory belongs").unwrap();
+    fs::write(world.state_dir(), "a file where the directory belongs").unwrap();
     let scenario = async {
-        fs::remove_file(&world.state_dir).unwrap();
+        fs::remove_file(world.state_dir()).unwrap();
         assert_eq!(world.published(), ["192.0.2.11"]);
         assert!(world.concerns().starts_with("cannot write"));
         sleep(seconds(30)).await;

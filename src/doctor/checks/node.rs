@@ -83,10 +83,14 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
         };
         (why, remedy)
     });
-    failures(problems).unwrap_or_else(|| match complete {
-        true => pass(format!("Node {name} agrees with this machine")),
-        false => skip("needs cloud metadata, to compare the providerID"),
-    })
+    if let Some(failure) = failures(problems) {
+        return failure;
+    }
+    if complete {
+        pass(format!("Node {name} agrees with this machine"))
+    } else {
+        skip("needs cloud metadata, to compare the providerID")
+    }
 }
 
 pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Path) -> Finding {

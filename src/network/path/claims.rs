@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::reason::Reason;
 use crate::base::ip;
 use crate::network::peers::Peer;
+use crate::network::prefix_map::ALL_IPV6;
 use crate::network::view::View;
 
 pub struct Claim<'a> {
@@ -14,15 +15,19 @@ pub struct Claim<'a> {
     pub peer: &'a Peer,
 }
 
-/// The region that must be planned when something at `net` changes: the widest claim around it that could win.
-/// No such claim straddles a region's edge, so regions can be planned one by one.
+/// The region that must be planned when something at `net` changes. Nothing outside it depends on what is inside,
+/// so regions can be planned one by one.
 pub fn region(view: &View<'_>, net: IpNet) -> IpNet {
-    for (claim, _) in view.peers.claims().covering(net) {
-        if view.misplaced(claim).is_none() && overlapped_own(view, claim).is_none() {
-            return claim;
-        }
+    let can_win = |claim: &IpNet| view.misplaced(*claim).is_none() && overlapped_own(view, *claim).is_none();
+    let widest = view.peers.claims().covering(net).map(|(claim, _)| claim).find(can_win).unwrap_or(net);
+    if widest.addr().is_ipv4() {
+        return widest;
     }
-    net
+    // Ranges far apart can share a tunnel MAC, and so a place in the ranking and their tunnel entries.
+    let claimed = view.peers.claims().within(widest).map(|(claim, _)| claim);
+    let routed = view.kernel.routes.within(widest).map(|(destination, _)| destination);
+    let mut ranges = claimed.chain(routed).chain([net]);
+    if ranges.any(|range| !view.peers.mac_collisions(range).is_empty()) { ALL_IPV6 } else { widest }
 }
 
 /// Every claim inside `region`, the best ranked first, and why it does not stand if it does not.

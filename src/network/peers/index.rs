@@ -71,7 +71,7 @@ impl PeerIndex {
             }
         };
         let mut touched = self.remove(&peer.name);
-        touched.extend(self.footprint(&peer));
+        touched.extend(footprint(&peer));
         self.insert(Rc::new(peer));
         if affects_routes { touched } else { Vec::new() }
     }
@@ -88,7 +88,7 @@ impl PeerIndex {
         for address in &peer.addresses {
             self.by_address.remove(IpNet::from(*address), |other| other.name == peer.name);
         }
-        self.footprint(&peer)
+        footprint(&peer)
     }
 
     fn insert(&mut self, peer: Rc<Peer>) {
@@ -110,14 +110,10 @@ impl PeerIndex {
             claims.any(|(_, other)| other.name != peer.name)
         })
     }
+}
 
-    /// Every range whose route depends on this peer.
-    fn footprint(&self, peer: &Peer) -> Vec<IpNet> {
-        let mut ranges: Vec<IpNet> = peer.pod_cidrs.to_vec();
-        ranges.extend(peer.addresses.iter().copied().map(IpNet::from));
-        for cidr in &peer.pod_cidrs {
-            ranges.extend(self.mac_collisions(*cidr).into_iter().map(|(net, _)| net));
-        }
-        ranges
-    }
+/// The ranges around which routes depend on this peer.
+fn footprint(peer: &Peer) -> Vec<IpNet> {
+    let addresses = peer.addresses.iter().copied().map(IpNet::from);
+    peer.pod_cidrs.iter().copied().chain(addresses).collect()
 }

@@ -8,7 +8,7 @@ use crate::netlink::{Event, Link, Object, Route, Verb, Write};
 use crate::network::desired::Synced;
 use crate::network::kernel::Impact;
 use crate::network::local::{AddressOwner, LocalNode, OwnNode};
-use crate::network::path::Reason;
+use crate::network::path::{Reason, region};
 use crate::network::peers::{Announcement, Peer, PeerIndex, tunnel_mac};
 use crate::network::report::{Availability, Awaited, Reporter};
 use crate::network::routes::{Fault, State};
@@ -66,7 +66,7 @@ fn a_range_cannot_take_the_tunnel_mac_of_an_older_one() {
     assert_eq!(tunnel_mac(net(old)), tunnel_mac(net(crafted)));
     let mut world = World::new("", vec![peer("old", old, "2001:db8::12/64", None)]);
     let touched = world.desired.peers.update(Peer { created: 1, ..peer("new", crafted, "2001:db8::13/64", None) });
-    assert!(touched.contains(&net(old)));
+    assert!(region(&world.view(), touched[0]).contains(&net(old)));
     assert_eq!(world.verdict("old").reason, None);
     assert_eq!(world.verdict("new").reason, Some(Reason::MacCollision { net: net(old), node: "old".into() }));
 }

@@ -69,7 +69,8 @@ fn any_route() -> impl Strategy<Value = Route> {
 
 fn any_world() -> impl Strategy<Value = World> {
     (any::<bool>(), vec(any_peer(), 0..8), vec(any_route(), 0..12)).prop_map(|(adopt, peers, routes)| {
-        let mut world = World::new(&format!("adoptRoutes: {adopt}"), Vec::new());
+        let mut world = World::new("", Vec::new());
+        world.desired.config.adopt_routes = adopt;
         for peer in peers {
             world.desired.peers.update(peer);
         }

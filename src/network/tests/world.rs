@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
@@ -33,7 +34,12 @@ pub fn ip(text: &str) -> IpAddr {
 }
 
 pub fn config(settings: &str) -> NetworkConfig {
-    parse(&format!("clusterCIDR: 10.244.0.0/16,fd00:244::/32\n{settings}")).unwrap().network.unwrap()
+    fn read(settings: &str) -> NetworkConfig {
+        parse(&format!("clusterCIDR: 10.244.0.0/16,fd00:244::/32\n{settings}")).unwrap().network.unwrap()
+    }
+    // Parsing takes longer than a property's whole case.
+    static PLAIN: LazyLock<NetworkConfig> = LazyLock::new(|| read(""));
+    if settings.is_empty() { PLAIN.clone() } else { read(settings) }
 }
 
 pub fn own_node() -> OwnNode {

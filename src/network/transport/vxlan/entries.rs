@@ -96,14 +96,7 @@ impl<'a> Entries<'a> {
         let mut ranges = vec![self.region];
         ranges.extend(kernel.routes.within(self.region).map(|(net, _)| net));
         ranges.extend(peers.claims().within(self.region).map(|(net, _)| net));
-        ranges.retain(|range| !self.shares_keys_with_another_region(*range));
         (ranges.iter().copied().map(gateway).collect(), ranges.iter().copied().map(tunnel_mac).collect())
-    }
-
-    /// In IPv6 a claim elsewhere can have the same MAC, and then the entries may be that claim's.
-    fn shares_keys_with_another_region(&self, range: IpNet) -> bool {
-        let collisions = self.view.peers.mac_collisions(range);
-        collisions.iter().any(|(other, _)| !self.region.contains(other) && self.view.misplaced(*other).is_none())
     }
 }
 
