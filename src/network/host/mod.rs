@@ -1,6 +1,7 @@
 //! What pods on this host need of it: forwarding, NAT and the CNI file.
 
 pub mod cni;
+mod cni_file;
 mod edge;
 pub mod forwarding;
 mod installed;

@@ -9,11 +9,10 @@ use tokio::time::Instant;
 
 use super::edge::Host;
 use super::installed::Installed;
-use super::{cni, nat, nft};
+use super::{cni, cni_file, nat, nft};
 use crate::base::ip::Family;
 use crate::base::retry::RateLimiter;
 use crate::base::store;
-use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::health::{Health, Readiness, Severity};
 use crate::network::report::Report;
@@ -108,7 +107,7 @@ impl<H: Host> HostTask<H> {
         }
         if let Some(directory) = &self.config.cni_conf_dir {
             let Some(mtu) = report.pod_mtu else { return };
-            self.health.track("the CNI file", Severity::Fault, keep_cni_file(directory, report, mtu).await);
+            self.health.track("the CNI file", Severity::Fault, cni_file::keep(directory, report, mtu).await);
         }
         self.readiness.clear();
     }
@@ -155,18 +154,4 @@ impl<H: Host> HostTask<H> {
     fn note_table(&mut self, definition: String, listing: String) {
         self.table = Table::InPlace { definition, listing, recheck_at: Instant::now() + NAT_RECHECK };
     }
-}
-
-async fn keep_cni_file(directory: &Path, report: &Report, mtu: u32) -> Result<(), String> {
-    let path = cni::path(directory);
-    let contents = cni::contents(&report.pod_cidrs, mtu);
-    // A stored pod CIDR may be older than the file.
-    let may_be_newer = !report.synced.has_own_node() && path.exists();
-    if may_be_newer || store::holds(&path, &contents) {
-        return Ok(());
-    }
-    if store::write(path.clone(), contents, store::PUBLIC).await? {
-        tracing::info!("wrote {} for {} with MTU {mtu}", path.display(), join(&report.pod_cidrs, " and "));
-    }
-    Ok(())
 }
