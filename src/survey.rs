@@ -70,9 +70,9 @@ pub async fn pod_network(config: &Config) -> Result<Snapshot, Failure> {
     } else {
         let name = name(config, &Machine::read(), instance.as_ref()).map_err(Failure::Config)?;
         let unread = |error: api::Error| Failure::Other(format!("cannot read Node {name}: {error}"));
-        let own: Option<Node> = api.get(&name).await.map_err(unread)?;
+        let own: Option<Node> = api.find_node(&name).await.map_err(unread)?;
         let survey = Survey::with(config, instance, own.as_ref()).await?;
-        let local = survey.local_node(config, &name, own.as_ref());
+        let local = node::observed_local_node(config, &name, own.as_ref(), &survey.selection.ips());
         (survey, local)
     };
     let mut snapshot = Snapshot::take(network, local, &survey.server).await.map_err(kernel_failure)?;
@@ -110,10 +110,6 @@ impl Survey {
 
     pub fn name(&self, config: &Config) -> Result<String, Failure> {
         name(config, &self.machine, self.instance.as_ref()).map_err(Failure::Config)
-    }
-
-    pub fn local_node(&self, config: &Config, name: &str, own: Option<&Node>) -> LocalNode {
-        node::local_node(config, name, own, &self.selection.ips())
     }
 
     pub fn identity(&self, config: &Config, name: &str) -> Result<Identity, Failure> {

@@ -1,9 +1,11 @@
 //! Requests for single objects, as JSON.
 
 use bytes::BytesMut;
+use k8s_openapi::List;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Resource;
-use kube::api::{GetParams, Patch, PatchParams, PostParams};
+use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -40,6 +42,13 @@ impl Api {
             Err(Error::Refused { code: 404, .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    /// As [`Api::get`], for a user who may only list Nodes.
+    pub async fn find_node(&self, name: &str) -> Result<Option<Node>, Error> {
+        let only = ListParams::default().fields(&format!("metadata.name={name}"));
+        let mut list: List<Node> = self.json(collection::<Node>(None).list(&only)).await?;
+        Ok(list.items.pop())
     }
 
     pub async fn create<K: Kind>(&self, object: &Value) -> Result<K, Error> {

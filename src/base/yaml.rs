@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::Error;
 
 /// Reads a file of at most `limit` bytes.
 pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -23,8 +24,10 @@ pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     // To YAML an unquoted `!docker0` is a tag on an empty value, which must not pass for an empty setting.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, reject_unsupported_tags: true };
-    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| match error.to_string() {
-        message if message.contains("tag") => format!("{message}; put quotes around a value that starts with !"),
-        message => message,
+    serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| match error {
+        Error::UnsupportedTag { .. } | Error::TaggedScalarCannotDeserializeIntoString { .. } => {
+            format!("{error}; put quotes around a value that starts with !")
+        }
+        _ => error.to_string(),
     })
 }

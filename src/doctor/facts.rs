@@ -117,8 +117,8 @@ impl Facts {
             return LocalNode::default();
         }
         let name = self.name.as_deref().unwrap_or(&self.machine.hostname);
-        let chosen = self.survey.as_ref().map(|survey| survey.selection.ips()).unwrap_or_default();
-        node::local_node(&self.config, name, self.own_node(), &chosen)
+        let selected = self.survey.as_ref().map(|survey| survey.selection.ips()).unwrap_or_default();
+        node::observed_local_node(&self.config, name, self.own_node(), &selected)
     }
 
     async fn observe_network(&self, config: NetworkConfig) -> NetworkFacts {

@@ -8,7 +8,7 @@ use super::desired::Synced;
 use super::local::LocalNode;
 use super::peers::Announcement;
 use super::routes::Fault;
-use super::transport::{self, vxlan};
+use super::transport;
 use super::view::{Misplaced, View};
 use crate::base::ip::Family;
 use crate::config::Routing;
@@ -82,8 +82,7 @@ impl Reporter {
             }
         }
         // Adopting peers leave a tunnel that works as soon as they see the announcement, so ours must work first.
-        let must_listen_first = config.adopt_routes && vxlan::is_allowed(config);
-        if must_listen_first && !self.has_announced && !is_listening(view) {
+        if config.adopt_routes && !self.has_announced && !transport::is_listening(view) {
             return None;
         }
         self.has_announced = true;
@@ -92,13 +91,6 @@ impl Reporter {
         }
         Some(Announcement::new(config.routing, self.prefixes.values().copied().collect(), config.vni, config.port))
     }
-}
-
-/// Whether the tunnel is up in every family in which it can be.
-fn is_listening(view: &View<'_>) -> bool {
-    let families: Vec<Family> = view.pod_cidrs().into_iter().map(Family::of_net).collect();
-    let is_settled = |family: &Family| view.uplink(*family).is_none() || vxlan::ready(view, *family).is_some();
-    !families.is_empty() && families.iter().all(is_settled)
 }
 
 /// The interfaces that must go on hearing router advertisements; empty until IPv6 is up.

@@ -33,5 +33,7 @@ pub use lease::LeaseTask;
 pub use mark::Registered;
 pub use ownership::check_ownership;
 pub use task::NodeTask;
-pub use wanted::{NodeSources, Wanted, is_uninitialized, local_node, provided_node_ip, with_hostname};
+pub use wanted::{
+    NodeSources, Wanted, is_uninitialized, local_node, observed_local_node, provided_node_ip, with_hostname,
+};
 pub use writes::registration;

@@ -201,6 +201,17 @@ pub fn local_node(config: &Config, name: &str, node: Option<&Node>, chosen: &[Ip
     LocalNode::decide(name, own, chosen)
 }
 
+/// As [`local_node`], for a command that runs beside the service. What the service chose is on the Node, and
+/// `selected` stands in until it is.
+pub fn observed_local_node(config: &Config, name: &str, node: Option<&Node>, selected: &[IpAddr]) -> LocalNode {
+    let published = node.map(internal_ips).unwrap_or_default();
+    let mut local = local_node(config, name, node, &published);
+    if local.addresses.is_empty() {
+        local.addresses = selected.to_vec();
+    }
+    local
+}
+
 /// Where the provider gives no Hostname, the kubelet's is kept, as a cloud controller would keep it.
 pub fn with_hostname(
     config: &Config,

@@ -7,7 +7,7 @@ use super::reason::Reason;
 use crate::base::ip::Family;
 use crate::config::Routing;
 use crate::network::peers::{Announcement, Peer};
-use crate::network::transport::{Path, direct, vxlan};
+use crate::network::transport::{self, Path, direct, vxlan};
 use crate::network::view::{Uplink, View};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,8 +47,9 @@ pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
         }
         return Choice::Skip(Reason::AddressInCluster(address));
     }
+    // A direct route owes nothing to the announcement, and is decided below as for a Node with no agent.
     if let Some(flaw) = &peer.bad_announcement
-        && has_route_to_hold(view, claim, direct)
+        && transport::has_tunnel_to(view, claim.cidr, address)
     {
         return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
     }
@@ -61,13 +62,6 @@ pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
         (None, Some(_), None) => Choice::Skip(off_link(peer, address)),
         (_, None, _) => Choice::Hold(Reason::NoUplink),
     }
-}
-
-/// A direct route owes nothing to the announcement, so it goes on following a peer that is on-link.
-fn has_route_to_hold(view: &View<'_>, claim: &Claim<'_>, direct: Option<direct::Path>) -> bool {
-    let Some(route) = view.kernel.routes.at(claim.cidr).iter().find(|route| route.is_ours()) else { return false };
-    let is_tunnelled = view.kernel.link_of(route).is_some_and(|link| link.has_our_name());
-    is_tunnelled || direct.is_none()
 }
 
 /// Both ends decide from the same two modes and prefixes, so replies take the way that requests came.

@@ -2,7 +2,7 @@
 
 use crate::base::device::Device;
 use crate::netlink;
-use crate::network::transport::{self, vxlan};
+use crate::network::transport::{self, NameTaken};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
@@ -11,7 +11,7 @@ pub enum Fault {
     #[error("cannot install routes: {0}")]
     RoutesRefused(netlink::Error),
     #[error(transparent)]
-    NameTaken(#[from] vxlan::NameTaken),
+    NameTaken(#[from] NameTaken),
     #[error("cannot set up the tunnel {device}: {error}{}", advice(*device, error))]
     DeviceRefused { device: Device, error: netlink::Error },
     #[error("another program keeps changing {0}; tell it to leave the device alone")]

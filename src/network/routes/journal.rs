@@ -7,6 +7,7 @@ use crate::base::device::Device;
 use crate::health::Health;
 use crate::netlink::{Route, RouteKind, Write};
 use crate::network::path::Reason;
+use crate::network::transport;
 use crate::network::view::View;
 
 /// Further lines are only counted, so that a large cluster does not flood the log.
@@ -33,7 +34,7 @@ impl<'a> Journal<'a> {
 
     pub fn device_written(&mut self, device: Device, write: &Write, purpose: Purpose) {
         self.count(purpose);
-        self.change(purpose, || format!("{device}: {}", device_change(write)));
+        self.change(purpose, || format!("{device}: {}", transport::describe(device, write)));
     }
 
     /// For a route, or one of a transport's entries. Those are counted, and not logged.
@@ -104,18 +105,5 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
             Some(node) => format!("no longer the pod CIDR of Node {node}"),
             None => "no Node's pod CIDR".to_owned(),
         },
-    }
-}
-
-fn device_change(write: &Write) -> String {
-    match write {
-        Write::CreateVxlan { vxlan, mtu, .. } => {
-            format!("created with VNI {}, UDP port {} and MTU {mtu}", vxlan.vni, vxlan.port)
-        }
-        Write::ConfigureLink { mtu: Some(mtu), .. } => format!("set the MTU to {mtu}"),
-        Write::ConfigureLink { .. } => "set up".to_owned(),
-        Write::AddAddress { net, .. } => format!("added address {net}"),
-        Write::DeleteAddress { net, .. } => format!("removed address {net}"),
-        _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),
     }
 }

@@ -207,20 +207,24 @@ impl<K: Kernel> Router<K> {
     fn record(&mut self, region: IpNet, plan: Plan, outcomes: Outcomes, pass: &mut Pass<'_>) {
         let desired = pass.desired;
         let mut refused: BTreeMap<IpNet, netlink::Error> = BTreeMap::new();
+        let mut unrouted: BTreeSet<IpNet> = BTreeSet::new();
         for (Step { destination, write }, outcome) in plan.steps.into_iter().zip(outcomes) {
-            let destination = destination.unwrap_or(region);
+            // An entry that serves no destination is tried again with its region, and is no peer's failure.
+            let retried_with = destination.unwrap_or(region);
+            let is_own_range = destination.is_some_and(|cidr| desired.local.pod_cidrs.contains(&cidr));
             match outcome {
                 Ok(()) => {
-                    let purpose =
-                        if self.refusals.get(destination).is_some() { Purpose::Install } else { pass.purpose };
+                    let is_retry = self.refusals.get(retried_with).is_some();
+                    let purpose = if is_retry { Purpose::Install } else { pass.purpose };
                     pass.journal.route_written(&View::new(desired, &self.mirror), &self.statuses, &write, purpose);
                     self.mirror.record(desired.scope(), write);
                 }
-                Err(error) if error.is(Errno::EPERM) || desired.local.pod_cidrs.contains(&destination) => {
+                Err(error) if error.is(Errno::EPERM) || is_own_range => {
                     pass.fault.get_or_insert(Fault::RoutesRefused(error));
                 }
                 Err(error) => {
-                    refused.insert(destination, error);
+                    refused.insert(retried_with, error);
+                    unrouted.extend(destination);
                 }
             }
         }
@@ -229,6 +233,7 @@ impl<K: Kernel> Router<K> {
         let mut verdicts = plan.verdicts;
         for verdict in &mut verdicts {
             if verdict.wanted.is_some()
+                && unrouted.contains(&verdict.pod_cidr)
                 && let Some(error) = self.refusals.get(verdict.pod_cidr).and_then(Retry::reported_error)
             {
                 verdict.state = State::Failed;

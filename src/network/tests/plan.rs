@@ -108,6 +108,15 @@ fn an_announcement_that_cannot_be_read_holds_what_is_installed() {
 }
 
 #[test]
+fn a_tunnel_is_not_held_to_an_address_that_the_peer_has_left() {
+    let mut world = World::new("", vec![peer("p", "10.244.2.0/24", "198.51.100.13/24", Some(Auto))]);
+    world.converge();
+    world.desired.peers.update(with_newer_announcement(peer("p", "10.244.2.0/24", "198.51.100.99/24", None)));
+    world.converge();
+    assert_eq!((world.verdict("p").state, world.kernel.fdb.len()), (State::Skipped, 0));
+}
+
+#[test]
 fn with_nothing_to_hold_an_unreadable_peer_counts_as_one_with_no_agent() {
     for (address, expected) in [("192.0.2.12/24", State::Direct), ("198.51.100.13/24", State::Skipped)] {
         let world = World::new("", vec![with_newer_announcement(peer("p", "10.244.2.0/24", address, None))]);

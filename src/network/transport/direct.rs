@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::next_hop::NextHop;
+use super::common::NextHop;
 use crate::network::view::View;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,13 +3,15 @@
 //!
 //! A new one is a module here, a variant of [`Path`] and, if it makes a link, a variant of [`Device`].
 
+mod common;
 pub mod direct;
-mod next_hop;
 pub mod vxlan;
+
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-pub use next_hop::NextHop;
+pub use common::{NameTaken, NextHop};
 
 use super::view::View;
 use crate::base::device::Device;
@@ -61,8 +63,25 @@ impl<'a> Transports<'a> {
     }
 }
 
+/// Whether what is installed for `cidr` leads through a tunnel to the host at `address`.
+pub fn has_tunnel_to(view: &View<'_>, cidr: IpNet, address: IpAddr) -> bool {
+    vxlan::installed_remote(view, cidr) == Some(address)
+}
+
+/// Whether a peer that reads our announcement and sends by any transport in it will be heard.
+pub fn is_listening(view: &View<'_>) -> bool {
+    !vxlan::is_allowed(view.config) || vxlan::is_listening(view)
+}
+
+/// One of the writes of [`device_writes`], in the past tense.
+pub fn describe(device: Device, write: &Write) -> String {
+    match device {
+        Device::Vxlan(_) => vxlan::describe(write),
+    }
+}
+
 /// The writes that bring a device a step closer. A new dump must follow them.
-pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Vec<Write>, vxlan::NameTaken> {
+pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Vec<Write>, NameTaken> {
     match device {
         Device::Vxlan(family) => vxlan::device_writes(view, family, needed),
     }
@@ -100,7 +119,7 @@ pub fn remedy(device: Device, error: &netlink::Error) -> Option<&'static str> {
 /// needs one, since running pods cannot be told later.
 pub fn room(view: &View<'_>, family: Family) -> Option<u32> {
     let overhead = if vxlan::is_allowed(view.config) { vxlan::overhead(family) } else { 0 };
-    Some(next_hop::inner_mtu(view.uplink(family)?.mtu, overhead, family))
+    Some(common::inner_mtu(view.uplink(family)?.mtu, overhead, family))
 }
 
 pub fn pod_mtu(view: &View<'_>) -> Option<u32> {

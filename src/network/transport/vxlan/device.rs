@@ -10,12 +10,8 @@ use crate::base::ip::{self, Family};
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Link, Mac, Vxlan, Write};
 use crate::network::peers::tunnel_mac;
-use crate::network::transport::next_hop::inner_mtu;
+use crate::network::transport::common::{NameTaken, inner_mtu};
 use crate::network::view::View;
-
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-#[error("a device named {0} exists and is not the agent's; rename or delete it")]
-pub struct NameTaken(Device);
 
 /// A device that routes can lead through.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +73,26 @@ pub fn ready(view: &View<'_>, family: Family) -> Option<Tunnel> {
         return None;
     }
     Some(Tunnel { link: link.index, source: spec.address })
+}
+
+/// Whether the tunnel is up in every family in which it can be.
+pub fn is_listening(view: &View<'_>) -> bool {
+    let families: Vec<Family> = view.pod_cidrs().into_iter().map(Family::of_net).collect();
+    let is_settled = |family: &Family| view.uplink(*family).is_none() || ready(view, *family).is_some();
+    !families.is_empty() && families.iter().all(is_settled)
+}
+
+pub fn describe(write: &Write) -> String {
+    match write {
+        Write::CreateVxlan { vxlan, mtu, .. } => {
+            format!("created with VNI {}, UDP port {} and MTU {mtu}", vxlan.vni, vxlan.port)
+        }
+        Write::ConfigureLink { mtu: Some(mtu), .. } => format!("set the MTU to {mtu}"),
+        Write::ConfigureLink { .. } => "set up".to_owned(),
+        Write::AddAddress { net, .. } => format!("added address {net}"),
+        Write::DeleteAddress { net, .. } => format!("removed address {net}"),
+        _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),
+    }
 }
 
 pub fn remedy(error: &netlink::Error) -> Option<&'static str> {

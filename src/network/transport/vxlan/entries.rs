@@ -13,7 +13,7 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::netlink::{FdbEntry, Mac, Neighbour, Write};
 use crate::network::peers::tunnel_mac;
-use crate::network::transport::next_hop::NextHop;
+use crate::network::transport::common::NextHop;
 use crate::network::view::View;
 
 /// Where a peer receives.
@@ -98,6 +98,13 @@ impl<'a> Entries<'a> {
         ranges.extend(peers.claims().within(self.region).map(|(net, _)| net));
         (ranges.iter().copied().map(gateway).collect(), ranges.iter().copied().map(tunnel_mac).collect())
     }
+}
+
+/// The host that our route to `cidr` leads to, if it leads through the device.
+pub fn installed_remote(view: &View<'_>, cidr: IpNet) -> Option<IpAddr> {
+    let link = view.kernel.link_named(Device::Vxlan(Family::of_net(cidr)))?.index;
+    view.kernel.routes.at(cidr).iter().find(|route| route.is_ours() && route.link == Some(link))?;
+    view.kernel.fdb.get(&(link, tunnel_mac(cidr)))?.remote
 }
 
 /// The next hop towards a pod CIDR. It is only a key into the neighbour table, and never appears in a packet.

@@ -3,5 +3,5 @@
 mod device;
 mod entries;
 
-pub use device::{NameTaken, device_writes, is_allowed, is_always_needed, overhead, ready, remedy};
-pub use entries::{Entries, Path};
+pub use device::{describe, device_writes, is_allowed, is_always_needed, is_listening, overhead, ready, remedy};
+pub use entries::{Entries, Path, installed_remote};

@@ -1,7 +1,8 @@
-//! What every transport gives the planner.
+//! What all transports have in common.
 
 use std::net::IpAddr;
 
+use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::netlink::Write;
 
@@ -16,6 +17,10 @@ pub struct NextHop {
     /// What must be written before the route.
     pub writes: Vec<Write>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("a device named {0} exists and is not the agent's; rename or delete it")]
+pub struct NameTaken(pub Device);
 
 /// What is left of a link's MTU inside an encapsulation, but no less than the family allows.
 pub fn inner_mtu(link_mtu: u32, overhead: u32, family: Family) -> u32 {
