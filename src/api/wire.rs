@@ -44,7 +44,7 @@ struct Time {
     seconds: i64,
 }
 
-/// A map entry, a condition's type and status, or an address's type and text.
+/// A map entry, or an address's type and text.
 #[derive(Message)]
 struct Pair {
     #[prost(bytes = "bytes", tag = "1")]
@@ -62,9 +62,42 @@ struct Spec {
 #[derive(Message)]
 struct NodeStatus {
     #[prost(message, repeated, tag = "4")]
-    conditions: Vec<Pair>,
+    conditions: Vec<Condition>,
     #[prost(message, repeated, tag = "5")]
     addresses: Vec<Pair>,
+}
+
+#[derive(Message)]
+pub struct Condition {
+    #[prost(bytes = "bytes", tag = "1")]
+    kind: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    status: Bytes,
+    #[prost(message, required, tag = "3")]
+    last_heartbeat: Time,
+    #[prost(bytes = "bytes", tag = "5")]
+    reason: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    message: Bytes,
+}
+
+impl Condition {
+    pub fn status(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.status)
+    }
+
+    pub fn reason(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.reason)
+    }
+
+    pub fn message(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.message)
+    }
+
+    /// Unix time, by its writer's clock. A time that was never set arrives as an empty message.
+    pub fn last_heartbeat(&self) -> Option<i64> {
+        Some(self.last_heartbeat.seconds).filter(|&seconds| seconds != 0)
+    }
 }
 
 fn values<'a>(pairs: &'a [Pair], key: &'a str) -> impl Iterator<Item = Cow<'a, str>> {
@@ -97,8 +130,12 @@ impl Node {
         values(&self.status.addresses, "InternalIP")
     }
 
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
     pub fn is_ready(&self) -> bool {
-        values(&self.status.conditions, "Ready").any(|status| status == "True")
+        self.condition("Ready").is_some_and(|ready| ready.status == "True")
     }
 }
 
