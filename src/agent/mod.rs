@@ -3,6 +3,7 @@
 mod failure;
 mod http;
 pub mod metadata;
+pub mod presence;
 mod server;
 mod systemd;
 mod wiring;
@@ -37,6 +38,10 @@ pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
         tasks.spawn_local(serving);
     }
     let wiring = Wiring::start(config, health.clone(), &mut tasks)?;
+    if !once {
+        wiring.start_findings(&mut tasks);
+        tasks.spawn_local(presence::answer(health.clone()));
+    }
     tasks.spawn_local(systemd::report(health.clone()));
     let work = async {
         let name = tokio::select! {

@@ -16,7 +16,7 @@ use crate::config::{Config, Mode, NetworkConfig, Notices, Routing};
 use crate::health::{Health, Readiness};
 use crate::host::Machine;
 use crate::netlink;
-use crate::network::host::{HostTask, ThisHost};
+use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ThisHost};
 use crate::network::{self, Linux, OwnNode, Peer, Report, RoutingTask};
 use crate::node::{self, Identity, LeaseTask, NodeTask};
 
@@ -40,6 +40,7 @@ pub struct Wiring {
     addresses: watch::Sender<Published>,
     own: watch::Sender<Option<OwnNode>>,
     report: watch::Sender<Option<Report>>,
+    findings: watch::Sender<Option<Findings>>,
 }
 
 fn netlink_failure(error: netlink::Error) -> Failure {
@@ -70,6 +71,7 @@ impl Wiring {
             addresses: watch::Sender::default(),
             own: watch::Sender::default(),
             report: watch::Sender::default(),
+            findings: watch::Sender::default(),
         };
         wiring.check()?;
         wiring.announce();
@@ -209,6 +211,13 @@ impl Wiring {
     fn start_host(&self, network: &NetworkConfig, tasks: &mut Tasks) {
         let host = ThisHost::open(network, &self.health);
         let task = HostTask::new(network.clone(), &self.config.state_dir, host, self.health.clone());
+        spawn(tasks, task.run(self.report.subscribe()));
+    }
+
+    /// Not for `--once`, whose exit code is about what the agent manages.
+    pub fn start_findings(&self, tasks: &mut Tasks) {
+        let Some(network) = self.config.network.clone() else { return };
+        let task = FindingsTask::new(network, Observer::open(), self.health.clone(), self.findings.clone());
         spawn(tasks, task.run(self.report.subscribe()));
     }
 

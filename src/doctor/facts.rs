@@ -10,11 +10,13 @@ use k8s_openapi::api::core::v1::Node;
 
 use super::cluster::{Cluster, Login};
 use super::finding::Seen;
-use super::firewall::Firewall;
 use super::host::{self, CniDirectory, Plugins};
+use super::pods::PodFacts;
+use super::service::{self, Service};
 use crate::base::ip::Family;
 use crate::config::{Config, Mode, NetworkConfig};
 use crate::host::{Machine, has_net_admin};
+use crate::network::host::firewall::Firewall;
 use crate::network::host::forwarding;
 use crate::network::{LocalNode, Row, Snapshot, Surroundings};
 use crate::node::{self, Identity};
@@ -38,6 +40,7 @@ pub struct Facts {
     pub cluster: Cluster,
     pub has_net_admin: bool,
     pub kubelet: Seen<Option<u32>>,
+    pub service: Seen<Service>,
     pub network: Option<NetworkFacts>,
 }
 
@@ -51,6 +54,7 @@ pub struct NetworkFacts {
     /// The `accept_ra` settings under which IPv6 forwarding would cost the host its default route.
     pub accept_ra: Vec<String>,
     pub firewall: Seen<Firewall>,
+    pub pods: Seen<PodFacts>,
     pub cni: Option<CniFacts>,
 }
 
@@ -93,6 +97,7 @@ impl Facts {
             metadata_failure: instance.err(),
             has_net_admin: has_net_admin(),
             kubelet: host::running_kubelet(),
+            service: service::find(&config.state_dir).await,
             network: None,
             config,
             bad_config,
@@ -134,6 +139,10 @@ impl Facts {
         } else {
             Err("reading the firewall needs root".to_owned())
         };
+        let pods = match &snapshot {
+            Ok(snapshot) => Ok(PodFacts::observe(&config, &snapshot.report()).await),
+            Err(why) => Err(why.clone()),
+        };
         let cni = config.cni_conf_dir.as_ref().map(|path| CniFacts {
             path: path.clone(),
             directory: CniDirectory::read(path),
@@ -146,6 +155,7 @@ impl Facts {
             accept_ra: advertised_links.filter_map(|link| forwarding::endangered_accept_ra(link)).collect(),
             surroundings,
             firewall,
+            pods,
             cni,
             config,
         }

@@ -4,10 +4,11 @@ mod checks;
 mod cluster;
 mod facts;
 mod finding;
-mod firewall;
 mod host;
+mod pods;
 mod remedy;
 mod rights;
+mod service;
 
 use std::path::Path;
 

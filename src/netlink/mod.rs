@@ -1,9 +1,11 @@
 //! The only place that speaks netlink. It hands out our own types, and never a partial dump as a whole one.
 
+mod containers;
 mod decode;
 mod encode;
 mod filter;
 mod monitor;
+mod nftables;
 pub mod offload;
 mod socket;
 mod types;
@@ -15,10 +17,12 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 
+pub use containers::Containers;
 pub use filter::Interest;
 #[cfg(fuzzing)]
 pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
+pub use nftables::{FirewallEvent, Nftables, TableId};
 pub use socket::Error;
 pub use types::*;
 

@@ -9,7 +9,8 @@ use socket2::SockRef;
 
 use super::decode::decode;
 use super::filter::{self, Interest};
-use super::socket::{DATAGRAM, Error, attribute, messages, text};
+use super::nftables::{self, FirewallEvent};
+use super::socket::{DATAGRAM, Error, messages};
 use super::types::Event;
 
 /// Room for a flush of every route of a large cluster. The kernel uses only what is queued.
@@ -117,7 +118,7 @@ pub fn events(datagram: &[u8]) -> impl Iterator<Item = Event> {
     })
 }
 
-/// Tells when something may have changed one nftables table.
+/// Tells of changes to nftables.
 pub struct FirewallMonitor(Subscription);
 
 impl FirewallMonitor {
@@ -125,22 +126,27 @@ impl FirewallMonitor {
         Ok(FirewallMonitor(Subscription::open(libc::NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32])?))
     }
 
-    pub async fn touched(&mut self, table: &str) {
+    /// Returns when there may be events. Call [`FirewallMonitor::drain`] before waiting again.
+    pub async fn readable(&mut self) {
+        self.0.readable().await;
+    }
+
+    pub fn drain(&mut self, mut on_event: impl FnMut(FirewallEvent)) {
+        self.0.drain(|datagram| match datagram {
+            Some(datagram) => messages(datagram).flatten().filter_map(nftables::event).for_each(&mut on_event),
+            None => on_event(FirewallEvent::Lost),
+        });
+    }
+
+    /// Returns when something may have changed the table of this name.
+    pub async fn touched(&mut self, name: &str) {
         let mut touched = false;
         while !touched {
-            self.0.readable().await;
-            self.0.drain(|datagram| match datagram {
-                Some(datagram) => {
-                    touched |= messages(datagram).flatten().any(|message| names_table(message.payload, table))
-                }
-                None => touched = true,
+            self.readable().await;
+            self.drain(|event| match event {
+                FirewallEvent::Changed { table, .. } => touched |= table.name == name,
+                FirewallEvent::Lost => touched = true,
             });
         }
     }
-}
-
-/// After its four-byte header, a message about a table, chain or rule names the table in attribute 1.
-fn names_table(payload: &[u8], table: &str) -> bool {
-    let name = payload.get(4..).and_then(|rest| attribute(rest, 1));
-    name.is_some_and(|name| text(name) == table)
 }

@@ -19,6 +19,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod underlay;
 mod view;
 
 pub use cleanup::{cleanup, remove_file};

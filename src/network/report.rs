@@ -9,6 +9,7 @@ use super::local::LocalNode;
 use super::peers::Announcement;
 use super::routes::Fault;
 use super::transport;
+use super::underlay::Underlay;
 use super::view::{Misplaced, View};
 use crate::base::ip::Family;
 use crate::config::Routing;
@@ -49,6 +50,13 @@ pub struct Report {
     pub pod_cidrs: Vec<IpNet>,
     pub pod_mtu: Option<u32>,
     pub advertised_links: BTreeSet<String>,
+    pub underlays: Vec<Underlay>,
+}
+
+impl Report {
+    pub fn underlay(&self, family: Family) -> Option<&Underlay> {
+        self.underlays.iter().find(|underlay| Family::of(underlay.address) == family)
+    }
 }
 
 /// Remembers what peers were told, so that a link that flaps does not change it.
@@ -68,6 +76,7 @@ impl Reporter {
             pod_cidrs: view.pod_cidrs(),
             pod_mtu: transport::pod_mtu(view),
             advertised_links: advertised_links(view),
+            underlays: Family::BOTH.into_iter().filter_map(|family| Underlay::of(view, family)).collect(),
         }
     }
 

@@ -9,10 +9,12 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
-use crate::doctor::firewall::{Fate, Firewall, Hook, Packet, Passage, Tool, nft_keyword};
 use crate::doctor::remedy::{self, RESTART, note, quote};
 use crate::network::Exit;
 use crate::network::host::cni;
+use crate::network::host::firewall::{
+    Fate, Firewall, Hook, Packet, Passage, PodTraffic, Tool, nft_keyword, tunnel_packets,
+};
 
 const PEERS_TRIED: usize = 256;
 const NO_UPLINK: &str = "needs an address, to find the uplink";
@@ -24,10 +26,12 @@ pub struct Scene<'a> {
     pub exits: &'a [Exit],
     pub peers: Vec<IpAddr>,
     pub may_tunnel: bool,
+    pub bridge_filtered: &'a [Family],
     pub file: &'a Path,
 }
 
 /// What a remedy lets through.
+#[derive(Clone, Copy)]
 enum Opening {
     Range(IpNet),
     Port(u16),
@@ -39,10 +43,14 @@ impl<'a> Scene<'a> {
         self.exits.iter().filter_map(|exit| Some((Family::of(exit.address).net_in(&self.config.cluster_cidrs)?, exit)))
     }
 
-    /// From a pod on this host.
-    fn outbound(&self, cluster: IpNet, destination: IpNet, to_link: &'a str) -> Packet<'a> {
-        let source = Family::of_net(cluster).net_in(self.pod_cidrs).unwrap_or(cluster);
-        Packet { hook: Hook::Forward, source, destination, from_link: cni::BRIDGE, to_link, udp_port: None }
+    fn traffic(&self, cluster_cidr: IpNet) -> PodTraffic<'a> {
+        let pod_cidr = Family::of_net(cluster_cidr).net_in(self.pod_cidrs).unwrap_or(cluster_cidr);
+        PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(cni::BRIDGE) }
+    }
+
+    /// From a pod on this host to the world outside the cluster.
+    fn leaving(&self, cluster: IpNet, exit: &'a Exit) -> Packet<'a> {
+        self.traffic(cluster).outbound(outside(cluster), Some(&exit.link))
     }
 
     fn judge(&self, traffic: &str, packets: Vec<(Packet<'_>, Opening)>) -> Finding {
@@ -82,25 +90,19 @@ fn outside(cluster: IpNet) -> IpNet {
 pub fn forwarded(scene: &Scene<'_>) -> Finding {
     let mut packets = Vec::new();
     for (cluster, exit) in scene.families() {
-        if scene.config.masquerade {
-            packets.push((scene.outbound(cluster, outside(cluster), &exit.link), Opening::Range(cluster)));
-        }
-        let mut links = vec![exit.link.as_str()];
+        let family = Family::of_net(cluster);
+        let traffic = scene.traffic(cluster);
+        let mut needed = traffic.with_peers(Some(&exit.link));
         if scene.may_tunnel {
-            links.push(Device::Vxlan(Family::of_net(cluster)).name());
+            needed.extend(traffic.with_peers(Some(Device::Vxlan(family).name())));
         }
-        for link in links {
-            let outbound = scene.outbound(cluster, cluster, link);
-            let inbound = Packet {
-                source: cluster,
-                destination: outbound.source,
-                from_link: link,
-                to_link: cni::BRIDGE,
-                ..outbound
-            };
-            packets.push((outbound, Opening::Range(cluster)));
-            packets.push((inbound, Opening::Range(cluster)));
+        if scene.bridge_filtered.contains(&family) {
+            needed.extend(traffic.on_this_host());
         }
+        if scene.config.masquerade {
+            needed.push(scene.leaving(cluster, exit));
+        }
+        packets.extend(needed.into_iter().map(|packet| (packet, Opening::Range(cluster))));
     }
     scene.judge("forwarded pod traffic", packets)
 }
@@ -110,21 +112,13 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
     let mut packets = Vec::new();
     for (_, exit) in scene.families() {
         let peers = scene.peers.iter().filter(|peer| Family::of(**peer) == Family::of(exit.address));
-        let mut sources: Vec<IpNet> = peers.take(PEERS_TRIED).copied().map(IpNet::from).collect();
-        if sources.is_empty() {
+        let mut peers: Vec<IpAddr> = peers.take(PEERS_TRIED).copied().collect();
+        if peers.is_empty() {
             // A peer to come is most like this host.
-            sources.push(exit.address.into());
+            peers.push(exit.address);
         }
-        for source in sources {
-            let packet = Packet {
-                hook: Hook::Input,
-                source,
-                destination: exit.address.into(),
-                from_link: &exit.link,
-                to_link: "",
-                udp_port: Some(port),
-            };
-            packets.push((packet, Opening::Port(port)));
+        for peer in peers {
+            packets.extend(tunnel_packets(exit.address, peer, &exit.link, port).map(|it| (it, Opening::Port(port))));
         }
     }
     match scene.judge(&format!("the tunnel's UDP port {port}"), packets) {
@@ -171,7 +165,7 @@ pub fn nat(scene: &Scene<'_>) -> Finding {
     }
     let mut translators = Vec::new();
     for (cluster, exit) in scene.families().filter(|(cluster, _)| masquerade || cluster.addr().is_ipv4()) {
-        let packet = Packet { hook: Hook::Postrouting, ..scene.outbound(cluster, outside(cluster), &exit.link) };
+        let packet = Packet { hook: Hook::Postrouting, ..scene.leaving(cluster, exit) };
         let mut passages = firewall.passages(&packet);
         passages.retain(|passage| passage.fates.contains(&Fate::Translated));
         if let Some(passage) = passages.iter().find(|passage| passage.is_certain()) {

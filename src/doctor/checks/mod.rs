@@ -5,7 +5,9 @@ mod cni;
 mod filter;
 mod network;
 mod node;
+mod pods;
 mod rights;
+mod service;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +61,7 @@ pub fn all(facts: &Facts) -> Vec<Check> {
         given(&cluster.node, |found| node::taint(found.as_ref(), login.user(), config, file))
     });
     list.add("kubelet", config.is(Mode::Standalone), || given(&facts.kubelet, |pid| node::kubelet(*pid, file)));
+    list.add("service", has_mode, || given(&facts.service, service::service));
     if has_mode && let Some(network) = &facts.network {
         pod_network(&mut list, facts, network);
     }
@@ -76,7 +79,8 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
                 let peers = facts.cluster.peers.iter().flatten().filter(|peer| facts.name.as_deref() != Ok(&peer.name));
                 let peers = peers.flat_map(|peer| peer.addresses.iter().copied()).collect();
                 let (pod_cidrs, exits) = (&seen.pod_cidrs, &around.exits);
-                check(&filter::Scene { firewall, config, pod_cidrs, exits, peers, may_tunnel, file })
+                let bridge_filtered = seen.pods.as_ref().map_or(&[][..], |pods| &pods.bridge_filtered);
+                check(&filter::Scene { firewall, config, pod_cidrs, exits, peers, may_tunnel, bridge_filtered, file })
             })
         })
     };
@@ -94,7 +98,14 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
         let written = seen.cni.as_ref().and_then(|cni| cni.directory.as_ref().ok()?.mtu);
         given(&seen.surroundings, |around| network::mtu(config, around, written, file))
     });
-    list.add("forwarding", config.hosts_pods, || network::forwarding(&seen.not_forwarding, &seen.accept_ra));
+    let has_pods = seen.pods.as_ref().is_ok_and(|pods| pods.count.is_some_and(|count| count > 0));
+    list.add("pods", has_node && (config.hosts_pods || has_pods), || {
+        given(&seen.pods, |found| pods::pods(found, &seen.pod_cidrs))
+    });
+    list.add("forwarding", config.hosts_pods, || {
+        let on_links = seen.pods.as_ref().ok().and_then(pods::link_forwarding);
+        on_links.unwrap_or_else(|| network::forwarding(&seen.not_forwarding, &seen.accept_ra))
+    });
     list.add("firewall", config.hosts_pods, || packets(filter::forwarded));
     list.add("tunnel-port", may_tunnel, || packets(filter::tunnel_port));
     // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
@@ -104,6 +115,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
         list.add("cni-plugins", true, || cni::plugins(plugins));
         list.add("cni-file", true, || given(directory, |directory| cni::file(path, directory)));
     }
+    service::name_as_first_cause(&mut list.0, &facts.service, seen);
 }
 
 pub fn bad_config(why: &str, file: &Path) -> Finding {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use super::sysctl;
 use crate::base::ip::Family;
 
 /// The setting's path below `/proc/sys`.
@@ -13,8 +14,9 @@ pub fn setting(family: Family) -> &'static str {
     }
 }
 
-fn read(setting: &str) -> Option<String> {
-    fs::read_to_string(format!("/proc/sys/{setting}")).ok().map(|value| value.trim().to_owned())
+/// The IPv4 setting of one link, which overrides the one for all.
+pub fn link_setting(link: &str) -> String {
+    format!("net/ipv4/conf/{link}/forwarding")
 }
 
 fn write(setting: &str, value: &str, why: &str) -> Result<(), String> {
@@ -24,7 +26,11 @@ fn write(setting: &str, value: &str, why: &str) -> Result<(), String> {
 }
 
 pub fn is_on(family: Family) -> bool {
-    read(setting(family)).is_some_and(|value| value != "0")
+    sysctl::is_set(setting(family))
+}
+
+pub fn is_off_on(link: &str) -> bool {
+    sysctl::read(&link_setting(link)).is_some_and(|value| value == "0")
 }
 
 /// A forwarding host drops the default routes that it learnt from router advertisements, unless their interface
@@ -47,5 +53,5 @@ pub fn switch_on(family: Family, advertised_links: &BTreeSet<String>) -> Result<
 /// The link's `accept_ra` setting, if it is one under which forwarding ends router advertisements.
 pub fn endangered_accept_ra(link: &str) -> Option<String> {
     let accept_ra = format!("net/ipv6/conf/{link}/accept_ra");
-    if read(&accept_ra)? == "1" { Some(accept_ra) } else { None }
+    if sysctl::read(&accept_ra)? == "1" { Some(accept_ra) } else { None }
 }

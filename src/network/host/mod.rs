@@ -1,16 +1,31 @@
-//! What pods on this host need of it: forwarding, NAT and the CNI file.
+//! What pods on this host need of it: forwarding, NAT and the CNI file; and the faults of this host that break
+//! their traffic.
 
 pub mod cni;
 mod cni_file;
+mod diagnosis;
 mod edge;
+mod facts;
+mod fault;
+mod findings;
+pub mod firewall;
 pub mod forwarding;
 mod installed;
 pub mod nat;
 pub mod nft;
+mod observer;
+mod pods;
+mod sysctl;
 mod task;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
 
+pub use diagnosis::diagnose;
 pub use edge::ThisHost;
+pub use fault::{Findings, HostFault};
+pub use findings::{FindingsTask, examine};
 pub use installed::Installed;
+pub use observer::{Observe, Observer};
 pub use task::HostTask;

@@ -17,7 +17,9 @@ use crate::config::NetworkConfig;
 use crate::health::{Health, Readiness, Severity};
 use crate::network::report::Report;
 
-const NAT: &str = "NAT";
+/// Subjects on the health board.
+pub(super) const FORWARDING: &str = "forwarding";
+pub(super) const NAT: &str = "NAT";
 const RECHECK: Duration = Duration::from_secs(10);
 /// Running nft is costly, and events normally tell of a change.
 const NAT_RECHECK: Duration = Duration::from_secs(300);
@@ -100,7 +102,7 @@ impl<H: Host> HostTask<H> {
     async fn provide(&mut self, report: &Report) {
         let mut families = report.pod_cidrs.iter().copied().map(Family::of_net);
         let forwarding = families.try_for_each(|it| self.host.switch_on_forwarding(it, &report.advertised_links));
-        self.health.track("forwarding", Severity::Fault, forwarding);
+        self.health.track(FORWARDING, Severity::Fault, forwarding);
         if self.config.masquerade {
             let kept = self.keep_nat(report).await.map_err(|error| format!("cannot set up --masquerade: {error}"));
             self.health.track(NAT, Severity::Fault, kept);

@@ -70,6 +70,7 @@ fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
         pod_cidrs: vec![pod_cidr.parse().unwrap()],
         pod_mtu: Some(1450),
         advertised_links: BTreeSet::new(),
+        underlays: Vec::new(),
     })
 }
 

@@ -58,6 +58,8 @@ fn rules(statements: &[Value], sets: &Sets<'_>) -> Vec<Rule> {
         if let Some(action) = action(statement) {
             rules.push(Rule { tests, action });
             break;
+        } else if statement.get("notrack").is_some() || field(&statement["mangle"]["key"]) == Field::Mark {
+            rules.push(Rule { tests: tests.clone(), action: Action::Tag });
         } else if let Some(found) = statement.get("match") {
             tests.extend(comparison(&found["left"], &text(&found["op"]), sets.elements(&found["right"])));
         } else if let Some(map) = statement.get("vmap") {
@@ -77,7 +79,7 @@ fn rules(statements: &[Value], sets: &Sets<'_>) -> Vec<Rule> {
 fn action(statement: &Value) -> Option<Action> {
     let (kind, detail) = statement.as_object()?.iter().next()?;
     Some(match kind.as_str() {
-        "accept" => Action::End(Fate::Accepted),
+        "accept" | "queue" => Action::End(Fate::Accepted),
         "drop" | "reject" => Action::End(Fate::Dropped),
         "masquerade" | "snat" => Action::End(Fate::Translated),
         "return" => Action::End(Fate::Returned),
@@ -109,7 +111,9 @@ fn comparison(left: &Value, operator: &str, right: &[Value]) -> Vec<Test> {
 fn field(left: &Value) -> Field {
     let is_ip = ["ip", "ip6"].iter().any(|protocol| left["payload"]["protocol"] == *protocol);
     let key = [&left["payload"]["field"], &left["meta"]["key"], &left["ct"]["key"]].into_iter().find_map(Value::as_str);
+    let is_icmp = ["icmp", "icmpv6"].iter().any(|protocol| left["payload"]["protocol"] == *protocol);
     match key {
+        Some("type") if is_icmp => Field::IcmpType,
         Some("saddr") if is_ip => Field::Source,
         Some("daddr") if is_ip => Field::Destination,
         Some("protocol" | "nexthdr") if is_ip => Field::Protocol,

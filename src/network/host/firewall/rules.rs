@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::base::ip::Family;
+use crate::network::host::nat;
 
+#[derive(PartialEq, Eq)]
 pub struct Table {
     pub tool: Tool,
     /// Absent if the table sees both families.
@@ -12,33 +14,39 @@ pub struct Table {
     pub(super) chains: BTreeMap<String, Chain>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     /// With the program that edits the table.
     Iptables(&'static str),
     Nft,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
+    Prerouting,
     Input,
     Forward,
+    Output,
     Postrouting,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub(super) struct Chain {
     pub hook: Option<Hook>,
     pub drops_the_rest: bool,
     pub rules: Vec<Rule>,
 }
 
+#[derive(PartialEq, Eq)]
 pub(super) struct Rule {
     pub tests: Vec<Test>,
     pub action: Action,
 }
 
+#[derive(PartialEq, Eq)]
 pub(super) enum Action {
+    /// Sets a mark or stops connection tracking, for later rules to go by, and lets the packet go on.
+    Tag,
     End(Fate),
     Jump(String),
     Goto(String),
@@ -53,7 +61,7 @@ pub enum Fate {
     Returned,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
     Family,
     Source,
@@ -63,6 +71,7 @@ pub enum Field {
     ToLink,
     Protocol,
     Port,
+    IcmpType,
     /// A state or a status of connection tracking.
     State,
     Mark,
@@ -70,7 +79,7 @@ pub enum Field {
 }
 
 /// Holds if the field has any of the values. Ranges are `LOW-HIGH`, and a link's name may end in `*`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Test {
     pub field: Field,
     pub negated: bool,
@@ -84,6 +93,8 @@ impl Test {
 impl Hook {
     pub(super) fn named(name: &str) -> Option<Hook> {
         match name.to_lowercase().as_str() {
+            "prerouting" => Some(Hook::Prerouting),
+            "output" => Some(Hook::Output),
             "input" => Some(Hook::Input),
             "forward" => Some(Hook::Forward),
             "postrouting" => Some(Hook::Postrouting),
@@ -96,6 +107,15 @@ impl Table {
     pub fn nft_family(&self) -> &'static str {
         self.family.map_or("inet", nft_keyword)
     }
+
+    pub(super) fn has_chains_of(&self, other: &Table) -> bool {
+        other.chains.keys().all(|chain| self.chains.contains_key(chain))
+    }
+}
+
+/// False for the tables that only translate, or deal with particular Services.
+pub(super) fn filters_in_general(table: &str) -> bool {
+    !["nat", "kube-proxy", "cni_hostport", nat::TABLE].contains(&table)
 }
 
 pub fn nft_keyword(family: Family) -> &'static str {

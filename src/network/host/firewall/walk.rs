@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::packet::{Match, Packet};
+use super::packet::{Match, Packet, Tags};
 use super::rules::{Action, Chain, Fate, Rule, Table, Tool};
 
 /// The kernel's own limit on nested jumps in nftables is 16.
@@ -19,8 +19,14 @@ pub struct Passage<'a> {
 }
 
 impl<'a> Passage<'a> {
-    pub(super) fn through(table: &'a Table, name: &'a str, chain: &Chain, packet: &Packet<'_>) -> Passage<'a> {
-        let mut fates = Walk { table, packet, walked: BTreeMap::new() }.chain(name, 0);
+    pub(super) fn through(
+        table: &'a Table,
+        name: &'a str,
+        chain: &Chain,
+        packet: &Packet<'_>,
+        tags: Tags,
+    ) -> Passage<'a> {
+        let mut fates = Walk { table, packet, tags, walked: BTreeMap::new() }.chain(name, 0);
         let meets_policy = fates.remove(&Fate::Returned);
         let skips_the_rest = |rule: &Rule| matches!(rule.action, Action::Goto(_) | Action::End(Fate::Returned));
         let reaches_end = meets_policy && fates.is_empty() && !chain.rules.iter().any(skips_the_rest);
@@ -32,6 +38,10 @@ impl<'a> Passage<'a> {
 
     pub fn is_certain(&self) -> bool {
         self.fates.len() == 1
+    }
+
+    pub fn is_sure_to_drop(&self) -> bool {
+        self.is_certain() && self.fates.contains(&Fate::Dropped)
     }
 }
 
@@ -48,6 +58,7 @@ impl fmt::Display for Passage<'_> {
 struct Walk<'a> {
     table: &'a Table,
     packet: &'a Packet<'a>,
+    tags: Tags,
     /// So that a chain is walked once, however many rules jump to it.
     walked: BTreeMap<&'a str, BTreeSet<Fate>>,
 }
@@ -69,11 +80,12 @@ impl<'a> Walk<'a> {
     fn rules(&mut self, rules: &'a [Rule], depth: usize) -> BTreeSet<Fate> {
         let mut fates = BTreeSet::new();
         for rule in rules {
-            let matched = self.packet.matches(&rule.tests);
+            let matched = self.packet.matches(&rule.tests, self.tags);
             if matched == Match::No {
                 continue;
             }
             let mut outcomes = match &rule.action {
+                Action::Tag => continue,
                 Action::End(fate) => BTreeSet::from([*fate]),
                 Action::Jump(target) | Action::Goto(target) => self.chain(target, depth + 1),
             };

@@ -1,17 +1,18 @@
 use serde_json::json;
 
 use super::Fate::{Accepted, Dropped, Translated};
+use super::packet::Payload;
 use super::rules::Table;
 use super::*;
 use crate::base::ip::Family;
 
 fn from_a_pod(hook: Hook) -> Packet<'static> {
     let (source, destination) = ("10.244.1.0/24".parse().unwrap(), "10.244.0.0/16".parse().unwrap());
-    Packet { hook, source, destination, from_link: "cni0", to_link: "eth0", udp_port: None }
+    Packet { hook, source, destination, from_link: Some("cni0"), to_link: Some("eth0"), payload: Payload::ANY_TCP }
 }
 
 fn fates(tables: Vec<Table>, packet: Packet<'_>) -> Vec<Fate> {
-    let firewall = Firewall { tables, ..Firewall::default() };
+    let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
     firewall.passages(&packet).into_iter().flat_map(|passage| passage.fates).collect()
 }
 
@@ -42,6 +43,15 @@ fn a_forwarded_packet_meets_the_fate_that_iptables_gives_it() {
         ("DROP", "-A FORWARD -j SUB; -A SUB -j SUB; -A SUB -j SUB", &[Dropped]),
         ("DROP", "-A FORWARD -m set --match-set pods src -j ACCEPT", &[Accepted, Dropped]),
         ("DROP", "-A FORWARD -s 10.244.1.5/32 -j ACCEPT", &[Accepted, Dropped]),
+        ("DROP", "-A FORWARD -p tcp -j ACCEPT", &[Accepted]),
+        ("DROP", "-A FORWARD -p tcp -m tcp --dport 22 -j ACCEPT", &[Dropped]),
+        ("DROP", "-A FORWARD -j NFQUEUE --queue-num 100", &[Accepted]),
+        (
+            "DROP",
+            "-A FORWARD -j MARK --set-xmark 0x2/0x2; -A FORWARD -m mark --mark 0x2/0x2 -j ACCEPT",
+            &[Accepted, Dropped],
+        ),
+        ("DROP", "-A FORWARD -i vpn0 -j MARK --set-xmark 0x2/0x2; -A FORWARD -m mark --mark 0x2 -j ACCEPT", &[Dropped]),
         ("ACCEPT", "-A FORWARD -m set --match-set banned src -j DROP", &[Accepted]),
     ] {
         assert_eq!(fates(saved("FORWARD", policy, rules), from_a_pod(Hook::Forward)), expected, "{policy} {rules}");
@@ -50,7 +60,7 @@ fn a_forwarded_packet_meets_the_fate_that_iptables_gives_it() {
 
 #[test]
 fn ports_match_in_lists_and_ranges() {
-    let packet = Packet { udp_port: Some(8473), ..from_a_pod(Hook::Input) };
+    let packet = Packet { payload: Payload::Udp(8473), ..from_a_pod(Hook::Input) };
     for (rules, expected) in [
         ("-A INPUT -p udp -m udp --dport 8473 -j ACCEPT", Accepted),
         ("-A INPUT -p udp -m udp --dport 8472 -j ACCEPT", Dropped),
@@ -87,6 +97,8 @@ fn nft_rules_are_judged_with_their_sets_and_maps() {
         (json!([is(json!({"&": [{"meta": {"key": "mark"}}, 16384]}), "!=", json!(0)), accept]), &[Dropped]),
         (json!([by_state("established")]), &[Dropped]),
         (json!([by_state("new")]), &[Accepted]),
+        (json!([{"queue": {"num": 100}}]), &[Accepted]),
+        (json!([{"mangle": {"key": {"meta": {"key": "mark"}}, "value": 2}}, accept]), &[Accepted]),
         (json!([{"xt": {"type": "match", "name": "conntrack"}}, accept]), &[Accepted, Dropped]),
     ] {
         let listing = json!({"nftables": [

@@ -1,34 +1,30 @@
 //! All of the host's tables, gathered from nft and iptables.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::rc::Rc;
 use std::{fs, io};
 
-use tokio::process::Command;
-
-use super::packet::Packet;
-use super::rules::{Table, Tool};
+use super::packet::{Match, Packet, Tags};
+use super::rules::{Action, Table, Tool, filters_in_general};
 use super::walk::Passage;
-use super::{iptables, nft};
+use super::{iptables, nft, program};
 use crate::base::ip::Family;
 use crate::network::host::nft as nft_program;
 
-const DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Firewall {
-    pub tables: Vec<Table>,
+    pub tables: Vec<Rc<Table>>,
     /// Why some rules may not have been seen.
     pub gaps: Vec<String>,
     pub lacks_nft: bool,
 }
 
 impl Firewall {
+    /// Everything, whatever it costs. The service uses a `Follower`.
     pub async fn read() -> Firewall {
         let mut firewall = Firewall::default();
         match nft_program::run(&["--json", "list", "ruleset"]).await {
             Ok(listing) => match nft::parse(&listing) {
-                Some(tables) => firewall.tables = tables,
+                Some(tables) => firewall.tables = tables.into_iter().map(Rc::new).collect(),
                 None => firewall.gaps.push("nft's listing cannot be read".to_owned()),
             },
             Err(error) => {
@@ -36,10 +32,8 @@ impl Firewall {
                 firewall.gaps.push(error.to_string());
             }
         }
-        for (family, modern, legacy, names) in [
-            (Family::V4, "iptables-nft", "iptables-legacy", "/proc/net/ip_tables_names"),
-            (Family::V6, "ip6tables-nft", "ip6tables-legacy", "/proc/net/ip6_tables_names"),
-        ] {
+        for family in Family::BOTH {
+            let iptables::Programs { nft: modern, legacy, legacy_tables: names } = iptables::Programs::of(family);
             // nft lists these too, only with less detail, so a failure leaves no gap.
             firewall.prefer(iptables::parse(&save(modern).await.unwrap_or_default(), modern, family));
             let saved = match fs::read(names) {
@@ -48,7 +42,7 @@ impl Firewall {
                 _ => save(legacy).await,
             };
             match saved {
-                Ok(text) => firewall.tables.extend(iptables::parse(&text, legacy, family)),
+                Ok(text) => firewall.tables.extend(iptables::parse(&text, legacy, family).into_iter().map(Rc::new)),
                 Err(error) => firewall.gaps.push(format!("cannot run {legacy}-save: {error}")),
             }
         }
@@ -58,34 +52,44 @@ impl Firewall {
     /// Takes iptables' account of a table in place of nft's, where it has all of the table's chains.
     fn prefer(&mut self, tables: Vec<Table>) {
         for table in tables {
-            let is_same = |known: &&mut Table| {
+            let is_same = |known: &&mut Rc<Table>| {
                 known.tool == Tool::Nft && known.family == table.family && known.name == table.name
             };
             match self.tables.iter_mut().find(is_same) {
-                Some(known) if known.chains.keys().all(|chain| table.chains.contains_key(chain)) => *known = table,
+                Some(known) if table.has_chains_of(known) => *known = Rc::new(table),
                 Some(_) => {}
-                None => self.tables.push(table),
+                None => self.tables.push(Rc::new(table)),
             }
         }
     }
 
     /// Every base chain that the packet meets. Any one of them can drop it.
     pub fn passages(&self, packet: &Packet<'_>) -> Vec<Passage<'_>> {
+        let tags = self.tags(packet);
         let mut passages = Vec::new();
-        for table in self.tables.iter().filter(|table| table.family.is_none_or(|family| family == packet.family())) {
+        for table in self.tables_for(packet) {
             for (name, chain) in table.chains.iter().filter(|(_, chain)| chain.hook == Some(packet.hook)) {
-                passages.push(Passage::through(table, name, chain, packet));
+                passages.push(Passage::through(table, name, chain, packet, tags));
             }
         }
         passages
     }
+
+    fn tables_for(&self, packet: &Packet<'_>) -> impl Iterator<Item = &Rc<Table>> {
+        let family = packet.family();
+        self.tables.iter().filter(move |table| table.family.is_none_or(|own| own == family))
+    }
+
+    /// Policy engines mark what they allow in one chain, and accept it in another.
+    fn tags(&self, packet: &Packet<'_>) -> Tags {
+        let tables = self.tables_for(packet).filter(|table| filters_in_general(&table.name));
+        let mut rules = tables.flat_map(|table| table.chains.values()).flat_map(|chain| &chain.rules);
+        let may_tag =
+            rules.any(|rule| rule.action == Action::Tag && packet.matches(&rule.tests, Tags::Unknown) != Match::No);
+        if may_tag || !self.gaps.is_empty() { Tags::Unknown } else { Tags::None }
+    }
 }
 
-async fn save(program: &str) -> io::Result<String> {
-    let run = Command::new(format!("{program}-save")).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(DEADLINE, run).await??;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+async fn save(iptables: &str) -> Result<String, program::Error> {
+    program::output(&format!("{iptables}-save"), &[], u64::MAX).await
 }

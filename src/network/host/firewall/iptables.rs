@@ -1,7 +1,29 @@
-//! Reads what `iptables-save` prints. Pure.
+//! Reads what `iptables-save` and `iptables -S` print. Pure.
 
 use super::rules::{Action, Chain, Fate, Field, Hook, Rule, Table, Test, Tool};
 use crate::base::ip::Family;
+
+pub struct Programs {
+    pub nft: &'static str,
+    pub legacy: &'static str,
+    /// The file that names the legacy tables that are loaded.
+    pub legacy_tables: &'static str,
+}
+
+impl Programs {
+    pub fn of(family: Family) -> Programs {
+        match family {
+            Family::V4 => {
+                Programs { nft: "iptables-nft", legacy: "iptables-legacy", legacy_tables: "/proc/net/ip_tables_names" }
+            }
+            Family::V6 => Programs {
+                nft: "ip6tables-nft",
+                legacy: "ip6tables-legacy",
+                legacy_tables: "/proc/net/ip6_tables_names",
+            },
+        }
+    }
+}
 
 pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
     let mut tables: Vec<Table> = Vec::new();
@@ -11,7 +33,11 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
             tables.push(Table { tool, family: Some(family), name: name.to_owned(), chains: Default::default() });
         }
         let Some(table) = tables.last_mut() else { continue };
-        if let Some((name, policy)) = line.strip_prefix(':').and_then(|rest| rest.split_once(' ')) {
+        if let Some(name) = line.strip_prefix("-N ") {
+            table.chains.insert(name.to_owned(), Chain::default());
+        } else if let Some((name, policy)) =
+            line.strip_prefix(':').or(line.strip_prefix("-P ")).and_then(|rest| rest.split_once(' '))
+        {
             // Only a built-in chain has a policy.
             let hook = if policy.starts_with('-') { None } else { Hook::named(name) };
             let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), rules: Vec::new() };
@@ -44,6 +70,7 @@ fn rule(words: &[String]) -> Option<Rule> {
             "-o" => Field::ToLink,
             "-p" => Field::Protocol,
             "--dport" | "--dports" => Field::Port,
+            "--icmp-type" | "--icmpv6-type" => Field::IcmpType,
             "--ctstate" | "--state" => Field::State,
             "--dst-type" => Field::DestinationType,
             "--mark" => Field::Mark,
@@ -63,7 +90,9 @@ fn rule(words: &[String]) -> Option<Rule> {
 /// A target such as LOG is a jump to no chain, from which the packet comes straight back.
 pub(super) fn target(name: &str) -> Action {
     match name {
-        "ACCEPT" => Action::End(Fate::Accepted),
+        // The program behind a queue decides, and is taken to let traffic in general pass.
+        "ACCEPT" | "NFQUEUE" | "QUEUE" => Action::End(Fate::Accepted),
+        "MARK" | "CONNMARK" | "NOTRACK" | "CT" => Action::Tag,
         "DROP" | "REJECT" => Action::End(Fate::Dropped),
         "MASQUERADE" | "SNAT" => Action::End(Fate::Translated),
         "RETURN" => Action::End(Fate::Returned),

@@ -1,0 +1,58 @@
+//! How the service shows `doctor` that it runs: it answers on an abstract Unix socket, which belongs to one network
+//! namespace and goes with the process. Anyone can bind any such name, so ours ends in a random part that cannot be
+//! taken first, and the asker checks whose socket it is.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixListener;
+
+use super::failure::Failure;
+use crate::base::retry::RateLimiter;
+use crate::health::Health;
+
+pub const SOCKET_PREFIX: &str = "kube-node-agent/";
+/// Short enough that a full queue is worked off well within the asker's patience.
+const BACKLOG: i32 = 64;
+const PACE: Duration = Duration::from_millis(10);
+
+/// Sent as JSON to whoever connects. Nothing is read from them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    /// What stands between the service and readiness, the gravest first, as `/readyz` has it.
+    pub obstacles: Vec<String>,
+}
+
+/// The service runs all the same if it cannot listen.
+pub async fn answer(health: Rc<Health>) -> Result<(), Failure> {
+    let listener = match listen() {
+        Ok(listener) => listener,
+        Err(error) => {
+            tracing::warn!("doctor will not be able to ask whether the service is ready: {error}");
+            return Ok(());
+        }
+    };
+    let mut limiter = RateLimiter::new(PACE, 10);
+    loop {
+        limiter.wait().await;
+        let Ok((mut stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let answer = Answer { obstacles: health.obstacles().into_iter().map(|concern| concern.message).collect() };
+        // It fits the socket's buffer, so this waits for no reader.
+        let text = serde_json::to_vec(&answer).unwrap_or_default();
+        tokio::time::timeout(Duration::from_secs(1), stream.write_all(&text)).await.ok();
+    }
+}
+
+fn listen() -> io::Result<UnixListener> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    socket.bind(&SockAddr::unix(format!("\0{SOCKET_PREFIX}{:016x}", fastrand::u64(..)))?)?;
+    socket.listen(BACKLOG)?;
+    UnixListener::from_std(socket.into())
+}

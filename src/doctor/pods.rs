@@ -1,0 +1,25 @@
+//! This host's pods and what cuts them off, found as the service finds it.
+
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::network::Report;
+use crate::network::host::{HostFault, Observe, Observer, diagnose};
+
+#[derive(Default)]
+pub struct PodFacts {
+    /// Absent if the pods cannot be read.
+    pub count: Option<usize>,
+    pub faults: Vec<HostFault>,
+    pub bridge_filtered: Vec<Family>,
+}
+
+impl PodFacts {
+    pub async fn observe(config: &NetworkConfig, report: &Report) -> PodFacts {
+        let facts = Observer::open().observe(config, report).await;
+        PodFacts {
+            count: facts.pods.attached.as_ref().map(Vec::len),
+            faults: diagnose(config, report, &facts).faults,
+            bridge_filtered: facts.bridge_filtered,
+        }
+    }
+}

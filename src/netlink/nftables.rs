@@ -1,0 +1,80 @@
+//! Which nftables tables exist, and which one an event is about. Their rules are left to the `nft` program.
+
+use nix::libc;
+use rtnetlink::packet_core::NLM_F_DUMP;
+
+use super::encode::nested;
+use super::socket::{Error, Message, Request, Socket, attribute, text};
+use crate::base::ip::Family;
+
+/// `struct nfgenmsg`, which begins with the table's family.
+const HEADER: usize = 4;
+/// Every message about a table or a part of one names the table in this attribute.
+const NFTA_TABLE: u16 = 1;
+const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_CHAIN_NAME: u16 = 3;
+
+/// A table that sees routed packets.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TableId {
+    /// Absent for `inet`, which sees both.
+    pub family: Option<Family>,
+    pub name: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum FirewallEvent {
+    /// `chain` is absent if the change is to the table itself, or to one of its sets.
+    Changed { table: TableId, chain: Option<String> },
+    /// Something changed and we cannot tell what.
+    Lost,
+}
+
+pub fn event(message: Message<'_>) -> Option<FirewallEvent> {
+    let name_in = |kind| attribute(message.payload.get(HEADER..)?, kind).map(text);
+    let chain = match i32::from(message.kind & 0xff) {
+        libc::NFT_MSG_NEWGEN => return None,
+        libc::NFT_MSG_NEWCHAIN | libc::NFT_MSG_DELCHAIN => name_in(NFTA_CHAIN_NAME),
+        libc::NFT_MSG_NEWRULE | libc::NFT_MSG_DELRULE => name_in(NFTA_RULE_CHAIN),
+        _ => None,
+    };
+    Some(FirewallEvent::Changed { table: table(message.payload)?, chain })
+}
+
+fn table(payload: &[u8]) -> Option<TableId> {
+    let family = match i32::from(*payload.first()?) {
+        libc::NFPROTO_INET => None,
+        libc::NFPROTO_IPV4 => Some(Family::V4),
+        libc::NFPROTO_IPV6 => Some(Family::V6),
+        _ => return None,
+    };
+    Some(TableId { family, name: text(attribute(payload.get(HEADER..)?, NFTA_TABLE)?) })
+}
+
+fn dump(kind: libc::c_int, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -> Request {
+    let payload = [vec![family as u8, 0, 0, 0], nested(attributes)].concat();
+    Request { kind: (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags: NLM_F_DUMP, payload }
+}
+
+pub struct Nftables(Socket);
+
+impl Nftables {
+    pub fn open() -> Result<Nftables, Error> {
+        Ok(Nftables(Socket::open(libc::NETLINK_NETFILTER)?))
+    }
+
+    pub async fn tables(&mut self) -> Result<Vec<TableId>, Error> {
+        let mut tables = Vec::new();
+        let request = dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_UNSPEC, &[]);
+        self.0.request(request, |message| tables.extend(table(message.payload))).await?;
+        Ok(tables)
+    }
+
+    /// Whether there is an `inet` table of this name with a rule in it.
+    pub async fn has_rules(&mut self, name: &str) -> Result<bool, Error> {
+        let mut found = false;
+        let request = dump(libc::NFT_MSG_GETRULE, libc::NFPROTO_INET, &[(NFTA_TABLE, format!("{name}\0").into())]);
+        self.0.request(request, |_| found = true).await?;
+        Ok(found)
+    }
+}

@@ -1,0 +1,138 @@
+//! From facts to faults. Only what is certain counts: a rule that cannot be judged is no fault. Pure.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::cni;
+use super::facts::HostFacts;
+use super::fault::{Findings, HostFault};
+use super::firewall::{self, Firewall, Packet, PodTraffic};
+use super::pods::Pods;
+use crate::base::ip::Family;
+use crate::config::{NetworkConfig, Routing};
+use crate::network::report::Report;
+
+pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> Findings {
+    let scene = Scene { config, report, facts };
+    let mut faults = pod_faults(&facts.pods, report);
+    if config.hosts_pods {
+        faults.extend(scene.forwarding_faults());
+        faults.extend(report.pod_cidrs.iter().filter_map(|pod_cidr| scene.dropped_pod_traffic(*pod_cidr)));
+    }
+    faults.extend(Family::BOTH.into_iter().filter_map(|family| scene.dropped_tunnel(family)));
+    if facts.lacks_nat && !report.pod_cidrs.is_empty() {
+        faults.push(HostFault::NatMissing);
+    }
+    Findings { faults, drops_probes: report.pod_cidrs.iter().any(|pod_cidr| scene.drops_probes(*pod_cidr)) }
+}
+
+fn pod_faults(pods: &Pods, report: &Report) -> Vec<HostFault> {
+    let Some(attached) = &pods.attached else { return Vec::new() };
+    let on_bridge = || attached.iter().filter(|pod| pod.is_on_bridge);
+    let mut faults = Vec::new();
+
+    let bridge_is_down = pods.bridge.as_ref().is_some_and(|bridge| !bridge.enabled) && on_bridge().next().is_some();
+    if bridge_is_down {
+        faults.push(HostFault::BridgeDown);
+    }
+    // A stored pod CIDR may be older than the pods.
+    if !report.synced.has_own_node() {
+        return faults;
+    }
+
+    let mut stranded: Vec<IpAddr> = Vec::new();
+    for pod in on_bridge() {
+        // A pod that has an address in the range is free to have others too.
+        for cidr in report.pod_cidrs.iter().filter(|cidr| !pod.addresses.iter().any(|own| cidr.contains(own))) {
+            stranded.extend(Family::of_net(*cidr).address_in(&pod.addresses));
+        }
+    }
+    stranded.sort();
+    if !stranded.is_empty() {
+        faults.push(HostFault::PodsStranded { addresses: stranded, pod_cidrs: report.pod_cidrs.clone() });
+    }
+
+    let mut unrouted: Vec<IpAddr> = attached.iter().flat_map(|pod| pod.unrouted.iter().copied()).collect();
+    unrouted.sort();
+    if !unrouted.is_empty() && !bridge_is_down {
+        faults.push(HostFault::PodsUnrouted { addresses: unrouted });
+    }
+    faults
+}
+
+struct Scene<'a> {
+    config: &'a NetworkConfig,
+    report: &'a Report,
+    facts: &'a HostFacts,
+}
+
+impl<'a> Scene<'a> {
+    fn forwarding_faults(&self) -> Vec<HostFault> {
+        let HostFacts { not_forwarding, links_not_forwarding, .. } = self.facts;
+        let mut faults = Vec::new();
+        for family in self.report.pod_cidrs.iter().copied().map(Family::of_net) {
+            if not_forwarding.contains(&family) {
+                faults.push(HostFault::ForwardingOff(family));
+            } else if family == Family::V4 && !links_not_forwarding.is_empty() {
+                faults.push(HostFault::LinkForwardingOff { links: links_not_forwarding.clone() });
+            }
+        }
+        faults
+    }
+
+    /// The links by which pod traffic comes and goes. Until there is a peer, it may be any.
+    fn peer_links(&self, family: Family) -> Vec<Option<&'a str>> {
+        match self.report.underlay(family) {
+            Some(underlay) if self.config.routing == Routing::Off => vec![Some(&underlay.uplink)],
+            Some(underlay) if !underlay.peer_links.is_empty() => {
+                underlay.peer_links.iter().map(|link| Some(link.as_str())).collect()
+            }
+            _ => vec![None],
+        }
+    }
+
+    fn traffic(&self, pod_cidr: IpNet) -> Option<PodTraffic<'a>> {
+        let cluster_cidr = Family::of_net(pod_cidr).net_in(&self.config.cluster_cidrs)?;
+        // Someone else's CNI file may attach pods in any way.
+        let uses_bridge = self.config.cni_conf_dir.is_some() || self.facts.pods.bridge.is_some();
+        Some(PodTraffic { cluster_cidr, pod_cidr, pod_link: if uses_bridge { Some(cni::BRIDGE) } else { None } })
+    }
+
+    fn dropped_pod_traffic(&self, pod_cidr: IpNet) -> Option<HostFault> {
+        let family = Family::of_net(pod_cidr);
+        let traffic = self.traffic(pod_cidr)?;
+        let mut packets: Vec<Packet<'_>> =
+            self.peer_links(family).into_iter().flat_map(|link| traffic.with_peers(link)).collect();
+        if traffic.pod_link.is_some() && self.facts.bridge_filtered.contains(&family) {
+            packets.extend(traffic.on_this_host());
+        }
+        let chain = dropping_chain(&self.facts.firewall, &packets)?;
+        Some(HostFault::FirewallDropsPods { chain, cluster_cidr: traffic.cluster_cidr })
+    }
+
+    fn dropped_tunnel(&self, family: Family) -> Option<HostFault> {
+        let underlay = self.report.underlay(family)?;
+        let port = self.config.port;
+        let packets = firewall::tunnel_packets(underlay.address, underlay.tunnel_peer?, &underlay.uplink, port);
+        let chain = dropping_chain(&self.facts.firewall, &packets)?;
+        Some(HostFault::FirewallDropsTunnel { chain, family, port })
+    }
+
+    fn drops_probes(&self, pod_cidr: IpNet) -> bool {
+        let family = Family::of_net(pod_cidr);
+        let Some(traffic) = self.traffic(pod_cidr) else { return false };
+        let packets: Vec<Packet<'_>> =
+            self.peer_links(family).into_iter().flat_map(|link| traffic.probe_from_peers(link)).collect();
+        self.facts.ignoring_echoes.contains(&family) || dropping_chain(&self.facts.firewall, &packets).is_some()
+    }
+}
+
+/// The first chain that is sure to drop one of the packets.
+fn dropping_chain(firewall: &Firewall, packets: &[Packet<'_>]) -> Option<String> {
+    let mut passages = packets.iter().flat_map(|packet| firewall.passages(packet));
+    passages.find(|passage| passage.is_sure_to_drop()).map(|passage| passage.to_string())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+use super::*;
+use crate::base::ip::Family::{V4, V6};
+use crate::netlink::Link;
+use crate::network::desired::Synced;
+use crate::network::host::pods::Pod;
+use crate::network::host::testing::{config, firewall, report};
+
+fn reasons(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String {
+    crate::base::text::join(diagnose(config, report, facts).faults.iter().map(HostFault::reason), " ")
+}
+
+fn behind(family: Family, rules: &str) -> HostFacts {
+    HostFacts { firewall: firewall(family, rules), ..HostFacts::default() }
+}
+
+const ONLY_THE_TUNNEL: &str =
+    "-P FORWARD DROP; -A FORWARD -i kube-vxlan4 -j ACCEPT; -A FORWARD -o kube-vxlan4 -j ACCEPT";
+
+#[test]
+fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
+    let (pods, tunnel) = ("FirewallDropsPods", "FirewallDropsTunnel");
+    for (family, rules, expected) in [
+        (V4, "-P FORWARD ACCEPT", ""),
+        (V4, "-P FORWARD DROP", pods),
+        (V6, "-P FORWARD DROP", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -i cni0 -j ACCEPT", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -o cni0 -j ACCEPT", pods),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -p udp -j DROP", pods),
+        (V4, "-P PREROUTING ACCEPT; -A PREROUTING -i cni0 -j DROP", pods),
+        (V4, "-P POSTROUTING ACCEPT; -A POSTROUTING -o cni0 -j DROP", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT", ""),
+        (V4, "-P FORWARD DROP; -A FORWARD -p tcp -j ACCEPT; -A FORWARD -p udp -j ACCEPT", ""),
+        (V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT", ""),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.1.7/32 -j DROP", ""),
+        (V4, ONLY_THE_TUNNEL, ""),
+        (V4, "-P INPUT DROP", tunnel),
+        (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p udp -m udp --dport 8473 -j DROP", tunnel),
+        (V4, "-P INPUT DROP; -A INPUT -s 198.51.100.0/24 -p udp -m udp --dport 8473 -j ACCEPT", ""),
+        (V6, "-P INPUT DROP", ""),
+        (V4, "-P INPUT DROP; -P FORWARD DROP", "FirewallDropsPods FirewallDropsTunnel"),
+    ] {
+        assert_eq!(reasons(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
+    }
+}
+
+#[test]
+fn a_firewall_is_judged_by_the_links_that_pods_are_known_to_use() {
+    let bridged = HostFacts { bridge_filtered: vec![V4], ..behind(V4, ONLY_THE_TUNNEL) };
+    assert_eq!(reasons(&config(), &report(), &bridged), "FirewallDropsPods");
+
+    let alone = Report { underlays: Vec::new(), ..report() };
+    assert_eq!(reasons(&config(), &alone, &behind(V4, ONLY_THE_TUNNEL)), "");
+    assert_eq!(reasons(&config(), &alone, &behind(V4, "-P FORWARD DROP")), "FirewallDropsPods");
+
+    let other_bridge = behind(V4, "-P FORWARD DROP; -A FORWARD -i cbr0 -j ACCEPT; -A FORWARD -o cbr0 -j ACCEPT");
+    assert_eq!(reasons(&config(), &report(), &other_bridge), "FirewallDropsPods");
+    assert_eq!(reasons(&NetworkConfig { cni_conf_dir: None, ..config() }, &report(), &other_bridge), "");
+    assert_eq!(reasons(&NetworkConfig { hosts_pods: false, ..config() }, &report(), &other_bridge), "");
+}
+
+#[test]
+fn probes_are_dropped_only_if_no_rule_may_let_them_pass() {
+    for (family, rules, expected) in [
+        (V4, "-P INPUT ACCEPT; -P FORWARD DROP", false),
+        (V4, "-P INPUT DROP", true),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 8 -m limit --limit 5/s -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 8/0 -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 3 -j ACCEPT", true),
+        (V4, "-P INPUT DROP; -A INPUT -i eth0 -p icmp -j ACCEPT", true),
+        (V4, "-P INPUT DROP; -A INPUT -s 10.244.0.0/16 -j ACCEPT", false),
+        (V4, "-P INPUT ACCEPT; -A INPUT -p icmp -m icmp --icmp-type 8 -j DROP", true),
+        (V4, "-P OUTPUT DROP; -A OUTPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", false),
+        (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p icmp -j DROP", true),
+        (V6, "-P INPUT DROP; -A INPUT -p ipv6-icmp -m icmp6 --icmpv6-type 135 -j ACCEPT", true),
+        (V6, "-P INPUT DROP; -A INPUT -p ipv6-icmp -m icmp6 --icmpv6-type 128 -j ACCEPT", false),
+    ] {
+        assert_eq!(diagnose(&config(), &report(), &behind(family, rules)).drops_probes, expected, "{family} {rules}");
+    }
+    let ignoring = HostFacts { ignoring_echoes: vec![V6], ..HostFacts::default() };
+    assert_eq!(diagnose(&config(), &report(), &ignoring), Findings { faults: Vec::new(), drops_probes: true });
+}
+
+fn pod(addresses: &str, unrouted: &str) -> Pod {
+    let parse = |list: &str| list.split_whitespace().map(|address| address.parse().unwrap()).collect();
+    Pod { is_on_bridge: true, addresses: parse(addresses), unrouted: parse(unrouted) }
+}
+
+fn with_pods(bridge_is_up: bool, pods: Vec<Pod>) -> HostFacts {
+    let bridge = Some(Link { enabled: bridge_is_up, ..Link::default() });
+    HostFacts { pods: Pods { bridge, attached: Some(pods) }, ..HostFacts::default() }
+}
+
+#[test]
+fn pods_are_judged_by_their_own_addresses() {
+    for (bridge_is_up, pods, expected) in [
+        (true, vec![pod("10.244.1.2 fd00:244:0:1::2", ""), pod("", "")], ""),
+        (true, vec![pod("192.0.2.200 10.244.1.2", "")], ""),
+        (true, vec![pod("10.244.1.2", ""), pod("10.244.7.2", "")], "PodsStranded"),
+        (true, vec![pod("10.244.1.2 fd00:244:0:7::2", "")], "PodsStranded"),
+        (true, vec![pod("10.244.1.2", "10.244.1.2")], "PodsUnrouted"),
+        (false, vec![pod("10.244.1.2", "10.244.1.2")], "BridgeDown"),
+        (false, vec![], ""),
+    ] {
+        assert_eq!(reasons(&config(), &report(), &with_pods(bridge_is_up, pods.clone())), expected, "{pods:?}");
+    }
+    let elsewhere = with_pods(true, vec![pod("10.244.7.2", "")]);
+    assert_eq!(reasons(&config(), &Report { synced: Synced::Peers, ..report() }, &elsewhere), "");
+    assert_eq!(reasons(&config(), &Report { pod_cidrs: Vec::new(), ..report() }, &elsewhere), "");
+}
+
+#[test]
+fn forwarding_that_is_off_everywhere_is_one_fault() {
+    let links = vec!["cni0".to_owned(), "eth0".to_owned()];
+    let mut facts = HostFacts { links_not_forwarding: links.clone(), ..HostFacts::default() };
+    assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::LinkForwardingOff { links }]);
+    facts.not_forwarding = vec![V4];
+    assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::ForwardingOff(V4)]);
+}
+
+#[test]
+fn a_message_is_one_short_line_whatever_the_host_holds() {
+    let pods = (2..250).rev().map(|n| pod(&format!("10.244.7.{n}"), "")).collect();
+    let stranded = diagnose(&config(), &report(), &with_pods(true, pods)).faults[0].to_string();
+    assert!(stranded.contains("at 10.244.7.2, 10.244.7.3, 10.244.7.4, 10.244.7.5, 10.244.7.6 and 243 more,"));
+    let odd = HostFault::FirewallDropsTunnel { chain: "\n\u{1b}".repeat(256), family: V4, port: 1 }.to_string();
+    assert!(odd.len() < 300 && !odd.contains(char::is_control), "{odd}");
+}

@@ -1,0 +1,128 @@
+//! Faults of this host that break its pods' traffic, most of them while probes between hosts still pass.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::cni::BRIDGE;
+use super::forwarding;
+use crate::base::ip::Family;
+use crate::base::text::{join, printable};
+
+const ADDRESSES_NAMED: usize = 5;
+const SEE_DOCTOR: &str = "`kube-node-agent doctor` prints the commands";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Findings {
+    /// The first cause first.
+    pub faults: Vec<HostFault>,
+    /// This host does not answer echo requests to its pod range, so its silence says nothing of its pods.
+    pub drops_probes: bool,
+}
+
+/// A `chain` is in the words of the program that shows it. Addresses are sorted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostFault {
+    BridgeDown,
+    PodsStranded { addresses: Vec<IpAddr>, pod_cidrs: Vec<IpNet> },
+    PodsUnrouted { addresses: Vec<IpAddr> },
+    ForwardingOff(Family),
+    LinkForwardingOff { links: Vec<String> },
+    FirewallDropsPods { chain: String, cluster_cidr: IpNet },
+    FirewallDropsTunnel { chain: String, family: Family, port: u16 },
+    NatMissing,
+}
+
+impl HostFault {
+    /// For the Node's condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            HostFault::BridgeDown => "BridgeDown",
+            HostFault::PodsStranded { .. } => "PodsStranded",
+            HostFault::PodsUnrouted { .. } => "PodsUnrouted",
+            HostFault::ForwardingOff(_) | HostFault::LinkForwardingOff { .. } => "ForwardingOff",
+            HostFault::FirewallDropsPods { .. } => "FirewallDropsPods",
+            HostFault::FirewallDropsTunnel { .. } => "FirewallDropsTunnel",
+            HostFault::NatMissing => "NATMissing",
+        }
+    }
+
+    /// Its line on the health board, which no other fault of the same look has.
+    pub(super) fn subject(&self) -> String {
+        match self {
+            HostFault::BridgeDown => format!("the bridge {BRIDGE}"),
+            HostFault::PodsStranded { .. } => "the pods' addresses".to_owned(),
+            HostFault::PodsUnrouted { .. } => "the route to this host's pods".to_owned(),
+            HostFault::ForwardingOff(family) => format!("{family} forwarding"),
+            HostFault::LinkForwardingOff { .. } => "forwarding on each link".to_owned(),
+            HostFault::FirewallDropsPods { cluster_cidr, .. } => {
+                format!("the firewall for {} pod traffic", Family::of_net(*cluster_cidr))
+            }
+            HostFault::FirewallDropsTunnel { family, .. } => format!("the firewall for the {family} tunnel"),
+            HostFault::NatMissing => "the pods' way out of the cluster".to_owned(),
+        }
+    }
+}
+
+/// The cause and its remedy, on one line.
+impl fmt::Display for HostFault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            HostFault::BridgeDown => {
+                write!(out, "{BRIDGE} is down while pods are attached to it; run `ip link set {BRIDGE} up`")
+            }
+            HostFault::PodsStranded { addresses, pod_cidrs } => write!(
+                out,
+                "running pods are stranded at {}, outside this Node's pod CIDR {}; delete those pods, so that they \
+                 are made again with new addresses",
+                a_few(addresses),
+                join(pod_cidrs, " and "),
+            ),
+            HostFault::PodsUnrouted { addresses } => write!(
+                out,
+                "this host has no route that leads to its pods at {}; remove any other route that covers them, or \
+                 if {BRIDGE} or its address was removed, delete those pods so that they are made again",
+                a_few(addresses),
+            ),
+            HostFault::ForwardingOff(family) => write!(
+                out,
+                "{family} forwarding is off, so pods reach no other host; set {} to 1 in /etc/sysctl.d",
+                forwarding::setting(*family),
+            ),
+            HostFault::LinkForwardingOff { links } => write!(
+                out,
+                "IPv4 forwarding is off on {}, so pod traffic that arrives there is dropped; set {} to 1",
+                printable(&a_few(links)),
+                printable(&a_few(&Vec::from_iter(links.iter().map(|link| forwarding::link_setting(link))))),
+            ),
+            HostFault::FirewallDropsPods { chain, cluster_cidr } => write!(
+                out,
+                "{} drops forwarded pod traffic; accept traffic from and to {cluster_cidr} there: {SEE_DOCTOR}",
+                shortened(chain),
+            ),
+            HostFault::FirewallDropsTunnel { chain, family, port } => write!(
+                out,
+                "{} drops the {family} tunnel's UDP port {port}; accept that port there: {SEE_DOCTOR}",
+                shortened(chain),
+            ),
+            HostFault::NatMissing => out.write_str(
+                "the NAT that --masquerade asks for is not in place, so pods reach nothing outside the cluster; \
+                 install nftables, or see the service's log for why nft failed",
+            ),
+        }
+    }
+}
+
+fn a_few(items: &[impl fmt::Display]) -> String {
+    let named = join(items.iter().take(ADDRESSES_NAMED), ", ");
+    match items.len().saturating_sub(ADDRESSES_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// Whoever makes a table or a chain is free to name it.
+fn shortened(chain: &str) -> String {
+    printable(chain).chars().take(160).collect()
+}

@@ -1,0 +1,221 @@
+//! The service's view of the firewall. It lists only the tables that may filter pod traffic in general, and an
+//! nftables table only when it has changed: kube-proxy's rules can run to tens of megabytes.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::rules::{Table, filters_in_general, nft_keyword};
+use super::ruleset::Firewall;
+use super::{iptables, nft, program};
+use crate::base::ip::Family;
+use crate::netlink::{FirewallEvent, FirewallMonitor, Nftables, TableId};
+
+/// Room for some two thousand rules. Parsing takes many times this for a moment.
+const LISTING_BYTES: u64 = 512 << 10;
+const RETRY_FAILED: Duration = Duration::from_secs(300);
+const RETRY_TOO_LONG: Duration = Duration::from_secs(3600);
+
+/// kube-proxy and the kubelet write these again and again, and their rules are about particular Services.
+const SERVICE_CHAINS: [&str; 12] = [
+    "KUBE-EXTERNAL-SERVICES",
+    "KUBE-FIREWALL",
+    "KUBE-FORWARD",
+    "KUBE-IPVS-FILTER",
+    "KUBE-IPVS-OUT-FILTER",
+    "KUBE-KUBELET-CANARY",
+    "KUBE-NODE-PORT",
+    "KUBE-NODEPORTS",
+    "KUBE-PROXY-CANARY",
+    "KUBE-PROXY-FIREWALL",
+    "KUBE-SERVICES",
+    "KUBE-SOURCE-RANGES-FIREWALL",
+];
+
+enum Listing {
+    /// Empty if the table is dormant.
+    Read(Option<Rc<Table>>),
+    Failed {
+        retry_at: Instant,
+    },
+    /// Not listed again when it changes, as a large table tends to change all the time.
+    TooLong {
+        retry_at: Instant,
+    },
+}
+
+#[derive(Default)]
+struct Listings(BTreeMap<TableId, Listing>);
+
+impl Listings {
+    /// Forgets what the event has put out of date, and says whether the firewall must be read again.
+    fn absorb(&mut self, event: FirewallEvent) -> bool {
+        let is_too_long = |listing: &Listing| matches!(listing, Listing::TooLong { .. });
+        let FirewallEvent::Changed { table, chain } = event else {
+            self.0.retain(|_, listing| is_too_long(listing));
+            return true;
+        };
+        let is_about_services = chain.is_some_and(|chain| SERVICE_CHAINS.contains(&chain.as_str()));
+        if is_about_services || !filters_in_general(&table.name) || self.0.get(&table).is_some_and(is_too_long) {
+            return false;
+        }
+        self.0.remove(&table);
+        true
+    }
+
+    async fn update(&mut self, mut present: Vec<TableId>) {
+        present.retain(|table| filters_in_general(&table.name));
+        self.0.retain(|table, listing| match listing {
+            Listing::Read(_) => present.contains(table),
+            Listing::Failed { retry_at } | Listing::TooLong { retry_at } => {
+                present.contains(table) && Instant::now() < *retry_at
+            }
+        });
+        for table in present {
+            if let Entry::Vacant(entry) = self.0.entry(table) {
+                let listing = list(entry.key()).await;
+                entry.insert(listing);
+            }
+        }
+    }
+}
+
+pub struct Follower {
+    /// Absent if the kernel has no nftables, or we may not ask it.
+    sockets: Option<(FirewallMonitor, Nftables)>,
+    listings: Listings,
+}
+
+impl Follower {
+    pub fn open() -> Follower {
+        Follower { sockets: FirewallMonitor::open().ok().zip(Nftables::open().ok()), listings: Listings::default() }
+    }
+
+    /// Returns when nftables has changed in a way that matters. Legacy iptables sends no events.
+    pub async fn changed(&mut self) {
+        let Some((monitor, _)) = &mut self.sockets else { return std::future::pending().await };
+        let mut matters = false;
+        while !matters {
+            monitor.readable().await;
+            monitor.drain(|event| matters |= self.listings.absorb(event));
+        }
+    }
+
+    pub async fn read(&mut self) -> Firewall {
+        let mut firewall = Firewall::default();
+        if let Some((monitor, nftables)) = &mut self.sockets {
+            monitor.drain(|event| {
+                self.listings.absorb(event);
+            });
+            if let Ok(present) = nftables.tables().await {
+                self.listings.update(present).await;
+            }
+        }
+        for (table, listing) in &self.listings.0 {
+            match listing {
+                Listing::Read(table) => firewall.tables.extend(table.clone()),
+                Listing::Failed { .. } | Listing::TooLong { .. } => {
+                    firewall.gaps.push(format!("cannot list the table {}", table.name));
+                }
+            }
+        }
+        for family in Family::BOTH {
+            add_legacy_tables(&mut firewall, family).await;
+        }
+        firewall
+    }
+
+    /// Whether an `inet` table has any rule, or `None` if the kernel does not say.
+    pub async fn has_rules(&mut self, table: &str) -> Option<bool> {
+        let (_, nftables) = self.sockets.as_mut()?;
+        nftables.has_rules(table).await.ok()
+    }
+}
+
+async fn list(id: &TableId) -> Listing {
+    let by_iptables = list_with_iptables(id).await;
+    let failure = match list_with_nft(id).await {
+        Ok(Some(table)) => {
+            let best = by_iptables.filter(|detailed| detailed.has_chains_of(&table)).unwrap_or(table);
+            return Listing::Read(Some(Rc::new(best)));
+        }
+        Ok(None) => return Listing::Read(None),
+        Err(failure) => failure,
+    };
+    if let Some(table) = by_iptables {
+        return Listing::Read(Some(Rc::new(table)));
+    }
+    tracing::debug!("the nftables table {:?} is not judged: {failure}", id.name);
+    match failure {
+        program::Error::TooLong => Listing::TooLong { retry_at: Instant::now() + RETRY_TOO_LONG },
+        _ => Listing::Failed { retry_at: Instant::now() + RETRY_FAILED },
+    }
+}
+
+async fn list_with_nft(id: &TableId) -> Result<Option<Table>, program::Error> {
+    // nft reads its arguments as a script, and has no quoting for a table's name.
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
+    if id.name.starts_with('-') || !id.name.chars().all(is_plain) {
+        return Err(program::Error::Refused("its name cannot be given to nft".to_owned()));
+    }
+    let arguments = ["--json", "list", "table", id.family.map_or("inet", nft_keyword), &id.name];
+    let listing = program::output("nft", &arguments, LISTING_BYTES).await?;
+    let mut tables = nft::parse(&listing).ok_or(program::Error::Refused("its listing cannot be read".to_owned()))?;
+    Ok(tables.pop())
+}
+
+/// nft shows the rules of iptables' tables with less detail.
+async fn list_with_iptables(id: &TableId) -> Option<Table> {
+    let family = id.family?;
+    if !["filter", "mangle", "raw", "security"].contains(&id.name.as_str()) {
+        return None;
+    }
+    // iptables-nft-save would fetch the nat table too, whichever it is asked for.
+    let name = iptables::Programs::of(family).nft;
+    let rules = program::output(name, &["-t", &id.name, "-S"], LISTING_BYTES).await.ok()?;
+    iptables::parse(&format!("*{}\n{rules}", id.name), name, family).pop()
+}
+
+async fn add_legacy_tables(firewall: &mut Firewall, family: Family) {
+    let programs = iptables::Programs::of(family);
+    let names = fs::read_to_string(programs.legacy_tables).unwrap_or_default();
+    for name in names.lines().filter(|name| filters_in_general(name)) {
+        match program::output(&format!("{}-save", programs.legacy), &["-t", name], LISTING_BYTES).await {
+            Ok(saved) => {
+                firewall.tables.extend(iptables::parse(&saved, programs.legacy, family).into_iter().map(Rc::new));
+            }
+            Err(_) => firewall.gaps.push(format!("cannot list the legacy table {name}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_change_that_may_bear_on_all_pods_is_worth_a_listing() {
+        let id = |name: &str| TableId { family: Some(Family::V4), name: name.to_owned() };
+        for (table, chain, matters) in [
+            ("filter", Some("FORWARD"), true),
+            ("filter", Some("KUBE-ROUTER-FORWARD"), true),
+            ("filter", None, true),
+            ("new", None, true),
+            ("filter", Some("KUBE-SERVICES"), false),
+            ("nat", Some("POSTROUTING"), false),
+            ("kube-proxy", Some("filter-forward"), false),
+            ("kube-node-agent", None, false),
+            ("blocklist", None, false),
+        ] {
+            let too_long = Listing::TooLong { retry_at: Instant::now() };
+            let mut listings = Listings([(id("filter"), Listing::Read(None)), (id("blocklist"), too_long)].into());
+            let event = FirewallEvent::Changed { table: id(table), chain: chain.map(str::to_owned) };
+            assert_eq!(listings.absorb(event), matters, "{table} {chain:?}");
+            assert_eq!(listings.0.contains_key(&id("filter")), !matters || table != "filter", "{table} {chain:?}");
+        }
+    }
+}

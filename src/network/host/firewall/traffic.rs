@@ -1,0 +1,73 @@
+//! The packets that must get through for the pod network to work. Pure.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::packet::{Packet, Payload};
+use super::rules::Hook;
+
+/// One family's pod traffic. A link that is absent is not known.
+#[derive(Clone, Copy)]
+pub struct PodTraffic<'a> {
+    pub cluster_cidr: IpNet,
+    /// This host's.
+    pub pod_cidr: IpNet,
+    pub pod_link: Option<&'a str>,
+}
+
+impl<'a> PodTraffic<'a> {
+    /// From a pod on this host.
+    pub fn outbound(&self, destination: IpNet, to_link: Option<&'a str>) -> Packet<'a> {
+        let (source, from_link) = (self.pod_cidr, self.pod_link);
+        Packet { hook: Hook::Forward, source, destination, from_link, to_link, payload: Payload::ANY_TCP }
+    }
+
+    /// To and from the pods of the peers behind `link`.
+    pub fn with_peers(&self, link: Option<&'a str>) -> Vec<Packet<'a>> {
+        let outbound = self.outbound(self.cluster_cidr, link);
+        [outbound, outbound.reversed()].into_iter().flat_map(forwarded).collect()
+    }
+
+    /// Between two pods on the bridge.
+    pub fn on_this_host(&self) -> Vec<Packet<'a>> {
+        forwarded(self.outbound(self.pod_cidr, self.pod_link))
+    }
+
+    /// A peer's echo request to this host's own address in its pod range, and the answer.
+    pub fn probe_from_peers(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
+        let request = Packet {
+            hook: Hook::Input,
+            source: self.cluster_cidr,
+            destination: self.pod_cidr,
+            from_link: link,
+            to_link: None,
+            payload: Payload::EchoRequest,
+        };
+        [request, Packet { hook: Hook::Output, payload: Payload::EchoReply, ..request.reversed() }]
+    }
+}
+
+/// The packet as TCP and as UDP, at each hook that it passes.
+fn forwarded(packet: Packet<'_>) -> Vec<Packet<'_>> {
+    let mut packets = Vec::new();
+    for hook in [Hook::Prerouting, Hook::Forward, Hook::Postrouting] {
+        for payload in [Payload::ANY_TCP, Payload::ANY_UDP] {
+            packets.push(Packet { hook, payload, ..packet });
+        }
+    }
+    packets
+}
+
+/// The tunnel's packets from a peer and to it. Both go to the same port, so neither is a reply.
+pub fn tunnel_packets(own: IpAddr, peer: IpAddr, uplink: &str, port: u16) -> [Packet<'_>; 2] {
+    let inbound = Packet {
+        hook: Hook::Input,
+        source: peer.into(),
+        destination: own.into(),
+        from_link: Some(uplink),
+        to_link: None,
+        payload: Payload::Udp(port),
+    };
+    [inbound, Packet { hook: Hook::Output, ..inbound.reversed() }]
+}
