@@ -4,8 +4,8 @@
 set -eu
 
 # PACKAGE:PROOF, where PROOF is a program or a file that the package brings.
-demo="iproute2:ip iputils-ping:ping curl:curl util-linux:setpriv hostname:hostname gcc:cc"
-soak="$demo nftables:nft"
+demo="iproute2:ip iputils-ping:ping curl:curl util-linux:setpriv hostname:hostname gcc:cc nftables:nft"
+soak=$demo
 pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge
       busybox-static:/usr/share/doc/busybox-static iptables:iptables"
 case ${1:-} in

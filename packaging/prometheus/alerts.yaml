@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some pods cannot be reached from {{ $labels.instance }}. Run "kube-node-agent routes" there.
+      - alert: KubeNodeAgentPodNetworkDegraded
+        expr: kube_node_agent_pod_network_degraded == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods on {{ $labels.instance }} cannot talk to some others. "kube-node-agent status" names the cause.
       - alert: KubeNodeAgentKeepsRepairing
         expr: rate(kube_node_agent_repairs_total[5m]) > 0
         for: 30m

@@ -48,7 +48,7 @@ pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
             name = wiring.node_name() => name?,
             failure = first_failure(&mut tasks) => return Err(failure),
         };
-        wiring.finish(name, stopping, &mut tasks)?;
+        wiring.finish(name, once, stopping, &mut tasks)?;
         Err(first_failure(&mut tasks).await)
     };
     let stopped = if once { Err(Failure::Other("stopped before converging".to_owned())) } else { Ok(()) };

@@ -17,6 +17,7 @@ use crate::health::{Health, Readiness};
 use crate::host::Machine;
 use crate::netlink;
 use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ThisHost};
+use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
 use crate::network::{self, Linux, OwnNode, Peer, Report, RoutingTask};
 use crate::node::{self, Identity, LeaseTask, NodeTask};
 
@@ -41,6 +42,7 @@ pub struct Wiring {
     own: watch::Sender<Option<OwnNode>>,
     report: watch::Sender<Option<Report>>,
     findings: watch::Sender<Option<Findings>>,
+    diagnosis: watch::Sender<Option<Diagnosis>>,
 }
 
 fn netlink_failure(error: netlink::Error) -> Failure {
@@ -69,6 +71,7 @@ impl Wiring {
             notices: watch::Sender::default(),
             provided: watch::Sender::default(),
             addresses: watch::Sender::default(),
+            diagnosis: watch::Sender::default(),
             own: watch::Sender::default(),
             report: watch::Sender::default(),
             findings: watch::Sender::default(),
@@ -163,6 +166,7 @@ impl Wiring {
     pub fn finish(
         &self,
         name: Option<String>,
+        once: bool,
         stopping: watch::Receiver<bool>,
         tasks: &mut Tasks,
     ) -> Result<(), Failure> {
@@ -172,7 +176,12 @@ impl Wiring {
         }
         if let Some(network) = &self.config.network {
             self.start_host(network, tasks);
-            self.start_routing(network, name, stopping, tasks)?;
+            let (requests, samples) = mpsc::channel(1);
+            self.start_routing(network, name, samples, stopping, tasks)?;
+            // A single pass would leave a verdict behind that nothing keeps true.
+            if !once {
+                self.start_probes(network, requests, tasks);
+            }
         }
         self.readiness.clear();
         Ok(())
@@ -201,6 +210,8 @@ impl Wiring {
             instance: self.instance.subscribe(),
             notices: self.notices.subscribe(),
             network: self.report.subscribe(),
+            findings: self.findings.subscribe(),
+            diagnosis: self.diagnosis.subscribe(),
         };
         let outputs = node::Outputs { uid, own: self.own.clone(), provided: self.provided.clone() };
         let Wiring { api, config, health, machine, .. } = self;
@@ -221,10 +232,17 @@ impl Wiring {
         spawn(tasks, task.run(self.report.subscribe()));
     }
 
+    fn start_probes(&self, network: &NetworkConfig, samples: mpsc::Sender<SampleRequest>, tasks: &mut Tasks) {
+        let inputs = ProbeInputs { samples, report: self.report.subscribe(), findings: self.findings.subscribe() };
+        let task = ProbeTask::new(network.clone(), Sockets::new(), self.health.clone(), inputs, self.diagnosis.clone());
+        spawn(tasks, task.run());
+    }
+
     fn start_routing(
         &self,
         network: &NetworkConfig,
         name: Option<String>,
+        samples: mpsc::Receiver<SampleRequest>,
         stopping: watch::Receiver<bool>,
         tasks: &mut Tasks,
     ) -> Result<(), Failure> {
@@ -239,6 +257,7 @@ impl Wiring {
             own: self.own.subscribe(),
             addresses: self.addresses.subscribe(),
             server: self.server.subscribe(),
+            samples,
             stopping,
         };
         let kernel = Linux::open(&network.cluster_cidrs).map_err(netlink_failure)?;

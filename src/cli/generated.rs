@@ -101,6 +101,9 @@ fn man_option(arg: &Arg) -> String {
     } else {
         format!(" {choices}")
     };
+    if arg.is_positional() {
+        return man_entry(&format!("{}...", value.trim()), arg);
+    }
     man_entry(&format!("`{}`{value}", flags(arg).join(", ")), arg)
 }
 

@@ -9,6 +9,7 @@ mod generated;
 mod log;
 mod node;
 mod output;
+mod probe;
 mod routes;
 
 use std::path::PathBuf;
@@ -58,6 +59,15 @@ enum Action {
         #[arg(short, long, value_name = "FORMAT", default_value = "table")]
         output: output::Format,
     },
+    /// Send packets to peers' pod CIDRs now, and say why any do not come back; exit 1 if one is broken
+    Probe {
+        /// The peers to probe [default: all]
+        #[arg(value_name = "NODE")]
+        nodes: Vec<String>,
+        /// How to print the results
+        #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+        output: output::Format,
+    },
     /// Check this host's set-up and print a remedy for each failure; changes nothing
     Doctor {
         /// How to print the findings
@@ -102,6 +112,7 @@ async fn perform(action: Action, config: Result<Config, Failure>, file: Option<P
         Action::Addresses { output } => addresses::print(&config?, output).await,
         Action::Node { output } => node::print(config?, output).await,
         Action::Routes { output } => routes::print(&config?, output).await,
+        Action::Probe { nodes, output } => probe::print(&config?, &nodes, output).await,
         Action::Doctor { output } => doctor::print(config, file, output).await,
         Action::Cleanup => cleanup::run(&config?).await,
         Action::Completions { shell } => completions::print(command(), shell),

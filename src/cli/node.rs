@@ -47,6 +47,8 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
         identity,
         addresses: &Published { ips, addresses, ..Published::default() },
         network: report.as_ref(),
+        findings: None,
+        diagnosis: None,
         notices: None,
         host: host.as_ref(),
     };

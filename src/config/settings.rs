@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
@@ -134,6 +135,9 @@ pub struct Settings {
     /// Take over another tool's routes to pod CIDRs
     #[arg(long, help_heading = "Pod network")]
     pub adopt_routes: Option<bool>,
+    /// How often a sample of peers is probed, such as 10s or 1m; 0 is never [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = values::probe_interval, help_heading = "Pod network")]
+    pub probe_interval: Option<Duration>,
 
     /// Where the machine's identity comes from; auto reads DMI only [default: none]
     #[arg(long, value_name = "NAME", help_heading = "Cloud")]

@@ -61,6 +61,29 @@ fn mistakes_name_the_setting_and_the_remedy() {
 }
 
 #[test]
+fn the_probe_interval_reads_as_people_write_it() {
+    for (text, milliseconds) in [
+        ("10s", Some(10_000)),
+        ("10", Some(10_000)),
+        ("1m30s", Some(90_000)),
+        ("0.5s", Some(500)),
+        ("0", Some(0)),
+        ("0s", Some(0)),
+        ("1ms", None),
+        ("-1s", None),
+        ("2h", None),
+        ("soon", None),
+    ] {
+        let config = parse(&format!("clusterCIDR: 10.244.0.0/16\nprobeInterval: {text}"));
+        assert_eq!(
+            config.ok().map(|config| config.network.unwrap().probe_interval.as_millis()),
+            milliseconds,
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn families_follow_what_was_stated() {
     use Family::{V4, V6};
     for (yaml, expected) in [

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
@@ -79,6 +80,8 @@ pub struct NetworkConfig {
     pub cni_conf_dir: Option<PathBuf>,
     pub masquerade: bool,
     pub adopt_routes: bool,
+    /// Zero if the service sends no probes.
+    pub probe_interval: Duration,
     /// Whether pods run here, so that the host must forward packets.
     pub hosts_pods: bool,
 }

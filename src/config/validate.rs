@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -274,6 +275,7 @@ fn network(
         cni_conf_dir: settings.cni_conf_dir.clone(),
         masquerade,
         adopt_routes: settings.adopt_routes.unwrap_or(false),
+        probe_interval: settings.probe_interval.unwrap_or(Duration::from_secs(10)),
         hosts_pods: settings.mode == Some(Mode::Kubelet) || masquerade || settings.cni_conf_dir.is_some(),
     }))
 }

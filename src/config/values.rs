@@ -1,8 +1,10 @@
 //! Parsers for single values. Each error says what was expected.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use ipnet::IpNet;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Taint;
 
 use crate::base::ip::{self, Family};
@@ -150,6 +152,17 @@ pub fn interface(text: &str) -> Parsed<Filter<glob::Pattern>> {
 
 pub fn subnet(text: &str) -> Parsed<Filter<IpNet>> {
     filter(text, net)
+}
+
+/// A bare number counts seconds.
+pub fn probe_interval(text: &str) -> Parsed<Duration> {
+    const ALLOWED: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+    let time = match text.trim().parse::<u64>() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => text.trim().parse::<SignedDuration>().ok().and_then(|time| time.try_into().ok()),
+    };
+    time.filter(|time| time.is_zero() || ALLOWED.contains(time))
+        .ok_or_else(|| expected("a time from 100ms to 1h, such as 10s, or 0 for never", text))
 }
 
 pub fn listen_address(text: &str) -> Parsed<SocketAddr> {

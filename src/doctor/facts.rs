@@ -18,6 +18,7 @@ use crate::config::{Config, Mode, NetworkConfig};
 use crate::host::{Machine, has_net_admin};
 use crate::network::host::firewall::Firewall;
 use crate::network::host::forwarding;
+use crate::network::probe::{self, Probed};
 use crate::network::{LocalNode, Row, Snapshot, Surroundings};
 use crate::node::{self, Identity};
 use crate::survey::{self, Survey, kernel_failure};
@@ -50,6 +51,7 @@ pub struct NetworkFacts {
     pub pod_cidrs: Vec<IpNet>,
     pub surroundings: Seen<Surroundings>,
     pub rows: Seen<Vec<Row>>,
+    pub probed: Seen<Vec<Probed>>,
     pub not_forwarding: Vec<Family>,
     /// The `accept_ra` settings under which IPv6 forwarding would cost the host its default route.
     pub accept_ra: Vec<String>,
@@ -148,8 +150,14 @@ impl Facts {
             directory: CniDirectory::read(path),
             plugins: Plugins::find(),
         });
+        let with_peers = self.with_peers(snapshot);
+        let probed = match &with_peers {
+            Ok(snapshot) => probe::sweep(&snapshot.subjects()).await.map_err(|error| error.to_string()),
+            Err(why) => Err(why.clone()),
+        };
         NetworkFacts {
-            rows: self.rows(snapshot),
+            rows: with_peers.map(|snapshot| snapshot.inspect().peers),
+            probed,
             pod_cidrs,
             not_forwarding: families.filter(|family| !forwarding::is_on(*family)).collect(),
             accept_ra: advertised_links.filter_map(|link| forwarding::endangered_accept_ra(link)).collect(),
@@ -161,7 +169,7 @@ impl Facts {
         }
     }
 
-    fn rows(&self, snapshot: Seen<Snapshot>) -> Seen<Vec<Row>> {
+    fn with_peers(&self, snapshot: Seen<Snapshot>) -> Seen<Snapshot> {
         let peers = self.cluster.peers.clone()?;
         if !self.config.is(Mode::RoutesOnly) {
             // Without our own Node, its range would pass for a stale one.
@@ -169,6 +177,6 @@ impl Facts {
         }
         let mut snapshot = snapshot?;
         snapshot.set_peers(peers);
-        Ok(snapshot.inspect().peers)
+        Ok(snapshot)
     }
 }

@@ -16,6 +16,9 @@ type Label = [(&'static str, &'static str); 1];
 pub struct Metrics {
     api_errors: Family<Label, Counter>,
     peers: Family<Label, Gauge>,
+    probes: Family<Label, Counter>,
+    /// Absent while it is not known.
+    pub pod_network_degraded: Cell<Option<bool>>,
     pub repairs: Counter<u64, AtomicU64>,
     pub reconcile_seconds: Histogram,
     pub last_heartbeat: Cell<Option<Instant>>,
@@ -29,6 +32,8 @@ impl Default for Metrics {
         let metrics = Metrics {
             api_errors: Family::default(),
             peers: Family::default(),
+            probes: Family::default(),
+            pod_network_degraded: Cell::default(),
             repairs: Counter::default(),
             reconcile_seconds: Histogram::new([0.0001, 0.0005, 0.002, 0.01, 0.05, 0.2, 1.0, 5.0]),
             last_heartbeat: Cell::default(),
@@ -48,6 +53,10 @@ impl Metrics {
         self.api_errors.get_or_create(&[("kind", kind)]).inc();
     }
 
+    pub fn count_probes(&self, state: &'static str, count: u64) {
+        self.probes.get_or_create(&[("state", state)]).inc_by(count);
+    }
+
     pub fn set_peers(&self, state: &'static str, count: i64) {
         self.peers.get_or_create(&[("state", state)]).set(count);
     }
@@ -59,6 +68,11 @@ impl Metrics {
         registry.register("peers", "Peers' pod CIDRs by state", self.peers.clone());
         registry.register("repairs", "Writes that undid a change made by something else", self.repairs.clone());
         registry.register("reconcile_seconds", "Time for one pass over the routes", self.reconcile_seconds.clone());
+        registry.register("probes", "Probes of a peer's pod CIDR, by outcome", self.probes.clone());
+        if let Some(degraded) = self.pod_network_degraded.get() {
+            let help = "Whether PodNetworkDegraded is True";
+            registry.register("pod_network_degraded", help, ConstGauge::new(i64::from(degraded)));
+        }
         for (name, help, moment) in [
             ("heartbeat_age_seconds", "Time since the Lease was renewed", self.last_heartbeat.get()),
             ("metadata_age_seconds", "Time since cloud metadata was read", self.last_metadata.get()),

@@ -90,7 +90,7 @@ impl Containers {
     /// The link by which the kernel would send to `address`, if it would.
     pub async fn link_towards(&mut self, address: IpAddr) -> Result<Option<u32>, Error> {
         let mut route = None;
-        self.0.exchange(&[encode::look_up(address)], |message| route = decode::route(message.payload)).await?;
+        self.0.exchange(&[encode::look_up(None, address)], |message| route = decode::route(message.payload)).await?;
         Ok(route.and_then(|route| route.link))
     }
 }

@@ -15,7 +15,7 @@ use nix::libc;
 use rtnetlink::packet_core::{Emitable, NLM_F_REPLACE, NlaBuffer, Parseable, ParseableParametrized, parse_ip};
 
 use super::socket::{Error, Message, attribute, attributes, text};
-use super::types::{Address, FdbEntry, Link, Neighbour, Object, Route, RouteKind, Verb, Vxlan};
+use super::types::{Address, FdbEntry, Link, Neighbour, OUR_PROTOCOL, Object, Route, RouteKind, Verb, Vxlan};
 
 /// The libc crate has it only for glibc.
 pub const RTA_VIA: u16 = 18;
@@ -33,7 +33,9 @@ pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE if is_ip => {
             let header = RouteHeader::parse(payload).map_err(|_| Error::Garbled)?;
             let selective = header.tos != 0 || header.source_prefix_length != 0;
-            if header.table != libc::RT_TABLE_MAIN || selective || header.flags.contains(RouteFlags::Cloned) {
+            let is_our_local = u8::from(header.protocol) == OUR_PROTOCOL && header.kind == RouteType::Local;
+            let table = if is_our_local { libc::RT_TABLE_LOCAL } else { libc::RT_TABLE_MAIN };
+            if header.table != table || selective || header.flags.contains(RouteFlags::Cloned) {
                 return Ok(None);
             }
             route_with_header(&header, payload).map(Object::Route)

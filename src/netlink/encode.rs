@@ -15,10 +15,13 @@ use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_
 use rtnetlink::{LinkUnspec, LinkVxlan};
 
 use super::socket::Request;
-use super::types::{FdbEntry, Mac, Neighbour, Route, RouteKind, Vxlan, Write};
+use super::types::{FdbEntry, Mac, Neighbour, OUR_PROTOCOL, Route, RouteKind, Vxlan, Write};
 use crate::base::ip::Family;
 
 const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
+/// Goes before any route of the same destination and metric.
+const PREPEND: u16 = NLM_F_ACK | NLM_F_CREATE;
+const LOOPBACK: u32 = 1;
 const REPLACE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
 
 fn bytes(message: &impl Emitable) -> Vec<u8> {
@@ -64,14 +67,27 @@ pub fn dump_routes(family: Family) -> Request {
     request(libc::RTM_GETROUTE, NLM_F_DUMP, &message)
 }
 
-pub fn look_up(address: IpAddr) -> Request {
-    request(libc::RTM_GETROUTE, NLM_F_ACK, &route_to(address.into()))
+pub fn dump_our_local_routes(family: Family) -> Request {
+    let mut message = RouteMessage::default();
+    message.header.address_family = kernel_family(family);
+    message.header.table = libc::RT_TABLE_LOCAL;
+    message.header.protocol = OUR_PROTOCOL.into();
+    request(libc::RTM_GETROUTE, NLM_F_DUMP, &message)
 }
 
-pub fn dump_neighbours(family: Family, link: u32) -> Request {
+pub fn look_up(source: Option<IpAddr>, destination: IpAddr) -> Request {
+    let mut message = route_to(destination.into());
+    if let Some(source) = source {
+        message.header.source_prefix_length = IpNet::from(source).prefix_len();
+        message.attributes.push(RouteAttribute::Source(source.into()));
+    }
+    request(libc::RTM_GETROUTE, NLM_F_ACK, &message)
+}
+
+pub fn dump_neighbours(family: Family, link: Option<u32>) -> Request {
     let mut message = NeighbourMessage::default();
     message.header.family = kernel_family(family);
-    message.attributes.push(NeighbourAttribute::IfIndex(link));
+    message.attributes.extend(link.map(NeighbourAttribute::IfIndex));
     request(libc::RTM_GETNEIGH, NLM_F_DUMP, &message)
 }
 
@@ -96,6 +112,8 @@ pub fn write(write: &Write) -> Request {
         Write::DeleteLink(link) => request(libc::RTM_DELLINK, NLM_F_ACK, &LinkUnspec::new_with_index(link).build()),
         Write::AddAddress { link, net } => request(libc::RTM_NEWADDR, CREATE, &address(link, net)),
         Write::DeleteAddress { link, net } => request(libc::RTM_DELADDR, NLM_F_ACK, &address(link, net)),
+        // Before Linux 5.14 a bridge's subnet gives its first address a broadcast route, which must not win.
+        Write::AddRoute(wanted) if wanted.is_our_local() => request(libc::RTM_NEWROUTE, PREPEND, &route(&wanted)),
         Write::AddRoute(wanted) => request(libc::RTM_NEWROUTE, CREATE, &route(&wanted)),
         Write::ReplaceRoute(wanted) => request(libc::RTM_NEWROUTE, REPLACE, &route(&wanted)),
         Write::DeleteRoute(installed) => {
@@ -161,6 +179,11 @@ fn route(route: &Route) -> RouteMessage {
         RouteKind::Local => RouteType::Local,
         RouteKind::Other(kind) => kind.into(),
     };
+    if route.is_our_local() {
+        message.header.table = libc::RT_TABLE_LOCAL;
+        message.header.scope = RouteScope::Host;
+        message.attributes.push(RouteAttribute::Oif(LOOPBACK));
+    }
     message.header.flags.set(RouteFlags::Onlink, route.onlink);
     let gateway = route.gateway.filter(|gateway| Family::of(*gateway) == Family::of_net(route.destination));
     message.attributes.push(RouteAttribute::Priority(route.metric));

@@ -126,14 +126,17 @@ fn pass_if_covering(address: IpAddr) -> Program {
 }
 
 fn routes(interest: &Interest) -> Program {
-    let mut parts = vec![load(libc::BPF_B, ROUTE_TABLE), finish_unless(libc::RT_TABLE_MAIN.into(), DROP)];
+    let mut parts: Vec<Program> = Vec::new();
     if let Some(port) = interest.except_from {
         parts.extend([load(libc::BPF_W, SENDER), finish_if(word(port), DROP)]);
     }
+    if !interest.routes_into.is_empty() {
+        parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), finish_if(OUR_PROTOCOL.into(), PASS)]);
+    }
+    parts.extend([load(libc::BPF_B, ROUTE_TABLE), finish_unless(libc::RT_TABLE_MAIN.into(), DROP)]);
     parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), finish_if(0, PASS)]);
     parts.extend(interest.routes_toward.iter().take(MOST_ADDRESSES).map(|address| pass_if_covering(*address)));
     if !interest.routes_into.is_empty() {
-        parts.extend([load(libc::BPF_B, ROUTE_PROTOCOL), finish_if(OUR_PROTOCOL.into(), PASS)]);
         for range in &interest.routes_into {
             let mask = vec![op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask()))];
             parts.extend([destination(), mask, finish_if(leading_word(range.addr()), PASS)]);

@@ -10,7 +10,7 @@ pub mod offload;
 mod socket;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub use types::*;
 
 use crate::base::ip::Family;
 use crate::base::retry::jittered;
-use socket::{Request, Socket};
+use socket::{Message, Request, Socket};
 
 /// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
 const PATIENT: u32 = 200;
@@ -138,6 +138,34 @@ impl Netlink {
         Ok(all)
     }
 
+    pub async fn our_local_routes(&mut self) -> Result<Vec<Route>, Error> {
+        let mut all = Vec::new();
+        for family in Family::BOTH {
+            let pick = |object| match object {
+                Object::Route(route) if Family::of_net(route.destination) == family && route.is_our_local() => {
+                    Some(route)
+                }
+                _ => None,
+            };
+            all.append(&mut self.dump(|| encode::dump_our_local_routes(family), pick).await?);
+        }
+        Ok(all)
+    }
+
+    /// The link and address of every neighbour entry, in whatever state.
+    pub async fn neighbour_keys(&mut self) -> Result<BTreeSet<(u32, IpAddr)>, Error> {
+        let mut keys = BTreeSet::new();
+        for family in Family::BOTH {
+            let note = |message: Message<'_>| {
+                if let Ok(Some((_, Object::Neighbour(entry)))) = decode::decode(message) {
+                    keys.insert((entry.link, entry.address));
+                }
+            };
+            self.socket.request(encode::dump_neighbours(family, None), note).await?;
+        }
+        Ok(keys)
+    }
+
     /// The neighbours and FDB entries of one link.
     pub async fn link_entries(&mut self, family: Family, link: u32) -> Result<Vec<Object>, Error> {
         let pick = |object| match object {
@@ -145,15 +173,20 @@ impl Netlink {
             Object::FdbEntry(entry) if entry.link == link => Some(object),
             _ => None,
         };
-        let mut entries = self.dump(|| encode::dump_neighbours(family, link), pick).await?;
+        let mut entries = self.dump(|| encode::dump_neighbours(family, Some(link)), pick).await?;
         entries.append(&mut self.dump(|| encode::dump_fdb(link), pick).await?);
         Ok(entries)
     }
 
     /// How the kernel would send to `address`, or `None` if it would not. No packet is sent.
     pub async fn look_up(&mut self, address: IpAddr) -> Result<Option<Route>, Error> {
+        self.look_up_from(None, address).await
+    }
+
+    /// As [`Netlink::look_up`], for a packet from one of this host's addresses.
+    pub async fn look_up_from(&mut self, source: Option<IpAddr>, address: IpAddr) -> Result<Option<Route>, Error> {
         let mut found = None;
-        let request = [encode::look_up(address)];
+        let request = [encode::look_up(source, address)];
         self.socket.exchange(&request, |message| found = decode::route(message.payload)).await?;
         Ok(found)
     }

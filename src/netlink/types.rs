@@ -82,7 +82,7 @@ pub enum RouteKind {
     Other(u8),
 }
 
-/// A route of the main table. Of several next hops it shows the first that is alive.
+/// A route of the main table, or one of ours in the local table. Of several next hops it shows the first that is alive.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Route {
     pub destination: IpNet,
@@ -99,6 +99,11 @@ pub struct Route {
 impl Route {
     pub fn is_ours(&self) -> bool {
         self.protocol == OUR_PROTOCOL
+    }
+
+    /// Ours of this kind are in the local table.
+    pub fn is_our_local(&self) -> bool {
+        self.is_ours() && self.kind == RouteKind::Local
     }
 
     /// Made by the kernel for an address's own subnet.

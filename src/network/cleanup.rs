@@ -53,7 +53,9 @@ pub fn remove_file(path: &Path) -> Option<Line> {
 async fn remove_from_kernel() -> Result<Vec<Line>, netlink::Error> {
     let mut netlink = Netlink::open()?;
     let mut removals: Vec<(String, Write)> = Vec::new();
-    for route in netlink.routes(Route::is_ours).await? {
+    let mut routes = netlink.routes(Route::is_ours).await?;
+    routes.append(&mut netlink.our_local_routes().await?);
+    for route in routes {
         removals.push((format!("the route to {}", route.destination), Write::DeleteRoute(route)));
     }
     for link in netlink.links().await?.into_values() {

@@ -13,8 +13,9 @@ use super::local::LocalNode;
 use super::path::Reason;
 use super::peers::Peer;
 use super::prefix_map::EVERYWHERE;
+use super::probe::Subject;
 use super::report::{Report, Reporter};
-use super::routes::{self, State, Verdict};
+use super::routes::{self, State, Statuses, Verdict};
 use super::surroundings::Surroundings;
 use super::view::View;
 use crate::base::text::join;
@@ -64,6 +65,8 @@ pub enum Remark {
     RouteDiffers,
     #[error("a tunnel entry or a second route differs")]
     RestDiffers,
+    #[error("the local route that answers probes differs; is the service running?")]
+    NoResponder,
     #[error("no Node has this range; the service removes it")]
     Unclaimed,
 }
@@ -112,6 +115,24 @@ impl Snapshot {
 
     pub fn surroundings(&self) -> Surroundings {
         Surroundings::new(&self.view())
+    }
+
+    /// What there is to probe of each peer, in the order of their names.
+    pub fn subjects(&self) -> Vec<Subject> {
+        let view = self.view();
+        let mut statuses = Statuses::default();
+        for region in EVERYWHERE {
+            statuses.replace(region, routes::plan(&view, region).verdicts);
+        }
+        view.peers.all().flat_map(|peer| Subject::all_of(&view, &statuses, peer)).collect()
+    }
+
+    pub fn local(&self) -> &LocalNode {
+        &self.desired.local
+    }
+
+    pub fn peer(&self, name: &str) -> Option<&Peer> {
+        self.desired.peers.get(name).map(|peer| &**peer)
     }
 
     pub fn inspect(&self) -> Inspection {
@@ -176,10 +197,15 @@ impl Table<'_> {
 
     fn add_own(&mut self, cidr: IpNet) {
         let name = self.view.local.name.as_deref();
-        match self.view.misplaced(cidr) {
-            Some(why) => self.add(name, cidr, RowState::Own, None, Some(Remark::Planned(Reason::Misplaced(why)))),
-            None => self.add(name, cidr, RowState::Own, Some(routes::own_route(cidr)), None),
+        if let Some(why) = self.view.misplaced(cidr) {
+            self.add(name, cidr, RowState::Own, None, Some(Remark::Planned(Reason::Misplaced(why))));
+            return;
         }
+        // The route that answers probes has no row of its own.
+        let responder_differs = routes::responder_route(cidr).is_some_and(|it| self.differing.remove(&it.destination));
+        let remark =
+            if responder_differs && !self.differing.contains(&cidr) { Some(Remark::NoResponder) } else { None };
+        self.add(name, cidr, RowState::Own, Some(routes::own_route(cidr)), remark);
     }
 
     fn add_without_range(&mut self, peer: &Peer) {

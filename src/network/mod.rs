@@ -1,7 +1,8 @@
 //! The pod network: routes and tunnels to peers, and what pods on this host need.
 //!
 //! From the bottom up: `local` and `peers` say who is there, `kernel` what is installed, `transport` how a peer can
-//! be reached, `path` which way it is, and `routes` makes it so. `host` serves this host's own pods.
+//! be reached, `path` which way it is, and `routes` makes it so. `host` serves this host's own pods, and `probe`
+//! finds out whether it all works.
 
 mod cleanup;
 mod desired;
@@ -12,6 +13,7 @@ mod local;
 mod path;
 mod peers;
 mod prefix_map;
+pub mod probe;
 mod report;
 mod routes;
 mod surroundings;
@@ -27,11 +29,10 @@ pub use inspect::{Remark, Row, RowState, Snapshot};
 pub use kernel::Linux;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use path::{Obstacle, Reason};
-#[cfg(fuzzing)]
-pub use peers::Announcement;
-pub use peers::{ANNOTATION, Peer};
+pub use peers::{ANNOTATION, Announcement, DEGRADED, Peer, is_own_fault};
 pub use report::{Availability, Report};
 pub use routes::State;
 pub use surroundings::{Exit, Surroundings};
 pub use task::{Inputs, RoutingTask};
 pub use transport::vxlan::is_allowed as may_tunnel;
+pub use view::Misplaced;

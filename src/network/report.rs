@@ -44,8 +44,8 @@ pub struct Report {
     pub local: LocalNode,
     pub synced: Synced,
     pub availability: Availability,
-    /// The value for our annotation, once it is known.
-    pub announcement: Option<String>,
+    /// What peers need for routing, once it is known.
+    pub announcement: Option<Announcement>,
     /// Those of our pod CIDRs that are fit to use.
     pub pod_cidrs: Vec<IpNet>,
     pub pod_mtu: Option<u32>,
@@ -72,7 +72,7 @@ impl Reporter {
             local: view.local.clone(),
             synced: view.synced,
             availability: availability(view, fault),
-            announcement: self.announcement(view).map(|announcement| announcement.to_text()),
+            announcement: self.announcement(view),
             pod_cidrs: view.pod_cidrs(),
             pod_mtu: transport::pod_mtu(view),
             advertised_links: advertised_links(view),

@@ -13,6 +13,7 @@ use super::kernel::Kernel;
 use super::local::{LocalNode, OwnNode};
 use super::peers::{Peer, Saver, StoredPeers};
 use super::prefix_map::EVERYWHERE;
+use super::probe::{SampleRequest, Sampler};
 use super::report::{Availability, Report, Reporter};
 use super::routes::{Cause, Router};
 use super::view::View;
@@ -33,6 +34,7 @@ pub struct Inputs {
     pub own: watch::Receiver<Option<OwnNode>>,
     pub addresses: watch::Receiver<Published>,
     pub server: watch::Receiver<Option<Vec<IpAddr>>>,
+    pub samples: mpsc::Receiver<SampleRequest>,
     pub stopping: watch::Receiver<bool>,
 }
 
@@ -45,6 +47,7 @@ pub struct RoutingTask<K> {
     router: Router<K>,
     reporter: Reporter,
     saver: Saver,
+    sampler: Sampler,
     /// Keeps a fight with another program from spinning.
     repair_limiter: RateLimiter,
 }
@@ -64,6 +67,7 @@ impl<K: Kernel> RoutingTask<K> {
             router: Router::new(kernel),
             reporter: Reporter::default(),
             saver: Saver::new(state_dir.to_owned(), health.clone()),
+            sampler: Sampler::default(),
             repair_limiter: RateLimiter::new(Duration::from_millis(100), 50),
             health,
             inputs,
@@ -88,6 +92,7 @@ impl<K: Kernel> RoutingTask<K> {
                 Ok(()) = self.inputs.own.changed() => {}
                 Ok(()) = self.inputs.addresses.changed() => {}
                 Ok(()) = self.inputs.server.changed() => {}
+                Some(request) = self.inputs.samples.recv() => self.answer(request),
                 () = until(retry_at) => self.router.request_due_retries(Instant::now()),
                 () = tokio::time::sleep_until(resync_at) => {
                     resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
@@ -195,6 +200,11 @@ impl<K: Kernel> RoutingTask<K> {
             Availability::Available => self.readiness.clear(),
         }
         publish(&self.output, Some(report));
+    }
+
+    fn answer(&mut self, request: SampleRequest) {
+        let view = View::new(&self.desired, self.router.mirror());
+        request.reply.send(self.sampler.take(&view, self.router.statuses(), &request.suspects)).ok();
     }
 
     /// Only a complete list is stored.

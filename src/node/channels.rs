@@ -9,6 +9,8 @@ use crate::address::Published;
 use crate::api::NodeEvent;
 use crate::base::publish;
 use crate::cloud::{Instance, Notice};
+use crate::network::host::Findings;
+use crate::network::probe::Diagnosis;
 use crate::network::{OwnNode, Report};
 
 pub struct Inputs {
@@ -18,6 +20,8 @@ pub struct Inputs {
     pub instance: watch::Receiver<Option<Instance>>,
     pub notices: watch::Receiver<Option<Vec<Notice>>>,
     pub network: watch::Receiver<Option<Report>>,
+    pub findings: watch::Receiver<Option<Findings>>,
+    pub diagnosis: watch::Receiver<Option<Diagnosis>>,
 }
 
 impl Inputs {
@@ -35,6 +39,8 @@ impl Inputs {
             Ok(()) = self.instance.changed() => None,
             Ok(()) = self.notices.changed() => None,
             Ok(()) = self.network.changed() => None,
+            Ok(()) = self.findings.changed() => None,
+            Ok(()) = self.diagnosis.changed() => None,
             else => std::future::pending().await,
         }
     }

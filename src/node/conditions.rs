@@ -9,6 +9,8 @@ use tokio::time::Instant;
 use crate::base::text::join;
 use crate::cloud::Notice;
 use crate::host::resources::{Resources, Supply};
+use crate::network;
+use crate::network::probe::Diagnosis;
 
 /// The kubelet's default hard eviction thresholds.
 pub const MEMORY_RESERVE: u64 = 100 << 20;
@@ -25,6 +27,7 @@ pub enum ConditionKind {
     DiskPressure,
     PidPressure,
     NetworkUnavailable,
+    PodNetworkDegraded,
     InterruptionNotice,
 }
 
@@ -37,6 +40,7 @@ impl ConditionKind {
             ConditionKind::DiskPressure => "DiskPressure",
             ConditionKind::PidPressure => "PIDPressure",
             ConditionKind::NetworkUnavailable => "NetworkUnavailable",
+            ConditionKind::PodNetworkDegraded => network::DEGRADED,
             ConditionKind::InterruptionNotice => "InterruptionNotice",
         }
     }
@@ -48,7 +52,9 @@ impl ConditionKind {
             | ConditionKind::MemoryPressure
             | ConditionKind::DiskPressure
             | ConditionKind::PidPressure => true,
-            ConditionKind::NetworkUnavailable | ConditionKind::InterruptionNotice => false,
+            ConditionKind::NetworkUnavailable
+            | ConditionKind::PodNetworkDegraded
+            | ConditionKind::InterruptionNotice => false,
         }
     }
 
@@ -60,22 +66,27 @@ impl ConditionKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub kind: ConditionKind,
-    pub holds: bool,
+    /// Absent if that is not known.
+    pub holds: Option<bool>,
     pub reason: &'static str,
     pub message: String,
 }
 
 impl Condition {
     pub fn new(kind: ConditionKind, holds: bool, reason: &'static str, message: impl Into<String>) -> Condition {
-        Condition { kind, holds, reason, message: message.into() }
+        Condition { kind, holds: Some(holds), reason, message: message.into() }
     }
 
     pub fn status(&self) -> &'static str {
-        if self.holds { "True" } else { "False" }
+        match self.holds {
+            Some(true) => "True",
+            Some(false) => "False",
+            None => "Unknown",
+        }
     }
 
     pub fn is_bad_news(&self) -> bool {
-        if self.kind == ConditionKind::Ready { !self.holds } else { self.holds }
+        self.holds == Some(self.kind != ConditionKind::Ready)
     }
 
     pub fn is_on(&self, node: &Node) -> bool {
@@ -160,6 +171,12 @@ fn ready(resources: &Resources) -> Condition {
     } else {
         Condition::new(kind, false, "KubeletNotReady", "the host's memory or CPU count cannot be read")
     }
+}
+
+pub fn degraded(diagnosis: &Diagnosis) -> Condition {
+    let holds = diagnosis.verdict.is_degraded();
+    let kind = ConditionKind::PodNetworkDegraded;
+    Condition { kind, holds, reason: diagnosis.reason, message: diagnosis.message.clone() }
 }
 
 pub fn interruption(notices: &[Notice]) -> Condition {

@@ -53,11 +53,16 @@ fn for_change(before: &Node, change: &Change) -> Option<Event> {
 fn is_transition(before: &Node, condition: &Condition) -> bool {
     let old = condition.kind.find(before);
     let has_flipped = old.is_some_and(|old| old.status != condition.status());
-    if condition.kind == ConditionKind::InterruptionNotice {
+    match condition.kind {
         // Each new notice is news, but having none from the start is not.
-        condition.holds || has_flipped
-    } else {
-        old.is_none() || has_flipped
+        ConditionKind::InterruptionNotice => condition.is_bad_news() || has_flipped,
+        // So is each new cause, and its end.
+        ConditionKind::PodNetworkDegraded => {
+            let old_cause = old.filter(|old| old.status == "True").map(|old| old.reason.as_deref().unwrap_or_default());
+            let new_cause = if condition.is_bad_news() { Some(condition.reason) } else { None };
+            old_cause != new_cause
+        }
+        _ => old.is_none() || has_flipped,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
@@ -26,6 +27,17 @@ impl Heartbeat {
 
     pub fn is_due(&self, now: Instant) -> bool {
         self.due_at <= now
+    }
+
+    pub fn due_at(&self) -> Instant {
+        self.due_at
+    }
+
+    /// Brings the next report forward if the last one, from an earlier run, is already old.
+    pub fn catch_up(&mut self, node: &Node, now: Instant, clock: Timestamp) {
+        let Some(Time(last)) = self.last_time(node) else { return };
+        let age = Duration::try_from(clock.duration_since(*last)).unwrap_or_default();
+        self.due_at = self.due_at.min(now + REPORT_INTERVAL.saturating_sub(age));
     }
 
     /// The next report is due early enough that the reading which follows it still falls within the interval.

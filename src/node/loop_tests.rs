@@ -19,12 +19,14 @@ use crate::config::Mode;
 use crate::config::tests::parse;
 use crate::health::{Health, Severity};
 use crate::host::Machine;
+use crate::network::probe::{Diagnosis, Verdict};
 
 struct Scene {
     server: FakeServer,
     health: Rc<Health>,
     task: JoinHandle<Foreign>,
     state_dir: Scratch,
+    diagnosis: watch::Sender<Option<Diagnosis>>,
 }
 
 impl Scene {
@@ -45,17 +47,20 @@ impl Scene {
         }
 
         let addresses = Some(vec![NodeAddress::new(AddressType::InternalIP, "192.0.2.11")]);
+        let diagnosis = watch::Sender::default();
         let inputs = Inputs {
             versions,
             addresses: constant(Published { addresses, ..Published::default() }),
             instance: constant(None),
             notices: constant(Some(Vec::new())),
             network: constant(None),
+            findings: constant(None),
+            diagnosis: diagnosis.subscribe(),
         };
         let outputs = Outputs { uid, own: watch::Sender::default(), provided: watch::Sender::default() };
         let machine = Rc::new(Machine { machine_id: "m1".into(), ..Machine::default() });
         let task = NodeTask::new(api, Rc::new(config), health.clone(), machine, "n1".into(), inputs, outputs);
-        Scene { server, health, task: spawn_local(task.run()), state_dir }
+        Scene { server, health, task: spawn_local(task.run()), state_dir, diagnosis }
     }
 
     fn node(&self) -> Value {
@@ -259,6 +264,42 @@ async fn a_standalone_agent_stops_at_a_node_that_is_not_its_own() {
         assert!((&mut scene.task).await.unwrap().0.contains("did not register it"));
         let reads = [Call::Version, Call::GetNode, Call::List, Call::Watch];
         assert!(scene.server.take_requests().iter().all(|request| reads.contains(&request.call)));
+    })
+    .await;
+}
+
+const BESIDE_A_KUBELET: &str = "mode: kubelet\nclusterCIDR: 10.244.0.0/16";
+
+fn diagnosis(verdict: Verdict, reason: &'static str) -> Option<Diagnosis> {
+    Some(Diagnosis { verdict, reason, message: String::new() })
+}
+
+#[tokio::test(start_paused = true)]
+async fn beside_a_kubelet_the_diagnosis_is_renewed_every_five_minutes() {
+    with_agent(BESIDE_A_KUBELET, async |scene| {
+        scene.server.put_node(json!({"metadata": {"name": "n1"}}));
+        scene.diagnosis.send_replace(diagnosis(Verdict::Working, "ProbesPass"));
+        pass(3600).await;
+        let requests = scene.server.take_requests();
+        let mut reports = only(&requests, Call::PatchStatus);
+        reports.retain(|report| report.body["status"]["conditions"][0]["type"] == "PodNetworkDegraded");
+        let gaps: Vec<u64> = reports.windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+        assert!(gaps.len() >= 11 && gaps.iter().all(|gap| (240..=300).contains(gap)), "{gaps:?}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_diagnosis_that_an_earlier_run_left_long_ago_is_renewed_at_once() {
+    with_agent(BESIDE_A_KUBELET, async |scene| {
+        let old = "2020-01-01T00:00:00Z";
+        let left = json!({"type": "PodNetworkDegraded", "status": "False", "reason": "ProbesPass", "message": "", "lastHeartbeatTime": old});
+        scene.server.put_node(json!({"metadata": {"name": "n1"}, "status": {"conditions": [left]}}));
+        pass(5).await;
+        assert_eq!(scene.node()["status"]["conditions"][0]["lastHeartbeatTime"], old, "renewed before it was observed");
+        scene.diagnosis.send_replace(diagnosis(Verdict::Working, "ProbesPass"));
+        pass(1).await;
+        assert_ne!(scene.node()["status"]["conditions"][0]["lastHeartbeatTime"], old);
     })
     .await;
 }

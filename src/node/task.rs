@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -68,7 +69,10 @@ pub struct NodeTask {
     copy: NodeCopy,
     registrar: Registrar,
     writer: Writer,
-    heartbeat: Heartbeat,
+    /// Only in standalone mode.
+    ready_heartbeat: Heartbeat,
+    /// Shows `status` that the agent is alive, beside a kubelet too.
+    diagnosis_heartbeat: Heartbeat,
     server_version: ServerVersion,
     pressure: Pressure,
     reporter: Reporter,
@@ -98,7 +102,8 @@ impl NodeTask {
             copy: NodeCopy::default(),
             registrar: Registrar::new(),
             writer: Writer::default(),
-            heartbeat: Heartbeat::new(ConditionKind::Ready, Instant::now()),
+            ready_heartbeat: Heartbeat::new(ConditionKind::Ready, Instant::now()),
+            diagnosis_heartbeat: Heartbeat::new(ConditionKind::PodNetworkDegraded, Instant::now()),
             server_version: ServerVersion::default(),
             pressure: Pressure::default(),
             reporter: Reporter::default(),
@@ -175,13 +180,19 @@ impl NodeTask {
                 self.register(&wanted).await?;
                 continue;
             };
-            let heartbeat_due = self.standalone() && self.heartbeat.is_due(Instant::now());
+            let now = Instant::now();
+            let has_diagnosis =
+                wanted.conditions.iter().any(|it| it.kind == ConditionKind::PodNetworkDegraded && it.is_on(node));
+            let heartbeat_due = (self.standalone() && self.ready_heartbeat.is_due(now))
+                || (has_diagnosis && self.diagnosis_heartbeat.is_due(now));
             match self.writer.step(&self.api, node, &wanted, heartbeat_due, &mut self.events).await? {
                 Progress::Wrote(node) => self.adopt(Some(*node))?,
                 Progress::Refused => self.read().await?,
                 Progress::Settled { problems, retry_at } => {
                     self.settle(&wanted, problems).await;
-                    return Ok(retry_at);
+                    // One that is due now was held back, and `retry_at` says until when.
+                    let next_heartbeat = Some(self.diagnosis_heartbeat.due_at()).filter(|due| *due > now);
+                    return Ok(retry_at.into_iter().chain(next_heartbeat).min());
                 }
             }
         }
@@ -194,7 +205,8 @@ impl NodeTask {
 
     async fn register(&mut self, wanted: &Wanted) -> Result<(), Failure> {
         let node = register(&self.api, wanted, &mut self.events).await?;
-        self.heartbeat.note_report(Instant::now());
+        self.ready_heartbeat.note_report(Instant::now());
+        self.diagnosis_heartbeat.note_report(Instant::now());
         Ok(self.adopt(Some(node))?)
     }
 
@@ -211,7 +223,10 @@ impl NodeTask {
                 tracing::warn!("Node {} was deleted", self.name);
                 self.writer.start_over();
             }
-            self.heartbeat.note_update(before, answer.as_ref(), Instant::now());
+            self.ready_heartbeat.note_update(before, answer.as_ref(), Instant::now());
+            self.diagnosis_heartbeat.note_update(before, answer.as_ref(), Instant::now());
+        } else if let Some(node) = &answer {
+            self.diagnosis_heartbeat.catch_up(node, Instant::now(), Timestamp::now());
         }
         self.outputs.publish(answer.as_ref(), self.standalone());
         self.copy.replace(answer);
@@ -226,6 +241,8 @@ impl NodeTask {
         let addresses = self.inputs.addresses.borrow();
         let network = self.inputs.network.borrow();
         let notices = self.inputs.notices.borrow();
+        let findings = self.inputs.findings.borrow();
+        let diagnosis = self.inputs.diagnosis.borrow();
         let sources = NodeSources {
             config: &self.config,
             name: &self.name,
@@ -233,6 +250,8 @@ impl NodeTask {
             identity: self.identity()?,
             addresses: &addresses,
             network: network.as_ref(),
+            findings: findings.as_ref(),
+            diagnosis: diagnosis.as_ref(),
             notices: notices.as_deref(),
             host,
         };

@@ -37,6 +37,8 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
         identity,
         addresses: &addresses,
         network: None,
+        findings: None,
+        diagnosis: None,
         notices: Some(notices),
         host: None,
     };

@@ -17,7 +17,9 @@ use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
 use crate::config::{Config, Mode, Notices, ProviderId, Routing};
 use crate::host::Machine;
-use crate::network::{AddressOwner, Availability, LocalNode, OwnNode, Report};
+use crate::network::host::Findings;
+use crate::network::probe::Diagnosis;
+use crate::network::{self, AddressOwner, Announcement, Availability, LocalNode, OwnNode, Report};
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
@@ -30,6 +32,8 @@ pub struct NodeSources<'a> {
     pub identity: Identity,
     pub addresses: &'a Published,
     pub network: Option<&'a Report>,
+    pub findings: Option<&'a Findings>,
+    pub diagnosis: Option<&'a Diagnosis>,
     pub notices: Option<&'a [Notice]>,
     /// Only in standalone mode.
     pub host: Option<&'a HostStatus>,
@@ -73,6 +77,7 @@ impl Wanted {
 
         let mut conditions = host.map(|host| host.conditions.clone()).unwrap_or_default();
         conditions.extend(report.and_then(network_condition));
+        conditions.extend(degraded_condition(&sources, node));
         conditions.extend(interruption_condition(&sources, node));
 
         Wanted {
@@ -83,7 +88,7 @@ impl Wanted {
             addresses: if owns_addresses { addresses(&sources, node) } else { None },
             inventory: host.map(|host| Inventory::new(machine, &host.resources, &host.server_version)),
             conditions,
-            announcement: announcement(config, report),
+            announcement: announcement(config, report, answers_probes(&sources, node)),
             needs_no_provider_id: config.stated_provider == Some(Provider::None)
                 || config.node.provider_id == Some(ProviderId::None),
             cordon: cordon(config, sources.notices),
@@ -113,12 +118,33 @@ fn network_condition(report: &Report) -> Option<Condition> {
     }
 }
 
-fn announcement(config: &Config, report: Option<&Report>) -> WantedAnnotation {
+fn degraded_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<Condition> {
+    if sources.config.network.is_some() {
+        return sources.diagnosis.map(conditions::degraded);
+    }
+    // One that is left from when there was a cluster range must not stand for ever.
+    let is_left_over = node.is_some_and(|node| ConditionKind::PodNetworkDegraded.find(node).is_some());
+    if is_left_over { Some(conditions::degraded(&Diagnosis::not_routing())) } else { None }
+}
+
+/// Until the firewall has been read, peers go on hearing what they were told before.
+fn answers_probes(sources: &NodeSources<'_>, node: Option<&Node>) -> bool {
+    if let Some(findings) = sources.findings {
+        return !findings.drops_probes;
+    }
+    let published = node.and_then(|node| node.annotations().get(network::ANNOTATION));
+    published.and_then(|text| Announcement::parse(text).ok()?.probe).unwrap_or(true)
+}
+
+fn announcement(config: &Config, report: Option<&Report>, answers_probes: bool) -> WantedAnnotation {
     if config.network.as_ref().is_none_or(|network| network.routing == Routing::Off) {
         return WantedAnnotation::Remove;
     }
     match report.and_then(|report| report.announcement.clone()) {
-        Some(text) => WantedAnnotation::Set(text),
+        Some(mut announcement) => {
+            announcement.probe = Some(answers_probes);
+            WantedAnnotation::Set(announcement.to_text())
+        }
         None => WantedAnnotation::LeaveAlone,
     }
 }

@@ -2,13 +2,14 @@
 
 mod foreign;
 mod measure;
+mod probes;
 mod route_events;
 mod table;
 
 use std::thread;
 
 use lab::*;
-use measure::Bench;
+use measure::{Bench, OWN_CIDR};
 use table::Table;
 
 const NODE_KILOBYTES: usize = 15;
@@ -23,14 +24,15 @@ fn main() {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
-        let [host, plain, worker] = [1, 2, 3].map(|n| network.large_subnet_host(n));
+        let [host, plain, worker, crowd, tunnelled] = [1, 2, 3, 4, 5].map(|n| network.large_subnet_host(n));
         let node = is_root().then(|| Kubelet::install(&cluster, &worker));
         let kubelet = node.as_ref().map(|node| start_kubelet(&cluster, node));
         let mut table = Table::default();
         let mut present = 0;
         for &peers in &sizes {
             eprintln!("Creating Nodes, up to {peers}");
-            cluster.add_crowd(present..peers, NODE_KILOBYTES);
+            cluster.add_probed_crowd(present..peers, NODE_KILOBYTES);
+            answer_for_crowd(&crowd, peers, OWN_CIDR);
             present = peers;
             table.begin_column(peers);
             let mut bench = Bench { cluster: &cluster, host: &host, peers, table: &mut table };
@@ -44,7 +46,9 @@ fn main() {
                 bench.foreign_churn(&agent);
                 bench.replaced_address(|| slow.map(|thread| thread.join().unwrap()));
             });
+            bench.blocked_port(&tunnelled);
             drop(agent);
+            bench.probe_all();
             bench.traffic();
         }
         println!("\n{table}\n{}", machine());

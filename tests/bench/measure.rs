@@ -10,6 +10,7 @@ use crate::table::{Table, bytes, mib, ratio, time};
 
 const REPEATS: usize = 5;
 const UPDATES: usize = 500;
+pub const OWN_CIDR: &str = "10.128.1.0/24";
 const NODE: &str = "system:node:n1";
 
 pub struct Bench<'a> {
@@ -63,17 +64,18 @@ pub fn replace_address(cluster: &Cluster, host: &Host) -> Duration {
 impl Bench<'_> {
     /// Starts the agent as on a new host, and returns it with the time until it has every route.
     fn cold_start(&self, flags: &str) -> (Process, Duration) {
-        self.host.sh(&format!("ip route flush proto 107; rm -f {}/*.json", self.host.state_dir));
+        self.host.sh(&format!("ip route flush table all proto 107; rm -f {}/*.json", self.host.state_dir));
         let others = self.host.ip_json("-4 route show table all").len();
         let start = Instant::now();
-        let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.1.0/24 {flags}");
+        let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr {OWN_CIDR} {flags}");
         let agent = self.host.start_agent(&format!("run --mode standalone {settings}"));
         // The cheapest count of routes that the kernel offers. Main and local share one trie.
         let routes = || {
             let statistics = read(&format!("/proc/{}/net/fib_triestat", self.host.pid()));
             statistics.split("Prefixes:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap()
         };
-        while routes() <= others + self.peers {
+        // Beside the peers' come one for our own range, and one that answers probes.
+        while routes() < others + self.peers + 2 {
             assert!(start.elapsed().as_secs() < 120, "the routes never came");
             sleep(Duration::from_millis(1).max(start.elapsed() / 100));
         }
@@ -120,7 +122,8 @@ impl Bench<'_> {
     pub fn idle(&mut self, agent: &Process, kubelet: Option<&Process>) {
         // Past the first heartbeat and the storing of the peer list.
         sleep(Duration::from_secs(12));
-        let read = || (agent.usage(), kubelet.map(Process::usage), self.cluster.requests_by(NODE).len());
+        let read =
+            || (agent.usage(), kubelet.map(Process::usage), self.cluster.requests_by(NODE).len(), self.packets_sent());
         let before = read();
         sleep(Duration::from_secs(60));
         let after = read();
@@ -134,9 +137,11 @@ impl Bench<'_> {
         self.table.add("Idle CPU a minute", "", time(cpu));
         if let Some((before, after)) = before.1.zip(after.1) {
             self.table.add("… the kubelet's CPU", "", time(after.cpu - before.cpu));
-            self.table.add("… ratio to the kubelet's CPU", "≤ 1/10", ratio(cpu, after.cpu - before.cpu));
+            self.table.add("… ratio to the kubelet's CPU", "≤ 1/30", ratio(cpu, after.cpu - before.cpu));
         }
         self.table.add("Idle requests a minute", "≤ 7", (after.2 - before.2).to_string());
+        self.table.add("Idle packets sent a minute", "flat", (after.3.all - before.3.all).to_string());
+        self.table.add("… of those, probes", "flat", (after.3.echoes - before.3.echoes).to_string());
     }
 
     fn update_statuses(&self, count: usize) {

@@ -17,6 +17,7 @@ mod metrics;
 mod node;
 mod package;
 mod pods;
+mod probes;
 mod released;
 mod routes;
 mod setup;

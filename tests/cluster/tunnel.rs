@@ -10,15 +10,15 @@ use crate::support::*;
 const V6: &str = "--cluster-cidr fd00:244::/48";
 
 /// n1 and n2 share a subnet, and n3 is behind the router. Each has a pod, and filters reverse paths strictly.
-struct Site {
-    network: Network,
-    cluster: Cluster,
-    hosts: [Host; 3],
-    pods: [Pod; 3],
+pub struct Site {
+    pub network: Network,
+    pub cluster: Cluster,
+    pub hosts: [Host; 3],
+    pub pods: [Pod; 3],
 }
 
 impl Site {
-    fn new() -> Site {
+    pub fn new() -> Site {
         let network = Network::new();
         let hosts = [network.host(1), network.host(2), network.far_host(3)];
         for host in &hosts {
@@ -29,7 +29,7 @@ impl Site {
         Site { cluster: cluster_for(&network, &hosts.each_ref()), network, hosts, pods }
     }
 
-    fn start(&self, ranges: &str, flags: [&str; 3]) -> [Process; 3] {
+    pub fn start(&self, ranges: &str, flags: [&str; 3]) -> [Process; 3] {
         [0, 1, 2].map(|index| join(&self.hosts[index], ranges, flags[index]))
     }
 

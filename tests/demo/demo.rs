@@ -60,6 +60,21 @@ fn main() {
         ping(&pods[0], &pods[1], "directly");
         ping(&pods[2], &pods[1], "through the tunnel");
 
+        step("The router starts to drop the tunnel's port. Every route still looks right");
+        let rule = "nft 'table ip f { chain c { type filter hook forward priority 0; udp dport 8473 drop; }; }'";
+        let blocked = damage(&network.router, rule);
+        let degraded = |node: &str| cluster.condition(node, "PodNetworkDegraded")["status"].clone();
+        wait_eq("n1's condition", "True", || degraded("n1"));
+        println!("n1's Node showed PodNetworkDegraded after {} s", blocked.elapsed().as_secs());
+        wait("the other Nodes", || degraded("n2") == "True" && degraded("n3") == "True");
+        show_failure(n1, "status");
+        show_failure(n1, &format!("probe --cluster-cidr {CLUSTER_CIDR}"));
+
+        step("The port is opened again");
+        damage(&network.router, "nft delete table ip f");
+        wait("all to be well", || n1.run_agent("status").ok());
+        show(n1, "status");
+
         step("Done. The namespaces end with this program, and leave nothing behind");
     })
 }
@@ -70,6 +85,12 @@ fn step(title: &str) {
 
 fn show(host: &Host, arguments: &str) {
     print!("\n{}$ kube-node-agent {arguments}\n{}", host.name, host.run_agent(arguments).success());
+}
+
+fn show_failure(host: &Host, arguments: &str) {
+    let output = host.run_agent(arguments);
+    assert!(output.code == 1 && output.stdout.contains("8473"), "{output:?}");
+    print!("\n{}$ kube-node-agent {arguments}\n{}{}", host.name, output.stdout, output.stderr);
 }
 
 /// Returns the moment before the damage.

@@ -5,6 +5,7 @@ mod cni;
 mod filter;
 mod network;
 mod node;
+mod peers;
 mod pods;
 mod rights;
 mod service;
@@ -19,6 +20,7 @@ use super::remedy;
 use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{MODE_REQUIRED, Mode, Routing};
+use crate::network::Peer;
 
 #[derive(Default)]
 struct List(Vec<Check>);
@@ -93,7 +95,13 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     });
     list.add("overlap", true, || given(&seen.surroundings, |around| network::overlap(around, file)));
     list.add("service-range", has_node, || network::service_range(config, &facts.config.node.service_cidrs, file));
-    list.add("peers", config.routing != Routing::Off, || given(&seen.rows, |rows| network::peers(rows)));
+    let listed: &[Peer] = facts.cluster.peers.as_deref().unwrap_or_default();
+    list.add("peers", config.routing != Routing::Off, || {
+        given(&seen.rows, |rows| peers::routes(rows, listed, config, file))
+    });
+    list.add("probes", config.routing != Routing::Off, || {
+        given(&seen.rows, |rows| given(&seen.probed, |probed| peers::probes(probed, rows, listed, file)))
+    });
     list.add("mtu", has_node, || {
         let written = seen.cni.as_ref().and_then(|cni| cni.directory.as_ref().ok()?.mtu);
         given(&seen.surroundings, |around| network::mtu(config, around, written, file))

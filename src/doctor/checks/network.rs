@@ -1,4 +1,4 @@
-//! Ranges, peers, the MTU and forwarding.
+//! Ranges, the MTU and forwarding.
 
 use std::path::Path;
 
@@ -9,10 +9,8 @@ use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
+use crate::network::Surroundings;
 use crate::network::host::{cni, forwarding};
-use crate::network::{Obstacle, Reason, Remark, Row, RowState, State, Surroundings};
-
-const PEERS_NAMED: usize = 5;
 
 pub fn pod_cidr(
     registered: bool,
@@ -59,44 +57,6 @@ pub fn service_range(config: &NetworkConfig, services: &[IpNet], file: &Path) ->
         [] => skip("the Service range is unknown; set --service-cidr"),
         _ => pass(format!("{} is apart from the cluster range", join(services, ","))),
     })
-}
-
-pub fn peers(rows: &[Row]) -> Finding {
-    let mut found: Vec<(String, String)> = rows.iter().filter_map(peer_trouble).collect();
-    if found.len() > PEERS_NAMED {
-        let more = found.len() - PEERS_NAMED;
-        found.truncate(PEERS_NAMED);
-        found.push((format!("and {more} more"), "kube-node-agent routes".to_owned()));
-    }
-    failures(found).unwrap_or_else(|| {
-        let peers = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_)));
-        let installed = peers.clone().filter(|row| row.wanted.is_some() && row.installed.is_some()).count();
-        pass(format!("no peer is skipped or in conflict; {installed} of {} routes are installed", peers.count()))
-    })
-}
-
-/// The detail and its remedy.
-fn peer_trouble(row: &Row) -> Option<(String, String)> {
-    let node = row.node.as_deref()?;
-    let cidr = row.pod_cidr?;
-    let Some(Remark::Planned(reason)) = &row.reason else { return None };
-    let remedy = match (row.state, reason) {
-        (_, Reason::HeldUnreadable(_)) => {
-            let remedy = note(format!("Install the release that Node {node} runs, or restart its agent. Then:"));
-            return Some((format!("{cidr} of Node {node}: {reason}"), format!("{remedy}\n{RESTART}")));
-        }
-        (_, Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. }) => {
-            note(format!("Leave this route, and start the agent on Node {node}."))
-        }
-        (_, Reason::ForeignRoute { .. }) => {
-            format!("{}\nip route del {cidr}", note("Stop the program that made this route, then:"))
-        }
-        (RowState::Peer(State::Skipped), _) => {
-            format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node))
-        }
-        _ => return None,
-    };
-    Some((format!("{cidr} of Node {node} is not routed: {reason}"), remedy))
 }
 
 /// `written` is the MTU in our CNI file.

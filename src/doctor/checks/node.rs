@@ -70,7 +70,18 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
         return fail(why, format!("{replace}\n# On this host:\n{RESTART}"));
     }
     let (complete, addresses) = (!identity.awaits_cloud, &Published::default());
-    let wanted = NodeSources { config, name, machine, identity, addresses, network: None, notices: None, host: None };
+    let wanted = NodeSources {
+        config,
+        name,
+        machine,
+        identity,
+        addresses,
+        network: None,
+        findings: None,
+        diagnosis: None,
+        notices: None,
+        host: None,
+    };
     let problems = difference(node, &Wanted::new(wanted, Some(node))).problems.into_iter().map(|(reason, why)| {
         let remedy = match reason {
             Problem::ProviderIdMismatch | Problem::PodCidrMismatch if config.is(Mode::Kubelet) => {

@@ -91,7 +91,8 @@ async fn read_links_and_routes(netlink: &mut Netlink, scope: Scope<'_>) -> Resul
         // Ours may be on a busy link that was read only in part.
         addresses = netlink.addresses(&links, |_| true).await?;
     }
-    let routes = netlink.routes(|route| scope.mirrors(route)).await?;
+    let mut routes = netlink.routes(|route| scope.mirrors(route)).await?;
+    routes.append(&mut netlink.our_local_routes().await?);
     Ok(Mirror::new(scope, links, addresses, routes))
 }
 

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::base::device::Device;
 use crate::base::ip;
-use crate::netlink::{Address, Event, FdbEntry, Link, Links, Mac, Neighbour, Object, Route, Verb, Write};
+use crate::netlink::{Address, Event, FdbEntry, Link, Links, Mac, Neighbour, Object, Route, RouteKind, Verb, Write};
 use crate::network::local::LocalNode;
 use crate::network::prefix_map::PrefixMap;
 
@@ -133,7 +133,7 @@ impl Mirror {
             words.push("with further next hops".to_owned());
         }
         if words.is_empty() {
-            words.push("unreachable".to_owned());
+            words.push(if route.kind == RouteKind::Local { "local" } else { "unreachable" }.to_owned());
         }
         if !route.is_ours() && route.protocol != 0 {
             words.push(format!("proto {}", route.protocol_name()));

@@ -61,6 +61,8 @@ pub enum Reason {
     // The route cannot be installed.
     #[error("another program's route is in the way ({route}); {obstacle}")]
     ForeignRoute { route: String, obstacle: Obstacle },
+    #[error("another program's route takes {part} of it elsewhere ({route}); remove it")]
+    Shadowed { part: IpNet, route: String },
     #[error("the kernel refuses its route: {0}")]
     Refused(netlink::Error),
 }

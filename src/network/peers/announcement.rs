@@ -3,7 +3,7 @@
 //! Release 0.1.0 ignores unknown fields, but takes another `version` or `routing` for a Node with no agent. So
 //! this grows by new fields only.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub struct Announcement {
     pub prefixes: Vec<IpNet>,
     pub vni: u32,
     pub port: u16,
+    /// Whether it answers at its [`probe_address`]. Release 0.1.0 does not, and leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probe: Option<bool>,
 }
 
 /// Completes "its annotation ...".
@@ -41,7 +44,7 @@ pub enum Unreadable {
 
 impl Announcement {
     pub fn new(routing: Routing, prefixes: Vec<IpNet>, vni: u32, port: u16) -> Announcement {
-        Announcement { version: VERSION, routing, prefixes, vni, port }
+        Announcement { version: VERSION, routing, prefixes, vni, port, probe: None }
     }
 
     pub fn to_text(&self) -> String {
@@ -77,4 +80,16 @@ pub fn tunnel_mac(cidr: IpNet) -> Mac {
     };
     let [.., a, b, c, d, e] = (bits ^ (bits >> 40) ^ (bits >> 80) ^ (bits >> 120)).to_be_bytes();
     [0x6a, a, b, c, d, e]
+}
+
+/// Where the owner of a pod CIDR answers probes: an address that IPAM gives to no pod. In IPv6 the first one is the
+/// pod bridge's anycast address, which would answer from another, so the gateway's is taken.
+pub fn probe_address(cidr: IpNet) -> Option<IpAddr> {
+    if cidr.prefix_len() == cidr.max_prefix_len() {
+        return None;
+    }
+    Some(match cidr {
+        IpNet::V4(v4) => v4.network().into(),
+        IpNet::V6(v6) => Ipv6Addr::from_bits(v6.network().to_bits() | 1).into(),
+    })
 }

@@ -1,6 +1,7 @@
 //! All peers, indexed so that a change to one names just the ranges to plan again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::rc::Rc;
 
 use ipnet::IpNet;
@@ -34,6 +35,17 @@ impl PeerIndex {
         self.by_name.values()
     }
 
+    pub fn get(&self, name: &str) -> Option<&Rc<Peer>> {
+        self.by_name.get(name)
+    }
+
+    /// Every peer once, from the first whose name sorts after `name` and round again.
+    pub fn ring_after(&self, name: &str) -> impl Iterator<Item = &Rc<Peer>> {
+        let after = self.by_name.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        let up_to = self.by_name.range::<str, _>((Bound::Unbounded, Bound::Included(name)));
+        after.chain(up_to).map(|(_, peer)| peer)
+    }
+
     /// Peers by the pod CIDRs that they claim.
     pub fn claims(&self) -> &PrefixMap<Rc<Peer>> {
         &self.by_pod_cidr
@@ -65,9 +77,10 @@ impl PeerIndex {
             None => true,
             Some(old) if **old == peer => return Vec::new(),
             Some(old) => {
-                // Readiness counts only in ranking one claim against another.
-                let only_readiness_changed = Peer { ready: peer.ready, ..Peer::clone(old) } == peer;
-                !only_readiness_changed || self.has_rival(&peer)
+                // Health counts only in ranking one claim against another.
+                let only_health_changed =
+                    Peer { ready: peer.ready, has_fault: peer.has_fault, ..Peer::clone(old) } == peer;
+                !only_health_changed || self.has_rival(&peer)
             }
         };
         let mut touched = self.remove(&peer.name);

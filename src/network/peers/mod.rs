@@ -1,11 +1,13 @@
 //! The other Nodes: what is kept of each, their index, and the list that outlasts a reboot.
 
 mod announcement;
+mod degraded;
 mod index;
 mod peer;
 mod stored;
 
-pub use announcement::{ANNOTATION, Announcement, tunnel_mac};
+pub use announcement::{ANNOTATION, Announcement, probe_address, tunnel_mac};
+pub use degraded::{DEGRADED, is_own_fault};
 pub use index::PeerIndex;
 pub use peer::Peer;
 pub use stored::{Saver, StoredPeers};

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::announcement::{ANNOTATION, Announcement};
+use super::degraded::{DEGRADED, is_own_fault};
 use crate::api::wire;
 use crate::base::ip::{self, Family};
 use crate::base::text::excerpt;
@@ -16,6 +17,9 @@ use crate::base::text::excerpt;
 pub struct Peer {
     pub name: Rc<str>,
     pub ready: bool,
+    /// Whether it says that its own host breaks pod traffic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_fault: bool,
     /// Unix time.
     pub created: i64,
     #[serde(rename = "podCIDRs")]
@@ -62,6 +66,7 @@ impl Peer {
         Peer {
             name: node.name().into(),
             ready: node.is_ready(),
+            has_fault: has_fault(node),
             created: node.created(),
             pod_cidrs: node.pod_cidrs().filter_map(|text| ip::parse_net(&text)).take(2).collect(),
             addresses: addresses.into(),
@@ -71,7 +76,16 @@ impl Peer {
         }
     }
 
+    pub fn answers_probes(&self) -> bool {
+        self.announcement.as_ref().is_some_and(|announcement| announcement.probe == Some(true))
+    }
+
     pub fn rank(&self) -> Rank<'_> {
         Rank { not_ready: !self.ready, created: self.created, name: &self.name }
     }
+}
+
+fn has_fault(node: &wire::Node) -> bool {
+    let holding = |kind: &str| node.condition(kind).filter(|condition| condition.status() == "True");
+    holding("NetworkUnavailable").is_some() || holding(DEGRADED).is_some_and(|it| is_own_fault(&it.reason()))
 }

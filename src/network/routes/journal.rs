@@ -95,6 +95,10 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
     if view.local.pod_cidrs.contains(&cidr) {
         return "this Node's own pod CIDR".to_owned();
     }
+    if route.is_our_local() {
+        return if removed { "no longer this Node's probe address" } else { "where this Node answers probes" }
+            .to_owned();
+    }
     if route.kind == RouteKind::Unreachable {
         return "no longer this Node's pod CIDR".to_owned();
     }

@@ -11,6 +11,6 @@ mod status;
 
 pub use fault::Fault;
 pub use pending::Cause;
-pub use plan::{own_route, plan};
+pub use plan::{own_route, plan, responder_route};
 pub use router::Router;
-pub use status::{State, Verdict};
+pub use status::{State, Statuses, Verdict};

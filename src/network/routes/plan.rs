@@ -10,9 +10,10 @@ use ipnet::IpNet;
 use super::status::{State, Verdict};
 use crate::base::device::Device;
 use crate::base::ip::Family;
+use crate::config::Routing;
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
 use crate::network::path::{self, Choice, Claim, Obstacle, Reason};
-use crate::network::peers::Peer;
+use crate::network::peers::{Peer, probe_address};
 use crate::network::transport::{NextHop, Path, Transports};
 use crate::network::view::View;
 
@@ -37,10 +38,16 @@ pub struct Step {
 pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
     let mut planner =
         Planner { view, transports: Transports::new(*view, region), plan: Plan::default(), settled: BTreeSet::new() };
-    if let Some(own) = view.pod_cidr(Family::of_net(region))
-        && region.contains(&own)
-    {
-        planner.route_own(own);
+    if let Some(own) = view.pod_cidr(Family::of_net(region)) {
+        if region.contains(&own) {
+            planner.route_own(own);
+        }
+        if view.config.routing != Routing::Off
+            && let Some(responder) = responder_route(own)
+            && region.contains(&responder.destination)
+        {
+            planner.install(responder, planner.rivals(responder, Route::is_ours));
+        }
     }
     for (claim, standing) in path::judge_claims(view, region) {
         let choice = match standing {
@@ -68,12 +75,23 @@ pub fn own_route(cidr: IpNet) -> Route {
     }
 }
 
+/// Makes the kernel answer probes, before any pod or bridge exists and with no interface's address to disturb.
+pub fn responder_route(own: IpNet) -> Option<Route> {
+    let destination = IpNet::from(probe_address(own)?);
+    let metric = default_metric(destination);
+    Some(Route { destination, protocol: OUR_PROTOCOL, kind: RouteKind::Local, metric, ..Route::default() })
+}
+
+fn default_metric(destination: IpNet) -> u32 {
+    if destination.addr().is_ipv4() { 0 } else { 1024 }
+}
+
 fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
     Route {
         destination: cidr,
         protocol: OUR_PROTOCOL,
-        // The kernel's defaults, so that a route can take the place of another tool's in one step.
-        metric: if cidr.addr().is_ipv4() { 0 } else { 1024 },
+        // The kernel's default, so that a route can take the place of another tool's in one step.
+        metric: default_metric(cidr),
         link: Some(hop.link),
         gateway: Some(hop.gateway),
         source: hop.source,
@@ -115,6 +133,9 @@ impl Planner<'_> {
         }
         // With no conflict, any other program's route here is one to adopt.
         self.install(wanted, self.rivals(wanted, |_| true));
+        if let Some(shadow) = self.shadow(wanted) {
+            return verdict(claim, State::Conflict, Some(wanted), Some(shadow));
+        }
         let reason = match &peer.bad_announcement {
             Some(flaw) if self.view.local.has_node() => Some(Reason::DirectUnreadable(flaw.clone())),
             _ => None,
@@ -145,6 +166,18 @@ impl Planner<'_> {
         for route in kernel.routes.at(claim.cidr).iter().filter(|route| !route.is_ours()) {
             if let Some(obstacle) = self.obstacle(route, claim.peer) {
                 return Some(Reason::ForeignRoute { route: kernel.describe(route), obstacle });
+            }
+        }
+        None
+    }
+
+    /// Another program's route to a part of the range, which wins as the longer prefix.
+    fn shadow(&self, wanted: Route) -> Option<Reason> {
+        let kernel = self.view.kernel;
+        for (part, route) in kernel.routes.within(wanted.destination) {
+            let leads_elsewhere = (route.link, route.gateway) != (wanted.link, wanted.gateway);
+            if part != wanted.destination && !route.is_ours() && leads_elsewhere {
+                return Some(Reason::Shadowed { part, route: kernel.describe(route) });
             }
         }
         None

@@ -61,10 +61,10 @@ pub struct Verdict {
     pub reason: Option<Reason>,
 }
 
-struct Status {
+pub struct Status {
     node: Rc<str>,
-    state: State,
-    reason: Option<Reason>,
+    pub state: State,
+    pub reason: Option<Reason>,
 }
 
 #[derive(Default)]
@@ -96,7 +96,17 @@ impl Statuses {
         self.by_pod_cidr.at(cidr).iter().min_by_key(|status| status.state).map(|status| &*status.node)
     }
 
-    fn count(&self, state: State) -> i64 {
+    pub fn get(&self, node: &str, cidr: IpNet) -> Option<&Status> {
+        self.by_pod_cidr.at(cidr).iter().find(|status| *status.node == *node)
+    }
+
+    /// The Nodes that have a range in this region and state.
+    pub fn nodes_in(&self, region: IpNet, state: State) -> impl Iterator<Item = &str> {
+        let statuses = self.by_pod_cidr.within(region).map(|(_, status)| status);
+        statuses.filter(move |status| status.state == state).map(|status| &*status.node)
+    }
+
+    pub fn count(&self, state: State) -> i64 {
         self.counts.get(&state).copied().unwrap_or_default()
     }
 

@@ -4,4 +4,4 @@ mod plan;
 mod properties;
 mod scripted;
 mod task;
-mod world;
+pub mod world;

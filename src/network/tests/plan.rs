@@ -75,7 +75,7 @@ fn a_range_cannot_take_the_tunnel_mac_of_an_older_one() {
 fn a_route_stays_while_this_hosts_address_is_unknown() {
     let mut world = World::at("10.244.0.11/24", "", vec![peer("p", "10.244.2.0/24", "10.244.0.12/24", None)]);
     world.converge();
-    assert_eq!(world.routes(Route::is_ours).len(), 3);
+    assert_eq!(world.verdict("p").state, State::Direct);
     world.desired.local.addresses.clear();
     assert_eq!(world.writes(), []);
 }

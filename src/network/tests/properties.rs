@@ -45,6 +45,7 @@ fn any_peer() -> impl Strategy<Value = Peer> {
     parts.prop_map(|(n, ipv4, ipv6, addresses, routing, ready, created)| Peer {
         name: format!("p{n}").into(),
         ready,
+        has_fault: false,
         created,
         pod_cidrs: [ipv4, ipv6].into(),
         addresses: addresses.map(|address| net(address).addr()).into(),
@@ -112,7 +113,7 @@ proptest! {
     #[test]
     fn routed_ranges_never_overlap_or_leave_the_cluster(mut world in any_world()) {
         world.converge();
-        let ours = Vec::from_iter(world.routes(Route::is_ours).iter().map(|route| route.destination));
+        let ours = Vec::from_iter(world.routes(|route| route.is_ours() && !route.is_our_local()).iter().map(|route| route.destination));
         let cluster = &world.desired.config.cluster_cidrs;
         prop_assert!(ours.iter().all(|cidr| cluster.iter().any(|range| range.contains(cidr))));
         prop_assert!(ours.windows(2).all(|pair| !overlap(pair[0], pair[1])), "{ours:?}");

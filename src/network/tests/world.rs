@@ -63,6 +63,7 @@ pub fn peer(name: &str, cidr: &str, address: &str, routing: Option<Routing>) -> 
     Peer {
         name: name.into(),
         ready: true,
+        has_fault: false,
         created: 0,
         pod_cidrs: [net(cidr)].into(),
         addresses: [net(address).addr()].into(),

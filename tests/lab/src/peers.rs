@@ -6,6 +6,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
+use crate::host::Host;
 
 /// The cluster range that holds the pod CIDRs of a crowd.
 pub const CROWD_CIDR: &str = "10.128.0.0/9";
@@ -26,9 +27,28 @@ pub fn crowd_member(number: usize) -> (String, String, String) {
     (format!("peer-{number}"), format!("198.18.{}.{}", high + 1, low + 1), format!("10.{}.{low}.0/24", high + 129))
 }
 
+/// Makes a host on the large subnet answer at every address of a crowd of this size, to probes from `prober_cidr`.
+pub fn answer_for_crowd(host: &Host, size: usize, prober_cidr: &str) {
+    let mut commands = format!("route replace {prober_cidr} dev eth0\n");
+    for high in 0..=size / 250 {
+        commands += &format!("route replace local 198.18.{}.0/24 dev lo\n", high + 1);
+        commands += &format!("route replace local 10.{}.0.0/16 dev lo\n", high + 129);
+    }
+    host.sh(&format!("ip -batch {}", crate::write("crowd.batch", commands)));
+}
+
 impl Cluster {
     /// Creates Ready Nodes that run the agent on the large subnet, each padded with images to about `kilobytes`.
     pub fn add_crowd(&self, numbers: Range<usize>, kilobytes: usize) {
+        self.add_members(numbers, kilobytes, false);
+    }
+
+    /// As [`Self::add_crowd`], of Nodes that ask to be probed. Some host must [`answer_for_crowd`].
+    pub fn add_probed_crowd(&self, numbers: Range<usize>, kilobytes: usize) {
+        self.add_members(numbers, kilobytes, true);
+    }
+
+    fn add_members(&self, numbers: Range<usize>, kilobytes: usize, probed: bool) {
         const WRITERS: usize = 4;
         let image = |number: usize| {
             let name = format!("registry.example/platform/team-{number}/application");
@@ -37,7 +57,11 @@ impl Cluster {
         };
         let count = kilobytes.saturating_sub(1) * 1000 / image(10).to_string().len();
         let images: Value = (0..count).map(image).collect();
-        let network = json!({"version": 1, "routing": "auto", "prefixes": ["198.18.0.0/16"], "vni": 107, "port": 8473});
+        let mut network =
+            json!({"version": 1, "routing": "auto", "prefixes": ["198.18.0.0/16"], "vni": 107, "port": 8473});
+        if probed {
+            network["probe"] = json!(true);
+        }
         let add = |number| {
             let (name, ip, cidr) = crowd_member(number);
             let mut node = peer(&name, &[&ip], &[&cidr]);

@@ -1,0 +1,123 @@
+//! `probe`: whether packets reach each peer's pod CIDR.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::output::{Format, json, show, table};
+use crate::agent::Failure;
+use crate::base::text::{excerpt, join};
+use crate::config::Config;
+use crate::network::probe::{self, Outcome, Probed, Subject};
+use crate::network::{Availability, Snapshot, host};
+use crate::survey;
+
+#[derive(Serialize)]
+struct Results {
+    peers: Vec<Line>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line {
+    node: String,
+    #[serde(rename = "podCIDR")]
+    pod_cidr: Option<IpNet>,
+    path: &'static str,
+    state: &'static str,
+    rtt_ms: Option<f64>,
+    mtu: Option<u32>,
+    reason: String,
+}
+
+pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<(), Failure> {
+    let snapshot = survey::pod_network(config).await?;
+    let subjects = named(&snapshot, nodes)?;
+    let mut probed = probe::sweep(&subjects).await.map_err(|error| Failure::Other(error.to_string()))?;
+    probed.sort_by_key(|result| !result.is_broken());
+    let broken = probed.iter().filter(|result| result.is_broken()).count();
+    let results = Results { peers: probed.iter().map(|result| line(&snapshot, result)).collect() };
+    show(&match format {
+        Format::Json => json(&results)?,
+        Format::Table => as_table(results),
+    })?;
+
+    // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
+    if let Some(fault) = fault_of_this_host(config, &snapshot).await {
+        return Err(Failure::Other(format!("this host breaks pod traffic: {fault}")));
+    }
+    if broken > 0 {
+        return Err(Failure::Other(format!(
+            "{broken} of {} pod CIDRs are not reached as they should be",
+            probed.len()
+        )));
+    }
+    Ok(())
+}
+
+/// All peers if none is named.
+fn named(snapshot: &Snapshot, nodes: &[String]) -> Result<Vec<Subject>, Failure> {
+    let mut subjects = snapshot.subjects();
+    let names: BTreeSet<String> = nodes.iter().map(|name| name.to_lowercase()).collect();
+    for name in &names {
+        if snapshot.local().is_named(name) {
+            return Err(Failure::Other(format!("Node {name} is this host; name its peers, or probe it from one")));
+        }
+        if snapshot.peer(name).is_none() {
+            return Err(Failure::Other(format!(
+                "no peer is named {}; `kube-node-agent routes` lists them",
+                excerpt(name)
+            )));
+        }
+    }
+    if !names.is_empty() {
+        subjects.retain(|subject| names.contains(&*subject.node));
+    }
+    Ok(subjects)
+}
+
+async fn fault_of_this_host(config: &Config, snapshot: &Snapshot) -> Option<String> {
+    let report = snapshot.report();
+    if let Availability::Fault(fault) = report.availability {
+        return Some(fault);
+    }
+    let findings = host::examine(config.network.as_ref()?, &report, &config.state_dir).await;
+    findings.faults.first().map(ToString::to_string)
+}
+
+fn line(snapshot: &Snapshot, result: &Probed) -> Line {
+    let mut reason = result.outcome.explanation();
+    if let Some(peer) = snapshot.peer(&result.node) {
+        if result.is_broken() && !peer.ready {
+            reason = format!("the Node is not Ready, and {reason}");
+        }
+        if peer.has_fault && matches!(result.outcome, Outcome::Passed { .. }) {
+            reason = "its host answers, but reports a fault of its own; `kube-node-agent status` names it".to_owned();
+        }
+    }
+    Line {
+        node: result.node.to_string(),
+        pod_cidr: result.pod_cidr,
+        path: result.path,
+        state: result.outcome.state(),
+        rtt_ms: result.outcome.rtt().map(|rtt| rtt.as_micros() as f64 / 1000.0),
+        mtu: result.outcome.mtu(),
+        reason,
+    }
+}
+
+fn as_table(results: Results) -> String {
+    let rows = results.peers.into_iter().map(|line| {
+        [
+            line.node,
+            join(line.pod_cidr, ""),
+            line.path.to_owned(),
+            line.state.to_owned(),
+            line.rtt_ms.map(|rtt| format!("{rtt:.2} ms")).unwrap_or_default(),
+            join(line.mtu, ""),
+            line.reason,
+        ]
+    });
+    table(["NODE", "POD-CIDR", "PATH", "STATE", "RTT", "MTU", "REASON"], rows)
+}

@@ -1,0 +1,149 @@
+//! The routes to peers, and whether packets get through them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::base::text::join;
+use crate::config::NetworkConfig;
+use crate::doctor::finding::{Finding, fail, failures, pass, skip};
+use crate::doctor::remedy::{RESTART, edit, note, quote};
+use crate::network::probe::{Failure, Outcome, Probed};
+use crate::network::{Misplaced, Obstacle, Peer, Reason, Remark, Row, RowState, State};
+
+const PEERS_NAMED: usize = 5;
+
+/// A detail and its remedy.
+type Trouble = (String, String);
+
+pub fn routes(rows: &[Row], peers: &[Peer], config: &NetworkConfig, file: &Path) -> Finding {
+    let peer_rows: Vec<&Row> = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_))).collect();
+    if let Some(finding) = wrong_cluster_range(&peer_rows, peers, config, file) {
+        return finding;
+    }
+    let mut found: Vec<Trouble> = Vec::from_iter(missing_routes(rows));
+    found.extend(first_few(peer_rows.iter().filter_map(|row| route_trouble(row)).collect(), "kube-node-agent routes"));
+    failures(found).unwrap_or_else(|| {
+        let wanted = peer_rows.iter().filter(|row| row.wanted.is_some()).count();
+        pass(format!("no peer is skipped or in conflict, and all {wanted} routes to peers are installed"))
+    })
+}
+
+/// One stray Node is that Node's fault. But if most are outside our range, or one whose own agent accepts its pod
+/// CIDR, the range is what is wrong.
+fn wrong_cluster_range(rows: &[&Row], peers: &[Peer], config: &NetworkConfig, file: &Path) -> Option<Finding> {
+    let outside = Some(Remark::Planned(Reason::Misplaced(Misplaced::OutsideCluster)));
+    let is_routed_family = |row: &&&Row| {
+        row.pod_cidr.is_some_and(|cidr| {
+            config.cluster_cidrs.iter().any(|range| range.addr().is_ipv4() == cidr.addr().is_ipv4())
+        })
+    };
+    let claims: Vec<&&Row> = rows.iter().filter(is_routed_family).collect();
+    let strays: Vec<&&Row> = claims.iter().copied().filter(|row| row.reason == outside).collect();
+    let example = strays.first()?.pod_cidr?;
+    let names: BTreeSet<&str> = strays.iter().filter_map(|row| row.node.as_deref()).collect();
+    let mut stray_peers = peers.iter().filter(|peer| names.contains(&*peer.name));
+    let is_vouched_for = stray_peers.any(|peer| peer.announcement.is_some() && !peer.has_fault);
+    if !is_vouched_for && strays.len() * 2 <= claims.len() {
+        return None;
+    }
+    let detail = format!(
+        "this host's --cluster-cidr {} leaves out {} of {} peers' pod CIDRs, such as {example}",
+        join(&config.cluster_cidrs, ","),
+        strays.len(),
+        claims.len()
+    );
+    Some(fail(detail, edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr.")))
+}
+
+/// All in one finding, as they have one cause: the service has not put them there.
+fn missing_routes(rows: &[Row]) -> Option<Trouble> {
+    let is_missing = |row: &&Row| match &row.reason {
+        Some(Remark::NotInstalled | Remark::RouteDiffers | Remark::RestDiffers | Remark::NoResponder) => true,
+        Some(Remark::Planned(_)) => row.state == RowState::Peer(State::Waiting),
+        Some(Remark::NoPodCidr | Remark::Unclaimed) | None => false,
+    };
+    let missing: Vec<&Row> = rows.iter().filter(is_missing).collect();
+    let first = missing.first()?;
+    let detail = format!(
+        "{} wanted routes are not in place, such as {} of Node {}: {}",
+        missing.len(),
+        first.pod_cidr?,
+        first.node.as_deref()?,
+        first.reason.as_ref()?
+    );
+    Some((detail, format!("{}\n{RESTART}", note("If they stay missing, the service's log says why."))))
+}
+
+fn route_trouble(row: &Row) -> Option<Trouble> {
+    let node = row.node.as_deref()?;
+    let cidr = row.pod_cidr?;
+    let Some(Remark::Planned(reason)) = &row.reason else { return None };
+    let delete = |range| format!("{}\nip route del {range}", note("Stop the program that made this route, then:"));
+    let remedy = match reason {
+        Reason::HeldUnreadable(_) => {
+            let remedy = note(format!("Install the release that Node {node} runs, or restart its agent. Then:"));
+            return Some((format!("{cidr} of Node {node}: {reason}"), format!("{remedy}\n{RESTART}")));
+        }
+        Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. } => {
+            note(format!("Leave this route, and start the agent on Node {node}."))
+        }
+        Reason::ForeignRoute { .. } => delete(cidr),
+        Reason::Shadowed { part, .. } => delete(*part),
+        _ if row.state == RowState::Peer(State::Skipped) => {
+            format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node))
+        }
+        _ => return None,
+    };
+    Some((format!("{cidr} of Node {node} is not routed: {reason}"), remedy))
+}
+
+/// Ranges whose routes are amiss are left to [`routes`], and Nodes that are not Ready to their own hosts.
+pub fn probes(probed: &[Probed], rows: &[Row], peers: &[Peer], file: &Path) -> Finding {
+    let amiss: BTreeSet<_> =
+        rows.iter().filter(|row| row.reason.is_some()).map(|row| (row.node.as_deref(), row.pod_cidr)).collect();
+    let down: BTreeSet<&str> = peers.iter().filter(|peer| !peer.ready).map(|peer| &*peer.name).collect();
+    let mut found: Vec<Trouble> = Vec::new();
+    let mut passed: usize = 0;
+    for Probed { node, pod_cidr, outcome, .. } in probed {
+        match outcome {
+            Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => passed += 1,
+            Outcome::Failed(failure) if !down.contains(&**node) && !amiss.contains(&(Some(&**node), *pod_cidr)) => {
+                let detail = format!("Node {node}, pod CIDR {}: {failure}", join(pod_cidr, ""));
+                found.push((detail, probe_remedy(node, failure, file)));
+            }
+            Outcome::Failed(_) | Outcome::Skipped(_) => {}
+        }
+    }
+    if let Some(failure) = failures(first_few(found, "kube-node-agent probe")) {
+        return failure;
+    }
+    if passed == 0 {
+        return skip("no Ready peer can be probed; `kube-node-agent probe` says why");
+    }
+    pass(format!("packets reach {passed} of {} peers' pod CIDRs, and no other is known to fail", probed.len()))
+}
+
+fn probe_remedy(node: &str, failure: &Failure, file: &Path) -> String {
+    let then_probe = |advice: String| format!("{}\nkube-node-agent probe {}", note(advice), quote(node));
+    match failure {
+        Failure::Narrow { passes, .. } => edit(file, format!("On every Node, set mtu: {passes}")),
+        Failure::PodAddressesDropped => edit(file, format!("If doctor passes on Node {node}, set routing: vxlan")),
+        Failure::TunnelBlocked { theirs, .. } => {
+            then_probe(format!("Allow UDP port {theirs} between the Nodes in every firewall on the way, then:"))
+        }
+        Failure::Misrouted(_) => {
+            format!("{}\nip rule; ip -6 rule", note("Remove or narrow the rule that is in the way:"))
+        }
+        Failure::HostSilent(_) => then_probe(format!("Mend the network between this host and Node {node}, then:")),
+        _ => then_probe(format!("Run doctor on Node {node}, then:")),
+    }
+}
+
+fn first_few(mut found: Vec<Trouble>, lists_all: &str) -> Vec<Trouble> {
+    if found.len() > PEERS_NAMED {
+        let more = found.len() - PEERS_NAMED;
+        found.truncate(PEERS_NAMED);
+        found.push((format!("and {more} more"), lists_all.to_owned()));
+    }
+    found
+}

@@ -1,0 +1,121 @@
+//! What this Node says of its pod network: the `PodNetworkDegraded` condition. Pure.
+//!
+//! No message holds a count or a time, so that an unchanged state is never written again.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::outcome::{Failure, Probed};
+use super::streaks::{Streak, Streaks};
+use crate::base::text::join;
+use crate::config::{NetworkConfig, Routing};
+use crate::network::desired::Synced;
+use crate::network::host::Findings;
+use crate::network::peers::is_own_fault;
+use crate::network::report::{Availability, Awaited, Report};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Working,
+    Degraded,
+    NotChecked,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnosis {
+    pub verdict: Verdict,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// What can be said before any packet is sent.
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    Unknown,
+    Settled(Diagnosis),
+    ToBeProbed,
+}
+
+impl Verdict {
+    /// `None` if that is not known.
+    pub fn is_degraded(self) -> Option<bool> {
+        match self {
+            Verdict::Working => Some(false),
+            Verdict::Degraded => Some(true),
+            Verdict::NotChecked => None,
+        }
+    }
+}
+
+impl Diagnosis {
+    fn new(verdict: Verdict, reason: &'static str, message: impl ToString) -> Diagnosis {
+        Diagnosis { verdict, reason, message: message.to_string() }
+    }
+
+    pub fn not_routing() -> Diagnosis {
+        Diagnosis::new(Verdict::NotChecked, "NotRouting", "the agent routes no pod traffic, so it probes none")
+    }
+
+    pub fn probes_off() -> Diagnosis {
+        Diagnosis::new(Verdict::NotChecked, "ProbesOff", "no peer is probed, as --probe-interval is 0")
+    }
+
+    pub fn cannot_probe(why: impl Display) -> Diagnosis {
+        Diagnosis::new(Verdict::NotChecked, "CannotProbe", format!("no peer is probed: {why}"))
+    }
+}
+
+/// A fault of this host comes first, since probes would only show its effects.
+pub fn before_probing(config: &NetworkConfig, report: &Report, findings: Option<&Findings>) -> Standing {
+    if let Availability::Fault(fault) = &report.availability {
+        return Standing::Settled(Diagnosis::new(Verdict::Degraded, "RoutingFault", fault));
+    }
+    if let Some(fault) = findings.and_then(|findings| findings.faults.first()) {
+        return Standing::Settled(Diagnosis::new(Verdict::Degraded, fault.reason(), fault));
+    }
+    // A stored list does not say who is Ready now.
+    if report.synced != Synced::Everything {
+        return Standing::Unknown;
+    }
+    if report.availability == Availability::Pending(Awaited::PodCidr) {
+        return Standing::Settled(Diagnosis::cannot_probe("this Node has no pod CIDR"));
+    }
+    if findings.is_none() {
+        Standing::Unknown
+    } else if config.routing == Routing::Off {
+        Standing::Settled(Diagnosis::not_routing())
+    } else if config.probe_interval.is_zero() {
+        Standing::Settled(Diagnosis::probes_off())
+    } else {
+        Standing::ToBeProbed
+    }
+}
+
+/// `None` while a failure may yet pass, so that what was said before stands.
+pub fn after_probing(round: &[Probed], streaks: &Streaks) -> Option<Diagnosis> {
+    if let Some(degraded) = from_streaks(streaks) {
+        Some(degraded)
+    } else if streaks.has_unconfirmed() {
+        None
+    } else if round.is_empty() {
+        Some(Diagnosis::new(Verdict::Working, "NothingToProbe", "no fault is known, but no Ready peer can be probed"))
+    } else {
+        Some(Diagnosis::new(Verdict::Working, "ProbesPass", "probes of the sampled peers pass"))
+    }
+}
+
+fn from_streaks(streaks: &Streaks) -> Option<Diagnosis> {
+    // What is wrong on this host comes first, and a peer's own fault last, since that Node says it better.
+    let rank = |streak: &&Streak| {
+        let is_effect = matches!(streak.failure, Failure::PeerFault);
+        (!is_own_fault(streak.failure.reason()), is_effect)
+    };
+    let first = streaks.confirmed().min_by_key(rank)?;
+    let mut message = format!("Node {}, pod CIDR {}: {}", first.node, join(first.pod_cidr, ""), first.failure);
+    let others: BTreeSet<&str> =
+        streaks.confirmed().filter(|streak| streak.node != first.node).map(|streak| &*streak.node).collect();
+    if !others.is_empty() {
+        message += &format!(". Probes of {} fail too; `kube-node-agent probe` lists all", join(others, " and "));
+    }
+    Some(Diagnosis::new(Verdict::Degraded, first.failure.reason(), message))
+}

@@ -1,0 +1,234 @@
+//! All that probing asks of the network. Tests put a scripted one in its place.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use nix::sys::socket::{setsockopt, sockopt};
+use rustix::net::sockopt::{Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery, set_ip_mtu_discover, set_ipv6_mtu_discover};
+use socket2::{Domain, Protocol, Socket, Type};
+use tokio::io::Interest;
+use tokio::net::{TcpSocket, UdpSocket};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::echo::{self, Echo, Mark};
+use crate::base::ip::Family;
+use crate::netlink::{self, Netlink, Route};
+
+/// With 5% loss each way, one echo in 10,000 goes unanswered after this many.
+const ATTEMPTS: u8 = 4;
+const RESEND_AFTER: Duration = Duration::from_millis(250);
+/// From the first try. It outlasts the second after which ARP and TCP try again.
+const PATIENCE: Duration = Duration::from_millis(1150);
+/// Packets that wait for a neighbour count against the socket's buffer.
+const BUFFER_BYTES: usize = 32 << 20;
+const LARGEST_PACKET: usize = 65_535;
+/// `discard`, which hardly anything serves.
+const CLOSED_PORT: u16 = 9;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the agent lacks CAP_NET_RAW, which probes need; run it as root or grant it that")]
+    NoCapability,
+    #[error("cannot open a socket for probes: {0}")]
+    Socket(io::Error),
+    #[error("cannot ask the kernel for a route: {0}")]
+    Netlink(#[from] netlink::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        if error.kind() == io::ErrorKind::PermissionDenied { Error::NoCapability } else { Error::Socket(error) }
+    }
+}
+
+pub trait Network {
+    /// Sends each echo until it is answered, a few times at most. Returns each one's round-trip time.
+    async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error>;
+
+    /// Opens a TCP connection to a closed port, and returns how long the refusal took.
+    async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration>;
+
+    /// Whether a datagram to this port is refused within `wait`.
+    async fn is_refused(&self, destination: SocketAddr, wait: Duration) -> bool;
+
+    /// How the kernel would send, or `None` if it would not.
+    async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error>;
+}
+
+/// Sockets are open only while a probe is under way, so that others' ICMP never wakes the agent.
+pub struct Sockets {
+    identifier: u16,
+}
+
+impl Sockets {
+    pub fn new() -> Sockets {
+        Sockets { identifier: fastrand::u16(..) }
+    }
+}
+
+impl Network for Sockets {
+    async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error> {
+        let mut exchange = Exchange::open(echoes, self.identifier)?;
+        let start = Instant::now();
+        for attempt in 1..=ATTEMPTS {
+            if exchange.unanswered == 0 {
+                break;
+            }
+            exchange.send_unanswered().await;
+            let wait = if attempt == ATTEMPTS { PATIENCE } else { RESEND_AFTER * attempt.into() };
+            // A process that was held up must still give its last try time to come back.
+            exchange.receive_until((start + wait).max(Instant::now() + RESEND_AFTER / 2)).await;
+        }
+        Ok(exchange.rtts)
+    }
+
+    async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration> {
+        let socket = bound(Family::of(destination), Type::STREAM, Protocol::TCP, source).ok()?;
+        let connecting = TcpSocket::from_std_stream(socket.into()).connect((destination, CLOSED_PORT).into());
+        let start = Instant::now();
+        match timeout(PATIENCE, connecting).await.ok()? {
+            Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => None,
+            _ => Some(start.elapsed()),
+        }
+    }
+
+    async fn is_refused(&self, destination: SocketAddr, wait: Duration) -> bool {
+        let refusal = async {
+            let socket = UdpSocket::bind((unspecified(Family::of(destination.ip())), 0)).await?;
+            socket.connect(destination).await?;
+            // Twice, in case one is lost. A tunnel drops datagrams as short as these.
+            socket.send(&[0]).await?;
+            socket.send(&[0]).await?;
+            socket.ready(Interest::ERROR).await?;
+            socket.take_error()?.map_or(Ok(()), Err)
+        };
+        matches!(timeout(wait, refusal).await, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
+    async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
+        Ok(Netlink::open()?.look_up_from(source, destination).await?)
+    }
+}
+
+/// One call of [`Network::ping`].
+struct Exchange<'a> {
+    echoes: &'a [Echo],
+    identifier: u16,
+    token: u64,
+    sockets: BTreeMap<(Family, Option<IpAddr>), UdpSocket>,
+    /// For each echo, the moment of each try.
+    sent_at: Vec<Vec<Instant>>,
+    rtts: Vec<Option<Duration>>,
+    unanswered: usize,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Exchange<'a> {
+    fn open(echoes: &'a [Echo], identifier: u16) -> io::Result<Exchange<'a>> {
+        let mut sockets = BTreeMap::new();
+        for echo in echoes {
+            if let std::collections::btree_map::Entry::Vacant(place) = sockets.entry((echo.family(), echo.source)) {
+                place.insert(icmp_socket(echo.family(), echo.source)?);
+            }
+        }
+        Ok(Exchange {
+            echoes,
+            identifier,
+            token: fastrand::u64(..),
+            sockets,
+            sent_at: vec![Vec::new(); echoes.len()],
+            rtts: vec![None; echoes.len()],
+            unanswered: echoes.len(),
+            buffer: Vec::with_capacity(LARGEST_PACKET),
+        })
+    }
+
+    async fn send_unanswered(&mut self) {
+        for (index, echo) in self.echoes.iter().enumerate() {
+            let Some(socket) = self.sockets.get(&(echo.family(), echo.source)) else { continue };
+            if self.rtts[index].is_some() {
+                continue;
+            }
+            let mark = Mark { token: self.token, index: index as u32, attempt: self.sent_at[index].len() as u8 };
+            self.sent_at[index].push(Instant::now());
+            // A packet that the kernel will not send is lost like any other, and the diagnosis finds out why.
+            let message = echo.request(self.identifier, mark);
+            timeout(RESEND_AFTER, socket.send_to(&message, (echo.destination, 0))).await.ok();
+        }
+    }
+
+    async fn receive_until(&mut self, deadline: Instant) {
+        while self.unanswered > 0 && Instant::now() < deadline {
+            let readable = select_all(self.sockets.values().map(|socket| Box::pin(socket.readable())));
+            let timed_out = timeout_at(deadline, readable).await.is_err();
+            self.read_replies();
+            if timed_out {
+                return;
+            }
+        }
+    }
+
+    /// Reads no more than could be ours, so that a flood of ICMP cannot hold the thread.
+    fn read_replies(&mut self) {
+        let most = self.echoes.len() * usize::from(ATTEMPTS);
+        for ((family, _), socket) in &self.sockets {
+            for _ in 0..most {
+                self.buffer.clear();
+                if socket.try_recv_buf(&mut self.buffer).is_err() {
+                    break;
+                }
+                let Some((mark, length)) = echo::parse_reply(*family, &self.buffer) else { continue };
+                let index = mark.index as usize;
+                let is_whole = self.echoes.get(index).is_some_and(|echo| echo.message_length() == length);
+                if mark.token == self.token
+                    && is_whole
+                    && self.rtts[index].is_none()
+                    && let Some(sent_at) = self.sent_at[index].get(usize::from(mark.attempt))
+                {
+                    self.rtts[index] = Some(sent_at.elapsed());
+                    self.unanswered -= 1;
+                }
+            }
+        }
+    }
+}
+
+fn unspecified(family: Family) -> IpAddr {
+    match family {
+        Family::V4 => Ipv4Addr::UNSPECIFIED.into(),
+        Family::V6 => Ipv6Addr::UNSPECIFIED.into(),
+    }
+}
+
+fn bound(family: Family, kind: Type, protocol: Protocol, source: Option<IpAddr>) -> io::Result<Socket> {
+    let address = SocketAddr::new(source.unwrap_or(unspecified(family)), 0);
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), Some(protocol))?;
+    // Our probe address is local by a route, and no interface need hold it.
+    match family {
+        Family::V4 => socket.set_freebind_v4(true)?,
+        Family::V6 => socket.set_freebind_v6(true)?,
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+/// A raw socket, which tokio drives like any other that carries datagrams.
+fn icmp_socket(family: Family, source: Option<IpAddr>) -> io::Result<UdpSocket> {
+    let protocol = match family {
+        Family::V4 => Protocol::ICMPV4,
+        Family::V6 => Protocol::ICMPV6,
+    };
+    let socket = bound(family, Type::RAW, protocol, source)?;
+    // Forbids fragmentation, and ignores what the kernel has learnt of the path, which may be out of date.
+    match family {
+        Family::V4 => set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::PROBE)?,
+        Family::V6 => set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::PROBE)?,
+    }
+    // Without the right to enlarge them, the buffers still hold the service's few echoes.
+    setsockopt(&socket, sockopt::SndBufForce, &BUFFER_BYTES).ok();
+    setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES).ok();
+    UdpSocket::from_std(socket.into())
+}

@@ -1,0 +1,221 @@
+//! Probes some targets at once, and finds out why those that fail do.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::echo::{Echo, SMALL};
+use super::edge::{Error, Network};
+use super::outcome::{Detour, Failure, Outcome, Probed};
+use super::target::{Approach, Subject, Target, Way};
+use crate::netlink::{Route, RouteKind};
+
+/// Sizes tried at once in the search for the largest that passes.
+const SIZES_PER_STEP: u32 = 16;
+const LEAST_WAIT_FOR_REFUSAL: Duration = Duration::from_millis(100);
+
+/// What the first echoes showed.
+enum Sign {
+    FullSize { rtt: Duration },
+    SmallOnly { rtt: Duration },
+    Nothing,
+}
+
+pub struct Examiner<N> {
+    network: N,
+    /// Narrow paths mostly share one hop, so the last size found is tried first.
+    last_narrow_mtu: Option<u32>,
+}
+
+impl<N: Network> Examiner<N> {
+    pub fn new(network: N) -> Examiner<N> {
+        Examiner { network, last_narrow_mtu: None }
+    }
+
+    pub async fn examine(&mut self, subjects: &[Subject]) -> Result<Vec<Probed>, Error> {
+        let mut outcomes: Vec<Option<Outcome>> = Vec::new();
+        let mut targets: Vec<(usize, &Target)> = Vec::new();
+        for (index, subject) in subjects.iter().enumerate() {
+            match &subject.approach {
+                Approach::Known(outcome) => outcomes.push(Some(outcome.clone())),
+                Approach::Send(target) => {
+                    outcomes.push(None);
+                    targets.push((index, target));
+                }
+            }
+        }
+
+        let mut narrow: Vec<Search<'_>> = Vec::new();
+        let mut silent: Vec<(usize, &Target)> = Vec::new();
+        let signs = self.first_signs(&targets).await?;
+        for ((index, target), sign) in targets.into_iter().zip(signs) {
+            match sign {
+                Sign::FullSize { rtt } => outcomes[index] = Some(Outcome::Passed { rtt, mtu: target.mtu }),
+                Sign::SmallOnly { rtt } => narrow.push(Search::new(index, target, rtt)),
+                Sign::Nothing => silent.push((index, target)),
+            }
+        }
+
+        self.find_mtus(&mut narrow).await?;
+        for search in narrow {
+            outcomes[search.index] = Some(search.outcome());
+        }
+        for (index, outcome) in self.diagnose(&silent).await? {
+            outcomes[index] = Some(outcome);
+        }
+        Ok(subjects.iter().zip(outcomes).filter_map(|(subject, outcome)| Some(subject.with(outcome?))).collect())
+    }
+
+    async fn first_signs(&self, targets: &[(usize, &Target)]) -> Result<Vec<Sign>, Error> {
+        let echoes: Vec<Echo> =
+            targets.iter().flat_map(|(_, target)| [echo(target, SMALL), echo(target, target.mtu)]).collect();
+        let rtts = self.network.ping(&echoes).await?;
+        let signs = rtts.as_chunks::<2>().0.iter().map(|pair| match *pair {
+            [small, Some(full)] => Sign::FullSize { rtt: small.unwrap_or(full) },
+            [Some(rtt), None] => Sign::SmallOnly { rtt },
+            [None, None] => Sign::Nothing,
+        });
+        Ok(signs.collect())
+    }
+
+    async fn find_mtus(&mut self, searches: &mut [Search<'_>]) -> Result<(), Error> {
+        if self.last_narrow_mtu.is_none()
+            && let Some(first) = searches.first_chunk_mut::<1>()
+        {
+            self.search(first).await?;
+        }
+        self.search(searches).await
+    }
+
+    async fn search(&mut self, searches: &mut [Search<'_>]) -> Result<(), Error> {
+        loop {
+            let mut tries: Vec<(usize, Echo)> = Vec::new();
+            for (position, search) in searches.iter().enumerate() {
+                let sizes = search.next_sizes(self.last_narrow_mtu);
+                tries.extend(sizes.into_iter().map(|size| (position, echo(search.target, size))));
+            }
+            if tries.is_empty() {
+                break;
+            }
+            let echoes: Vec<Echo> = tries.iter().map(|(_, echo)| *echo).collect();
+            for ((position, echo), rtt) in tries.into_iter().zip(self.network.ping(&echoes).await?) {
+                searches[position].note(echo.size, rtt.is_some());
+            }
+        }
+        if let Some(narrow) = searches.iter().find(|search| search.passes < search.target.mtu) {
+            self.last_narrow_mtu = Some(narrow.passes);
+        }
+        Ok(())
+    }
+
+    /// For targets that answered no echo.
+    async fn diagnose(&self, silent: &[(usize, &Target)]) -> Result<Vec<(usize, Outcome)>, Error> {
+        let mut outcomes: Vec<(usize, Outcome)> = Vec::new();
+        let mut routed: Vec<(usize, &Target)> = Vec::new();
+        for (index, target) in silent.iter().copied() {
+            let route = self.network.look_up(target.source, target.destination).await?;
+            match fault_of_route(target, route) {
+                Some(failure) => outcomes.push((index, Outcome::Failed(failure))),
+                None => routed.push((index, target)),
+            }
+        }
+
+        let to_host = |(_, target): &(usize, &Target)| Echo { source: None, destination: target.host, size: SMALL };
+        let host_echoes: Vec<Echo> = routed.iter().map(to_host).collect();
+        let knocks = join_all(routed.iter().map(|(_, target)| self.network.knock(target.source, target.destination)));
+        let (host_rtts, knock_rtts) = tokio::join!(self.network.ping(&host_echoes), knocks);
+
+        let evidence = routed.into_iter().zip(host_rtts?).zip(knock_rtts);
+        let concluded = evidence.map(async |(((index, target), host_rtt), knock_rtt)| match knock_rtt {
+            Some(rtt) => (index, Outcome::PassedWithoutEchoes { rtt }),
+            None => (index, Outcome::Failed(self.cause(target, host_rtt).await)),
+        });
+        outcomes.extend(join_all(concluded).await);
+        Ok(outcomes)
+    }
+
+    async fn cause(&self, target: &Target, host_rtt: Option<Duration>) -> Failure {
+        if target.peer_has_fault {
+            return Failure::PeerFault;
+        }
+        let Some(host_rtt) = host_rtt else { return Failure::HostSilent(target.host) };
+        let Way::Tunnel { their_port, our_port, .. } = target.way else { return Failure::PodAddressesDropped };
+        let wait = LEAST_WAIT_FOR_REFUSAL + host_rtt * 2;
+        if self.network.is_refused((target.host, their_port).into(), wait).await {
+            Failure::TunnelRefused(their_port)
+        } else {
+            Failure::TunnelBlocked { theirs: their_port, ours: our_port }
+        }
+    }
+}
+
+fn echo(target: &Target, size: u32) -> Echo {
+    Echo { source: target.source, destination: target.destination, size }
+}
+
+/// `route` is the kernel's own answer, so it takes policy rules into account.
+fn fault_of_route(target: &Target, route: Option<Route>) -> Option<Failure> {
+    let is_ours = match &target.way {
+        Way::Foreign(conflict) => return Some(Failure::NotRouted(conflict.clone())),
+        Way::Direct => route.is_some_and(|route| route.gateway == Some(target.host)),
+        Way::Tunnel { link, .. } => route.is_some_and(|route| route.link == Some(*link)),
+    };
+    if is_ours {
+        return None;
+    }
+    Some(Failure::Misrouted(match route {
+        Some(Route { gateway: Some(gateway), .. }) => Detour::Via(gateway),
+        Some(Route { kind: RouteKind::Unicast | RouteKind::Local, .. }) => Detour::Nearby,
+        _ => Detour::Nowhere,
+    }))
+}
+
+/// Closes in on the largest packet that gets through to one target.
+struct Search<'a> {
+    index: usize,
+    target: &'a Target,
+    rtt: Duration,
+    passes: u32,
+    fails: u32,
+}
+
+impl<'a> Search<'a> {
+    /// The full size gets another chance, as it may have been lost like any packet.
+    fn new(index: usize, target: &'a Target, rtt: Duration) -> Search<'a> {
+        Search { index, target, rtt, passes: SMALL, fails: target.mtu + 1 }
+    }
+
+    /// In rising order, and empty when the answer is known.
+    fn next_sizes(&self, likely: Option<u32>) -> Vec<u32> {
+        let open = self.passes + 1..self.fails;
+        let mut sizes: Vec<u32> = likely.into_iter().flat_map(|mtu| [mtu, mtu + 1]).collect();
+        sizes.retain(|size| open.contains(size));
+        if sizes.is_empty() {
+            let step = open.len().div_ceil(SIZES_PER_STEP as usize).max(1);
+            sizes = open.rev().step_by(step).collect();
+            sizes.reverse();
+        }
+        sizes
+    }
+
+    fn note(&mut self, size: u32, passed: bool) {
+        if !passed {
+            self.fails = self.fails.min(size);
+            return;
+        }
+        self.passes = size;
+        // A smaller packet was merely lost.
+        if self.fails <= size {
+            self.fails = self.target.mtu + 1;
+        }
+    }
+
+    fn outcome(&self) -> Outcome {
+        let Search { rtt, passes, .. } = *self;
+        if passes >= self.target.mtu {
+            Outcome::Passed { rtt, mtu: passes }
+        } else {
+            Outcome::Failed(Failure::Narrow { rtt, passes, wanted: self.target.mtu })
+        }
+    }
+}

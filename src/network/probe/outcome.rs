@@ -1,0 +1,179 @@
+//! What a probe of one peer's pod CIDR found.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::network::path::Reason;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probed {
+    pub node: Rc<str>,
+    /// Absent if the Node has none.
+    pub pod_cidr: Option<IpNet>,
+    /// As `routes` names it.
+    pub path: &'static str,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// Small packets and those of `mtu` bytes both came back.
+    Passed {
+        rtt: Duration,
+        mtu: u32,
+    },
+    /// TCP gets through and echoes do not, so nothing is known of large packets.
+    PassedWithoutEchoes {
+        rtt: Duration,
+    },
+    Failed(Failure),
+    Skipped(Skip),
+}
+
+/// Each message follows the Node's name and the range.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error(
+        "it is outside this host's --cluster-cidr, and inside that of its own agent; give both the cluster's range"
+    )]
+    OutsideOurRange,
+    #[error("{0}; `kube-node-agent doctor` on this host says more")]
+    ThisHostNotReady(Reason),
+    #[error("this host does not route it: {0}")]
+    NotRouted(Reason),
+    #[error(
+        "the kernel {0}, and not by the agent's route; see that the service runs here, and look for an `ip rule` \
+         that comes before the main table"
+    )]
+    Misrouted(Detour),
+    #[error("probes fail, and that Node reports a fault of its own; `kube-node-agent status` names it")]
+    PeerFault,
+    #[error("its host {0} is silent too; check that it is up, and the network and firewalls between the two hosts")]
+    HostSilent(IpAddr),
+    #[error(
+        "its host answers, but the tunnel does not: {} is blocked; allow it between the Nodes in both directions, \
+         or choose another --vxlan-port",
+        ports(*theirs, *ours)
+    )]
+    TunnelBlocked { theirs: u16, ours: u16 },
+    #[error(
+        "its host answers, but the tunnel's UDP port {0} is refused: its tunnel is down, or a firewall rejects the \
+         port; run `kube-node-agent doctor` there"
+    )]
+    TunnelRefused(u16),
+    #[error(
+        "its host answers, but packets with pod addresses are dropped; if `kube-node-agent doctor` passes there, the \
+         network drops them, so use --routing vxlan"
+    )]
+    PodAddressesDropped,
+    #[error(
+        "small packets pass, but a hop drops those of more than {passes} bytes, and pods send {wanted}; \
+         set --mtu {passes} on the Nodes and restart their pods, or widen that hop"
+    )]
+    Narrow { rtt: Duration, passes: u32, wanted: u32 },
+}
+
+/// Where the kernel sends packets that the agent's route should take.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Detour {
+    #[error("sends its packets nowhere")]
+    Nowhere,
+    #[error("sends its packets via {0}")]
+    Via(IpAddr),
+    #[error("keeps its packets on this host or its link")]
+    Nearby,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Skip {
+    #[error("the Node has no pod CIDR")]
+    NoPodCidr,
+    #[error("the Node runs no agent, or one that routes nothing")]
+    NoAgent,
+    #[error("its agent is of a release that answers no probes; upgrade it")]
+    OldAgent,
+    #[error("its announcement cannot be read; `kube-node-agent routes` says why")]
+    Unreadable,
+    #[error("its firewall drops probes; let it accept ICMP echo requests from the cluster range")]
+    Filtered,
+    #[error("its pod CIDR is too small to hold an address for probes")]
+    RangeTooSmall,
+    #[error("this host has no pod address in that family to probe from")]
+    NoSource,
+    #[error("it is not on-link, and routes-only mode makes no tunnel")]
+    OutOfReach,
+}
+
+fn ports(theirs: u16, ours: u16) -> String {
+    if theirs == ours { format!("UDP port {theirs}") } else { format!("UDP port {theirs} there or {ours} here") }
+}
+
+impl Probed {
+    pub fn is_broken(&self) -> bool {
+        matches!(self.outcome, Outcome::Failed(_))
+    }
+}
+
+impl Outcome {
+    /// A sample holds nothing that is skipped.
+    pub const SAMPLED_STATES: [&str; 3] = ["ok", "unreachable", "mtu"];
+
+    pub fn state(&self) -> &'static str {
+        match self {
+            Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => "ok",
+            Outcome::Failed(Failure::Narrow { .. }) => "mtu",
+            Outcome::Failed(_) => "unreachable",
+            Outcome::Skipped(_) => "skipped",
+        }
+    }
+
+    pub fn rtt(&self) -> Option<Duration> {
+        match self {
+            Outcome::Passed { rtt, .. }
+            | Outcome::PassedWithoutEchoes { rtt }
+            | Outcome::Failed(Failure::Narrow { rtt, .. }) => Some(*rtt),
+            Outcome::Failed(_) | Outcome::Skipped(_) => None,
+        }
+    }
+
+    /// The largest packet that was seen to pass.
+    pub fn mtu(&self) -> Option<u32> {
+        match self {
+            Outcome::Passed { mtu, .. } | Outcome::Failed(Failure::Narrow { passes: mtu, .. }) => Some(*mtu),
+            _ => None,
+        }
+    }
+
+    /// Empty when all was checked and is well.
+    pub fn explanation(&self) -> String {
+        match self {
+            Outcome::Passed { .. } => String::new(),
+            Outcome::PassedWithoutEchoes { .. } => {
+                "TCP passes, but ICMP echoes are filtered, so full-size packets were not checked".to_owned()
+            }
+            Outcome::Failed(failure) => failure.to_string(),
+            Outcome::Skipped(skip) => skip.to_string(),
+        }
+    }
+}
+
+impl Failure {
+    /// For the Node's condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Failure::OutsideOurRange => "ClusterCIDRMismatch",
+            Failure::ThisHostNotReady(_) => "NoUplink",
+            Failure::Misrouted(_) => "Misrouted",
+            Failure::NotRouted(_) => "PeerNotRouted",
+            Failure::PeerFault => "PeerFault",
+            Failure::HostSilent(_) => "PeerUnreachable",
+            Failure::TunnelBlocked { .. } => "TunnelBlocked",
+            Failure::TunnelRefused(_) => "PeerTunnelDown",
+            Failure::PodAddressesDropped => "PodAddressesDropped",
+            Failure::Narrow { .. } => "PathTooNarrow",
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Whether a peer's pod CIDR can be probed, and how. Pure.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use super::outcome::{Failure, Outcome, Probed, Skip};
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::network::path::Reason;
+use crate::network::peers::{Announcement, Peer, probe_address};
+use crate::network::routes::{State, Statuses, responder_route};
+use crate::network::transport;
+use crate::network::view::{Misplaced, View};
+
+/// One pod CIDR of one peer.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub node: Rc<str>,
+    pub pod_cidr: Option<IpNet>,
+    pub state: State,
+    pub approach: Approach,
+}
+
+#[derive(Clone, Debug)]
+pub enum Approach {
+    Send(Target),
+    /// Packets could tell no more.
+    Known(Outcome),
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// In our pod CIDR. A routes-only host has none, and sends from its own address.
+    pub source: Option<IpAddr>,
+    /// In the peer's pod CIDR.
+    pub destination: IpAddr,
+    /// The peer's InternalIP.
+    pub host: IpAddr,
+    /// The link on which that is a neighbour.
+    pub host_link: Option<u32>,
+    pub way: Way,
+    pub mtu: u32,
+    pub peer_has_fault: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Way {
+    Direct,
+    Tunnel { link: u32, their_port: u16, our_port: u16 },
+    Foreign(Reason),
+}
+
+impl Subject {
+    /// One for each pod CIDR of the peer, or one that says that it has none.
+    pub fn all_of(view: &View<'_>, statuses: &Statuses, peer: &Peer) -> Vec<Subject> {
+        if peer.pod_cidrs.is_empty() {
+            let approach = Approach::Known(Outcome::Skipped(Skip::NoPodCidr));
+            return vec![Subject { node: peer.name.clone(), pod_cidr: None, state: State::Waiting, approach }];
+        }
+        let mut subjects = Vec::new();
+        for cidr in peer.pod_cidrs.iter().copied() {
+            // A family that this host was not told to route is none of its business.
+            let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
+            if is_routed_family && let Some(status) = statuses.get(&peer.name, cidr) {
+                let approach = match target(view, peer, cidr, status.state, status.reason.as_ref()) {
+                    Ok(target) => Approach::Send(target),
+                    Err(outcome) => Approach::Known(outcome),
+                };
+                subjects.push(Subject { node: peer.name.clone(), pod_cidr: Some(cidr), state: status.state, approach });
+            }
+        }
+        subjects
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.approach, Approach::Known(Outcome::Skipped(_)))
+    }
+
+    pub fn with(&self, outcome: Outcome) -> Probed {
+        Probed { node: self.node.clone(), pod_cidr: self.pod_cidr, path: self.state.name(), outcome }
+    }
+}
+
+fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Option<&Reason>) -> Result<Target, Outcome> {
+    let Some(theirs) = &peer.announcement else {
+        return Err(Outcome::Skipped(if peer.bad_announcement.is_some() { Skip::Unreadable } else { Skip::NoAgent }));
+    };
+    // Another program's route may well work, and only packets can tell.
+    let foreign = reason.filter(|reason| matches!(reason, Reason::ForeignRoute { .. }));
+    if let Some(reason) = reason
+        && foreign.is_none()
+    {
+        return Err(without_route(peer, state, reason));
+    }
+    match theirs.probe {
+        None => return Err(Outcome::Skipped(Skip::OldAgent)),
+        Some(false) => return Err(Outcome::Skipped(Skip::Filtered)),
+        Some(true) => {}
+    }
+    let family = Family::of_net(cidr);
+    let destination = probe_address(cidr).ok_or(Outcome::Skipped(Skip::RangeTooSmall))?;
+    let source = if view.local.has_node() { Some(own_address(view, family)?) } else { None };
+    // A peer with no address would have had a reason.
+    let host = family.address_in(&peer.addresses).ok_or(Outcome::Skipped(Skip::NoAgent))?;
+    let host_link = view.link_to(host);
+    let link_mtu = host_link.and_then(|link| view.kernel.links.get(&link)).map(|link| link.mtu);
+    let mtu = transport::pod_mtu(view).or(link_mtu).ok_or(Outcome::Skipped(Skip::NoSource))?;
+    let way = match foreign {
+        Some(reason) => Way::Foreign(reason.clone()),
+        None => way(view, family, state, theirs),
+    };
+    Ok(Target { source, destination, host, host_link, way, mtu, peer_has_fault: peer.has_fault })
+}
+
+/// For a peer that runs an agent, and so expects a route from us.
+fn without_route(peer: &Peer, state: State, reason: &Reason) -> Outcome {
+    Outcome::Failed(match reason {
+        Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
+        _ if state == State::Waiting => Failure::ThisHostNotReady(reason.clone()),
+        Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => Failure::PeerFault,
+        Reason::Misplaced(Misplaced::OutsideCluster) => Failure::OutsideOurRange,
+        _ => Failure::NotRouted(reason.clone()),
+    })
+}
+
+/// Only if replies to it will be delivered.
+fn own_address(view: &View<'_>, family: Family) -> Result<IpAddr, Outcome> {
+    match view.pod_cidr(family).and_then(responder_route) {
+        Some(route) if view.kernel.routes.at(route.destination).contains(&route) => Ok(route.destination.addr()),
+        _ => Err(Outcome::Skipped(Skip::NoSource)),
+    }
+}
+
+fn way(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> Way {
+    match view.kernel.link_named(Device::Vxlan(family)) {
+        Some(device) if state == State::Tunnel => {
+            Way::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }
+        }
+        _ => Way::Direct,
+    }
+}
