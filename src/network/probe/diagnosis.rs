@@ -73,14 +73,9 @@ pub fn before_probing(config: &NetworkConfig, report: &Report, findings: Option<
     if let Some(fault) = findings.and_then(|findings| findings.faults.first()) {
         return Standing::Settled(Diagnosis::new(Verdict::Degraded, fault.reason(), fault));
     }
-    // A stored list does not say who is Ready now.
-    if report.synced != Synced::Everything {
-        return Standing::Unknown;
-    }
-    if report.availability == Availability::Pending(Awaited::PodCidr) {
-        return Standing::Settled(Diagnosis::cannot_probe("this Node has no pod CIDR"));
-    }
-    if findings.is_none() {
+    // A stored list does not say who is Ready now, and without a pod CIDR there is no address to send from.
+    let lacks_pod_cidr = report.availability == Availability::Pending(Awaited::PodCidr);
+    if report.synced != Synced::Everything || lacks_pod_cidr || findings.is_none() {
         Standing::Unknown
     } else if config.routing == Routing::Off {
         Standing::Settled(Diagnosis::not_routing())

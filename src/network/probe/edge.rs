@@ -51,8 +51,8 @@ pub trait Network {
     /// Opens a TCP connection to a closed port, and returns how long the refusal took.
     async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration>;
 
-    /// Whether a datagram to this port is refused within `wait`.
-    async fn is_refused(&self, destination: SocketAddr, wait: Duration) -> bool;
+    /// Whether datagrams to this port are refused.
+    async fn is_refused(&self, destination: SocketAddr) -> bool;
 
     /// How the kernel would send, or `None` if it would not.
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error>;
@@ -95,21 +95,26 @@ impl Network for Sockets {
         }
     }
 
-    async fn is_refused(&self, destination: SocketAddr, wait: Duration) -> bool {
-        let refusal = async {
-            let socket = UdpSocket::bind((unspecified(Family::of(destination.ip())), 0)).await?;
-            socket.connect(destination).await?;
-            // Twice, in case one is lost. A tunnel drops datagrams as short as these.
-            socket.send(&[0]).await?;
-            socket.send(&[0]).await?;
-            socket.ready(Interest::ERROR).await?;
-            socket.take_error()?.map_or(Ok(()), Err)
-        };
-        matches!(timeout(wait, refusal).await, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+    async fn is_refused(&self, destination: SocketAddr) -> bool {
+        let outcome = timeout(PATIENCE, send_until_error(destination)).await;
+        matches!(outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
         Ok(Netlink::open()?.look_up_from(source, destination).await?)
+    }
+}
+
+/// A host sends about one refusal a second, and the echoes before have used up its burst.
+async fn send_until_error(destination: SocketAddr) -> io::Result<()> {
+    let socket = UdpSocket::bind((unspecified(Family::of(destination.ip())), 0)).await?;
+    socket.connect(destination).await?;
+    loop {
+        // A tunnel drops a datagram as short as this.
+        socket.send(&[0]).await?;
+        if timeout(RESEND_AFTER / 2, socket.ready(Interest::ERROR)).await.is_ok() {
+            return socket.take_error()?.map_or(Ok(()), Err);
+        }
     }
 }
 

@@ -12,7 +12,6 @@ use crate::netlink::{Route, RouteKind};
 
 /// Sizes tried at once in the search for the largest that passes.
 const SIZES_PER_STEP: u32 = 16;
-const LEAST_WAIT_FOR_REFUSAL: Duration = Duration::from_millis(100);
 
 /// What the first echoes showed.
 enum Sign {
@@ -122,31 +121,44 @@ impl<N: Network> Examiner<N> {
 
         let to_host = |(_, target): &(usize, &Target)| Echo { source: None, destination: target.host, size: SMALL };
         let host_echoes: Vec<Echo> = routed.iter().map(to_host).collect();
-        let knocks = join_all(routed.iter().map(|(_, target)| self.network.knock(target.source, target.destination)));
-        let (host_rtts, knock_rtts) = tokio::join!(self.network.ping(&host_echoes), knocks);
-
-        let evidence = routed.into_iter().zip(host_rtts?).zip(knock_rtts);
-        let concluded = evidence.map(async |(((index, target), host_rtt), knock_rtt)| match knock_rtt {
-            Some(rtt) => (index, Outcome::PassedWithoutEchoes { rtt }),
-            None => (index, Outcome::Failed(self.cause(target, host_rtt).await)),
-        });
-        outcomes.extend(join_all(concluded).await);
+        let replies = join_all(routed.iter().map(|(_, target)| self.try_other_protocols(target)));
+        let (host_rtts, replies) = tokio::join!(self.network.ping(&host_echoes), replies);
+        for (((index, target), host_rtt), replies) in routed.into_iter().zip(host_rtts?).zip(replies) {
+            outcomes.push((index, conclude(target, host_rtt.is_some(), replies)));
+        }
         Ok(outcomes)
     }
 
-    async fn cause(&self, target: &Target, host_rtt: Option<Duration>) -> Failure {
-        if target.peer_has_fault {
-            return Failure::PeerFault;
-        }
-        let Some(host_rtt) = host_rtt else { return Failure::HostSilent(target.host) };
-        let Way::Tunnel { their_port, our_port, .. } = target.way else { return Failure::PodAddressesDropped };
-        let wait = LEAST_WAIT_FOR_REFUSAL + host_rtt * 2;
-        if self.network.is_refused((target.host, their_port).into(), wait).await {
-            Failure::TunnelRefused(their_port)
-        } else {
-            Failure::TunnelBlocked { theirs: their_port, ours: our_port }
-        }
+    async fn try_other_protocols(&self, target: &Target) -> Replies {
+        let to_tunnel_port = async {
+            match target.way {
+                Way::Tunnel { their_port, .. } => self.network.is_refused((target.host, their_port).into()).await,
+                Way::Direct | Way::Foreign(_) => false,
+            }
+        };
+        let (tunnel_refused, tcp_rtt) =
+            tokio::join!(to_tunnel_port, self.network.knock(target.source, target.destination));
+        Replies { tunnel_refused, tcp_rtt }
     }
+}
+
+/// What came back from a target that answers no echo.
+struct Replies {
+    tunnel_refused: bool,
+    tcp_rtt: Option<Duration>,
+}
+
+fn conclude(target: &Target, host_answers: bool, replies: Replies) -> Outcome {
+    if let Some(rtt) = replies.tcp_rtt {
+        return Outcome::PassedWithoutEchoes { rtt };
+    }
+    Outcome::Failed(match target.way {
+        _ if target.peer_has_fault => Failure::PeerFault,
+        Way::Tunnel { their_port, .. } if replies.tunnel_refused => Failure::TunnelRefused(their_port),
+        _ if !host_answers => Failure::HostSilent(target.host),
+        Way::Tunnel { their_port, our_port, .. } => Failure::TunnelBlocked { theirs: their_port, ours: our_port },
+        Way::Direct | Way::Foreign(_) => Failure::PodAddressesDropped,
+    })
 }
 
 fn echo(target: &Target, size: u32) -> Echo {

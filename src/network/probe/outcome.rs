@@ -60,7 +60,7 @@ pub enum Failure {
     )]
     TunnelBlocked { theirs: u16, ours: u16 },
     #[error(
-        "its host answers, but the tunnel's UDP port {0} is refused: its tunnel is down, or a firewall rejects the \
+        "the tunnel's UDP port {0} is refused: its tunnel is down, or a firewall rejects the \
          port; run `kube-node-agent doctor` there"
     )]
     TunnelRefused(u16),

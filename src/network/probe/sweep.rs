@@ -9,7 +9,7 @@ use super::outcome::Probed;
 use super::target::{Approach, Subject};
 use crate::netlink::{Neighbour, Netlink, Write};
 
-/// Half of the kernel's default limits on neighbours and on a process's files.
+/// Each takes a neighbour entry and up to two sockets, and the default limit on either is 1,024.
 const BATCH: usize = 500;
 
 pub async fn sweep(subjects: &[Subject]) -> Result<Vec<Probed>, Error> {

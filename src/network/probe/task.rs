@@ -62,14 +62,8 @@ impl<N: Network> ProbeTask<N> {
         loop {
             let mut wake_at = None;
             match self.standing() {
-                Standing::Unknown => {}
-                Standing::Settled(diagnosis) => {
-                    // What failed before was an effect of this, or is out of date by the time that it ends.
-                    self.streaks = Streaks::default();
-                    self.health.clear(SUBJECT);
-                    self.publish(diagnosis);
-                    self.next_round = Instant::now();
-                }
+                Standing::Unknown => self.start_over(None),
+                Standing::Settled(diagnosis) => self.start_over(Some(diagnosis)),
                 Standing::ToBeProbed if Instant::now() < self.next_round => wake_at = Some(self.next_round),
                 Standing::ToBeProbed => {
                     self.health.clone().supervised(SUBJECT, self.probe()).await;
@@ -93,6 +87,14 @@ impl<N: Network> ProbeTask<N> {
         }
     }
 
+    /// What failed before was an effect of what stops the probes, or is out of date by the time that they go on.
+    fn start_over(&mut self, diagnosis: Option<Diagnosis>) {
+        self.streaks = Streaks::default();
+        self.next_round = Instant::now();
+        self.health.clear(SUBJECT);
+        self.publish(diagnosis);
+    }
+
     async fn probe(&mut self) {
         let started = Instant::now();
         match self.examine_sample().await {
@@ -107,14 +109,14 @@ impl<N: Network> ProbeTask<N> {
                     } else {
                         self.health.clear(SUBJECT);
                     }
-                    self.publish(diagnosis);
+                    self.publish(Some(diagnosis));
                 }
             }
             Err(error) => {
                 let diagnosis = Diagnosis::cannot_probe(error);
                 self.streaks = Streaks::default();
                 self.health.raise(SUBJECT, Severity::Warning, &diagnosis.message);
-                self.publish(diagnosis);
+                self.publish(Some(diagnosis));
             }
         }
         let interval = self.config.probe_interval;
@@ -132,8 +134,8 @@ impl<N: Network> ProbeTask<N> {
         }
     }
 
-    fn publish(&self, diagnosis: Diagnosis) {
-        self.health.metrics.pod_network_degraded.set(diagnosis.verdict.is_degraded());
-        publish(&self.output, Some(diagnosis));
+    fn publish(&self, diagnosis: Option<Diagnosis>) {
+        self.health.metrics.pod_network_degraded.set(diagnosis.as_ref().and_then(|it| it.verdict.is_degraded()));
+        publish(&self.output, diagnosis);
     }
 }

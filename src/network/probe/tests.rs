@@ -94,7 +94,7 @@ impl Network for Scripted {
         (self.weather() == Weather::EchoesFiltered).then_some(RTT)
     }
 
-    async fn is_refused(&self, _: SocketAddr, _: Duration) -> bool {
+    async fn is_refused(&self, _: SocketAddr) -> bool {
         self.weather() == Weather::TunnelPortClosed
     }
 

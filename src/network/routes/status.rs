@@ -122,7 +122,7 @@ impl Statuses {
             health.raise(SUBJECT, Severity::Warning, format!("some peers are skipped; {HINT}"));
         } else if any(State::Held) {
             health.raise(SUBJECT, Severity::Warning, format!("some peers' announcements cannot be read; {HINT}"));
-        } else {
+        } else if !any(State::Waiting) {
             health.clear(SUBJECT);
         }
     }

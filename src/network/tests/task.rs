@@ -173,15 +173,14 @@ fn beside_a_refused_route_repairs_are_prompt_and_counted() {
 fn beside_a_refused_route_a_passing_fault_does_not_make_the_network_unavailable() {
     with_paused_time(async {
         let state = Scratch::new();
-        let mut rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![bad()]).await;
+        let rig = Rig::synced(refusing(BAD, Errno::EINVAL), state.path(), vec![bad()]).await;
         pass(MINUTE).await;
-        rig.report.mark_unchanged();
         rig.kernel.tables.borrow_mut().refuses_devices = Some(Errno::EEXIST);
         rig.send(NodeEvent::Changed(far())).await;
+        assert_eq!((rig.kernel.route(FAR), rig.availability()), (None, Availability::Available));
         rig.kernel.tables.borrow_mut().refuses_devices = None;
         pass(SECOND).await;
         assert!(rig.kernel.route(FAR).is_some());
-        assert!(!rig.report.has_changed().unwrap());
     })
 }
 
