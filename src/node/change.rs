@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
+use super::agent_record::{self, AgentRecord};
 use super::conditions::Condition;
 use super::inventory::Inventory;
 use super::ownership::Ownership;
@@ -25,6 +26,7 @@ pub enum Change {
     Ownership,
     Addresses(Vec<NodeAddress>),
     Announcement(Option<String>),
+    AgentRecord(String),
     Inventory(Box<Inventory>),
     Condition(Condition),
     Heartbeat,
@@ -51,7 +53,11 @@ impl Change {
             Change::Addresses(_) => Stage::Addresses,
             Change::Cordon(_) => Stage::Cordon,
             Change::LiftTaint => Stage::Taint,
-            Change::Announcement(_) | Change::Inventory(_) | Change::Condition(_) | Change::Heartbeat => Stage::Status,
+            Change::Announcement(_)
+            | Change::AgentRecord(_)
+            | Change::Inventory(_)
+            | Change::Condition(_)
+            | Change::Heartbeat => Stage::Status,
         }
     }
 
@@ -64,6 +70,7 @@ impl Change {
             Change::Ownership => "record of ownership",
             Change::Addresses(_) => "addresses",
             Change::Announcement(_) => "network annotation",
+            Change::AgentRecord(_) => "agent annotation",
             Change::Inventory(_) => "capacity and nodeInfo",
             Change::Heartbeat => "status heartbeat",
             Change::Cordon(_) => "cordon",
@@ -78,7 +85,9 @@ impl fmt::Display for Change {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let field = self.field();
         match self {
-            Change::ProviderId(value) | Change::Announcement(Some(value)) => write!(out, "set {field} to {value}"),
+            Change::ProviderId(value) | Change::Announcement(Some(value)) | Change::AgentRecord(value) => {
+                write!(out, "set {field} to {value}")
+            }
             Change::Label(_, Some(value)) => write!(out, "set {field}={value}"),
             Change::PodCidrs(cidrs) => write!(out, "set {field} to {}", join(cidrs, ",")),
             Change::Addresses(addresses) => write!(out, "set {field} to {}", join(addresses, ", ")),
@@ -239,7 +248,21 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
             changes.push(Change::Condition(condition.clone()));
         }
     }
+    // While the pod network has yet to report, a write of the status is still to come, and the record waits for it.
+    let shares_a_request = changes.iter().any(|change| change.stage() == Stage::Status);
+    if shares_a_request || !wanted.awaits_network {
+        changes.extend(agent_record(node, wanted));
+    }
     changes
+}
+
+fn agent_record(node: &Node, wanted: &Wanted) -> Option<Change> {
+    let mode = if wanted.machine.is_some() { AgentRecord::STANDALONE } else { AgentRecord::KUBELET };
+    let text = AgentRecord::of_this_release(mode).to_text();
+    if node.annotations().get(agent_record::ANNOTATION) == Some(&text) {
+        return None;
+    }
+    Some(Change::AgentRecord(text))
 }
 
 fn has_addresses(node: &Node, addresses: &[NodeAddress]) -> bool {

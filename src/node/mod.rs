@@ -1,5 +1,6 @@
 //! The Node object and its Lease.
 
+mod agent_record;
 mod change;
 mod channels;
 mod conditions;
@@ -24,6 +25,7 @@ mod wanted;
 mod writer;
 mod writes;
 
+pub use agent_record::{ANNOTATION as AGENT_ANNOTATION, AgentRecord};
 pub use change::{Problem, difference};
 pub use channels::{Inputs, Outputs};
 pub use conditions::Pressure;
@@ -31,7 +33,7 @@ pub use host_status::HostStatus;
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
 pub use lease::LeaseTask;
 pub use mark::Registered;
-pub use ownership::check_ownership;
+pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
 pub use task::NodeTask;
 pub use wanted::{
     NodeSources, Wanted, is_uninitialized, local_node, observed_local_node, provided_node_ip, with_hostname,

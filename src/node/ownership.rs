@@ -32,7 +32,10 @@ pub struct Ownership {
 impl Ownership {
     /// A record that cannot be read claims nothing.
     pub fn of(node: &Node) -> Ownership {
-        let Some(text) = node.annotations().get(ANNOTATION) else { return Ownership::default() };
+        node.annotations().get(ANNOTATION).map(|text| Ownership::parse(text)).unwrap_or_default()
+    }
+
+    pub fn parse(text: &str) -> Ownership {
         serde_json::from_str(text)
             .unwrap_or_else(|_| Ownership { version: version_of(text.as_bytes()).unwrap_or(0), ..Ownership::default() })
     }

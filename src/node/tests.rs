@@ -47,6 +47,7 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
 
 fn node(owned: Value, mut rest: Value) -> Node {
     rest["metadata"]["name"] = json!("n1");
+    rest["metadata"]["annotations"][AGENT_ANNOTATION] = json!(AgentRecord::of_this_release("kubelet").to_text());
     if !owned.is_null() {
         rest["metadata"]["annotations"]["kube-node-agent/owned"] = json!(owned.to_string());
     }
@@ -94,6 +95,20 @@ fn only_what_the_record_claims_is_taken_back() {
     ] {
         assert_eq!(outcome(settings, &node(owned.clone(), rest.clone())), expected, "{settings} {owned}");
     }
+}
+
+#[test]
+fn the_agent_record_goes_with_the_pod_networks_write_if_one_is_to_come() {
+    let mut upgraded = node(Value::Null, json!({}));
+    let earlier = json!({"version": 1, "release": "0.0.1", "mode": "kubelet"}).to_string();
+    upgraded.metadata.annotations = Some([(AGENT_ANNOTATION.to_owned(), earlier)].into());
+    assert_eq!(outcome("", &upgraded), ["agent annotation"]);
+
+    let mut wanted = wanted("mode: kubelet\nclusterCIDR: 10.244.0.0/16", Some(&upgraded), &[]);
+    assert_eq!(difference(&upgraded, &wanted).changes, []);
+    wanted.announcement = wanted::WantedAnnotation::Set("{}".to_owned());
+    let stages = Vec::from_iter(difference(&upgraded, &wanted).changes.iter().map(Change::stage));
+    assert_eq!(stages, [change::Stage::Status; 2]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::agent_record;
 use super::change::{self, Change, Stage, difference};
 use super::conditions::Condition;
 use super::ownership::{self, Ownership};
@@ -58,6 +59,7 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
             }
             Change::Addresses(addresses) => body["status"]["addresses"] = json!(addresses),
             Change::Announcement(text) => body["metadata"]["annotations"][network::ANNOTATION] = json!(text),
+            Change::AgentRecord(text) => body["metadata"]["annotations"][agent_record::ANNOTATION] = json!(text),
             Change::Inventory(inventory) => {
                 body["status"]["capacity"] = json!(inventory.capacity);
                 body["status"]["allocatable"] = json!(inventory.allocatable);
