@@ -1,10 +1,11 @@
 //! The state that all requests share: the connection, its renewal, and the signals that make tasks start over.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::Client;
 use kube::config::Cluster;
 use tokio::sync::{Mutex, Notify};
@@ -12,6 +13,7 @@ use tokio::sync::{Mutex, Notify};
 use super::connection::Connection;
 use super::credentials::Certificate;
 use super::error::{CredentialsError, Error};
+use super::kubeconfig;
 use super::reachability::Reachability;
 use crate::base::retry::{Backoff, jittered};
 use crate::health::{Health, Severity};
@@ -33,12 +35,15 @@ enum Role {
 }
 
 pub struct Api {
+    /// The path of the kubeconfig. Where several files make it up, all their paths, fit only for messages.
     pub(super) kubeconfig: PathBuf,
+    files: Vec<PathBuf>,
     role: Role,
     pub(super) health: Rc<Health>,
     connection: RefCell<Connection>,
     renewing: Mutex<()>,
     pub(super) reachability: RefCell<Reachability>,
+    pub(super) server_time: Cell<Option<Timestamp>>,
     /// Whatever is under way or waiting to retry should start over now.
     pub(super) reconnected: Notify,
     /// A request died, so open watches may be dead too.
@@ -51,13 +56,20 @@ pub struct Api {
 
 impl Api {
     pub fn new(kubeconfig: &Path, health: Rc<Health>) -> Api {
+        Api::merging(vec![kubeconfig.to_owned()], health)
+    }
+
+    /// A client for a kubeconfig that is spread over several files.
+    pub fn merging(files: Vec<PathBuf>, health: Rc<Health>) -> Api {
         Api {
-            kubeconfig: kubeconfig.to_owned(),
+            kubeconfig: kubeconfig::name(&files),
+            files,
             role: Role::Provided,
             health,
             connection: RefCell::default(),
             renewing: Mutex::default(),
             reachability: RefCell::default(),
+            server_time: Cell::default(),
             reconnected: Notify::new(),
             connection_failed: Notify::new(),
             loaded: Notify::new(),
@@ -84,6 +96,11 @@ impl Api {
     pub fn reconnect(&self) {
         self.connection.borrow_mut().client = None;
         self.reconnected.notify_waiters();
+    }
+
+    /// What the server's clock showed at its last reply.
+    pub fn server_time(&self) -> Option<Timestamp> {
+        self.server_time.get()
     }
 
     /// Returns after the kubeconfig has next been read.
@@ -131,8 +148,8 @@ impl Api {
 
     async fn renew(&self) -> Result<(), CredentialsError> {
         let old = self.connection.borrow().clone();
-        let path = self.kubeconfig.clone();
-        let renewed = tokio::task::spawn_blocking(move || old.renewed(&path)).await;
+        let files = self.files.clone();
+        let renewed = tokio::task::spawn_blocking(move || old.renewed(&files)).await;
         let renewed = renewed.map_err(|error| CredentialsError::Unusable(error.to_string()))?;
         self.report_renewal(&renewed);
         self.connection.replace(renewed);

@@ -1,13 +1,13 @@
 //! The credentials in use and the client built from them, replaced when the files change or its connections die.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kube::Client;
 use kube::client::RustlsTlsError;
 
 use super::credentials::{Credentials, Stamps};
 use super::error::CredentialsError;
-use super::{cause, connector};
+use super::{cause, connector, kubeconfig};
 
 #[derive(Clone, Default)]
 pub struct Connection {
@@ -26,9 +26,9 @@ impl Connection {
     }
 
     /// Blocks, since an exec plugin may run. Files that cannot be used leave the last good credentials in place.
-    pub fn renewed(self, kubeconfig: &Path) -> Connection {
+    pub fn renewed(self, files: &[PathBuf]) -> Connection {
         let mut stamps = Stamps::default();
-        match load(kubeconfig, &mut stamps) {
+        match load(files, &mut stamps) {
             Ok((credentials, client)) => {
                 Connection { credentials: Some(credentials), client: Some(client), trouble: None, stamps }
             }
@@ -48,9 +48,9 @@ impl Connection {
     }
 }
 
-fn load(kubeconfig: &Path, stamps: &mut Stamps) -> Result<(Credentials, Client), CredentialsError> {
-    let credentials = Credentials::read_noting(kubeconfig, stamps)?;
-    let client = connector::build(&credentials.config).map_err(|error| explain(&error, kubeconfig))?;
+fn load(files: &[PathBuf], stamps: &mut Stamps) -> Result<(Credentials, Client), CredentialsError> {
+    let credentials = Credentials::read_noting(files, stamps)?;
+    let client = connector::build(&credentials.config).map_err(|error| explain(&error, &kubeconfig::name(files)))?;
     Ok((credentials, client))
 }
 

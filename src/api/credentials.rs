@@ -70,24 +70,26 @@ impl Stamps {
 
 impl Credentials {
     pub fn read(path: &Path) -> Result<Credentials, CredentialsError> {
-        Credentials::read_noting(path, &mut Stamps::default())
+        Credentials::read_noting(&[path.to_owned()], &mut Stamps::default())
     }
 
     /// Notes every file that it opens, even when it fails.
-    pub(super) fn read_noting(path: &Path, stamps: &mut Stamps) -> Result<Credentials, CredentialsError> {
-        Reader { path, stamps }.read()
+    pub(super) fn read_noting(files: &[PathBuf], stamps: &mut Stamps) -> Result<Credentials, CredentialsError> {
+        Reader { files, stamps }.read()
     }
 }
 
 struct Reader<'a> {
-    path: &'a Path,
+    files: &'a [PathBuf],
     stamps: &'a mut Stamps,
 }
 
 impl Reader<'_> {
     fn read(mut self) -> Result<Credentials, CredentialsError> {
-        self.stamps.note(self.path);
-        let mut kubeconfig = kubeconfig::read(self.path)?;
+        for file in self.files {
+            self.stamps.note(file);
+        }
+        let mut kubeconfig = kubeconfig::read_merged(self.files)?;
         let obtained_by_us = kubeconfig.extensions.iter().flatten().any(|extension| extension.name == EXTENSION);
 
         let cluster = current_cluster(&kubeconfig).ok_or_else(|| self.unusable("it has no current context"))?.clone();
@@ -150,7 +152,7 @@ impl Reader<'_> {
     }
 
     fn message(&self, why: impl Display) -> String {
-        format!("the kubeconfig {} cannot be used: {why}", self.path.display())
+        format!("the kubeconfig {} cannot be used: {why}", kubeconfig::name(self.files).display())
     }
 
     fn unusable(&self, why: impl Display) -> CredentialsError {

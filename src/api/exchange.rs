@@ -5,6 +5,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
 use tokio::time::{Instant, timeout};
 
@@ -65,6 +67,7 @@ impl Api {
         let client = self.client().await?;
         let response = client.send(request.map(Body::from)).await.map_err(|error| self.unsent(&error))?;
         self.note_status(response.status());
+        self.server_time.set(date(&response));
         if response.status().is_success() { Ok(response.into_body()) } else { Err(self.refusal(response).await) }
     }
 
@@ -129,6 +132,10 @@ impl Api {
         }
         Ok(())
     }
+}
+
+fn date(response: &Response<Body>) -> Option<Timestamp> {
+    DateTimeParser::new().parse_timestamp(response.headers().get(header::DATE)?).ok()
 }
 
 fn retry_after(response: &Response<Body>) -> Option<Duration> {

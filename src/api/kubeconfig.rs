@@ -1,15 +1,35 @@
-//! Reads a kubeconfig, and finds its current context.
+//! Reads a kubeconfig from its files, and finds its current context.
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError};
 
 use super::cause;
 use super::error::CredentialsError;
+use crate::base::text::join;
 use crate::base::yaml::read_limited;
 
 pub const FILE_LIMIT: u64 = 4 << 20;
+
+/// What messages call the kubeconfig in these files: their paths, as `KUBECONFIG` lists them.
+pub fn name(files: &[PathBuf]) -> PathBuf {
+    join(files.iter().map(|file| file.display()), ":").into()
+}
+
+/// As in kubectl, the first file to set a value or to use a name wins.
+pub fn read_merged(files: &[PathBuf]) -> Result<Kubeconfig, CredentialsError> {
+    let mut merged = Kubeconfig::default();
+    for file in files {
+        let mut next = read(file)?;
+        // kubectl writes an empty name where there is none, which kube would let win.
+        next.current_context = next.current_context.filter(|name| !name.is_empty());
+        merged = merged.merge(next).map_err(|error| {
+            CredentialsError::Unusable(format!("{} does not fit the kubeconfig before it: {error}", file.display()))
+        })?;
+    }
+    Ok(merged)
+}
 
 /// kube starts relative paths at the file's directory, and merges a file of several documents.
 pub fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {

@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod connector;
 mod credentials;
+mod discovery;
 mod error;
 mod exchange;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub mod wire;
 
 pub use client::Api;
 pub use credentials::{Certificate, Credentials};
+pub use discovery::KubeconfigSearch;
 pub use error::{CredentialsError, Error};
 pub use list::list;
 pub use resolve::server_addresses;

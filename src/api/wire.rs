@@ -14,6 +14,8 @@ use super::error::Error;
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 const MAGIC: &[u8] = b"k8s\0";
+/// The server names a writer after its User-Agent, up to the slash.
+const OUR_MANAGER: &str = "kube-node-agent";
 const MESSAGE_LIMIT: usize = 1024;
 
 #[derive(Message)]
@@ -36,6 +38,29 @@ struct Metadata {
     creation_timestamp: Time,
     #[prost(message, repeated, tag = "12")]
     annotations: Vec<Pair>,
+    /// Each a `ManagedFields`, left encoded since routing never looks at them.
+    #[prost(bytes = "bytes", repeated, tag = "17")]
+    managed_fields: Vec<Bytes>,
+}
+
+/// The server's record of the fields that one client last wrote.
+#[derive(Message)]
+struct ManagedFields {
+    #[prost(bytes = "bytes", tag = "1")]
+    manager: Bytes,
+    #[prost(message, optional, tag = "4")]
+    time: Option<Time>,
+    /// The set of fields, as JSON.
+    #[prost(message, required, tag = "7")]
+    fields: Embedded,
+}
+
+impl ManagedFields {
+    fn has_heartbeat_of(&self, kind: &str) -> bool {
+        let Ok(fields) = serde_json::from_slice::<serde_json::Value>(&self.fields.raw) else { return false };
+        let key = format!(r#"k:{{"type":"{kind}"}}"#);
+        fields["f:status"]["f:conditions"][key].get("f:lastHeartbeatTime").is_some()
+    }
 }
 
 #[derive(Message)]
@@ -132,6 +157,13 @@ impl Node {
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// If an agent wrote this condition's heartbeat: Unix time of its last write to the status, by the server's clock.
+    pub fn heartbeat_received(&self, kind: &str) -> Option<i64> {
+        let mut records = self.metadata.managed_fields.iter().filter_map(|raw| ManagedFields::decode(raw.clone()).ok());
+        let ours = records.find(|record| record.manager == OUR_MANAGER && record.has_heartbeat_of(kind))?;
+        ours.time.map(|time| time.seconds)
     }
 
     pub fn is_ready(&self) -> bool {
