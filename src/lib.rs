@@ -17,6 +17,7 @@ mod host;
 mod netlink;
 mod network;
 mod node;
+mod status;
 mod survey;
 
 pub use cli::main;

@@ -11,6 +11,7 @@ mod node;
 mod output;
 mod probe;
 mod routes;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -68,6 +69,8 @@ enum Action {
         #[arg(short, long, value_name = "FORMAT", default_value = "table")]
         output: output::Format,
     },
+    /// Print each Node's agent and what is wrong with its pod network; exit 1 on any problem
+    Status(status::Options),
     /// Check this host's set-up and print a remedy for each failure; changes nothing
     Doctor {
         /// How to print the findings
@@ -113,6 +116,7 @@ async fn perform(action: Action, config: Result<Config, Failure>, file: Option<P
         Action::Node { output } => node::print(config?, output).await,
         Action::Routes { output } => routes::print(&config?, output).await,
         Action::Probe { nodes, output } => probe::print(&config?, &nodes, output).await,
+        Action::Status(options) => status::print(options, config).await,
         Action::Doctor { output } => doctor::print(config, file, output).await,
         Action::Cleanup => cleanup::run(&config?).await,
         Action::Completions { shell } => completions::print(command(), shell),

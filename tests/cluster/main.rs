@@ -21,5 +21,6 @@ mod probes;
 mod released;
 mod routes;
 mod setup;
+mod status;
 mod support;
 mod tunnel;

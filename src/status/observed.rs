@@ -1,0 +1,166 @@
+//! What a Node says of itself and its agent. All of it is untrusted, so its text is cut to size here.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::api::wire;
+use crate::network::{self, Peer};
+use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};
+
+const READY: &str = "Ready";
+const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
+const DEGRADED: &str = "PodNetworkDegraded";
+
+/// Agents report at least every five minutes.
+pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);
+
+/// The one release that leaves no record of itself.
+const FIRST_RELEASE: &str = "0.1.0";
+const WORD_LIMIT: usize = 40;
+const MESSAGE_LIMIT: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub name: String,
+    pub agent: Option<Agent>,
+    pub ready: Option<Condition>,
+    pub network_unavailable: Option<Condition>,
+    /// Never one that is known to be left from an earlier agent.
+    pub degraded: Option<Condition>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub addresses: Vec<IpAddr>,
+    /// The networks that its agent reaches with no tunnel.
+    pub prefixes: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Agent {
+    /// Unknown where its record is lost or garbled.
+    pub release: Option<String>,
+    pub mode: String,
+    /// Whether it is from before probes.
+    pub is_old: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+    /// By the API server's clock where it has kept the time, and else by the Node's.
+    pub heartbeat: Option<Timestamp>,
+}
+
+/// The marks that agents leave on a Node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traces<'a> {
+    pub record: Option<&'a str>,
+    pub announcement: Option<&'a str>,
+    pub ownership: Option<&'a str>,
+    pub has_condition: bool,
+}
+
+impl Observed {
+    pub fn from_node(node: &wire::Node) -> Observed {
+        let degraded = Condition::of(node, DEGRADED);
+        let agent = Agent::behind(Traces {
+            record: node.annotation(AGENT_ANNOTATION).as_deref(),
+            announcement: node.annotation(network::ANNOTATION).as_deref(),
+            ownership: node.annotation(OWNERSHIP_ANNOTATION).as_deref(),
+            has_condition: degraded.is_some(),
+        });
+        let is_left_behind = agent.as_ref().is_some_and(|agent| agent.is_old || has_dropped_condition(agent, node));
+        let peer = Peer::from_node(node);
+        Observed {
+            name: node.name().into_owned(),
+            agent,
+            ready: Condition::of(node, READY),
+            network_unavailable: Condition::of(node, NETWORK_UNAVAILABLE),
+            degraded: if is_left_behind { None } else { degraded },
+            pod_cidrs: peer.pod_cidrs.into(),
+            addresses: peer.addresses.into(),
+            prefixes: peer.announcement.map(|announcement| announcement.prefixes).unwrap_or_default(),
+        }
+    }
+
+    pub fn is_standalone(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.mode == AgentRecord::STANDALONE)
+    }
+
+    /// The latest heartbeat that is the agent's. Beside a kubelet, Ready's is not.
+    pub fn last_word(&self) -> Option<Timestamp> {
+        let heartbeat = |condition: &Option<Condition>| condition.as_ref()?.heartbeat;
+        if self.is_standalone() {
+            heartbeat(&self.degraded).max(heartbeat(&self.ready))
+        } else {
+            heartbeat(&self.degraded)
+        }
+    }
+}
+
+impl Agent {
+    pub fn behind(traces: Traces<'_>) -> Option<Agent> {
+        let Traces { record, announcement, ownership, has_condition } = traces;
+        if record.is_none() && announcement.is_none() && ownership.is_none() && !has_condition {
+            return None;
+        }
+        // The announcement decides, because the first release rewrites it after a rollback and leaves the rest.
+        let is_old = match announcement {
+            Some(text) => is_of_first_release(text),
+            None => record.is_none() && !has_condition,
+        };
+        if !is_old && let Some(record) = record.and_then(AgentRecord::parse) {
+            let release = Some(clipped(&record.release, WORD_LIMIT));
+            return Some(Agent { release, mode: clipped(&record.mode, WORD_LIMIT), is_old });
+        }
+        let owns_machine = ownership.is_some_and(|text| Ownership::parse(text).machine.is_some());
+        let mode = if owns_machine { AgentRecord::STANDALONE } else { AgentRecord::KUBELET };
+        let release = if is_old { Some(FIRST_RELEASE.to_owned()) } else { None };
+        Some(Agent { release, mode: mode.to_owned(), is_old })
+    }
+}
+
+/// A standalone agent renews all its conditions in one write, so one that lags behind Ready is no longer its own.
+fn has_dropped_condition(agent: &Agent, node: &wire::Node) -> bool {
+    let heartbeat = |kind| node.condition(kind)?.last_heartbeat();
+    let (Some(ready), Some(degraded)) = (heartbeat(READY), heartbeat(DEGRADED)) else { return false };
+    agent.mode == AgentRecord::STANDALONE && ready.saturating_sub(degraded) > SILENT_AFTER.as_secs()
+}
+
+/// Every later release says whether it answers probes.
+fn is_of_first_release(announcement: &str) -> bool {
+    serde_json::from_str::<Value>(announcement).is_ok_and(|it| it["version"] == 1 && it.get("probe").is_none())
+}
+
+impl Condition {
+    fn of(node: &wire::Node, kind: &str) -> Option<Condition> {
+        let found = node.condition(kind)?;
+        let status = match found.status().as_ref() {
+            "True" => Truth::True,
+            "False" => Truth::False,
+            _ => Truth::Unknown,
+        };
+        let heartbeat = node.heartbeat_received(kind).or(found.last_heartbeat());
+        Some(Condition {
+            status,
+            reason: clipped(&found.reason(), WORD_LIMIT),
+            message: clipped(&found.message(), MESSAGE_LIMIT),
+            heartbeat: heartbeat.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+        })
+    }
+}
+
+fn clipped(text: &str, limit: usize) -> String {
+    let start: String = text.chars().take(limit).collect();
+    if start.len() < text.len() { start + "..." } else { start }
+}

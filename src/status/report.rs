@@ -1,0 +1,77 @@
+//! The Nodes in the order to read them in: causes before effects, and the rare before the common.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::observed::{Agent, Observed};
+use super::verdict::{Rank, State, judge};
+
+pub struct Report {
+    pub groups: Vec<Group>,
+}
+
+/// The Nodes that share a reason.
+pub struct Group {
+    pub state: State,
+    pub reason: String,
+    /// One of each kind of message comes before the second of any, so that the first few stand for all.
+    pub lines: Vec<Line>,
+}
+
+pub struct Line {
+    pub node: String,
+    pub agent: Option<Agent>,
+    pub last_word: Option<Timestamp>,
+    pub message: String,
+}
+
+impl Report {
+    pub fn new(nodes: &[Observed], now: Timestamp) -> Report {
+        let mut by_reason: BTreeMap<(Rank, String), Vec<Line>> = BTreeMap::new();
+        for node in nodes {
+            let verdict = judge(node, nodes, now);
+            by_reason.entry((verdict.rank, verdict.reason)).or_default().push(Line {
+                node: node.name.clone(),
+                agent: node.agent.clone(),
+                last_word: node.last_word(),
+                message: verdict.message,
+            });
+        }
+        let mut ranked = Vec::from_iter(by_reason);
+        ranked.sort_by_key(|((rank, _), lines)| (*rank, lines.len()));
+        let groups = ranked.into_iter().map(|((rank, reason), lines)| Group {
+            state: rank.state(),
+            reason,
+            lines: most_varied_first(lines),
+        });
+        Report { groups: groups.collect() }
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.groups.iter().flat_map(|group| &group.lines)
+    }
+
+    pub fn count(&self, state: State) -> usize {
+        self.groups.iter().filter(|group| group.state == state).map(|group| group.lines.len()).sum()
+    }
+}
+
+fn most_varied_first(mut lines: Vec<Line>) -> Vec<Line> {
+    lines.sort_by(|a, b| a.node.cmp(&b.node));
+    let mut by_wording: BTreeMap<String, Vec<Line>> = BTreeMap::new();
+    for line in lines {
+        by_wording.entry(wording(&line.message)).or_default().push(line);
+    }
+    let mut kinds = Vec::from_iter(by_wording.into_values());
+    kinds.sort_by_key(Vec::len);
+
+    let mut in_turns: Vec<(usize, Line)> = kinds.into_iter().flat_map(|kind| kind.into_iter().enumerate()).collect();
+    in_turns.sort_by_key(|(turn, _)| *turn);
+    in_turns.into_iter().map(|(_, line)| line).collect()
+}
+
+/// A message less its words with a digit, which most names, addresses and counts are.
+fn wording(message: &str) -> String {
+    message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect()
+}

@@ -1,0 +1,142 @@
+use jiff::{SignedDuration, Timestamp};
+
+use super::observed::{Agent, Condition, Traces, Truth};
+use super::verdict::{Rank, judge};
+use super::*;
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn condition(status: Truth, reason: &str, minutes_ago: i64) -> Option<Condition> {
+    let heartbeat = Some(NOW - SignedDuration::from_mins(minutes_ago));
+    Some(Condition { status, reason: reason.into(), message: "why".into(), heartbeat })
+}
+
+fn agent(mode: &str, is_old: bool) -> Option<Agent> {
+    Some(Agent { release: None, mode: mode.into(), is_old })
+}
+
+/// A Ready Node beside a kubelet, whose agent reported this.
+fn reporting(status: Truth, reason: &str, minutes_ago: i64) -> Observed {
+    Observed {
+        name: "n1".into(),
+        agent: agent("kubelet", false),
+        ready: condition(Truth::True, "KubeletReady", 0),
+        degraded: condition(status, reason, minutes_ago),
+        prefixes: vec!["192.0.2.0/24".parse().unwrap()],
+        ..Observed::default()
+    }
+}
+
+fn healthy() -> Observed {
+    reporting(Truth::False, "ProbesPass", 1)
+}
+
+fn failing(reason: &str) -> Observed {
+    reporting(Truth::True, reason, 1)
+}
+
+fn without_agent(addresses: &[&str], pod_cidrs: &[&str]) -> Observed {
+    Observed {
+        ready: healthy().ready,
+        addresses: addresses.iter().map(|it| it.parse().unwrap()).collect(),
+        pod_cidrs: pod_cidrs.iter().map(|it| it.parse().unwrap()).collect(),
+        ..Observed::default()
+    }
+}
+
+#[test]
+fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
+    let ready = |status| condition(status, "", 0);
+    let unavailable = || condition(Truth::True, "NoRouteCreated", 900);
+    let standalone = || Observed { agent: agent("standalone", false), degraded: None, ..healthy() };
+    let old = || Observed { agent: agent("kubelet", true), degraded: None, ..healthy() };
+    let undated = healthy().degraded.map(|it| Condition { heartbeat: None, ..it });
+    for (node, rank, reason) in [
+        (healthy(), Rank::Ok, "ProbesPass"),
+        (reporting(Truth::False, "ProbesPass", 7), Rank::Ok, "ProbesPass"),
+        (reporting(Truth::False, "ProbesPass", -2), Rank::Ok, "ProbesPass"),
+        // Not observed.
+        (reporting(Truth::False, "ProbesPass", -3), Rank::Unchecked, "ClockAhead"),
+        (Observed { degraded: undated, ..healthy() }, Rank::Unchecked, "NoHeartbeat"),
+        (reporting(Truth::False, "NothingToProbe", 1), Rank::Unchecked, "NothingToProbe"),
+        (reporting(Truth::False, "", 1), Rank::Unchecked, "NoReason"),
+        (reporting(Truth::Unknown, "ProbesOff", 1), Rank::Unchecked, "ProbesOff"),
+        (reporting(Truth::Unknown, "ProbesPass", 1), Rank::Unchecked, "ProbesPass"),
+        (standalone(), Rank::Unchecked, "NoReport"),
+        (old(), Rank::Unchecked, "OldAgent"),
+        (Observed { ready: condition(Truth::True, "", 60), ..old() }, Rank::Unchecked, "OldAgent"),
+        // Silent, whatever it said last.
+        (reporting(Truth::False, "ProbesPass", 8), Rank::Silent, "AgentSilent"),
+        (reporting(Truth::Unknown, "ProbesOff", 8), Rank::Silent, "AgentSilent"),
+        (reporting(Truth::True, "ForwardingOff", 8), Rank::Silent, "AgentSilent"),
+        (Observed { ready: ready(Truth::Unknown), ..standalone() }, Rank::Silent, "AgentSilent"),
+        (Observed { ready: condition(Truth::True, "", 8), ..standalone() }, Rank::Silent, "AgentSilent"),
+        // Reported.
+        (failing("ForwardingOff"), Rank::HostFault, "ForwardingOff"),
+        (reporting(Truth::True, "ForwardingOff", -60), Rank::HostFault, "ForwardingOff"),
+        (failing("TunnelBlocked"), Rank::Path, "TunnelBlocked"),
+        (failing("PeerFault"), Rank::PeersFault, "PeerFault"),
+        (Observed { network_unavailable: unavailable(), ..old() }, Rank::HostFault, "NetworkUnavailable"),
+        (
+            Observed { network_unavailable: unavailable(), ..failing("PeerFault") },
+            Rank::HostFault,
+            "NetworkUnavailable",
+        ),
+        // Not Ready.
+        (Observed { ready: None, ..healthy() }, Rank::NotReady, "NotReady"),
+        (Observed { ready: ready(Truth::False), ..failing("PeerUnreachable") }, Rank::NotReady, "NotReady"),
+        (Observed { ready: ready(Truth::False), ..failing("ForwardingOff") }, Rank::HostFault, "ForwardingOff"),
+        (Observed { ready: ready(Truth::Unknown), ..reporting(Truth::True, "X", 9) }, Rank::NotReady, "NotReady"),
+        // No agent, beside one that routes IPv4 from 192.0.2.0/24.
+        (without_agent(&["192.0.2.12"], &["10.244.2.0/24"]), Rank::Unchecked, "NoAgent"),
+        (without_agent(&["198.51.100.13"], &["10.244.3.0/24"]), Rank::NeedsAgent, "AgentNeeded"),
+        (without_agent(&["198.51.100.13"], &[]), Rank::Unchecked, "NoAgent"),
+        (without_agent(&["198.51.100.13", "2001:db8::13"], &["fd00:3::/64"]), Rank::Unchecked, "NoAgent"),
+    ] {
+        let verdict = judge(&node, &[healthy(), node.clone()], NOW);
+        assert_eq!((verdict.rank, verdict.reason.as_str()), (rank, reason), "{node:?}");
+    }
+}
+
+#[test]
+fn an_agent_is_known_by_what_it_left() {
+    let record = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
+    let ownership = Some(r#"{"version":1,"machine":"m1"}"#);
+    let [first, later] = [Some(r#"{"version":1}"#), Some(r#"{"version":1,"probe":false}"#)];
+    let none = Traces::default();
+    assert_eq!(Agent::behind(none), None);
+    for (traces, release, mode, is_old) in [
+        (Traces { record, ..none }, Some("0.3.0"), "standalone", false),
+        (Traces { record, announcement: later, ..none }, Some("0.3.0"), "standalone", false),
+        (Traces { record, announcement: Some(r#"{"version":2}"#), ..none }, Some("0.3.0"), "standalone", false),
+        (Traces { announcement: first, ..none }, Some("0.1.0"), "kubelet", true),
+        (Traces { ownership, ..none }, Some("0.1.0"), "standalone", true),
+        (Traces { record, announcement: first, has_condition: true, ..none }, Some("0.1.0"), "kubelet", true),
+        (Traces { record: Some("garbled"), ownership, ..none }, None, "standalone", false),
+        (Traces { announcement: Some("[]"), ..none }, None, "kubelet", false),
+        (Traces { has_condition: true, ..none }, None, "kubelet", false),
+    ] {
+        let expected = Agent { release: release.map(Into::into), mode: mode.into(), is_old };
+        assert_eq!(Agent::behind(traces), Some(expected), "{traces:?}");
+    }
+}
+
+#[test]
+fn causes_come_first_and_thousands_bury_nothing() {
+    let saying = |name: &str, reason: &str, message: &str| {
+        let degraded = failing(reason).degraded.map(|it| Condition { message: message.into(), ..it });
+        Observed { name: name.into(), degraded, ..healthy() }
+    };
+    let mut nodes = vec![healthy(), reporting(Truth::Unknown, "ProbesOff", 1), failing("PeerFault")];
+    nodes.extend((0..5000).map(|n| saying(&format!("a{n}"), "PathTooNarrow", &format!("to a{n}; lower --mtu"))));
+    nodes.push(saying("z1", "PathTooNarrow", "to a1; raise the link's MTU"));
+    nodes.extend([failing("TunnelBlocked"), reporting(Truth::False, "ProbesPass", 60), failing("ForwardingOff")]);
+
+    let report = Report::new(&nodes, NOW);
+    assert_eq!(
+        Vec::from_iter(report.groups.iter().map(|group| &group.reason)),
+        ["ForwardingOff", "AgentSilent", "TunnelBlocked", "PathTooNarrow", "PeerFault", "ProbesOff", "ProbesPass"]
+    );
+    assert_eq!(Vec::from_iter(report.groups[3].lines.iter().take(3).map(|line| &line.node)), ["z1", "a0", "a1"]);
+    assert_eq!([State::Problem, State::Unchecked, State::Ok].map(|state| report.count(state)), [5005, 1, 1]);
+}

@@ -1,0 +1,183 @@
+//! The one thing to say about a Node. It is in order only if an agent that is alive has seen its probes pass.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::observed::{Condition, Observed, SILENT_AFTER, Truth};
+use crate::base::ip::Family;
+
+/// A heartbeat that lies further ahead than this says nothing of when it was sent.
+const SKEW_ALLOWED: SignedDuration = SignedDuration::from_mins(2);
+
+/// Reasons of `PodNetworkDegraded`. Any other that comes with True is a fault of that host.
+const PATH_REASONS: [&str; 6] =
+    ["PeerUnreachable", "TunnelBlocked", "PeerTunnelDown", "PodAddressesDropped", "PathTooNarrow", "PeerNotRouted"];
+const PEER_FAULT: &str = "PeerFault";
+const PROBES_PASS: &str = "ProbesPass";
+
+/// In the order of a report: each kind of problem may be an effect of those above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    HostFault,
+    NotReady,
+    NeedsAgent,
+    Silent,
+    Path,
+    PeersFault,
+    Unchecked,
+    Ok,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Problem,
+    Unchecked,
+    Ok,
+}
+
+impl Rank {
+    pub fn state(self) -> State {
+        match self {
+            Rank::HostFault | Rank::NotReady | Rank::NeedsAgent | Rank::Silent | Rank::Path | Rank::PeersFault => {
+                State::Problem
+            }
+            Rank::Unchecked => State::Unchecked,
+            Rank::Ok => State::Ok,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub rank: Rank,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    fn new(rank: Rank, reason: &str, message: impl Into<String>) -> Verdict {
+        Verdict { rank, reason: reason.to_owned(), message: message.into() }
+    }
+
+    /// In the agent's own words.
+    fn quoting(rank: Rank, condition: &Condition) -> Verdict {
+        let reason = if condition.reason.is_empty() { "NoReason" } else { &condition.reason };
+        Verdict::new(rank, reason, &condition.message)
+    }
+}
+
+/// `cluster` is every Node, this one included.
+pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
+    // What a host or an agent said before it fell silent may no longer hold, so silence comes first.
+    if let Some(verdict) = lost_host(node).or_else(|| silent_agent(node, now)) {
+        return verdict;
+    }
+    let reported = node.degraded.as_ref().map(reported);
+    if let Some(fault) = &reported
+        && fault.rank == Rank::HostFault
+    {
+        return fault.clone();
+    }
+    // A kubelet is not Ready while its pod network is missing, so the network's faults come before that.
+    if let Some(verdict) = network_unavailable(node).or_else(|| needs_agent(node, cluster)).or_else(|| not_ready(node))
+    {
+        return verdict;
+    }
+    match reported {
+        Some(verdict) if verdict.rank == Rank::Ok => doubtful_heartbeat(node, now).unwrap_or(verdict),
+        Some(verdict) => verdict,
+        None => unreported(node),
+    }
+}
+
+/// The node controller sets Ready to Unknown when the Node's Lease runs out.
+fn lost_host(node: &Observed) -> Option<Verdict> {
+    if node.ready.as_ref()?.status != Truth::Unknown {
+        return None;
+    }
+    Some(if node.is_standalone() {
+        let message = "its agent no longer renews the Node's Lease; check the host, and kube-node-agent on it";
+        Verdict::new(Rank::Silent, "AgentSilent", message)
+    } else {
+        Verdict::new(Rank::NotReady, "NotReady", "its kubelet is silent; check the host, and the kubelet on it")
+    })
+}
+
+fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
+    if now.duration_since(node.last_word()?) <= SILENT_AFTER {
+        return None;
+    }
+    let minutes = SILENT_AFTER.as_mins();
+    let message = format!("no word for over {minutes} minutes; run `systemctl status kube-node-agent` there");
+    Some(Verdict::new(Rank::Silent, "AgentSilent", message))
+}
+
+fn reported(degraded: &Condition) -> Verdict {
+    let rank = match (degraded.status, degraded.reason.as_str()) {
+        (Truth::True, PEER_FAULT) => Rank::PeersFault,
+        (Truth::True, reason) if PATH_REASONS.contains(&reason) => Rank::Path,
+        (Truth::True, _) => Rank::HostFault,
+        (Truth::False, PROBES_PASS) => Rank::Ok,
+        (Truth::False | Truth::Unknown, _) => Rank::Unchecked,
+    };
+    Verdict::quoting(rank, degraded)
+}
+
+fn network_unavailable(node: &Observed) -> Option<Verdict> {
+    let condition = node.network_unavailable.as_ref().filter(|condition| condition.status == Truth::True)?;
+    Some(Verdict::new(Rank::HostFault, "NetworkUnavailable", &condition.message))
+}
+
+/// Pods on a Node with no agent are reached only by direct routes.
+fn needs_agent(node: &Observed, cluster: &[Observed]) -> Option<Verdict> {
+    if node.agent.is_some() {
+        return None;
+    }
+    for cidr in &node.pod_cidrs {
+        let Some(address) = Family::of_net(*cidr).address_in(&node.addresses) else { continue };
+        if let Some(other) = cluster.iter().find(|other| is_off_link(address, &other.prefixes)) {
+            let message = format!(
+                "its pods are out of reach from Node {}, since {address} is not on-link there and this Node offers no \
+                 tunnel; run kube-node-agent on it",
+                other.name
+            );
+            return Some(Verdict::new(Rank::NeedsAgent, "AgentNeeded", message));
+        }
+    }
+    None
+}
+
+/// An agent that announces no prefix in the address's family does not route that family.
+fn is_off_link(address: IpAddr, prefixes: &[IpNet]) -> bool {
+    let routes_family = prefixes.iter().any(|prefix| Family::of_net(*prefix) == Family::of(address));
+    routes_family && !prefixes.iter().any(|prefix| prefix.contains(&address))
+}
+
+fn not_ready(node: &Observed) -> Option<Verdict> {
+    match &node.ready {
+        Some(ready) if ready.status == Truth::True => None,
+        Some(ready) => Some(Verdict::new(Rank::NotReady, "NotReady", &ready.message)),
+        None => Some(Verdict::new(Rank::NotReady, "NotReady", "it has never reported whether it is Ready")),
+    }
+}
+
+fn doubtful_heartbeat(node: &Observed, now: Timestamp) -> Option<Verdict> {
+    match node.last_word() {
+        Some(time) if time.duration_since(now) <= SKEW_ALLOWED => None,
+        Some(_) => Some(Verdict::new(Rank::Unchecked, "ClockAhead", "its last word lies in the future; set its clock")),
+        None => Some(Verdict::new(Rank::Unchecked, "NoHeartbeat", "its report does not say when it was made")),
+    }
+}
+
+fn unreported(node: &Observed) -> Verdict {
+    let (reason, message) = match &node.agent {
+        None => ("NoAgent", "no agent has reported from this Node"),
+        Some(agent) if agent.is_old => ("OldAgent", "this release sends no probes; upgrade it"),
+        Some(_) => ("NoReport", "its agent has no --cluster-cidr, or has only just started"),
+    };
+    Verdict::new(Rank::Unchecked, reason, message)
+}
