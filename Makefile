@@ -1,4 +1,4 @@
-.PHONY: build package setup test lint demo soak bench upgrade fuzz
+.PHONY: build package setup setup-vm test lint demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
@@ -17,13 +17,16 @@ package:
 	$(if $(TARGET),cargo build --locked)
 	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
 
-setup: setup-test
+setup: setup-test setup-vm
+
+setup-vm: setup-test
+	@scripts/setup-vm.sh
 
 setup-%:
 	@scripts/setup-packages.sh $*
 	@scripts/setup-kubernetes.sh
 
-test: setup-test
+test: setup
 	cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS)
 
 lint:

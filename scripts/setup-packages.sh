@@ -14,7 +14,8 @@ soak) wanted=$soak ;;
 bench) wanted="$soak $pods strace:strace" ;;
 test)
     wanted="$soak $pods strace:strace shellcheck:shellcheck systemd:systemd-analyze systemd-container:systemd-nspawn
-            lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man"
+            lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man
+            kmod:depmod"
     ;;
 *)
     echo "usage: $0 demo|soak|bench|test" >&2

@@ -24,3 +24,4 @@ mod setup;
 mod status;
 mod support;
 mod tunnel;
+mod vm;

@@ -21,6 +21,17 @@ fn spare_link_name() -> String {
     format!("veth{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
+/// Makes the folder that holds a host's /etc and /var/lib, and returns its path.
+pub(crate) fn make_host_dir(name: &str) -> String {
+    let dir = format!("{DIR}/hosts/{name}");
+    write(&format!("{dir}/etc/machine-id"), format!("{:032x}\n", fastrand::u128(..)));
+    write(&format!("{dir}/etc/hosts"), "127.0.0.1 localhost\n");
+    // A resolver that refuses at once: with a silent one, each kubelet status cycle would wait out its timeouts.
+    write(&format!("{dir}/etc/resolv.conf"), "nameserver 127.0.0.1\n");
+    sh(&format!("mkdir -p {dir}/lib/kube-node-agent; cd /etc; cp -dR {COPIED} {dir}/etc 2>/dev/null || true"));
+    dir
+}
+
 pub struct Host {
     /// The host name, and the name of its network namespace.
     pub name: String,
@@ -38,15 +49,10 @@ pub struct Host {
 impl Host {
     /// A host with only its loopback interface.
     pub fn isolated(name: &str) -> Self {
-        let dir = format!("{DIR}/hosts/{name}");
-        write(&format!("{dir}/etc/machine-id"), format!("{:032x}\n", fastrand::u128(..)));
-        write(&format!("{dir}/etc/hosts"), "127.0.0.1 localhost\n");
-        // A resolver that refuses at once: with a silent one, each kubelet status cycle would wait out its timeouts.
-        write(&format!("{dir}/etc/resolv.conf"), "nameserver 127.0.0.1\n");
+        let dir = make_host_dir(name);
         // A new network namespace inherits the machine's IPv4 settings.
         let script = format!(
-            "mkdir -p {dir}/lib/kube-node-agent {dir}/sys
-             cd /etc; cp -dR {COPIED} {dir}/etc 2>/dev/null || true
+            "mkdir -p {dir}/sys
              mount --bind {dir}/etc /etc; mount --bind {dir}/lib /var/lib
              mount -t sysfs sysfs {dir}/sys; mount --rbind /sys/fs/cgroup {dir}/sys/fs/cgroup
              mount --rbind {dir}/sys /sys

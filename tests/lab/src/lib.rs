@@ -13,6 +13,7 @@ mod process;
 mod proxy;
 mod seal;
 mod systemd;
+mod vm;
 mod wait;
 
 pub use cluster::{API_URL, Cluster, Recording};
@@ -26,4 +27,5 @@ pub use proxy::{Exchange, Proxy};
 pub use seal::{DIR, is_root, sealed, sealed_as_root, sealed_for, sealed_main};
 pub use serde_json::{Value, json};
 pub use systemd::Systemd;
+pub use vm::{Vm, VmProcess};
 pub use wait::{stays, wait, wait_eq, wait_for, wait_within};

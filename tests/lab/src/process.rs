@@ -28,13 +28,19 @@ pub fn agent_binary() -> String {
     path.display().to_string()
 }
 
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Where the set-up scripts put what they download.
+pub(crate) fn cache_dir() -> String {
+    let cache = setting("XDG_CACHE_HOME").unwrap_or_else(|| format!("{}/.cache", env::var("HOME").unwrap()));
+    format!("{cache}/kube-node-agent")
+}
+
 /// The path of etcd or a Kubernetes program, where `scripts/setup-kubernetes.sh` puts it.
 pub fn program(name: &str) -> String {
-    let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let folder = setting("K8S_BIN").unwrap_or_else(|| {
-        let cache = setting("XDG_CACHE_HOME").unwrap_or_else(|| format!("{}/.cache", env::var("HOME").unwrap()));
-        format!("{cache}/kube-node-agent/kubernetes-1.34.3/bin")
-    });
+    let folder = setting("K8S_BIN").unwrap_or_else(|| format!("{}/kubernetes-1.34.3/bin", cache_dir()));
     let path = std::path::absolute(Path::new(&folder).join(name)).unwrap();
     assert!(path.exists(), "{} is missing: run `make setup`", path.display());
     path.display().to_string()
@@ -75,7 +81,7 @@ pub struct Output {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
-    script: String,
+    pub(crate) script: String,
 }
 
 impl Output {
@@ -137,9 +143,7 @@ pub struct Process {
 impl Process {
     pub(crate) fn start(mut shell: Command, name: &str, command: &str) -> Self {
         assert_sealed();
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let log = format!("{DIR}/logs/{:03}-{name}.log", NEXT.fetch_add(1, Ordering::Relaxed));
-        LOGS.lock().unwrap().push(log.clone());
+        let log = new_log(name);
         let file = File::create(&log).unwrap();
         // Through env, so that the command may begin with variables.
         shell.args(["-c", &format!("exec env {command}")]).stdin(Stdio::null());
@@ -233,6 +237,14 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// The path for a log whose end a failure prints.
+pub(crate) fn new_log(name: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let log = format!("{DIR}/logs/{:03}-{name}.log", NEXT.fetch_add(1, Ordering::Relaxed));
+    LOGS.lock().unwrap().push(log.clone());
+    log
 }
 
 pub(crate) fn print_log_tails() {
