@@ -71,6 +71,8 @@ fn with_no_cloud_in_so_many_words_the_taint_goes(cluster: &Cluster, host: &Host)
     wait("the taint to go", || !has_taint(&cluster.node(&host.name)));
     assert_eq!(cluster.addresses(&host.name, "InternalIP"), [&*host.ip]);
     assert_eq!(cluster.node(&host.name)["spec"]["providerID"], Value::Null);
+    let record = cluster.node(&host.name)["metadata"]["annotations"]["kube-node-agent/agent"].take();
+    assert!(record.as_str().is_some_and(|text| text.contains(r#""mode":"kubelet""#)), "{record}");
 }
 
 fn without_a_provider_id_the_taint_stays(cluster: &Cluster, host: &Host) {
