@@ -29,7 +29,7 @@ pub use inspect::{Remark, Row, RowState, Snapshot};
 pub use kernel::Linux;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use path::{Obstacle, Reason};
-pub use peers::{ANNOTATION, Announcement, DEGRADED, Peer, is_own_fault};
+pub use peers::{ANNOTATION, Announcement, Blame, DEGRADED, PROBES_PASS, Peer};
 pub use report::{Availability, Report};
 pub use routes::State;
 pub use surroundings::{Exit, Surroundings};

@@ -7,12 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::api::wire;
-use crate::network::{self, Peer};
+use crate::network::{self, DEGRADED, Peer};
 use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};
 
 const READY: &str = "Ready";
 const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
-const DEGRADED: &str = "PodNetworkDegraded";
 
 /// Agents report at least every five minutes.
 pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);

@@ -8,15 +8,10 @@ use serde::Serialize;
 
 use super::observed::{Condition, Observed, SILENT_AFTER, Truth};
 use crate::base::ip::Family;
+use crate::network::{Blame, PROBES_PASS};
 
 /// A heartbeat that lies further ahead than this says nothing of when it was sent.
 const SKEW_ALLOWED: SignedDuration = SignedDuration::from_mins(2);
-
-/// Reasons of `PodNetworkDegraded`. Any other that comes with True is a fault of that host.
-const PATH_REASONS: [&str; 6] =
-    ["PeerUnreachable", "TunnelBlocked", "PeerTunnelDown", "PodAddressesDropped", "PathTooNarrow", "PeerNotRouted"];
-const PEER_FAULT: &str = "PeerFault";
-const PROBES_PASS: &str = "ProbesPass";
 
 /// In the order of a report: each kind of problem may be an effect of those above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,9 +113,11 @@ fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
 
 fn reported(degraded: &Condition) -> Verdict {
     let rank = match (degraded.status, degraded.reason.as_str()) {
-        (Truth::True, PEER_FAULT) => Rank::PeersFault,
-        (Truth::True, reason) if PATH_REASONS.contains(&reason) => Rank::Path,
-        (Truth::True, _) => Rank::HostFault,
+        (Truth::True, reason) => match Blame::of(reason) {
+            Blame::Host => Rank::HostFault,
+            Blame::Path => Rank::Path,
+            Blame::Peer => Rank::PeersFault,
+        },
         (Truth::False, PROBES_PASS) => Rank::Ok,
         (Truth::False | Truth::Unknown, _) => Rank::Unchecked,
     };
@@ -177,7 +174,7 @@ fn unreported(node: &Observed) -> Verdict {
     let (reason, message) = match &node.agent {
         None => ("NoAgent", "no agent has reported from this Node"),
         Some(agent) if agent.is_old => ("OldAgent", "this release sends no probes; upgrade it"),
-        Some(_) => ("NoReport", "its agent has no --cluster-cidr, or has only just started"),
+        Some(_) => ("NoReport", "its agent has no --cluster-cidr or no pod CIDR, or has only just started"),
     };
     Verdict::new(Rank::Unchecked, reason, message)
 }

@@ -1,19 +1,29 @@
-//! What agents read of each other's `PodNetworkDegraded` condition.
+//! What agents and `status` read of a Node's `PodNetworkDegraded` condition.
 
 pub const DEGRADED: &str = "PodNetworkDegraded";
+/// The only reason that says that packets were seen to get through.
+pub const PROBES_PASS: &str = "ProbesPass";
 
-/// These name a path to a peer, and so may be the effect of that peer's fault.
-const PATH_REASONS: [&str; 7] = [
-    "PeerNotRouted",
-    "PeerFault",
-    "PeerUnreachable",
-    "TunnelBlocked",
-    "PeerTunnelDown",
-    "PodAddressesDropped",
-    "PathTooNarrow",
-];
+/// Where a degraded Node says that the fault lies. Each may be an effect of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blame {
+    Host,
+    Path,
+    Peer,
+}
 
-/// Whether a Node that is degraded for this reason must itself be mended. So it is for any reason not known here.
-pub fn is_own_fault(reason: &str) -> bool {
-    !PATH_REASONS.contains(&reason)
+impl Blame {
+    /// A reason that is not known here is taken for a fault of that host.
+    pub fn of(reason: &str) -> Blame {
+        match reason {
+            "PeerFault" => Blame::Peer,
+            "PeerNotRouted"
+            | "PeerUnreachable"
+            | "TunnelBlocked"
+            | "PeerTunnelDown"
+            | "PodAddressesDropped"
+            | "PathTooNarrow" => Blame::Path,
+            _ => Blame::Host,
+        }
+    }
 }

@@ -7,7 +7,7 @@ mod peer;
 mod stored;
 
 pub use announcement::{ANNOTATION, Announcement, probe_address, tunnel_mac};
-pub use degraded::{DEGRADED, is_own_fault};
+pub use degraded::{Blame, DEGRADED, PROBES_PASS};
 pub use index::PeerIndex;
 pub use peer::Peer;
 pub use stored::{Saver, StoredPeers};

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::announcement::{ANNOTATION, Announcement};
-use super::degraded::{DEGRADED, is_own_fault};
+use super::degraded::{Blame, DEGRADED};
 use crate::api::wire;
 use crate::base::ip::{self, Family};
 use crate::base::text::excerpt;
@@ -87,5 +87,6 @@ impl Peer {
 
 fn has_fault(node: &wire::Node) -> bool {
     let holding = |kind: &str| node.condition(kind).filter(|condition| condition.status() == "True");
-    holding("NetworkUnavailable").is_some() || holding(DEGRADED).is_some_and(|it| is_own_fault(&it.reason()))
+    holding("NetworkUnavailable").is_some()
+        || holding(DEGRADED).is_some_and(|it| Blame::of(&it.reason()) == Blame::Host)
 }

@@ -5,13 +5,13 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::outcome::{Failure, Probed};
-use super::streaks::{Streak, Streaks};
+use super::outcome::Probed;
+use super::streaks::Streaks;
 use crate::base::text::join;
 use crate::config::{NetworkConfig, Routing};
 use crate::network::desired::Synced;
 use crate::network::host::Findings;
-use crate::network::peers::is_own_fault;
+use crate::network::peers::{Blame, PROBES_PASS};
 use crate::network::report::{Availability, Awaited, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,17 +95,12 @@ pub fn after_probing(round: &[Probed], streaks: &Streaks) -> Option<Diagnosis> {
     } else if round.is_empty() {
         Some(Diagnosis::new(Verdict::Working, "NothingToProbe", "no fault is known, but no Ready peer can be probed"))
     } else {
-        Some(Diagnosis::new(Verdict::Working, "ProbesPass", "probes of the sampled peers pass"))
+        Some(Diagnosis::new(Verdict::Working, PROBES_PASS, "probes of the sampled peers pass"))
     }
 }
 
 fn from_streaks(streaks: &Streaks) -> Option<Diagnosis> {
-    // What is wrong on this host comes first, and a peer's own fault last, since that Node says it better.
-    let rank = |streak: &&Streak| {
-        let is_effect = matches!(streak.failure, Failure::PeerFault);
-        (!is_own_fault(streak.failure.reason()), is_effect)
-    };
-    let first = streaks.confirmed().min_by_key(rank)?;
+    let first = streaks.confirmed().min_by_key(|streak| Blame::of(streak.failure.reason()))?;
     let mut message = format!("Node {}, pod CIDR {}: {}", first.node, join(first.pod_cidr, ""), first.failure);
     let others: BTreeSet<&str> =
         streaks.confirmed().filter(|streak| streak.node != first.node).map(|streak| &*streak.node).collect();

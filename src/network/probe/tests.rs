@@ -21,7 +21,7 @@ use crate::config::tests::seeded;
 use crate::health::Health;
 use crate::netlink::{Route, Write};
 use crate::network::host::Findings;
-use crate::network::peers::{Peer, is_own_fault};
+use crate::network::peers::{Blame, Peer};
 use crate::network::prefix_map::EVERYWHERE;
 use crate::network::report::{Report, Reporter};
 use crate::network::routes::{State, Statuses, plan};
@@ -183,7 +183,7 @@ fn only_this_hosts_faults_are_taken_for_first_causes() {
         (Failure::PodAddressesDropped, false),
         (Failure::Narrow { rtt: RTT, passes: 1, wanted: 2 }, false),
     ] {
-        assert_eq!(is_own_fault(failure.reason()), is_own, "{failure:?}");
+        assert_eq!(Blame::of(failure.reason()) == Blame::Host, is_own, "{failure:?}");
     }
 }
 
