@@ -2,8 +2,8 @@
 
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
-use crate::network::Report;
 use crate::network::host::{HostFault, Observe, Observer, diagnose};
+use crate::network::{Report, Underlay};
 
 #[derive(Default)]
 pub struct PodFacts {
@@ -11,6 +11,7 @@ pub struct PodFacts {
     pub count: Option<usize>,
     pub faults: Vec<HostFault>,
     pub bridge_filtered: Vec<Family>,
+    pub underlays: Vec<Underlay>,
 }
 
 impl PodFacts {
@@ -20,6 +21,7 @@ impl PodFacts {
             count: facts.pods.attached.as_ref().map(Vec::len),
             faults: diagnose(config, report, &facts).faults,
             bridge_filtered: facts.bridge_filtered,
+            underlays: report.underlays.clone(),
         }
     }
 }

@@ -35,4 +35,5 @@ pub use routes::State;
 pub use surroundings::{Exit, Surroundings};
 pub use task::{Inputs, RoutingTask};
 pub use transport::vxlan::is_allowed as may_tunnel;
+pub use underlay::Underlay;
 pub use view::Misplaced;

@@ -1,24 +1,34 @@
 //! The links and addresses that carry pod traffic to and from this host. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::view::View;
 use crate::base::device::Device;
 use crate::base::ip::Family;
+
+/// Few, so that a report seldom changes when peers come and go.
+const RANGES_PER_LINK: usize = 8;
 
 /// What carries one family's pod traffic.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Underlay {
     pub address: IpAddr,
     pub uplink: String,
-    /// The links that our routes to peers lead through.
-    pub peer_links: BTreeSet<String>,
+    /// The links that our routes to peers lead through, each with the first few ranges behind it.
+    pub peer_links: BTreeMap<String, Vec<IpNet>>,
     /// The address of one peer that is reached through the tunnel, if any is.
     pub tunnel_peer: Option<IpAddr>,
 }
 
 impl Underlay {
+    /// A sample of the peers' pod CIDRs, each with the link that it is behind.
+    pub fn peer_ranges(&self) -> impl Iterator<Item = (IpNet, &str)> {
+        self.peer_links.iter().flat_map(|(link, ranges)| ranges.iter().map(|range| (*range, link.as_str())))
+    }
+
     /// Absent for a family that is not routed, or has no uplink.
     pub(super) fn of(view: &View<'_>, family: Family) -> Option<Underlay> {
         let kernel = view.kernel;
@@ -30,16 +40,23 @@ impl Underlay {
             exit = default.and_then(|route| kernel.link_of(route)).unwrap_or(exit);
         }
 
-        let mut used = BTreeSet::new();
+        let mut used: BTreeMap<u32, Vec<IpNet>> = BTreeMap::new();
         for route in kernel.routes.values() {
-            if route.is_ours() && route.gateway.is_some() && Family::of_net(route.destination) == family {
-                used.extend(route.link);
+            let leads_to_peer = route.is_ours() && route.gateway.is_some();
+            if leads_to_peer
+                && Family::of_net(route.destination) == family
+                && let Some(link) = route.link
+            {
+                let ranges = used.entry(link).or_default();
+                if ranges.len() < RANGES_PER_LINK {
+                    ranges.push(route.destination);
+                }
             }
         }
-        let tunnel = kernel.link_named(Device::Vxlan(family)).filter(|link| used.contains(&link.index));
+        let tunnel = kernel.link_named(Device::Vxlan(family)).filter(|link| used.contains_key(&link.index));
         let tunnel_peer = tunnel
             .and_then(|link| kernel.fdb.values().filter(|entry| entry.link == link.index).find_map(|it| it.remote));
-        let peer_links = used.into_iter().map(|link| kernel.link_name(link)).collect();
+        let peer_links = used.into_iter().map(|(link, ranges)| (kernel.link_name(link), ranges)).collect();
         Some(Underlay { address: uplink.address, uplink: exit.name.clone(), peer_links, tunnel_peer })
     }
 }

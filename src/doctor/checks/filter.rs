@@ -9,12 +9,13 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
+use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, note, quote};
-use crate::network::Exit;
 use crate::network::host::cni;
 use crate::network::host::firewall::{
     Fate, Firewall, Hook, Packet, Passage, PodTraffic, Tool, nft_keyword, tunnel_packets,
 };
+use crate::network::{Exit, Underlay};
 
 const PEERS_TRIED: usize = 256;
 const NO_UPLINK: &str = "needs an address, to find the uplink";
@@ -26,7 +27,7 @@ pub struct Scene<'a> {
     pub exits: &'a [Exit],
     pub peers: Vec<IpAddr>,
     pub may_tunnel: bool,
-    pub bridge_filtered: &'a [Family],
+    pub pods: Option<&'a PodFacts>,
     pub file: &'a Path,
 }
 
@@ -96,7 +97,11 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
         if scene.may_tunnel {
             needed.extend(traffic.with_peers(Some(Device::Vxlan(family).name())));
         }
-        if scene.bridge_filtered.contains(&family) {
+        let peers = scene.pods.iter().flat_map(|pods| &pods.underlays).flat_map(Underlay::peer_ranges);
+        for (range, link) in peers.filter(|(range, _)| cluster.contains(range)) {
+            needed.extend(traffic.with_range(range, Some(link)));
+        }
+        if scene.pods.is_some_and(|pods| pods.bridge_filtered.contains(&family)) {
             needed.extend(traffic.on_this_host());
         }
         if scene.config.masquerade {

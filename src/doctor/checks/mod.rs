@@ -81,8 +81,8 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
                 let peers = facts.cluster.peers.iter().flatten().filter(|peer| facts.name.as_deref() != Ok(&peer.name));
                 let peers = peers.flat_map(|peer| peer.addresses.iter().copied()).collect();
                 let (pod_cidrs, exits) = (&seen.pod_cidrs, &around.exits);
-                let bridge_filtered = seen.pods.as_ref().map_or(&[][..], |pods| &pods.bridge_filtered);
-                check(&filter::Scene { firewall, config, pod_cidrs, exits, peers, may_tunnel, bridge_filtered, file })
+                let pods = seen.pods.as_ref().ok();
+                check(&filter::Scene { firewall, config, pod_cidrs, exits, peers, may_tunnel, pods, file })
             })
         })
     };

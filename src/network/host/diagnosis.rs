@@ -12,6 +12,7 @@ use super::pods::Pods;
 use crate::base::ip::Family;
 use crate::config::{NetworkConfig, Routing};
 use crate::network::report::Report;
+use crate::network::underlay::Underlay;
 
 pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> Findings {
     let scene = Scene { config, report, facts };
@@ -86,7 +87,7 @@ impl<'a> Scene<'a> {
         match self.report.underlay(family) {
             Some(underlay) if self.config.routing == Routing::Off => vec![Some(&underlay.uplink)],
             Some(underlay) if !underlay.peer_links.is_empty() => {
-                underlay.peer_links.iter().map(|link| Some(link.as_str())).collect()
+                underlay.peer_links.keys().map(|link| Some(link.as_str())).collect()
             }
             _ => vec![None],
         }
@@ -104,6 +105,9 @@ impl<'a> Scene<'a> {
         let traffic = self.traffic(pod_cidr)?;
         let mut packets: Vec<Packet<'_>> =
             self.peer_links(family).into_iter().flat_map(|link| traffic.with_peers(link)).collect();
+        for (range, link) in self.report.underlay(family).into_iter().flat_map(Underlay::peer_ranges) {
+            packets.extend(traffic.with_range(range, Some(link)));
+        }
         if traffic.pod_link.is_some() && self.facts.bridge_filtered.contains(&family) {
             packets.extend(traffic.on_this_host());
         }

@@ -70,7 +70,7 @@ impl Observe for Observer {
 fn links_not_forwarding(report: &Report) -> Vec<String> {
     let Some(underlay) = report.underlay(Family::V4) else { return Vec::new() };
     let mut links = BTreeSet::from([cni::BRIDGE, &underlay.uplink]);
-    links.extend(underlay.peer_links.iter().map(String::as_str));
+    links.extend(underlay.peer_links.keys().map(String::as_str));
     links.into_iter().filter(|link| forwarding::is_off_on(link)).map(str::to_owned).collect()
 }
 

@@ -32,6 +32,8 @@ fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
         (V4, "-P FORWARD DROP; -A FORWARD -p tcp -j ACCEPT; -A FORWARD -p udp -j ACCEPT", ""),
         (V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT", ""),
         (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.1.7/32 -j DROP", ""),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.2.0/24 -j DROP", pods),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.9.0/24 -j DROP", ""),
         (V4, ONLY_THE_TUNNEL, ""),
         (V4, "-P INPUT DROP", tunnel),
         (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p udp -m udp --dport 8473 -j DROP", tunnel),

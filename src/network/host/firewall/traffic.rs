@@ -25,7 +25,12 @@ impl<'a> PodTraffic<'a> {
 
     /// To and from the pods of the peers behind `link`.
     pub fn with_peers(&self, link: Option<&'a str>) -> Vec<Packet<'a>> {
-        let outbound = self.outbound(self.cluster_cidr, link);
+        self.with_range(self.cluster_cidr, link)
+    }
+
+    /// To and from the pods in `range`.
+    pub fn with_range(&self, range: IpNet, link: Option<&'a str>) -> Vec<Packet<'a>> {
+        let outbound = self.outbound(range, link);
         [outbound, outbound.reversed()].into_iter().flat_map(forwarded).collect()
     }
 
