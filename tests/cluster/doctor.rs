@@ -40,6 +40,10 @@ impl Findings<'_> {
         self.checks.iter().map(|check| check["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     }
 
+    pub fn has_passed(&self, name: &str) -> bool {
+        self.checks.iter().any(|check| check["name"] == name && check["status"] == "pass")
+    }
+
     /// Returns the remedy.
     #[track_caller]
     fn expect(&self, name: &str, status: &str, detail: &str) -> &str {
@@ -139,8 +143,8 @@ fn tells_bad_credentials_from_good_ones() {
         with(&cluster.kubeconfig_with(old)).fails("certificate", "expired");
 
         let good = with(&cluster.node_kubeconfig("n1"));
-        assert_eq!(good.names(), "config credentials api-server certificate permissions address node kubelet");
-        good.passes(&good.names());
+        assert_eq!(good.names(), "config credentials api-server certificate permissions address node kubelet service");
+        good.passes(&good.names().replace(" service", "")).fails("service", "not running");
 
         let token = cluster.kubeconfig("system:bootstrap:abcdef", &["system:bootstrappers"]);
         let joining = doctor(host, &format!("--mode standalone --bootstrap-kubeconfig {token}"));
@@ -161,10 +165,10 @@ fn names_missing_permissions_and_grants_them() {
         let odd_user = cluster.kubeconfig("it's $(exit 1); a/b", &[]);
         let settings = format!("--mode routes-only {RANGE} --kubeconfig {odd_user}");
         paste_as_administrator(cluster, doctor(host, &settings).fails("permissions", "cannot route to peers"));
-        wait("the grant to count", || doctor(host, &settings).code == 0);
+        wait("the grant to count", || doctor(host, &settings).has_passed("permissions"));
         assert_eq!(
             doctor(host, &settings).names(),
-            "config credentials api-server certificate permissions net-admin overlap peers"
+            "config credentials api-server certificate permissions net-admin service overlap peers"
         );
     });
 }
@@ -220,10 +224,13 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
     sealed(|| {
         let site = Site::new();
         let Site { cluster, n2: host, settings, .. } = &site;
+        let agent = host.start_agent(&format!("run {settings}"));
+        wait("the service to be ready", || doctor(host, settings).has_passed("service"));
         let findings = doctor(host, settings);
         findings.passes(&findings.names());
+        agent.stop();
         let network =
-            "pod-cidr overlap service-range peers mtu forwarding firewall tunnel-port nat cni-plugins cni-file";
+            "pod-cidr overlap service-range peers mtu pods forwarding firewall tunnel-port nat cni-plugins cni-file";
         assert!(findings.names().ends_with(network), "{}", findings.names());
 
         // The service would now have much to repair.
