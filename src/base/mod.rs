@@ -5,6 +5,7 @@ pub mod ip;
 pub mod names;
 pub mod node_address;
 pub mod retry;
+pub mod runtime_dir;
 pub mod store;
 #[cfg(test)]
 pub mod testing;

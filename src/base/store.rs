@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -71,6 +71,33 @@ pub async fn write(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Result<bool, Str
     })
 }
 
+/// Makes `target` hold `bytes` for all to read, and `path` a link to it. Whoever watches the link's directory sees a
+/// rename there after every change: containerd reloads on that, but not on a file that is merely created.
+pub async fn write_behind_link(path: PathBuf, target: PathBuf, bytes: Vec<u8>) -> Result<(), String> {
+    // A draft is left by a run that ended before the rename.
+    let draft = path.with_added_extension("tmp");
+    if fs::read_link(&path).is_ok_and(|found| found == target) && holds(&target, &bytes) && !draft.is_symlink() {
+        return Ok(());
+    }
+    let failure = format!("cannot make {} a link to {}", path.display(), target.display());
+    let written = tokio::task::spawn_blocking(move || relink(&path, &draft, &target, &bytes)).await;
+    written.map_err(io::Error::other).flatten().map_err(|error| format!("{failure}: {error}"))
+}
+
+fn relink(path: &Path, draft: &Path, target: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    create_directory(directory)?;
+    remove(draft)?;
+    symlink(target, draft)?;
+    let published = replace(target, bytes, PUBLIC).and_then(|_| fs::rename(draft, &path));
+    if published.is_err() {
+        remove(draft)?;
+    }
+    published?;
+    File::open(directory)?.sync_all()
+}
+
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
     read_limited(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
 }
@@ -94,7 +121,7 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
 }
 
 /// Open to readers whatever the umask. One that exists keeps its mode.
-fn create_directory(directory: &Path) -> io::Result<()> {
+pub(super) fn create_directory(directory: &Path) -> io::Result<()> {
     let missing: Vec<&Path> = directory.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
     fs::create_dir_all(directory)?;
     missing.into_iter().try_for_each(|made| fs::set_permissions(made, Permissions::from_mode(0o755)))

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::host::{Installed, cni, nat, nft};
 use super::peers::StoredPeers;
 use crate::base::device::Device;
+use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
 use crate::config::Config;
 use crate::netlink::{self, Netlink, Route, Write};
@@ -32,6 +33,12 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
     cni_files.extend(installed.cni_file.filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
+    for file in RuntimeFile::ALL {
+        match file.path() {
+            Ok(path) => lines.extend(remove_file(&path)),
+            Err(why) => lines.push(Err(why)),
+        }
+    }
 
     lines.extend(remove_file(&config.state_dir.join(StoredPeers::FILE)));
     // After a failure the record is still needed, for the next try.

@@ -60,7 +60,8 @@ fn upgrade_and_go_back(released: &str, current: &str) {
     // A link-local address gets its route only when the kernel has found it unique.
     wait("IPv6 to settle", || n1.sh("ip -6 address show tentative").is_empty());
 
-    let installed = || n1.sh("stat -c '%n %i %y' /etc/cni/net.d/*; nft -a list ruleset");
+    // The upgrade turns a plain CNI file into a link, in one step.
+    let installed = || n1.sh("sha256sum /etc/cni/net.d/*; nft -a list ruleset");
     let before = installed();
     let kernel = n1.monitor("route link");
     for (step, binary) in [("upgrade", current), ("way back", released)] {
@@ -73,7 +74,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
             wait("a heartbeat", || renewed() != first);
         });
         assert_eq!(kernel.events(), [""; 0], "the {step} changed a route or a link");
-        assert_eq!(installed(), before, "the {step} rewrote the CNI file or the NAT rules");
+        assert_eq!(installed(), before, "the {step} changed the CNI file or the NAT rules");
         println!(
             "{step}: no ping lost to {} addresses; no change to routes, links, NAT or the CNI file",
             targets.len()

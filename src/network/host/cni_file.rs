@@ -1,21 +1,57 @@
-//! Keeps the CNI file in place.
+//! Keeps the CNI file in place, as a link to a file that a boot removes. Until the agent has run again the container
+//! runtime then has no network, and the kubelet takes no pods.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::cni;
+use crate::base::runtime_dir::{self, RuntimeFile};
 use crate::base::store;
 use crate::base::text::join;
+use crate::base::yaml::read_limited;
+use crate::health::{Health, Severity};
 use crate::network::report::Report;
 
-pub async fn keep(directory: &Path, report: &Report, mtu: u32) -> Result<(), String> {
+const FORM: &str = "the CNI file's link";
+const SIZE_LIMIT: u64 = 64 << 10;
+
+/// Where the link leads on a real host.
+pub fn volatile_target() -> Result<PathBuf, String> {
+    runtime_dir::ensure_volatile()?;
+    RuntimeFile::Cni.path()
+}
+
+/// Where there can be no link, a plain file serves pods just as well, and a warning says what is lost.
+pub async fn keep(
+    directory: &Path,
+    target: Result<PathBuf, String>,
+    report: &Report,
+    mtu: u32,
+    health: &Health,
+) -> Result<(), String> {
     let path = cni::path(directory);
-    let contents = cni::contents(&report.pod_cidrs, mtu);
-    // A stored pod CIDR may be older than the file.
-    let may_be_newer = !report.synced.has_own_node() && path.exists();
-    if may_be_newer || store::holds(&path, &contents) {
-        return Ok(());
+    let present = read_limited(&path, SIZE_LIMIT).ok();
+    let contents = match &present {
+        // A stored pod CIDR may be older than the file.
+        Some(present) if !report.synced.has_own_node() => present.clone(),
+        _ => cni::contents(&report.pod_cidrs, mtu),
+    };
+    let is_new = present.as_ref() != Some(&contents);
+
+    let linked = match target {
+        Ok(target) => store::write_behind_link(path.clone(), target, contents.clone()).await,
+        Err(why) => Err(why),
+    };
+    match linked {
+        Ok(()) => health.clear(FORM),
+        Err(why) => {
+            if is_new {
+                store::write(path.clone(), contents, store::PUBLIC).await?;
+            }
+            let risk = "would outlast a reboot, and let pods start before the agent has";
+            health.raise(FORM, Severity::Warning, format!("{} {risk}: {why}", path.display()));
+        }
     }
-    if store::write(path.clone(), contents, store::PUBLIC).await? {
+    if is_new {
         tracing::info!("wrote {} for {} with MTU {mtu}", path.display(), join(&report.pod_cidrs, " and "));
     }
     Ok(())

@@ -1,9 +1,10 @@
 //! All that the set-up for pods asks of the kernel. Tests of the loop put a scripted host in its place.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::nat::TABLE;
-use super::{forwarding, nft};
+use super::{cni_file, forwarding, nft};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::health::{Health, Severity};
@@ -21,6 +22,9 @@ pub trait Host {
 
     /// Returns when something may have changed our table.
     async fn table_touched(&mut self);
+
+    /// A place for the CNI file's contents that a boot empties.
+    fn cni_target(&self) -> Result<PathBuf, String>;
 }
 
 pub struct ThisHost {
@@ -61,5 +65,9 @@ impl Host for ThisHost {
             Some(monitor) => monitor.touched(TABLE).await,
             None => std::future::pending().await,
         }
+    }
+
+    fn cni_target(&self) -> Result<PathBuf, String> {
+        cni_file::volatile_target()
     }
 }

@@ -109,7 +109,8 @@ impl<H: Host> HostTask<H> {
         }
         if let Some(directory) = &self.config.cni_conf_dir {
             let Some(mtu) = report.pod_mtu else { return };
-            self.health.track("the CNI file", Severity::Fault, cni_file::keep(directory, report, mtu).await);
+            let kept = cni_file::keep(directory, self.host.cni_target(), report, mtu, &self.health).await;
+            self.health.track("the CNI file", Severity::Fault, kept);
         }
         self.readiness.clear();
     }

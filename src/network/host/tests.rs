@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ struct Firewall {
 struct ScriptedHost {
     firewall: Rc<RefCell<Firewall>>,
     touched: Rc<Notify>,
+    run: Rc<Scratch>,
 }
 
 impl Host for ScriptedHost {
@@ -58,6 +60,10 @@ impl Host for ScriptedHost {
 
     async fn table_touched(&mut self) {
         self.touched.notified().await;
+    }
+
+    fn cni_target(&self) -> Result<PathBuf, String> {
+        Ok(self.run.path().join("cni"))
     }
 }
 

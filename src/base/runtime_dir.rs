@@ -1,0 +1,46 @@
+//! The agent's directory in `/run`, which a boot empties.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+
+const DIRECTORY: &str = "/run/kube-node-agent";
+
+/// The files that the agent keeps there.
+#[derive(Clone, Copy)]
+pub enum RuntimeFile {
+    /// What the link in the CNI directory leads to.
+    Cni,
+    /// Makes `kube-node-agent-kubelet.path` look at the kubelet.
+    KubeletRequest,
+}
+
+impl RuntimeFile {
+    pub const ALL: [RuntimeFile; 2] = [RuntimeFile::Cni, RuntimeFile::KubeletRequest];
+
+    /// Agents in several network namespaces may share one `/run`, so the name holds the namespace's number.
+    pub fn path(self) -> Result<PathBuf, String> {
+        let namespace = fs::metadata("/proc/self/ns/net")
+            .map_err(|error| format!("cannot identify the network namespace: {error}"))?
+            .ino();
+        let name = match self {
+            RuntimeFile::Cni => format!("cni-{namespace}.conflist"),
+            RuntimeFile::KubeletRequest => format!("kubelet-{namespace}.request"),
+        };
+        Ok(Path::new(DIRECTORY).join(name))
+    }
+}
+
+/// Makes the directory if need be. Fails unless it is in memory, and so is sure to be empty after a boot.
+pub fn ensure_volatile() -> Result<(), String> {
+    super::store::create_directory(Path::new(DIRECTORY)).map_err(|error| {
+        format!("cannot make {DIRECTORY}: {error}; install this release's kube-node-agent.service, which provides it")
+    })?;
+    let file_system = statfs(DIRECTORY).map_err(|error| format!("cannot examine {DIRECTORY}: {error}"))?;
+    if file_system.filesystem_type() != TMPFS_MAGIC {
+        return Err(format!("{DIRECTORY} is not on a tmpfs; mount one there that the container runtime sees too"));
+    }
+    Ok(())
+}
