@@ -14,6 +14,7 @@ mod doctor;
 mod fuzz;
 mod health;
 mod host;
+mod kubelet;
 mod netlink;
 mod network;
 mod node;

@@ -21,6 +21,8 @@ pub struct Survey {
     pub machine: Machine,
     pub instance: Option<Instance>,
     pub server: Vec<IpAddr>,
+    /// The host's working addresses, whatever the settings say of them.
+    pub usable: Vec<IpAddr>,
     pub selection: Selection,
 }
 
@@ -105,7 +107,7 @@ impl Survey {
             stored: &stored,
             current: &[],
         });
-        Ok(Survey { machine: Machine::read(), instance, server, selection })
+        Ok(Survey { machine: Machine::read(), instance, server, usable: address::usable_on(&host), selection })
     }
 
     pub fn name(&self, config: &Config) -> Result<String, Failure> {

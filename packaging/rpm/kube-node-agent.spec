@@ -31,6 +31,7 @@ fi
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
     systemctl disable --now kube-node-agent.service || :
+    systemctl stop kube-node-agent-kubelet.path || :
     kube-node-agent cleanup || kube-node-agent cleanup --config /dev/null || :
 fi
 

@@ -17,6 +17,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod usable;
 
 pub use evidence::Evidence;
 pub use host::{Host, local_addresses};
@@ -25,3 +26,4 @@ pub use selection::{Candidate, Selection};
 pub use stored::StoredChoice;
 pub use task::{Inputs, run};
 pub use tracker::Published;
+pub use usable::{usable_addresses, usable_on};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::pick::Pick;
+use super::pick::{Basis, Pick};
 use crate::base::ip::Family;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
@@ -39,6 +39,15 @@ impl Selection {
 
     pub fn ips(&self) -> Vec<IpAddr> {
         self.picks.iter().map(|pick| pick.address).collect()
+    }
+
+    /// The main addresses, if none is missing and none is a guess that routing evidence would overturn.
+    pub fn firm_ips(&self) -> Option<Vec<IpAddr>> {
+        let has_guess = self.picks.iter().any(|pick| pick.basis == Basis::Provisional);
+        if has_guess || self.picks.is_empty() || self.shortfall().is_some() {
+            return None;
+        }
+        Some(self.ips())
     }
 
     pub(super) fn pick_of(&self, family: Family) -> Option<&Pick> {

@@ -15,6 +15,7 @@ use crate::cloud::{Instance, Notice, Provider, Source};
 use crate::config::{Config, Mode, NetworkConfig, Notices, Routing};
 use crate::health::{Health, Readiness};
 use crate::host::Machine;
+use crate::kubelet;
 use crate::netlink;
 use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ThisHost};
 use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
@@ -173,6 +174,9 @@ impl Wiring {
         if let Some(name) = &name {
             self.start_credentials(name.clone(), tasks);
             self.start_node(name.as_str().into(), tasks);
+            if self.config.is(Mode::Kubelet) {
+                self.start_kubelet(name.clone(), tasks);
+            }
         }
         if let Some(network) = &self.config.network {
             self.start_host(network, tasks);
@@ -217,6 +221,16 @@ impl Wiring {
         let Wiring { api, config, health, machine, .. } = self;
         let task = NodeTask::new(api.clone(), config.clone(), health.clone(), machine.clone(), name, inputs, outputs);
         tasks.spawn_local(async move { Err(Failure::Config(task.run().await.0)) });
+    }
+
+    fn start_kubelet(&self, node_name: String, tasks: &mut Tasks) {
+        let inputs = kubelet::Inputs {
+            addresses: self.addresses.subscribe(),
+            own: self.own.subscribe(),
+            provided: self.provided.subscribe(),
+        };
+        let host = kubelet::ThisHost { api: self.api.clone(), node_name };
+        spawn(tasks, kubelet::run(host, self.health.clone(), inputs));
     }
 
     fn start_host(&self, network: &NetworkConfig, tasks: &mut Tasks) {

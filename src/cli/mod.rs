@@ -6,6 +6,7 @@ mod completions;
 mod doctor;
 #[cfg(test)]
 mod generated;
+mod judge_kubelet;
 mod log;
 mod node;
 mod output;
@@ -79,6 +80,9 @@ enum Action {
     },
     /// Remove all that the agent made on this host, and nothing else
     Cleanup,
+    /// Print whether a restart would mend the address of this kubelet, for kube-node-agent-kubelet.service
+    #[command(hide = true)]
+    JudgeKubelet { pid: u32 },
     /// Print a completion script, for the packages
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },
@@ -96,7 +100,8 @@ pub fn main() -> ExitCode {
     let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
     drop(matches);
-    log::start(config.as_ref().ok().map(|config| config.log_level), matches!(action, Action::Run { .. }));
+    let is_service = matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. });
+    log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
     match on_one_thread(perform(action, config, file)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -119,6 +124,7 @@ async fn perform(action: Action, config: Result<Config, Failure>, file: Option<P
         Action::Status(options) => status::print(options, config).await,
         Action::Doctor { output } => doctor::print(config, file, output).await,
         Action::Cleanup => cleanup::run(&config?).await,
+        Action::JudgeKubelet { pid } => judge_kubelet::print(&config?, pid).await,
         Action::Completions { shell } => completions::print(command(), shell),
     }
 }

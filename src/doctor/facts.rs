@@ -17,6 +17,7 @@ use crate::base::ip::Family;
 use crate::config::{Config, Mode, NetworkConfig};
 use crate::host::{Machine, has_net_admin};
 use crate::network::host::firewall::Firewall;
+use crate::kubelet::NodeIp;
 use crate::network::host::forwarding;
 use crate::network::probe::{self, Probed};
 use crate::network::{LocalNode, Row, Snapshot, Surroundings};
@@ -42,6 +43,10 @@ pub struct Facts {
     pub has_net_admin: bool,
     pub kubelet: Seen<Option<u32>>,
     pub service: Seen<Service>,
+    pub kubelets_node_ip: Seen<NodeIp>,
+    pub booted_with_systemd: bool,
+    /// Whether the credentials are to come from a file of kubeadm's that is not there yet.
+    pub awaits_kubeadm: bool,
     pub network: Option<NetworkFacts>,
 }
 
@@ -100,6 +105,9 @@ impl Facts {
             has_net_admin: has_net_admin(),
             kubelet: host::running_kubelet(),
             service: service::find(&config.state_dir).await,
+            kubelets_node_ip: host::kubelets_node_ip(),
+            booted_with_systemd: Path::new("/run/systemd/system").exists(),
+            awaits_kubeadm: config.is(Mode::Kubelet) && host::awaits_kubeadm(&login.kubeconfig),
             network: None,
             config,
             bad_config,

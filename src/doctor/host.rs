@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::finding::Seen;
+use crate::kubelet::NodeIp;
 use crate::network::host::cni;
 
 /// Those that our CNI file names, and the one that a runtime calls by itself.
@@ -13,6 +14,9 @@ pub const PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];
 /// Upstream's place, Debian's and Fedora's.
 const PLUGIN_DIRECTORIES: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+const CRIO_SOCKET: &str = "/run/crio/crio.sock";
+/// The kubeconfigs that kubeadm leaves for the kubelet.
+const KUBEADM_FILES: [&str; 2] = ["/etc/kubernetes/kubelet.conf", "/etc/kubernetes/bootstrap-kubelet.conf"];
 
 pub struct Plugins {
     /// Where containerd's settings say that it looks; without any, the usual places.
@@ -53,6 +57,31 @@ pub struct CniDirectory {
     pub files: Vec<OsString>,
     /// The MTU in our file, if that is there and sound.
     pub mtu: Option<u32>,
+    pub form: CniForm,
+    /// CRI-O takes the next file while ours leads nowhere. containerd takes none.
+    pub runtime_falls_back: bool,
+}
+
+/// What stands at our file's path.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum CniForm {
+    #[default]
+    Absent,
+    Link,
+    /// As a boot leaves it.
+    DanglingLink,
+    PlainFile,
+}
+
+impl CniForm {
+    fn of(path: &Path) -> CniForm {
+        match (path.is_symlink(), path.exists()) {
+            (true, true) => CniForm::Link,
+            (true, false) => CniForm::DanglingLink,
+            (false, true) => CniForm::PlainFile,
+            (false, false) => CniForm::Absent,
+        }
+    }
 }
 
 impl CniDirectory {
@@ -68,8 +97,23 @@ impl CniDirectory {
             read => read.map_err(|error| unreadable(&cni::path(directory), error))?,
         };
         let ours: serde_json::Value = serde_json::from_slice(&ours).unwrap_or_default();
-        Ok(CniDirectory { files, mtu: ours["plugins"][0]["mtu"].as_u64().and_then(|mtu| mtu.try_into().ok()) })
+        Ok(CniDirectory {
+            files,
+            mtu: ours["plugins"][0]["mtu"].as_u64().and_then(|mtu| mtu.try_into().ok()),
+            form: CniForm::of(&cni::path(directory)),
+            runtime_falls_back: Path::new(CRIO_SOCKET).exists(),
+        })
     }
+}
+
+/// Once a host has joined, kubeadm deletes the bootstrap kubeconfig, so both must be missing.
+pub fn awaits_kubeadm(kubeconfig: &Path) -> bool {
+    let files = KUBEADM_FILES.map(Path::new);
+    files.contains(&kubeconfig) && files.iter().all(|file| matches!(file.try_exists(), Ok(false)))
+}
+
+pub fn kubelets_node_ip() -> Seen<NodeIp> {
+    NodeIp::of_process(running_kubelet()?.ok_or("no kubelet runs here")?)
 }
 
 /// The process ID of a kubelet. One in another network namespace, as under kind, is another host's.

@@ -209,7 +209,7 @@ pub fn node_pod_cidrs(node: &Node) -> Vec<IpNet> {
 }
 
 /// The first of each family.
-fn internal_ips(node: &Node) -> Vec<IpAddr> {
+pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
     let internal = node_addresses(node).filter(|(kind, _)| *kind == "InternalIP");
     let internal: Vec<IpAddr> = internal.filter_map(|(_, text)| ip::parse_address(text)).collect();
     Family::BOTH.into_iter().filter_map(|family| family.address_in(&internal)).collect()

@@ -64,6 +64,17 @@ fn issue(config: &Config, file: &Path, user: &str, group: &str) -> String {
     }
 }
 
+pub fn before_kubeadm(login: &Login) -> Finding {
+    fail(
+        format!("kubeadm has yet to write {}; the service waits for it", login.kubeconfig.display()),
+        format!(
+            "{}\n{}",
+            note("Run kubeadm init on the first machine, and kubeadm join on any other."),
+            note("On a control-plane host, `kubeadm token create --print-join-command` prints the latter.")
+        ),
+    )
+}
+
 pub fn credentials(login: &Login, issue: &str, as_root: &str) -> Finding {
     let file = login.kubeconfig.display();
     match (&login.file, &login.answer) {

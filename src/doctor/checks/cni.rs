@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::base::text::join;
-use crate::doctor::finding::{Finding, fail, failures, pass};
-use crate::doctor::host::{CniDirectory, PLUGINS, Plugins};
+use crate::doctor::finding::{Finding, fail, failures, pass, skip};
+use crate::doctor::host::{CniDirectory, CniForm, PLUGINS, Plugins};
 use crate::doctor::remedy::{self, RESTART};
 use crate::network::host::cni;
 
@@ -34,24 +34,49 @@ fn link_from_elsewhere(plugins: &Plugins, missing: &[&str]) -> Option<String> {
     Some(format!("mkdir -p {directory} && ln -sf {} {directory}", files.join(" ")))
 }
 
-/// Runtimes use the file whose name sorts first.
 pub fn file(directory: &Path, seen: &CniDirectory) -> Finding {
+    let path = cni::path(directory);
+    let ours = path.display();
+    let mut found = rivals(directory, seen);
+    if seen.form == CniForm::DanglingLink {
+        let why = "the service has not written it since the boot, so the Node takes no pods";
+        found.push((format!("{ours} leads nowhere: {why}"), RESTART.to_owned()));
+    } else if seen.mtu.is_none() {
+        let when = "the service writes it once the Node has a pod CIDR";
+        found.push((format!("{ours} is missing or damaged; {when}"), RESTART.to_owned()));
+    }
+    if let Some(failure) = failures(found) {
+        return failure;
+    }
+    if seen.form == CniForm::PlainFile {
+        return pass(format!("{ours} comes first; being no link into /run, it would outlast a reboot"));
+    }
+    pass(format!("{ours} comes first"))
+}
+
+/// While our file is not due, for this `reason`, only others can be at fault.
+pub fn file_to_come(directory: &Path, seen: &CniDirectory, reason: &str) -> Finding {
+    failures(rivals(directory, seen)).unwrap_or_else(|| skip(reason))
+}
+
+/// The files that a runtime would take in place of ours, each with its remedy. It takes the first by name.
+fn rivals(directory: &Path, seen: &CniDirectory) -> Vec<(String, String)> {
     let is_network = |name: &&std::ffi::OsString| {
         [".conf", ".conflist", ".json"].iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes()))
     };
-    let mut earlier: Vec<_> =
-        seen.files.iter().filter(is_network).filter(|name| name.as_os_str() < cni::FILE).collect();
-    earlier.sort();
+    let mut networks: Vec<_> = seen.files.iter().filter(is_network).collect();
+    networks.sort();
     let mut found = Vec::new();
-    for name in earlier {
+    for name in networks {
+        let detail = if name.as_os_str() < cni::FILE {
+            format!("{} sorts before {} and shadows it", name.display(), cni::FILE)
+        } else if name != cni::FILE && seen.runtime_falls_back {
+            format!("after a boot, CRI-O would put pods on {} until the service has run", name.display())
+        } else {
+            continue;
+        };
         let path = remedy::path(&directory.join(name));
-        let detail = format!("{} sorts before {} and shadows it", name.display(), cni::FILE);
         found.push((detail, format!("mv {path} {path}.disabled")));
     }
-    let ours = cni::path(directory);
-    if seen.mtu.is_none() {
-        let when = "the service writes it once the Node has a pod CIDR";
-        found.push((format!("{} is missing or damaged; {when}", ours.display()), RESTART.to_owned()));
-    }
-    failures(found).unwrap_or_else(|| pass(format!("{} comes first", ours.display())))
+    found
 }

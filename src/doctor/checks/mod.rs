@@ -7,6 +7,7 @@ mod network;
 mod node;
 mod peers;
 mod pods;
+mod node_address;
 mod rights;
 mod service;
 #[cfg(test)]
@@ -15,12 +16,14 @@ mod tests;
 use std::path::Path;
 
 use super::facts::{CniFacts, Facts, NetworkFacts};
-use super::finding::{Check, Finding, fail, given, pass};
+use super::finding::{Check, Finding, fail, given, pass, skip};
 use super::remedy;
 use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{MODE_REQUIRED, Mode, Routing};
 use crate::network::Peer;
+
+const AFTER_KUBEADM: &str = "the service sets this up once kubeadm has run";
 
 #[derive(Default)]
 struct List(Vec<Check>);
@@ -46,7 +49,9 @@ pub fn all(facts: &Facts) -> Vec<Check> {
         None if has_mode => pass("the settings are valid"),
         None => fail(MODE_REQUIRED, remedy::edit(file, "Set mode to kubelet, standalone or routes-only.")),
     });
-    list.add("credentials", true, || access::credentials(login, &issue, &as_root));
+    list.add("credentials", true, || {
+        if facts.awaits_kubeadm { access::before_kubeadm(login) } else { access::credentials(login, &issue, &as_root) }
+    });
     list.add("api-server", true, || access::server(login));
     if let Some(certificate) = login.file.as_ref().ok().and_then(|file| file.certificate.as_ref()) {
         let renew = access::renewal(login, &issue);
@@ -118,10 +123,20 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     list.add("tunnel-port", may_tunnel, || packets(filter::tunnel_port));
     // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
     let expects_nat = config.routing != Routing::Off && Family::V4.net_in(&config.cluster_cidrs).is_some();
-    list.add("nat", config.masquerade || config.hosts_pods && expects_nat, || packets(filter::nat));
+    list.add("nat", config.masquerade || config.hosts_pods && expects_nat, || {
+        if facts.awaits_kubeadm && config.masquerade { skip(AFTER_KUBEADM) } else { packets(filter::nat) }
+    });
     if let Some(CniFacts { path, directory, plugins }) = &seen.cni {
         list.add("cni-plugins", true, || cni::plugins(plugins));
-        list.add("cni-file", true, || given(directory, |directory| cni::file(path, directory)));
+        list.add("cni-file", true, || {
+            given(directory, |directory| {
+                if facts.awaits_kubeadm {
+                    cni::file_to_come(path, directory, AFTER_KUBEADM)
+                } else {
+                    cni::file(path, directory)
+                }
+            })
+        });
     }
     service::name_as_first_cause(&mut list.0, &facts.service, seen);
 }

@@ -6,13 +6,18 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::access::own_identity;
+use super::node_address;
 use crate::address::Published;
+use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
 use crate::config::{Config, Mode};
 use crate::doctor::facts::Facts;
 use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
-use crate::node::{NodeSources, Problem, Wanted, check_ownership, difference, is_uninitialized};
+use crate::network::AddressOwner;
+use crate::node::{
+    NodeSources, Problem, Wanted, check_ownership, difference, internal_ips, is_uninitialized, local_node,
+};
 
 pub fn metadata(facts: &Facts) -> Finding {
     if let Some(why) = &facts.metadata_failure {
@@ -94,7 +99,7 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
         };
         (why, remedy)
     });
-    if let Some(failure) = failures(problems) {
+    if let Some(failure) = failures(problems.chain(stale_address(facts, name, node))) {
         return failure;
     }
     if complete {
@@ -102,6 +107,28 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
     } else {
         skip("needs cloud metadata, to compare the providerID")
     }
+}
+
+fn stale_address(facts: &Facts, name: &str, node: &Node) -> Option<(String, String)> {
+    // A cloud may list addresses that no interface has.
+    if facts.metadata_failure.is_some() {
+        return None;
+    }
+    let survey = facts.survey.as_ref().ok()?;
+    let chosen = survey.selection.ips();
+    let mut held = survey.usable.clone();
+    let owner = local_node(&facts.config, name, Some(node), &chosen).address_owner;
+    if owner == AddressOwner::Agent {
+        held.extend(survey.selection.addresses.iter().filter_map(NodeAddress::ip));
+    }
+    node_address::stale(&node_address::Scene {
+        on_node: &internal_ips(node),
+        owner,
+        held: &held,
+        chosen: &chosen,
+        node_ip: &facts.kubelets_node_ip,
+        has_systemd: facts.booted_with_systemd,
+    })
 }
 
 pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Path) -> Finding {

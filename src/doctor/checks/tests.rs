@@ -114,7 +114,16 @@ fn only_a_network_file_that_sorts_first_shadows_ours() {
         ("10-kube-node-agent.conflist", Pass),
         ("87-podman.conflist", Pass),
     ] {
-        let seen = CniDirectory { files: vec![name.into()], mtu: Some(1450) };
+        let seen = CniDirectory { files: vec![name.into()], mtu: Some(1450), ..Default::default() };
+        assert_eq!(status(cni::file(Path::new("/d"), &seen)), expected, "{name}");
+    }
+}
+
+#[test]
+fn under_crio_a_later_network_file_is_a_rival_too() {
+    for (name, expected) in [("87-podman.conflist", Fail), ("10-kube-node-agent.conflist", Pass), ("99.bak", Pass)] {
+        let seen =
+            CniDirectory { files: vec![name.into()], mtu: Some(1450), runtime_falls_back: true, ..Default::default() };
         assert_eq!(status(cni::file(Path::new("/d"), &seen)), expected, "{name}");
     }
 }

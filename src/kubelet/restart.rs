@@ -1,0 +1,73 @@
+//! Whether restarting the kubelet would mend its address. Pure.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::node_ip::NodeIp;
+use crate::base::text::join;
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Restart { from: Vec<IpAddr>, to: Vec<IpAddr> },
+    FindsItsOwn,
+    OperatorsFlagWins,
+    AddressStillWorks,
+    NothingBetter,
+}
+
+/// `choice` is what the drop-in would pass now, if it is fit to move to; `usable` are the host's working addresses.
+pub fn judge(node_ip: &NodeIp, usable: &[IpAddr], choice: Option<&[IpAddr]>) -> Verdict {
+    let running = match node_ip {
+        NodeIp::Unset => return Verdict::FindsItsOwn,
+        NodeIp::FromOperator => return Verdict::OperatorsFlagWins,
+        NodeIp::FromDropIn(running) => running,
+    };
+    if running.iter().all(|address| usable.contains(address)) {
+        return Verdict::AddressStillWorks;
+    }
+    match choice {
+        // A cloud may list an address before the host has it, and the kubelet refuses one that the host lacks.
+        Some(choice) if choice.iter().all(|address| usable.contains(address)) => {
+            Verdict::Restart { from: running.clone(), to: choice.to_vec() }
+        }
+        _ => Verdict::NothingBetter,
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self {
+            Verdict::Restart { from, to } => {
+                return write!(out, "the kubelet must restart, to move from {} to {}", join(from, ","), join(to, ","));
+            }
+            Verdict::FindsItsOwn => "it has no --node-ip, and finds an address itself",
+            Verdict::OperatorsFlagWins => "it has a --node-ip of the operator's, which a restart would not change",
+            Verdict::AddressStillWorks => "this host has the address that it runs with",
+            Verdict::NothingBetter => "this host has no address fit to move to; see `kube-node-agent addresses`",
+        };
+        write!(out, "the kubelet is left alone: {why}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_needs_a_lost_address_and_a_working_one_to_take() {
+        let [old, new, v6] = ["192.0.2.1", "192.0.2.2", "2001:db8::1"].map(|text| text.parse::<IpAddr>().unwrap());
+        let ours = |addresses: &[IpAddr]| NodeIp::FromDropIn(addresses.to_vec());
+        let restart = |from: &[IpAddr], to: &[IpAddr]| Verdict::Restart { from: from.to_vec(), to: to.to_vec() };
+        for (node_ip, usable, choice, expected) in [
+            (ours(&[old]), vec![new], Some(vec![new]), restart(&[old], &[new])),
+            (ours(&[old, v6]), vec![new, v6], Some(vec![new, v6]), restart(&[old, v6], &[new, v6])),
+            (ours(&[old]), vec![old, new], Some(vec![new]), Verdict::AddressStillWorks),
+            (ours(&[old]), vec![new], None, Verdict::NothingBetter),
+            (ours(&[old]), vec![new], Some(vec![old]), Verdict::NothingBetter),
+            (NodeIp::FromOperator, vec![new], Some(vec![new]), Verdict::OperatorsFlagWins),
+            (NodeIp::Unset, vec![new], Some(vec![new]), Verdict::FindsItsOwn),
+        ] {
+            assert_eq!(judge(&node_ip, &usable, choice.as_deref()), expected, "{node_ip:?} {usable:?} {choice:?}");
+        }
+    }
+}
