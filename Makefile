@@ -51,6 +51,7 @@ soak: setup-soak build
 
 bench: setup-bench build
 	$(WITH_RELEASE) bench -- $(NODES)
+	$(WITH_RELEASE) bench -- set-ups
 
 # RELEASED is the binary of an earlier release.
 upgrade: setup-soak build

@@ -8,14 +8,14 @@ demo="iproute2:ip iputils-ping:ping curl:curl util-linux:setpriv hostname:hostna
 soak=$demo
 pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge
       busybox-static:/usr/share/doc/busybox-static iptables:iptables"
+workers="systemd:systemd-analyze systemd-container:systemd-nspawn procps:sysctl"
 case ${1:-} in
 demo) wanted=$demo ;;
 soak) wanted=$soak ;;
-bench) wanted="$soak $pods strace:strace" ;;
+bench) wanted="$soak $pods $workers strace:strace" ;;
 test)
-    wanted="$soak $pods strace:strace shellcheck:shellcheck systemd:systemd-analyze systemd-container:systemd-nspawn
-            lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man
-            kmod:depmod"
+    wanted="$soak $pods $workers strace:strace shellcheck:shellcheck kmod:depmod
+            lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man"
     ;;
 *)
     echo "usage: $0 demo|soak|bench|test" >&2

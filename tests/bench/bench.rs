@@ -1,9 +1,11 @@
-//! `make bench`: the agent, the kubelet and plain tools against a real API server. The arguments are cluster sizes.
+//! `make bench`: the agent, the kubelet and plain tools against a real API server. The arguments are cluster sizes,
+//! or `set-ups`.
 
 mod foreign;
 mod measure;
 mod probes;
 mod route_events;
+mod set_ups;
 mod table;
 
 use std::thread;
@@ -15,9 +17,12 @@ use table::Table;
 const NODE_KILOBYTES: usize = 15;
 
 fn main() {
+    if std::env::args().nth(1).as_deref() == Some("set-ups") {
+        set_ups::main();
+    }
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
-        eprintln!("usage: bench NODES...    (in rising order)");
+        eprintln!("usage: bench NODES...    (in rising order)\n       bench set-ups");
         std::process::exit(2);
     }
     sealed_main(1500, || {

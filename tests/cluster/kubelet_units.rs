@@ -1,194 +1,180 @@
-//! The manual's three set-ups as an operator meets them: its commands, real systemd, the shipped unit and
-//! drop-ins, and a real `kubeadm join`.
+//! The manual's three set-ups as an operator meets them, from a fresh host through address changes and reboots.
 
 use std::thread;
 
 use lab::*;
 
-use crate::kubelet_identity::{apply_manifests, has_taint, own_kubeconfig};
+use crate::kubelet_identity::has_taint;
+use crate::support::{assert_mentions, wait_condition};
 
-const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-const TOKEN: &str = "abcdef.0123456789abcdef";
+const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
+const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
+const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
 
-/// What the kubelet and kubeadm packages install, and a flag of the operator's.
-const FILES: [(&str, &str); 4] = [
-    ("systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\nRestartSec=10\n"),
-    (
-        "systemd/system/kubelet.service.d/10-kubeadm.conf",
-        r#"[Service]
-Environment="KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf"
-Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"
-EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-EnvironmentFile=-/etc/default/kubelet
-ExecStart=
-ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
-"#,
-    ),
-    ("default/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=17\n"),
-    ("hosts", "127.0.0.1 localhost\n"),
-];
-
-/// Lays the programs and examples over /usr, where the packages would put them.
-fn prepare_usr() {
-    sh(&format!(
-        "mkdir -p {DIR}/usr/bin {DIR}/usr/share/kube-node-agent; cd {DIR}/usr
-         cp '{}' bin; ln -s /opt/kubernetes/kubelet /opt/kubernetes/kubeadm bin
-         cp -r '{REPOSITORY}/systemd/kubelet' share/kube-node-agent",
-        agent_binary()
-    ));
+fn finding(worker: &Worker, name: &str) -> Value {
+    let report: Value = worker.run("kube-node-agent doctor -o json").stdout.parse().unwrap();
+    report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap().clone()
 }
 
-/// Gives the lab's control plane what `kubeadm init` leaves for joining nodes.
-fn prepare_for_joins(cluster: &Cluster) {
-    let config = format!(
-        "apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-bootstrapTokens: [{{token: {TOKEN}}}]
-localAPIEndpoint: {{advertiseAddress: {API_IP}}}
-nodeRegistration: {{criSocket: 'unix:///run/containerd/containerd.sock'}}
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: ClusterConfiguration
-kubernetesVersion: {}
----
-apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-cgroupDriver: cgroupfs
-cgroupsPerQOS: false
-enforceNodeAllocatable: [none]
-failSwapOn: false
-localStorageCapacityIsolation: false
-resolvConf: ''
-volumePluginDir: /var/lib/kubelet/volumes
-",
-        sh(&format!("'{}' version -o short", program("kubeadm"))).trim()
-    );
-    let flags = format!("--config {} --kubeconfig {}", write("kubeadm.yaml", config), cluster.admin_kubeconfig);
-    for phase in ["upload-config all", "bootstrap-token"] {
-        sh(&format!("'{}' init phase {phase} {flags}", program("kubeadm")));
-    }
+#[track_caller]
+fn assert_doctor_fails(worker: &Worker, name: &str, detail: &str, remedy: &str) {
+    let found = finding(worker, name);
+    assert_eq!(found["status"], "fail", "{found}");
+    assert_mentions(found["detail"].as_str().unwrap(), &[detail]);
+    assert_mentions(found["remedy"].as_str().unwrap(), &[remedy]);
 }
 
-/// A host that has booted systemd. Its containerd runs outside, and shares the CNI directory.
-struct Machine<'a> {
-    systemd: Systemd,
-    _runtime: Kubelet<'a>,
+/// As on many virtual machines, the default route leaves by an address that the cluster cannot reach.
+fn with_nat_uplink(host: Host, route_to_other_subnet: &str) -> Host {
+    host.add_nic("nat", &["10.0.2.15/24"]);
+    host.sh(&format!("ip route replace default via 10.0.2.2; ip route add {route_to_other_subnet}"));
+    host
 }
 
-impl<'a> Machine<'a> {
-    fn boot(cluster: &'a Cluster, host: &'a Host) -> Self {
-        let runtime = Kubelet::install(cluster, host);
-        let Host { name, dir, .. } = host;
-        let root = format!("{dir}/root");
-        for (path, content) in FILES {
-            write(&format!("{root}/etc/{path}"), content);
-        }
-        write(&format!("{root}/etc/systemd/system/idle.target"), "[Unit]\nWants=basic.target\n");
-        host.sh(&format!(
-            "cd {root}; cp -L /etc/passwd /etc/group /etc/os-release /etc/machine-id etc; mkdir etc/kube-node-agent
-             cp '{REPOSITORY}/systemd/kube-node-agent.service' etc/systemd/system
-             for folder in bin lib lib64 sbin; do ln -s usr/$folder $folder; done
-             mkdir usr; mount -t overlay -o ro,lowerdir={DIR}/usr:/usr overlay usr"
-        ));
-        let script = format!(
-            "exec systemd-nspawn --directory={root} --machine={name} --network-namespace-path=/run/netns/{name} \
-             --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
-             --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock {} -- systemd.unit=idle.target",
-            program("kubelet"),
-            runtime.cni_dir,
-            Systemd::FLAGS
-        );
-        let systemd = Systemd::boot(&script, |command| host.start("systemd", command));
-        let machine = Machine { systemd, _runtime: runtime };
-        // The kubelet gets copies of the machine-wide settings that it writes, and an empty kernel log.
-        machine.sh("cd /run; ln -s /dev/null /dev/kmsg
-            for name in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys \
-                        kernel/keys/root_maxbytes; do
-                cat /proc/sys/$name > ${name##*/}; mount --bind ${name##*/} /proc/sys/$name
-            done");
-        machine
-    }
-
-    fn run(&self, script: &str) -> Output {
-        self.systemd.run(script)
-    }
-
-    #[track_caller]
-    fn sh(&self, script: &str) -> String {
-        self.run(script).success()
-    }
-
-    /// Runs the commands with which a page of the manual sets a machine up.
-    fn follow(&self, page: &str) {
-        let text = read(&format!("{REPOSITORY}/docs/{page}.md"));
-        let mut blocks = text.split("```").filter_map(|block| block.strip_prefix("sh\n"));
-        let commands = blocks.find(|block| block.contains("config.yaml")).expect("commands that write the config");
-        // There is no cloud here, so the providerID comes from a template.
-        self.sh(&commands.replace("cloudProvider: auto", "providerID: metal://{nodeName}"));
-    }
-
-    fn join(&self) {
-        self.sh(&format!(
-            "timeout 150 kubeadm join {API_IP}:6443 --token {TOKEN} --discovery-token-unsafe-skip-ca-verification \
-             --cri-socket unix:///run/containerd/containerd.sock --skip-phases preflight"
-        ));
-    }
-
-    fn kubelet_arguments(&self) -> String {
-        self.run("tr '\\0' ' ' < /proc/$(systemctl show -P MainPID kubelet)/cmdline").stdout
-    }
+/// On n1, as DHCP would.
+fn replacing(old: &str, new: &str) -> String {
+    format!(
+        "ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route add 198.51.100.0/24 via 192.0.2.1"
+    )
 }
 
-impl Drop for Machine<'_> {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            eprintln!("{}", self.run("journalctl -o cat -n 40 -u kubelet -u kube-node-agent").stdout);
-        }
+fn kubeadm_init_passes_its_preflight(worker: &Worker) {
+    worker.init_preflight("10.96.0.0/16").success();
+    let dual_stack = "10.96.0.0/16,fd00:96::/112";
+    assert_mentions(&worker.init_preflight(dual_stack).stderr, &["ipv6/conf/default/forwarding"]);
+    worker.sh(&SetUp::Kubeadm.example("net.ipv6"));
+    worker.init_preflight(dual_stack).success();
+}
+
+fn join<'a>(cluster: &'a Cluster, host: &'a Host, set_up: SetUp, added_flag: &str) -> Worker<'a> {
+    let (name, worker) = (&host.name, Worker::boot(cluster, host));
+    if set_up == SetUp::Kubeadm {
+        assert_mentions(&worker.init_preflight("10.96.0.0/16").stderr, &["ip_forward"]);
     }
+    worker.follow(set_up);
+    if set_up != SetUp::OwnIdentity {
+        assert_doctor_fails(&worker, "credentials", "kubeadm has yet to write", "kubeadm join");
+        assert_eq!(finding(&worker, "cni-file")["status"], "skip");
+    }
+    if set_up == SetUp::Kubeadm {
+        kubeadm_init_passes_its_preflight(&worker);
+    }
+    worker.join();
+    wait_condition(cluster, name, "Ready", "True");
+    wait(&format!("{set_up:?}: the taint to go"), || !has_taint(&cluster.node(name)));
+    let node = cluster.node(name);
+    assert_eq!(node["spec"]["providerID"], format!("metal://{name}"));
+    assert_eq!(node["status"]["capacity"]["pods"], "17", "KUBELET_EXTRA_ARGS still counts");
+    assert_eq!(cluster.addresses(name, "InternalIP"), [&*host.ip]);
+    assert!(worker.kubelet_arguments().contains(added_flag));
+    worker
+}
+
+/// Nor does the Node notice that the agent has stopped.
+fn the_kubelet_starts_though_the_agent_cannot(worker: &Worker, added_flag: &str) {
+    worker.sh(&format!("echo 'mistyped: true' >> {CONFIG}; systemctl stop kube-node-agent; systemctl restart kubelet"));
+    wait("the kubelet to start again", || worker.kubelet_arguments().contains(added_flag));
+    worker.sh(&format!("grep cbr0 {CNI_FILE}; sed -i /mistyped/d {CONFIG}; systemctl start kube-node-agent"));
+}
+
+fn the_node_follows_a_changed_address(cluster: &Cluster, worker: &Worker, far: &Worker) {
+    worker.runtime.run_pod("p1", "exec /busybox sleep 3600");
+    far.runtime.run_pod("p2", "exec /busybox sleep 3600");
+    let ping = format!("ping -c 1 -W 1 {}", worker.runtime.wait_for_pod("p1"));
+    far.runtime.wait_for_pod("p2");
+    let wait_for_the_tunnel = || wait("an answer through the tunnel", || far.runtime.exec("p2", &ping).ok());
+    wait_for_the_tunnel();
+    let container = || worker.runtime.pod_status("p1")["containerStatuses"][0]["containerID"].take();
+    let (first_container, first_kubelet) = (container(), worker.kubelet_pid());
+
+    let flap = [replacing("192.0.2.11", "192.0.2.21"), replacing("192.0.2.21", "192.0.2.11")].join("; sleep 0.5; ");
+    worker.host.sh(&flap);
+    stays(4, "the kubelet, after a flap", || worker.kubelet_pid() == first_kubelet);
+
+    worker.host.sh(&replacing("192.0.2.11", "192.0.2.21"));
+    wait_eq("the Node's address", ["192.0.2.21"], || cluster.addresses("n1", "InternalIP"));
+    wait_for_the_tunnel();
+    assert_eq!(finding(worker, "node")["status"], "pass");
+
+    worker.sh(&format!("systemctl mask --now {PATH_UNIT}"));
+    worker.host.sh(&replacing("192.0.2.21", "192.0.2.11"));
+    assert_doctor_fails(worker, "node", "192.0.2.21", "systemctl restart kubelet");
+    worker.sh(&format!("systemctl unmask {PATH_UNIT}; systemctl restart kube-node-agent"));
+    wait_eq("the Node's address", ["192.0.2.11"], || cluster.addresses("n1", "InternalIP"));
+    wait_for_the_tunnel();
+    assert_eq!(container(), first_container);
+    assert_eq!(worker.runtime.pod_status("p1")["phase"], "Running");
+}
+
+fn an_operators_node_ip_restarts_nothing(worker: &Worker) {
+    worker.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.11 > /etc/default/kubelet; systemctl restart kubelet");
+    let kubelet = worker.kubelet_pid();
+    worker.host.sh(&replacing("192.0.2.11", "192.0.2.21"));
+    wait("the verdict", || worker.sh("journalctl -u kube-node-agent-kubelet").contains("--node-ip of the operator's"));
+    assert_doctor_fails(worker, "node", "192.0.2.11", "make it --node-ip=192.0.2.21");
+    assert_eq!(worker.kubelet_pid(), kubelet);
+    worker.host.sh(&replacing("192.0.2.21", "192.0.2.11"));
+}
+
+fn after_a_boot_without_the_agent_the_node_takes_no_pods(cluster: &Cluster, worker: &mut Worker) {
+    // containerd must not fall back on this one.
+    let other = json!({"cniVersion": "1.0.0", "name": "other", "plugins": [{"type": "bridge"}]});
+    worker.sh(&format!("echo '{other}' > /etc/cni/net.d/87-other.conflist; echo 'mistyped: true' >> {CONFIG}"));
+    worker.reboot();
+    wait("the kubelet to miss the network", || {
+        cluster.condition("n1", "Ready")["message"].as_str().unwrap().contains("NetworkPluginNotReady")
+    });
+    wait("the taint", || cluster.node("n1")["spec"]["taints"].to_string().contains("node.kubernetes.io/not-ready"));
+    worker.sh(&format!("sed -i /mistyped/d {CONFIG}"));
+    assert_doctor_fails(worker, "cni-file", "since the boot", "systemctl restart kube-node-agent");
+    worker.sh("systemctl restart kube-node-agent");
+    wait_condition(cluster, "n1", "Ready", "True");
+}
+
+/// A static pod needs no API server, so its address shows that containerd has the network.
+fn a_boot_without_the_api_server_works(cluster: &Cluster, worker: &mut Worker) {
+    let pod_cidr = cluster.node("n1")["spec"]["podCIDR"].take();
+    let address = pod_cidr.as_str().unwrap().replace(".0/24", ".2");
+    cluster.stop_apiserver();
+    let spec = json!({"containers": [{"name": "main", "image": IMAGE, "imagePullPolicy": "Never"}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "static"}, "spec": spec});
+    worker.sh(&format!("echo '{pod}' > /etc/kubernetes/manifests/static.json"));
+    worker.reboot();
+    wait("a static pod on the pod network", || worker.host.ping(&address));
 }
 
 #[test]
 #[ignore = "needs root"]
-fn kubeadm_joins_machines_set_up_by_the_manual() {
+fn machines_set_up_by_the_manual_join_follow_their_address_and_reboot() {
     sealed_as_root(|| {
         let network = Network::new();
         let cluster = &Cluster::start(&network);
-        cluster.start_controllers("10.244.0.0/16", "--controllers=bootstrapsigner");
-        prepare_for_joins(cluster);
-        apply_manifests(cluster, &["rbac", "peers", "peers-for-all-nodes"]);
-        prepare_usr();
-
-        let join = |n, page, added_flag: &str| {
-            let host = network.host(n);
-            // As on many virtual machines, the default route leaves by an address that the cluster cannot reach.
-            host.add_nic("nat", &["10.0.2.15/24"]);
-            host.sh("ip route replace default via 10.0.2.2");
-            let (name, machine) = (&host.name, Machine::boot(cluster, &host));
-            if page == "setup-own-identity" {
-                machine
-                    .sh(&format!("install -m 600 {} /etc/kube-node-agent/kubeconfig", own_kubeconfig(cluster, name)));
-            }
-            machine.follow(page);
-            machine.join();
-            wait_eq(&format!("{page}: Ready"), "True", || cluster.condition(name, "Ready")["status"].take());
-            wait(&format!("{page}: the taint to go"), || !has_taint(&cluster.node(name)));
-            let node = cluster.node(name);
-            assert_eq!(node["spec"]["providerID"], format!("metal://{name}"));
-            assert_eq!(node["status"]["capacity"]["pods"], "17", "KUBELET_EXTRA_ARGS still counts");
-            assert_eq!(cluster.addresses(name, "InternalIP"), [&*host.ip]);
-            assert!(machine.kubelet_arguments().contains(added_flag));
-
-            // Once a machine has joined, its kubelet starts even though the agent cannot.
-            machine.sh("echo 'mistyped: true' > /etc/kube-node-agent/config.yaml; systemctl stop kube-node-agent");
-            machine.sh("systemctl restart kubelet");
-            wait("the kubelet to start again", || machine.kubelet_arguments().contains(added_flag));
-            node
-        };
-        thread::scope(|scope| {
-            scope.spawn(|| join(1, "setup-kubeadm", "--node-ip=192.0.2.11"));
-            scope.spawn(|| join(2, "setup-own-identity", "--cloud-provider=external"));
-            let node = join(3, "setup-register-first", "--cloud-provider=external");
-            assert_eq!(node["metadata"]["labels"]["example.com/pool"], "spot");
+        Worker::prepare(cluster);
+        let n1 = with_nat_uplink(network.host(1), "198.51.100.0/24 via 192.0.2.1");
+        let n2 = with_nat_uplink(network.far_host(2), "192.0.2.0/24 via 198.51.100.1");
+        let n3 = with_nat_uplink(network.host(3), "198.51.100.0/24 via 192.0.2.1");
+        let machines = [
+            (&n1, SetUp::Kubeadm, "--node-ip=192.0.2.11"),
+            (&n2, SetUp::OwnIdentity, "--cloud-provider=external"),
+            (&n3, SetUp::RegisterFirst, "--cloud-provider=external"),
+        ];
+        let [mut first, second, third] = thread::scope(|scope| {
+            let joins = machines.map(|(host, set_up, added_flag)| {
+                scope.spawn(move || {
+                    let worker = join(cluster, host, set_up, added_flag);
+                    the_kubelet_starts_though_the_agent_cannot(&worker, added_flag);
+                    worker
+                })
+            });
+            joins.map(|thread| thread.join().unwrap())
         });
+        assert_eq!(cluster.node("n3")["metadata"]["labels"]["example.com/pool"], "spot");
+        drop(third);
+
+        the_node_follows_a_changed_address(cluster, &first, &second);
+        drop(second);
+        an_operators_node_ip_restarts_nothing(&first);
+        after_a_boot_without_the_agent_the_node_takes_no_pods(cluster, &mut first);
+        a_boot_without_the_api_server_works(cluster, &mut first);
     });
 }

@@ -10,6 +10,7 @@ use lab::*;
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
 const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
+const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
 const NEAR_PODS: &str = "10.244.200.0/24";
 const IN_ORDER: &str = "running, and all is in order";
 
@@ -111,7 +112,7 @@ impl Scene {
         sh(&format!("cp {}/* {}/root", package("deb rpm", "1.0"), self.system.root));
         self.system.sh(install);
         assert_eq!([self.property("ActiveState"), self.property("UnitFileState")], ["inactive", "disabled"]);
-        assert_eq!(self.system.sh("systemd-analyze verify --man=no kube-node-agent.service 2>&1"), "");
+        assert_eq!(self.system.sh("systemd-analyze verify --man=no /usr/lib/systemd/system/kube-node-agent* 2>&1"), "");
     }
 
     fn bad_configuration_is_not_retried(&self) {
@@ -149,7 +150,7 @@ impl Scene {
         self.system.sh("systemd-analyze security --offline=true --threshold=20 kube-node-agent.service");
         let pid = self.property("MainPID");
         let status = self.system.sh(&format!("cat /proc/{pid}/status"));
-        for line in ["CapEff:\t0000000000001000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
+        for line in ["CapEff:\t0000000000003000", "NoNewPrivs:\t1", "Seccomp:\t2"] {
             assert!(status.contains(line), "{line} is not in {status}");
         }
         let writable = |path| self.system.run(&format!("nsenter --mount --target {pid} test -w {path}")).ok();
@@ -160,7 +161,9 @@ impl Scene {
         sh(&format!("cp {}/*.deb {}/root/newer.deb", package("deb", "1.1"), self.system.root));
         let kept = || self.system.sh(&format!("sha256sum {CONFIG} /var/lib/kube-node-agent/kubeconfig"));
         let (before, old_process, monitor) = (kept(), self.property("MainPID"), self.host.monitor("route"));
-        self.system.sh("apt install -y ./newer.deb");
+        // A release that has no path unit leaves none running.
+        self.system
+            .sh(&format!("systemctl stop {PATH_UNIT}; apt install -y ./newer.deb; systemctl is-active {PATH_UNIT}"));
         assert_ne!(self.property("MainPID"), old_process);
         self.wait_until_in_order();
         assert_eq!(kept(), before);
@@ -244,12 +247,17 @@ impl Scene {
         wait("a reply from outside", || pod.ping(&outside.ip));
         self.system.sh("rm -r /etc/cni/net.d");
         wait("the CNI file to return", || self.system.has(CNI_FILE));
+        let target = self.system.sh(&format!("systemctl stop kube-node-agent; readlink -e {CNI_FILE}"));
+        assert!(target.starts_with("/run/kube-node-agent/"), "{target}");
+        self.system.sh("systemctl start kube-node-agent");
     }
 
     fn assert_host_is_clean(&self) {
         assert_eq!(self.property("ActiveState"), "inactive");
         assert_eq!(self.host.agent_routes(), [""; 0]);
         assert_eq!(self.host.sh("ip link show type vxlan; nft list tables"), "");
+        assert!(!self.system.run(&format!("systemctl is-active {PATH_UNIT}")).ok());
+        assert_eq!(self.system.run("ls /run/kube-node-agent").stdout, "");
         let enabled = "/etc/systemd/system/multi-user.target.wants/kube-node-agent.service";
         for path in [CNI_FILE, enabled, "/etc/kube-node-agent/config.yaml", "/usr/bin/kube-node-agent"] {
             assert!(!self.system.has(path), "{path} is left");

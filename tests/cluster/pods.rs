@@ -7,6 +7,25 @@ use crate::support::*;
 const FOR_PODS: &str = "--cni-conf-dir /etc/cni/net.d --masquerade --routing vxlan";
 const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
 
+fn the_file_is_a_link_that_a_boot_breaks(host: &Host, flags: &str) {
+    let run = || host.run_agent(&format!("{flags} --once"));
+    let contents = host.sh(&format!("cat {CNI_FILE}"));
+    let assert_linked = || assert_eq!(host.sh(&format!("test -L {CNI_FILE}; cat {CNI_FILE}")), contents);
+
+    host.sh(&format!("rm -r /run/kube-node-agent; test ! -e {CNI_FILE}"));
+    run().success();
+    assert_linked();
+
+    // As under the unit of 0.1.0, which also left a plain file.
+    host.sh("mount -t tmpfs -o ro tmpfs /run/kube-node-agent");
+    let confined = run();
+    assert_mentions(&confined.stderr, &["would outlast a reboot"]);
+    confined.success();
+    assert_eq!(host.sh(&format!("umount /run/kube-node-agent; test ! -L {CNI_FILE}; cat {CNI_FILE}")), contents);
+    run().success();
+    assert_linked();
+}
+
 #[test]
 fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
     sealed(|| {
@@ -17,7 +36,7 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/99-other.conf; nft add table inet other
                ip link add other type vxlan id 1 dstport 8472; ip route add 10.244.9.0/24 via 192.0.2.1");
         let everything = || {
-            n1.sh("ip -br link | cut -d' ' -f1; ip route; nft list ruleset; ls /etc/cni/net.d /var/lib/kube-node-agent")
+            n1.sh("ip -br link | cut -d' ' -f1; ip route; nft list ruleset; ls /etc/cni/net.d /var/lib/kube-node-agent; find /run/kube-node-agent -type f || true")
         };
         let before = everything();
 
@@ -47,10 +66,11 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         wait("the file to be restored", || n1.run(&format!("grep cbr0 {CNI_FILE}")).ok());
 
         agent.stop();
-        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE}; nft -a list ruleset"));
+        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE} $(readlink {CNI_FILE}); nft -a list ruleset"));
         let unchanged = identities();
         n1.run_agent(&format!("{flags} --once")).success();
         assert_eq!(identities(), unchanged);
+        the_file_is_a_link_that_a_boot_breaks(&n1, &flags);
         n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
         assert_eq!(n1.sh("nft list tables"), "table inet other\n");
 
@@ -91,6 +111,8 @@ fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
         );
         let has_default = || n1.sh("ip -6 route show default").contains("fe80");
         wait("an advertised default route", has_default);
+        n1.sh(&SetUp::Kubeadm.example("net.ipv6"));
+        assert!(has_default(), "what the manual sets for kubeadm cost the default route");
         let agent = join(&n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
         agent.wait_for_log("set net/ipv6/conf/all/forwarding to 1");
         stays(11, "the default route", has_default);

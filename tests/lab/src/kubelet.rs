@@ -16,7 +16,7 @@ use crate::wait::wait;
 pub const IMAGE: &str = "lab.example/busybox:1";
 
 /// Machine-wide settings that the kubelet writes at start. It is given copies.
-const TUNABLES: &str = "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
+pub(crate) const TUNABLES: &str = "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
                         kernel/keys/root_maxkeys kernel/keys/root_maxbytes";
 
 pub struct Kubelet<'a> {
@@ -27,7 +27,7 @@ pub struct Kubelet<'a> {
     cluster: &'a Cluster,
     host: &'a Host,
     dir: String,
-    _containerd: Process,
+    containerd: Process,
 }
 
 impl<'a> Kubelet<'a> {
@@ -55,13 +55,27 @@ impl<'a> Kubelet<'a> {
                cni.bin_dir = "/usr/lib/cni"
                cni.conf_dir = "{cni_dir}""#
         );
-        let config = write(&format!("{dir}/containerd.toml"), config);
-        let containerd = host.start("containerd", &format!("containerd --config {config}"));
-        wait("containerd's socket", || Path::new(&format!("{dir}/containerd.sock")).exists());
+        write(&format!("{dir}/containerd.toml"), config);
+        let containerd = start_containerd(host, &dir);
         let image = build_image(&format!("{dir}/image"));
         host.sh(&format!("{} images import --snapshotter native {image}", ctr(&dir)));
         let kubeconfig = cluster.node_kubeconfig(&host.name);
-        Self { cni_dir, kubeconfig, cluster, host, dir, _containerd: containerd }
+        Self { cni_dir, kubeconfig, cluster, host, dir, containerd }
+    }
+
+    /// What a reboot does to the runtime: every container ends, and containerd starts afresh.
+    pub(crate) fn reboot(&mut self) {
+        self.end_containers();
+        self.containerd.stop();
+        self.host.sh(&format!("rm -rf {}/containerd.sock /var/lib/cni/networks", self.dir));
+        self.containerd = start_containerd(self.host, &self.dir);
+    }
+
+    fn end_containers(&self) {
+        let ctr = ctr(&self.dir);
+        self.host.run(&format!(
+            "for id in $({ctr} tasks list --quiet); do timeout 20 {ctr} tasks delete --force $id || true; done"
+        ));
     }
 
     /// Starts the kubelet, with further `flags`.
@@ -128,12 +142,15 @@ impl<'a> Kubelet<'a> {
 impl Drop for Kubelet<'_> {
     /// Containers end with the seal, but their control groups would stay on the machine.
     fn drop(&mut self) {
-        let ctr = ctr(&self.dir);
-        self.host.run(&format!(
-            "for id in $({ctr} tasks list --quiet); do timeout 20 {ctr} tasks delete --force $id || true; done
-             rmdir /sys/fs/cgroup/k8s.io /sys/fs/cgroup/*/k8s.io"
-        ));
+        self.end_containers();
+        self.host.run("rmdir /sys/fs/cgroup/k8s.io /sys/fs/cgroup/*/k8s.io");
     }
+}
+
+fn start_containerd(host: &Host, dir: &str) -> Process {
+    let containerd = host.start("containerd", &format!("containerd --config {dir}/containerd.toml"));
+    wait("containerd's socket", || Path::new(&format!("{dir}/containerd.sock")).exists());
+    containerd
 }
 
 fn ctr(dir: &str) -> String {

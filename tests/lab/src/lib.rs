@@ -15,6 +15,7 @@ mod seal;
 mod systemd;
 mod vm;
 mod wait;
+mod worker;
 
 pub use cluster::{API_URL, Cluster, Recording};
 pub use host::{Host, Monitor, Pod};
@@ -29,3 +30,4 @@ pub use serde_json::{Value, json};
 pub use systemd::Systemd;
 pub use vm::{Vm, VmProcess};
 pub use wait::{stays, wait, wait_eq, wait_for, wait_within};
+pub use worker::{SetUp, Worker};

@@ -1,0 +1,222 @@
+//! A host as an operator meets it: real systemd, the shipped units and drop-ins, the manual's commands and a real
+//! `kubeadm join`. Needs root.
+
+use std::thread;
+
+use crate::cluster::Cluster;
+use crate::host::Host;
+use crate::kubelet::{Kubelet, TUNABLES};
+use crate::network::API_IP;
+use crate::process::{Output, agent_binary, program, read, sh, write};
+use crate::seal::DIR;
+use crate::systemd::Systemd;
+
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const TOKEN: &str = "abcdef.0123456789abcdef";
+/// What a container cannot meet: the kernel's build settings and control groups, and the machine's swap and size.
+const BEYOND_THE_LAB: &str = "SystemVerification,Swap,NumCPU,Mem";
+
+/// What the kubelet and kubeadm packages install, and a flag of the operator's.
+const FILES: [(&str, &str); 5] = [
+    ("systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\nRestartSec=10\n"),
+    (
+        "systemd/system/kubelet.service.d/10-kubeadm.conf",
+        r#"[Service]
+Environment="KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf"
+Environment="KUBELET_CONFIG_ARGS=--config=/var/lib/kubelet/config.yaml"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+"#,
+    ),
+    ("default/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=17\n"),
+    ("hosts", "127.0.0.1 localhost\n"),
+    ("systemd/system/idle.target", "[Unit]\nWants=basic.target\n"),
+];
+
+/// The three set-ups of the manual.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SetUp {
+    Kubeadm,
+    OwnIdentity,
+    RegisterFirst,
+}
+
+impl SetUp {
+    /// The page's first shell example that holds `text`.
+    pub fn example(self, text: &str) -> String {
+        let page = match self {
+            SetUp::Kubeadm => "setup-kubeadm",
+            SetUp::OwnIdentity => "setup-own-identity",
+            SetUp::RegisterFirst => "setup-register-first",
+        };
+        let manual = read(&format!("{REPOSITORY}/docs/{page}.md"));
+        let mut examples = manual.split("```").filter_map(|block| block.strip_prefix("sh\n"));
+        examples.find(|example| example.contains(text)).unwrap_or_else(|| panic!("no {text} in {page}")).to_owned()
+    }
+}
+
+/// Its containerd runs outside the container, and shares the directories that it and the kubelet both need.
+pub struct Worker<'a> {
+    pub host: &'a Host,
+    /// Absent only during a reboot.
+    systemd: Option<Systemd>,
+    pub runtime: Kubelet<'a>,
+    cluster: &'a Cluster,
+}
+
+impl<'a> Worker<'a> {
+    /// Once for the cluster: its controllers, what `kubeadm init` leaves for joining nodes, and the manifests.
+    pub fn prepare(cluster: &Cluster) {
+        cluster.start_controllers("10.244.0.0/16", "--controllers=bootstrapsigner");
+        let config = write("cluster/kubeadm.yaml", kubeadm_config("10.96.0.0/16"));
+        let flags = format!("--config {config} --kubeconfig {}", cluster.admin_kubeconfig);
+        for phase in ["upload-config all", "bootstrap-token"] {
+            sh(&format!("'{}' init phase {phase} {flags}", program("kubeadm")));
+        }
+        for manifest in ["rbac", "peers", "peers-for-all-nodes"] {
+            cluster.kubectl(&format!("apply -f '{REPOSITORY}/packaging/kubernetes/{manifest}.yaml'"));
+        }
+        // These lie over /usr, where the packages would put them.
+        sh(&format!(
+            "mkdir -p {DIR}/usr; cd {DIR}/usr; mkdir -p bin share/kube-node-agent lib/systemd/system
+             cp '{}' bin/kube-node-agent; ln -s /opt/kubernetes/kubelet /opt/kubernetes/kubeadm bin
+             cp -r '{REPOSITORY}/systemd/kubelet' share/kube-node-agent
+             cp '{REPOSITORY}'/systemd/kube-node-agent* lib/systemd/system",
+            agent_binary()
+        ));
+    }
+
+    /// A fresh machine, with the packages installed and nothing set up.
+    pub fn boot(cluster: &'a Cluster, host: &'a Host) -> Self {
+        host.sh("mkdir -p /run/kube-node-agent /var/lib/kubelet; mount -t tmpfs tmpfs /run/kube-node-agent");
+        let runtime = Kubelet::install(cluster, host);
+        let root = format!("{}/root", host.dir);
+        for (path, content) in FILES {
+            write(&format!("{root}/etc/{path}"), content);
+        }
+        host.sh(&format!(
+            "cd {root}; cp -L /etc/passwd /etc/group /etc/os-release /etc/machine-id etc
+             mkdir -p etc/kube-node-agent etc/kubernetes/manifests etc/sysctl.d /var/log/pods
+             for folder in bin lib lib64 sbin; do ln -s usr/$folder $folder; done
+             mkdir usr; mount -t overlay -o ro,lowerdir={DIR}/usr:/usr overlay usr"
+        ));
+        let mut worker = Worker { host, systemd: None, runtime, cluster };
+        worker.start_systemd();
+        worker
+    }
+
+    fn start_systemd(&mut self) {
+        let Host { name, dir, .. } = self.host;
+        // Of /proc/sys, only the settings of the host's own network namespace are writable.
+        let script = format!(
+            "export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network
+             exec systemd-nspawn --directory={dir}/root --machine={name} --network-namespace-path=/run/netns/{name} \
+             --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
+             --capability=CAP_NET_ADMIN --bind=/run/kube-node-agent --bind=/var/lib/kubelet --bind=/var/log/pods \
+             --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock {} -- systemd.unit=idle.target",
+            program("kubelet"),
+            self.runtime.cni_dir,
+            Systemd::FLAGS
+        );
+        self.systemd = Some(Systemd::boot(&script, |command| self.host.start("systemd", command)));
+        // The kubelet gets copies of the machine-wide settings that it writes, and an empty kernel log.
+        self.sh(&format!(
+            "cd /run; ln -s /dev/null /dev/kmsg
+             for name in {TUNABLES}; do
+                 cat /proc/sys/$name > ${{name##*/}}; mount --bind ${{name##*/}} /proc/sys/$name
+             done"
+        ));
+    }
+
+    /// Cuts the power, and boots to a running kubelet. Only the disk and the host's addresses are as before.
+    pub fn reboot(&mut self) {
+        self.systemd = None;
+        self.host.sh("rm -f /run/kube-node-agent/*; nft flush ruleset; echo 0 > /proc/sys/net/ipv4/ip_forward
+                      ip route flush proto 107; for link in kube-vxlan4 cni0; do ip link del $link || true; done");
+        self.runtime.reboot();
+        self.start_systemd();
+        self.sh("systemctl start kubelet");
+    }
+
+    /// Runs a script on the machine, as root.
+    pub fn run(&self, script: &str) -> Output {
+        self.systemd.as_ref().expect("a booted machine").run(script)
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.run(script).success()
+    }
+
+    /// Runs the commands with which a page of the manual sets a machine up.
+    pub fn follow(&self, set_up: SetUp) {
+        if set_up == SetUp::OwnIdentity {
+            let issued = self.cluster.kubeconfig(&format!("kube-node-agent:{}", self.host.name), &["kube-node-agents"]);
+            self.sh(&format!("install -m 600 {issued} /etc/kube-node-agent/kubeconfig"));
+        }
+        // There is no cloud here, so the providerID comes from a template.
+        self.sh(&set_up.example("config.yaml").replace("cloudProvider: auto", "providerID: metal://{nodeName}"));
+    }
+
+    /// The checks with which `kubeadm init` begins, for a cluster with this Service range.
+    pub fn init_preflight(&self, service_cidrs: &str) -> Output {
+        let config = write(&format!("cluster/init-{}.yaml", self.host.name), kubeadm_config(service_cidrs));
+        self.run(&format!("kubeadm init phase preflight --config {config} --ignore-preflight-errors {BEYOND_THE_LAB}"))
+    }
+
+    pub fn join(&self) {
+        self.sh(&format!(
+            "timeout 150 kubeadm join {API_IP}:6443 --token {TOKEN} --discovery-token-unsafe-skip-ca-verification \
+             --cri-socket unix:///run/containerd/containerd.sock --ignore-preflight-errors {BEYOND_THE_LAB}"
+        ));
+    }
+
+    pub fn kubelet_pid(&self) -> String {
+        self.sh("systemctl show -P MainPID kubelet").trim().to_owned()
+    }
+
+    pub fn kubelet_arguments(&self) -> String {
+        self.run(&format!("tr '\\0' ' ' < /proc/{}/cmdline", self.kubelet_pid())).stdout
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        if let Some(systemd) = &self.systemd
+            && thread::panicking()
+        {
+            eprintln!("{}", systemd.run("journalctl -o cat -n 30 -u kubelet").stdout);
+            eprintln!("{}", systemd.run("journalctl -o cat -n 40 -u 'kube-node-agent*'").stdout);
+        }
+    }
+}
+
+/// It names the version and pulls no image, so kubeadm looks for nothing outside the lab.
+fn kubeadm_config(service_cidrs: &str) -> String {
+    format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{{token: {TOKEN}}}]
+localAPIEndpoint: {{advertiseAddress: {API_IP}}}
+nodeRegistration: {{criSocket: 'unix:///run/containerd/containerd.sock', imagePullPolicy: Never}}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: {}
+networking: {{serviceSubnet: '{service_cidrs}'}}
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: [none]
+failSwapOn: false
+localStorageCapacityIsolation: false
+resolvConf: ''
+volumePluginDir: /var/lib/kubelet/volumes
+",
+        sh(&format!("'{}' version -o short", program("kubeadm"))).trim()
+    )
+}
