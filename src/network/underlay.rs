@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::prefix_map::{ALL_IPV4, ALL_IPV6, span};
+use super::transport::vxlan;
 use super::view::View;
 use crate::base::device::Device;
 use crate::base::ip::Family;
@@ -41,21 +43,15 @@ impl Underlay {
         }
 
         let mut used: BTreeMap<u32, Vec<IpNet>> = BTreeMap::new();
-        for route in kernel.routes.values() {
-            let leads_to_peer = route.is_ours() && route.gateway.is_some();
-            if leads_to_peer
-                && Family::of_net(route.destination) == family
-                && let Some(link) = route.link
-            {
-                let ranges = used.entry(link).or_default();
-                if ranges.len() < RANGES_PER_LINK {
-                    ranges.push(route.destination);
-                }
+        let region = if family == Family::V4 { ALL_IPV4 } else { ALL_IPV6 };
+        for (link, ranges) in kernel.peer_ranges() {
+            let first: Vec<IpNet> = ranges.range(span(region)).take(RANGES_PER_LINK).copied().collect();
+            if !first.is_empty() {
+                used.insert(*link, first);
             }
         }
-        let tunnel = kernel.link_named(Device::Vxlan(family)).filter(|link| used.contains_key(&link.index));
-        let tunnel_peer = tunnel
-            .and_then(|link| kernel.fdb.values().filter(|entry| entry.link == link.index).find_map(|it| it.remote));
+        let tunnelled = kernel.link_named(Device::Vxlan(family)).and_then(|link| used.get(&link.index)?.first());
+        let tunnel_peer = tunnelled.and_then(|range| vxlan::installed_remote(view, *range));
         let peer_links = used.into_iter().map(|(link, ranges)| (kernel.link_name(link), ranges)).collect();
         Some(Underlay { address: uplink.address, uplink: exit.name.clone(), peer_links, tunnel_peer })
     }

@@ -36,6 +36,7 @@ pub use mark::Registered;
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
 pub use task::NodeTask;
 pub use wanted::{
-    NodeSources, Wanted, internal_ips, is_uninitialized, local_node, observed_local_node, provided_node_ip, with_hostname,
+    NodeSources, Wanted, internal_ips, is_uninitialized, local_node, observed_local_node, provided_node_ip,
+    with_hostname,
 };
 pub use writes::registration;

@@ -5,9 +5,9 @@ mod cni;
 mod filter;
 mod network;
 mod node;
+mod node_address;
 mod peers;
 mod pods;
-mod node_address;
 mod rights;
 mod service;
 #[cfg(test)]
@@ -16,8 +16,9 @@ mod tests;
 use std::path::Path;
 
 use super::facts::{CniFacts, Facts, NetworkFacts};
-use super::finding::{Check, Finding, fail, given, pass, skip};
+use super::finding::{Check, Finding, Status, fail, given, pass, skip};
 use super::remedy;
+use super::service::Service;
 use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{MODE_REQUIRED, Mode, Routing};
@@ -139,6 +140,24 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
         });
     }
     service::name_as_first_cause(&mut list.0, &facts.service, seen);
+    if seen.surroundings.as_ref().is_ok_and(|around| around.unfit_pod_cidr.is_some()) {
+        skip_effects_of_unfit_pod_cidr(&mut list.0, facts);
+    }
+}
+
+/// The service sets up nothing for a range that it cannot use, so these fail for the reason that `pod-cidr` gives.
+fn skip_effects_of_unfit_pod_cidr(checks: &mut [Check], facts: &Facts) {
+    let service_runs = matches!(facts.service, Ok(Service::Answering { .. }));
+    for check in checks.iter_mut().filter(|check| check.status == Status::Fail) {
+        let is_effect = match check.name {
+            "peers" | "probes" | "pods" | "forwarding" | "nat" | "cni-file" => true,
+            "service" => service_runs,
+            _ => false,
+        };
+        if is_effect {
+            *check = skip("needs a pod CIDR that can be used; see `pod-cidr`").named(check.name);
+        }
+    }
 }
 
 pub fn bad_config(why: &str, file: &Path) -> Finding {

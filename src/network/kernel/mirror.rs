@@ -61,6 +61,8 @@ pub struct Mirror {
     pub fdb: BTreeMap<(u32, Mac), FdbEntry>,
     /// The links that bear our devices' names.
     named_links: BTreeMap<Device, u32>,
+    /// The destinations of our routes to peers, by the link that they lead through.
+    peer_ranges: BTreeMap<u32, BTreeSet<IpNet>>,
     /// Links that `routes` lead through, or once did.
     used_links: BTreeSet<u32>,
 }
@@ -94,6 +96,11 @@ impl Mirror {
     pub fn own_devices(&self) -> impl Iterator<Item = (Device, &Link)> {
         let named = Device::ALL.into_iter().filter_map(|device| Some((device, self.link_named(device)?)));
         named.filter(|(device, link)| link.kind == device.kind())
+    }
+
+    /// Each link that our routes to peers have led through, with the destinations of those that do now.
+    pub fn peer_ranges(&self) -> &BTreeMap<u32, BTreeSet<IpNet>> {
+        &self.peer_ranges
     }
 
     pub fn link_name(&self, index: u32) -> String {
@@ -198,6 +205,9 @@ impl Mirror {
         }
         let connected_changed = change_table(&mut self.connected, verb, route, is_connected(&route));
         let routes_changed = change_table(&mut self.routes, verb, route, is_pod_route);
+        if routes_changed {
+            self.index_peer_range(route.destination);
+        }
         if is_pod_route {
             self.used_links.extend(route.link);
             // IPv6 merges and splits next hops, and an event does not say where among equals a route went.
@@ -214,6 +224,17 @@ impl Mirror {
             Impact::Destination(route.destination)
         } else {
             Impact::None
+        }
+    }
+
+    fn index_peer_range(&mut self, destination: IpNet) {
+        for ranges in self.peer_ranges.values_mut() {
+            ranges.remove(&destination);
+        }
+        for route in self.routes.at(destination).iter().filter(|route| route.is_ours()) {
+            if let Some(link) = route.link {
+                self.peer_ranges.entry(link).or_default().insert(destination);
+            }
         }
     }
 
