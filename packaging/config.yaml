@@ -17,6 +17,8 @@
 # For pods on this host: write a CNI file, and NAT their traffic to the outside.
 #cniConfDir: /etc/cni/net.d
 #masquerade: true
+# How often a sample of peers is probed, for the condition PodNetworkDegraded. 0 is never.
+#probeInterval: 10s
 
 # Take the providerID, the topology labels and the addresses from instance metadata.
 #cloudProvider: auto
