@@ -12,6 +12,7 @@ mod provider;
 mod ranking;
 mod select;
 mod selection;
+mod stand_in;
 mod stored;
 mod task;
 #[cfg(test)]

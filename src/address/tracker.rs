@@ -12,6 +12,7 @@ use super::host::Host;
 use super::pick::{Basis, Pick};
 use super::select::select;
 use super::selection::Selection;
+use super::stand_in::is_stand_in;
 use super::stored::StoredChoice;
 use crate::base::node_address::NodeAddress;
 use crate::base::{ip, publish};
@@ -111,7 +112,9 @@ impl Tracker {
             self.health.raise(SUBJECT, Severity::Waiting, format!("waiting briefly for {awaited}"));
             return State::HeldDown { until };
         }
-        self.choice.remember(&selection.picks, !self.host.server.is_empty());
+        let mut lasting = selection.picks.clone();
+        lasting.retain(|pick| !is_stand_in(pick, &self.host, &self.choice));
+        self.choice.remember(&lasting, !self.host.server.is_empty());
         let is_final = selection.missing.is_empty() && selection.picks.iter().all(|pick| self.is_firm(pick));
         self.announce(selection, &current, provided);
         if is_final { State::Settled } else { State::Searching }

@@ -32,10 +32,12 @@ fn with_nat_uplink(host: Host, route_to_other_subnet: &str) -> Host {
 }
 
 /// On n1, as DHCP would.
+fn adding(address: &str) -> String {
+    format!("ip address add {address}/24 dev eth0; ip route add 198.51.100.0/24 via 192.0.2.1")
+}
+
 fn replacing(old: &str, new: &str) -> String {
-    format!(
-        "ip address del {old}/24 dev eth0; ip address add {new}/24 dev eth0; ip route add 198.51.100.0/24 via 192.0.2.1"
-    )
+    format!("ip address del {old}/24 dev eth0; {}", adding(new))
 }
 
 fn kubeadm_init_passes_its_preflight(worker: &Worker) {
@@ -91,7 +93,13 @@ fn the_node_follows_a_changed_address(cluster: &Cluster, worker: &Worker, far: &
     worker.host.sh(&flap);
     stays(4, "the kubelet, after a flap", || worker.kubelet_pid() == first_kubelet);
 
-    worker.host.sh(&replacing("192.0.2.11", "192.0.2.21"));
+    // The new lease is late, and the NAT uplink must not take the Node meanwhile.
+    worker.host.sh("ip address del 192.0.2.11/24 dev eth0");
+    let fallbacks = || worker.sh("journalctl -u kube-node-agent").matches("using 10.0.2.15").count();
+    let before_the_loss = fallbacks();
+    wait("the agent to fall back", || fallbacks() > before_the_loss);
+    stays(3, "the kubelet, with no way to the cluster", || worker.kubelet_pid() == first_kubelet);
+    worker.host.sh(&adding("192.0.2.21"));
     wait_eq("the Node's address", ["192.0.2.21"], || cluster.addresses("n1", "InternalIP"));
     wait_for_the_tunnel();
     assert_eq!(finding(worker, "node")["status"], "pass");

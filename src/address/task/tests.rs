@@ -193,6 +193,23 @@ async fn a_longer_outage_moves_to_the_next_best_address_and_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_default_routes_address_only_stands_in_for_a_lease_that_is_late() {
+    let world = World::new();
+    let default = Route { destination: "0.0.0.0/0".parse().unwrap(), link: Some(ETH1), ..Route::default() };
+    world.host.borrow_mut().default_routes.push(default);
+    let scenario = async {
+        world.remove(ETH0, "192.0.2.11/24");
+        sleep(seconds(60)).await;
+        assert_eq!(world.stored(), "192.0.2.11");
+        world.add(ETH0, "192.0.2.21/24");
+        sleep(MOMENT).await;
+    };
+    world.run("", scenario).await;
+    assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7", "192.0.2.21"]);
+    assert_eq!(world.stored(), "192.0.2.21");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_replaced_address_is_published_at_once_and_renews_connections() {
     let world = World::new();
     let scenario = async {
