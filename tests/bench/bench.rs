@@ -25,7 +25,7 @@ fn main() {
         eprintln!("usage: bench NODES...    (in rising order)\n       bench set-ups");
         std::process::exit(2);
     }
-    sealed_main(1500, || {
+    sealed_main(1800, || {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();

@@ -168,7 +168,7 @@ fn names_missing_permissions_and_grants_them() {
         wait("the grant to count", || doctor(host, &settings).has_passed("permissions"));
         assert_eq!(
             doctor(host, &settings).names(),
-            "config credentials api-server certificate permissions net-admin service overlap peers"
+            "config credentials api-server certificate permissions net-admin service overlap peers probes"
         );
     });
 }
@@ -229,8 +229,7 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
         let findings = doctor(host, settings);
         findings.passes(&findings.names());
         agent.stop();
-        let network =
-            "pod-cidr overlap service-range peers mtu pods forwarding firewall tunnel-port nat cni-plugins cni-file";
+        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding firewall tunnel-port nat cni-plugins cni-file";
         assert!(findings.names().ends_with(network), "{}", findings.names());
 
         // The service would now have much to repair.
@@ -246,7 +245,11 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
         let quiet = monitor.events();
         let requests = || cluster.requests_by("system:node:n2");
         let earlier = requests().len();
-        doctor(host, settings).passes("permissions node peers").fails("nat", "");
+        let findings = doctor(host, settings);
+        findings.passes("permissions node").fails("service", "not running");
+        for check in ["peers", "forwarding", "nat", "cni-file"] {
+            findings.fails(check, "see `service`");
+        }
         let about_ipv4 = |events: Vec<String>| events.into_iter().filter(|it| !it.contains("::")).collect::<Vec<_>>();
         // The kernel's own IPv6 autoconfiguration may still be under way.
         assert_eq!(about_ipv4(monitor.events()), about_ipv4(quiet));
@@ -299,6 +302,7 @@ fn gives_remedies_for_troubled_peers() {
         let Site { cluster, n2: host, settings, .. } = &site;
         host.sh("ip route replace 10.244.1.0/24 via 198.51.100.1");
         doctor(host, settings).paste("peers", "another program's route");
+        host.run_agent(&format!("run --once {settings}")).success();
         doctor(host, settings).passes("peers");
         cluster.add_peer("greedy", &["198.51.100.77"], &["10.244.2.0/25"]);
         paste_as_administrator(

@@ -128,6 +128,10 @@ impl Scene {
         wait_eq("Ready", "True", || self.cluster.condition("n1", "Ready")["status"].clone());
         wait_eq("the direct route", "192.0.2.12", || self.host.route(NEAR_PODS)["gateway"].clone());
         wait("a pod behind the tunnel", || self.host.ping(&self.far_pod.ip));
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        self.cluster.patch("/api/v1/nodes/n3/status", &ready);
+        let probes = || self.cluster.condition("n1", "PodNetworkDegraded")["reason"].clone();
+        wait_eq("probes from inside the sandbox", "ProbesPass", probes);
         self.wait_until_in_order();
         self.wait_for_journal("info", "wrote /var/lib/kube-node-agent/kubeconfig");
         assert_ne!(self.cluster.node("n1")["status"]["capacity"]["memory"], Value::Null);
@@ -250,6 +254,17 @@ impl Scene {
         let target = self.system.sh(&format!("systemctl stop kube-node-agent; readlink -e {CNI_FILE}"));
         assert!(target.starts_with("/run/kube-node-agent/"), "{target}");
         self.system.sh("systemctl start kube-node-agent");
+        self.finds_faults_from_inside_the_sandbox();
+    }
+
+    fn finds_faults_from_inside_the_sandbox(&self) {
+        let stranded = self.host.add_pod("p2", &["10.244.9.2/24"]);
+        self.host.sh("iptables-nft -P FORWARD DROP");
+        self.wait_for_journal("warning", "chain FORWARD of iptables-nft's table filter drops");
+        self.wait_for_journal("warning", "stranded at 10.244.9.2");
+        stranded.sh("ip link del eth0");
+        self.host.sh("nft delete table ip filter");
+        self.wait_until_in_order();
     }
 
     fn assert_host_is_clean(&self) {

@@ -273,7 +273,7 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         assert!(!pods_talk(&site, RANGES[0]));
         wait_condition(&site.cluster, "n2", DEGRADED, "True");
         assert_mentions(&site.cluster.condition("n2", DEGRADED).to_string(), &["FORWARD"]);
-        assert_mentions(&probe(n2, "").stderr, &["this host breaks pod traffic", "FORWARD"]);
+        assert_mentions(&probe(n2, "--masquerade").stderr, &["this host breaks pod traffic", "FORWARD"]);
         assert_mentions(&line(&probe(n1, ""), RANGES[0]).to_string(), &["a fault of its own"]);
         n2.sh("iptables -P FORWARD ACCEPT");
         wait_all_well(&site);

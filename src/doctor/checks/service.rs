@@ -5,6 +5,7 @@ use crate::doctor::facts::NetworkFacts;
 use crate::doctor::finding::{Check, Finding, Seen, Status, fail, pass};
 use crate::doctor::remedy::{RESTART, note};
 use crate::doctor::service::Service;
+use crate::network::Remark;
 
 const START: &str = "systemctl enable --now kube-node-agent";
 const READ_LOG: &str = "journalctl -u kube-node-agent -n 20 --no-pager";
@@ -48,6 +49,7 @@ pub fn name_as_first_cause(checks: &mut [Check], service: &Seen<Service>, seen: 
 /// Whether what the check misses is something that the service would put in place.
 fn awaits_service(check: &str, seen: &NetworkFacts) -> bool {
     match check {
+        "peers" => seen.rows.iter().flatten().any(|row| row.reason == Some(Remark::NotInstalled)),
         "forwarding" => !seen.not_forwarding.is_empty(),
         "nat" => seen.config.masquerade && seen.firewall.as_ref().is_ok_and(|firewall| !firewall.lacks_nft),
         "cni-file" => seen.cni.as_ref().is_some_and(|cni| cni.directory.as_ref().is_ok_and(|it| it.mtu.is_none())),
