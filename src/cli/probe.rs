@@ -82,7 +82,7 @@ async fn fault_of_this_host(config: &Config, snapshot: &Snapshot) -> Option<Stri
     if let Availability::Fault(fault) = report.availability {
         return Some(fault);
     }
-    let findings = host::examine(config.network.as_ref()?, &report, &config.state_dir).await;
+    let findings = host::examine(config.network.as_ref()?, &report).await;
     findings.faults.first().map(ToString::to_string)
 }
 

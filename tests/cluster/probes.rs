@@ -267,6 +267,9 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         let site = Site::new();
         let [_first, second, third] = site.start(DUAL, [&format!("{OFTEN} --masquerade"); 3]);
         let [n1, n2, n3] = &site.hosts;
+        for host in [n2, n3] {
+            host.sh("ip link set cni0 mtu 1430");
+        }
         wait_all_well(&site);
 
         n2.sh("iptables -P FORWARD DROP");
@@ -300,7 +303,10 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         let findings = doctor(n3, &standalone(n3, DUAL));
         findings.fails("service", "");
         findings.fails("peers", "2 wanted routes are not in place");
+        // Other packets draw nearly all of the refusals that n3's rate limit allows.
+        let traffic = n1.start("traffic", "ping -q -i 0.005 -w 60 10.244.3.2");
         assert_mentions(&line(&probe(n1, ""), RANGES[2]).to_string(), &["its tunnel is down"]);
+        drop(traffic);
         let _third = join(n3, DUAL, OFTEN);
         wait("doctor to pass", || doctor(n3, &standalone(n3, DUAL)).code == 0);
     })

@@ -130,6 +130,8 @@ pub struct Excuses {
     pub all_routes_on: HashSet<usize>,
     /// Members whose tunnel was damaged, or lost its address.
     pub tunnel_routes_on: HashSet<usize>,
+    /// Members whose Node was deleted, so that they stopped answering probes in its pod CIDRs.
+    pub own_range_on: HashSet<usize>,
     /// Pod CIDRs whose Node changed.
     pub routes_to: HashSet<String>,
 }
@@ -264,6 +266,7 @@ impl Fault {
 /// Returns the deleted Node, or null if it was gone already.
 fn delete_node(fleet: &Fleet, member: usize, excuses: &mut Excuses) -> lab::Value {
     excuses.tunnel_routes_on.insert(member);
+    excuses.own_range_on.insert(member);
     excuses.routes_to.extend(fleet.pod_cidrs(member));
     let name = &fleet.hosts[member].name;
     let node = fleet.cluster.node(name);

@@ -1,6 +1,5 @@
 //! Looks for faults of this host: all the time in the service, and once for the commands. Changes nothing.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,8 +23,7 @@ const GATHER: Duration = Duration::from_millis(500);
 /// A firewall that is being loaded, or a pod that is being attached, looks broken for a moment.
 const CONFIRM: Duration = Duration::from_secs(2);
 
-/// All that is looked at is in the kernel, so nothing is read from the state directory.
-pub async fn examine(config: &NetworkConfig, report: &Report, _state_dir: &Path) -> Findings {
+pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
     diagnose(config, report, &Observer::open().observe(config, report).await)
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::refusal::ipv4_payload;
 use crate::base::ip::Family;
 
 const ICMP_HEADER: usize = 8;
@@ -65,7 +66,7 @@ impl Echo {
 pub fn parse_reply(family: Family, received: &[u8]) -> Option<(Mark, usize)> {
     let (message, reply_kind) = match family {
         // An IPv4 socket gets the IP header too, and messages whose checksum is wrong.
-        Family::V4 => (received.get(usize::from(received.first()? & 0x0f) * 4..)?, 0),
+        Family::V4 => (ipv4_payload(received)?, 0),
         Family::V6 => (received, 129),
     };
     if *message.first()? != reply_kind || (family == Family::V4 && checksum(message) != 0) {

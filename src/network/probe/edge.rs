@@ -1,6 +1,6 @@
 //! All that probing asks of the network. Tests put a scripted one in its place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -9,11 +9,11 @@ use futures_util::future::select_all;
 use nix::sys::socket::{setsockopt, sockopt};
 use rustix::net::sockopt::{Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery, set_ip_mtu_discover, set_ipv6_mtu_discover};
 use socket2::{Domain, Protocol, Socket, Type};
-use tokio::io::Interest;
 use tokio::net::{TcpSocket, UdpSocket};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::echo::{self, Echo, Mark};
+use super::refusal;
 use crate::base::ip::Family;
 use crate::netlink::{self, Netlink, Route};
 
@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_millis(1150);
 /// Packets that wait for a neighbour count against the socket's buffer.
 const BUFFER_BYTES: usize = 32 << 20;
 const LARGEST_PACKET: usize = 65_535;
+/// Holds an ICMP error as far as the ports of the packet that it quotes.
+const QUOTE_BYTES: usize = 256;
 /// `discard`, which hardly anything serves.
 const CLOSED_PORT: u16 = 9;
 
@@ -51,8 +53,8 @@ pub trait Network {
     /// Opens a TCP connection to a closed port, and returns how long the refusal took.
     async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration>;
 
-    /// Whether datagrams to this port are refused.
-    async fn is_refused(&self, destination: SocketAddr) -> bool;
+    /// Those of these ports to which datagrams are refused.
+    async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error>;
 
     /// How the kernel would send, or `None` if it would not.
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error>;
@@ -95,9 +97,9 @@ impl Network for Sockets {
         }
     }
 
-    async fn is_refused(&self, destination: SocketAddr) -> bool {
-        let outcome = timeout(PATIENCE, send_until_error(destination)).await;
-        matches!(outcome, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+    async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
+        let (v4, v6) = tokio::try_join!(refused_in(Family::V4, ports), refused_in(Family::V6, ports))?;
+        Ok(&v4 | &v6)
     }
 
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
@@ -105,17 +107,35 @@ impl Network for Sockets {
     }
 }
 
-/// A host sends about one refusal a second, and the echoes before have used up its burst.
-async fn send_until_error(destination: SocketAddr) -> io::Result<()> {
-    let socket = UdpSocket::bind((unspecified(Family::of(destination.ip())), 0)).await?;
-    socket.connect(destination).await?;
-    loop {
-        // A tunnel drops a datagram as short as this.
-        socket.send(&[0]).await?;
-        if timeout(RESEND_AFTER / 2, socket.ready(Interest::ERROR)).await.is_ok() {
-            return socket.take_error()?.map_or(Ok(()), Err);
+/// A host sends us about one refusal a second, and pods' tunnelled packets may draw it before ours do. So every
+/// refusal that names the port counts, whichever packet it answers.
+async fn refused_in(family: Family, ports: &BTreeSet<SocketAddr>) -> io::Result<BTreeSet<SocketAddr>> {
+    let mut pending: BTreeSet<SocketAddr> =
+        ports.iter().copied().filter(|port| Family::of(port.ip()) == family).collect();
+    let mut refused = BTreeSet::new();
+    if pending.is_empty() {
+        return Ok(refused);
+    }
+    let listener = icmp_socket(family, None)?;
+    let sender = bound(family, Type::DGRAM, Protocol::UDP, None)?;
+    let mut buffer = [0; QUOTE_BYTES];
+    let end = Instant::now() + PATIENCE;
+    while !pending.is_empty() && Instant::now() < end {
+        for port in &pending {
+            // A tunnel drops a datagram as short as this.
+            sender.send_to(&[0], &(*port).into()).ok();
+        }
+        let next_try = end.min(Instant::now() + RESEND_AFTER / 2);
+        while !pending.is_empty() && Instant::now() < next_try {
+            let Ok(Ok(length)) = timeout_at(next_try, listener.recv(&mut buffer)).await else { continue };
+            if let Some(port) = refusal::parse(family, &buffer[..length])
+                && pending.remove(&port)
+            {
+                refused.insert(port);
+            }
         }
     }
+    Ok(refused)
 }
 
 /// One call of [`Network::ping`].
@@ -217,6 +237,9 @@ fn bound(family: Family, kind: Type, protocol: Protocol, source: Option<IpAddr>)
         Family::V6 => socket.set_freebind_v6(true)?,
     }
     socket.bind(&address.into())?;
+    // Without the right to enlarge them, the buffers still hold the service's few packets.
+    setsockopt(&socket, sockopt::SndBufForce, &BUFFER_BYTES).ok();
+    setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES).ok();
     Ok(socket)
 }
 
@@ -232,8 +255,5 @@ fn icmp_socket(family: Family, source: Option<IpAddr>) -> io::Result<UdpSocket> 
         Family::V4 => set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::PROBE)?,
         Family::V6 => set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::PROBE)?,
     }
-    // Without the right to enlarge them, the buffers still hold the service's few echoes.
-    setsockopt(&socket, sockopt::SndBufForce, &BUFFER_BYTES).ok();
-    setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES).ok();
     UdpSocket::from_std(socket.into())
 }

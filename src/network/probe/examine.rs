@@ -1,5 +1,7 @@
 //! Probes some targets at once, and finds out why those that fail do.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -121,41 +123,42 @@ impl<N: Network> Examiner<N> {
 
         let to_host = |(_, target): &(usize, &Target)| Echo { source: None, destination: target.host, size: SMALL };
         let host_echoes: Vec<Echo> = routed.iter().map(to_host).collect();
-        let replies = join_all(routed.iter().map(|(_, target)| self.try_other_protocols(target)));
-        let (host_rtts, replies) = tokio::join!(self.network.ping(&host_echoes), replies);
-        for (((index, target), host_rtt), replies) in routed.into_iter().zip(host_rtts?).zip(replies) {
-            outcomes.push((index, conclude(target, host_rtt.is_some(), replies)));
+        let ports: BTreeSet<SocketAddr> = routed.iter().filter_map(|(_, target)| tunnel_port(target)).collect();
+        let knocks = join_all(routed.iter().map(|(_, target)| self.network.knock(target.source, target.destination)));
+        let (host_rtts, refused, tcp_rtts) =
+            tokio::join!(self.network.ping(&host_echoes), self.network.refused(&ports), knocks);
+        let refused = refused?;
+        for (((index, target), host_rtt), tcp_rtt) in routed.into_iter().zip(host_rtts?).zip(tcp_rtts) {
+            let tunnel_refused = tunnel_port(target).is_some_and(|port| refused.contains(&port));
+            let replies = Replies { host_answers: host_rtt.is_some(), tunnel_refused, tcp_rtt };
+            outcomes.push((index, conclude(target, replies)));
         }
         Ok(outcomes)
     }
+}
 
-    async fn try_other_protocols(&self, target: &Target) -> Replies {
-        let to_tunnel_port = async {
-            match target.way {
-                Way::Tunnel { their_port, .. } => self.network.is_refused((target.host, their_port).into()).await,
-                Way::Direct | Way::Foreign(_) => false,
-            }
-        };
-        let (tunnel_refused, tcp_rtt) =
-            tokio::join!(to_tunnel_port, self.network.knock(target.source, target.destination));
-        Replies { tunnel_refused, tcp_rtt }
+fn tunnel_port(target: &Target) -> Option<SocketAddr> {
+    match target.way {
+        Way::Tunnel { their_port, .. } => Some(SocketAddr::new(target.host, their_port)),
+        Way::Direct | Way::Foreign(_) => None,
     }
 }
 
 /// What came back from a target that answers no echo.
 struct Replies {
+    host_answers: bool,
     tunnel_refused: bool,
     tcp_rtt: Option<Duration>,
 }
 
-fn conclude(target: &Target, host_answers: bool, replies: Replies) -> Outcome {
+fn conclude(target: &Target, replies: Replies) -> Outcome {
     if let Some(rtt) = replies.tcp_rtt {
         return Outcome::PassedWithoutEchoes { rtt };
     }
     Outcome::Failed(match target.way {
         _ if target.peer_has_fault => Failure::PeerFault,
         Way::Tunnel { their_port, .. } if replies.tunnel_refused => Failure::TunnelRefused(their_port),
-        _ if !host_answers => Failure::HostSilent(target.host),
+        _ if !replies.host_answers => Failure::HostSilent(target.host),
         Way::Tunnel { their_port, our_port, .. } => Failure::TunnelBlocked { theirs: their_port, ours: our_port },
         Way::Direct | Way::Foreign(_) => Failure::PodAddressesDropped,
     })

@@ -5,6 +5,7 @@ mod echo;
 mod edge;
 mod examine;
 mod outcome;
+mod refusal;
 mod sample;
 mod streaks;
 mod sweep;

@@ -94,8 +94,8 @@ impl Network for Scripted {
         (self.weather() == Weather::EchoesFiltered).then_some(RTT)
     }
 
-    async fn is_refused(&self, _: SocketAddr) -> bool {
-        self.weather() == Weather::TunnelPortClosed
+    async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
+        Ok(if self.weather() == Weather::TunnelPortClosed { ports.clone() } else { BTreeSet::new() })
     }
 
     async fn look_up(&self, _: Option<IpAddr>, _: IpAddr) -> Result<Option<Route>, Error> {
