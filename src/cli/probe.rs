@@ -9,6 +9,7 @@ use super::output::{Format, json, show, table};
 use crate::agent::Failure;
 use crate::base::text::{excerpt, join};
 use crate::config::Config;
+use crate::network::host::Findings;
 use crate::network::probe::{self, Outcome, Probed, Subject};
 use crate::network::{Availability, Snapshot, host};
 use crate::survey;
@@ -34,7 +35,12 @@ struct Line {
 pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<(), Failure> {
     let snapshot = survey::pod_network(config).await?;
     let subjects = named(&snapshot, nodes)?;
-    let mut probed = probe::sweep(&subjects).await.map_err(|error| Failure::Other(error.to_string()))?;
+    let report = snapshot.report();
+    let findings = match &config.network {
+        Some(network) => host::examine(network, &report).await,
+        None => Findings::default(),
+    };
+    let mut probed = probe::sweep(subjects, &findings).await.map_err(|error| Failure::Other(error.to_string()))?;
     probed.sort_by_key(|result| !result.is_broken());
     let broken = probed.iter().filter(|result| result.is_broken()).count();
     let results = Results { peers: probed.iter().map(|result| line(&snapshot, result)).collect() };
@@ -44,7 +50,7 @@ pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<
     })?;
 
     // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
-    if let Some(fault) = fault_of_this_host(config, &snapshot).await {
+    if let Some(fault) = fault_of_this_host(report.availability, &findings) {
         return Err(Failure::Other(format!("this host breaks pod traffic: {fault}")));
     }
     if broken > 0 {
@@ -77,12 +83,10 @@ fn named(snapshot: &Snapshot, nodes: &[String]) -> Result<Vec<Subject>, Failure>
     Ok(subjects)
 }
 
-async fn fault_of_this_host(config: &Config, snapshot: &Snapshot) -> Option<String> {
-    let report = snapshot.report();
-    if let Availability::Fault(fault) = report.availability {
+fn fault_of_this_host(availability: Availability, findings: &Findings) -> Option<String> {
+    if let Availability::Fault(fault) = availability {
         return Some(fault);
     }
-    let findings = host::examine(config.network.as_ref()?, &report).await;
     findings.faults.first().map(ToString::to_string)
 }
 

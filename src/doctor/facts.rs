@@ -159,8 +159,9 @@ impl Facts {
             plugins: Plugins::find(),
         });
         let with_peers = self.with_peers(snapshot);
+        let findings = pods.as_ref().map(|pods| pods.findings.clone()).unwrap_or_default();
         let probed = match &with_peers {
-            Ok(snapshot) => probe::sweep(&snapshot.subjects()).await.map_err(|error| error.to_string()),
+            Ok(snapshot) => probe::sweep(snapshot.subjects(), &findings).await.map_err(|error| error.to_string()),
             Err(why) => Err(why.clone()),
         };
         NetworkFacts {

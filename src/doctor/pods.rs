@@ -2,14 +2,14 @@
 
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
-use crate::network::host::{HostFault, Observe, Observer, diagnose};
+use crate::network::host::{Findings, Observe, Observer, diagnose};
 use crate::network::{Report, Underlay};
 
 #[derive(Default)]
 pub struct PodFacts {
     /// Absent if the pods cannot be read.
     pub count: Option<usize>,
-    pub faults: Vec<HostFault>,
+    pub findings: Findings,
     pub bridge_filtered: Vec<Family>,
     pub underlays: Vec<Underlay>,
 }
@@ -19,7 +19,7 @@ impl PodFacts {
         let facts = Observer::open().observe(config, report).await;
         PodFacts {
             count: facts.pods.attached.as_ref().map(Vec::len),
-            faults: diagnose(config, report, &facts).faults,
+            findings: diagnose(config, report, &facts),
             bridge_filtered: facts.bridge_filtered,
             underlays: report.underlays.clone(),
         }

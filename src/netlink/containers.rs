@@ -9,7 +9,7 @@ use rtnetlink::packet_core::NLM_F_ACK;
 use super::decode::{self, decode};
 use super::encode::{self, nested};
 use super::socket::{Error, Message, Request, Socket, attribute};
-use super::types::{Link, Object};
+use super::types::{Link, Object, Route};
 use crate::base::ip::{self, Family};
 
 /// The sizes of `struct ifinfomsg` and `struct ifaddrmsg`.
@@ -89,9 +89,20 @@ impl Containers {
 
     /// The link by which the kernel would send to `address`, if it would.
     pub async fn link_towards(&mut self, address: IpAddr) -> Result<Option<u32>, Error> {
+        Ok(self.route(None, address, None).await?.and_then(|route| route.link))
+    }
+
+    /// How the kernel would pass on a packet that arrives on `from_link`, or without one, send its own.
+    pub async fn route(
+        &mut self,
+        source: Option<IpAddr>,
+        destination: IpAddr,
+        from_link: Option<u32>,
+    ) -> Result<Option<Route>, Error> {
         let mut route = None;
-        self.0.exchange(&[encode::look_up(None, address)], |message| route = decode::route(message.payload)).await?;
-        Ok(route.and_then(|route| route.link))
+        let request = [encode::look_up(source, destination, from_link)];
+        self.0.exchange(&request, |message| route = decode::route(message.payload)).await?;
+        Ok(route)
     }
 }
 

@@ -75,8 +75,9 @@ pub fn dump_our_local_routes(family: Family) -> Request {
     request(libc::RTM_GETROUTE, NLM_F_DUMP, &message)
 }
 
-pub fn look_up(source: Option<IpAddr>, destination: IpAddr) -> Request {
+pub fn look_up(source: Option<IpAddr>, destination: IpAddr, from_link: Option<u32>) -> Request {
     let mut message = route_to(destination.into());
+    message.attributes.extend(from_link.map(RouteAttribute::Iif));
     if let Some(source) = source {
         message.header.source_prefix_length = IpNet::from(source).prefix_len();
         message.attributes.push(RouteAttribute::Source(source.into()));

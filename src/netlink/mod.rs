@@ -186,7 +186,7 @@ impl Netlink {
     /// As [`Netlink::look_up`], for a packet from one of this host's addresses.
     pub async fn look_up_from(&mut self, source: Option<IpAddr>, address: IpAddr) -> Result<Option<Route>, Error> {
         let mut found = None;
-        let request = [encode::look_up(source, address)];
+        let request = [encode::look_up(source, address, None)];
         self.socket.exchange(&request, |message| found = decode::route(message.payload)).await?;
         Ok(found)
     }

@@ -33,6 +33,8 @@ pub struct Observed {
     pub addresses: Vec<IpAddr>,
     /// The networks that its agent reaches with no tunnel.
     pub prefixes: Vec<IpNet>,
+    /// Whether an agent there offers peers a way in.
+    pub announces: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -88,6 +90,7 @@ impl Observed {
             degraded: if is_left_behind { None } else { degraded },
             pod_cidrs: peer.pod_cidrs.into(),
             addresses: peer.addresses.into(),
+            announces: node.annotation(network::ANNOTATION).is_some(),
             prefixes: peer.announcement.map(|announcement| announcement.prefixes).unwrap_or_default(),
         }
     }

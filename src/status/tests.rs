@@ -23,6 +23,7 @@ fn reporting(status: Truth, reason: &str, minutes_ago: i64) -> Observed {
         ready: condition(Truth::True, "KubeletReady", 0),
         degraded: condition(status, reason, minutes_ago),
         prefixes: vec!["192.0.2.0/24".parse().unwrap()],
+        announces: true,
         ..Observed::default()
     }
 }
@@ -90,6 +91,11 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
         // No agent, beside one that routes IPv4 from 192.0.2.0/24.
         (without_agent(&["192.0.2.12"], &["10.244.2.0/24"]), Rank::Unchecked, "NoAgent"),
         (without_agent(&["198.51.100.13"], &["10.244.3.0/24"]), Rank::NeedsAgent, "AgentNeeded"),
+        (
+            Observed { agent: agent("kubelet", false), ..without_agent(&["198.51.100.13"], &["10.244.3.0/24"]) },
+            Rank::NeedsAgent,
+            "AgentNeeded",
+        ),
         (without_agent(&["198.51.100.13"], &[]), Rank::Unchecked, "NoAgent"),
         (without_agent(&["198.51.100.13", "2001:db8::13"], &["fd00:3::/64"]), Rank::Unchecked, "NoAgent"),
     ] {

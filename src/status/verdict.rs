@@ -129,17 +129,21 @@ fn network_unavailable(node: &Observed) -> Option<Verdict> {
     Some(Verdict::new(Rank::HostFault, "NetworkUnavailable", &condition.message))
 }
 
-/// Pods on a Node with no agent are reached only by direct routes.
+/// Pods on a Node with no agent, or with one that routes nothing, are reached only by direct routes.
 fn needs_agent(node: &Observed, cluster: &[Observed]) -> Option<Verdict> {
-    if node.agent.is_some() {
+    if node.announces {
         return None;
     }
+    let remedy = match node.agent {
+        Some(_) => "give its agent --cluster-cidr, and a --routing other than off",
+        None => "run kube-node-agent on it",
+    };
     for cidr in &node.pod_cidrs {
         let Some(address) = Family::of_net(*cidr).address_in(&node.addresses) else { continue };
         if let Some(other) = cluster.iter().find(|other| is_off_link(address, &other.prefixes)) {
             let message = format!(
                 "its pods are out of reach from Node {}, since {address} is not on-link there and this Node offers no \
-                 tunnel; run kube-node-agent on it",
+                 tunnel; {remedy}",
                 other.name
             );
             return Some(Verdict::new(Rank::NeedsAgent, "AgentNeeded", message));

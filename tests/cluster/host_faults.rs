@@ -167,6 +167,14 @@ fn forwarding_the_bridge_and_stranded_pods_are_named() {
         let [remove, restore] = ["del", "add"].map(|verb| format!("ip address {verb} 10.244.1.1/24 dev cni0"));
         site.breaks_and_mends(&remove, "pods", unrouted, Some(&restore));
 
+        for (rule, range) in [
+            ("ip rule VERB iif cni0 blackhole", "10.244.2.0/24"),
+            ("ip -6 rule VERB iif kube-vxlan6 prohibit", "fd00:244:0:2::/64"),
+        ] {
+            let words = format!("does not forward pods' packets to or from {range}");
+            site.breaks_and_mends(&rule.replace("VERB", "add"), "pods", &words, Some(&rule.replace("VERB", "del")));
+        }
+
         nat_that_cannot_be_set_up(site);
         another_pod_cidr_strands_the_running_pods(site);
     })

@@ -124,7 +124,7 @@ fn probe_names_the_cause_in_each_family_and_direction() {
     sealed(|| {
         let site = Site::new();
         let _agents = site.start(DUAL, ["--probe-interval 0"; 3]);
-        let ([n1, _, n3], router) = (&site.hosts, &site.network.router);
+        let ([n1, n2, n3], router) = (&site.hosts, &site.network.router);
         wait("every probe to pass", || probe(n1, "").stdout.matches("\"ok\"").count() == 4);
         wait_reason(&site.cluster, "n1", "Unknown", "ProbesOff");
 
@@ -132,6 +132,7 @@ fn probe_names_the_cause_in_each_family_and_direction() {
         let routed = |text: &str| (Some(router), rule("inet", "forward", text));
         let switched = |text: &str| (None, rule("bridge", "forward", text));
         let blocked = "UDP port 8473 is blocked";
+        let reject = "ip saddr 10.244.1.0/24 reject";
         let faults: [(_, &[&str], _, _); _] = [
             (routed("ip daddr 198.51.100.13 udp dport 8473 drop"), &[far4], "unreachable", blocked),
             (routed("ip6 daddr 2001:db8::11 udp dport 8473 drop"), &[far6], "unreachable", blocked),
@@ -140,6 +141,7 @@ fn probe_names_the_cause_in_each_family_and_direction() {
             (routed("ip saddr 198.51.100.13 udp dport 8473 meta length > 1400 drop"), &[far4], "mtu", "--mtu 1350"),
             (routed("ip6 saddr 2001:db8::11 udp dport 8473 meta length > 1400 drop"), &[far6], "mtu", "--mtu 1330"),
             (switched("ip saddr 10.244.1.0/24 drop"), &[near4], "unreachable", "--routing vxlan"),
+            ((Some(n2), rule("inet", "prerouting", reject)), &[near4], "unreachable", "--routing vxlan"),
             (switched("ip6 saddr fd00:244:0:2::/64 drop"), &[near6], "unreachable", "--routing vxlan"),
             (switched("ip daddr 10.244.2.0/24 ip length > 1234 drop"), &[near4], "mtu", "--mtu 1234"),
         ];
@@ -169,6 +171,19 @@ fn probe_names_the_cause_in_each_family_and_direction() {
             assert_mentions(&line(&probe(n1, ""), cidr).to_string(), &["unreachable", cause]);
             n1.sh(&change.replace("VERB", "del"));
         }
+
+        // The pods are older than the agents, and have a larger MTU than new ones would get.
+        sh(&rule("bridge", "forward", "ip length > 1440 drop"));
+        assert!(!site.pods[0].ping("-M do -s 1472 10.244.2.2"));
+        assert_mentions(&line(&probe(n1, ""), near4).to_string(), &["\"mtu\":1440", "restart the pods"]);
+        mend(&site);
+
+        // A host that keeps pods away from itself cannot hear answers, which says nothing of the network.
+        n1.sh(&rule("inet", "input", "ip saddr 10.244.0.0/16 drop"));
+        let output = probe(n1, "");
+        assert!(output.ok() && pods_talk(&site, near4), "{output:?}");
+        assert_eq!(RANGES.map(|cidr| line(&output, cidr)["state"].clone()), ["skipped", "ok", "skipped", "ok"]);
+        mend(&site);
 
         // Pods can talk although this host answers no echo, so nothing is broken.
         n3.sh("cd /proc/sys/net; echo 1 | tee ipv4/icmp_echo_ignore_all ipv6/icmp/echo_ignore_all");

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
-use crate::doctor::remedy::{RESTART, edit, note, quote};
+use crate::doctor::remedy::{RESTART, edit, list_rules, note, quote};
 use crate::network::probe::{Failure, Outcome, Probed};
 use crate::network::{Misplaced, Obstacle, Peer, Reason, Remark, Row, RowState, State};
 
@@ -131,10 +131,9 @@ fn probe_remedy(node: &str, failure: &Failure, file: &Path) -> String {
         Failure::TunnelBlocked { theirs, .. } => {
             then_probe(format!("Allow UDP port {theirs} between the Nodes in every firewall on the way, then:"))
         }
-        Failure::Misrouted(_) => {
-            format!("{}\nip rule; ip -6 rule", note("Remove or narrow the rule that is in the way:"))
-        }
-        Failure::HostSilent(_) => then_probe(format!("Mend the network between this host and Node {node}, then:")),
+        Failure::Misrouted(_) => list_rules(),
+        Failure::PodsTooWide { .. } => then_probe("Delete the pods that are older than the setting, then:".to_owned()),
+        Failure::HostSilent { .. } => then_probe(format!("Mend the network between this host and Node {node}, then:")),
         _ => then_probe(format!("Run doctor on Node {node}, then:")),
     }
 }

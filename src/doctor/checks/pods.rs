@@ -7,11 +7,11 @@ use ipnet::IpNet;
 use crate::base::text::join;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
-use crate::doctor::remedy::{as_administrator, note, quote};
+use crate::doctor::remedy::{as_administrator, list_rules, note, quote};
 use crate::network::host::{HostFault, cni, forwarding};
 
 pub fn pods(seen: &PodFacts, pod_cidrs: &[IpNet]) -> Finding {
-    let found = seen.faults.iter().filter_map(|fault| Some((fault.to_string(), remedy(fault)?)));
+    let found = seen.findings.faults.iter().filter_map(|fault| Some((fault.to_string(), remedy(fault)?)));
     if let Some(failure) = failures(found) {
         return failure;
     }
@@ -32,6 +32,7 @@ fn remedy(fault: &HostFault) -> Option<String> {
             let look = note("If this shows another program's route, remove that. Otherwise go on.");
             Some(format!("{look}\nip route get {}\n{}", addresses.first()?, find_pods(addresses)))
         }
+        HostFault::Misrouted { .. } => Some(list_rules()),
         _ => None,
     }
 }
@@ -48,7 +49,7 @@ fn find_pods(addresses: &[IpAddr]) -> String {
 }
 
 pub fn link_forwarding(seen: &PodFacts) -> Option<Finding> {
-    for fault in &seen.faults {
+    for fault in &seen.findings.faults {
         if let HostFault::LinkForwardingOff { links } = fault {
             let files = links.iter().map(|link| quote(format!("/proc/sys/{}", forwarding::link_setting(link))));
             return Some(fail(fault.to_string(), join(files.map(|file| format!("echo 1 > {file}")), "\n")));

@@ -19,13 +19,24 @@ pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> F
     let mut faults = pod_faults(&facts.pods, report);
     if config.hosts_pods {
         faults.extend(scene.forwarding_faults());
+        // Each of the faults above makes the kernel's lookup fail too.
+        if faults.is_empty() {
+            faults.extend(facts.detour.map(|range| HostFault::Misrouted { range }));
+        }
         faults.extend(report.pod_cidrs.iter().filter_map(|pod_cidr| scene.dropped_pod_traffic(*pod_cidr)));
     }
     faults.extend(Family::BOTH.into_iter().filter_map(|family| scene.dropped_tunnel(family)));
     if facts.lacks_nat && !report.pod_cidrs.is_empty() {
         faults.push(HostFault::NatMissing);
     }
-    Findings { faults, drops_probes: report.pod_cidrs.iter().any(|pod_cidr| scene.drops_probes(*pod_cidr)) }
+    let pod_cidrs = || report.pod_cidrs.iter().copied();
+    let widest_pod = facts.pods.attached.iter().flatten().map(|pod| pod.mtu).max();
+    Findings {
+        faults,
+        drops_probes: pod_cidrs().any(|pod_cidr| scene.drops_probes(pod_cidr)),
+        cannot_probe: pod_cidrs().filter(|pod_cidr| scene.drops_own_probes(*pod_cidr)).map(Family::of_net).collect(),
+        old_pod_mtu: widest_pod.filter(|widest| report.pod_mtu.is_some_and(|mtu| *widest > mtu)),
+    }
 }
 
 fn pod_faults(pods: &Pods, report: &Report) -> Vec<HostFault> {
@@ -129,6 +140,13 @@ impl<'a> Scene<'a> {
         let packets: Vec<Packet<'_>> =
             self.peer_links(family).into_iter().flat_map(|link| traffic.probe_from_peers(link)).collect();
         self.facts.ignoring_echoes.contains(&family) || dropping_chain(&self.facts.firewall, &packets).is_some()
+    }
+
+    fn drops_own_probes(&self, pod_cidr: IpNet) -> bool {
+        let Some(traffic) = self.traffic(pod_cidr) else { return false };
+        let links = self.peer_links(Family::of_net(pod_cidr));
+        let packets: Vec<Packet<'_>> = links.into_iter().flat_map(|link| traffic.probe_to_peers(link)).collect();
+        dropping_chain(&self.facts.firewall, &packets).is_some()
     }
 }
 

@@ -19,6 +19,10 @@ pub struct Findings {
     pub faults: Vec<HostFault>,
     /// This host does not answer echo requests to its pod range, so its silence says nothing of its pods.
     pub drops_probes: bool,
+    /// The families in which this host's firewall drops its own probes, or the answers to them.
+    pub cannot_probe: Vec<Family>,
+    /// The largest MTU of a running pod, if that is more than new pods get.
+    pub old_pod_mtu: Option<u32>,
 }
 
 /// A `chain` is in the words of the program that shows it. Addresses are sorted.
@@ -31,6 +35,7 @@ pub enum HostFault {
     LinkForwardingOff { links: Vec<String> },
     FirewallDropsPods { chain: String, cluster_cidr: IpNet },
     FirewallDropsTunnel { chain: String, family: Family, port: u16 },
+    Misrouted { range: IpNet },
     NatMissing,
 }
 
@@ -44,6 +49,7 @@ impl HostFault {
             HostFault::ForwardingOff(_) | HostFault::LinkForwardingOff { .. } => "ForwardingOff",
             HostFault::FirewallDropsPods { .. } => "FirewallDropsPods",
             HostFault::FirewallDropsTunnel { .. } => "FirewallDropsTunnel",
+            HostFault::Misrouted { .. } => "Misrouted",
             HostFault::NatMissing => "NATMissing",
         }
     }
@@ -60,6 +66,7 @@ impl HostFault {
                 format!("the firewall for {} pod traffic", Family::of_net(*cluster_cidr))
             }
             HostFault::FirewallDropsTunnel { family, .. } => format!("the firewall for the {family} tunnel"),
+            HostFault::Misrouted { .. } => "the pods' way to peers".to_owned(),
             HostFault::NatMissing => "the pods' way out of the cluster".to_owned(),
         }
     }
@@ -105,6 +112,11 @@ impl fmt::Display for HostFault {
                 out,
                 "{} drops the {family} tunnel's UDP port {port}; accept that port there: {SEE_DOCTOR}",
                 shortened(chain),
+            ),
+            HostFault::Misrouted { range } => write!(
+                out,
+                "the kernel does not forward pods' packets to or from {range} by the main table; look for an \
+                 `ip rule` that comes before it, and exempt the cluster range",
             ),
             HostFault::NatMissing => out.write_str(
                 "the NAT that --masquerade asks for is not in place, so pods reach nothing outside the cluster; \

@@ -119,7 +119,7 @@ impl<O: Observe> FindingsTask<O> {
         let is_about_pods = |fault: &HostFault| {
             matches!(fault, HostFault::BridgeDown | HostFault::PodsStranded { .. } | HostFault::PodsUnrouted { .. })
         };
-        if findings.faults.iter().any(is_about_pods) {
+        if findings.faults.iter().any(is_about_pods) || findings.old_pod_mtu.is_some() {
             self.observer.expire_pods();
         }
         let failures = SetupFailures::on(&self.health);

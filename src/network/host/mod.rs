@@ -3,6 +3,7 @@
 
 pub mod cni;
 mod cni_file;
+mod detours;
 mod diagnosis;
 mod edge;
 mod facts;

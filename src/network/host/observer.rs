@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::facts::HostFacts;
 use super::firewall::Follower;
 use super::pods::PodReader;
-use super::{cni, forwarding, nat, sysctl};
+use super::{cni, detours, forwarding, nat, sysctl};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::network::report::Report;
@@ -36,6 +36,13 @@ impl Observe for Observer {
         let mut facts = HostFacts { firewall: self.firewall.read().await, ..HostFacts::default() };
         if report.local.has_node() {
             facts.pods = self.pods.read(&report.pod_cidrs).await;
+        }
+        if let (Some(kernel), Some(bridge), Some(pods)) = (self.pods.kernel(), &facts.pods.bridge, &facts.pods.attached)
+        {
+            match detours::first(kernel, report, bridge.index, pods).await {
+                Ok(detour) => facts.detour = detour,
+                Err(error) => tracing::debug!("cannot ask the kernel how it routes pods' packets: {error}"),
+            }
         }
         if config.masquerade {
             facts.lacks_nat = self.firewall.has_rules(nat::TABLE).await == Some(false);

@@ -20,6 +20,8 @@ pub struct Pod {
     /// If not, it is attached to no bridge at all.
     pub is_on_bridge: bool,
     pub addresses: Vec<IpAddr>,
+    /// Of its veth pair, whose two ends get the same.
+    pub mtu: u32,
     /// Those of its addresses in the pod CIDR that the kernel would send elsewhere, or nowhere.
     pub unrouted: Vec<IpAddr>,
 }
@@ -54,6 +56,10 @@ impl PodReader {
         let now = Instant::now();
         let kernel = Containers::open().ok();
         PodReader { kernel, signs: Signs::default(), attached: None, settled_at: now, rescan_at: now }
+    }
+
+    pub fn kernel(&mut self) -> Option<&mut Containers> {
+        self.kernel.as_mut()
     }
 
     /// Has the next reading look at every pod.
@@ -124,7 +130,7 @@ async fn scan(kernel: &mut Containers, bridge: Option<&Link>, pod_cidrs: &[IpNet
                 unrouted.push(address);
             }
         }
-        pods.push(Pod { is_on_bridge, addresses, unrouted });
+        pods.push(Pod { is_on_bridge, addresses, mtu: veth.link.mtu, unrouted });
     }
     Ok(pods)
 }

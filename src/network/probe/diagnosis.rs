@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::outcome::Probed;
+use super::outcome::{Probed, Skip};
 use super::streaks::Streaks;
 use crate::base::text::join;
 use crate::config::{NetworkConfig, Routing};
@@ -13,6 +13,8 @@ use crate::network::desired::Synced;
 use crate::network::host::Findings;
 use crate::network::peers::{Blame, PROBES_PASS};
 use crate::network::report::{Availability, Awaited, Report};
+
+const CANNOT_PROBE: &str = "CannotProbe";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -61,7 +63,7 @@ impl Diagnosis {
     }
 
     pub fn cannot_probe(why: impl Display) -> Diagnosis {
-        Diagnosis::new(Verdict::NotChecked, "CannotProbe", format!("no peer is probed: {why}"))
+        Diagnosis::new(Verdict::NotChecked, CANNOT_PROBE, format!("no peer is probed: {why}"))
     }
 }
 
@@ -87,11 +89,14 @@ pub fn before_probing(config: &NetworkConfig, report: &Report, findings: Option<
 }
 
 /// `None` while a failure may yet pass, so that what was said before stands.
-pub fn after_probing(round: &[Probed], streaks: &Streaks) -> Option<Diagnosis> {
+pub fn after_probing(round: &[Probed], streaks: &Streaks, findings: &Findings) -> Option<Diagnosis> {
     if let Some(degraded) = from_streaks(streaks) {
         Some(degraded)
     } else if streaks.has_unconfirmed() {
         None
+    } else if !findings.cannot_probe.is_empty() {
+        let message = format!("no peer is probed in {}: {}", join(&findings.cannot_probe, " or "), Skip::FilteredHere);
+        Some(Diagnosis::new(Verdict::NotChecked, CANNOT_PROBE, message))
     } else if round.is_empty() {
         Some(Diagnosis::new(Verdict::Working, "NothingToProbe", "no fault is known, but no Ready peer can be probed"))
     } else {

@@ -152,13 +152,18 @@ struct Replies {
 }
 
 fn conclude(target: &Target, replies: Replies) -> Outcome {
-    if let Some(rtt) = replies.tcp_rtt {
+    // A firewall that rejects pod addresses answers TCP in the peer's name. None can see into the tunnel, and on a
+    // direct path the answer counts only where echoes are filtered altogether.
+    let is_peers_answer = tunnel_port(target).is_some() || !replies.host_answers;
+    if is_peers_answer && let Some(rtt) = replies.tcp_rtt {
         return Outcome::PassedWithoutEchoes { rtt };
     }
     Outcome::Failed(match target.way {
         _ if target.peer_has_fault => Failure::PeerFault,
         Way::Tunnel { their_port, .. } if replies.tunnel_refused => Failure::TunnelRefused(their_port),
-        _ if !replies.host_answers => Failure::HostSilent(target.host),
+        _ if !replies.host_answers => {
+            Failure::HostSilent { host: target.host, tunnel_port: tunnel_port(target).map(|to| to.port()) }
+        }
         Way::Tunnel { their_port, our_port, .. } => Failure::TunnelBlocked { theirs: their_port, ours: our_port },
         Way::Direct | Way::Foreign(_) => Failure::PodAddressesDropped,
     })
@@ -229,8 +234,10 @@ impl<'a> Search<'a> {
         let Search { rtt, passes, .. } = *self;
         if passes >= self.target.mtu {
             Outcome::Passed { rtt, mtu: passes }
+        } else if passes >= self.target.new_pod_mtu {
+            Outcome::Failed(Failure::PodsTooWide { rtt, passes, wanted: self.target.mtu })
         } else {
-            Outcome::Failed(Failure::Narrow { rtt, passes, wanted: self.target.mtu })
+            Outcome::Failed(Failure::Narrow { rtt, passes, wanted: self.target.new_pod_mtu })
         }
     }
 }

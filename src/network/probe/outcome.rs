@@ -51,11 +51,14 @@ pub enum Failure {
     Misrouted(Detour),
     #[error("probes fail, and that Node reports a fault of its own; `kube-node-agent status` names it")]
     PeerFault,
-    #[error("its host {0} is silent too; check that it is up, and the network and firewalls between the two hosts")]
-    HostSilent(IpAddr),
     #[error(
-        "its host answers, but the tunnel does not: {} is blocked; allow it between the Nodes in both directions, \
-         or choose another --vxlan-port",
+        "its host {host} is silent too; check that it is up, and the network and firewalls between the two hosts{}",
+        tunnel_port.map(|port| format!(", which must let UDP port {port} through")).unwrap_or_default()
+    )]
+    HostSilent { host: IpAddr, tunnel_port: Option<u16> },
+    #[error(
+        "its host answers, but the tunnel does not: {} is blocked; allow it between the Nodes in both directions. \
+         If it is open, run `kube-node-agent doctor` there, as its agent may have stopped",
         ports(*theirs, *ours)
     )]
     TunnelBlocked { theirs: u16, ours: u16 },
@@ -74,6 +77,11 @@ pub enum Failure {
          set --mtu {passes} on the Nodes and restart their pods, or widen that hop"
     )]
     Narrow { rtt: Duration, passes: u32, wanted: u32 },
+    #[error(
+        "a hop drops packets of more than {passes} bytes, and pods that were made before --mtu changed still send \
+         {wanted}; restart the pods on this host"
+    )]
+    PodsTooWide { rtt: Duration, passes: u32, wanted: u32 },
 }
 
 /// Where the kernel sends packets that the agent's route should take.
@@ -99,6 +107,8 @@ pub enum Skip {
     Unreadable,
     #[error("its firewall drops probes; let it accept ICMP echo requests from the cluster range")]
     Filtered,
+    #[error("this host's firewall drops probes; let it send ICMP echoes to the cluster range, and take the answers")]
+    FilteredHere,
     #[error("its pod CIDR is too small to hold an address for probes")]
     RangeTooSmall,
     #[error("this host has no pod address in that family to probe from")]
@@ -124,7 +134,7 @@ impl Outcome {
     pub fn state(&self) -> &'static str {
         match self {
             Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => "ok",
-            Outcome::Failed(Failure::Narrow { .. }) => "mtu",
+            Outcome::Failed(Failure::Narrow { .. } | Failure::PodsTooWide { .. }) => "mtu",
             Outcome::Failed(_) => "unreachable",
             Outcome::Skipped(_) => "skipped",
         }
@@ -134,7 +144,7 @@ impl Outcome {
         match self {
             Outcome::Passed { rtt, .. }
             | Outcome::PassedWithoutEchoes { rtt }
-            | Outcome::Failed(Failure::Narrow { rtt, .. }) => Some(*rtt),
+            | Outcome::Failed(Failure::Narrow { rtt, .. } | Failure::PodsTooWide { rtt, .. }) => Some(*rtt),
             Outcome::Failed(_) | Outcome::Skipped(_) => None,
         }
     }
@@ -142,7 +152,8 @@ impl Outcome {
     /// The largest packet that was seen to pass.
     pub fn mtu(&self) -> Option<u32> {
         match self {
-            Outcome::Passed { mtu, .. } | Outcome::Failed(Failure::Narrow { passes: mtu, .. }) => Some(*mtu),
+            Outcome::Passed { mtu, .. } => Some(*mtu),
+            Outcome::Failed(Failure::Narrow { passes, .. } | Failure::PodsTooWide { passes, .. }) => Some(*passes),
             _ => None,
         }
     }
@@ -169,11 +180,11 @@ impl Failure {
             Failure::Misrouted(_) => "Misrouted",
             Failure::NotRouted(_) => "PeerNotRouted",
             Failure::PeerFault => "PeerFault",
-            Failure::HostSilent(_) => "PeerUnreachable",
+            Failure::HostSilent { .. } => "PeerUnreachable",
             Failure::TunnelBlocked { .. } => "TunnelBlocked",
             Failure::TunnelRefused(_) => "PeerTunnelDown",
             Failure::PodAddressesDropped => "PodAddressesDropped",
-            Failure::Narrow { .. } => "PathTooNarrow",
+            Failure::Narrow { .. } | Failure::PodsTooWide { .. } => "PathTooNarrow",
         }
     }
 }

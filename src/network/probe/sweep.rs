@@ -8,14 +8,16 @@ use super::examine::Examiner;
 use super::outcome::Probed;
 use super::target::{Approach, Subject};
 use crate::netlink::{Neighbour, Netlink, Write};
+use crate::network::host::Findings;
 
-/// Each takes a neighbour entry and up to two sockets, and the default limit on either is 1,024.
+/// Each takes a neighbour entry and a socket, and the default limit on either is 1,024.
 const BATCH: usize = 500;
 
-pub async fn sweep(subjects: &[Subject]) -> Result<Vec<Probed>, Error> {
+pub async fn sweep(mut subjects: Vec<Subject>, findings: &Findings) -> Result<Vec<Probed>, Error> {
+    subjects.iter_mut().for_each(|subject| subject.adapt_to(findings));
     let mut examiner = Examiner::new(Sockets::new());
     if subjects.len() <= BATCH {
-        return examiner.examine(subjects).await;
+        return examiner.examine(&subjects).await;
     }
     // A full neighbour table would cut off the host's real traffic, and the kernel frees no entry that is fresh.
     // So each batch takes back the entries that it caused.

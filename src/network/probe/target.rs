@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::outcome::{Failure, Outcome, Probed, Skip};
 use crate::base::device::Device;
 use crate::base::ip::Family;
+use crate::network::host::Findings;
 use crate::network::path::Reason;
 use crate::network::peers::{Announcement, Peer, probe_address};
 use crate::network::routes::{State, Statuses, responder_route};
@@ -41,7 +42,10 @@ pub struct Target {
     /// The link on which that is a neighbour.
     pub host_link: Option<u32>,
     pub way: Way,
+    /// The size of the full-size probe.
     pub mtu: u32,
+    pub new_pod_mtu: u32,
+    pub host_link_mtu: Option<u32>,
     pub peer_has_fault: bool,
 }
 
@@ -74,6 +78,21 @@ impl Subject {
         subjects
     }
 
+    /// Takes into account what is known of this host's firewall and running pods.
+    pub fn adapt_to(&mut self, findings: &Findings) {
+        let Approach::Send(target) = &mut self.approach else { return };
+        if findings.cannot_probe.contains(&Family::of(target.destination)) {
+            self.approach = Approach::Known(Outcome::Skipped(Skip::FilteredHere));
+            return;
+        }
+        // Of a packet that the tunnel or the link cannot take, this host itself tells the pod.
+        if target.way == Way::Direct
+            && let (Some(old_pod_mtu), Some(link_mtu)) = (findings.old_pod_mtu, target.host_link_mtu)
+        {
+            target.mtu = target.mtu.max(old_pod_mtu.min(link_mtu));
+        }
+    }
+
     pub fn is_skipped(&self) -> bool {
         matches!(self.approach, Approach::Known(Outcome::Skipped(_)))
     }
@@ -92,7 +111,7 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     if let Some(reason) = reason
         && foreign.is_none()
     {
-        return Err(without_route(peer, state, reason));
+        return Err(without_route(view, peer, state, reason));
     }
     match theirs.probe {
         None => return Err(Outcome::Skipped(Skip::OldAgent)),
@@ -111,18 +130,38 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
         Some(reason) => Way::Foreign(reason.clone()),
         None => way(view, family, state, theirs),
     };
-    Ok(Target { source, destination, host, host_link, way, mtu, peer_has_fault: peer.has_fault })
+    Ok(Target {
+        source,
+        destination,
+        host,
+        host_link,
+        way,
+        mtu,
+        new_pod_mtu: mtu,
+        host_link_mtu: link_mtu,
+        peer_has_fault: peer.has_fault,
+    })
 }
 
 /// For a peer that runs an agent, and so expects a route from us.
-fn without_route(peer: &Peer, state: State, reason: &Reason) -> Outcome {
+fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) -> Outcome {
     Outcome::Failed(match reason {
         Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
         _ if state == State::Waiting => Failure::ThisHostNotReady(reason.clone()),
+        // Both ends of a mismatch see the other outside, and whichever reported first may be the sound one.
+        Reason::Misplaced(Misplaced::OutsideCluster) if peer.has_fault && leaves_most_peers_out(view) => {
+            Failure::OutsideOurRange
+        }
         Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => Failure::PeerFault,
         Reason::Misplaced(Misplaced::OutsideCluster) => Failure::OutsideOurRange,
         _ => Failure::NotRouted(reason.clone()),
     })
+}
+
+fn leaves_most_peers_out(view: &View<'_>) -> bool {
+    let is_outside = |cidr: &IpNet| view.cluster_cidr(Family::of_net(*cidr)).is_some_and(|range| !range.contains(cidr));
+    let outside = view.peers.all().filter(|peer| peer.pod_cidrs.iter().any(is_outside)).count();
+    outside > 1 && outside * 2 > view.peers.all().len()
 }
 
 /// Only if replies to it will be delivered.

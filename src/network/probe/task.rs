@@ -97,13 +97,14 @@ impl<N: Network> ProbeTask<N> {
 
     async fn probe(&mut self) {
         let started = Instant::now();
-        match self.examine_sample().await {
+        let findings = self.inputs.findings.borrow().clone().unwrap_or_default();
+        match self.examine_sample(&findings).await {
             Ok(probed) => {
                 for result in &probed {
                     self.health.metrics.count_probes(result.outcome.state(), 1);
                 }
                 self.streaks.note_round(&probed, started, Instant::now());
-                if let Some(diagnosis) = diagnosis::after_probing(&probed, &self.streaks) {
+                if let Some(diagnosis) = diagnosis::after_probing(&probed, &self.streaks, &findings) {
                     if diagnosis.verdict == Verdict::Degraded {
                         self.health.raise(SUBJECT, Severity::Unmet, &diagnosis.message);
                     } else {
@@ -124,11 +125,15 @@ impl<N: Network> ProbeTask<N> {
         self.next_round = started + pause;
     }
 
-    async fn examine_sample(&mut self) -> Result<Vec<Probed>, Error> {
+    async fn examine_sample(&mut self, findings: &Findings) -> Result<Vec<Probed>, Error> {
         let (reply, sample) = oneshot::channel();
         self.inputs.samples.send(SampleRequest { suspects: self.streaks.suspects(), reply }).await.ok();
         match sample.await {
-            Ok(sample) => self.examiner.examine(&sample).await,
+            Ok(mut sample) => {
+                sample.iter_mut().for_each(|subject| subject.adapt_to(findings));
+                sample.retain(|subject| !subject.is_skipped());
+                self.examiner.examine(&sample).await
+            }
             // The routing task has stopped, and so will the agent.
             Err(_) => std::future::pending().await,
         }

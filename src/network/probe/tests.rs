@@ -38,6 +38,7 @@ enum Weather {
     Fine,
     HostsDown,
     PodsCutOff,
+    PodsRejected,
     TunnelPortClosed,
     EchoesFiltered,
     Narrow(u32),
@@ -73,7 +74,9 @@ impl Scripted {
         match *weather {
             Weather::Fine | Weather::NoCapability => true,
             Weather::HostsDown | Weather::EchoesFiltered => false,
-            Weather::PodsCutOff | Weather::TunnelPortClosed | Weather::NoRoute => echo.source.is_none(),
+            Weather::PodsCutOff | Weather::PodsRejected | Weather::TunnelPortClosed | Weather::NoRoute => {
+                echo.source.is_none()
+            }
             Weather::Narrow(mtu) => echo.size <= mtu,
             Weather::Lossy(share) => (0..4).any(|_| random.f64() > share && random.f64() > share),
         }
@@ -91,7 +94,7 @@ impl Network for Scripted {
     }
 
     async fn knock(&self, _: Option<IpAddr>, _: IpAddr) -> Option<Duration> {
-        (self.weather() == Weather::EchoesFiltered).then_some(RTT)
+        matches!(self.weather(), Weather::EchoesFiltered | Weather::PodsRejected).then_some(RTT)
     }
 
     async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
@@ -151,7 +154,13 @@ fn each_cause_is_told_from_the_others() {
         let failed = Outcome::Failed;
         for (peer, weather, expected) in [
             (near(), Weather::Fine, Outcome::Passed { rtt: RTT, mtu: 1430 }),
-            (near(), Weather::HostsDown, failed(Failure::HostSilent(ip("192.0.2.12")))),
+            (near(), Weather::HostsDown, failed(Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None })),
+            (
+                far(),
+                Weather::HostsDown,
+                failed(Failure::HostSilent { host: ip("198.51.100.13"), tunnel_port: Some(8473) }),
+            ),
+            (near(), Weather::PodsRejected, failed(Failure::PodAddressesDropped)),
             (near(), Weather::PodsCutOff, failed(Failure::PodAddressesDropped)),
             (far(), Weather::PodsCutOff, failed(Failure::TunnelBlocked { theirs: 8473, ours: 8473 })),
             (far(), Weather::TunnelPortClosed, failed(Failure::TunnelRefused(8473))),
@@ -177,7 +186,7 @@ fn only_this_hosts_faults_are_taken_for_first_causes() {
         (Failure::Misrouted(Detour::Nowhere), true),
         (Failure::NotRouted(Reason::NoUplink), false),
         (Failure::PeerFault, false),
-        (Failure::HostSilent(ip("192.0.2.12")), false),
+        (Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None }, false),
         (Failure::TunnelBlocked { theirs: 1, ours: 1 }, false),
         (Failure::TunnelRefused(1), false),
         (Failure::PodAddressesDropped, false),
@@ -197,6 +206,38 @@ fn a_route_that_takes_part_of_a_range_elsewhere_is_a_failure_that_no_probe_would
         subject.approach,
         target::Approach::Known(Outcome::Failed(Failure::NotRouted(Reason::Shadowed { .. })))
     ));
+}
+
+#[test]
+fn the_host_whose_range_leaves_most_peers_out_takes_the_blame_whoever_reported_first() {
+    let outside =
+        |n: u8| Peer { has_fault: true, ..agent(&format!("o{n}"), &format!("10.9.{n}.0/24"), "192.0.2.12/24") };
+    for (others, expected) in [(vec![outside(2)], Failure::OutsideOurRange), (crowd(3), Failure::PeerFault)] {
+        let (world, statuses) = routed([others, vec![outside(1)]].concat());
+        let subject = Subject::all_of(&world.view(), &statuses, &outside(1)).remove(0);
+        assert!(matches!(subject.approach, target::Approach::Known(Outcome::Failed(found)) if found == expected));
+    }
+}
+
+#[test]
+fn probes_are_as_large_as_old_pods_send_and_are_not_sent_into_this_hosts_firewall() {
+    with_paused_time(async {
+        let old_pods = Findings { old_pod_mtu: Some(9000), ..Findings::default() };
+        let filtered = Findings { cannot_probe: vec![Family::V4], ..Findings::default() };
+        for (peer, findings, expected) in [
+            (near(), &old_pods, Outcome::Failed(Failure::PodsTooWide { rtt: RTT, passes: 1440, wanted: 1500 })),
+            (far(), &old_pods, Outcome::Passed { rtt: RTT, mtu: 1430 }),
+            (near(), &filtered, Outcome::Skipped(Skip::FilteredHere)),
+        ] {
+            let (world, statuses) = routed(vec![peer.clone()]);
+            let mut subjects = Subject::all_of(&world.view(), &statuses, &peer);
+            subjects[0].adapt_to(findings);
+            let probed = Examiner::new(Scripted::new(Weather::Narrow(1440))).examine(&subjects).await.unwrap();
+            assert_eq!(probed[0].outcome, expected);
+        }
+        let said = diagnosis::after_probing(&[], &streaks::Streaks::default(), &filtered).unwrap();
+        assert_eq!((said.verdict, said.reason), (Verdict::NotChecked, "CannotProbe"));
+    })
 }
 
 fn sampled(sampler: &mut Sampler, world: &World, statuses: &Statuses) -> BTreeSet<String> {

@@ -80,12 +80,31 @@ fn probes_are_dropped_only_if_no_rule_may_let_them_pass() {
         assert_eq!(diagnose(&config(), &report(), &behind(family, rules)).drops_probes, expected, "{family} {rules}");
     }
     let ignoring = HostFacts { ignoring_echoes: vec![V6], ..HostFacts::default() };
-    assert_eq!(diagnose(&config(), &report(), &ignoring), Findings { faults: Vec::new(), drops_probes: true });
+    assert_eq!(diagnose(&config(), &report(), &ignoring), Findings { drops_probes: true, ..Findings::default() });
+}
+
+#[test]
+fn a_host_cannot_probe_if_it_drops_its_own_requests_or_their_answers() {
+    for (rules, expected) in [
+        ("-P INPUT DROP; -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", vec![]),
+        ("-P INPUT ACCEPT; -A INPUT -s 10.244.0.0/16 -j DROP", vec![V4]),
+        ("-P OUTPUT ACCEPT; -A OUTPUT -d 10.244.0.0/16 -j REJECT", vec![V4]),
+    ] {
+        assert_eq!(diagnose(&config(), &report(), &behind(V4, rules)).cannot_probe, expected, "{rules}");
+    }
+}
+
+#[test]
+fn a_detour_is_a_fault_unless_another_fault_explains_it() {
+    let mut facts = HostFacts { detour: Some("10.244.2.0/24".parse().unwrap()), ..HostFacts::default() };
+    assert_eq!(reasons(&config(), &report(), &facts), "Misrouted");
+    facts.not_forwarding = vec![V4];
+    assert_eq!(reasons(&config(), &report(), &facts), "ForwardingOff");
 }
 
 fn pod(addresses: &str, unrouted: &str) -> Pod {
     let parse = |list: &str| list.split_whitespace().map(|address| address.parse().unwrap()).collect();
-    Pod { is_on_bridge: true, addresses: parse(addresses), unrouted: parse(unrouted) }
+    Pod { is_on_bridge: true, addresses: parse(addresses), mtu: 1280, unrouted: parse(unrouted) }
 }
 
 fn with_pods(bridge_is_up: bool, pods: Vec<Pod>) -> HostFacts {

@@ -52,6 +52,12 @@ fn a_forwarded_packet_meets_the_fate_that_iptables_gives_it() {
             &[Accepted, Dropped],
         ),
         ("DROP", "-A FORWARD -i vpn0 -j MARK --set-xmark 0x2/0x2; -A FORWARD -m mark --mark 0x2 -j ACCEPT", &[Dropped]),
+        (
+            "DROP",
+            "-A FORWARD -j CONNMARK --restore-mark; -A FORWARD -j KUBE-FORWARD; \
+             -A KUBE-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT",
+            &[Dropped],
+        ),
         ("ACCEPT", "-A FORWARD -m set --match-set banned src -j DROP", &[Accepted]),
     ] {
         assert_eq!(fates(saved("FORWARD", policy, rules), from_a_pod(Hook::Forward)), expected, "{policy} {rules}");

@@ -51,6 +51,12 @@ impl<'a> PodTraffic<'a> {
         };
         [request, Packet { hook: Hook::Output, payload: Payload::EchoReply, ..request.reversed() }]
     }
+
+    /// This host's echo request to a peer, and the answer.
+    pub fn probe_to_peers(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
+        let [inbound, outbound] = self.probe_from_peers(link);
+        [Packet { payload: Payload::EchoRequest, ..outbound }, Packet { payload: Payload::EchoReply, ..inbound }]
+    }
 }
 
 /// The packet as TCP and as UDP, at each hook that it passes.

@@ -69,18 +69,20 @@ impl<'a> Walk<'a> {
         if let Some(known) = self.walked.get(name) {
             return known.clone();
         }
+        // kube-proxy accepts there what it has marked itself, which is only traffic to Services.
+        let tags = if name == "KUBE-FORWARD" { Tags::None } else { self.tags };
         let fates = match self.table.chains.get(name) {
-            Some(chain) if depth < DEPTH_LIMIT => self.rules(&chain.rules, depth),
+            Some(chain) if depth < DEPTH_LIMIT => self.rules(&chain.rules, tags, depth),
             _ => BTreeSet::from([Fate::Returned]),
         };
         self.walked.insert(name, fates.clone());
         fates
     }
 
-    fn rules(&mut self, rules: &'a [Rule], depth: usize) -> BTreeSet<Fate> {
+    fn rules(&mut self, rules: &'a [Rule], tags: Tags, depth: usize) -> BTreeSet<Fate> {
         let mut fates = BTreeSet::new();
         for rule in rules {
-            let matched = self.packet.matches(&rule.tests, self.tags);
+            let matched = self.packet.matches(&rule.tests, tags);
             if matched == Match::No {
                 continue;
             }
