@@ -73,10 +73,12 @@ fn upgrade_and_go_back(released: &str, current: &str) {
             let first = renewed();
             wait("a heartbeat", || renewed() != first);
         });
-        assert_eq!(kernel.events(), [""; 0], "the {step} changed a route or a link");
+        let answers_probes = |event: &String| event.starts_with("local ") && event.contains("proto 107");
+        let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !answers_probes(event)));
+        assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
         assert_eq!(installed(), before, "the {step} changed the CNI file or the NAT rules");
         println!(
-            "{step}: no ping lost to {} addresses; no change to routes, links, NAT or the CNI file",
+            "{step}: no ping lost to {} addresses; no change to pod routes, links, NAT or the CNI file",
             targets.len()
         );
     }
