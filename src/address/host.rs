@@ -65,6 +65,14 @@ impl Host {
         Ok(host)
     }
 
+    /// With links and addresses, and no routes.
+    pub async fn read_addresses() -> Result<Host, netlink::Error> {
+        let mut netlink = Netlink::open()?;
+        let links = netlink.links().await?;
+        let addresses = netlink.addresses(&links, |link| link.kind.is_empty()).await?;
+        Ok(Host { links, addresses, ..Host::default() })
+    }
+
     pub fn link(&self, address: &Address) -> Option<&Link> {
         self.links.get(&address.link)
     }
@@ -111,9 +119,7 @@ fn own_vrf(links: &Links) -> Option<u32> {
 
 /// For a cloud whose metadata gives a port's MAC but not its address.
 pub async fn local_addresses() -> Result<Vec<LocalAddress>, netlink::Error> {
-    let mut netlink = Netlink::open()?;
-    let links = netlink.links().await?;
-    let addresses = netlink.addresses(&links, |link| link.kind.is_empty()).await?;
+    let Host { links, addresses, .. } = Host::read_addresses().await?;
     let mut local = Vec::new();
     for address in addresses {
         if address.temporary || address.duplicate || ip::unfit_for_node(address.ip()).is_some() {

@@ -4,13 +4,10 @@ use std::net::IpAddr;
 
 use super::eligibility::unusable;
 use super::host::Host;
-use crate::netlink::{self, Netlink};
+use crate::netlink;
 
 pub async fn usable_addresses() -> Result<Vec<IpAddr>, netlink::Error> {
-    let mut netlink = Netlink::open()?;
-    let links = netlink.links().await?;
-    let addresses = netlink.addresses(&links, |link| link.kind.is_empty()).await?;
-    Ok(usable_on(&Host { links, addresses, ..Host::default() }))
+    Ok(usable_on(&Host::read_addresses().await?))
 }
 
 pub fn usable_on(host: &Host) -> Vec<IpAddr> {

@@ -138,8 +138,8 @@ async fn patch_node(config: &Config, name: &str) -> Result<Withdrawal, String> {
     let Some(node) = api.get::<Node>(name).await.map_err(|error| error.to_string())? else {
         return Ok(Withdrawal::NoNode);
     };
-    let local = address::local_addresses().await.map_err(|error| survey::kernel_failure(error).to_string())?;
-    let local = Vec::from_iter(local.iter().map(|local| local.address));
+    let host = address::Host::read_addresses().await.map_err(|error| survey::kernel_failure(error).to_string())?;
+    let local = Vec::from_iter(host.addresses.iter().filter(|held| !held.duplicate).map(|held| held.ip()));
     if !node::describes_this_host(&node, config, &Machine::read(), &local) {
         return Ok(Withdrawal::AnotherMachines);
     }

@@ -175,3 +175,16 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         assert_eq!(read(&settings), example("docs/install.md", "bootstrapKubeconfig:"));
     });
 }
+
+#[test]
+fn a_host_whose_address_is_on_a_vpn_withdraws_too() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let _cluster = cluster_for(&network, &[&n1]);
+        let _vpn = n1.start("tun", "socat -u TUN:172.30.0.1/24,tun-name=t0,up OPEN:/dev/null");
+        wait("the VPN to come up", || n1.run("ip link show t0 | grep LOWER_UP").ok());
+        n1.run_agent("run --once --mode standalone --node-ip 172.30.0.1").success();
+        assert_mentions(&n1.run_agent("leave --mode standalone").success(), &["withdrew"]);
+    });
+}
