@@ -33,7 +33,7 @@ fi
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
     systemctl disable --now kube-node-agent.service || :
-    systemctl stop kube-node-agent-kubelet.path || :
+    systemctl stop kube-node-agent-kubelet.path kube-node-agent-guard.service || :
     kube-node-agent cleanup || kube-node-agent cleanup --config /dev/null || :
 fi
 

@@ -179,6 +179,10 @@ impl Node {
         values(&self.status.addresses, "InternalIP")
     }
 
+    pub fn external_ips(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        values(&self.status.addresses, "ExternalIP")
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }

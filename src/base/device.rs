@@ -10,10 +10,11 @@ pub const POD_BRIDGE: &str = "cni0";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Device {
     Vxlan(Family),
+    Wireguard,
 }
 
 impl Device {
-    pub const ALL: [Device; 2] = [Device::Vxlan(Family::V4), Device::Vxlan(Family::V6)];
+    pub const ALL: [Device; 3] = [Device::Vxlan(Family::V4), Device::Vxlan(Family::V6), Device::Wireguard];
 
     pub fn named(name: &str) -> Option<Device> {
         Device::ALL.into_iter().find(|device| device.name() == name)
@@ -23,6 +24,7 @@ impl Device {
         match self {
             Device::Vxlan(Family::V4) => "kube-vxlan4",
             Device::Vxlan(Family::V6) => "kube-vxlan6",
+            Device::Wireguard => "kube-wg",
         }
     }
 
@@ -30,13 +32,7 @@ impl Device {
     pub fn kind(self) -> &'static str {
         match self {
             Device::Vxlan(_) => "vxlan",
-        }
-    }
-
-    /// The family of the pod traffic that it carries.
-    pub fn family(self) -> Family {
-        match self {
-            Device::Vxlan(family) => family,
+            Device::Wireguard => "wireguard",
         }
     }
 }

@@ -4,6 +4,7 @@ pub mod child;
 pub mod device;
 pub mod disk;
 pub mod ip;
+pub mod key;
 pub mod names;
 pub mod node_address;
 pub mod retry;

@@ -19,6 +19,7 @@ const SIZE_LIMIT: u64 = 32 << 20;
 pub trait Stored: Serialize + DeserializeOwned {
     const FILE: &'static str;
     const VERSION: u32;
+    const MODE: u32 = PUBLIC;
 }
 
 /// The version of a JSON document, whatever shape the rest of it has.
@@ -65,7 +66,7 @@ fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
 
 pub async fn save<T: Stored>(state_dir: &Path, contents: &T) -> Result<(), String> {
     let bytes = serde_json::to_vec(&Versioned { version: T::VERSION, contents }).map_err(|error| error.to_string())?;
-    write(state_dir.join(T::FILE), bytes, PUBLIC).await.map(drop)
+    write(state_dir.join(T::FILE), bytes, T::MODE).await.map(drop)
 }
 
 /// Makes the file hold `bytes`, and says whether that changed it. A slow disk holds up only the caller.

@@ -10,6 +10,7 @@ mod help;
 mod join;
 mod judge_kubelet;
 mod leave;
+mod load_guard;
 mod load_modules;
 mod log;
 mod manifests;
@@ -106,6 +107,9 @@ enum Action {
     /// Load the kernel modules that pods need, for kube-node-agent.service
     #[command(hide = true)]
     LoadModules,
+    /// Drop plain pod traffic if the service last required encryption, for kube-node-agent-guard.service
+    #[command(hide = true)]
+    LoadGuard,
     /// Print a completion script, for the packages
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },
@@ -134,7 +138,8 @@ pub fn main() -> ExitCode {
     let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
     let flags = config::joined::keys_of(&matches);
     drop(matches);
-    let is_service = matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::LoadModules);
+    let is_service =
+        matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::LoadModules | Action::LoadGuard);
     let outbox = log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
     let code = match on_one_thread(perform(action, config, file, flags)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -177,6 +182,7 @@ async fn perform(
         Action::Leave => leave::run(&config?, &file).await,
         Action::JudgeKubelet { pid } => judge_kubelet::print(&config?, pid).await,
         Action::LoadModules => load_modules::run(&config?),
+        Action::LoadGuard => load_guard::run(config).await,
         Action::Completions { shell } => completions::print(command(), shell),
     }
 }

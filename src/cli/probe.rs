@@ -1,6 +1,7 @@
 //! `probe`: whether packets reach each peer's pod CIDR.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use crate::base::text::{excerpt, join};
 use crate::config::Config;
 use crate::network::host::Findings;
 use crate::network::probe::{self, Outcome, Probed, Subject};
-use crate::network::{Availability, Snapshot, host};
+use crate::network::{Availability, Row, Snapshot, host};
 use crate::survey;
 
 #[derive(Serialize)]
@@ -30,6 +31,8 @@ struct Line {
     rtt_ms: Option<f64>,
     mtu: Option<u32>,
     reason: String,
+    endpoint: Option<SocketAddr>,
+    unencrypted: String,
 }
 
 pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<(), Failure> {
@@ -43,10 +46,14 @@ pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<
     let mut probed = probe::sweep(subjects, &findings).await.map_err(|error| Failure::Other(error.to_string()))?;
     probed.sort_by_key(|result| !result.is_broken());
     let broken = probed.iter().filter(|result| result.is_broken()).count();
-    let results = Results { peers: probed.iter().map(|result| line(&snapshot, result)).collect() };
+    let encrypts = config.network.as_ref().is_some_and(|network| !network.encrypt.is_off());
+    let rows = if encrypts { snapshot.inspect().peers } else { Vec::new() };
+    let rows: BTreeMap<_, &Row> = rows.iter().map(|row| ((row.node.as_deref(), row.pod_cidr), row)).collect();
+    let row_of = |result: &Probed| rows.get(&(Some(&*result.node), result.pod_cidr)).copied();
+    let results = Results { peers: probed.iter().map(|result| line(&snapshot, result, row_of(result))).collect() };
     show(&match format {
         Format::Json => json(&results)?,
-        Format::Table => as_table(results),
+        Format::Table => as_table(results, encrypts),
     })?;
 
     // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
@@ -90,7 +97,7 @@ fn fault_of_this_host(availability: Availability, findings: &Findings) -> Option
     findings.faults.first().map(ToString::to_string)
 }
 
-fn line(snapshot: &Snapshot, result: &Probed) -> Line {
+fn line(snapshot: &Snapshot, result: &Probed, row: Option<&Row>) -> Line {
     let mut reason = result.outcome.explanation();
     if let Some(peer) = snapshot.peer(&result.node) {
         if result.is_broken() && !peer.ready {
@@ -108,11 +115,14 @@ fn line(snapshot: &Snapshot, result: &Probed) -> Line {
         rtt_ms: result.outcome.rtt().map(|rtt| rtt.as_micros() as f64 / 1000.0),
         mtu: result.outcome.mtu(),
         reason,
+        endpoint: row.and_then(|row| row.endpoint),
+        unencrypted: join(row.and_then(|row| row.exposure), ""),
     }
 }
 
-fn as_table(results: Results) -> String {
+fn as_table(results: Results, encrypts: bool) -> String {
     let rows = results.peers.into_iter().map(|line| {
+        let is_remarked = line.reason.is_empty() && !line.unencrypted.is_empty();
         [
             line.node,
             join(line.pod_cidr, ""),
@@ -120,8 +130,13 @@ fn as_table(results: Results) -> String {
             line.state.to_owned(),
             line.rtt_ms.map(|rtt| format!("{rtt:.2} ms")).unwrap_or_default(),
             join(line.mtu, ""),
-            line.reason,
+            join(line.endpoint, ""),
+            if is_remarked { format!("not encrypted: {}", line.unencrypted) } else { line.reason },
         ]
     });
-    table(["NODE", "POD-CIDR", "PATH", "STATE", "RTT", "MTU", "REASON"], rows)
+    if encrypts {
+        return table(["NODE", "POD-CIDR", "PATH", "STATE", "RTT", "MTU", "ENDPOINT", "REASON"], rows);
+    }
+    let plain = rows.map(|[node, cidr, path, state, rtt, mtu, _, reason]| [node, cidr, path, state, rtt, mtu, reason]);
+    table(["NODE", "POD-CIDR", "PATH", "STATE", "RTT", "MTU", "REASON"], plain)
 }

@@ -4,6 +4,8 @@ use super::output::{Format, json, show, table};
 use crate::agent::Failure;
 use crate::base::text::join;
 use crate::config::Config;
+use crate::netlink::wireguard::Handshake;
+use crate::network::Row;
 use crate::survey;
 
 pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
@@ -11,15 +13,29 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     if format == Format::Json {
         return show(&json(&inspection)?);
     }
-    let rows = inspection.peers.into_iter().map(|row| {
-        [
-            row.node.unwrap_or_default(),
-            join(row.pod_cidr, ""),
-            row.state.name().to_owned(),
-            row.wanted.unwrap_or_default(),
-            row.installed.unwrap_or_default(),
-            join(row.reason, ""),
-        ]
-    });
-    show(&table(["NODE", "POD-CIDR", "STATE", "WANTED", "INSTALLED", "REASON"], rows))
+    let rows = inspection.peers.iter().map(cells);
+    if config.network.as_ref().is_none_or(|network| network.encrypt.is_off()) {
+        let plain = rows
+            .map(|[node, cidr, state, wanted, installed, _, reason]| [node, cidr, state, wanted, installed, reason]);
+        return show(&table(["NODE", "POD-CIDR", "STATE", "WANTED", "INSTALLED", "REASON"], plain));
+    }
+    show(&table(["NODE", "POD-CIDR", "STATE", "WANTED", "INSTALLED", "ENDPOINT", "REASON"], rows))
+}
+
+fn cells(row: &Row) -> [String; 7] {
+    let reason = match (&row.reason, row.exposure, row.handshake) {
+        (Some(reason), ..) => reason.to_string(),
+        (None, Some(exposure), _) => format!("not encrypted: {exposure}"),
+        (None, None, Some(Handshake::Never)) => "no handshake yet; `kube-node-agent probe` tries one".to_owned(),
+        (None, None, _) => String::new(),
+    };
+    [
+        row.node.clone().unwrap_or_default(),
+        join(row.pod_cidr, ""),
+        row.state.name().to_owned(),
+        row.wanted.clone().unwrap_or_default(),
+        row.installed.clone().unwrap_or_default(),
+        join(row.endpoint, ""),
+        reason,
+    ]
 }

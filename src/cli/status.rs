@@ -13,7 +13,7 @@ use super::output::{Format, json, show, table};
 use crate::agent::Failure;
 use crate::api::{self, Api, KubeconfigSearch};
 use crate::base::text::{join, printable};
-use crate::config::Config;
+use crate::config::{Config, Encrypt};
 use crate::health::Health;
 use crate::status::{Group, Line, Observed, Report, State};
 
@@ -97,9 +97,8 @@ fn mode(line: &Line) -> Option<&str> {
     Some(&line.agent.as_ref()?.mode)
 }
 
-/// No release encrypts.
 fn encryption(line: &Line) -> Option<&'static str> {
-    line.agent.as_ref().and(Some("off"))
+    line.agent.as_ref().and(Some(line.encrypt.map_or("unknown", Encrypt::name)))
 }
 
 fn as_table(report: &Report, shows_all: bool, now: Timestamp) -> String {

@@ -17,7 +17,7 @@ use clap::{ArgMatches, FromArgMatches};
 pub use file::keys_in;
 #[cfg(test)]
 pub use settings::config_key;
-pub use settings::{LogLevel, Mode, Notices, Routing, add_settings};
+pub use settings::{Encrypt, LogLevel, Mode, Notices, Routing, add_settings};
 pub use types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 pub use validate::check_pod_cidrs;
 pub use values::{Filter, ProviderId, node_name};
@@ -26,6 +26,7 @@ use crate::base::yaml;
 use crate::cloud;
 
 pub const DEFAULT_FILE: &str = "/etc/kube-node-agent/config.yaml";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/kube-node-agent";
 pub const MODE_REQUIRED: &str = "--mode (mode) is required: kubelet beside a kubelet, standalone for a Node with no \
                                  kubelet, or routes-only for a host that only reaches pods";
 pub const SIZE_LIMIT: u64 = 256 << 10;

@@ -29,6 +29,29 @@ pub enum Routing {
     Off,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encrypt {
+    #[default]
+    Off,
+    Prefer,
+    Require,
+}
+
+impl Encrypt {
+    pub fn is_off(&self) -> bool {
+        *self == Encrypt::Off
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Encrypt::Off => "off",
+            Encrypt::Prefer => "prefer",
+            Encrypt::Require => "require",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Notices {
     Off,
@@ -123,6 +146,12 @@ pub struct Settings {
     /// Leave checksums of tunnelled packets to the network card [default: true]
     #[arg(long, help_heading = "Pod network")]
     pub vxlan_checksum_offload: Option<bool>,
+    /// Encrypt pod traffic with WireGuard; prefer sends in plain to peers that cannot, require never does [default: off]
+    #[arg(long, value_name = "WHEN", help_heading = "Pod network")]
+    pub encrypt: Option<Encrypt>,
+    /// The UDP port on which this host receives encrypted packets [default: 51873]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..), help_heading = "Pod network")]
+    pub wireguard_port: Option<u16>,
     /// The MTU of pods and the tunnel [default: the uplink's, less the tunnel's overhead]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(576..=65465), help_heading = "Pod network")]
     pub mtu: Option<u32>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
-use super::settings::{LogLevel, Mode, Notices, Routing};
+use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing};
 use super::values::{Filter, ProviderId};
 use crate::base::ip::Family;
 use crate::cloud;
@@ -78,6 +78,10 @@ pub struct NetworkConfig {
     pub port: u16,
     pub vni: u32,
     pub checksum_offload: bool,
+    pub encrypt: Encrypt,
+    pub wireguard_port: u16,
+    /// Peers are told of these with the key, since a kubelet may keep them off the Node.
+    pub external_ips: Vec<IpAddr>,
     pub mtu: Option<u32>,
     pub cni_conf_dir: Option<PathBuf>,
     pub masquerade: bool,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::settings::{LogLevel, Mode, Notices, Routing, Settings, config_key};
+use super::DEFAULT_STATE_DIR;
+use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing, Settings, config_key};
 use super::types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 use super::values::{PodCidr, flatten};
 use crate::base::ip::{self, Family};
@@ -38,8 +39,8 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
     if node.pod_cidrs == PodCidrs::FromCloud && !cloud.as_ref().is_some_and(gives_pod_cidrs) {
         return Err(wrong("pod-cidr", "cloud needs --cloud-provider aws, gce or file"));
     }
-    let network = network(&mut settings, &addresses.cluster_cidrs, cloud.as_ref())?;
-    let state_dir = settings.state_dir.unwrap_or_else(|| "/var/lib/kube-node-agent".into());
+    let network = network(&mut settings, &addresses, cloud.as_ref())?;
+    let state_dir = settings.state_dir.unwrap_or_else(|| DEFAULT_STATE_DIR.into());
     let kubeconfig = settings.kubeconfig.unwrap_or_else(|| state_dir.join("kubeconfig"));
     if settings.bootstrap_kubeconfig.as_ref() == Some(&kubeconfig) {
         return Err(wrong("bootstrap-kubeconfig", "must differ from --kubeconfig, which the agent writes"));
@@ -173,6 +174,10 @@ fn wants_notices(settings: &Settings) -> bool {
     matches!(settings.interruption_notices, Some(Notices::Report | Notices::Cordon))
 }
 
+fn wants_encryption(settings: &Settings) -> bool {
+    matches!(settings.encrypt, Some(Encrypt::Prefer | Encrypt::Require))
+}
+
 fn check_without_cluster_range(settings: &Settings, node: &NodeConfig) -> Result<(), String> {
     let void = if let Some(flag) = flag_for_pods(settings, node) {
         flag
@@ -180,6 +185,8 @@ fn check_without_cluster_range(settings: &Settings, node: &NodeConfig) -> Result
         "mode"
     } else if settings.adopt_routes == Some(true) {
         "adopt-routes"
+    } else if wants_encryption(settings) {
+        "encrypt"
     } else {
         return Ok(());
     };
@@ -195,6 +202,8 @@ fn check_routes_only(settings: &Settings, node: &NodeConfig) -> Result<(), Strin
         "bootstrap-kubeconfig"
     } else if matches!(settings.routing, Some(Routing::Vxlan | Routing::Off)) {
         "routing"
+    } else if wants_encryption(settings) {
+        "encrypt"
     } else if wants_notices(settings) {
         "interruption-notices"
     } else {
@@ -268,9 +277,10 @@ fn nat_exceptions(settings: &mut Settings) -> Result<Vec<IpNet>, String> {
 
 fn network(
     settings: &mut Settings,
-    cluster: &[IpNet],
+    addresses: &AddressConfig,
     cloud: Option<&cloud::Settings>,
 ) -> Result<Option<NetworkConfig>, String> {
+    let cluster = &addresses.cluster_cidrs;
     let masquerade_except = nat_exceptions(settings)?;
     if cluster.is_empty() {
         return Ok(None);
@@ -284,15 +294,26 @@ fn network(
         Routing::Auto if cloud.is_some_and(|cloud| cloud.provider != Provider::File) => Routing::Vxlan,
         stated => stated,
     };
+    let port = settings.vxlan_port.unwrap_or(8473);
+    let wireguard_port = settings.wireguard_port.unwrap_or(51873);
+    if wants_encryption(settings) && routing == Routing::Off {
+        return Err(wrong("encrypt", "needs a --routing other than off, as only what the agent routes is encrypted"));
+    }
+    if wants_encryption(settings) && wireguard_port == port {
+        return Err(wrong("wireguard-port", "must differ from --vxlan-port"));
+    }
     let masquerade = settings.masquerade.unwrap_or(false);
     let accept_forwarding = settings.accept_forwarding.unwrap_or(false);
     let serves_pods = masquerade || accept_forwarding || settings.cni_conf_dir.is_some();
     Ok(Some(NetworkConfig {
         cluster_cidrs: cluster.to_vec(),
         routing,
-        port: settings.vxlan_port.unwrap_or(8473),
+        port,
         vni: settings.vxlan_vni.unwrap_or(107),
         checksum_offload: settings.vxlan_checksum_offload.unwrap_or(true),
+        encrypt: settings.encrypt.unwrap_or_default(),
+        wireguard_port,
+        external_ips: addresses.external.clone(),
         mtu: settings.mtu,
         cni_conf_dir: settings.cni_conf_dir.clone(),
         masquerade,

@@ -63,6 +63,8 @@ pub struct NetworkFacts {
     pub firewall: Seen<Firewall>,
     pub pods: Seen<PodFacts>,
     pub cni: Option<CniFacts>,
+    /// Whether the module is loaded or built in.
+    pub has_wireguard: bool,
 }
 
 pub struct CniFacts {
@@ -174,6 +176,7 @@ impl Facts {
             firewall,
             pods,
             cni,
+            has_wireguard: Path::new("/sys/module/wireguard").exists(),
             config,
         }
     }

@@ -16,6 +16,8 @@ type Label = [(&'static str, &'static str); 1];
 pub struct Metrics {
     api_errors: Family<Label, Counter>,
     peers: Family<Label, Gauge>,
+    unencrypted_peers: Family<Label, Gauge>,
+    wireguard_peers: Family<Label, Gauge>,
     probes: Family<Label, Counter>,
     /// Absent while it is not known.
     pub pod_network_degraded: Cell<Option<bool>>,
@@ -32,6 +34,8 @@ impl Default for Metrics {
         let metrics = Metrics {
             api_errors: Family::default(),
             peers: Family::default(),
+            unencrypted_peers: Family::default(),
+            wireguard_peers: Family::default(),
             probes: Family::default(),
             pod_network_degraded: Cell::default(),
             repairs: Counter::default(),
@@ -61,11 +65,22 @@ impl Metrics {
         self.peers.get_or_create(&[("state", state)]).set(count);
     }
 
+    pub fn set_unencrypted_peers(&self, reason: &'static str, count: i64) {
+        self.unencrypted_peers.get_or_create(&[("reason", reason)]).set(count);
+    }
+
+    pub fn set_wireguard_peers(&self, endpoint: &'static str, count: i64) {
+        self.wireguard_peers.get_or_create(&[("endpoint", endpoint)]).set(count);
+    }
+
     pub fn encode(&self, ready: bool) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("kube_node_agent");
         registry.register("ready", "Whether /readyz passes", ConstGauge::new(i64::from(ready)));
         registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
         registry.register("peers", "Peers' pod CIDRs by state", self.peers.clone());
+        let help = "Peers' pod CIDRs that are not encrypted despite --encrypt, by reason";
+        registry.register("unencrypted_peers", help, self.unencrypted_peers.clone());
+        registry.register("wireguard_peers", "WireGuard's peers by kind of endpoint", self.wireguard_peers.clone());
         registry.register("repairs", "Writes that undid a change made by something else", self.repairs.clone());
         registry.register("reconcile_seconds", "Time for one pass over the routes", self.reconcile_seconds.clone());
         registry.register("probes", "Probes of a peer's pod CIDR, by outcome", self.probes.clone());

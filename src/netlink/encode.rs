@@ -13,7 +13,7 @@ use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, Rout
 use netlink_packet_route::rule::RuleMessage;
 use nix::libc;
 use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
-use rtnetlink::{LinkUnspec, LinkVxlan};
+use rtnetlink::{LinkUnspec, LinkVxlan, LinkWireguard};
 
 use super::socket::Request;
 use super::types::{FdbEntry, Mac, Neighbour, OUR_PROTOCOL, Question, Route, RouteKind, Vxlan, Write};
@@ -25,7 +25,7 @@ const PREPEND: u16 = NLM_F_ACK | NLM_F_CREATE;
 const LOOPBACK: u32 = 1;
 const REPLACE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
 
-fn bytes(message: &impl Emitable) -> Vec<u8> {
+pub fn bytes(message: &impl Emitable) -> Vec<u8> {
     let mut payload = vec![0; message.buffer_len()];
     message.emit(&mut payload);
     payload
@@ -120,6 +120,9 @@ pub fn write(write: &Write) -> Request {
     match *write {
         Write::CreateVxlan { name, vxlan, mac, mtu } => {
             request(libc::RTM_NEWLINK, CREATE, &tunnel(name, vxlan, mac, mtu))
+        }
+        Write::CreateWireguard { name, mtu } => {
+            request(libc::RTM_NEWLINK, CREATE, &LinkWireguard::new(name).mtu(mtu).build())
         }
         Write::ConfigureLink { link, mac, mtu } => {
             let mut message = LinkUnspec::new_with_index(link).nocontroller().up().build();

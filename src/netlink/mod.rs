@@ -5,6 +5,7 @@ mod containers;
 mod decode;
 mod encode;
 mod filter;
+mod generic;
 mod monitor;
 mod nftables;
 pub mod offload;
@@ -12,6 +13,7 @@ mod rules;
 mod socket;
 pub mod subscribers;
 mod types;
+pub mod wireguard;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

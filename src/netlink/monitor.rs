@@ -138,13 +138,13 @@ impl FirewallMonitor {
         });
     }
 
-    /// Returns when something may have changed the table of this name.
-    pub async fn touched(&mut self, name: &str) {
+    /// Returns when something may have changed a table of one of these names.
+    pub async fn touched(&mut self, names: &[&str]) {
         let mut touched = false;
         while !touched {
             self.readable().await;
             self.drain(|event| match event {
-                FirewallEvent::Changed { table, .. } => touched |= table.name == name,
+                FirewallEvent::Changed { table, .. } => touched |= names.contains(&table.name.as_str()),
                 FirewallEvent::Lost => touched = true,
             });
         }

@@ -237,6 +237,10 @@ pub enum Write {
         mac: Mac,
         mtu: u32,
     },
+    CreateWireguard {
+        name: &'static str,
+        mtu: u32,
+    },
     /// Also brings the link up and frees it from any bridge. Setting a MAC, even the same, flushes its neighbours.
     ConfigureLink {
         link: u32,

@@ -3,8 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::host::guard::{self, Guard};
 use super::host::{Installed, cni, firewall, nat, nft};
+use super::kernel::Linux;
+use super::key::StoredKey;
 use super::peers::StoredPeers;
+use super::routes::Loosened;
 use crate::base::device::Device;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
@@ -21,12 +25,19 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         Err(error) => vec![Err(format!("cannot read the routing table: {error}"))],
     };
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
-    let table = format!("the nftables table inet {}", nat::TABLE);
-    match nft::remove_table(nat::TABLE).await {
-        Ok(true) => lines.push(Ok(format!("removed {table}"))),
-        Ok(false) => {}
-        Err(nft::Error::Missing) if !installed.masquerade => {}
-        Err(error) => lines.push(Err(format!("cannot remove {table}: {error}"))),
+    let was_guarded = config.state_dir.join(Guard::FILE).exists();
+    for (name, was_kept) in [(nat::TABLE, installed.masquerade), (guard::TABLE, was_guarded)] {
+        let table = format!("the nftables table inet {name}");
+        match nft::remove_table(name).await {
+            Ok(true) => lines.push(Ok(format!("removed {table}"))),
+            Ok(false) => {}
+            Err(nft::Error::Missing) if !was_kept => {}
+            Err(error) => lines.push(Err(format!("cannot remove {table}: {error}"))),
+        }
+    }
+    if let Some(loosened) = store::load::<Loosened>(&config.state_dir).await {
+        let kernel = Linux::open(&[]).map_err(|error| format!("cannot restore rp_filter: {error}"));
+        lines.extend(kernel.and_then(|mut kernel| loosened.restore(&mut kernel)).err().map(Err));
     }
     let has_rules = installed.accept_forwarding || config.network.as_ref().is_some_and(|it| it.accept_forwarding);
     lines.extend(firewall::remove_openings(has_rules).await);
@@ -42,10 +53,11 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         }
     }
 
-    lines.extend(remove_file(&config.state_dir.join(StoredPeers::FILE)));
-    // After a failure the record is still needed, for the next try.
+    let remove_state = |file: &str| remove_file(&config.state_dir.join(file));
+    lines.extend([StoredPeers::FILE, StoredKey::FILE, Guard::FILE].into_iter().filter_map(remove_state));
+    // After a failure these records are still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
-        lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
+        lines.extend([Installed::FILE, Loosened::FILE].into_iter().filter_map(remove_state));
     }
     lines
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::kernel::Scope;
 use super::local::LocalNode;
 use super::peers::{Peer, PeerIndex};
+use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
 
 /// Which parts have come from the API server. The rest is from the state directory, and may be out of date.
@@ -46,12 +47,24 @@ pub struct Desired {
     /// The API server's addresses, which no pod CIDR may cover.
     pub server: Vec<IpAddr>,
     pub synced: Synced,
+    /// Absent with `--encrypt off`, and for the commands that explain.
+    pub key: Option<PrivateKey>,
+    /// `--encrypt` is off, and peers have had time to stop sending to a WireGuard device from before.
+    pub is_drained: bool,
 }
 
 impl Desired {
     /// With no peers, and nothing synced.
     pub fn new(config: NetworkConfig, local: LocalNode, server: Vec<IpAddr>) -> Desired {
-        Desired { config, local, peers: PeerIndex::default(), server, synced: Synced::Nothing }
+        Desired {
+            config,
+            local,
+            peers: PeerIndex::default(),
+            server,
+            synced: Synced::Nothing,
+            key: None,
+            is_drained: false,
+        }
     }
 
     /// `nodes` may include our own.

@@ -1,7 +1,8 @@
 //! Wanted against installed, for the commands that explain. It plans as the service does, and writes nothing.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use ipnet::IpNet;
@@ -10,16 +11,18 @@ use serde::{Serialize, Serializer};
 use super::desired::{Desired, Synced};
 use super::kernel::{self, Mirror};
 use super::local::LocalNode;
-use super::path::Reason;
+use super::path::{Exposure, Reason};
 use super::peers::Peer;
 use super::prefix_map::EVERYWHERE;
 use super::probe::Subject;
 use super::report::{Report, Reporter};
 use super::routes::{self, State, Statuses, Verdict};
 use super::surroundings::Surroundings;
+use super::transport::wireguard;
 use super::view::View;
 use crate::base::text::join;
-use crate::config::NetworkConfig;
+use crate::config::{Encrypt, NetworkConfig};
+use crate::netlink::wireguard::Handshake;
 use crate::netlink::{self, Route};
 
 /// The pod network at one moment, as the service would see it.
@@ -44,6 +47,12 @@ pub struct Row {
     /// Absent when all is as it should be.
     #[serde(serialize_with = "as_text")]
     pub reason: Option<Remark>,
+    /// These two are absent unless it is encrypted, and the caller may read the device.
+    pub endpoint: Option<SocketAddr>,
+    pub handshake: Option<Handshake>,
+    /// Why it is not encrypted, on a host that encrypts.
+    #[serde(rename = "unencrypted", serialize_with = "as_text")]
+    pub exposure: Option<Exposure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +78,8 @@ pub enum Remark {
     NoResponder,
     #[error("no Node has this range; the service removes it")]
     Unclaimed,
+    #[error("it announces the same key as Node {0}, so one of the two is cut off; replace the key on both")]
+    SharesKey(Rc<str>),
 }
 
 impl RowState {
@@ -87,7 +98,7 @@ impl Serialize for RowState {
     }
 }
 
-fn as_text<S: Serializer>(remark: &Option<Remark>, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_text<S: Serializer>(remark: &Option<impl Display>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&join(remark, ""))
 }
 
@@ -149,8 +160,8 @@ impl Snapshot {
         for cidr in view.local.pod_cidrs.iter().copied() {
             table.add_own(cidr);
         }
-        for Verdict { node, pod_cidr, state, wanted, reason } in verdicts {
-            table.add(Some(&node), pod_cidr, RowState::Peer(state), wanted, reason.map(Remark::Planned));
+        for verdict in verdicts {
+            table.add_peer(verdict);
         }
         for peer in view.peers.all().filter(|peer| peer.pod_cidrs.is_empty()) {
             table.add_without_range(peer);
@@ -169,17 +180,48 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn add(&mut self, node: Option<&str>, cidr: IpNet, state: RowState, wanted: Option<Route>, remark: Option<Remark>) {
+        self.rows.push(self.row(node, cidr, state, wanted, remark));
+    }
+
+    fn add_peer(&mut self, verdict: Verdict) {
+        let Verdict { node, pod_cidr, state, wanted, reason, exposure } = verdict;
+        let view = &self.view;
+        let mut row = self.row(Some(&node), pod_cidr, RowState::Peer(state), wanted, reason.map(Remark::Planned));
+        row.exposure = exposure;
+        if let Some(peer) = view.peers.get(&node).filter(|_| state == State::Encrypted) {
+            let entry = wireguard::entry_of(view, peer);
+            row.endpoint = entry.and_then(|entry| entry.endpoint);
+            row.handshake = entry.map(|entry| entry.handshake);
+            if view.kernel.wireguard.is_some() && !entry.is_some_and(|entry| entry.allowed.contains(&pod_cidr)) {
+                row.reason.get_or_insert(Remark::RestDiffers);
+            }
+            row.reason = row.reason.or(view.peers.sharing_key_with(peer).map(Remark::SharesKey));
+        }
+        self.rows.push(row);
+    }
+
+    fn row(
+        &self,
+        node: Option<&str>,
+        cidr: IpNet,
+        state: RowState,
+        wanted: Option<Route>,
+        remark: Option<Remark>,
+    ) -> Row {
         let kernel = self.view.kernel;
         let installed = kernel.routes.at(cidr);
         let described = join(installed.iter().map(|route| kernel.describe(route)), ", ");
-        self.rows.push(Row {
+        Row {
             node: node.map(str::to_owned),
             pod_cidr: Some(cidr),
             state,
             wanted: wanted.map(|route| kernel.describe(&route)),
             installed: if installed.is_empty() { None } else { Some(described) },
             reason: remark.or(self.difference(cidr, wanted)),
-        });
+            endpoint: None,
+            handshake: None,
+            exposure: None,
+        }
     }
 
     fn difference(&self, cidr: IpNet, wanted: Option<Route>) -> Option<Remark> {
@@ -216,13 +258,21 @@ impl Table<'_> {
             wanted: None,
             installed: None,
             reason: Some(Remark::NoPodCidr),
+            endpoint: None,
+            handshake: None,
+            exposure: None,
         });
     }
 
     fn add_stale(&mut self) {
         let shown: BTreeSet<IpNet> = self.rows.iter().filter_map(|row| row.pod_cidr).collect();
+        let config = self.view.config;
         for cidr in &self.differing - &shown {
-            self.add(None, cidr, RowState::Stale, None, Some(Remark::Unclaimed));
+            if config.encrypt == Encrypt::Require && config.cluster_cidrs.contains(&cidr) {
+                self.add(self.view.local.name.as_deref(), cidr, RowState::Own, Some(routes::own_route(cidr)), None);
+            } else {
+                self.add(None, cidr, RowState::Stale, None, Some(Remark::Unclaimed));
+            }
         }
     }
 }

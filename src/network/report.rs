@@ -1,6 +1,7 @@
 //! What the rest of the agent needs to know of the pod network. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
@@ -8,11 +9,11 @@ use super::desired::Synced;
 use super::local::LocalNode;
 use super::peers::Announcement;
 use super::routes::Fault;
-use super::transport;
+use super::transport::{self, wireguard};
 use super::underlay::{self, Underlay};
 use super::view::{Misplaced, View};
 use crate::base::ip::Family;
-use crate::config::Routing;
+use crate::config::{Encrypt, Routing};
 use crate::netlink::Route;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +55,8 @@ pub struct Report {
     pub underlays: Vec<Underlay>,
     /// A few of our routes to peers, each with its link's name.
     pub sample_routes: Vec<(Route, String)>,
+    /// An address of this host or the API server that lies in the cluster range.
+    pub host_in_cluster_range: Option<IpAddr>,
 }
 
 impl Report {
@@ -82,6 +85,7 @@ impl Reporter {
             advertised_links: advertised_links(view),
             underlays: Family::BOTH.into_iter().filter_map(|family| Underlay::of(view, family)).collect(),
             sample_routes: underlay::sample_routes(view),
+            host_in_cluster_range: view.host_in_cluster_range(),
         }
     }
 
@@ -100,8 +104,17 @@ impl Reporter {
         if config.adopt_routes && !self.has_announced && !transport::is_listening(view) {
             return None;
         }
+        let offer = wireguard::offer(view);
+        // Peers go back to plain routes as soon as they see `off`, so each one's must have been prepared.
+        if config.encrypt.is_off() && offer.is_some() && view.synced != Synced::Everything {
+            return None;
+        }
         self.has_announced = true;
-        Some(Announcement::new(self.routing?, self.prefixes.values().copied().collect(), config.vni, config.port))
+        let prefixes = self.prefixes.values().copied().collect();
+        let mut announcement = Announcement::new(self.routing?, prefixes, config.vni, config.port);
+        announcement.encrypt = config.encrypt;
+        announcement.wireguard = offer.map(Box::new);
+        Some(announcement)
     }
 }
 
@@ -133,6 +146,14 @@ fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
     }
     if let Some(unfit) = unfit_pod_cidr(view) {
         return Availability::Fault(unfit.to_string());
+    }
+    if view.config.encrypt == Encrypt::Require
+        && let Some(address) = view.host_in_cluster_range()
+    {
+        return Availability::Fault(format!(
+            "--encrypt require cannot tell pods from hosts, as the host address {address} is inside --cluster-cidr; \
+             give the pods a range of their own, or use --encrypt prefer"
+        ));
     }
     if view.synced != Synced::Everything {
         return Availability::Pending(Awaited::PeerList);

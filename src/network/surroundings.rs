@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::host::cni;
+use super::peers::Offer;
 use super::report::{self, UnfitPodCidr};
-use super::transport::{self, vxlan::NarrowUplink};
+use super::transport::{self, vxlan::NarrowUplink, wireguard};
 use super::view::View;
 use crate::base::ip::Family;
 
@@ -35,6 +36,16 @@ pub struct Surroundings {
     /// Connected networks that overlap the cluster range and are not the pod network's own, with their links.
     pub overlapping: Vec<(IpNet, String)>,
     pub advertised_links: BTreeSet<String>,
+    pub wireguard: WireguardDevice,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum WireguardDevice {
+    #[default]
+    Down,
+    /// Reading it needs root.
+    Unread,
+    Listening(Offer),
 }
 
 impl Surroundings {
@@ -48,6 +59,7 @@ impl Surroundings {
             bridge_mtu: bridge_mtu(view),
             overlapping: overlapping(view),
             advertised_links: report::advertised_links(view),
+            wireguard: wireguard_device(view),
         }
     }
 }
@@ -62,6 +74,14 @@ fn exit(view: &View<'_>, family: Family) -> Option<Exit> {
         mtu: uplink.mtu,
         room,
     })
+}
+
+fn wireguard_device(view: &View<'_>) -> WireguardDevice {
+    match (wireguard::ready(view), wireguard::offer(view)) {
+        (None, _) => WireguardDevice::Down,
+        (Some(_), None) => WireguardDevice::Unread,
+        (Some(_), Some(offer)) => WireguardDevice::Listening(offer),
+    }
 }
 
 fn bridge_mtu(view: &View<'_>) -> Option<u32> {

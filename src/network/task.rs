@@ -1,7 +1,7 @@
 //! The routing loop. It owns what is desired, feeds it to the router, and tells the rest of the agent how it went.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,23 +10,28 @@ use tokio::time::Instant;
 
 use super::desired::{Desired, Synced};
 use super::kernel::Kernel;
+use super::key;
 use super::local::{LocalNode, OwnNode};
 use super::peers::{Peer, Saver, StoredPeers};
 use super::prefix_map::EVERYWHERE;
 use super::probe::{SampleRequest, Sampler};
 use super::report::{Availability, Report, Reporter};
-use super::routes::{Cause, Router};
+use super::routes::{Cause, Fault, Router};
 use super::transport::vxlan::NarrowUplink;
 use super::view::View;
 use crate::address::Published;
 use crate::api::{NODE_LIMIT, NodeEvent};
+use crate::base::device::Device;
 use crate::base::publish;
 use crate::base::retry::{RateLimiter, jittered, until};
-use crate::config::{NetworkConfig, Routing};
+use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::health::{Health, Readiness, Severity};
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
 const ROOM_FOR_IPV6: &str = "the tunnel's room for IPv6";
+const ENCRYPTION: &str = "encryption";
+/// How long peers get to move their routes out of WireGuard, once the Node says that it no longer encrypts.
+const DRAIN: Duration = Duration::from_secs(10);
 
 pub struct Inputs {
     /// Absent in routes-only mode.
@@ -45,6 +50,7 @@ pub struct RoutingTask<K> {
     readiness: Readiness,
     inputs: Inputs,
     output: watch::Sender<Option<Report>>,
+    state_dir: PathBuf,
     desired: Desired,
     router: Router<K>,
     reporter: Reporter,
@@ -52,6 +58,7 @@ pub struct RoutingTask<K> {
     sampler: Sampler,
     /// Keeps a fight with another program from spinning.
     repair_limiter: RateLimiter,
+    drain_ends: Option<Instant>,
 }
 
 impl<K: Kernel> RoutingTask<K> {
@@ -66,7 +73,9 @@ impl<K: Kernel> RoutingTask<K> {
         RoutingTask {
             readiness: Readiness::new(health.clone(), "the pod network"),
             desired: restore(config, StoredPeers::default(), inputs.name.as_deref()),
-            router: Router::new(kernel),
+            router: Router::new(kernel, state_dir),
+            state_dir: state_dir.to_owned(),
+            drain_ends: None,
             reporter: Reporter::default(),
             saver: Saver::new(state_dir.to_owned(), health.clone()),
             sampler: Sampler::default(),
@@ -83,6 +92,10 @@ impl<K: Kernel> RoutingTask<K> {
         if let Some(stored) = self.saver.load().await.filter(|stored| stored.is_for(name)) {
             self.desired = restore(self.desired.config.clone(), stored, name);
         }
+        if let Some(name) = name.filter(|_| !self.desired.config.encrypt.is_off()) {
+            self.desired.key = key::load_or_make(&self.state_dir, name, &self.health).await;
+        }
+        self.router.resume(&self.desired).await;
         // A stored range must not be routed before it has been checked against the server's address.
         self.inputs.server.wait_for(Option::is_some).await.ok();
         let mut resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
@@ -105,6 +118,7 @@ impl<K: Kernel> RoutingTask<K> {
                     self.router.request_resync(Cause::Drift);
                     self.schedule_save();
                 }
+                () = until(self.drain_ends) => self.end_drain(),
                 () = until(self.saver.due()) => self.save(),
                 _ = self.inputs.stopping.changed() => break,
             }
@@ -165,11 +179,14 @@ impl<K: Kernel> RoutingTask<K> {
     fn note_peers(&mut self, event: NodeEvent<Peer>) {
         let touched = match event {
             NodeEvent::Listed(nodes) => {
+                self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
                 self.desired.replace_peers(nodes.into_iter().map(Rc::new));
                 self.set_synced(self.desired.synced.with_peers());
                 EVERYWHERE.to_vec()
             }
-            NodeEvent::Changed(node) if self.desired.local.is_named(&node.name) => return,
+            NodeEvent::Changed(node) if self.desired.local.is_named(&node.name) => {
+                return self.note_own_node(Some(&node));
+            }
             // The watch refuses Nodes that are added past the limit. This is for one that comes as a mere change.
             NodeEvent::Changed(peer)
                 if self.desired.peers.all().len() >= NODE_LIMIT && self.desired.peers.get(&peer.name).is_none() =>
@@ -185,6 +202,40 @@ impl<K: Kernel> RoutingTask<K> {
         }
     }
 
+    /// `own` is our Node as peers see it.
+    fn note_own_node(&mut self, own: Option<&Peer>) {
+        let is_told = self.desired.config.encrypt.is_off() && own.is_none_or(|own| own.encrypt().is_off());
+        if is_told && !self.desired.is_drained {
+            self.drain_ends.get_or_insert(Instant::now() + DRAIN);
+        }
+    }
+
+    fn end_drain(&mut self) {
+        self.drain_ends = None;
+        self.desired.is_drained = true;
+        if self.router.mirror().own_device(Device::Wireguard).is_some() {
+            self.router.request_resync(Cause::Desire);
+        }
+    }
+
+    /// Returns the router's fault, unless that costs only the encryption and this host can do without.
+    fn publish_encryption(&self) -> Option<Fault> {
+        let encrypt = self.desired.config.encrypt;
+        let fault = self.router.fault();
+        let tolerated = fault.as_ref().filter(|fault| fault.is_of_wireguard() && encrypt != Encrypt::Require);
+        match tolerated {
+            Some(fault) => self.health.raise(ENCRYPTION, Severity::Unmet, format!("nothing is encrypted: {fault}")),
+            None if encrypt.is_off() && self.router.mirror().own_device(Device::Wireguard).is_some() => {
+                self.health.raise(ENCRYPTION, Severity::Starting, "waiting for peers to stop encrypting");
+            }
+            None => self.health.clear(ENCRYPTION),
+        }
+        if !encrypt.is_off() {
+            self.router.statuses().publish_exposures(&self.health, encrypt == Encrypt::Prefer && tolerated.is_none());
+        }
+        if tolerated.is_some() { None } else { fault }
+    }
+
     async fn pass(&mut self, cause: Cause) {
         if cause == Cause::Drift {
             self.repair_limiter.wait().await;
@@ -197,8 +248,9 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn publish(&mut self) {
+        let fault = self.publish_encryption();
         let view = View::new(&self.desired, self.router.mirror());
-        let report = self.reporter.report(&view, self.router.fault());
+        let report = self.reporter.report(&view, fault);
         match NarrowUplink::find(&view) {
             Some(narrow) => self.health.raise(ROOM_FOR_IPV6, Severity::Warning, narrow),
             None => self.health.clear(ROOM_FOR_IPV6),
@@ -250,6 +302,7 @@ fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> De
     }
     if desired.config.routing == Routing::Off {
         desired.synced = desired.synced.with_peers();
+        desired.is_drained = true;
     }
     desired
 }

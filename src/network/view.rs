@@ -10,6 +10,7 @@ use super::kernel::Mirror;
 use super::local::LocalNode;
 use super::peers::PeerIndex;
 use crate::base::ip::Family;
+use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Address, Link};
 
@@ -22,6 +23,8 @@ pub struct View<'a> {
     pub peers: &'a PeerIndex,
     pub server: &'a [IpAddr],
     pub synced: Synced,
+    pub key: Option<PrivateKey>,
+    pub is_drained: bool,
     pub kernel: &'a Mirror,
 }
 
@@ -49,8 +52,8 @@ pub enum Misplaced {
 
 impl<'a> View<'a> {
     pub fn new(desired: &'a Desired, kernel: &'a Mirror) -> View<'a> {
-        let Desired { config, local, peers, server, synced } = desired;
-        View { config, local, peers, server, synced: *synced, kernel }
+        let Desired { config, local, peers, server, synced, key, is_drained } = desired;
+        View { config, local, peers, server, synced: *synced, key: *key, is_drained: *is_drained, kernel }
     }
 
     /// A stored list may add what is missing, and no more.
@@ -93,7 +96,12 @@ impl<'a> View<'a> {
 
     /// Some clusters carve the Nodes' subnet out of the cluster range.
     pub fn nodes_live_in_cluster_range(&self) -> bool {
-        self.local.addresses.iter().chain(self.server).any(|address| self.in_cluster_range(*address))
+        self.host_in_cluster_range().is_some()
+    }
+
+    /// An address of this host or the API server that lies in it.
+    pub fn host_in_cluster_range(&self) -> Option<IpAddr> {
+        self.local.addresses.iter().chain(self.server).copied().find(|address| self.in_cluster_range(*address))
     }
 
     /// The mode that this Node announces and decides by. Where direct routes cannot be expected to work, `auto`

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::api::wire;
+use crate::config::Encrypt;
 use crate::network::{self, DEGRADED, Peer};
 use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};
 
@@ -35,6 +36,9 @@ pub struct Observed {
     pub prefixes: Vec<IpNet>,
     /// Whether an agent there offers peers a way in.
     pub announces: bool,
+    /// Its agent's setting; absent if its announcement cannot be read.
+    pub encrypt: Option<Encrypt>,
+    pub has_key: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -88,6 +92,8 @@ impl Observed {
             ready: Condition::of(node, READY),
             network_unavailable: Condition::of(node, NETWORK_UNAVAILABLE),
             degraded: if is_left_behind { None } else { degraded },
+            encrypt: if peer.bad_announcement.is_some() { None } else { Some(peer.encrypt()) },
+            has_key: peer.offer().is_some(),
             pod_cidrs: peer.pod_cidrs.into(),
             addresses: peer.addresses.into(),
             announces: node.annotation(network::ANNOTATION).is_some(),

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::observed::{Agent, Observed};
 use super::verdict::{Rank, State, judge};
+use crate::config::Encrypt;
 
 pub struct Report {
     pub groups: Vec<Group>,
@@ -22,6 +23,7 @@ pub struct Group {
 pub struct Line {
     pub node: String,
     pub agent: Option<Agent>,
+    pub encrypt: Option<Encrypt>,
     pub last_word: Option<Timestamp>,
     pub message: String,
 }
@@ -34,6 +36,7 @@ impl Report {
             by_reason.entry((verdict.rank, verdict.reason)).or_default().push(Line {
                 node: node.name.clone(),
                 agent: node.agent.clone(),
+                encrypt: node.encrypt,
                 last_word: node.last_word(),
                 message: verdict.message,
             });

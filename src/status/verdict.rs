@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::observed::{Condition, Observed, SILENT_AFTER, Truth};
 use crate::base::ip::Family;
+use crate::config::Encrypt;
 use crate::network::{Blame, PROBES_PASS};
 
 /// A heartbeat that lies further ahead than this says nothing of when it was sent.
@@ -78,8 +79,8 @@ pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
         return fault.clone();
     }
     // A kubelet is not Ready while its pod network is missing, so the network's faults come before that.
-    if let Some(verdict) = network_unavailable(node).or_else(|| needs_agent(node, cluster)).or_else(|| not_ready(node))
-    {
+    let cut_off = network_unavailable(node).or_else(|| needs_encryption(node, cluster));
+    if let Some(verdict) = cut_off.or_else(|| needs_agent(node, cluster)).or_else(|| not_ready(node)) {
         return verdict;
     }
     match reported {
@@ -127,6 +128,22 @@ fn reported(degraded: &Condition) -> Verdict {
 fn network_unavailable(node: &Observed) -> Option<Verdict> {
     let condition = node.network_unavailable.as_ref().filter(|condition| condition.status == Truth::True)?;
     Some(Verdict::new(Rank::HostFault, "NetworkUnavailable", &condition.message))
+}
+
+fn needs_encryption(node: &Observed, cluster: &[Observed]) -> Option<Verdict> {
+    if !node.encrypt?.is_off() {
+        let message = "its agent has --encrypt, but WireGuard is not up; run `kube-node-agent doctor` there";
+        return if node.has_key { None } else { Some(Verdict::new(Rank::HostFault, "CannotEncrypt", message)) };
+    }
+    node.pod_cidrs.first()?;
+    let other = cluster.iter().find(|other| other.encrypt == Some(Encrypt::Require))?;
+    let remedy = match &node.agent {
+        None => "run kube-node-agent on it, with --encrypt",
+        Some(agent) if agent.is_old => "upgrade its agent, whose release cannot encrypt, and give it --encrypt",
+        Some(_) => "give its agent --encrypt",
+    };
+    let message = format!("its pods are cut off from Node {}, which requires encryption; {remedy}", other.name);
+    Some(Verdict::new(Rank::NeedsAgent, "EncryptionNeeded", message))
 }
 
 /// Pods on a Node with no agent, or with one that routes nothing, are reached only by direct routes.

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::base::device::Device;
 use crate::base::ip::Family;
-use crate::config::NetworkConfig;
+use crate::config::{Encrypt, NetworkConfig};
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, note, quote};
@@ -81,7 +81,13 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
     for (cluster, exit) in scene.families() {
         let family = Family::of_net(cluster);
         let traffic = scene.traffic(cluster);
-        let mut needed = traffic.with_peers(Some(&exit.link));
+        let mut needed = Vec::new();
+        if scene.config.encrypt != Encrypt::Require {
+            needed.extend(traffic.with_peers(Some(&exit.link)));
+        }
+        if !scene.config.encrypt.is_off() {
+            needed.extend(traffic.with_peers(Some(Device::Wireguard.name())));
+        }
         if scene.may_tunnel {
             needed.extend(traffic.with_peers(Some(Device::Vxlan(family).name())));
         }
@@ -106,8 +112,8 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
     }
 }
 
-pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
-    let port = scene.config.port;
+/// To and from each peer's address.
+fn port_packets<'a>(scene: &Scene<'a>, port: u16, may_be_untracked: bool) -> Vec<(Packet<'a>, Opening)> {
     let mut packets = Vec::new();
     for (_, exit) in scene.families() {
         let peers = scene.peers.iter().filter(|peer| Family::of(**peer) == Family::of(exit.address));
@@ -116,7 +122,7 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
             // A peer to come is most like this host.
             peers.push(exit.address);
         }
-        let is_untracked = scene.firewall.untracks_tunnel(Family::of(exit.address));
+        let is_untracked = may_be_untracked && scene.firewall.untracks_tunnel(Family::of(exit.address));
         let payload = if is_untracked { Payload::UntrackedUdp(port) } else { Payload::Udp(port) };
         for peer in peers {
             let both = tunnel_packets(exit.address, peer.into(), &exit.link, payload);
@@ -124,7 +130,17 @@ pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
                 .extend(seen_in_vrf(both, exit.vrf.as_deref()).into_iter().map(|packet| (packet, Opening::Port(port))));
         }
     }
-    match scene.judge(&format!("the tunnel's UDP port {port}"), packets) {
+    packets
+}
+
+pub fn wireguard_port(scene: &Scene<'_>) -> Finding {
+    let port = scene.config.wireguard_port;
+    scene.judge(&format!("WireGuard's UDP port {port}"), port_packets(scene, port, false))
+}
+
+pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
+    let port = scene.config.port;
+    match scene.judge(&format!("the tunnel's UDP port {port}"), port_packets(scene, port, true)) {
         Finding::Fail { detail, remedy } => {
             let caution =
                 note("The tunnel has no authentication: on an open network, admit only the Nodes' addresses.");

@@ -2,6 +2,7 @@
 
 mod access;
 mod cni;
+mod encryption;
 mod filter;
 mod network;
 mod node;
@@ -21,7 +22,7 @@ use super::remedy;
 use super::service::Service;
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::config::{MODE_REQUIRED, Mode, Routing};
+use crate::config::{Encrypt, MODE_REQUIRED, Mode, Routing};
 use crate::network::Peer;
 
 const AFTER_KUBEADM: &str = "the service sets this up once kubeadm has run";
@@ -104,6 +105,15 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     });
     list.add("overlap", true, || given(&seen.surroundings, |around| network::overlap(around, file)));
     list.add("service-range", has_node, || network::service_range(config, &facts.config.node.service_cidrs, file));
+    let encrypts = !config.encrypt.is_off();
+    list.add("wireguard", encrypts, || {
+        given(&seen.surroundings, |around| encryption::device(&around.wireguard, config, seen.has_wireguard, file))
+    });
+    list.add("guard", config.encrypt == Encrypt::Require, || {
+        let lacks_nft = seen.firewall.as_ref().is_ok_and(|firewall| firewall.lacks_nft);
+        given(&seen.pods, |pods| encryption::guard(pods, facts.has_net_admin, lacks_nft))
+    });
+    list.add("encryption", encrypts, || encryption::peers(&seen.rows, config));
     let listed: &[Peer] = facts.cluster.peers.as_deref().unwrap_or_default();
     list.add("peers", config.routing != Routing::Off, || {
         given(&seen.rows, |rows| peers::routes(rows, listed, facts.name.as_deref().ok(), config, file))
@@ -128,6 +138,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     }
     list.add("firewall", config.hosts_pods, || packets(filter::forwarded));
     list.add("tunnel-port", may_tunnel, || packets(filter::tunnel_port));
+    list.add("wireguard-port", encrypts, || packets(filter::wireguard_port));
     // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
     let expects_nat = config.routing != Routing::Off && Family::V4.net_in(&config.cluster_cidrs).is_some();
     list.add("nat", config.masquerade || config.hosts_pods && expects_nat, || {

@@ -8,12 +8,12 @@ use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, exempt, list_rules, note, quote};
 use crate::network::probe::{Failure, Outcome, Probed};
-use crate::network::{Misplaced, Obstacle, Peer, Reason, Remark, Row, RowState, State};
+use crate::network::{Exposure, Misplaced, Obstacle, Peer, Reason, Remark, Row, RowState, State};
 
 const PEERS_NAMED: usize = 5;
 
 /// A detail and its remedy.
-type Trouble = (String, String);
+pub type Trouble = (String, String);
 
 pub fn routes(rows: &[Row], peers: &[Peer], own: Option<&str>, config: &NetworkConfig, file: &Path) -> Finding {
     let peer_rows: Vec<&Row> = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_))).collect();
@@ -66,7 +66,7 @@ fn missing_routes(rows: &[Row]) -> Option<Trouble> {
     let is_missing = |row: &&Row| match &row.reason {
         Some(Remark::NotInstalled | Remark::RouteDiffers | Remark::RestDiffers | Remark::NoResponder) => true,
         Some(Remark::Planned(_)) => row.state == RowState::Peer(State::Waiting),
-        Some(Remark::NoPodCidr | Remark::Unclaimed) | None => false,
+        Some(Remark::NoPodCidr | Remark::Unclaimed | Remark::SharesKey(_)) | None => false,
     };
     let missing: Vec<&Row> = rows.iter().filter(is_missing).collect();
     let first = missing.first()?;
@@ -109,6 +109,13 @@ fn route_trouble(row: &Row, file: &Path) -> Option<Trouble> {
         }
         Reason::ForeignRoute { .. } => delete(cidr),
         Reason::Shadowed { part, .. } => delete(*part),
+        Reason::PeerRequires(Exposure::OffHere) => edit(file, "Set encrypt: prefer or require"),
+        Reason::PeerRequiresNode => {
+            edit(file, "Set mode: standalone, with credentials for a Node, and encrypt: prefer")
+        }
+        Reason::Unencrypted(_) | Reason::PeerRequires(_) => {
+            format!("{}\nkube-node-agent routes", note("Mend what `wireguard` or `encryption` names, then:"))
+        }
         Reason::InVrf(_) => edit(file, format!("Set routing: auto, here and on Node {node}.")),
         _ if row.state == RowState::Peer(State::Skipped) => {
             format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node))
@@ -149,7 +156,7 @@ fn probe_remedy(node: &str, failure: &Failure, file: &Path) -> String {
     match failure {
         Failure::Narrow { passes, .. } => edit(file, format!("On every Node, set mtu: {passes}")),
         Failure::PodAddressesDropped => edit(file, format!("If doctor passes on Node {node}, set routing: vxlan")),
-        Failure::TunnelBlocked { theirs, .. } => {
+        Failure::TunnelBlocked { theirs, .. } | Failure::WireguardBlocked { theirs, .. } => {
             then_probe(format!("Allow UDP port {theirs} between the Nodes in every firewall on the way, then:"))
         }
         Failure::Misrouted(_) => list_rules(),
@@ -159,12 +166,14 @@ fn probe_remedy(node: &str, failure: &Failure, file: &Path) -> String {
         Failure::TooNarrowForIpv6 { .. } => {
             then_probe(format!("Raise the MTU of the links between this host and Node {node}, then:"))
         }
-        Failure::HostSilent { .. } => then_probe(format!("Mend the network between this host and Node {node}, then:")),
+        Failure::HostSilent { .. } | Failure::NoEndpoint(_) => {
+            then_probe(format!("Mend the network between this host and Node {node}, then:"))
+        }
         _ => then_probe(format!("Run doctor on Node {node}, then:")),
     }
 }
 
-fn first_few(mut found: Vec<Trouble>, lists_all: &str) -> Vec<Trouble> {
+pub fn first_few(mut found: Vec<Trouble>, lists_all: &str) -> Vec<Trouble> {
     if found.len() > PEERS_NAMED {
         let more = found.len() - PEERS_NAMED;
         found.truncate(PEERS_NAMED);

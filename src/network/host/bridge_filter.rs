@@ -1,9 +1,10 @@
 //! br_netfilter, which shows traffic between pods on one bridge to netfilter. Without it a Service's backend answers a
 //! pod on its own Node directly, from an address that the pod never called.
 
-use super::{cni, forwarding, sysctl};
+use super::{cni, forwarding};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
+use crate::network::kernel::sysctl;
 
 pub const MODULE: &str = "br_netfilter";
 

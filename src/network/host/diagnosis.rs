@@ -33,6 +33,9 @@ pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> F
     }
     faults.extend(bridge_filter_faults(facts));
     faults.splice(0..0, scene.why_no_pod_starts());
+    if facts.lacks_guard {
+        faults.insert(0, HostFault::GuardMissing);
+    }
     let pod_cidrs = || report.pod_cidrs.iter().copied();
     let widest_pod = facts.pods.attached.iter().flatten().map(|pod| pod.mtu).max();
     Findings {

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::nat::{self, TABLE};
-use super::{bridge_filter, cni_file, forwarding, leases, nft};
+use super::{bridge_filter, cni_file, forwarding, guard, leases, nat, nft};
 use crate::base::ip::Family;
-use crate::config::NetworkConfig;
+use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Severity};
-use crate::netlink::{self, FirewallMonitor, conntrack};
+use crate::netlink::{self, FirewallMonitor, Nftables, conntrack};
 use crate::network::report::Report;
 
 pub trait Host {
@@ -21,17 +20,20 @@ pub trait Host {
 
     async fn release_stale_leases(&mut self, pod_cidrs: &[IpNet]) -> Result<(), String>;
 
-    async fn list_table(&mut self) -> Result<Option<String>, nft::Error>;
+    async fn list_table(&mut self, name: &str) -> Result<Option<String>, nft::Error>;
 
-    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error>;
+    async fn replace_table(&mut self, name: &str, definition: &str) -> Result<(), nft::Error>;
 
     /// Lets the flows that began without NAT begin again.
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error>;
 
-    /// Says whether there was a table to remove.
-    async fn remove_table(&mut self) -> Result<bool, nft::Error>;
+    /// Needs no nft program.
+    async fn has_rules(&mut self, table: &str) -> bool;
 
-    /// Returns when something may have changed our table.
+    /// Says whether there was a table to remove.
+    async fn remove_table(&mut self, name: &str) -> Result<bool, nft::Error>;
+
+    /// Returns when something may have changed one of our tables.
     async fn table_touched(&mut self);
 
     /// A place for the CNI file's contents that a boot empties.
@@ -44,11 +46,11 @@ pub struct ThisHost {
 
 impl ThisHost {
     pub fn open(config: &NetworkConfig, health: &Health) -> ThisHost {
-        if !config.masquerade {
+        if !config.masquerade && config.encrypt != Encrypt::Require {
             return ThisHost { monitor: None };
         }
         let opened = FirewallMonitor::open().map_err(|error| {
-            format!("cannot follow changes to nftables: {error}; a lost NAT table may take five minutes to come back")
+            format!("cannot follow changes to nftables: {error}; a lost table may take five minutes to come back")
         });
         ThisHost { monitor: health.track("the watch on nftables", Severity::Warning, opened) }
     }
@@ -67,25 +69,30 @@ impl Host for ThisHost {
         leases::release_stale(pod_cidrs).await
     }
 
-    async fn list_table(&mut self) -> Result<Option<String>, nft::Error> {
-        nft::list_table(TABLE).await
+    async fn list_table(&mut self, name: &str) -> Result<Option<String>, nft::Error> {
+        nft::list_table(name).await
     }
 
-    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error> {
-        nft::replace_table(TABLE, definition).await
+    async fn replace_table(&mut self, name: &str, definition: &str) -> Result<(), nft::Error> {
+        nft::replace_table(name, definition).await
     }
 
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error> {
         conntrack::forget_flows(|flow| nat::is_stuck(config, &report.pod_cidrs, &report.local.addresses, flow)).await
     }
 
-    async fn remove_table(&mut self) -> Result<bool, nft::Error> {
-        nft::remove_table(TABLE).await
+    async fn remove_table(&mut self, name: &str) -> Result<bool, nft::Error> {
+        nft::remove_table(name).await
+    }
+
+    async fn has_rules(&mut self, table: &str) -> bool {
+        let Ok(mut nftables) = Nftables::open() else { return false };
+        nftables.has_rules(table).await == Ok(true)
     }
 
     async fn table_touched(&mut self) {
         match &mut self.monitor {
-            Some(monitor) => monitor.touched(TABLE).await,
+            Some(monitor) => monitor.touched(&[nat::TABLE, guard::TABLE]).await,
             None => std::future::pending().await,
         }
     }

@@ -23,4 +23,5 @@ pub struct HostFacts {
     pub plugins: Option<Plugins>,
     pub ignoring_echoes: Vec<Family>,
     pub lacks_nat: bool,
+    pub lacks_guard: bool,
 }

@@ -45,6 +45,7 @@ pub enum HostFault {
     FirewallDropsTunnel { chain: String, family: Family, port: u16 },
     Misrouted(Detour),
     NatMissing,
+    GuardMissing,
     BridgeFilterMissing,
     BridgeFilterOff(Family),
 }
@@ -63,6 +64,7 @@ impl HostFault {
             HostFault::FirewallDropsTunnel { .. } => "FirewallDropsTunnel",
             HostFault::Misrouted(_) => "Misrouted",
             HostFault::NatMissing => "NATMissing",
+            HostFault::GuardMissing => "GuardMissing",
             HostFault::BridgeFilterMissing | HostFault::BridgeFilterOff(_) => "BridgeNetfilterOff",
         }
     }
@@ -84,6 +86,7 @@ impl HostFault {
             HostFault::FirewallDropsTunnel { family, .. } => format!("the firewall for the {family} tunnel"),
             HostFault::Misrouted(detour) => format!("{} policy routing", Family::of_net(detour.cluster_cidr)),
             HostFault::NatMissing => "the pods' way out of the cluster".to_owned(),
+            HostFault::GuardMissing => "the refusal of plain pod traffic".to_owned(),
             HostFault::BridgeFilterMissing => format!("the module {MODULE}"),
             HostFault::BridgeFilterOff(family) => format!("{family} Services on this Node"),
         }
@@ -162,6 +165,10 @@ impl fmt::Display for HostFault {
                 shortened(chain),
             ),
             HostFault::Misrouted(detour) => detour.fmt(out),
+            HostFault::GuardMissing => out.write_str(
+                "the nftables table that --encrypt require needs is not in place, so plain pod traffic is accepted; \
+                 install nftables, or see the service's log for why nft failed",
+            ),
             HostFault::NatMissing => out.write_str(
                 "the NAT that --masquerade asks for is not in place, so pods reach nothing outside the cluster; \
                  install nftables, or see the service's log for why nft failed",

@@ -11,7 +11,7 @@ use super::facts::HostFacts;
 use super::fault::{Findings, HostFault};
 use super::firewall::Follower;
 use super::observer::{Observe, Observer};
-use super::task::{BRIDGE_FILTER, FORWARDING, NAT};
+use super::task::{BRIDGE_FILTER, FORWARDING, GUARD, NAT};
 use crate::base::publish;
 use crate::base::retry::RateLimiter;
 use crate::config::NetworkConfig;
@@ -35,6 +35,7 @@ struct SetupFailures {
     forwarding: bool,
     bridge_filter: bool,
     nat: bool,
+    guard: bool,
 }
 
 impl SetupFailures {
@@ -43,6 +44,7 @@ impl SetupFailures {
             forwarding: health.has(FORWARDING),
             bridge_filter: health.has(BRIDGE_FILTER),
             nat: health.has(NAT),
+            guard: health.has(GUARD),
         }
     }
 
@@ -52,6 +54,7 @@ impl SetupFailures {
             HostFault::ForwardingOff(_) => self.forwarding,
             HostFault::BridgeFilterOff(_) => self.bridge_filter,
             HostFault::NatMissing => self.nat,
+            HostFault::GuardMissing => self.guard,
             _ => true,
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::sysctl;
 use crate::base::ip::Family;
+use crate::network::kernel::sysctl;
 
 /// The setting's path below `/proc/sys`.
 pub fn setting(family: Family) -> &'static str {

@@ -12,6 +12,7 @@ mod fault;
 mod findings;
 pub mod firewall;
 pub mod forwarding;
+pub mod guard;
 mod installed;
 mod leases;
 pub mod nat;
@@ -19,7 +20,7 @@ pub mod nft;
 mod observer;
 pub mod plugins;
 mod pods;
-mod sysctl;
+mod table;
 mod task;
 #[cfg(test)]
 mod testing;

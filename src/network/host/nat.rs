@@ -101,7 +101,7 @@ pub fn is_stuck(config: &NetworkConfig, pod_cidrs: &[IpNet], own_addresses: &[Ip
     is_from_pod && !is_spared && !flow.is_tcp && !flow.has_source_nat
 }
 
-fn as_nft_prints(range: IpNet) -> String {
+pub(super) fn as_nft_prints(range: IpNet) -> String {
     if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { range.to_string() }
 }
 
@@ -121,17 +121,6 @@ pub fn is_for_other_pods(listing: &str, pod_cidrs: &[IpNet]) -> bool {
     let is_known =
         |rule: &str| pod_cidrs.iter().any(|cidr| rule.contains(&format!(" saddr {} ", as_nft_prints(*cidr))));
     listing.lines().any(|rule| rule.contains("masquerade") && !is_known(rule))
-}
-
-/// Whether a listing has as many chains and rules as a definition, however this version of nft spells them.
-pub fn is_whole(listing: &str, definition: &str) -> bool {
-    let length = |table: &str| table.lines().filter(|line| !line.trim().is_empty()).count();
-    length(listing) == length(definition)
-}
-
-/// Whether two tables differ in nothing but white space.
-pub fn reads_alike(a: &str, b: &str) -> bool {
-    a.split_whitespace().eq(b.split_whitespace())
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@ use super::facts::HostFacts;
 use super::firewall::{Firewall, FirewallFeed};
 use super::plugins::PluginReader;
 use super::pods::PodReader;
-use super::{bridge_filter, cni, detours, forwarding, nat, sysctl};
+use super::{bridge_filter, cni, detours, forwarding, guard, nat};
 use crate::base::ip::Family;
-use crate::config::NetworkConfig;
+use crate::config::{Encrypt, NetworkConfig};
 use crate::netlink::Nftables;
+use crate::network::kernel::sysctl;
 use crate::network::report::Report;
 
 pub trait Observe {
@@ -48,6 +49,11 @@ impl Observer {
         let needs_nat = report.pod_cidrs.iter().any(|cidr| nat::translates(config, Family::of_net(*cidr)));
         if needs_nat && let Some(nftables) = &mut self.nftables {
             facts.lacks_nat = matches!(nftables.has_rules(nat::TABLE).await, Ok(false));
+        }
+        if config.encrypt == Encrypt::Require
+            && let Some(nftables) = &mut self.nftables
+        {
+            facts.lacks_guard = matches!(nftables.has_rules(guard::TABLE).await, Ok(false));
         }
         if config.cni_conf_dir.is_some() {
             facts.plugins = self.plugins.read().await;

@@ -1,4 +1,4 @@
-//! Keeps in place what pods on this host need: kernel settings, NAT, free addresses and the CNI file, in that order.
+//! Keeps in place what pods on this host need: the guard, kernel settings, NAT, free addresses and the CNI file, in that order.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::edge::Host;
 use super::firewall::{Firewall, untracked_addresses};
+use super::guard::{self, Guard};
 use super::installed::Installed;
+use super::table::KeptTable;
 use super::{cni, cni_file, nat, nft};
 use crate::base::ip::Family;
 use crate::base::retry::RateLimiter;
-use crate::base::store;
-use crate::config::NetworkConfig;
+use crate::base::store::{self, Stored};
+use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::report::Report;
 
@@ -23,20 +24,8 @@ use crate::network::report::Report;
 pub(super) const FORWARDING: &str = "forwarding";
 pub(super) const BRIDGE_FILTER: &str = "netfilter on the pods' bridge";
 pub(super) const NAT: &str = "NAT";
+pub(super) const GUARD: &str = "the guard of --encrypt require";
 const RECHECK: Duration = Duration::from_secs(10);
-/// Running nft is costly, and events normally tell of a change.
-const NAT_RECHECK: Duration = Duration::from_secs(300);
-
-/// What is known of our nftables table.
-enum Table {
-    Unknown,
-    InPlace {
-        definition: String,
-        /// How this version of nft prints it, so that our own write is never taken for a change.
-        listing: String,
-        recheck_at: Instant,
-    },
-}
 
 pub struct HostTask<H> {
     config: NetworkConfig,
@@ -44,7 +33,10 @@ pub struct HostTask<H> {
     host: H,
     health: Rc<Health>,
     readiness: Readiness,
-    table: Table,
+    nat_table: KeptTable,
+    guard_table: KeptTable,
+    /// As it is stored.
+    guard: Option<Guard>,
     /// The pod CIDRs whose stale leases have been released.
     swept: Vec<IpNet>,
 }
@@ -58,19 +50,27 @@ impl<H: Host> HostTask<H> {
             host,
             health,
             readiness,
-            table: Table::Unknown,
+            nat_table: KeptTable::new(nat::TABLE, "--masquerade is on"),
+            guard_table: KeptTable::new(guard::TABLE, "--encrypt is require"),
+            guard: None,
             swept: Vec::new(),
         }
     }
 
-    /// Returns only if no pods run here.
+    /// Returns only if there is nothing to keep.
     pub async fn run(
         mut self,
         mut reports: watch::Receiver<Option<Report>>,
         mut firewalls: watch::Receiver<Option<Firewall>>,
     ) {
+        let is_guarded = self.config.encrypt == Encrypt::Require;
+        if is_guarded {
+            self.guard = store::load(&self.state_dir).await;
+        } else {
+            self.lift_guard().await;
+        }
         self.record_installed().await;
-        if !self.config.hosts_pods {
+        if !self.config.hosts_pods && !is_guarded {
             self.readiness.clear();
             return;
         }
@@ -78,7 +78,11 @@ impl<H: Host> HostTask<H> {
         loop {
             let report = reports.borrow_and_update().clone();
             let firewall = firewalls.borrow_and_update().clone();
-            if let (Some(report), Some(firewall)) = (report, firewall)
+            let is_safe = !is_guarded || self.keep_guard(report.as_ref()).await;
+            if is_safe && !self.config.hosts_pods {
+                self.readiness.clear();
+            } else if is_safe
+                && let (Some(report), Some(firewall)) = (report, firewall)
                 && !report.pod_cidrs.is_empty()
             {
                 self.readiness.clone().supervised(self.provide(&report, &firewall)).await;
@@ -88,11 +92,40 @@ impl<H: Host> HostTask<H> {
                 Ok(()) = firewalls.changed() => {}
                 () = self.host.table_touched() => {
                     limiter.wait().await;
-                    if let Table::InPlace { recheck_at, .. } = &mut self.table {
-                        *recheck_at = Instant::now();
-                    }
+                    self.nat_table.doubt();
+                    self.guard_table.doubt();
                 }
                 () = tokio::time::sleep(RECHECK) => {}
+            }
+        }
+    }
+
+    /// Says whether it is in place.
+    async fn keep_guard(&mut self, report: Option<&Report>) -> bool {
+        let Some(wanted) = Guard::decide(&self.config, report, self.guard.as_ref()) else { return false };
+        let kept = self.guard_table.keep(&mut self.host, wanted.table(), |_| false, &self.health).await;
+        let kept = kept.map_err(|error| format!("cannot refuse plain pod traffic for --encrypt require: {error}"));
+        if self.guard.as_ref() != Some(&wanted) {
+            let saved = store::save(&self.state_dir, &wanted).await;
+            let saved =
+                saved.map_err(|why| format!("a boot would accept plain pod traffic until the agent runs: {why}"));
+            if self.health.track("the stored guard", Severity::Unmet, saved).is_some() {
+                self.guard = Some(wanted);
+            }
+        }
+        self.health.track(GUARD, Severity::Fault, kept).is_some()
+    }
+
+    async fn lift_guard(&mut self) {
+        let file = self.state_dir.join(Guard::FILE);
+        if let Err(error) = store::delete(&file).await {
+            tracing::warn!("cannot remove {}: {error}", file.display());
+        }
+        if self.host.has_rules(guard::TABLE).await {
+            let removed = self.host.remove_table(guard::TABLE).await;
+            let removed = removed.map_err(|error| format!("cannot remove the table inet {}: {error}", guard::TABLE));
+            if self.health.track(GUARD, Severity::Fault, removed).is_some() {
+                tracing::info!("removed the nftables table inet {}, as --encrypt is not require", guard::TABLE);
             }
         }
     }
@@ -108,7 +141,7 @@ impl<H: Host> HostTask<H> {
             accept_forwarding: self.config.accept_forwarding,
         };
         if before.masquerade && !now.masquerade {
-            match self.host.remove_table().await {
+            match self.host.remove_table(nat::TABLE).await {
                 Ok(true) => tracing::info!("removed the NAT table, as --masquerade is off"),
                 Ok(false) => {}
                 Err(error) => {
@@ -151,53 +184,19 @@ impl<H: Host> HostTask<H> {
     async fn keep_nat(&mut self, report: &Report, firewall: &Firewall) -> Result<(), nft::Error> {
         let untracked = untracked_addresses(&self.config, &report.underlays, firewall);
         let wanted = nat::table(&self.config, &report.pod_cidrs, &untracked);
-        let known_listing = match &self.table {
-            Table::InPlace { definition, listing, recheck_at } if *definition == wanted => {
-                if Instant::now() < *recheck_at {
-                    return Ok(());
-                }
-                Some(listing.clone())
-            }
-            _ => None,
-        };
-        if let Some(found) = self.host.list_table().await? {
-            if known_listing.as_ref() == Some(&found) || nat::reads_alike(&found, &wanted) {
-                self.note_table(wanted, found);
-                return Ok(());
-            }
+        let may_stay = |found: &str| {
             // A stored pod CIDR may be older than the table.
-            if !report.synced.has_own_node() && nat::is_for_other_pods(&found, &report.pod_cidrs) {
-                return Ok(());
-            }
+            let may_be_newer = !report.synced.has_own_node() && nat::is_for_other_pods(found, &report.pod_cidrs);
             // The table names the Node's addresses, which a first report may not know yet.
-            if report.local.has_node() && report.local.addresses.is_empty() {
-                return Ok(());
+            may_be_newer || (report.local.has_node() && report.local.addresses.is_empty())
+        };
+        if self.nat_table.keep(&mut self.host, wanted, may_stay, &self.health).await? {
+            match self.host.restart_stuck_flows(&self.config, report).await {
+                Ok(0) => {}
+                Ok(count) => tracing::info!("{count} flows from pods began without NAT, and now begin again with it"),
+                Err(error) => tracing::warn!("flows from pods that began without NAT may stay cut off: {error}"),
             }
         }
-
-        self.host.replace_table(&wanted).await?;
-        let why = if known_listing.is_some() {
-            self.health.metrics.repairs.inc();
-            "something else had changed it"
-        } else {
-            "--masquerade is on"
-        };
-        tracing::info!("wrote the nftables table inet {}: {why}", nat::TABLE);
-        match self.host.restart_stuck_flows(&self.config, report).await {
-            Ok(0) => {}
-            Ok(count) => tracing::info!("{count} flows from pods began without NAT, and now begin again with it"),
-            Err(error) => tracing::warn!("flows from pods that began without NAT may stay cut off: {error}"),
-        }
-        let listing = match self.host.list_table().await? {
-            Some(listing) if nat::is_whole(&listing, &wanted) => listing,
-            // It was flushed again already, and that must not pass for how nft prints it.
-            _ => wanted.clone(),
-        };
-        self.note_table(wanted, listing);
         Ok(())
-    }
-
-    fn note_table(&mut self, definition: String, listing: String) {
-        self.table = Table::InPlace { definition, listing, recheck_at: Instant::now() + NAT_RECHECK };
     }
 }

@@ -39,6 +39,7 @@ pub fn report() -> Report {
             underlay("2001:db8::11", "eth0", "fd00:244:0:2::/64", None),
         ],
         sample_routes: Vec::new(),
+        host_in_cluster_range: None,
     }
 }
 

@@ -49,7 +49,7 @@ impl Host for ScriptedHost {
         Ok(())
     }
 
-    async fn list_table(&mut self) -> Result<Option<String>, nft::Error> {
+    async fn list_table(&mut self, _: &str) -> Result<Option<String>, nft::Error> {
         let mut firewall = self.firewall.borrow_mut();
         firewall.listings += 1;
         if firewall.lacks_nft { Err(nft::Error::Missing) } else { Ok(firewall.table.clone()) }
@@ -59,7 +59,7 @@ impl Host for ScriptedHost {
         Ok(0)
     }
 
-    async fn replace_table(&mut self, definition: &str) -> Result<(), nft::Error> {
+    async fn replace_table(&mut self, _: &str, definition: &str) -> Result<(), nft::Error> {
         let mut firewall = self.firewall.borrow_mut();
         firewall.writes += 1;
         // Some versions of nft print a priority as a number. Our own write is announced like any other.
@@ -68,8 +68,12 @@ impl Host for ScriptedHost {
         Ok(())
     }
 
-    async fn remove_table(&mut self) -> Result<bool, nft::Error> {
+    async fn remove_table(&mut self, _: &str) -> Result<bool, nft::Error> {
         Ok(self.firewall.borrow_mut().table.take().is_some())
+    }
+
+    async fn has_rules(&mut self, table: &str) -> bool {
+        self.firewall.borrow().table.as_ref().is_some_and(|found| found.contains(table))
     }
 
     async fn table_touched(&mut self) {
@@ -92,6 +96,7 @@ fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
         advertised_links: BTreeSet::new(),
         underlays: Vec::new(),
         sample_routes: Vec::new(),
+        host_in_cluster_range: None,
     })
 }
 

@@ -1,9 +1,14 @@
 //! All that routing asks of the kernel. Tests of the loop put a scripted one in its place.
 
 use ipnet::IpNet;
+use nix::errno::Errno;
 
 use super::mirror::{Mirror, Scope};
+use super::sysctl::RpFilter;
+use super::wireguard::WireguardMirror;
+use crate::base::device::Device;
 use crate::host;
+use crate::netlink::wireguard::{self, Change, Interface};
 use crate::netlink::{Error, Event, Interest, Link, Monitor, Netlink, Object, Write, offload};
 
 /// What became of each write, in order.
@@ -19,6 +24,15 @@ pub trait Kernel {
 
     /// Says whether the setting had to be changed.
     async fn set_checksum_offload(&mut self, link: u32, wanted: bool) -> Result<bool, Error>;
+
+    async fn read_wireguard(&mut self, link: u32) -> Result<Interface, Error>;
+
+    async fn change_wireguard(&mut self, link: u32, changes: &[Change]) -> Result<(), Error>;
+
+    /// `link` may be `all`.
+    fn rp_filter(&self, link: &str) -> Option<RpFilter>;
+
+    fn set_rp_filter(&mut self, link: &str, value: RpFilter, why: &str) -> Result<(), String>;
 
     /// Returns when there may be events.
     async fn readable(&mut self);
@@ -66,6 +80,22 @@ impl Kernel for Linux {
         offload::set_checksum_offload(link, wanted).await
     }
 
+    async fn read_wireguard(&mut self, link: u32) -> Result<Interface, Error> {
+        wireguard::read(link).await
+    }
+
+    async fn change_wireguard(&mut self, link: u32, changes: &[Change]) -> Result<(), Error> {
+        wireguard::apply(link, changes).await
+    }
+
+    fn rp_filter(&self, link: &str) -> Option<RpFilter> {
+        RpFilter::read(link)
+    }
+
+    fn set_rp_filter(&mut self, link: &str, value: RpFilter, why: &str) -> Result<(), String> {
+        value.write(link, why)
+    }
+
     async fn readable(&mut self) {
         self.monitor.readable().await;
     }
@@ -98,8 +128,17 @@ async fn read_links_and_routes(netlink: &mut Netlink, scope: Scope<'_>) -> Resul
 
 async fn read_entries(netlink: &mut Netlink, scope: Scope<'_>, mirror: &mut Mirror) -> Result<(), Error> {
     let mut entries: Vec<Object> = Vec::new();
-    for (device, link) in mirror.own_devices() {
-        entries.append(&mut netlink.link_entries(device.family(), link.index).await?);
+    let devices: Vec<(Device, u32)> = mirror.own_devices().map(|(device, link)| (device, link.index)).collect();
+    for (device, link) in devices {
+        match device {
+            Device::Vxlan(family) => entries.append(&mut netlink.link_entries(family, link).await?),
+            Device::Wireguard => match wireguard::read(link).await {
+                Ok(interface) => mirror.wireguard = Some(WireguardMirror::new(interface)),
+                // Anyone may ask for the routes, but only root for the keys.
+                Err(error) if error.is(Errno::EPERM) => {}
+                Err(error) => return Err(error),
+            },
+        }
     }
     mirror.add_entries(scope, entries);
     Ok(())

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::wireguard::WireguardMirror;
 use crate::base::device::Device;
 use crate::base::ip;
 use crate::netlink::{Address, Event, FdbEntry, Link, Links, Mac, Neighbour, Object, Route, RouteKind, Verb, Write};
@@ -59,6 +60,8 @@ pub struct Mirror {
     pub neighbours: BTreeMap<(u32, IpAddr), Neighbour>,
     /// Of our devices, by link and MAC.
     pub fdb: BTreeMap<(u32, Mac), FdbEntry>,
+    /// Absent if there is no such device, or we may not read it.
+    pub wireguard: Option<WireguardMirror>,
     /// The links that bear our devices' names.
     named_links: BTreeMap<Device, u32>,
     /// The destinations of our routes to peers, by the link that they lead through.
@@ -94,8 +97,11 @@ impl Mirror {
 
     /// The links that have both the name and the kind of a device of ours.
     pub fn own_devices(&self) -> impl Iterator<Item = (Device, &Link)> {
-        let named = Device::ALL.into_iter().filter_map(|device| Some((device, self.link_named(device)?)));
-        named.filter(|(device, link)| link.kind == device.kind())
+        Device::ALL.into_iter().filter_map(|device| Some((device, self.own_device(device)?)))
+    }
+
+    pub fn own_device(&self, device: Device) -> Option<&Link> {
+        self.link_named(device).filter(|link| link.kind == device.kind())
     }
 
     /// Each link that our routes to peers have led through, with the destinations of those that do now.

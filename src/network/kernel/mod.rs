@@ -2,6 +2,10 @@
 
 mod edge;
 mod mirror;
+pub mod sysctl;
+mod wireguard;
 
 pub use edge::{Kernel, Linux, Outcomes, snapshot};
 pub use mirror::{Impact, Mirror, Scope};
+pub use sysctl::RpFilter;
+pub use wireguard::WireguardMirror;

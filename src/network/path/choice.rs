@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use super::claims::Claim;
+use super::exposure::{Exposure, exposure};
 use super::reason::Reason;
 use crate::base::ip::Family;
-use crate::config::Routing;
+use crate::config::{Encrypt, Routing};
 use crate::network::peers::{Announcement, Peer};
-use crate::network::transport::{self, Path, direct, vxlan};
+use crate::network::transport::{self, Path, direct, vxlan, wireguard};
 use crate::network::view::{Uplink, View};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,31 @@ pub enum Choice {
 }
 
 pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    let Some(exposure) = exposure(view, claim) else { return Choice::Route(Path::Wireguard) };
+    if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
+        && wireguard::leads_to(view, claim.cidr)
+    {
+        return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
+    }
+    if view.config.encrypt == Encrypt::Require {
+        return Choice::Skip(Reason::Unencrypted(exposure));
+    }
+    if claim.peer.encrypt() == Encrypt::Require {
+        return Choice::Skip(if view.local.has_node() {
+            Reason::PeerRequires(exposure)
+        } else {
+            Reason::PeerRequiresNode
+        });
+    }
+    match choose_plain(view, claim) {
+        // There is no plain path to keep.
+        Choice::Skip(_) if exposure == Exposure::AwaitsHandshake => Choice::Route(Path::Wireguard),
+        plain => plain,
+    }
+}
+
+/// As `--routing` says.
+pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
     let peer = claim.peer;
     let family = Family::of_net(claim.cidr);
     let Some(address) = family.address_in(&peer.addresses) else {

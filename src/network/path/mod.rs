@@ -2,8 +2,10 @@
 
 mod choice;
 mod claims;
+mod exposure;
 mod reason;
 
-pub use choice::{Choice, choose};
+pub use choice::{Choice, choose, choose_plain};
 pub use claims::{Claim, judge_claims, region};
+pub use exposure::{Exposure, exposure};
 pub use reason::{Obstacle, Reason};

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
+use super::exposure::Exposure;
 use crate::base::ip::Family;
 use crate::netlink;
 use crate::network::peers::ANNOTATION;
@@ -31,7 +32,7 @@ pub enum Reason {
     NoAddress(Family),
     #[error("the Node has no valid {family} InternalIP, only {text}")]
     BadAddress { family: Family, text: Box<str> },
-    #[error("its InternalIP {0} is this host's own")]
+    #[error("its InternalIP {0} is this host's own; if NAT lies between the two, use --encrypt")]
     HasOurAddress(IpAddr),
     #[error("its InternalIP {0} is inside --cluster-cidr")]
     AddressInCluster(IpAddr),
@@ -48,6 +49,12 @@ pub enum Reason {
     OffLinkNoAgent(IpAddr),
     #[error("{address} is not on-link, and its {ANNOTATION} annotation {flaw}")]
     OffLinkUnreadable { address: IpAddr, flaw: Box<str> },
+    #[error("this host requires encryption, and {0}")]
+    Unencrypted(Exposure),
+    #[error("its agent has --encrypt require, and {0}")]
+    PeerRequires(Exposure),
+    #[error("its agent has --encrypt require, and routes-only mode cannot encrypt; use standalone mode here")]
+    PeerRequiresNode,
 
     // This host is not ready.
     #[error("this host's address is not known yet")]
@@ -73,6 +80,19 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether the range is not that peer's to have.
+    pub fn voids_claim(&self) -> bool {
+        matches!(
+            self,
+            Reason::Misplaced(_)
+                | Reason::OverlapsOwn(_)
+                | Reason::OverlapsSubnet { .. }
+                | Reason::CoversNode { .. }
+                | Reason::MacCollision { .. }
+                | Reason::Outranked { .. }
+        )
+    }
+
     /// Whether the peer is sound and merely offers no tunnel, so that another program's may rightly serve it.
     pub fn is_off_link(&self) -> bool {
         matches!(self, Reason::OffLinkRoutesOnly(_) | Reason::OffLinkNoAgent(_) | Reason::OffLinkUnreadable { .. })

@@ -8,9 +8,10 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::base::key::PublicKey;
 use crate::base::store::version_of;
 use crate::base::text::excerpt;
-use crate::config::Routing;
+use crate::config::{Encrypt, Routing};
 use crate::netlink::Mac;
 
 pub const ANNOTATION: &str = "kube-node-agent/network";
@@ -29,6 +30,20 @@ pub struct Announcement {
     /// Whether it answers at its [`probe_address`]. Release 0.1.0 does not, and leaves this out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probe: Option<bool>,
+    #[serde(default, skip_serializing_if = "Encrypt::is_off")]
+    pub encrypt: Encrypt,
+    /// Present while its device listens. With `encrypt` off, that means: still accept my packets, but send in plain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wireguard: Option<Box<Offer>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub key: PublicKey,
+    pub port: u16,
+    /// Where it is reached through NAT, one per family. A reader adds the Node's ExternalIPs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub external: Vec<IpAddr>,
 }
 
 /// Completes "its annotation ...".
@@ -44,7 +59,16 @@ pub enum Unreadable {
 
 impl Announcement {
     pub fn new(routing: Routing, prefixes: Vec<IpNet>, vni: u32, port: u16) -> Announcement {
-        Announcement { version: VERSION, routing, prefixes, vni, port, probe: None }
+        Announcement {
+            version: VERSION,
+            routing,
+            prefixes,
+            vni,
+            port,
+            probe: None,
+            encrypt: Encrypt::Off,
+            wireguard: None,
+        }
     }
 
     pub fn to_text(&self) -> String {
@@ -67,7 +91,12 @@ impl Announcement {
     }
 
     fn is_sound(&self) -> bool {
-        self.version == VERSION && self.vni <= LARGEST_VNI && self.port != 0 && self.prefixes.len() <= 2
+        let has_sound_offer = self.wireguard.as_ref().is_none_or(|offer| offer.port != 0 && offer.external.len() <= 2);
+        self.version == VERSION
+            && self.vni <= LARGEST_VNI
+            && self.port != 0
+            && self.prefixes.len() <= 2
+            && has_sound_offer
     }
 }
 

@@ -18,6 +18,8 @@ impl Blame {
         match reason {
             "PeerFault" => Blame::Peer,
             "PeerNotRouted"
+            | "EncryptionNeeded"
+            | "SharedKey"
             | "PeerUnreachable"
             | "TunnelBlocked"
             | "PeerTunnelDown"

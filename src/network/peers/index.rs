@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use super::announcement::tunnel_mac;
 use super::peer::Peer;
 use crate::base::ip;
+use crate::base::key::PublicKey;
 use crate::netlink::Mac;
 use crate::network::prefix_map::{ALL_IPV6, PrefixMap};
 
@@ -19,6 +20,8 @@ pub struct PeerIndex {
     by_address: PrefixMap<Rc<Peer>>,
     /// The IPv6 pod CIDRs by their tunnel MAC, which is too short to tell all of them apart.
     by_mac: BTreeSet<(Mac, IpNet)>,
+    /// Names by WireGuard key. Any Node can announce any key.
+    by_key: BTreeSet<(PublicKey, Rc<str>)>,
 }
 
 impl PeerIndex {
@@ -54,6 +57,20 @@ impl PeerIndex {
     /// Peers by their addresses, as host prefixes.
     pub fn addresses(&self) -> &PrefixMap<Rc<Peer>> {
         &self.by_address
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = PublicKey> {
+        self.by_key.iter().map(|(key, _)| *key)
+    }
+
+    pub fn with_key(&self, key: PublicKey) -> impl Iterator<Item = &Peer> {
+        let entries = self.by_key.range((key, Rc::default())..).take_while(move |(other, _)| *other == key);
+        entries.filter_map(|(_, name)| self.get(name)).map(Rc::as_ref)
+    }
+
+    /// Another Node that announces this one's key.
+    pub fn sharing_key_with(&self, peer: &Peer) -> Option<Rc<str>> {
+        self.with_key(peer.offer()?.key).find(|other| other.name != peer.name).map(|other| other.name.clone())
     }
 
     /// The claims that lie apart from `cidr` and yet have its tunnel MAC.
@@ -101,6 +118,9 @@ impl PeerIndex {
         for address in &peer.addresses {
             self.by_address.remove(IpNet::from(*address), |other| other.name == peer.name);
         }
+        if let Some(offer) = peer.offer() {
+            self.by_key.remove(&(offer.key, peer.name.clone()));
+        }
         footprint(&peer)
     }
 
@@ -114,6 +134,7 @@ impl PeerIndex {
         for address in &peer.addresses {
             self.by_address.insert(IpNet::from(*address), peer.clone());
         }
+        self.by_key.extend(peer.offer().map(|offer| (offer.key, peer.name.clone())));
         self.by_name.insert(peer.name.clone(), peer);
     }
 

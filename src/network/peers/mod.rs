@@ -6,7 +6,7 @@ mod index;
 mod peer;
 mod stored;
 
-pub use announcement::{ANNOTATION, Announcement, probe_address, tunnel_mac};
+pub use announcement::{ANNOTATION, Announcement, Offer, probe_address, tunnel_mac};
 pub use degraded::{Blame, DEGRADED, PROBES_PASS};
 pub use index::PeerIndex;
 pub use peer::Peer;

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::announcement::{ANNOTATION, Announcement};
+use super::announcement::{ANNOTATION, Announcement, Offer};
 use super::degraded::{Blame, DEGRADED};
 use crate::api::wire;
 use crate::base::ip::{self, Family};
 use crate::base::text::excerpt;
+use crate::config::Encrypt;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,11 +59,19 @@ impl Peer {
                 _ => bad_address = Some(excerpt(&text).into()),
             }
         }
-        let (announcement, bad_announcement) = match node.annotation(ANNOTATION).map(|it| Announcement::parse(&it)) {
+        let (mut announcement, bad_announcement) = match node.annotation(ANNOTATION).map(|it| Announcement::parse(&it))
+        {
             None => (None, None),
             Some(Ok(announcement)) => (Some(announcement), None),
             Some(Err(unreadable)) => (None, Some(unreadable.to_string().into())),
         };
+        if let Some(offer) = announcement.as_mut().and_then(|announcement| announcement.wireguard.as_mut()) {
+            for address in node.external_ips().filter_map(|text| ip::parse_address(&text)) {
+                if Family::of(address).address_in(&offer.external).is_none() {
+                    offer.external.push(address);
+                }
+            }
+        }
         Peer {
             name: node.name().into(),
             ready: node.is_ready(),
@@ -78,6 +87,14 @@ impl Peer {
 
     pub fn answers_probes(&self) -> bool {
         self.announcement.as_ref().is_some_and(|announcement| announcement.probe == Some(true))
+    }
+
+    pub fn encrypt(&self) -> Encrypt {
+        self.announcement.as_ref().map_or(Encrypt::Off, |announcement| announcement.encrypt)
+    }
+
+    pub fn offer(&self) -> Option<&Offer> {
+        self.announcement.as_ref()?.wireguard.as_deref()
     }
 
     pub fn rank(&self) -> Rank<'_> {

@@ -139,7 +139,9 @@ impl<N: Network> Examiner<N> {
 
 fn tunnel_port(target: &Target) -> Option<SocketAddr> {
     match target.way {
-        Way::Tunnel { their_port, .. } => Some(SocketAddr::new(target.host, their_port)),
+        Way::Tunnel { their_port, .. } | Way::Encrypted { their_port, .. } => {
+            Some(SocketAddr::new(target.host, their_port))
+        }
         Way::Direct | Way::Foreign(_) => None,
     }
 }
@@ -158,13 +160,20 @@ fn conclude(target: &Target, replies: Replies) -> Outcome {
     if is_peers_answer && let Some(rtt) = replies.tcp_rtt {
         return Outcome::PassedWithoutEchoes { rtt };
     }
-    let failure = match target.way {
+    let failure = match &target.way {
         _ if target.peer_has_fault => Failure::PeerFault,
-        Way::Tunnel { their_port, .. } if replies.tunnel_refused => Failure::TunnelRefused(their_port),
+        Way::Encrypted { shares_key_with: Some(other), .. } => Failure::SharedKey(other.clone()),
+        Way::Tunnel { their_port, .. } | Way::Encrypted { their_port, .. } if replies.tunnel_refused => {
+            Failure::TunnelRefused(*their_port)
+        }
+        Way::Encrypted { endpoints, .. } if !replies.host_answers => Failure::NoEndpoint(endpoints.clone()),
         _ if !replies.host_answers => {
             Failure::HostSilent { host: target.host, tunnel_port: tunnel_port(target).map(|to| to.port()) }
         }
-        Way::Tunnel { their_port, our_port, .. } => Failure::TunnelBlocked { theirs: their_port, ours: our_port },
+        Way::Tunnel { their_port, our_port, .. } => Failure::TunnelBlocked { theirs: *their_port, ours: *our_port },
+        Way::Encrypted { their_port, our_port, .. } => {
+            Failure::WireguardBlocked { theirs: *their_port, ours: *our_port }
+        }
         Way::Direct | Way::Foreign(_) => Failure::PodAddressesDropped,
     };
     let is_unexplained = !target.peer_has_fault && !replies.tunnel_refused;
@@ -183,7 +192,7 @@ fn fault_of_route(target: &Target, route: Option<Route>) -> Option<Failure> {
     let is_ours = match &target.way {
         Way::Foreign(conflict) => return Some(Failure::NotRouted(conflict.clone())),
         Way::Direct => route.is_some_and(|route| route.gateway == Some(target.host)),
-        Way::Tunnel { link, .. } => route.is_some_and(|route| route.link == Some(*link)),
+        Way::Tunnel { link, .. } | Way::Encrypted { link, .. } => route.is_some_and(|route| route.link == Some(*link)),
     };
     if is_ours {
         return None;

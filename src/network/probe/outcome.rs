@@ -1,13 +1,16 @@
 //! What a probe of one peer's pod CIDR found.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::base::text::join;
 use crate::network::host;
 use crate::network::path::Reason;
+
+const NAT_HINT: &str = "If NAT lies between the two, use --encrypt on both, as VXLAN cannot cross it";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Probed {
@@ -45,6 +48,8 @@ pub enum Failure {
     ThisHostNotReady(Reason),
     #[error("this host does not route it: {0}")]
     NotRouted(Reason),
+    #[error("this host does not route it: {0}")]
+    MustEncrypt(Reason),
     #[error(
         "the kernel {0}, and not by the agent's route; see that the service runs here, and look for an `ip rule` \
          that comes before the main table"
@@ -58,15 +63,29 @@ pub enum Failure {
     PeerFault,
     #[error(
         "its host {host} is silent too; check that it is up, and the network and firewalls between the two hosts{}",
-        tunnel_port.map(|port| format!(", which must let UDP port {port} through")).unwrap_or_default()
+        tunnel_port.map(|port| format!(", which must let UDP port {port} through. {NAT_HINT}")).unwrap_or_default()
     )]
     HostSilent { host: IpAddr, tunnel_port: Option<u16> },
     #[error(
         "its host answers, but the tunnel does not: {} is blocked; allow it between the Nodes in both directions. \
-         If it is open, run `kube-node-agent doctor` there, as its agent may have stopped",
+         If it is open, run `kube-node-agent doctor` there, as its agent may have stopped. {NAT_HINT}",
         ports(*theirs, *ours)
     )]
     TunnelBlocked { theirs: u16, ours: u16 },
+    #[error(
+        "its host answers, but WireGuard does not: {} is blocked; allow it between the Nodes. If it is open, run \
+         `kube-node-agent doctor` there, as its agent may have stopped",
+        ports(*theirs, *ours)
+    )]
+    WireguardBlocked { theirs: u16, ours: u16 },
+    #[error(
+        "it is unreachable: nothing answers at {}; check that it is up, and that UDP gets through. If both hosts are \
+         behind NAT, one of them needs --external-ip, with its --wireguard-port forwarded to it",
+        if .0.is_empty() { "any address that it publishes".to_owned() } else { join(.0, " or ") }
+    )]
+    NoEndpoint(Vec<SocketAddr>),
+    #[error("probes fail, and it announces the same key as Node {0}; replace the key on both")]
+    SharedKey(Rc<str>),
     #[error(
         "the tunnel's UDP port {0} is refused: its tunnel is down, or a firewall rejects the \
          port; run `kube-node-agent doctor` there"
@@ -209,8 +228,10 @@ impl Failure {
             Failure::WithSuspectRule { failure, .. } => failure.reason(),
             Failure::NotRouted(_) => "PeerNotRouted",
             Failure::PeerFault => "PeerFault",
-            Failure::HostSilent { .. } => "PeerUnreachable",
-            Failure::TunnelBlocked { .. } => "TunnelBlocked",
+            Failure::MustEncrypt(_) => "EncryptionNeeded",
+            Failure::SharedKey(_) => "SharedKey",
+            Failure::HostSilent { .. } | Failure::NoEndpoint(_) => "PeerUnreachable",
+            Failure::TunnelBlocked { .. } | Failure::WireguardBlocked { .. } => "TunnelBlocked",
             Failure::TunnelRefused(_) => "PeerTunnelDown",
             Failure::PodAddressesDropped => "PodAddressesDropped",
             Failure::Narrow { .. } | Failure::PodsTooWide { .. } | Failure::TooNarrowForIpv6 { .. } => "PathTooNarrow",

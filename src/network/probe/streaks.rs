@@ -84,7 +84,8 @@ impl Streak {
         }
         self.failure = failure.clone();
         self.rounds += 1;
-        let grace = if matches!(failure.symptom(), Failure::HostSilent { .. }) { GRACE_FOR_SILENT_HOST } else { GRACE };
+        let is_silent = matches!(failure.symptom(), Failure::HostSilent { .. } | Failure::NoEndpoint(_));
+        let grace = if is_silent { GRACE_FOR_SILENT_HOST } else { GRACE };
         let has_lasted = now - self.same_reason_since >= grace || now - self.since >= GRACE_FOR_SILENT_HOST + GRACE;
         if self.rounds >= LEAST_ROUNDS && has_lasted {
             self.confirmed = true;

@@ -1,6 +1,6 @@
 //! Whether a peer's pod CIDR can be probed, and how. Pure.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use ipnet::IpNet;
@@ -12,7 +12,7 @@ use crate::network::host::{Detour, Findings, HostFault, Traffic};
 use crate::network::path::Reason;
 use crate::network::peers::{Announcement, Peer, probe_address};
 use crate::network::routes::{State, Statuses, responder_route};
-use crate::network::transport;
+use crate::network::transport::{self, wireguard};
 use crate::network::view::{Misplaced, View};
 
 /// One pod CIDR of one peer.
@@ -55,7 +55,18 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Way {
     Direct,
-    Tunnel { link: u32, their_port: u16, our_port: u16 },
+    Tunnel {
+        link: u32,
+        their_port: u16,
+        our_port: u16,
+    },
+    Encrypted {
+        link: u32,
+        their_port: u16,
+        our_port: u16,
+        endpoints: Vec<SocketAddr>,
+        shares_key_with: Option<Rc<str>>,
+    },
     Foreign(Reason),
 }
 
@@ -133,14 +144,17 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     let family = Family::of_net(cidr);
     let destination = probe_address(cidr).ok_or(Outcome::Skipped(Skip::RangeTooSmall))?;
     let source = if view.local.has_node() { Some(own_address(view, family)?) } else { None };
-    // A peer with no address would have had a reason.
-    let host = family.address_in(&peer.addresses).ok_or(Outcome::Skipped(Skip::NoAgent))?;
-    let host_link = view.link_to(host);
-    let link_mtu = host_link.and_then(|link| view.kernel.links.get(&link)).map(|link| link.mtu);
     let way = match foreign {
         Some(reason) => Way::Foreign(reason.clone()),
-        None => way(view, family, state, theirs),
+        None => encrypted_way(view, state, peer).unwrap_or_else(|| plain_way(view, family, state, theirs)),
     };
+    let host = match &way {
+        Way::Encrypted { endpoints, .. } => endpoints.first().map(SocketAddr::ip).or(peer.addresses.first().copied()),
+        _ => family.address_in(&peer.addresses),
+    };
+    let host = host.ok_or(Outcome::Failed(Failure::NotRouted(Reason::NoAddress(family))))?;
+    let host_link = view.link_to(host);
+    let link_mtu = host_link.and_then(|link| view.kernel.links.get(&link)).map(|link| link.mtu);
     let mtu = full_size(view, &way, link_mtu).ok_or(Outcome::Skipped(Skip::NoSource))?;
     Ok(Target {
         source,
@@ -176,6 +190,8 @@ fn full_size(view: &View<'_>, way: &Way, host_link_mtu: Option<u32>) -> Option<u
     let pod_mtu = transport::pod_mtu(view).or(host_link_mtu)?;
     let first_link_mtu = match way {
         Way::Tunnel { link, .. } => view.kernel.links.get(link).map(|link| link.mtu),
+        // Pods may be set up for a plain path already, while the device waits for peers to leave it.
+        Way::Encrypted { link, .. } => return Some(pod_mtu.min(view.kernel.links.get(link)?.mtu)),
         Way::Direct | Way::Foreign(_) => host_link_mtu,
     };
     match first_link_mtu {
@@ -187,6 +203,7 @@ fn full_size(view: &View<'_>, way: &Way, host_link_mtu: Option<u32>) -> Option<u
 /// For a peer that runs an agent, and so expects a route from us.
 fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) -> Outcome {
     Outcome::Failed(match reason {
+        Reason::PeerRequires(_) | Reason::PeerRequiresNode => Failure::MustEncrypt(reason.clone()),
         Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
         _ if state == State::Waiting => Failure::ThisHostNotReady(reason.clone()),
         // Both ends of a mismatch see the other outside, and whichever reported first may be the sound one.
@@ -213,7 +230,18 @@ fn own_address(view: &View<'_>, family: Family) -> Result<IpAddr, Outcome> {
     }
 }
 
-fn way(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> Way {
+fn encrypted_way(view: &View<'_>, state: State, peer: &Peer) -> Option<Way> {
+    let link = wireguard::ready(view).filter(|_| state == State::Encrypted)?;
+    Some(Way::Encrypted {
+        link,
+        their_port: peer.offer()?.port,
+        our_port: view.config.wireguard_port,
+        endpoints: wireguard::candidates(view, peer),
+        shares_key_with: view.peers.sharing_key_with(peer),
+    })
+}
+
+fn plain_way(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> Way {
     match view.kernel.link_named(Device::Vxlan(family)) {
         Some(device) if state == State::Tunnel => {
             Way::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }

@@ -5,8 +5,8 @@ use super::journal::{Journal, Purpose};
 use crate::base::device::Device;
 use crate::health::{Health, Severity};
 use crate::network::desired::Desired;
-use crate::network::kernel::{Kernel, Mirror};
-use crate::network::transport;
+use crate::network::kernel::{Kernel, Mirror, WireguardMirror};
+use crate::network::transport::{self, wireguard};
 use crate::network::view::View;
 
 /// Deleting, creating and configuring a device each take a step, and one more finds nothing to do.
@@ -27,7 +27,7 @@ impl<K: Kernel> DeviceSetup<'_, K> {
             let writes = transport::device_writes(&View::new(self.desired, self.mirror), device, needed)?;
             if writes.is_empty() {
                 self.set_checksum_offload(device).await;
-                return Ok(());
+                return if device == Device::Wireguard { self.set_identity(journal).await } else { Ok(()) };
             }
             let outcomes = self.kernel.apply(&writes).await?;
             for (write, outcome) in writes.iter().zip(&outcomes) {
@@ -43,6 +43,20 @@ impl<K: Kernel> DeviceSetup<'_, K> {
             }
         }
         Err(Fault::DeviceContested(device))
+    }
+
+    async fn set_identity(&mut self, journal: &mut Journal<'_>) -> Result<(), Fault> {
+        let device = Device::Wireguard;
+        let view = View::new(self.desired, self.mirror);
+        let (Some(link), Some(change)) = (self.mirror.own_device(device), wireguard::identity_change(&view)) else {
+            return Ok(());
+        };
+        let link = link.index;
+        let changed = self.kernel.change_wireguard(link, std::slice::from_ref(&change)).await;
+        changed.map_err(|error| Fault::DeviceRefused { device, error })?;
+        journal.wireguard_changed(&view, &change, self.purpose);
+        self.mirror.wireguard = Some(WireguardMirror::new(self.kernel.read_wireguard(link).await?));
+        Ok(())
     }
 
     async fn set_checksum_offload(&mut self, device: Device) {

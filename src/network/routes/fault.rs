@@ -18,6 +18,18 @@ pub enum Fault {
     DeviceContested(Device),
 }
 
+impl Fault {
+    /// Whether it leaves the plain routes working.
+    pub fn is_of_wireguard(&self) -> bool {
+        match self {
+            Fault::NameTaken(NameTaken(device))
+            | Fault::DeviceRefused { device, .. }
+            | Fault::DeviceContested(device) => *device == Device::Wireguard,
+            Fault::Netlink(_) | Fault::RoutesRefused(_) => false,
+        }
+    }
+}
+
 fn advice(device: Device, error: &netlink::Error) -> String {
     transport::remedy(device, error).map(|remedy| format!("; {remedy}")).unwrap_or_default()
 }

@@ -4,7 +4,10 @@ use ipnet::IpNet;
 
 use super::status::{Statuses, Verdict};
 use crate::base::device::Device;
+use crate::base::key::PublicKey;
+use crate::base::text::join;
 use crate::health::Health;
+use crate::netlink::wireguard::Change;
 use crate::netlink::{Route, RouteKind, Write};
 use crate::network::path::Reason;
 use crate::network::transport;
@@ -34,7 +37,7 @@ impl<'a> Journal<'a> {
 
     pub fn device_written(&mut self, device: Device, write: &Write, purpose: Purpose) {
         self.count(purpose);
-        self.change(purpose, || format!("{device}: {}", transport::describe(device, write)));
+        self.change(purpose, || format!("{device}: {}", transport::describe(write)));
     }
 
     /// For a route, or one of a transport's entries. Those are counted, and not logged.
@@ -50,6 +53,30 @@ impl<'a> Journal<'a> {
             let whose = whose_range(view, statuses, route, matches!(write, Write::DeleteRoute(_)));
             format!("{verb} route {} {}: {whose}", route.destination, view.kernel.describe(route))
         });
+    }
+
+    /// Trying a peer's endpoints in turn is routine, and no repair.
+    pub fn wireguard_changed(&mut self, view: &View<'_>, change: &Change, purpose: Purpose) {
+        let device = Device::Wireguard;
+        let whose = |key: &PublicKey| match view.peers.with_key(*key).next() {
+            Some(peer) => format!("Node {}", peer.name),
+            None => format!("the key {key}"),
+        };
+        let line = || match change {
+            Change::SetIdentity { port, .. } => format!("{device}: set this host's key and UDP port {port}"),
+            Change::SetPeer { key, allow, .. } => format!("{device}: gave {} to {}", join(allow, ", "), whose(key)),
+            Change::RemovePeer(key) => format!("{device}: removed {}", whose(key)),
+            Change::Revoke(ranges) => format!("{device}: took back {} ranges from peers", ranges.len()),
+        };
+        match change {
+            Change::SetPeer { key, endpoint, keepalive, allow } if allow.is_empty() => {
+                tracing::debug!("{device}: {} has keepalive {keepalive}, new endpoint {endpoint:?}", whose(key));
+            }
+            _ => {
+                self.count(purpose);
+                self.change(purpose, line);
+            }
+        }
     }
 
     pub fn problem(&mut self, verdict: &Verdict, reason: &Reason) {
@@ -98,6 +125,9 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
     if route.is_our_local() {
         return if removed { "no longer this Node's probe address" } else { "where this Node answers probes" }
             .to_owned();
+    }
+    if route.kind == RouteKind::Unreachable && view.config.cluster_cidrs.contains(&cidr) {
+        return "the cluster range, for --encrypt require".to_owned();
     }
     if route.kind == RouteKind::Unreachable {
         return "no longer this Node's pod CIDR".to_owned();

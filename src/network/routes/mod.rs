@@ -7,11 +7,14 @@ mod journal;
 mod pending;
 mod plan;
 mod retry;
+mod reverse_path;
 mod router;
 mod status;
+mod wireguard;
 
 pub use fault::Fault;
 pub use pending::Cause;
 pub use plan::{own_route, plan, responder_route};
+pub use reverse_path::Loosened;
 pub use router::Router;
 pub use status::{State, Statuses, Verdict};

@@ -12,7 +12,7 @@ use crate::network::prefix_map::EVERYWHERE;
 /// When several come together, the greatest stands for all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// A write that failed is due again.
+    /// A write that failed is due again, or a reading.
     Retry,
     /// The kernel's state has changed or may have, so a write is a repair.
     Drift,
@@ -46,6 +46,13 @@ impl Pending {
                 ranges.insert(range);
             }
             Pending::Resync(known) => *known = cause.max(*known),
+        }
+    }
+
+    /// For work that plans no range.
+    pub fn add_chore(&mut self) {
+        if *self == Pending::Nothing {
+            *self = Pending::Ranges(Cause::Retry, BTreeSet::new());
         }
     }
 

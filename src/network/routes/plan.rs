@@ -11,11 +11,11 @@ use super::bridge;
 use super::status::{State, Verdict};
 use crate::base::device::Device;
 use crate::base::ip::Family;
-use crate::config::Routing;
+use crate::config::{Encrypt, Routing};
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
 use crate::network::path::{self, Choice, Claim, Obstacle, Reason};
 use crate::network::peers::{Peer, probe_address};
-use crate::network::transport::{NextHop, Path, Transports};
+use crate::network::transport::{NextHop, Path, Transports, wireguard};
 use crate::network::view::View;
 
 /// High, so that a pod bridge's route to our own pod CIDR wins.
@@ -29,6 +29,8 @@ pub struct Plan {
     pub devices: BTreeSet<Device>,
     /// Removals of the bridge's stale addresses. Once they are made, the region must be planned again.
     pub clearances: Vec<Write>,
+    /// The links on which a peer may send IPv4 in plain while our route to it is encrypted.
+    pub changeover_links: BTreeSet<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +54,15 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
             planner.install(responder, planner.rivals(responder, Route::is_ours));
         }
     }
+    // With the guard flushed and the device gone, pod traffic would otherwise take the default route.
+    if view.config.encrypt == Encrypt::Require
+        && !view.nodes_live_in_cluster_range()
+        && let Some(cluster) = view.cluster_cidr(Family::of_net(region))
+        && region.contains(&cluster)
+        && !planner.settled.contains(&cluster)
+    {
+        planner.route_own(cluster);
+    }
     for (claim, standing) in path::judge_claims(view, region) {
         if matches!(standing, Err(Reason::OverlapsSubnet { .. })) {
             for write in bridge::in_the_way(view, &claim) {
@@ -60,15 +71,20 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
                 }
             }
         }
+        let is_to_be_encrypted = standing.is_ok() && !view.config.encrypt.is_off();
         let choice = match standing {
             Ok(()) => path::choose(view, &claim),
             Err(reason) => Choice::Skip(reason),
         };
-        let verdict = match choice {
+        let mut verdict = match choice {
             Choice::Route(path) => planner.route(&claim, path),
             Choice::Hold(reason) => planner.hold(&claim, reason),
             Choice::Skip(reason) => planner.skip(&claim, reason),
         };
+        let stays_encrypted = verdict.state == State::Held && wireguard::leads_to(view, claim.cidr);
+        if is_to_be_encrypted && verdict.state != State::Encrypted && !stays_encrypted {
+            verdict.exposure = path::exposure(view, &claim);
+        }
         planner.plan.verdicts.push(verdict);
     }
     planner.finish(region)
@@ -103,7 +119,7 @@ fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
         // The kernel's default, so that a route can take the place of another tool's in one step.
         metric: default_metric(cidr),
         link: Some(hop.link),
-        gateway: Some(hop.gateway),
+        gateway: hop.gateway,
         source: hop.source,
         onlink: hop.onlink,
         ..Route::default()
@@ -132,6 +148,9 @@ impl Planner<'_> {
     fn route(&mut self, claim: &Claim<'_>, path: Path) -> Verdict {
         let Claim { cidr, peer } = *claim;
         self.plan.devices.extend(path.device(Family::of_net(cidr)));
+        if path == Path::Wireguard {
+            self.prepare_changeover(claim);
+        }
         let Some(hop) = self.transports.next_hop(cidr, path) else { return self.hold(claim, Reason::TunnelDown) };
         let wanted = peer_route(cidr, &hop);
         for write in hop.writes {
@@ -151,6 +170,28 @@ impl Planner<'_> {
             _ => None,
         };
         verdict(claim, State::of(path), Some(wanted), reason)
+    }
+
+    /// Keeps the plain path open for what an encrypted peer still sends by it, or soon will.
+    fn prepare_changeover(&mut self, claim: &Claim<'_>) {
+        let view = self.view;
+        let family = Family::of_net(claim.cidr);
+        let mut links: Vec<u32> = Vec::new();
+        match view.config.encrypt {
+            Encrypt::Prefer if !wireguard::leads_to(view, claim.cidr) => {
+                links.extend(view.kernel.routes.at(claim.cidr).iter().filter_map(|route| route.link));
+            }
+            Encrypt::Off => {
+                if let Choice::Route(plain) = path::choose_plain(view, claim) {
+                    self.plan.devices.extend(plain.device(family));
+                    links.extend(plain.link(view, family));
+                }
+            }
+            Encrypt::Prefer | Encrypt::Require => {}
+        }
+        if family == Family::V4 {
+            self.plan.changeover_links.extend(links);
+        }
     }
 
     fn hold(&mut self, claim: &Claim<'_>, reason: Reason) -> Verdict {
@@ -263,5 +304,5 @@ impl Planner<'_> {
 }
 
 fn verdict(claim: &Claim<'_>, state: State, wanted: Option<Route>, reason: Option<Reason>) -> Verdict {
-    Verdict { node: claim.peer.name.clone(), pod_cidr: claim.cidr, state, wanted, reason }
+    Verdict { node: claim.peer.name.clone(), pod_cidr: claim.cidr, state, wanted, reason, exposure: None }
 }

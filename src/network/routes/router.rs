@@ -1,6 +1,8 @@
 //! Carries out plans, and owns all that is known of what is installed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -12,17 +14,22 @@ use super::journal::{Journal, Purpose};
 use super::pending::{Cause, Pending};
 use super::plan::{Plan, Step, plan};
 use super::retry::{Refusals, Retry};
+use super::reverse_path::{self, ReversePath};
 use super::status::{State, Statuses};
+use super::wireguard::WireguardPeers;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
 use crate::health::Health;
 use crate::netlink::{self, Write};
 use crate::network::desired::Desired;
-use crate::network::kernel::{Kernel, Mirror, Outcomes};
+use crate::network::kernel::{Kernel, Mirror, Outcomes, WireguardMirror};
 use crate::network::path::{self, Reason};
 use crate::network::prefix_map::EVERYWHERE;
-use crate::network::transport;
+use crate::network::transport::{self, wireguard};
 use crate::network::view::View;
+
+/// Beyond the time that a peer may take to notice a handshake.
+const CHANGEOVER_MARGIN: Duration = Duration::from_secs(20);
 
 pub struct Router<K> {
     kernel: K,
@@ -35,6 +42,8 @@ pub struct Router<K> {
     refusals: Refusals,
     /// A fault of this host is tried again with a resync, and lasts until one meets none.
     fault: Option<Retry<Fault>>,
+    wireguard: WireguardPeers,
+    reverse_path: ReversePath,
 }
 
 /// One call of [`Router::converge`].
@@ -43,15 +52,25 @@ struct Pass<'a> {
     health: &'a Health,
     journal: Journal<'a>,
     purpose: Purpose,
+    /// What a mere reading finds amiss was changed by someone else.
+    wireguard_purpose: Purpose,
     resynced: bool,
     /// Each is tried once, so that a program that puts an address back cannot keep the pass from ending.
     cleared: Vec<Write>,
-    /// The first that was met.
     fault: Option<Fault>,
 }
 
+impl Pass<'_> {
+    /// Keeps the first, unless that leaves the plain routes working and so would hide a worse one.
+    fn note(&mut self, fault: Fault) {
+        if self.fault.as_ref().is_none_or(|first| first.is_of_wireguard() && !fault.is_of_wireguard()) {
+            self.fault = Some(fault);
+        }
+    }
+}
+
 impl<K: Kernel> Router<K> {
-    pub fn new(kernel: K) -> Router<K> {
+    pub fn new(kernel: K, state_dir: &Path) -> Router<K> {
         Router {
             kernel,
             mirror: Mirror::default(),
@@ -60,7 +79,14 @@ impl<K: Kernel> Router<K> {
             used_devices: BTreeSet::new(),
             refusals: Refusals::default(),
             fault: None,
+            wireguard: WireguardPeers::default(),
+            reverse_path: ReversePath::new(state_dir),
         }
+    }
+
+    /// Takes over what an earlier run has left half done.
+    pub async fn resume(&mut self, desired: &Desired) {
+        self.reverse_path.resume(end_of_changeover(&View::new(desired, &self.mirror))).await;
     }
 
     pub fn mirror(&self) -> &Mirror {
@@ -101,12 +127,19 @@ impl<K: Kernel> Router<K> {
 
     pub fn next_retry(&self) -> Option<Instant> {
         let refusals = self.refusals.all().map(|(_, retry)| retry.due());
-        refusals.chain(self.fault.as_ref().map(Retry::due)).min()
+        refusals.chain(self.fault.as_ref().map(Retry::due)).chain(self.next_chore()).min()
+    }
+
+    fn next_chore(&self) -> Option<Instant> {
+        self.wireguard.next_reading().into_iter().chain(self.reverse_path.restore_at()).min()
     }
 
     pub fn request_due_retries(&mut self, now: Instant) {
         if self.fault.as_ref().is_some_and(|retry| retry.due() <= now) {
             self.pending.add_resync(Cause::Retry);
+        }
+        if self.next_chore().is_some_and(|due| due <= now) {
+            self.pending.add_chore();
         }
         for (destination, retry) in self.refusals.all() {
             if retry.due() <= now {
@@ -138,15 +171,18 @@ impl<K: Kernel> Router<K> {
             health,
             journal: Journal::new(health),
             purpose,
+            wireguard_purpose: purpose,
             resynced: false,
             cleared: Vec::new(),
             fault: None,
         };
         if let Err(error) = self.work(&mut pass).await {
-            pass.fault.get_or_insert(Fault::Netlink(error));
+            pass.note(Fault::Netlink(error));
             // The resync that follows the fault covers them, and would find them always due.
             self.refusals = Refusals::default();
+            self.wireguard.pause();
         }
+        self.end_changeover(desired, health).await;
         pass.journal.close();
         match pass.fault {
             Some(fault) => self.fault = Some(Retry::after(self.fault.as_ref(), fault, Instant::now())),
@@ -156,9 +192,15 @@ impl<K: Kernel> Router<K> {
     }
 
     async fn work(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
+        if self.wireguard.next_reading().is_some_and(|due| due <= Instant::now()) {
+            self.read_wireguard(pass).await?;
+        }
         loop {
             let ranges = match std::mem::take(&mut self.pending) {
-                Pending::Nothing => return Ok(()),
+                Pending::Nothing => {
+                    self.converge_wireguard(pass).await;
+                    return Ok(());
+                }
                 Pending::Ranges(_, ranges) => ranges,
                 Pending::Resync(_) => {
                     self.resync(pass).await?;
@@ -172,9 +214,74 @@ impl<K: Kernel> Router<K> {
                     self.pending.add_resync(Cause::Desire);
                     break;
                 }
+                self.begin_changeover(&plan, pass).await;
                 let outcomes = self.kernel.apply(plan.steps.iter().map(|step| &step.write)).await?;
                 self.record(region, plan, outcomes, pass);
+                self.wireguard.note_region(&View::new(pass.desired, &self.mirror), region);
             }
+        }
+    }
+
+    async fn read_wireguard(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
+        if let Some(link) = self.mirror.own_device(Device::Wireguard).map(|link| link.index) {
+            self.mirror.wireguard = Some(WireguardMirror::new(self.kernel.read_wireguard(link).await?));
+        }
+        if self.pending.cause() == Some(Cause::Retry) && self.fault.is_none() {
+            pass.wireguard_purpose = Purpose::Repair;
+        }
+        self.note_wireguard_reading(pass);
+        let view = View::new(pass.desired, &self.mirror);
+        if wireguard::is_spent(&view) && self.fault.is_none() {
+            self.pending.add_resync(Cause::Desire);
+        } else if wireguard::identity_change(&view).is_some() && self.fault.is_none() {
+            self.pending.add_resync(Cause::Drift);
+        }
+        Ok(())
+    }
+
+    fn note_wireguard_reading(&mut self, pass: &Pass<'_>) {
+        if self.mirror.wireguard.is_some() {
+            // udev may give a new device the host's default after we have set ours.
+            reverse_path::loosen_wireguard(&mut self.kernel, pass.health);
+        }
+        let view = View::new(pass.desired, &self.mirror);
+        let shaken = self.wireguard.note_reading(&view, &self.statuses, Instant::now());
+        self.wireguard.publish(&view, pass.health);
+        self.peers_changed(shaken);
+    }
+
+    /// After the routes: one into the device leaks nothing while its peer is missing.
+    async fn converge_wireguard(&mut self, pass: &mut Pass<'_>) {
+        let view = View::new(pass.desired, &self.mirror);
+        let plan = self.wireguard.plan(&view, &self.statuses);
+        if !plan.changes.is_empty()
+            && let Some(link) = wireguard::ready(&view)
+            && let Err(error) = self.kernel.change_wireguard(link, &plan.changes).await
+        {
+            return pass.note(Fault::DeviceRefused { device: Device::Wireguard, error });
+        }
+        self.wireguard.note_applied(&view, &plan, &mut pass.journal, pass.wireguard_purpose);
+        if let Some(installed) = &mut self.mirror.wireguard {
+            plan.changes.iter().for_each(|change| installed.record(change));
+        }
+    }
+
+    async fn begin_changeover(&mut self, plan: &Plan, pass: &Pass<'_>) {
+        if !plan.changeover_links.is_empty() {
+            let links = plan.changeover_links.iter().map(|link| self.mirror.link_name(*link)).collect();
+            let until = end_of_changeover(&View::new(pass.desired, &self.mirror));
+            self.reverse_path.loosen(&mut self.kernel, &links, until, pass.health).await;
+        }
+    }
+
+    async fn end_changeover(&mut self, desired: &Desired, health: &Health) {
+        let is_due = self.reverse_path.restore_at().is_some_and(|due| due <= Instant::now());
+        let view = View::new(desired, &self.mirror);
+        let is_draining = desired.config.encrypt.is_off() && wireguard::ready(&view).is_some();
+        if is_due && is_draining {
+            self.reverse_path.postpone(end_of_changeover(&view));
+        } else if is_due {
+            self.reverse_path.restore(&mut self.kernel, health).await;
         }
     }
 
@@ -190,10 +297,11 @@ impl<K: Kernel> Router<K> {
                 Err(Fault::Netlink(error)) => return Err(error),
                 // Peers that need no device are routed all the same.
                 Err(fault) => {
-                    pass.fault.get_or_insert(fault);
+                    pass.note(fault);
                 }
             }
         }
+        self.note_wireguard_reading(pass);
         Ok(())
     }
 
@@ -201,7 +309,7 @@ impl<K: Kernel> Router<K> {
     fn must_make_device(&mut self, desired: &Desired, region: IpNet, plan: &Plan) -> bool {
         if region.prefix_len() == 0 {
             let family = Family::of_net(region);
-            self.used_devices.retain(|device| device.family() != family || plan.devices.contains(device));
+            self.used_devices.retain(|device| *device != Device::Vxlan(family) || plan.devices.contains(device));
         }
         let mut must_make = false;
         for device in &plan.devices {
@@ -246,7 +354,7 @@ impl<K: Kernel> Router<K> {
                     self.mirror.record(desired.scope(), write);
                 }
                 Err(error) if error.is(Errno::EPERM) || is_own_range => {
-                    pass.fault.get_or_insert(Fault::RoutesRefused(error));
+                    pass.note(Fault::RoutesRefused(error));
                 }
                 Err(error) => {
                     refused.insert(retried_with, error);
@@ -271,6 +379,10 @@ impl<K: Kernel> Router<K> {
         }
         self.statuses.replace(region, verdicts);
     }
+}
+
+fn end_of_changeover(view: &View<'_>) -> Instant {
+    Instant::now() + WireguardPeers::slow_interval(view) + CHANGEOVER_MARGIN
 }
 
 /// The fewest regions that cover these ranges.

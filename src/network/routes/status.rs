@@ -7,11 +7,12 @@ use ipnet::IpNet;
 
 use crate::health::{Health, Severity};
 use crate::netlink::Route;
-use crate::network::path::Reason;
+use crate::network::path::{Exposure, Reason};
 use crate::network::prefix_map::PrefixMap;
 use crate::network::transport::Path;
 
 const SUBJECT: &str = "peers' routes";
+const ENCRYPTION: &str = "peers' encryption";
 const HINT: &str = "`kube-node-agent routes` says which and why";
 
 /// Those that have a route come first.
@@ -19,6 +20,7 @@ const HINT: &str = "`kube-node-agent routes` says which and why";
 pub enum State {
     Direct,
     Tunnel,
+    Encrypted,
     /// Its announcement cannot be read, and the route from before stays.
     Held,
     Waiting,
@@ -28,13 +30,22 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [State; 7] =
-        [State::Direct, State::Tunnel, State::Held, State::Waiting, State::Skipped, State::Conflict, State::Failed];
+    pub const ALL: [State; 8] = [
+        State::Direct,
+        State::Tunnel,
+        State::Encrypted,
+        State::Held,
+        State::Waiting,
+        State::Skipped,
+        State::Conflict,
+        State::Failed,
+    ];
 
     pub fn of(path: Path) -> State {
         match path {
             Path::Direct(_) => State::Direct,
             Path::Vxlan(_) => State::Tunnel,
+            Path::Wireguard => State::Encrypted,
         }
     }
 
@@ -42,6 +53,7 @@ impl State {
         match self {
             State::Direct => "direct",
             State::Tunnel => "tunnel",
+            State::Encrypted => "encrypted",
             State::Held => "held",
             State::Waiting => "waiting",
             State::Skipped => "skipped",
@@ -59,18 +71,28 @@ pub struct Verdict {
     pub state: State,
     pub wanted: Option<Route>,
     pub reason: Option<Reason>,
+    /// Why it is not encrypted, if its claim stands and this host encrypts.
+    pub exposure: Option<Exposure>,
 }
 
 pub struct Status {
     node: Rc<str>,
     pub state: State,
     pub reason: Option<Reason>,
+    pub exposure: Option<Exposure>,
+}
+
+impl Status {
+    pub fn claim_stands(&self) -> bool {
+        !self.reason.as_ref().is_some_and(Reason::voids_claim)
+    }
 }
 
 #[derive(Default)]
 pub struct Statuses {
     by_pod_cidr: PrefixMap<Status>,
     counts: BTreeMap<State, i64>,
+    exposures: BTreeMap<Option<Exposure>, i64>,
 }
 
 impl Statuses {
@@ -84,10 +106,12 @@ impl Statuses {
     pub fn replace(&mut self, region: IpNet, verdicts: Vec<Verdict>) {
         for old in self.by_pod_cidr.take_within(region) {
             *self.counts.entry(old.state).or_default() -= 1;
+            *self.exposures.entry(old.exposure).or_default() -= 1;
         }
-        for Verdict { node, pod_cidr, state, reason, .. } in verdicts {
-            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason });
+        for Verdict { node, pod_cidr, state, reason, exposure, .. } in verdicts {
+            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason, exposure });
             *self.counts.entry(state).or_default() += 1;
+            *self.exposures.entry(exposure).or_default() += 1;
         }
     }
 
@@ -100,6 +124,10 @@ impl Statuses {
         self.by_pod_cidr.at(cidr).iter().find(|status| *status.node == *node)
     }
 
+    pub fn is_in(&self, cidr: IpNet, state: State) -> bool {
+        self.by_pod_cidr.at(cidr).iter().any(|status| status.state == state)
+    }
+
     /// The Nodes that have a range in this region and state.
     pub fn nodes_in(&self, region: IpNet, state: State) -> impl Iterator<Item = &str> {
         let statuses = self.by_pod_cidr.within(region).map(|(_, status)| status);
@@ -108,6 +136,19 @@ impl Statuses {
 
     pub fn count(&self, state: State) -> i64 {
         self.counts.get(&state).copied().unwrap_or_default()
+    }
+
+    /// For a host that encrypts. Under `require` such peers are skipped, and reported as that.
+    pub fn publish_exposures(&self, health: &Health, sends_in_plain: bool) {
+        let count = |exposure: Exposure| self.exposures.get(&Some(exposure)).copied().unwrap_or_default();
+        for (exposure, label) in Exposure::COUNTED {
+            health.metrics.set_unencrypted_peers(label, count(exposure));
+        }
+        if sends_in_plain && Exposure::COUNTED.into_iter().any(|(exposure, _)| count(exposure) > 0) {
+            health.raise(ENCRYPTION, Severity::Warning, format!("the traffic to some peers is not encrypted; {HINT}"));
+        } else {
+            health.clear(ENCRYPTION);
+        }
     }
 
     /// Peers that wait are news only once this host is otherwise available.

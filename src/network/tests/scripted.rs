@@ -9,8 +9,10 @@ use nix::errno::Errno;
 use tokio::sync::Notify;
 
 use super::world::*;
+use crate::base::key::PublicKey;
+use crate::netlink::wireguard::{Change, Interface};
 use crate::netlink::{Address, Error, Event, Link, Links, Object, Route, Verb, Write};
-use crate::network::kernel::{Kernel, Mirror, Outcomes, Scope};
+use crate::network::kernel::{Kernel, Mirror, Outcomes, RpFilter, Scope, WireguardMirror};
 
 #[derive(Default)]
 pub struct Tables {
@@ -26,6 +28,9 @@ pub struct Tables {
     pub dumps: usize,
     /// Every write that was asked for.
     pub attempts: Vec<Write>,
+    pub wireguard: Option<WireguardMirror>,
+    pub wireguard_changes: Vec<Change>,
+    pub rp_filter: BTreeMap<String, RpFilter>,
 }
 
 #[derive(Clone)]
@@ -88,6 +93,19 @@ impl Tables {
                     Link { enabled: false, mtu, mac: Some(mac), vxlan: Some(vxlan), ..link(TUNNEL4, name, "vxlan") };
                 self.links.insert(TUNNEL4, made);
             }
+            Write::CreateWireguard { name, mtu } => {
+                if let Some(errno) = self.refuses_devices {
+                    return Err(refusal(errno));
+                }
+                self.links.insert(WIREGUARD, Link { enabled: false, mtu, ..link(WIREGUARD, name, "wireguard") });
+                self.wireguard = Some(WireguardMirror::default());
+            }
+            Write::DeleteLink(WIREGUARD) => {
+                self.links.remove(&WIREGUARD);
+                self.routes.retain(|route| route.link != Some(WIREGUARD));
+                self.addresses.retain(|address| address.link != WIREGUARD);
+                self.wireguard = None;
+            }
             Write::ConfigureLink { link, .. } => self.links.get_mut(&link).unwrap().enabled = true,
             Write::AddAddress { link, net } => self.addresses.push(address(link, net)),
             Write::SetNeighbour(entry) => self.entries.push(Object::Neighbour(entry)),
@@ -112,6 +130,7 @@ impl Kernel for ScriptedKernel {
         }
         let mut mirror = Mirror::new(scope, tables.links.clone(), tables.addresses.clone(), tables.routes.clone());
         mirror.add_entries(scope, tables.entries.clone());
+        mirror.wireguard = tables.wireguard.clone();
         Ok(mirror)
     }
 
@@ -121,6 +140,34 @@ impl Kernel for ScriptedKernel {
 
     async fn set_checksum_offload(&mut self, _: u32, _: bool) -> Result<bool, Error> {
         Ok(false)
+    }
+
+    async fn read_wireguard(&mut self, _: u32) -> Result<Interface, Error> {
+        Ok(self.tables.borrow().wireguard.clone().ok_or(refusal(Errno::ENODEV))?.interface)
+    }
+
+    async fn change_wireguard(&mut self, _: u32, changes: &[Change]) -> Result<(), Error> {
+        let mut tables = self.tables.borrow_mut();
+        tables.wireguard_changes.extend_from_slice(changes);
+        let device = tables.wireguard.as_mut().ok_or(refusal(Errno::ENODEV))?;
+        for change in changes {
+            device.record(change);
+            if let Change::SetIdentity { key, port } = change {
+                let interface = &mut device.interface;
+                (interface.private_key, interface.port) = (Some(*key), *port);
+                interface.public_key = Some(PublicKey(key.0.map(|byte| !byte)));
+            }
+        }
+        Ok(())
+    }
+
+    fn rp_filter(&self, link: &str) -> Option<RpFilter> {
+        Some(self.tables.borrow().rp_filter.get(link).copied().unwrap_or(RpFilter::Off))
+    }
+
+    fn set_rp_filter(&mut self, link: &str, value: RpFilter, _: &str) -> Result<(), String> {
+        self.tables.borrow_mut().rp_filter.insert(link.to_owned(), value);
+        Ok(())
     }
 
     async fn readable(&mut self) {

@@ -23,6 +23,7 @@ pub const ETH0: u32 = 2;
 pub const FLANNEL: u32 = 3;
 pub const TUNNEL4: u32 = 4;
 pub const TUNNEL6: u32 = 6;
+pub const WIREGUARD: u32 = 7;
 pub const BIRD: u8 = 12;
 
 pub fn net(text: &str) -> IpNet {

@@ -18,6 +18,6 @@ impl Path {
     }
 
     pub fn next_hop(self) -> NextHop {
-        NextHop { link: self.link, gateway: self.gateway, onlink: false, source: None, writes: Vec::new() }
+        NextHop { link: self.link, gateway: Some(self.gateway), onlink: false, source: None, writes: Vec::new() }
     }
 }

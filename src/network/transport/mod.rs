@@ -6,12 +6,13 @@
 mod common;
 pub mod direct;
 pub mod vxlan;
+pub mod wireguard;
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-pub use common::{NameTaken, NextHop};
+pub use common::{NameTaken, NextHop, describe};
 
 use super::view::View;
 use crate::base::device::Device;
@@ -23,25 +24,38 @@ use crate::netlink::{self, Write};
 pub enum Path {
     Direct(direct::Path),
     Vxlan(vxlan::Path),
+    /// The device finds the peer by the destination.
+    Wireguard,
 }
 
 impl Path {
+    /// The device that is made only once a path needs it.
     pub fn device(&self, family: Family) -> Option<Device> {
         match self {
-            Path::Direct(_) => None,
+            Path::Direct(_) | Path::Wireguard => None,
             Path::Vxlan(_) => Some(Device::Vxlan(family)),
+        }
+    }
+
+    /// The link that it leads through, if that is ready.
+    pub fn link(&self, view: &View<'_>, family: Family) -> Option<u32> {
+        match self {
+            Path::Direct(path) => Some(path.link),
+            Path::Vxlan(_) => ready_link(view, Device::Vxlan(family)),
+            Path::Wireguard => ready_link(view, Device::Wireguard),
         }
     }
 }
 
 /// Plans what the transports need beside routes, for one region.
 pub struct Transports<'a> {
+    view: View<'a>,
     vxlan: vxlan::Entries<'a>,
 }
 
 impl<'a> Transports<'a> {
     pub fn new(view: View<'a>, region: IpNet) -> Transports<'a> {
-        Transports { vxlan: vxlan::Entries::new(view, region) }
+        Transports { view, vxlan: vxlan::Entries::new(view, region) }
     }
 
     /// `None` while the path's device is not ready.
@@ -49,6 +63,7 @@ impl<'a> Transports<'a> {
         match path {
             Path::Direct(path) => Some(path.next_hop()),
             Path::Vxlan(path) => self.vxlan.next_hop(cidr, path),
+            Path::Wireguard => wireguard::next_hop(&self.view, Family::of_net(cidr)),
         }
     }
 
@@ -73,17 +88,11 @@ pub fn is_listening(view: &View<'_>) -> bool {
     !vxlan::is_allowed(view.config) || vxlan::is_listening(view)
 }
 
-/// One of the writes of [`device_writes`], in the past tense.
-pub fn describe(device: Device, write: &Write) -> String {
-    match device {
-        Device::Vxlan(_) => vxlan::describe(write),
-    }
-}
-
 /// The writes that bring a device a step closer. A new dump must follow them.
 pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Vec<Write>, NameTaken> {
     match device {
         Device::Vxlan(family) => vxlan::device_writes(view, family, needed),
+        Device::Wireguard => wireguard::device_writes(view),
     }
 }
 
@@ -91,6 +100,7 @@ pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Ve
 pub fn ready_link(view: &View<'_>, device: Device) -> Option<u32> {
     match device {
         Device::Vxlan(family) => vxlan::ready(view, family).map(|tunnel| tunnel.link),
+        Device::Wireguard => wireguard::ready(view),
     }
 }
 
@@ -98,6 +108,7 @@ pub fn ready_link(view: &View<'_>, device: Device) -> Option<u32> {
 pub fn is_always_needed(config: &NetworkConfig, device: Device) -> bool {
     match device {
         Device::Vxlan(_) => vxlan::is_always_needed(config),
+        Device::Wireguard => !config.encrypt.is_off(),
     }
 }
 
@@ -105,6 +116,7 @@ pub fn is_always_needed(config: &NetworkConfig, device: Device) -> bool {
 pub fn checksum_offload(config: &NetworkConfig, device: Device) -> Option<bool> {
     match device {
         Device::Vxlan(_) => Some(config.checksum_offload),
+        Device::Wireguard => None,
     }
 }
 
@@ -112,13 +124,20 @@ pub fn checksum_offload(config: &NetworkConfig, device: Device) -> Option<bool> 
 pub fn remedy(device: Device, error: &netlink::Error) -> Option<&'static str> {
     match device {
         Device::Vxlan(_) => vxlan::remedy(error),
+        Device::Wireguard => wireguard::remedy(error),
     }
 }
 
 /// The largest pod packet that fits through this family's uplink. Room for a tunnel is left even while no peer
 /// needs one, since running pods cannot be told later.
 pub fn room(view: &View<'_>, family: Family) -> Option<u32> {
-    let overhead = if vxlan::is_allowed(view.config) { vxlan::overhead(family) } else { 0 };
+    let overhead = if !view.config.encrypt.is_off() {
+        wireguard::overhead(family)
+    } else if vxlan::is_allowed(view.config) {
+        vxlan::overhead(family)
+    } else {
+        0
+    };
     Some(common::inner_mtu(view.uplink(family)?.mtu, overhead, family))
 }
 

@@ -8,7 +8,7 @@ use super::rules::{Action, Field, Table, Test, Tool, filters_in_general};
 use super::walk::{self, Passage};
 use super::{iptables, nft, program};
 use crate::base::ip::Family;
-use crate::network::host::{nat, nft as nft_program};
+use crate::network::host::{guard, nat, nft as nft_program};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Firewall {
@@ -24,7 +24,10 @@ impl Firewall {
         let mut firewall = Firewall::default();
         match nft_program::run(&["--json", "list", "ruleset"]).await {
             Ok(listing) => match nft::parse(&listing) {
-                Some(tables) => firewall.tables = tables.into_iter().map(Rc::new).collect(),
+                // What the guard drops is meant to be dropped.
+                Some(tables) => {
+                    firewall.tables = tables.into_iter().filter(|it| it.name != guard::TABLE).map(Rc::new).collect();
+                }
                 None => firewall.gaps.push("nft's listing cannot be read".to_owned()),
             },
             Err(error) => {

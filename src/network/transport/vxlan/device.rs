@@ -2,15 +2,14 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use nix::errno::Errno;
 
 use crate::base::device::Device;
-use crate::base::ip::{self, Family};
-use crate::config::{NetworkConfig, Routing};
+use crate::base::ip::Family;
+use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::netlink::{self, Link, Mac, Vxlan, Write};
 use crate::network::peers::tunnel_mac;
-use crate::network::transport::common::{NameTaken, inner_mtu};
+use crate::network::transport::common::{self, NameTaken, inner_mtu, undoes};
 use crate::network::view::View;
 
 /// A device that routes can lead through.
@@ -30,7 +29,7 @@ struct Spec {
 }
 
 pub fn is_allowed(config: &NetworkConfig) -> bool {
-    matches!(config.routing, Routing::Auto | Routing::Vxlan)
+    matches!(config.routing, Routing::Auto | Routing::Vxlan) && config.encrypt != Encrypt::Require
 }
 
 /// During a migration the tunnel must listen before any peer moves its route onto it.
@@ -80,19 +79,6 @@ pub fn is_listening(view: &View<'_>) -> bool {
     let families: Vec<Family> = view.pod_cidrs().into_iter().map(Family::of_net).collect();
     let is_settled = |family: &Family| view.uplink(*family).is_none() || ready(view, *family).is_some();
     !families.is_empty() && families.iter().all(is_settled)
-}
-
-pub fn describe(write: &Write) -> String {
-    match write {
-        Write::CreateVxlan { vxlan, mtu, .. } => {
-            format!("created with VNI {}, UDP port {} and MTU {mtu}", vxlan.vni, vxlan.port)
-        }
-        Write::ConfigureLink { mtu: Some(mtu), .. } => format!("set the MTU to {mtu}"),
-        Write::ConfigureLink { .. } => "set up".to_owned(),
-        Write::AddAddress { net, .. } => format!("added address {net}"),
-        Write::DeleteAddress { net, .. } => format!("removed address {net}"),
-        _ => "deleted, as it no longer matches the settings or the Node's address".to_owned(),
-    }
 }
 
 pub fn remedy(error: &netlink::Error) -> Option<&'static str> {
@@ -154,29 +140,6 @@ fn difference(view: &View<'_>, device: Device, spec: &Spec, needed: bool) -> Res
     }
 }
 
-/// What can be put right without making the device anew.
 fn adjustments(view: &View<'_>, link: &Link, spec: &Spec) -> Vec<Write> {
-    let mut writes = Vec::new();
-    let mac = if link.mac == Some(spec.mac) { None } else { Some(spec.mac) };
-    let mtu = if link.mtu == spec.mtu { None } else { Some(spec.mtu) };
-    if !link.enabled || link.controller.is_some() || mac.is_some() || mtu.is_some() {
-        writes.push(Write::ConfigureLink { link: link.index, mac, mtu });
-    }
-    let wanted = IpNet::from(spec.address);
-    let mut has_wanted = false;
-    for held in view.kernel.addresses.iter().filter(|held| held.link == link.index) {
-        if held.net == wanted {
-            has_wanted = true;
-        } else if ip::unfit_for_node(held.ip()).is_none() {
-            writes.push(Write::DeleteAddress { link: link.index, net: held.net });
-        }
-    }
-    if !has_wanted {
-        writes.push(Write::AddAddress { link: link.index, net: wanted });
-    }
-    writes
-}
-
-fn undoes(write: &Write) -> bool {
-    matches!(write, Write::DeleteLink(_) | Write::DeleteAddress { .. } | Write::ConfigureLink { mac: Some(_), .. })
+    common::adjustments(view, link, Some(spec.mac), Some(spec.mtu), &[spec.address.into()])
 }

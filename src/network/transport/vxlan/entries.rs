@@ -64,7 +64,7 @@ impl<'a> Entries<'a> {
         if kernel.neighbours.get(&(link, neighbour.address)) != Some(&neighbour) {
             writes.push(Write::SetNeighbour(neighbour));
         }
-        Some(NextHop { link, gateway: neighbour.address, onlink: source.is_ipv4(), source: Some(source), writes })
+        Some(NextHop { link, gateway: Some(neighbour.address), onlink: source.is_ipv4(), source: Some(source), writes })
     }
 
     /// Deletes the region's entries that no kept destination has.

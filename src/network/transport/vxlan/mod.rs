@@ -4,6 +4,6 @@ mod device;
 mod entries;
 mod narrow;
 
-pub use device::{describe, device_writes, is_allowed, is_always_needed, is_listening, overhead, ready, remedy};
+pub use device::{device_writes, is_allowed, is_always_needed, is_listening, overhead, ready, remedy};
 pub use entries::{Entries, Path, installed_remote};
 pub use narrow::NarrowUplink;

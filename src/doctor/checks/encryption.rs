@@ -1,0 +1,104 @@
+//! WireGuard on this host, and the peers that are not encrypted.
+
+use std::path::Path;
+
+use super::peers::{Trouble, first_few};
+use crate::base::device::Device;
+use crate::config::{Encrypt, NetworkConfig};
+use crate::doctor::finding::{Finding, Seen, fail, failures, given, pass, skip};
+use crate::doctor::pods::PodFacts;
+use crate::doctor::remedy::{self, RESTART, edit, note, quote};
+use crate::netlink::wireguard::Handshake;
+use crate::network::host::HostFault;
+use crate::network::{Exposure, Remark, Row, RowState, State, WireguardDevice};
+
+pub fn device(device: &WireguardDevice, config: &NetworkConfig, has_module: bool, file: &Path) -> Finding {
+    let name = Device::Wireguard;
+    match device {
+        WireguardDevice::Listening(offer) if offer.port == config.wireguard_port => {
+            pass(format!("{name} listens on UDP port {} with the public key {}", offer.port, offer.key))
+        }
+        WireguardDevice::Listening(offer) => fail(
+            format!("{name} listens on UDP port {}, not {}", offer.port, config.wireguard_port),
+            edit(file, "If another program holds that port, set wireguardPort to a free one."),
+        ),
+        WireguardDevice::Unread => skip(format!("reading {name} needs root")),
+        WireguardDevice::Down if has_module => fail(
+            format!("{name} is not up"),
+            format!("{}\n{RESTART}", note("If it stays down, the service's log says why.")),
+        ),
+        WireguardDevice::Down => fail(
+            format!("{name} is not up, and the kernel has not loaded WireGuard"),
+            format!(
+                "{}\nmodprobe wireguard",
+                note("It is part of Linux since 5.6. Install the kernel's modules, then:")
+            ),
+        ),
+    }
+}
+
+pub fn guard(pods: &PodFacts, has_net_admin: bool, lacks_nft: bool) -> Finding {
+    if !has_net_admin {
+        skip("reading the firewall needs root")
+    } else if pods.findings.faults.contains(&HostFault::GuardMissing) {
+        fail(
+            HostFault::GuardMissing.to_string(),
+            if lacks_nft { remedy::install("nftables") } else { RESTART.to_owned() },
+        )
+    } else {
+        pass("the table that drops plain pod traffic is in place")
+    }
+}
+
+/// Under `prefer`, a peer that does not encrypt is no failure, but one that means to and does not is.
+pub fn peers(rows: &Seen<Vec<Row>>, config: &NetworkConfig) -> Finding {
+    given(rows, |rows| {
+        let exposed: Vec<(&str, Exposure)> =
+            rows.iter().filter_map(|row| Some((row.node.as_deref()?, row.exposure?))).collect();
+        if exposed.iter().any(|(_, exposure)| *exposure == Exposure::NoDevice) {
+            return skip("needs WireGuard on this host; see `wireguard`");
+        }
+        let is_by_choice = |exposure: Exposure| {
+            config.encrypt == Encrypt::Prefer
+                && matches!(exposure, Exposure::NoAgent | Exposure::OldAgent | Exposure::OffThere)
+        };
+        let mut found: Vec<Trouble> = rows.iter().filter_map(shared_key).collect();
+        found.extend(exposed.iter().filter(|(_, exposure)| !is_by_choice(*exposure)).map(|it| trouble(*it, config)));
+        found.dedup();
+        if let Some(failure) = failures(first_few(found, "kube-node-agent routes")) {
+            return failure;
+        }
+        let encrypted = || rows.iter().filter(|row| row.state == RowState::Peer(State::Encrypted));
+        let shaken = encrypted().filter(|row| row.handshake.is_some_and(|last| last != Handshake::Never)).count();
+        let mut detail =
+            format!("{} peers' pod CIDRs are encrypted, {shaken} with a handshake seen", encrypted().count());
+        if let Some((node, exposure)) = exposed.first() {
+            detail += &format!("; {} are NOT, such as that of Node {node}: {exposure}", exposed.len());
+        }
+        pass(detail)
+    })
+}
+
+fn shared_key(row: &Row) -> Option<Trouble> {
+    let Some(remark @ Remark::SharesKey(_)) = &row.reason else { return None };
+    let remedy = format!("{}\n{}", note("On both of those Nodes:"), replace_key());
+    Some((format!("Node {}: {remark}", row.node.as_deref()?), remedy))
+}
+
+fn trouble((node, exposure): (&str, Exposure), config: &NetworkConfig) -> Trouble {
+    let then_look = |advice: String| format!("{}\nkube-node-agent probe {}", note(advice), quote(node));
+    let remedy = match exposure {
+        Exposure::HasOurKey => format!("{}\n{}", note(format!("On Node {node}:")), replace_key()),
+        Exposure::AwaitsHandshake => then_look(format!(
+            "Allow UDP port {} between the Nodes in every firewall on the way, then:",
+            config.wireguard_port
+        )),
+        Exposure::NoKey | Exposure::Unreadable => then_look(format!("Run doctor on Node {node}, then:")),
+        _ => then_look(format!("Run this release on Node {node} with encrypt: prefer or require, then:")),
+    };
+    (format!("Node {node} is not encrypted: {exposure}"), remedy)
+}
+
+fn replace_key() -> String {
+    format!("rm /var/lib/kube-node-agent/wireguard.json && {RESTART}")
+}

@@ -1,0 +1,85 @@
+//! The nftables table that holds `--encrypt require` in force. It needs no device, no route and no running agent.
+
+use std::path::Path;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::cni::BRIDGE;
+use super::firewall::nft_keyword;
+use super::nat::as_nft_prints;
+use super::nft;
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::base::store::{self, Stored};
+use crate::config::NetworkConfig;
+use crate::network::report::Report;
+
+pub const TABLE: &str = "kube-node-agent-guard";
+
+/// It is stored, so that a boot can put it in place before the network is up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    #[serde(rename = "clusterCIDRs")]
+    cluster_cidrs: Vec<IpNet>,
+    /// This Node's, where another program's CNI file may attach pods elsewhere than to the bridge.
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<IpNet>,
+}
+
+impl Stored for Guard {
+    const FILE: &'static str = "guard.json";
+    const VERSION: u32 = 1;
+}
+
+impl Guard {
+    /// A first guard waits until it is known not to cut the host off. One from `before` is never given up.
+    pub fn decide(config: &NetworkConfig, report: Option<&Report>, before: Option<&Guard>) -> Option<Guard> {
+        let is_safe = report.is_some_and(|it| !it.local.addresses.is_empty() && it.host_in_cluster_range.is_none());
+        if !is_safe && before.is_none() {
+            return None;
+        }
+        let pod_cidrs = match report {
+            _ if config.cni_conf_dir.is_some() => Vec::new(),
+            Some(report) if report.synced.has_own_node() || before.is_none() => report.pod_cidrs.clone(),
+            _ => before.map(|before| before.pod_cidrs.clone()).unwrap_or_default(),
+        };
+        Some(Guard { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs })
+    }
+
+    /// The table as `nft list` prints it. Only parsed values go in, never outside text.
+    ///
+    /// Arrivals are judged before DNAT and departures after it, so Services and NAT work as before. Replies are let
+    /// in for pods that reach the outside with no NAT.
+    pub fn table(&self) -> String {
+        let mut inbound = "type filter hook prerouting priority mangle; policy accept;\n".to_owned();
+        let mut outbound = "type filter hook postrouting priority mangle; policy accept;\n".to_owned();
+        for link in [Device::Wireguard.name(), BRIDGE, "lo"] {
+            inbound += &format!("iifname \"{link}\" accept\n");
+            outbound += &format!("oifname \"{link}\" accept\n");
+        }
+        for (ip, pods) in self.pod_cidrs.iter().map(spelt) {
+            inbound += &format!("{ip} saddr {pods} fib saddr . iif oif exists accept\n");
+            outbound += &format!("{ip} daddr {pods} accept\n");
+        }
+        for (ip, cluster) in self.cluster_cidrs.iter().map(spelt) {
+            inbound += &format!("{ip} saddr {cluster} drop\n");
+            inbound += &format!("{ip} daddr {cluster} ct direction reply accept\n");
+            inbound += &format!("{ip} daddr {cluster} drop\n");
+            outbound += &format!("{ip} daddr {cluster} drop\n");
+        }
+        format!("table inet {TABLE} {{\nchain inbound {{\n{inbound}}}\nchain outbound {{\n{outbound}}}\n}}\n")
+    }
+}
+
+fn spelt(range: &IpNet) -> (&'static str, String) {
+    (nft_keyword(Family::of_net(*range)), as_nft_prints(*range))
+}
+
+/// Puts in place the guard that the service last kept, if it kept one.
+pub async fn restore(state_dir: &Path) -> Result<(), nft::Error> {
+    match store::load::<Guard>(state_dir).await {
+        Some(guard) => nft::replace_table(TABLE, &guard.table()).await,
+        None => Ok(()),
+    }
+}
