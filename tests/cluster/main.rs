@@ -11,6 +11,7 @@ mod doctor;
 mod doctor_host;
 mod doctor_service;
 mod duplicates;
+mod encryption;
 mod faults;
 mod flannel;
 mod harness;

@@ -61,26 +61,30 @@ pub fn without_loss(from: &Host, targets: &[&str], disturbance: impl FnOnce()) {
     targets.iter().for_each(|target| wait_ping(from, target));
     let pings: Vec<Process> =
         targets.iter().map(|to| from.start(&format!("ping-{to}"), &format!("ping -n -i 0.05 {to}"))).collect();
-    let answered = |ping: &Process| -> Vec<u32> {
-        ping.log()
-            .lines()
-            .filter(|line| line.contains("bytes from"))
-            .filter_map(|line| line.split_once("icmp_seq=")?.1.split(' ').next()?.parse().ok())
-            .collect()
+    all_answered(&Vec::from_iter(pings.iter().map(|ping| || ping.log())), disturbance);
+}
+
+/// `logs` give what running `ping` commands have printed.
+pub fn all_answered(logs: &[impl Fn() -> String], disturbance: impl FnOnce()) {
+    let answered = |log: String| -> Vec<u32> {
+        // The last line may be half written.
+        let lines = log.split_inclusive('\n').filter(|line| line.contains("bytes from") && line.ends_with('\n'));
+        lines.filter_map(|line| line.split_once("icmp_seq=")?.1.split(' ').next()?.parse().ok()).collect()
     };
     let more_answers = || {
-        for ping in &pings {
-            let before = answered(ping).len();
-            wait("more answers", || answered(ping).len() > before + 3);
+        for log in logs {
+            let before = answered(log()).len();
+            wait("more answers", || answered(log()).len() > before + 3);
         }
     };
     more_answers();
     disturbance();
     more_answers();
-    for ping in &pings {
-        ping.kill();
-        let mut numbers = answered(ping);
+    for log in logs {
+        let mut numbers = answered(log());
         numbers.sort_unstable();
-        assert_eq!(numbers, Vec::from_iter(1..=numbers.len() as u32), "pings were lost");
+        let lost = Vec::from_iter((1..numbers[numbers.len() - 1]).filter(|it| numbers.binary_search(it).is_err()));
+        assert_eq!(lost, [0; 0], "pings were lost: {}", log().lines().take(2).collect::<String>());
+        assert!(numbers.is_sorted_by(|a, b| a < b), "pings were answered twice");
     }
 }

@@ -10,7 +10,7 @@ use crate::base::text::join;
 use crate::network::host;
 use crate::network::path::Reason;
 
-const NAT_HINT: &str = "If NAT lies between the two, use --encrypt on both, as VXLAN cannot cross it";
+const NAT_HINT: &str = "If NAT lies between the two, use --encrypt on both, as nothing else crosses it";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Probed {
@@ -62,8 +62,8 @@ pub enum Failure {
     #[error("probes fail, and that Node reports a fault of its own; `kube-node-agent status` names it")]
     PeerFault,
     #[error(
-        "its host {host} is silent too; check that it is up, and the network and firewalls between the two hosts{}",
-        tunnel_port.map(|port| format!(", which must let UDP port {port} through. {NAT_HINT}")).unwrap_or_default()
+        "its host {host} is silent too; check that it is up, and the network and firewalls between the two hosts{}. {NAT_HINT}",
+        tunnel_port.map(|port| format!(", which must let UDP port {port} through")).unwrap_or_default()
     )]
     HostSilent { host: IpAddr, tunnel_port: Option<u16> },
     #[error(

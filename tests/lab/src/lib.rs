@@ -3,6 +3,7 @@
 //! Everything here runs inside [`sealed`], blocks, and panics when it cannot do its job.
 
 mod api;
+mod capture;
 mod cluster;
 mod cni;
 mod dns;
@@ -16,12 +17,14 @@ mod process;
 mod proxy;
 mod seal;
 mod services;
+mod site;
 mod stalls;
 mod systemd;
 mod vm;
 mod wait;
 mod worker;
 
+pub use capture::{Capture, secret_pattern};
 pub use cluster::{API_URL, Cluster, Recording};
 pub use cni::{CNI_FILE, CNI_PLUGINS};
 pub use dns::{API_NAME, Dns};
@@ -35,6 +38,7 @@ pub use proxy::{Exchange, Proxy};
 pub use seal::{DIR, is_root, sealed, sealed_as_root, sealed_for, sealed_main};
 pub use serde_json::{Value, json};
 pub use services::SPARE_THE_MACHINE;
+pub use site::Site;
 pub use stalls::{DeadWebhook, HungMounts, LogPipe};
 pub use systemd::Systemd;
 pub use vm::{Vm, VmProcess};

@@ -28,19 +28,22 @@ pub struct Vm {
     pub dir: String,
     /// The agent's default state directory, as seen from anywhere.
     pub state_dir: String,
+    /// What comes before the last number of its addresses.
+    prefixes: [String; 2],
+    mac: String,
     shell: Shell,
-    _qemu: Process,
+    qemu: Process,
 }
 
 impl Network {
     /// Boots the host nN in the place of [`Network::host`].
     pub fn vm(&self, n: u8) -> Vm {
-        Vm::attach(n, "lan", "192.0.2.", "2001:db8::")
+        Vm::attach(n, "lan", "192.0.2.", "2001:db8::", 10 + n)
     }
 
     /// Boots the host nN in the place of [`Network::far_host`].
     pub fn far_vm(&self, n: u8) -> Vm {
-        Vm::attach(n, "far", "198.51.100.", "2001:db8:1::")
+        Vm::attach(n, "far", "198.51.100.", "2001:db8:1::", 10 + n)
     }
 }
 
@@ -52,34 +55,54 @@ impl Cluster {
 }
 
 impl Vm {
-    fn attach(n: u8, bridge: &str, prefix: &str, prefix6: &str) -> Self {
+    pub(crate) fn attach(n: u8, bridge: &str, prefix: &str, prefix6: &str, last_number: u8) -> Self {
         crate::wait::allow_for_emulation();
         let name = format!("n{n}");
         let dir = make_host_dir(&name);
-        let tap = format!("tap-{name}");
         sh(&format!(
-            "ip tuntap add {tap} mode tap
-             echo 1 > /proc/sys/net/ipv6/conf/{tap}/disable_ipv6; ip link set {tap} master {bridge} up"
+            "ip tuntap add tap-{name} mode tap
+             echo 1 > /proc/sys/net/ipv6/conf/tap-{name}/disable_ipv6; ip link set tap-{name} master {bridge} up"
         ));
-        let serial = format!("{dir}/serial");
         let mac = format!("02:00:00:00:01:{n:02x}");
-        let qemu = boot(&Hardware { name: &name, dir: &dir, tap: &tap, mac: &mac, serial: &serial });
+        let (qemu, shell) = switch_on(&name, &dir, &mac);
         let vm = Self {
-            ip: format!("{prefix}{}", 10 + n),
-            ip6: format!("{prefix6}{}", 10 + n),
+            ip: format!("{prefix}{last_number}"),
+            ip6: format!("{prefix6}{last_number}"),
             state_dir: format!("{dir}/lib/kube-node-agent"),
-            shell: Shell::connect(&serial),
-            _qemu: qemu,
+            prefixes: [prefix.to_owned(), prefix6.to_owned()],
+            mac,
+            shell,
+            qemu,
             name,
             dir,
         };
-        vm.sh(&format!(
-            "hostname {}; ip link set lo up; {}
-             ip route add default via {prefix}1; ip route add default via {prefix6}1",
-            vm.name,
-            bring_up("eth0", &[&format!("{}/24", vm.ip), &format!("{}/64", vm.ip6)])
-        ));
+        vm.connect(&vm.ip, &vm.ip6);
         vm
+    }
+
+    fn connect(&self, ip: &str, ip6: &str) {
+        let [prefix, prefix6] = &self.prefixes;
+        self.sh(&format!(
+            "hostname {}; ip link set lo up; {}
+             ip route replace default via {prefix}1; ip route replace default via {prefix6}1",
+            self.name,
+            bring_up("eth0", &[&format!("{ip}/24"), &format!("{ip6}/64")])
+        ));
+    }
+
+    /// Cuts the power, boots, and runs a script before eth0 comes up.
+    pub fn reboot(&mut self, before_network: &str) {
+        self.qemu.kill();
+        (self.qemu, self.shell) = switch_on(&self.name, &self.dir, &self.mac);
+        self.sh(before_network);
+        self.connect(&self.ip, &self.ip6);
+    }
+
+    /// Gives eth0 other addresses in the same subnets. The fields keep the first ones.
+    pub fn renumber(&self, last_number: u8) {
+        let [ip, ip6] = self.prefixes.each_ref().map(|prefix| format!("{prefix}{last_number}"));
+        self.sh("ip address flush dev eth0 scope global");
+        self.connect(&ip, &ip6);
     }
 
     /// Runs a shell script, which stops at its first failing command. It starts in `/`.
@@ -139,4 +162,10 @@ impl Vm {
     pub fn restore_module(&self, name: &str) {
         self.sh(&format!("read -r file </run/hidden-{name}; mv $file.hidden $file"));
     }
+}
+
+fn switch_on(name: &str, dir: &str, mac: &str) -> (Process, Shell) {
+    let serial = format!("{dir}/serial");
+    let qemu = boot(&Hardware { name, dir, tap: &format!("tap-{name}"), mac, serial: &serial });
+    (qemu, Shell::connect(&serial))
 }

@@ -50,7 +50,7 @@ pub fn boot(hardware: &Hardware<'_>) -> Process {
 fn make_initrd(cache: &str, version: &str, dir: &str) -> String {
     write(&format!("{dir}/initrd/init"), include_str!("init.sh"));
     sh(&format!(
-        r#"cd {dir}/initrd; chmod +x init; mkdir bin modules; cp /bin/busybox bin
+        r#"cd {dir}/initrd; chmod +x init; mkdir -p bin modules; cp /bin/busybox bin
            modprobe --dirname '{cache}' --set-version {version} --show-depends --all {FIRST_MODULES} >../modules.txt
            number=100
            sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' ../modules.txt | awk '!seen[$0]++' | while read -r module; do
