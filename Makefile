@@ -54,12 +54,13 @@ NODES ?= 50 500 5000
 soak: setup-soak build
 	$(WITH_RELEASE) soak -- $(FAULTS) $(SEED)
 
-bench: setup-bench build
+bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- $(NODES)
 	$(WITH_RELEASE) bench -- set-ups
+	$(WITH_RELEASE) bench -- encryption
 
 # RELEASED is the binary of an earlier release.
-upgrade: setup-soak build
+upgrade: setup-soak setup-vm build
 	$(WITH_RELEASE) upgrade -- $(RELEASED)
 
 FUZZ_SECONDS ?= 300

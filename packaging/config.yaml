@@ -21,6 +21,8 @@
 #masqueradeExcept: [172.16.0.0/12, "::/0"]
 # Keep rules that let pod traffic through a firewall that drops forwarded packets, as Docker's and ufw's do.
 #acceptForwarding: true
+# Encrypt pod traffic with WireGuard, which also crosses NAT. Set prefer on every host first, and then require.
+#encrypt: prefer
 # How often a sample of peers is probed, for the condition PodNetworkDegraded. 0 is never.
 #probeInterval: 10s
 

@@ -27,6 +27,7 @@ pub fn fuzz(bytes: &[u8]) {
             assert_eq!(ip::parse_net(&read.to_string()), Some(read));
         }
         b'5' => api::fuzz_kubeconfig(input),
+        b'6' => drop(netlink::wireguard::Interface::default().absorb(input, jiff::Timestamp::UNIX_EPOCH)),
         _ => {}
     }
 }

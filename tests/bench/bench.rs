@@ -1,6 +1,7 @@
 //! `make bench`: the agent, the kubelet and plain tools against a real API server. The arguments are cluster sizes,
-//! or `set-ups`.
+//! or the name of a further part.
 
+mod encryption;
 mod foreign;
 mod measure;
 mod probes;
@@ -20,9 +21,12 @@ fn main() {
     if std::env::args().nth(1).as_deref() == Some("set-ups") {
         set_ups::main();
     }
+    if std::env::args().nth(1).as_deref() == Some("encryption") {
+        encryption::main(std::env::args().nth(2).and_then(|peers| peers.parse().ok()).unwrap_or(5000));
+    }
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
-        eprintln!("usage: bench NODES...    (in rising order)\n       bench set-ups");
+        eprintln!("usage: bench NODES...    (in rising order)\n       bench set-ups\n       bench encryption [NODES]");
         std::process::exit(2);
     }
     sealed_main(1800, || {

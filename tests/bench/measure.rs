@@ -20,7 +20,7 @@ pub struct Bench<'a> {
     pub table: &'a mut Table,
 }
 
-fn median(values: impl IntoIterator<Item = Duration>) -> Duration {
+pub fn median(values: impl IntoIterator<Item = Duration>) -> Duration {
     let mut values = Vec::from_iter(values);
     values.sort();
     values[values.len() / 2]

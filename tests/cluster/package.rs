@@ -83,6 +83,7 @@ fn the_service_from_install_to_purge() {
         scene.networkd_leaves_routes_and_devices_alone();
         scene.serves_a_kubelet_from_inside_the_sandbox(&network.router);
         scene.opens_the_firewall_from_inside_the_sandbox(&network.router);
+        scene.the_guard_comes_before_the_network_and_needs_no_service();
         scene.purging_cleans_up();
         scene.the_rpm_installs_and_cleans_up();
     });
@@ -318,6 +319,30 @@ impl Scene {
         for path in [CNI_FILE, enabled, "/etc/kube-node-agent/config.yaml", "/usr/bin/kube-node-agent"] {
             assert!(!self.system.has(path), "{path} is left");
         }
+    }
+
+    /// Whether or not this kernel has WireGuard.
+    fn the_guard_comes_before_the_network_and_needs_no_service(&self) {
+        let is_guarded = || self.host.sh("nft list tables").contains("kube-node-agent-guard");
+        let settings = self.system.sh(&format!("cat {CONFIG}"));
+        self.system.write(CONFIG, format!("{settings}\nencrypt: require\n"));
+        self.system.sh("systemctl restart kube-node-agent");
+        wait("the guard", || is_guarded() && self.system.has("/var/lib/kube-node-agent/guard.json"));
+
+        // As at a boot, with settings that the service cannot start with.
+        self.system.sh("systemctl stop kube-node-agent kube-node-agent-guard network-pre.target");
+        self.host.sh("nft delete table inet kube-node-agent-guard");
+        self.system.write(CONFIG, "mode: mistaken");
+        assert!(!self.system.run("systemctl start kube-node-agent").ok());
+        assert!(is_guarded());
+        let [guard, network] = ["kube-node-agent-guard", "network-pre.target"]
+            .map(|unit| self.system.sh(&format!("systemctl show -P ActiveEnterTimestampMonotonic {unit}")))
+            .map(|time| time.parse::<u64>().unwrap());
+        assert!(0 < guard && guard <= network, "{guard} {network}");
+
+        self.system.write(CONFIG, settings);
+        self.system.sh("systemctl restart kube-node-agent");
+        wait("the guard to go", || !is_guarded() && !self.system.has("/var/lib/kube-node-agent/guard.json"));
     }
 
     fn purging_cleans_up(&self) {

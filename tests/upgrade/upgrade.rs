@@ -89,4 +89,29 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         assert_eq!(complaints(agent), [""; 0]);
     }
     println!("no agent logged a warning");
+    released_agents_beside_encryption(&network, &cluster, [(n2, &pods[1]), (n4, &pods[3])], released);
+}
+
+fn released_agents_beside_encryption(network: &Network, cluster: &Cluster, peers: [(&Host, &Pod); 2], released: &str) {
+    let _agents = peers.map(|(host, _)| start_agent(host, released));
+    let vm = network.vm(6);
+    cluster.enroll_vm(&vm);
+    let settings = format!("--mode standalone {DUAL} --pod-cidr 10.244.6.0/24,fd00:244:0:6::/64");
+    let agent = vm.start_agent(&format!("run {settings} --encrypt prefer"));
+    agent.wait_for_log("set this host's key");
+    for (_, pod) in peers {
+        wait(&format!("n6 to reach {}", pod.name), || vm.ping(&pod.ip) && vm.ping(&pod.ip6));
+    }
+    assert_mentions(&cluster.node("n6")["metadata"]["annotations"].to_string(), &["wireguard"]);
+    agent.stop();
+    let agent = vm.start_agent(&format!("run {settings} --encrypt require"));
+    agent.wait_for_log("kube-node-agent-guard");
+    for (host, pod) in peers {
+        assert_mentions(
+            &agent.wait_for_log(&format!("Node {}, pod CIDR", host.name)),
+            &["release that cannot encrypt"],
+        );
+        assert!(!vm.ping(&pod.ip) && !pod.ping("10.244.6.0"));
+    }
+    println!("released agents work beside prefer, and are named beside require");
 }

@@ -83,3 +83,27 @@ pub async fn restore(state_dir: &Path) -> Result<(), nft::Error> {
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{config, report};
+    use super::*;
+    use crate::network::LocalNode;
+    use crate::network::desired::Synced;
+
+    #[test]
+    fn a_first_guard_waits_until_it_is_harmless_and_a_stored_one_never_goes() {
+        let config = NetworkConfig { cni_conf_dir: None, ..config() };
+        let local = LocalNode { addresses: vec!["192.0.2.11".parse().unwrap()], ..LocalNode::default() };
+        let known = Report { local, ..report() };
+        let inside = Report { host_in_cluster_range: "10.244.0.2".parse().ok(), ..known.clone() };
+        let unsynced = Report { synced: Synced::Nothing, pod_cidrs: Vec::new(), ..known.clone() };
+        let guard = Guard::decide(&config, Some(&known), None).unwrap();
+        assert_eq!(guard.pod_cidrs, known.pod_cidrs);
+        for report in [None, Some(&report()), Some(&inside)] {
+            assert_eq!(Guard::decide(&config, report, None), None);
+            assert_eq!(Guard::decide(&config, report, Some(&guard)).as_ref(), Some(&guard));
+        }
+        assert_eq!(Guard::decide(&config, Some(&unsynced), Some(&guard)).as_ref(), Some(&guard));
+    }
+}

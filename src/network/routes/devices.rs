@@ -23,6 +23,9 @@ pub struct DeviceSetup<'a, K> {
 
 impl<K: Kernel> DeviceSetup<'_, K> {
     pub async fn converge(&mut self, device: Device, needed: bool, journal: &mut Journal<'_>) -> Result<(), Fault> {
+        // Whatever brought the pass about, a device that has served its time was changed by no one else.
+        let is_retiring = device == Device::Wireguard && self.desired.is_drained;
+        let purpose = if is_retiring { Purpose::Install } else { self.purpose };
         for _ in 0..MOST_STEPS {
             let writes = transport::device_writes(&View::new(self.desired, self.mirror), device, needed)?;
             if writes.is_empty() {
@@ -32,7 +35,7 @@ impl<K: Kernel> DeviceSetup<'_, K> {
             let outcomes = self.kernel.apply(&writes).await?;
             for (write, outcome) in writes.iter().zip(&outcomes) {
                 if outcome.is_ok() {
-                    journal.device_written(device, write, self.purpose);
+                    journal.device_written(device, write, purpose);
                 }
             }
             if outcomes.iter().any(Result::is_ok) {

@@ -1,7 +1,9 @@
 //! The planner and the routing loop, against a made-up host.
 
+mod encryption;
 mod plan;
 mod properties;
+mod rig;
 mod scripted;
 mod task;
 mod underlay;

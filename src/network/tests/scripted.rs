@@ -110,6 +110,8 @@ impl Tables {
             Write::AddAddress { link, net } => self.addresses.push(address(link, net)),
             Write::SetNeighbour(entry) => self.entries.push(Object::Neighbour(entry)),
             Write::SetFdbEntry(entry) => self.entries.push(Object::FdbEntry(entry)),
+            Write::DeleteNeighbour(entry) => self.entries.retain(|old| *old != Object::Neighbour(entry)),
+            Write::DeleteFdbEntry(entry) => self.entries.retain(|old| *old != Object::FdbEntry(entry)),
             other => panic!("the script has no {other:?}"),
         }
         Ok(())

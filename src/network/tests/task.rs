@@ -1,29 +1,20 @@
 //! The routing loop, with paused time.
 
-use std::path::Path;
-use std::rc::Rc;
-use std::time::Duration;
-
 use nix::errno::Errno;
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinHandle;
 
+use super::rig::*;
 use super::scripted::ScriptedKernel;
 use super::world::*;
-use crate::address::Published;
 use crate::api::NodeEvent;
 use crate::base::testing::{Scratch, pass, with_paused_time};
 use crate::config::Routing::Auto;
-use crate::health::{Health, Severity};
+use crate::health::Severity;
 use crate::netlink::Event;
-use crate::network::{Availability, Inputs, OwnNode, Peer, Report, RoutingTask};
+use crate::network::{Availability, Peer};
 
 const NEAR: &str = "10.244.2.0/24";
 const FAR: &str = "10.244.3.0/24";
 const BAD: &str = "10.244.9.0/24";
-const MOMENT: Duration = Duration::from_millis(1);
-const SECOND: Duration = Duration::from_secs(1);
-const MINUTE: Duration = Duration::from_secs(60);
 
 fn near() -> Peer {
     peer("near", NEAR, "192.0.2.12/24", Some(Auto))
@@ -35,73 +26,6 @@ fn far() -> Peer {
 
 fn bad() -> Peer {
     peer("bad", BAD, "192.0.2.255/24", None)
-}
-
-struct Rig {
-    kernel: ScriptedKernel,
-    health: Rc<Health>,
-    peers: mpsc::Sender<NodeEvent<Peer>>,
-    own: watch::Sender<Option<OwnNode>>,
-    report: watch::Receiver<Option<Report>>,
-    stop: watch::Sender<bool>,
-    task: JoinHandle<()>,
-}
-
-impl Rig {
-    /// The API server has not answered yet.
-    async fn start(kernel: ScriptedKernel, state_dir: &Path) -> Rig {
-        let health = Rc::new(Health::default());
-        let (peers, events) = mpsc::channel(8);
-        let (own, stop) = (watch::Sender::new(None), watch::Sender::new(false));
-        let inputs = Inputs {
-            name: Some("n1".into()),
-            peers: events,
-            own: own.subscribe(),
-            addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
-            server: watch::channel(Some(Vec::new())).1,
-            samples: mpsc::channel(1).1,
-            stopping: stop.subscribe(),
-        };
-        let (output, report) = watch::channel(None);
-        let task = RoutingTask::new(config(""), state_dir, kernel.clone(), health.clone(), inputs, output);
-        assert!(!health.obstacles().is_empty(), "ready before it has run");
-        let task = tokio::task::spawn_local(task.run());
-        pass(MOMENT).await;
-        Rig { kernel, health, peers, own, report, stop, task }
-    }
-
-    async fn synced(kernel: ScriptedKernel, state_dir: &Path, peers: Vec<Peer>) -> Rig {
-        let rig = Rig::start(kernel, state_dir).await;
-        rig.own.send_replace(Some(own_node()));
-        rig.send(NodeEvent::Listed(peers)).await;
-        rig
-    }
-
-    async fn send(&self, event: NodeEvent<Peer>) {
-        self.peers.send(event).await.unwrap();
-        pass(MOMENT).await;
-    }
-
-    async fn stop(self) {
-        self.stop.send_replace(true);
-        self.task.await.unwrap();
-    }
-
-    fn availability(&self) -> Availability {
-        self.report.borrow().as_ref().unwrap().availability.clone()
-    }
-
-    fn severities(&self) -> Vec<Severity> {
-        self.health.concerns().iter().map(|concern| concern.severity).collect()
-    }
-
-    fn dumps(&self) -> usize {
-        self.kernel.tables.borrow().dumps
-    }
-
-    fn attempts(&self) -> usize {
-        self.kernel.tables.borrow().attempts.len()
-    }
 }
 
 fn refusing(cidr: &str, errno: Errno) -> ScriptedKernel {

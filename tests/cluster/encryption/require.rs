@@ -190,7 +190,7 @@ fn it_heals(n1: &Member, n2: &Member) {
     for damage in [
         "ip link del kube-wg",
         "nft delete table inet kube-node-agent-guard; wg set kube-wg peer $(wg show kube-wg peers) remove",
-        "wg genkey | wg set kube-wg private-key /dev/stdin listen-port 7 peer $(wg genkey | wg pubkey) allowed-ips 10.244.2.0/24",
+        "wg genkey > /run/k; wg set kube-wg private-key /run/k listen-port 7 peer $(wg genkey | wg pubkey) allowed-ips 10.244.2.0/24",
     ] {
         n1.vm.sh(damage);
         wait_eq(&format!("the repair of: {damage}"), before.clone(), || n1.vm.run(state).stdout);

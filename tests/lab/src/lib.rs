@@ -31,7 +31,7 @@ pub use dns::{API_NAME, Dns};
 pub use host::{Host, Monitor, Pod};
 pub use kubelet::{IMAGE, Kubelet};
 pub use network::{API_IP, Network};
-pub use peers::{CROWD_CIDR, answer_for_crowd, crowd_member, peer};
+pub use peers::{CROWD_CIDR, answer_for_crowd, crowd_announcement, crowd_member, peer};
 pub use pki::Certificate;
 pub use process::{Output, Process, Signal, Usage, agent_binary, program, read, run, sh, start, write};
 pub use proxy::{Exchange, Proxy};

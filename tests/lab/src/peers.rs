@@ -27,6 +27,10 @@ pub fn crowd_member(number: usize) -> (String, String, String) {
     (format!("peer-{number}"), format!("198.18.{}.{}", high + 1, low + 1), format!("10.{}.{low}.0/24", high + 129))
 }
 
+pub fn crowd_announcement() -> Value {
+    json!({"version": 1, "routing": "auto", "prefixes": ["198.18.0.0/16"], "vni": 107, "port": 8473})
+}
+
 /// Makes a host on the large subnet answer at every address of a crowd of this size, to probes from `prober_cidr`.
 pub fn answer_for_crowd(host: &Host, size: usize, prober_cidr: &str) {
     let mut commands = format!("route replace {prober_cidr} dev eth0\n");
@@ -40,15 +44,22 @@ pub fn answer_for_crowd(host: &Host, size: usize, prober_cidr: &str) {
 impl Cluster {
     /// Creates Ready Nodes that run the agent on the large subnet, each padded with images to about `kilobytes`.
     pub fn add_crowd(&self, numbers: Range<usize>, kilobytes: usize) {
-        self.add_members(numbers, kilobytes, false);
+        self.add_crowd_announcing(numbers, kilobytes, &|_| crowd_announcement());
     }
 
     /// As [`Self::add_crowd`], of Nodes that ask to be probed. Some host must [`answer_for_crowd`].
     pub fn add_probed_crowd(&self, numbers: Range<usize>, kilobytes: usize) {
-        self.add_members(numbers, kilobytes, true);
+        let mut announcement = crowd_announcement();
+        announcement["probe"] = json!(true);
+        self.add_crowd_announcing(numbers, kilobytes, &|_| announcement.clone());
     }
 
-    fn add_members(&self, numbers: Range<usize>, kilobytes: usize, probed: bool) {
+    pub fn add_crowd_announcing(
+        &self,
+        numbers: Range<usize>,
+        kilobytes: usize,
+        announcement: &(dyn Fn(usize) -> Value + Sync),
+    ) {
         const WRITERS: usize = 4;
         let image = |number: usize| {
             let name = format!("registry.example/platform/team-{number}/application");
@@ -57,16 +68,11 @@ impl Cluster {
         };
         let count = kilobytes.saturating_sub(1) * 1000 / image(10).to_string().len();
         let images: Value = (0..count).map(image).collect();
-        let mut network =
-            json!({"version": 1, "routing": "auto", "prefixes": ["198.18.0.0/16"], "vni": 107, "port": 8473});
-        if probed {
-            network["probe"] = json!(true);
-        }
         let add = |number| {
             let (name, ip, cidr) = crowd_member(number);
             let mut node = peer(&name, &[&ip], &[&cidr]);
             node["metadata"]["labels"] = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"});
-            node["metadata"]["annotations"] = json!({"kube-node-agent/network": network.to_string()});
+            node["metadata"]["annotations"] = json!({"kube-node-agent/network": announcement(number).to_string()});
             node["status"]["conditions"] = json!([{"type": "Ready", "status": "True", "reason": "KubeletReady"}]);
             node["status"]["images"] = images.clone();
             self.create("/api/v1/nodes", &node);

@@ -74,6 +74,11 @@ pub struct VmProcess<'a> {
 }
 
 impl VmProcess<'_> {
+    /// In the guest.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
     /// Sends a signal, unless the process has ended.
     pub fn signal(&self, signal: Signal) {
         if self.is_running() {

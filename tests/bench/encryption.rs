@@ -1,0 +1,136 @@
+//! Encryption, in guests, since the machine's kernel may have no WireGuard. Their processors are emulated, so only the
+//! ratios mean anything.
+
+use std::time::{Duration, Instant};
+
+use lab::*;
+
+use crate::measure::{OWN_CIDR, median};
+use crate::table::{Table, bytes, ratio, time};
+
+const REPEATS: usize = 3;
+const TRANSFER_MIB: usize = 24;
+
+pub fn main(peers: usize) -> ! {
+    sealed_main(3000, || {
+        let network = Network::new();
+        let cluster = Cluster::start(&network);
+        cluster.let_nodes_watch_nodes();
+        let guests = [network.vm(1), network.vm(2)];
+        for vm in &guests {
+            cluster.enroll_vm(vm);
+            vm.sh("modprobe --all wireguard nft_ct");
+        }
+        let mut table = Table::default();
+        table.begin_column(peers);
+        data_path(&guests, &mut table);
+        for name in ["n1", "n2"] {
+            cluster.delete(&format!("/api/v1/nodes/{name}"));
+        }
+        many_peers(&cluster, &guests[0], peers, &mut table);
+        println!("\n{table}");
+    })
+}
+
+fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+fn data_path(guests: &[Vm; 2], table: &mut Table) {
+    let [n1, n2] = guests;
+    let _sink = n2.start("sink", "socat TCP-LISTEN:7000,fork 'EXEC:wc -c'");
+    let transfer = || {
+        let script = format!("head -c {TRANSFER_MIB}M /dev/zero | socat -t 60 - TCP:10.128.2.0:7000");
+        timed(|| assert_eq!(n1.sh(&script).trim(), (TRANSFER_MIB << 20).to_string()))
+    };
+    let (mut alone, mut prefer, mut require) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..5 {
+        for (encrypt, times) in [("require", &mut require), ("prefer", &mut prefer)] {
+            let agents = guests.each_ref().map(|vm| {
+                let ranges = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.{}.0/24", &vm.name[1..]);
+                vm.start_agent(&format!("run --mode standalone {ranges} --encrypt {encrypt} --log-level debug"))
+            });
+            agents.iter().for_each(|agent| drop(agent.wait_for_log("planned 0.0.0.0/0: 1 peers")));
+            for vm in guests {
+                wait("the guard", || vm.sh("nft list tables").contains("guard") == (encrypt == "require"));
+            }
+            wait("the tunnel", || n1.ping("10.128.2.0"));
+            std::thread::sleep(Duration::from_secs(3));
+            times.push(transfer());
+            agents.iter().for_each(|agent| assert_eq!(agent.stop(), 0));
+        }
+        alone.push(transfer());
+    }
+    let alone = median(alone);
+    table.add(&format!("{TRANSFER_MIB} MiB over TCP through WireGuard, with no agent running"), "", time(alone));
+    table.add("… with agents and `prefer`, ratio to that", "1", ratio(median(prefer), alone));
+    table.add("… with agents and the guard of `require`", "", ratio(median(require), alone));
+}
+
+fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
+    let keys: Vec<String> =
+        sh(&format!("for n in $(seq {peers}); do wg genkey; done")).lines().map(String::from).collect();
+    let announcement = |key: &str| {
+        let mut announcement = crowd_announcement();
+        (announcement["encrypt"], announcement["wireguard"]) = (json!("require"), json!({"key": key, "port": 51873}));
+        announcement
+    };
+    cluster.add_crowd_announcing(0..peers, 1, &|number| announcement(&keys[number]));
+    let mut config = format!("[Interface]\nListenPort=51873\nPrivateKey={}", sh("wg genkey"));
+    let mut batch = "link set wg0 up\n".to_owned();
+    for ((_, ip, cidr), key) in (0..peers).map(crowd_member).zip(&keys) {
+        config += &format!("[Peer]\nPublicKey={key}\nEndpoint={ip}:51873\nAllowedIPs={cidr}\n");
+        batch += &format!("route add {cidr} dev wg0\n");
+    }
+    vm.sh(&format!("cp {} {} /run", write("wg0.conf", config), write("wg0.batch", batch)));
+    vm.sh("ip address add 198.18.0.11/16 dev eth0");
+    let settings = format!(
+        "--mode standalone --cluster-cidr {CROWD_CIDR} --pod-cidr {OWN_CIDR} --encrypt require --node-ip 198.18.0.11"
+    );
+    let assert_all = |link: &str| {
+        let counts = vm.sh(&format!("wg show {link} peers | wc -l; ip route show dev {link} | wc -l"));
+        assert_eq!(counts, format!("{peers}\n{peers}\n"));
+    };
+
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..REPEATS {
+        vm.run_agent(&format!("cleanup {settings}")).success();
+        let script = "ip link add wg0 type wireguard; wg setconf wg0 /run/wg0.conf; ip -batch /run/wg0.batch";
+        theirs.push(timed(|| drop(vm.sh(script))));
+        assert_all("wg0");
+        vm.sh("ip link del wg0");
+        let start = Instant::now();
+        let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
+        wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+        ours.push(start.elapsed());
+        assert_all("kube-wg");
+        agent.stop();
+    }
+    let (ours, theirs) = (median(ours), median(theirs));
+    table.add("Start to ready, with every peer encrypted", "", time(ours));
+    table.add("… `wg setconf` plus `ip -batch`", "", time(theirs));
+    table.add("… ratio to those", "", ratio(ours, theirs));
+
+    let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
+    wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+    let strace = vm.start("strace", &format!("strace -yy -e trace=sendto -s 0 -p {}", agent.pid()));
+    strace.wait_for_log("attached");
+    let dump =
+        || vm.sh("wg show kube-wg dump; ip route").lines().map(String::from).collect::<std::collections::BTreeSet<_>>();
+    let before = dump();
+    let annotations = json!({"kube-node-agent/network": announcement(sh("wg genkey").trim()).to_string()});
+    cluster.patch("/api/v1/nodes/peer-0", &json!({"metadata": {"annotations": annotations}}));
+    agent.wait_for_log("to Node peer-0");
+    strace.stop();
+    let log = strace.log();
+    let sent = log
+        .lines()
+        .filter(|line| line.contains("GENERIC"))
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok());
+    table.add("Peers and routes that change with one peer's key", "1", dump().difference(&before).count().to_string());
+    table.add("… sent to WireGuard for that", "", bytes(sent.sum()));
+    let peak = vm.sh(&format!("awk '/VmHWM/ {{ print $2 / 1024 }}' /proc/{}/status", agent.pid()));
+    table.add("Peak memory, after a restart", "", crate::table::mib(peak.trim().parse().unwrap()));
+}
