@@ -12,13 +12,13 @@ use super::server;
 use crate::address::{self, Published};
 use crate::api::{self, Api, wire};
 use crate::cloud::{Instance, Notice, Provider, Source};
-use crate::config::{Config, Mode, NetworkConfig, Notices, Routing};
+use crate::config::{Config, Encrypt, Mode, NetworkConfig, Notices, Routing};
 use crate::health::{Health, Readiness};
 use crate::host::Machine;
 use crate::kubelet;
 use crate::netlink;
 use crate::network::host::firewall::{FirewallFeed, FirewallTask, Follower};
-use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ServiceObserver, ThisHost};
+use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ServiceObserver, ThisHost, guard};
 use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
 use crate::network::{self, Linux, OwnNode, Peer, Report, RoutingTask};
 use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask};
@@ -84,6 +84,7 @@ impl Wiring {
         wiring.check()?;
         wiring.announce();
         wiring.start_server(once, tasks);
+        wiring.lift_guard(tasks);
         wiring.start_cloud(tasks);
         wiring.start_addresses(tasks);
         Ok(wiring)
@@ -130,6 +131,13 @@ impl Wiring {
             is_awaited: self.awaits_server.clone(),
         };
         spawn(tasks, task.run());
+    }
+
+    fn lift_guard(&self, tasks: &mut Tasks) {
+        if self.config.network.as_ref().is_none_or(|network| network.encrypt != Encrypt::Require) {
+            let readiness = Readiness::new(self.health.clone(), "the removal of the guard");
+            spawn(tasks, guard::lift(self.config.state_dir.clone(), readiness));
+        }
     }
 
     fn start_cloud(&self, tasks: &mut Tasks) {

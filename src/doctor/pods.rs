@@ -17,6 +17,7 @@ pub struct PodFacts {
     pub findings: Findings,
     pub bridge_filter: BTreeMap<Family, BridgeFilter>,
     pub plugins: Plugins,
+    pub has_guard: Option<bool>,
     pub underlays: Vec<Underlay>,
 }
 
@@ -28,6 +29,7 @@ impl PodFacts {
             findings: diagnose(config, report, &facts),
             bridge_filter: facts.bridge_filter,
             plugins: facts.plugins.unwrap_or_default(),
+            has_guard: facts.has_guard,
             underlays: report.underlays.clone(),
         }
     }

@@ -37,16 +37,12 @@ pub fn device(device: &WireguardDevice, config: &NetworkConfig, has_module: bool
     }
 }
 
-pub fn guard(pods: &PodFacts, has_net_admin: bool, lacks_nft: bool) -> Finding {
-    if !has_net_admin {
-        skip("reading the firewall needs root")
-    } else if pods.findings.faults.contains(&HostFault::GuardMissing) {
-        fail(
-            HostFault::GuardMissing.to_string(),
-            if lacks_nft { remedy::install("nftables") } else { RESTART.to_owned() },
-        )
-    } else {
-        pass("the table that drops plain pod traffic is in place")
+pub fn guard(pods: &PodFacts, lacks_nft: bool) -> Finding {
+    match pods.has_guard {
+        None => skip("nftables cannot be read, which needs root"),
+        Some(true) => pass("the table that drops plain pod traffic is in place"),
+        Some(false) if lacks_nft => fail(HostFault::GuardMissing.to_string(), remedy::install("nftables")),
+        Some(false) => fail(HostFault::GuardMissing.to_string(), RESTART),
     }
 }
 
@@ -81,14 +77,16 @@ pub fn peers(rows: &Seen<Vec<Row>>, config: &NetworkConfig) -> Finding {
 
 fn shared_key(row: &Row) -> Option<Trouble> {
     let Some(remark @ Remark::SharesKey(_)) = &row.reason else { return None };
-    let remedy = format!("{}\n{}", note("On both of those Nodes:"), replace_key());
+    let remedy = format!("{}\n{}", note("On both of those Nodes, in their state directories:"), replace_key());
     Some((format!("Node {}: {remark}", row.node.as_deref()?), remedy))
 }
 
 fn trouble((node, exposure): (&str, Exposure), config: &NetworkConfig) -> Trouble {
     let then_look = |advice: String| format!("{}\nkube-node-agent probe {}", note(advice), quote(node));
     let remedy = match exposure {
-        Exposure::HasOurKey => format!("{}\n{}", note(format!("On Node {node}:")), replace_key()),
+        Exposure::HasOurKey => {
+            format!("{}\n{}", note(format!("On Node {node}, in its state directory:")), replace_key())
+        }
         Exposure::AwaitsHandshake => then_look(format!(
             "Allow UDP port {} between the Nodes in every firewall on the way, then:",
             config.wireguard_port

@@ -111,7 +111,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     });
     list.add("guard", config.encrypt == Encrypt::Require, || {
         let lacks_nft = seen.firewall.as_ref().is_ok_and(|firewall| firewall.lacks_nft);
-        given(&seen.pods, |pods| encryption::guard(pods, facts.has_net_admin, lacks_nft))
+        given(&seen.pods, |pods| encryption::guard(pods, lacks_nft))
     });
     list.add("encryption", encrypts, || encryption::peers(&seen.rows, config));
     let listed: &[Peer] = facts.cluster.peers.as_deref().unwrap_or_default();

@@ -33,7 +33,7 @@ pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> F
     }
     faults.extend(bridge_filter_faults(facts));
     faults.splice(0..0, scene.why_no_pod_starts());
-    if facts.lacks_guard {
+    if facts.has_guard == Some(false) {
         faults.insert(0, HostFault::GuardMissing);
     }
     let pod_cidrs = || report.pod_cidrs.iter().copied();

@@ -9,7 +9,7 @@ use super::{bridge_filter, cni_file, forwarding, guard, leases, nat, nft};
 use crate::base::ip::Family;
 use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Severity};
-use crate::netlink::{self, FirewallMonitor, Nftables, conntrack};
+use crate::netlink::{self, FirewallMonitor, conntrack};
 use crate::network::report::Report;
 
 pub trait Host {
@@ -26,9 +26,6 @@ pub trait Host {
 
     /// Lets the flows that began without NAT begin again.
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error>;
-
-    /// Needs no nft program.
-    async fn has_rules(&mut self, table: &str) -> bool;
 
     /// Says whether there was a table to remove.
     async fn remove_table(&mut self, name: &str) -> Result<bool, nft::Error>;
@@ -83,11 +80,6 @@ impl Host for ThisHost {
 
     async fn remove_table(&mut self, name: &str) -> Result<bool, nft::Error> {
         nft::remove_table(name).await
-    }
-
-    async fn has_rules(&mut self, table: &str) -> bool {
-        let Ok(mut nftables) = Nftables::open() else { return false };
-        nftables.has_rules(table).await == Ok(true)
     }
 
     async fn table_touched(&mut self) {

@@ -23,5 +23,6 @@ pub struct HostFacts {
     pub plugins: Option<Plugins>,
     pub ignoring_echoes: Vec<Family>,
     pub lacks_nat: bool,
-    pub lacks_guard: bool,
+    /// Absent unless encryption is required, and the kernel has answered.
+    pub has_guard: Option<bool>,
 }

@@ -1,6 +1,7 @@
 //! The nftables table that holds `--encrypt require` in force. It needs no device, no route and no running agent.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,11 @@ use super::nat::as_nft_prints;
 use super::nft;
 use crate::base::device::Device;
 use crate::base::ip::Family;
+use crate::base::retry::Backoff;
 use crate::base::store::{self, Stored};
 use crate::config::NetworkConfig;
+use crate::health::{Readiness, Severity};
+use crate::netlink::Nftables;
 use crate::network::report::Report;
 
 pub const TABLE: &str = "kube-node-agent-guard";
@@ -33,16 +37,14 @@ impl Stored for Guard {
 }
 
 impl Guard {
-    /// A first guard waits until it is known not to cut the host off. One from `before` is never given up.
+    /// New ranges wait until they are known not to cut the host off, and the guard from `before` stands meanwhile.
     pub fn decide(config: &NetworkConfig, report: Option<&Report>, before: Option<&Guard>) -> Option<Guard> {
-        let is_safe = report.is_some_and(|it| !it.local.addresses.is_empty() && it.host_in_cluster_range.is_none());
-        if !is_safe && before.is_none() {
-            return None;
-        }
-        let pod_cidrs = match report {
+        let is_safe = |it: &&Report| !it.local.addresses.is_empty() && it.host_in_cluster_range.is_none();
+        let Some(report) = report.filter(is_safe) else { return before.cloned() };
+        let pod_cidrs = match before {
             _ if config.cni_conf_dir.is_some() => Vec::new(),
-            Some(report) if report.synced.has_own_node() || before.is_none() => report.pod_cidrs.clone(),
-            _ => before.map(|before| before.pod_cidrs.clone()).unwrap_or_default(),
+            Some(before) if !report.synced.has_own_node() => before.pod_cidrs.clone(),
+            _ => report.pod_cidrs.clone(),
         };
         Some(Guard { cluster_cidrs: config.cluster_cidrs.clone(), pod_cidrs })
     }
@@ -77,11 +79,37 @@ fn spelt(range: &IpNet) -> (&'static str, String) {
 }
 
 /// Puts in place the guard that the service last kept, if it kept one.
-pub async fn restore(state_dir: &Path) -> Result<(), nft::Error> {
+pub async fn restore(state_dir: &Path) -> Result<(), String> {
+    let file = state_dir.join(Guard::FILE);
     match store::load::<Guard>(state_dir).await {
-        Some(guard) => nft::replace_table(TABLE, &guard.table()).await,
+        Some(guard) => nft::replace_table(TABLE, &guard.table()).await.map_err(|error| error.to_string()),
+        None if file.exists() => Err(format!("{} cannot be read; the service writes it anew", file.display())),
         None => Ok(()),
     }
+}
+
+/// Removes what an earlier run with `require` has left, and tries until it has gone.
+pub async fn lift(state_dir: PathBuf, readiness: Readiness) {
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+    while let Err(why) = remove(&state_dir.join(Guard::FILE)).await {
+        readiness
+            .raise(Severity::Fault, format!("plain pod traffic is still dropped, as for --encrypt require: {why}"));
+        tokio::time::sleep(backoff.delay()).await;
+    }
+    readiness.clear();
+}
+
+async fn remove(file: &Path) -> Result<(), String> {
+    let was_stored = store::read(file, u64::from(u16::MAX)).await.is_ok();
+    // Netlink answers where there is no nft program, and spares running one at every start.
+    let is_seen = async { Nftables::open()?.has_rules(TABLE).await }.await.unwrap_or(was_stored);
+    if is_seen && nft::remove_table(TABLE).await.map_err(|error| error.to_string())? {
+        tracing::info!("removed the nftables table inet {TABLE}, as --encrypt is not require");
+    }
+    if was_stored && let Err(error) = store::delete(file).await {
+        tracing::warn!("a boot will drop plain pod traffic for a moment, as {} stays: {error}", file.display());
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -100,9 +128,10 @@ mod tests {
         let unsynced = Report { synced: Synced::Nothing, pod_cidrs: Vec::new(), ..known.clone() };
         let guard = Guard::decide(&config, Some(&known), None).unwrap();
         assert_eq!(guard.pod_cidrs, known.pod_cidrs);
+        let wider = NetworkConfig { cluster_cidrs: vec!["0.0.0.0/1".parse().unwrap()], ..config.clone() };
         for report in [None, Some(&report()), Some(&inside)] {
             assert_eq!(Guard::decide(&config, report, None), None);
-            assert_eq!(Guard::decide(&config, report, Some(&guard)).as_ref(), Some(&guard));
+            assert_eq!(Guard::decide(&wider, report, Some(&guard)).as_ref(), Some(&guard));
         }
         assert_eq!(Guard::decide(&config, Some(&unsynced), Some(&guard)).as_ref(), Some(&guard));
     }

@@ -53,7 +53,7 @@ impl Observer {
         if config.encrypt == Encrypt::Require
             && let Some(nftables) = &mut self.nftables
         {
-            facts.lacks_guard = matches!(nftables.has_rules(guard::TABLE).await, Ok(false));
+            facts.has_guard = nftables.has_rules(guard::TABLE).await.ok();
         }
         if config.cni_conf_dir.is_some() {
             facts.plugins = self.plugins.read().await;

@@ -15,7 +15,7 @@ use super::table::KeptTable;
 use super::{cni, cni_file, nat, nft};
 use crate::base::ip::Family;
 use crate::base::retry::RateLimiter;
-use crate::base::store::{self, Stored};
+use crate::base::store;
 use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::report::Report;
@@ -66,8 +66,6 @@ impl<H: Host> HostTask<H> {
         let is_guarded = self.config.encrypt == Encrypt::Require;
         if is_guarded {
             self.guard = store::load(&self.state_dir).await;
-        } else {
-            self.lift_guard().await;
         }
         self.record_installed().await;
         if !self.config.hosts_pods && !is_guarded {
@@ -114,20 +112,6 @@ impl<H: Host> HostTask<H> {
             }
         }
         self.health.track(GUARD, Severity::Fault, kept).is_some()
-    }
-
-    async fn lift_guard(&mut self) {
-        let file = self.state_dir.join(Guard::FILE);
-        if let Err(error) = store::delete(&file).await {
-            tracing::warn!("cannot remove {}: {error}", file.display());
-        }
-        if self.host.has_rules(guard::TABLE).await {
-            let removed = self.host.remove_table(guard::TABLE).await;
-            let removed = removed.map_err(|error| format!("cannot remove the table inet {}: {error}", guard::TABLE));
-            if self.health.track(GUARD, Severity::Fault, removed).is_some() {
-                tracing::info!("removed the nftables table inet {}, as --encrypt is not require", guard::TABLE);
-            }
-        }
     }
 
     /// Also removes what an earlier run's settings have left.

@@ -72,10 +72,6 @@ impl Host for ScriptedHost {
         Ok(self.firewall.borrow_mut().table.take().is_some())
     }
 
-    async fn has_rules(&mut self, table: &str) -> bool {
-        self.firewall.borrow().table.as_ref().is_some_and(|found| found.contains(table))
-    }
-
     async fn table_touched(&mut self) {
         self.touched.notified().await;
     }

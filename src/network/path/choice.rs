@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::claims::Claim;
-use super::exposure::{Exposure, exposure};
+use super::exposure::{Exposure, exposure, has_plain_route};
 use super::reason::Reason;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
@@ -20,7 +20,7 @@ pub enum Choice {
 }
 
 pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
-    let Some(exposure) = exposure(view, claim) else { return Choice::Route(Path::Wireguard) };
+    let Some(exposure) = exposure(view, claim) else { return encrypted(view, claim) };
     if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
         && wireguard::leads_to(view, claim.cidr)
     {
@@ -38,9 +38,17 @@ pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
     }
     match choose_plain(view, claim) {
         // There is no plain path to keep.
-        Choice::Skip(_) if exposure == Exposure::AwaitsHandshake => Choice::Route(Path::Wireguard),
+        Choice::Skip(_) if exposure == Exposure::AwaitsHandshake => encrypted(view, claim),
         plain => plain,
     }
+}
+
+/// A stored list replaces no route, and what stays plain must not pass for encrypted.
+fn encrypted(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    if !view.may_remove() && has_plain_route(view, claim) {
+        return Choice::Hold(Reason::StillPlain);
+    }
+    Choice::Route(Path::Wireguard)
 }
 
 /// As `--routing` says.

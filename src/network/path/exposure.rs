@@ -68,7 +68,10 @@ pub fn exposure(view: &View<'_>, claim: &Claim<'_>) -> Option<Exposure> {
 
     // A plain route that may be in use is given up only for a tunnel that was seen to work.
     let may_be_plain = view.config.encrypt == Encrypt::Prefer && theirs.encrypt == Encrypt::Prefer;
-    let has_plain_route = !is_installed && !view.kernel.routes.at(cidr).is_empty();
     let has_session = wireguard::entry_of(view, peer).is_some_and(|entry| entry.handshake == Handshake::Recent);
-    if may_be_plain && has_plain_route && !has_session { Some(Exposure::AwaitsHandshake) } else { None }
+    if may_be_plain && has_plain_route(view, claim) && !has_session { Some(Exposure::AwaitsHandshake) } else { None }
+}
+
+pub fn has_plain_route(view: &View<'_>, claim: &Claim<'_>) -> bool {
+    !wireguard::leads_to(view, claim.cidr) && !view.kernel.routes.at(claim.cidr).is_empty()
 }

@@ -63,6 +63,8 @@ pub enum Reason {
     NoUplink,
     #[error("it needs the tunnel, which is not up on this host")]
     TunnelDown,
+    #[error("its route stays plain until the API server has answered")]
+    StillPlain,
 
     // It has a route, but its announcement cannot be read.
     #[error("its route stays as it is, because its {ANNOTATION} annotation {0}")]

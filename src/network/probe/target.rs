@@ -37,7 +37,7 @@ pub struct Target {
     pub source: Option<IpAddr>,
     /// In the peer's pod CIDR.
     pub destination: IpAddr,
-    /// The peer's InternalIP.
+    /// The peer's own address.
     pub host: IpAddr,
     /// The link on which that is a neighbour.
     pub host_link: Option<u32>,
@@ -149,7 +149,11 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
         None => encrypted_way(view, state, peer).unwrap_or_else(|| plain_way(view, family, state, theirs)),
     };
     let host = match &way {
-        Way::Encrypted { endpoints, .. } => endpoints.first().map(SocketAddr::ip).or(peer.addresses.first().copied()),
+        // Behind NAT, its InternalIP may be that of another machine here.
+        Way::Encrypted { endpoints, .. } => {
+            let addresses = || endpoints.iter().map(SocketAddr::ip).chain(peer.addresses.iter().copied());
+            addresses().find(|address| !peer.addresses.contains(address)).or(addresses().next())
+        }
         _ => family.address_in(&peer.addresses),
     };
     let host = host.ok_or(Outcome::Failed(Failure::NotRouted(Reason::NoAddress(family))))?;

@@ -195,7 +195,10 @@ impl Planner<'_> {
     }
 
     fn hold(&mut self, claim: &Claim<'_>, reason: Reason) -> Verdict {
-        self.settled.insert(claim.cidr);
+        // A route that stayed in a device which is to go would keep it for ever.
+        if !(self.view.is_drained && wireguard::leads_to(self.view, claim.cidr)) {
+            self.settled.insert(claim.cidr);
+        }
         self.transports.hold(claim.cidr);
         let state = if matches!(reason, Reason::HeldUnreadable(_)) { State::Held } else { State::Waiting };
         verdict(claim, state, None, Some(reason))

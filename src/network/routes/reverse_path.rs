@@ -82,6 +82,17 @@ impl ReversePath {
         self.postpone(until);
     }
 
+    /// udev may give a new device the host's default after we have set ours. WireGuard's is always loose, as it
+    /// checks each packet's source against the peer that sent it.
+    pub fn keep_loose(&self, kernel: &mut impl Kernel, health: &Health) {
+        let changing = self.loosened.links.keys().map(|link| (link.as_str(), WHY));
+        for (link, why) in changing.chain([(Device::Wireguard.name(), "a peer may encrypt before this host does")]) {
+            if own_setting_if_strict(kernel, link).is_some() {
+                health.track(SUBJECT, Severity::Warning, kernel.set_rp_filter(link, RpFilter::Loose, why));
+            }
+        }
+    }
+
     pub async fn restore(&mut self, kernel: &mut impl Kernel, health: &Health) {
         self.restore_at = None;
         if health.track(SUBJECT, Severity::Warning, self.loosened.restore(kernel)).is_some() {
@@ -90,15 +101,6 @@ impl ReversePath {
             let deleted = deleted.map_err(|error| format!("cannot remove {}: {error}", Loosened::FILE));
             health.track(SUBJECT, Severity::Warning, deleted);
         }
-    }
-}
-
-/// The device is always loose: WireGuard itself checks each packet's source against the peer that sent it.
-pub fn loosen_wireguard(kernel: &mut impl Kernel, health: &Health) {
-    let link = Device::Wireguard.name();
-    if own_setting_if_strict(kernel, link).is_some() {
-        let set = kernel.set_rp_filter(link, RpFilter::Loose, "a peer may encrypt before this host does");
-        health.track(SUBJECT, Severity::Warning, set);
     }
 }
 

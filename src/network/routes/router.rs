@@ -14,7 +14,7 @@ use super::journal::{Journal, Purpose};
 use super::pending::{Cause, Pending};
 use super::plan::{Plan, Step, plan};
 use super::retry::{Refusals, Retry};
-use super::reverse_path::{self, ReversePath};
+use super::reverse_path::ReversePath;
 use super::status::{State, Statuses};
 use super::wireguard::WireguardPeers;
 use crate::base::device::{Device, POD_BRIDGE};
@@ -241,8 +241,7 @@ impl<K: Kernel> Router<K> {
 
     fn note_wireguard_reading(&mut self, pass: &Pass<'_>) {
         if self.mirror.wireguard.is_some() {
-            // udev may give a new device the host's default after we have set ours.
-            reverse_path::loosen_wireguard(&mut self.kernel, pass.health);
+            self.reverse_path.keep_loose(&mut self.kernel, pass.health);
         }
         let view = View::new(pass.desired, &self.mirror);
         let shaken = self.wireguard.note_reading(&view, &self.statuses, Instant::now());
@@ -275,7 +274,7 @@ impl<K: Kernel> Router<K> {
     }
 
     async fn end_changeover(&mut self, desired: &Desired, health: &Health) {
-        let is_due = self.reverse_path.restore_at().is_some_and(|due| due <= Instant::now());
+        let is_due = self.reverse_path.restore_at().is_some_and(|due| desired.is_drained || due <= Instant::now());
         let view = View::new(desired, &self.mirror);
         let is_draining = desired.config.encrypt.is_off() && wireguard::ready(&view).is_some();
         if is_due && is_draining {

@@ -194,13 +194,67 @@ fn endpoints_are_tried_in_turn_and_one_that_works_stays() {
             pass(SECOND).await;
             seconds += 1;
         }
-        assert!((22..=41).contains(&seconds), "{seconds}");
+        assert!((27..=46).contains(&seconds), "{seconds}");
         assert_eq!(kernel.endpoint(), "198.51.100.77:51873");
 
         kernel.answer_from("198.51.100.77:51873");
         rig.send(NodeEvent::Changed(at(FAR))).await;
         pass(SECOND).await;
         assert_eq!(kernel.endpoint(), "198.51.100.12:51873");
+    })
+}
+
+#[test]
+fn a_node_that_copies_a_key_neither_moves_its_endpoint_nor_stops_the_search() {
+    with_paused_time(async {
+        let (kernel, state) = (ScriptedKernel::new(), Scratch::new());
+        let holder = Peer { created: 9, ..node(2, FAR, Require, Some(key(2)), &["203.0.113.7"]) };
+        let copier = |address: &str| node(3, &format!("{address}/24"), Require, Some(key(2)), &[]);
+        let rig = start(Require, &kernel, &state, vec![holder, copier("198.51.100.12")]).await;
+        let mut tried = BTreeSet::new();
+        for n in 100..130 {
+            rig.send(NodeEvent::Changed(copier(&format!("198.51.100.{n}")))).await;
+            pass(3 * SECOND).await;
+            tried.insert(kernel.endpoint());
+        }
+        assert!(tried.contains("203.0.113.7:51873") && tried.contains("198.51.100.12:51873"), "{tried:?}");
+
+        kernel.answer_from("203.0.113.99:51873");
+        for address in ["203.0.113.99", "203.0.113.1"] {
+            rig.send(NodeEvent::Changed(copier(address))).await;
+            pass(20 * SECOND).await;
+        }
+        rig.send(NodeEvent::Deleted(copier("203.0.113.1"))).await;
+        pass(20 * SECOND).await;
+        assert_eq!(kernel.endpoint(), "203.0.113.99:51873");
+    })
+}
+
+#[test]
+fn the_search_goes_on_past_a_private_address_that_seems_on_link() {
+    with_paused_time(async {
+        let (kernel, state) = (ScriptedKernel::new(), Scratch::new());
+        let behind = |external| node(2, NEAR, Require, Some(key(2)), &[external]);
+        let rig = start(Require, &kernel, &state, vec![behind("203.0.113.7")]).await;
+        kernel.answer_from("203.0.113.7:51873");
+        pass(20 * SECOND).await;
+        rig.send(NodeEvent::Changed(behind("203.0.113.8"))).await;
+        pass(SECOND).await;
+        assert_eq!((kernel.endpoint(), kernel.entry(key(2), |it| it.keepalive)), ("192.0.2.12:51873".into(), 25));
+    })
+}
+
+#[test]
+fn off_ends_although_a_range_has_no_plain_path() {
+    with_paused_time(async {
+        let (kernel, state) = (ScriptedKernel::new(), Scratch::new());
+        let mut dual = p2(NEAR, Prefer);
+        dual.pod_cidrs = [net(RANGE), net("fd00:244:0:2::/64")].into();
+        dual.addresses = [ip("192.0.2.12"), ip("2001:db8::12")].into();
+        start(Prefer, &kernel, &state, vec![dual.clone()]).await.stop().await;
+        let _rig = start(Off, &kernel, &state, vec![dual]).await;
+        pass(MINUTE).await;
+        assert!(!kernel.tables.borrow().links.contains_key(&WIREGUARD));
     })
 }
 

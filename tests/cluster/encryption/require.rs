@@ -184,8 +184,7 @@ fn copies_take_nothing(cluster: &Cluster, n1: &Member, n2: &Member) {
 }
 
 fn it_heals(n1: &Member, n2: &Member) {
-    let state =
-        "wg show kube-wg dump | cut -f1-4; ip -br address show kube-wg; nft list table inet kube-node-agent-guard";
+    let state = "wg show kube-wg dump | cut -f1-4 | tr ',\\t' '\\n' | sort; ip -br address show kube-wg; nft list table inet kube-node-agent-guard";
     let before = n1.vm.sh(state);
     for damage in [
         "ip link del kube-wg",

@@ -16,8 +16,8 @@ use crate::netlink::wireguard::{Handshake, Interface, PeerEntry};
 const INITIATION_BYTES: u64 = 148;
 /// The kernel repeats a handshake every 5 s.
 const PATIENCE: Duration = Duration::from_secs(7);
-/// It gives a session 15 s before it starts a handshake.
-const PATIENCE_WITH_SESSION: Duration = Duration::from_secs(22);
+/// It gives a session 15 s before it starts a handshake, and a peer sends a keepalive after 25 s.
+const PATIENCE_WITH_SESSION: Duration = Duration::from_secs(27);
 
 #[derive(Default)]
 pub struct Liveness(BTreeMap<PublicKey, History>);
@@ -31,6 +31,8 @@ struct History {
     /// When it was first called at its present endpoint with no answer.
     tried_since: Option<Instant>,
     has_failed: bool,
+    /// How many endpoints it was given since it last answered.
+    tries: usize,
     /// Its endpoint, if that was last seen to be one that its Node published.
     published: Option<SocketAddr>,
 }
@@ -49,9 +51,14 @@ impl Liveness {
         self.0.entry(key).or_default().published = endpoint;
     }
 
-    pub fn note_new_endpoint(&mut self, key: PublicKey, endpoint: SocketAddr) {
+    pub fn note_new_endpoint(&mut self, key: PublicKey) {
         let history = self.0.entry(key).or_default();
-        (history.tried_since, history.has_failed, history.published) = (None, false, Some(endpoint));
+        (history.tried_since, history.has_failed) = (None, false);
+        history.tries += 1;
+    }
+
+    pub fn tries(&self, key: PublicKey) -> usize {
+        self.0.get(&key).map_or(0, |history| history.tries)
     }
 
     /// Whether it has been called at its endpoint for long enough, and has not answered.
@@ -80,11 +87,13 @@ impl History {
         (self.bytes_received, self.bytes_sent) = (entry.bytes_received, entry.bytes_sent);
         self.has_failed = false;
         if has_answered {
-            (self.unanswered_since, self.tried_since) = (None, None);
+            (self.unanswered_since, self.tried_since, self.tries) = (None, None, 0);
         } else if is_called {
             let unanswered_for = now - *self.unanswered_since.get_or_insert(now);
             let tried_for = now - *self.tried_since.get_or_insert(now);
-            self.has_failed = tried_for >= PATIENCE && (!has_session || unanswered_for >= PATIENCE_WITH_SESSION);
+            // A step of the clock makes a session that works look expired.
+            let is_new = entry.handshake == Handshake::Never;
+            self.has_failed = tried_for >= PATIENCE && (is_new || unanswered_for >= PATIENCE_WITH_SESSION);
         }
     }
 }

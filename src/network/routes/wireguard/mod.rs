@@ -106,8 +106,8 @@ impl WireguardPeers {
                 self.hurry_until = Some(now + HURRY);
                 self.read_by(now + scaled(view, QUICK));
             }
-            if let Some(endpoint) = endpoint {
-                self.liveness.note_new_endpoint(*key, *endpoint);
+            if endpoint.is_some() {
+                self.liveness.note_new_endpoint(*key);
             }
         }
         if plan.needs_reading {

@@ -28,7 +28,7 @@ const MOST_GREETED: usize = 500;
 pub struct Plan {
     /// In the order to make them in.
     pub changes: Vec<Change>,
-    /// For each key that keeps its endpoint: that, if a Node publishes it.
+    /// Each key's endpoint after the changes, if its one Node publishes that.
     pub published: Vec<(PublicKey, Option<SocketAddr>)>,
     /// An endpoint is to be replaced, but the kernel may have learnt a better one since the last reading.
     pub needs_reading: bool,
@@ -131,18 +131,24 @@ impl Planner<'_> {
         if nodes.is_empty() || (entry.is_none() && allow.is_empty()) {
             return;
         }
-        let candidates: Vec<SocketAddr> =
+        let mut candidates: Vec<SocketAddr> =
             nodes.iter().flat_map(|node| wireguard::candidates(&self.view, node)).collect();
+        let mut seen: BTreeSet<SocketAddr> = BTreeSet::new();
+        candidates.retain(|candidate| seen.insert(*candidate));
         let current = entry.and_then(|entry| entry.endpoint);
-        let mut endpoint = self.new_endpoint(key, current, &candidates);
-        if endpoint.is_none() {
-            plan.published.push((key, current.filter(|current| candidates.contains(current))));
-        } else if current.is_some() && self.reading == Reading::Old {
+        // Otherwise a Node that copies the key could publish the holder's endpoint, and then take it back.
+        let is_sole_node = nodes.len() == 1;
+        let mut endpoint = self.new_endpoint(key, current, &candidates, is_sole_node);
+        if endpoint.is_some() && current.is_some() && self.reading == Reading::Old {
             plan.needs_reading = true;
             endpoint = None;
+        } else {
+            plan.published.push((key, endpoint.or(current).filter(|it| is_sole_node && candidates.contains(it))));
         }
-        let handshake = entry.map(|entry| entry.handshake).unwrap_or_default();
-        let keepalive = self.keepalive(nodes, endpoint.or(current), handshake);
+        let has_answered = endpoint.is_none()
+            && self.liveness.tries(key) == 0
+            && entry.is_some_and(|entry| entry.handshake != Handshake::Never);
+        let keepalive = self.keepalive(nodes, endpoint.or(current), has_answered);
         if endpoint.is_some() || !allow.is_empty() || entry.is_none_or(|entry| entry.keepalive != keepalive) {
             plan.changes.push(Change::SetPeer { key, endpoint, keepalive, allow });
         }
@@ -154,28 +160,29 @@ impl Planner<'_> {
         key: PublicKey,
         current: Option<SocketAddr>,
         candidates: &[SocketAddr],
+        is_sole_node: bool,
     ) -> Option<SocketAddr> {
-        let first = candidates.first().copied();
-        let Some(current) = current else { return first };
-        match candidates.iter().rposition(|candidate| *candidate == current) {
-            Some(place) if self.liveness.has_failed(key) => {
-                candidates.get(place + 1).copied().or(first).filter(|next| *next != current)
-            }
-            None if self.liveness.has_failed(key) || self.liveness.was_published(key, current) => first,
-            _ => None,
-        }
+        let Some(current) = current else { return candidates.first().copied() };
+        let next = match candidates.iter().position(|candidate| *candidate == current) {
+            Some(place) if self.liveness.has_failed(key) => place + 1,
+            // Not always the first, which a Node that copies the key could keep changing.
+            None if self.liveness.has_failed(key) => self.liveness.tries(key),
+            None if is_sole_node && self.liveness.was_published(key, current) => 0,
+            _ => return None,
+        };
+        candidates.get(next.checked_rem(candidates.len())?).copied().filter(|next| *next != current)
     }
 
     /// A host cannot tell whether it is behind NAT, so it keeps every path open that leads through a router. An
-    /// on-link peer is called only until it has answered.
-    fn keepalive(&self, nodes: &[&Peer], endpoint: Option<SocketAddr>, handshake: Handshake) -> u16 {
+    /// on-link peer is called only until it has answered there.
+    fn keepalive(&self, nodes: &[&Peer], endpoint: Option<SocketAddr>, has_answered: bool) -> u16 {
         let Some(endpoint) = endpoint else { return 0 };
         let is_behind_router = self.view.link_to(endpoint.ip()).is_none();
         // Its site may have the same private subnet as ours.
         let may_be_elsewhere = nodes.iter().filter_map(|node| node.offer()).any(|offer| !offer.external.is_empty());
         let is_greeted = may_be_elsewhere || self.view.peers.all().len() <= MOST_GREETED;
         let is_awaited = nodes.iter().any(|node| awaited_ranges(self.statuses, node).next().is_some());
-        let is_called = is_awaited || (is_greeted && handshake == Handshake::Never);
+        let is_called = is_awaited || (is_greeted && !has_answered);
         if is_behind_router || is_called { KEEPALIVE_SECONDS } else { 0 }
     }
 }
