@@ -56,6 +56,8 @@ soak: setup-soak build
 
 bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- $(NODES)
+	$(WITH_RELEASE) bench -- fleet
+	$(WITH_RELEASE) bench -- growth
 	$(WITH_RELEASE) bench -- set-ups
 	$(WITH_RELEASE) bench -- encryption
 

@@ -28,6 +28,7 @@ pub fn fuzz(bytes: &[u8]) {
         }
         b'5' => api::fuzz_kubeconfig(input),
         b'6' => drop(netlink::wireguard::Interface::default().absorb(input, jiff::Timestamp::UNIX_EPOCH)),
+        b'7' => drop(api::wire::ConfigMap::decode(input).map(|map| crate::network::Recorded::from_config_map(&map))),
         _ => {}
     }
 }

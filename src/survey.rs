@@ -70,7 +70,9 @@ pub async fn pod_network(config: &Config) -> Result<Snapshot, Failure> {
     let mut peers: Vec<Peer> = Vec::new();
     if network.routing != Routing::Off {
         let unlisted = |error: api::Error| format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY));
-        (peers, _) = api::list(&api, None, Peer::from_node).await.map_err(|error| Failure::Other(unlisted(error)))?;
+        (peers, _) = api::list(&api, api::Selection::Nodes, Peer::from_node)
+            .await
+            .map_err(|error| Failure::Other(unlisted(error)))?;
     }
     let (survey, local) = if config.is(Mode::RoutesOnly) {
         (Survey::with(config, instance, None).await?, LocalNode::default())

@@ -10,7 +10,8 @@ use super::failure::Failure;
 use super::metadata::{self, ThisCloud};
 use super::server;
 use crate::address::{self, Published};
-use crate::api::{self, Api, wire};
+use crate::api::wire::{self, Object};
+use crate::api::{self, Api, Selection};
 use crate::cloud::{Instance, Notice, Provider, Source};
 use crate::config::{Config, Encrypt, Mode, NetworkConfig, Notices, Routing};
 use crate::health::{Health, Readiness};
@@ -20,8 +21,8 @@ use crate::netlink;
 use crate::network::host::firewall::{FirewallFeed, FirewallTask, Follower};
 use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ServiceObserver, ThisHost, guard};
 use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
-use crate::network::{self, Linux, OwnNode, Peer, Report, RoutingTask};
-use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask};
+use crate::network::{self, Linux, OwnNode, PeerSource, Records, Report, RoutingTask};
+use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask, RecordTask};
 
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
@@ -46,6 +47,7 @@ pub struct Wiring {
     report: watch::Sender<Option<Report>>,
     findings: watch::Sender<Option<Findings>>,
     diagnosis: watch::Sender<Option<Diagnosis>>,
+    records: watch::Sender<Records>,
 }
 
 fn netlink_failure(error: netlink::Error) -> Failure {
@@ -77,6 +79,7 @@ impl Wiring {
             provided: watch::Sender::default(),
             addresses: watch::Sender::default(),
             diagnosis: watch::Sender::default(),
+            records: watch::Sender::default(),
             own: watch::Sender::default(),
             report: watch::Sender::default(),
             findings: watch::Sender::default(),
@@ -199,7 +202,7 @@ impl Wiring {
     ) -> Result<(), Failure> {
         if let Some(name) = &name {
             self.start_credentials(name.clone(), tasks);
-            self.start_node(name.as_str().into(), stopping.clone(), tasks);
+            self.start_node(name.as_str().into(), once, stopping.clone(), tasks);
             if self.config.is(Mode::Kubelet) {
                 self.start_kubelet(name.clone(), tasks);
             }
@@ -224,11 +227,13 @@ impl Wiring {
         spawn(tasks, async move { api::bootstrap::run(&api, bootstrap.as_deref(), &name).await });
     }
 
-    fn start_node(&self, name: Rc<str>, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {
+    fn start_node(&self, name: Rc<str>, once: bool, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {
         let (events, versions) = mpsc::channel(EVENTS_IN_FLIGHT);
         let api = self.api.clone();
         let watched = name.clone();
-        spawn(tasks, async move { api::follow(&api, Some(&watched), wire::Node::resource_version, events).await });
+        spawn(tasks, async move {
+            api::follow(&api, Selection::Node(&watched), wire::Node::resource_version, events).await
+        });
 
         let claim = watch::Sender::default();
         let standing = watch::Sender::default();
@@ -241,6 +246,22 @@ impl Wiring {
             );
         }
 
+        // A single pass would leave a record behind that nothing keeps true.
+        let keeps_record = !once && self.config.network.as_ref().is_some_and(|it| it.routing != Routing::Off);
+        let published = watch::Sender::new(if keeps_record { node::Published::Unknown } else { node::Published::No });
+        let record = watch::Sender::default();
+        if keeps_record {
+            let task = RecordTask {
+                api: self.api.clone(),
+                health: self.health.clone(),
+                name: name.clone(),
+                wanted: record.subscribe(),
+                records: self.records.subscribe(),
+                published: published.clone(),
+            };
+            spawn(tasks, task.run());
+        }
+
         let inputs = node::Inputs {
             versions,
             addresses: self.addresses.subscribe(),
@@ -249,9 +270,10 @@ impl Wiring {
             network: self.report.subscribe(),
             findings: self.findings.subscribe(),
             diagnosis: self.diagnosis.subscribe(),
+            record: published.subscribe(),
             standing: standing.subscribe(),
         };
-        let outputs = node::Outputs { claim, own: self.own.clone(), provided: self.provided.clone() };
+        let outputs = node::Outputs { claim, record, own: self.own.clone(), provided: self.provided.clone() };
         let Wiring { api, config, health, machine, .. } = self;
         let task = NodeTask::new(api.clone(), config.clone(), health.clone(), machine.clone(), name, inputs, outputs);
         tasks.spawn_local(async move { Err(Failure::Config(task.run().await.0)) });
@@ -299,13 +321,22 @@ impl Wiring {
         tasks: &mut Tasks,
     ) -> Result<(), Failure> {
         let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
         if network.routing != Routing::Off {
-            let api = self.api.clone();
-            spawn(tasks, async move { api::follow(&api, None, Peer::from_node, events).await });
+            let source = PeerSource {
+                api: self.api.clone(),
+                health: self.health.clone(),
+                name: name.clone(),
+                peers: events,
+                suspects: failing,
+                records: self.records.clone(),
+            };
+            spawn(tasks, source.run());
         }
         let inputs = network::Inputs {
             name,
             peers,
+            suspects,
             own: self.own.subscribe(),
             addresses: self.addresses.subscribe(),
             server: self.server.subscribe(),

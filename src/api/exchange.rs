@@ -37,6 +37,10 @@ pub struct Bounds {
     pub bytes: usize,
 }
 
+/// Marks a request to which 403 is an everyday answer, so that it is not counted as a failure.
+#[derive(Clone)]
+pub struct MayBeForbidden;
+
 /// A request from the moment that it has a client.
 struct Attempt {
     link: Link,
@@ -79,6 +83,7 @@ impl Api {
         patience: Duration,
         mut read: impl AsyncFnMut(Body) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let may_be_forbidden = request.extensions().get::<MayBeForbidden>().is_some();
         // Boxed, so that each caller's own future stays small.
         let work = Box::pin(async {
             let mut retries_left = if self.obeys_retry_after { MOST_RETRIES } else { 0 };
@@ -100,7 +105,13 @@ impl Api {
             () = self.reconnected.notified() => Err(Error::Interrupted),
         };
         self.health.note_progress();
-        self.note_outcome(outcome.as_ref().err());
+        let outcome = outcome.map_err(|error| match error {
+            Error::Unavailable { code: 403, .. } if may_be_forbidden => {
+                Error::Refused { code: 403, message: String::new() }
+            }
+            other => other,
+        });
+        self.note_outcome(outcome.as_ref().err().filter(|error| !(may_be_forbidden && error.code() == Some(403))));
         outcome
     }
 

@@ -1,8 +1,7 @@
-//! Lists Nodes in pages. A list is handed over only when it is complete.
+//! Lists Nodes or records in pages. A list is handed over only when it is complete.
 
 use bytes::BytesMut;
 use http::{HeaderValue, Request, header};
-use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use prost::Message;
 
@@ -10,23 +9,17 @@ use super::census;
 use super::client::Api;
 use super::error::Error;
 use super::exchange::{Bounds, PATIENCE};
-use super::objects::{Built, collection};
-use super::wire;
+use super::objects::Built;
+use super::selection::{NODE_LIMIT, Selection};
+use super::wire::{self, Object};
 
-/// Four times what Kubernetes supports.
-pub const NODE_LIMIT: usize = 20_000;
-const FIRST_PAGE: u32 = 64;
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_LIMIT: usize = 256 << 20;
 const SMALLEST_PAGE: usize = 8;
 /// A server may send fewer Nodes than it was asked for, but not without end.
 const SHORT_PAGE_LIMIT: usize = 16;
 
-pub type Convert<T> = fn(&wire::Node) -> T;
-
-pub fn selector(only: Option<&str>) -> Option<String> {
-    only.map(|name| format!("metadata.name={name}"))
-}
+pub type Convert<O, T> = fn(&O) -> T;
 
 pub fn in_protobuf(request: Built) -> Result<Request<Vec<u8>>, Error> {
     let mut request = request.map_err(Error::garbled)?;
@@ -34,29 +27,51 @@ pub fn in_protobuf(request: Built) -> Result<Request<Vec<u8>>, Error> {
     Ok(request)
 }
 
-pub fn check_node_count(count: usize) -> Result<(), Error> {
-    if count > NODE_LIMIT {
+pub fn check_count(selection: Selection<'_>, count: usize) -> Result<(), Error> {
+    if count > selection.limit() {
         return Err(Error::garbled(format!("it lists more than the limit of {NODE_LIMIT} Nodes")));
     }
     Ok(())
 }
 
-/// All Nodes, or the one named, and the resource version of the list.
-pub async fn list<T>(api: &Api, only: Option<&str>, convert: Convert<T>) -> Result<(Vec<T>, String), Error> {
-    let mut params = ListParams { field_selector: selector(only), limit: Some(FIRST_PAGE), ..ListParams::default() };
+/// With its size in bytes. `known` is how many objects came before.
+async fn page(
+    api: &Api,
+    selection: Selection<'_>,
+    params: &ListParams,
+    known: usize,
+    buffer: &mut BytesMut,
+) -> Result<(wire::List, usize), Error> {
+    let request = in_protobuf(selection.collection().list(params))?;
+    api.exchange(request, Bounds { patience: PATIENCE, bytes: PAGE_LIMIT }, buffer).await?;
+    let size = buffer.len();
+    let encoded = wire::contents(buffer.split().freeze())?;
+    check_count(selection, known + census::occurrences(&encoded, wire::LIST_ITEMS)?)?;
+    Ok((wire::List::decode(encoded).map_err(Error::garbled)?, size))
+}
+
+/// At the cost of reading one. `None` if the server does not say.
+pub async fn count_nodes(api: &Api) -> Result<Option<usize>, Error> {
+    let (first, _) = page(api, Selection::Nodes, &ListParams::default().limit(1), 0, &mut BytesMut::new()).await?;
+    let remaining = if first.metadata.next_page.is_empty() { Some(0) } else { first.metadata.remaining };
+    Ok(remaining.and_then(|count| usize::try_from(count).ok()?.checked_add(first.items.len())))
+}
+
+/// Also returns the resource version of the list.
+pub async fn list<O: Object, T>(
+    api: &Api,
+    selection: Selection<'_>,
+    convert: Convert<O, T>,
+) -> Result<(Vec<T>, String), Error> {
+    let mut params = selection.list_params();
     let mut nodes = Vec::new();
     let mut short_pages = 0;
     let mut buffer = BytesMut::new();
     loop {
-        let request = in_protobuf(collection::<Node>(None).list(&params))?;
-        api.exchange(request, Bounds { patience: PATIENCE, bytes: PAGE_LIMIT }, &mut buffer).await?;
-        let size = buffer.len();
-        let encoded = wire::contents(buffer.split().freeze())?;
-        let count = census::occurrences(&encoded, wire::LIST_ITEMS)?;
-        check_node_count(nodes.len() + count)?;
-        let page = wire::NodeList::decode(encoded).map_err(Error::garbled)?;
+        let (page, size) = page(api, selection, &params, nodes.len(), &mut buffer).await?;
+        let count = page.items.len();
         for item in page.items {
-            nodes.push(convert(&wire::Node::read(item)?));
+            nodes.push(convert(&O::read(item)?));
         }
         if page.metadata.next_page.is_empty() {
             return Ok((nodes, page.metadata.resource_version));

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::client::Api;
 use super::error::Error;
 use super::position::Change;
-use super::wire;
+use super::wire::{self, Object};
 
 const EVENT_LIMIT: usize = 16 << 20;
 /// The server sends a bookmark each minute, so a longer silence means that the watch is frozen.
@@ -45,7 +45,7 @@ pub enum Kind {
     Bookmark,
 }
 
-pub fn change_of(node: &wire::Node) -> Change {
+pub fn change_of(node: &impl Object) -> Change {
     Change { node: node.name().into_owned(), version: node.resource_version() }
 }
 
@@ -63,7 +63,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
     }
 
     /// `None` when the server has ended the stream.
-    pub async fn next(&mut self) -> Result<Option<(Kind, wire::Node)>, Stop> {
+    pub async fn next<O: Object>(&mut self) -> Result<Option<(Kind, O)>, Stop> {
         loop {
             if let Some(frame) = next_frame(&mut self.buffer)? {
                 let event = decode(frame);
@@ -93,10 +93,10 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
     }
 
     /// Takes the first change off the stream, which must be this one.
-    pub async fn expect(&mut self, change: &Change) -> Result<(), Stop> {
+    pub async fn expect<O: Object>(&mut self, change: &Change) -> Result<(), Stop> {
         let deadline = Instant::now() + REPLAY_DEADLINE;
         loop {
-            match timeout_at(deadline, self.next()).await.map_err(|_| Stop::PositionLost)?? {
+            match timeout_at(deadline, self.next::<O>()).await.map_err(|_| Stop::PositionLost)?? {
                 Some((Kind::Bookmark, _)) => {}
                 Some((_, node)) if change_of(&node) == *change => return Ok(()),
                 Some(_) => return Err(Stop::PositionLost),
@@ -106,7 +106,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
     }
 }
 
-fn decode(frame: Bytes) -> Result<(Kind, wire::Node), Stop> {
+fn decode<O: Object>(frame: Bytes) -> Result<(Kind, O), Stop> {
     let event = wire::WatchEvent::decode(frame).map_err(Error::garbled)?;
     let kind = match event.kind.as_str() {
         "ERROR" => return Err(stop_for(wire::unwrap(event.object.raw)?)),
@@ -115,7 +115,7 @@ fn decode(frame: Bytes) -> Result<(Kind, wire::Node), Stop> {
         "DELETED" => Kind::Deleted,
         _ => Kind::Bookmark,
     };
-    Ok((kind, wire::Node::read(wire::contents(event.object.raw)?)?))
+    Ok((kind, O::read(wire::contents(event.object.raw)?)?))
 }
 
 /// What an error event within a watch means.

@@ -1,4 +1,4 @@
-//! Follows Nodes: a list, then a watch from where the list ended.
+//! Follows Nodes or records: a list, then a watch from where the list ended.
 //!
 //! kube's watcher is not used: it reads only JSON, gives its first list no deadline, and resets its backoff on
 //! every attempt.
@@ -6,24 +6,22 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
-use kube::api::WatchParams;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::Api;
 use super::error::Error;
-use super::list::{Convert, check_node_count, in_protobuf, list, selector};
-use super::objects::collection;
+use super::list::{Convert, check_count, in_protobuf, list};
 use super::position::{Position, Start};
+use super::selection::Selection;
 use super::stream::{Kind, SILENCE, Stop, Stream, change_of};
-use super::wire;
+use super::wire::Object;
 use crate::base::publish;
 use crate::base::retry::Backoff;
 use crate::health::{Health, Severity};
 
 /// A watch that a balancer has cut is open again well within this.
-const TOLERATED_LAG: Duration = Duration::from_secs(2);
+pub const TOLERATED_LAG: Duration = Duration::from_secs(2);
 /// Lists that all agents need at once, as after a restart of the server, are spread at this rate.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
 /// A watch that lasted this long was working, so the backoff starts over.
@@ -40,17 +38,44 @@ pub enum NodeEvent<T> {
     Deleted(T),
 }
 
+impl<T> NodeEvent<T> {
+    pub fn objects(&self) -> &[T] {
+        match self {
+            NodeEvent::Listed(all) => all,
+            NodeEvent::Changed(one) | NodeEvent::Deleted(one) => std::slice::from_ref(one),
+        }
+    }
+
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> NodeEvent<U> {
+        match self {
+            NodeEvent::Listed(all) => NodeEvent::Listed(all.into_iter().map(convert).collect()),
+            NodeEvent::Changed(one) => NodeEvent::Changed(convert(one)),
+            NodeEvent::Deleted(one) => NodeEvent::Deleted(convert(one)),
+        }
+    }
+}
+
+pub fn longest_spread(node_count: usize) -> Duration {
+    RELIST_SPREAD_PER_NODE.mul_f64(node_count as f64)
+}
+
+/// How long this agent waits before it does what all agents are about to.
+pub fn spread(node_count: usize) -> Duration {
+    longest_spread(node_count).mul_f64(fastrand::f64())
+}
+
 enum State {
     ListDue,
     Watching(Position),
+    GivenUp,
 }
 
-struct Follower<'a, T> {
+struct Follower<'a, O, T> {
     api: &'a Api,
-    only: Option<&'a str>,
+    selection: Selection<'a>,
     subject: &'static str,
     remedy: &'static str,
-    convert: Convert<T>,
+    convert: Convert<O, T>,
     events: mpsc::Sender<NodeEvent<T>>,
     /// Whether changes may have been missed since the last delivery.
     is_behind: watch::Sender<bool>,
@@ -59,36 +84,64 @@ struct Follower<'a, T> {
     node_count: usize,
 }
 
-/// Sends a list, then every change, and a new list whenever changes may have been missed. Never returns.
-pub async fn follow<T>(api: &Api, only: Option<&str>, convert: Convert<T>, events: mpsc::Sender<NodeEvent<T>>) {
-    let (subject, remedy) = match only {
-        Some(_) => ("the watch on this Node", "grant the agent's user list and watch on its own Node"),
-        None => ("the peer list", PEERS_REMEDY),
+/// Sends a list, then every change, and a new list whenever changes may have been missed. Returns only if records
+/// cannot be read, which the agent can do without.
+pub async fn follow<O: Object, T>(
+    api: &Api,
+    selection: Selection<'_>,
+    convert: Convert<O, T>,
+    events: mpsc::Sender<NodeEvent<T>>,
+) {
+    let (subject, remedy) = match selection {
+        Selection::Node(_) => ("the watch on this Node", "grant the agent's user list and watch on its own Node"),
+        Selection::Nodes | Selection::Unrecorded { .. } => ("the peer list", PEERS_REMEDY),
+        Selection::Records => ("the peers' records", "apply records.yaml"),
     };
+    let lines = Lines { health: &api.health, subject, lag: format!("the age of {subject}") };
     let (is_behind, lag) = watch::channel(false);
     let backoff = Backoff::for_api();
     let follower =
-        Follower { api, only, subject, remedy, convert, events, is_behind, backoff, refusals: 0, node_count: 0 };
-    tokio::join!(follower.run(), report_lag(&api.health, subject, lag));
+        Follower { api, selection, subject, remedy, convert, events, is_behind, backoff, refusals: 0, node_count: 0 };
+    tokio::join!(follower.run(), lines.report_lag(lag));
 }
 
-/// What was last heard is not known to be current, so the agent is not ready on it.
-async fn report_lag(health: &Health, subject: &str, mut is_behind: watch::Receiver<bool>) {
-    let lag = format!("the age of {subject}");
-    while is_behind.wait_for(|behind| *behind).await.is_ok() {
-        if timeout(TOLERATED_LAG, is_behind.wait_for(|behind| !behind)).await.is_err() {
-            health.raise(&lag, Severity::Starting, format!("{subject} may be out of date, and is being read again"));
-            is_behind.wait_for(|behind| !behind).await.map(drop).ok();
-            health.clear(&lag);
+/// A follower's lines on the health board, which go with it.
+struct Lines<'a> {
+    health: &'a Health,
+    subject: &'static str,
+    lag: String,
+}
+
+impl Lines<'_> {
+    /// What was last heard is not known to be current, so the agent is not ready on it.
+    async fn report_lag(&self, mut is_behind: watch::Receiver<bool>) {
+        let Lines { health, subject, lag } = self;
+        while is_behind.wait_for(|behind| *behind).await.is_ok() {
+            if timeout(TOLERATED_LAG, is_behind.wait_for(|behind| !behind)).await.is_err() {
+                health.raise(lag, Severity::Starting, format!("{subject} may be out of date, and is being read again"));
+                is_behind.wait_for(|behind| !behind).await.map(drop).ok();
+                health.clear(lag);
+            }
+            if is_behind.has_changed().is_err() {
+                return;
+            }
         }
     }
 }
 
-impl<T> Follower<'_, T> {
+impl Drop for Lines<'_> {
+    fn drop(&mut self) {
+        self.health.clear(self.subject);
+        self.health.clear(&self.lag);
+    }
+}
+
+impl<O: Object, T> Follower<'_, O, T> {
     async fn run(mut self) {
         let mut state = State::ListDue;
         loop {
             state = match state {
+                State::GivenUp => return,
                 State::ListDue => match self.list().await {
                     Ok(position) => State::Watching(position),
                     Err(error) => self.recover(error.into(), State::ListDue).await,
@@ -119,6 +172,11 @@ impl<T> Follower<'_, T> {
             Stop::Broken => resume,
             Stop::PositionLost => State::ListDue,
             Stop::Failed(error) if error.is_general() => resume,
+            Stop::Failed(Error::Refused { code: 403, .. } | Error::Garbled(_))
+                if self.selection == Selection::Records =>
+            {
+                return State::GivenUp;
+            }
             Stop::Failed(error) => {
                 let message = format!("cannot read {}: {}", self.subject, error.advise(self.remedy));
                 self.api.health.raise(self.subject, Severity::Fault, message);
@@ -133,25 +191,31 @@ impl<T> Follower<'_, T> {
             Stop::Broken | Stop::PositionLost => self.api.pause_for(self.backoff.delay()).await,
         }
         if let State::ListDue = next {
-            sleep(RELIST_SPREAD_PER_NODE.mul_f64(self.node_count as f64 * fastrand::f64())).await;
+            sleep(spread(self.node_count)).await;
         }
         next
     }
 
     async fn list(&mut self) -> Result<Position, Error> {
-        let (nodes, version) = list(self.api, self.only, self.convert).await?;
-        self.node_count = nodes.len();
+        let (nodes, version) = list(self.api, self.selection, self.convert).await?;
+        self.note_count(nodes.len());
         self.events.send(NodeEvent::Listed(nodes)).await.ok();
         Ok(Position::listed_at(version))
+    }
+
+    fn note_count(&mut self, count: usize) {
+        self.node_count = count;
+        if let Selection::Unrecorded { expected } = &mut self.selection {
+            *expected = count;
+        }
     }
 
     /// Delivers changes, moving `position` along, until the server ends the watch at the agreed time.
     async fn watch(&mut self, position: &mut Position) -> Result<(), Stop> {
         let seconds = fastrand::u32(260..295);
-        let params =
-            WatchParams { field_selector: selector(self.only), timeout: Some(seconds), ..WatchParams::default() };
+        let params = self.selection.watch_params().timeout(seconds);
         let start = position.start();
-        let request = in_protobuf(collection::<Node>(None).watch(&params, start.from()))?;
+        let request = in_protobuf(self.selection.collection().watch(&params, start.from()))?;
         let ends_at = Instant::now() + Duration::from_secs(seconds.into());
         let body = self.api.open_stream(request).await?;
         self.api.health.clear(self.subject);
@@ -170,7 +234,7 @@ impl<T> Follower<'_, T> {
         match start {
             Start::Continue { .. } => {}
             Start::Replay(witness) => {
-                stream.expect(&witness.change).await?;
+                stream.expect::<O>(&witness.change).await?;
                 position.note_replayed(&witness);
             }
             // The watch was opened only so that a server which refuses watches is not sent lists.
@@ -184,20 +248,20 @@ impl<T> Follower<'_, T> {
         if Instant::now() + Duration::from_secs(1) >= ends_at { Ok(()) } else { Err(Stop::Broken) }
     }
 
-    async fn deliver(&mut self, kind: Kind, node: &wire::Node, position: &mut Position) -> Result<(), Error> {
+    async fn deliver(&mut self, kind: Kind, node: &O, position: &mut Position) -> Result<(), Error> {
         let event = match kind {
             Kind::Bookmark => {
                 position.note_bookmark(node.resource_version());
                 return Ok(());
             }
             Kind::Added => {
-                check_node_count(self.node_count + 1)?;
-                self.node_count += 1;
+                check_count(self.selection, self.node_count + 1)?;
+                self.note_count(self.node_count + 1);
                 NodeEvent::Changed((self.convert)(node))
             }
             Kind::Modified => NodeEvent::Changed((self.convert)(node)),
             Kind::Deleted => {
-                self.node_count = self.node_count.saturating_sub(1);
+                self.note_count(self.node_count.saturating_sub(1));
                 NodeEvent::Deleted((self.convert)(node))
             }
         };

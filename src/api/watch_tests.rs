@@ -7,7 +7,9 @@ use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::fake::{Call, FakeServer, assert_backs_off, calls, gaps, pass};
+use super::selection::Selection;
 use super::watch::{NodeEvent, follow};
+use super::wire::{self, Object};
 use crate::health::Health;
 
 struct Scene {
@@ -47,7 +49,9 @@ async fn with_nodes(count: usize, test: impl AsyncFnOnce(Scene)) {
     }
     let api = scene.server.api(&scene.health);
     let run = async {
-        spawn_local(async move { follow(&api, None, |node| node.name().into_owned(), sender).await });
+        spawn_local(async move {
+            follow(&api, Selection::Nodes, |node: &wire::Node| node.name().into_owned(), sender).await
+        });
         test(scene).await;
     };
     LocalSet::new().run_until(run).await;

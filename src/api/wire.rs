@@ -1,4 +1,4 @@
-//! The few fields of a Node that lists and watches need, in Kubernetes' protobuf encoding.
+//! The few fields of a Node and a ConfigMap that lists and watches need, in Kubernetes' protobuf encoding.
 //!
 //! Every agent reads every Node, so the encoding decides what a large cluster pays: the server writes protobuf
 //! several times faster than JSON, and the fields that we leave out are skipped without being read. Text stays
@@ -22,8 +22,61 @@ const NAME_LIMIT: usize = 253;
 /// Kubernetes allows two.
 const POD_CIDR_LIMIT: usize = 8;
 /// The paths of the repeated fields below.
-const NODE_LISTS: &[&[u32]] = &[&[1, 12], &[1, 17], &[2, 7], &[3, 4], &[3, 5]];
+const NODE_LISTS: &[&[u32]] = &[&[1, 11], &[1, 12], &[1, 17], &[2, 7], &[3, 4], &[3, 5]];
+const CONFIG_MAP_LISTS: &[&[u32]] = &[&[2]];
 pub(super) const LIST_ITEMS: &[u32] = &[2];
+
+/// What lists and watches deliver.
+pub trait Object: Sized {
+    /// Refuses what no API server would store, since parts of each object are kept.
+    fn read(encoded: Bytes) -> Result<Self, Error>;
+
+    fn name(&self) -> Cow<'_, str>;
+
+    fn resource_version(&self) -> String;
+}
+
+#[derive(Message)]
+pub struct ConfigMap {
+    #[prost(message, required, tag = "1")]
+    metadata: Identity,
+    #[prost(message, repeated, tag = "2")]
+    data: Vec<Pair>,
+}
+
+/// The first fields of [`Metadata`].
+#[derive(Message)]
+struct Identity {
+    #[prost(bytes = "bytes", tag = "1")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    resource_version: Bytes,
+}
+
+impl Object for ConfigMap {
+    fn read(encoded: Bytes) -> Result<ConfigMap, Error> {
+        census::check_protobuf(&encoded, CONFIG_MAP_LISTS)?;
+        let map = ConfigMap::decode(encoded).map_err(Error::garbled)?;
+        if map.metadata.name.len().max(map.metadata.resource_version.len()) > NAME_LIMIT {
+            return Err(Error::garbled("a ConfigMap has a longer name than Kubernetes allows"));
+        }
+        Ok(map)
+    }
+
+    fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.metadata.name)
+    }
+
+    fn resource_version(&self) -> String {
+        String::from_utf8_lossy(&self.metadata.resource_version).into_owned()
+    }
+}
+
+impl ConfigMap {
+    pub fn data<'a>(&'a self, key: &'a str) -> Option<Cow<'a, str>> {
+        values(&self.data, key).next()
+    }
+}
 
 #[derive(Message)]
 pub struct Node {
@@ -43,6 +96,8 @@ struct Metadata {
     resource_version: Bytes,
     #[prost(message, required, tag = "8")]
     creation_timestamp: Time,
+    #[prost(message, repeated, tag = "11")]
+    labels: Vec<Pair>,
     #[prost(message, repeated, tag = "12")]
     annotations: Vec<Pair>,
     /// Each a `ManagedFields`, left encoded since routing never looks at them.
@@ -138,9 +193,8 @@ fn values<'a>(pairs: &'a [Pair], key: &'a str) -> impl Iterator<Item = Cow<'a, s
     pairs.iter().filter(move |pair| pair.key == key).map(|pair| String::from_utf8_lossy(&pair.value))
 }
 
-impl Node {
-    /// Refuses what no API server would store, since parts of each Node are kept.
-    pub(super) fn read(encoded: Bytes) -> Result<Node, Error> {
+impl Object for Node {
+    fn read(encoded: Bytes) -> Result<Node, Error> {
         census::check_protobuf(&encoded, NODE_LISTS)?;
         let node = Node::decode(encoded).map_err(Error::garbled)?;
         let longest = node.metadata.name.len().max(node.metadata.resource_version.len());
@@ -150,12 +204,18 @@ impl Node {
         Ok(node)
     }
 
-    pub fn name(&self) -> Cow<'_, str> {
+    fn name(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.metadata.name)
     }
 
-    pub fn resource_version(&self) -> String {
+    fn resource_version(&self) -> String {
         String::from_utf8_lossy(&self.metadata.resource_version).into_owned()
+    }
+}
+
+impl Node {
+    pub fn has_label(&self, key: &str) -> bool {
+        self.metadata.labels.iter().any(|label| label.key == key)
     }
 
     /// Unix time.
@@ -200,10 +260,10 @@ impl Node {
 }
 
 #[derive(Message)]
-pub(super) struct NodeList {
+pub(super) struct List {
     #[prost(message, required, tag = "1")]
     pub metadata: ListMetadata,
-    /// Each a [`Node`], to be decoded one at a time.
+    /// Each an [`Object`], to be decoded one at a time.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub items: Vec<Bytes>,
 }
@@ -214,6 +274,8 @@ pub(super) struct ListMetadata {
     pub resource_version: String,
     #[prost(string, tag = "3")]
     pub next_page: String,
+    #[prost(int64, optional, tag = "4")]
+    pub remaining: Option<i64>,
 }
 
 #[derive(Message)]

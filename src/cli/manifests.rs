@@ -13,11 +13,12 @@ pub enum Manifest {
     Bootstrap,
     Peers,
     PeersForAllNodes,
+    Records,
     Rbac,
 }
 
 /// All that joining and routing need.
-const USUAL: [Manifest; 3] = [Manifest::Bootstrap, Manifest::Peers, Manifest::PeersForAllNodes];
+const USUAL: [Manifest; 4] = [Manifest::Bootstrap, Manifest::Peers, Manifest::PeersForAllNodes, Manifest::Records];
 
 impl Manifest {
     fn text(self) -> &'static str {
@@ -25,6 +26,7 @@ impl Manifest {
             Manifest::Bootstrap => include_str!("../../packaging/kubernetes/bootstrap.yaml"),
             Manifest::Peers => include_str!("../../packaging/kubernetes/peers.yaml"),
             Manifest::PeersForAllNodes => include_str!("../../packaging/kubernetes/peers-for-all-nodes.yaml"),
+            Manifest::Records => include_str!("../../packaging/kubernetes/records.yaml"),
             Manifest::Rbac => include_str!("../../packaging/kubernetes/rbac.yaml"),
         }
     }

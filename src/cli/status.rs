@@ -42,7 +42,7 @@ pub async fn print(options: Options, config: Result<Config, Failure>) -> Result<
     let search = KubeconfigSearch::new(options.kubeconfig, agents_own);
     let files = search.files().map_err(|error| Failure::Other(error.to_string()))?;
     let api = Api::merging(files, Rc::new(Health::silent()));
-    let (nodes, _) = api::list(&api, None, Observed::from_node).await.map_err(|error| {
+    let (nodes, _) = api::list(&api, api::Selection::Nodes, Observed::from_node).await.map_err(|error| {
         Failure::Other(format!("cannot list Nodes: {}", error.advise("set --kubeconfig to credentials that may")))
     })?;
     // Heartbeats are timed by the server's clock, which this machine's need not agree with.

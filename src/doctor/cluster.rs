@@ -114,7 +114,8 @@ impl Cluster {
                 return Ok(Vec::new());
             }
             joined()?;
-            let listing = api::list(api, None, |node| (Peer::from_node(node), Holder::from_node(node)));
+            let listing =
+                api::list(api, api::Selection::Nodes, |node| (Peer::from_node(node), Holder::from_node(node)));
             let listed = tokio::time::timeout(LIST_DEADLINE, listing).await;
             let listed = listed.map_err(|_| "cannot list Nodes: no answer in time")?;
             listed.map(|(nodes, _)| nodes).map_err(|error| format!("cannot list Nodes: {error}"))

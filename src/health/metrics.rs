@@ -21,6 +21,7 @@ pub struct Metrics {
     probes: Family<Label, Counter>,
     /// Absent while it is not known.
     pub pod_network_degraded: Cell<Option<bool>>,
+    pub reads_records: Gauge,
     pub repairs: Counter<u64, AtomicU64>,
     pub reconcile_seconds: Histogram,
     pub last_heartbeat: Cell<Option<Instant>>,
@@ -38,6 +39,7 @@ impl Default for Metrics {
             wireguard_peers: Family::default(),
             probes: Family::default(),
             pod_network_degraded: Cell::default(),
+            reads_records: Gauge::default(),
             repairs: Counter::default(),
             reconcile_seconds: Histogram::new([0.0001, 0.0005, 0.002, 0.01, 0.05, 0.2, 1.0, 5.0]),
             last_heartbeat: Cell::default(),
@@ -81,6 +83,7 @@ impl Metrics {
         let help = "Peers' pod CIDRs that are not encrypted despite --encrypt, by reason";
         registry.register("unencrypted_peers", help, self.unencrypted_peers.clone());
         registry.register("wireguard_peers", "WireGuard's peers by kind of endpoint", self.wireguard_peers.clone());
+        registry.register("reads_records", "Whether peers are read from records", self.reads_records.clone());
         registry.register("repairs", "Writes that undid a change made by something else", self.repairs.clone());
         registry.register("reconcile_seconds", "Time for one pass over the routes", self.reconcile_seconds.clone());
         registry.register("probes", "Probes of a peer's pod CIDR, by outcome", self.probes.clone());

@@ -145,5 +145,6 @@ async fn patch_node(config: &Config, name: &str) -> Result<Withdrawal, String> {
     }
     let patch = node::withdrawal(&node, config, Timestamp::now());
     api.patch_status::<Node>(name, &patch).await.map_err(|error| error.to_string())?;
+    api.delete_record(name).await.map_err(|error| error.to_string())?;
     Ok(Withdrawal::Done)
 }

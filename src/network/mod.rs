@@ -30,7 +30,9 @@ pub use inspect::{Remark, Row, RowState, Snapshot};
 pub use kernel::Linux;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use path::{Exposure, Obstacle, Reason};
-pub use peers::{ANNOTATION, Announcement, Blame, DEGRADED, PROBES_PASS, Peer};
+#[cfg(fuzzing)]
+pub use peers::Recorded;
+pub use peers::{ANNOTATION, Announcement, Blame, DEGRADED, PROBES_PASS, Peer, PeerSource, Record, Records};
 pub use report::{Availability, Report};
 pub use routes::State;
 pub use surroundings::{Exit, Surroundings, WireguardDevice};

@@ -36,7 +36,9 @@ const DRAIN: Duration = Duration::from_secs(10);
 pub struct Inputs {
     /// Absent in routes-only mode.
     pub name: Option<String>,
-    pub peers: mpsc::Receiver<NodeEvent<Peer>>,
+    pub peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    /// Takes the peers whose probes fail, as their records may be wrong.
+    pub suspects: mpsc::Sender<Rc<str>>,
     /// Absent until the API server has answered.
     pub own: watch::Receiver<Option<OwnNode>>,
     pub addresses: watch::Receiver<Published>,
@@ -176,11 +178,11 @@ impl<K: Kernel> RoutingTask<K> {
         }
     }
 
-    fn note_peers(&mut self, event: NodeEvent<Peer>) {
+    fn note_peers(&mut self, event: NodeEvent<Rc<Peer>>) {
         let touched = match event {
             NodeEvent::Listed(nodes) => {
                 self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
-                self.desired.replace_peers(nodes.into_iter().map(Rc::new));
+                self.desired.replace_peers(nodes);
                 self.set_synced(self.desired.synced.with_peers());
                 EVERYWHERE.to_vec()
             }
@@ -203,7 +205,7 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     /// `own` is our Node as peers see it.
-    fn note_own_node(&mut self, own: Option<&Peer>) {
+    fn note_own_node(&mut self, own: Option<&Rc<Peer>>) {
         let is_told = self.desired.config.encrypt.is_off() && own.is_none_or(|own| own.encrypt().is_off());
         if is_told && !self.desired.is_drained {
             self.drain_ends.get_or_insert(Instant::now() + DRAIN);
@@ -272,6 +274,9 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn answer(&mut self, request: SampleRequest) {
+        for name in &request.suspects {
+            self.inputs.suspects.try_send(name.clone()).ok();
+        }
         let view = View::new(&self.desired, self.router.mirror());
         request.reply.send(self.sampler.take(&view, self.router.statuses(), &request.suspects)).ok();
     }

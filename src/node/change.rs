@@ -13,6 +13,7 @@ use super::identity::Identity;
 use super::inventory::Inventory;
 use super::ownership::Ownership;
 use super::wanted::{UNINITIALIZED, Wanted, WantedAnnotation, is_uninitialized, node_addresses, node_pod_cidrs};
+use crate::api::records;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
 use crate::network;
@@ -137,6 +138,10 @@ pub struct Difference {
 pub fn ownership(node: &Node, wanted: &Wanted) -> Ownership {
     let mut owned = Ownership::of(node);
     owned.labels.retain(|key| node.labels().contains_key(key));
+    // Whoever set it, this one must go with the record, and with a return to release 0.1.0.
+    if node.labels().contains_key(records::LABEL) {
+        owned.labels.insert(records::LABEL.to_owned());
+    }
     owned.addresses = wanted.owns_addresses && wanted.machine.is_none();
     owned.cordon &= is_cordoned(node);
     owned.machine = wanted.machine.clone().or(owned.machine);

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{mpsc, watch};
 
 use super::claim::{Claim, Standing};
+use super::record::{self, WantedRecord};
 use super::wanted::{own_node, provided_node_ip};
 use crate::address::Published;
 use crate::api::NodeEvent;
@@ -22,6 +23,7 @@ pub struct Inputs {
     pub network: watch::Receiver<Option<Report>>,
     pub findings: watch::Receiver<Option<Findings>>,
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
+    pub record: watch::Receiver<record::Published>,
     /// Only in standalone mode does it change.
     pub standing: watch::Receiver<Standing>,
 }
@@ -43,6 +45,7 @@ impl Inputs {
             Ok(()) = self.network.changed() => None,
             Ok(()) = self.findings.changed() => None,
             Ok(()) = self.diagnosis.changed() => None,
+            Ok(()) = self.record.changed() => None,
             Ok(()) = self.standing.changed() => None,
             else => std::future::pending().await,
         }
@@ -53,6 +56,7 @@ pub struct Outputs {
     pub claim: watch::Sender<Option<Claim>>,
     pub own: watch::Sender<Option<OwnNode>>,
     pub provided: watch::Sender<Option<String>>,
+    pub record: watch::Sender<WantedRecord>,
 }
 
 impl Outputs {

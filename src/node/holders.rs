@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 
 use super::change::Change;
-use crate::api::{self, Api, wire};
+use crate::api::wire::{self, Object};
+use crate::api::{self, Api};
 use crate::base::ip;
 use crate::base::text::printable;
 use crate::config::{Config, ProviderId, Routing};
@@ -78,7 +79,7 @@ pub async fn doubts(api: &Api, config: &Config, name: &str, changes: &[Change]) 
     }
     let routes = config.network.as_ref().is_some_and(|network| network.routing != Routing::Off);
     let mut found = Vec::new();
-    match api::list(api, None, Holder::from_node).await {
+    match api::list(api, api::Selection::Nodes, Holder::from_node).await {
         Ok((holders, _)) => {
             for change in at_stake {
                 if let Some(message) = conflict(change, name, &holders) {

@@ -40,7 +40,10 @@ impl Scene {
 
         let (events, versions) = mpsc::channel(64);
         let watcher = api.clone();
-        spawn_local(async move { follow(&watcher, Some("n1"), wire::Node::resource_version, events).await });
+        spawn_local(async move {
+            follow(&watcher, crate::api::Selection::Node("n1"), <wire::Node as wire::Object>::resource_version, events)
+                .await
+        });
         let (claim, standing) = (watch::Sender::default(), watch::Sender::default());
         if config.is(Mode::Standalone) {
             let channels =
@@ -58,9 +61,15 @@ impl Scene {
             network: constant(None),
             findings: constant(None),
             diagnosis: diagnosis.subscribe(),
+            record: constant(Default::default()),
             standing: standing.subscribe(),
         };
-        let outputs = Outputs { claim, own: watch::Sender::default(), provided: watch::Sender::default() };
+        let outputs = Outputs {
+            claim,
+            record: watch::Sender::default(),
+            own: watch::Sender::default(),
+            provided: watch::Sender::default(),
+        };
         let machine = Rc::new(Machine { machine_id: "m1".into(), ..Machine::default() });
         let task = NodeTask::new(api, Rc::new(config), health.clone(), machine, "n1".into(), inputs, outputs);
         Scene { server, health, task: spawn_local(task.run()), state_dir, diagnosis }

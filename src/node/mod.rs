@@ -21,6 +21,7 @@ mod mark;
 mod ownership;
 mod patience;
 mod problems;
+mod record;
 mod registrar;
 mod task;
 mod tenure;
@@ -42,6 +43,7 @@ pub use identity::{Identity, certified_name, is_named_by_certificate, node_name}
 pub use lease::{LeaseChannels, LeaseTask};
 pub use mark::Registered;
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
+pub use record::{Published, RecordTask};
 pub use task::NodeTask;
 pub use tenure::Parting;
 pub use wanted::{

@@ -19,6 +19,7 @@ use super::kubelet_watch::KubeletWatch;
 use super::mark::Mark;
 use super::ownership::check_ownership;
 use super::problems::{Problems, Reporter, Topic};
+use super::record::WantedRecord;
 use super::registrar::{Registrar, register};
 use super::tenure::Presumption;
 use super::wanted::{NodeSources, Wanted};
@@ -184,8 +185,10 @@ impl NodeTask {
         loop {
             self.publish();
             if self.standalone() && !self.check_standing() {
+                publish(&self.outputs.record, WantedRecord::Unknown);
                 return Ok(None);
             }
+            publish(&self.outputs.record, WantedRecord::of(self.copy.node()));
             let wanted = self.wanted(host.as_ref())?;
             let Some(node) = self.copy.node() else {
                 if let Err(obstacle) = self.registrar.permit(&self.config.node, &self.copy, &wanted, Instant::now()) {
@@ -310,6 +313,9 @@ impl NodeTask {
             host,
         };
         let mut wanted = Wanted::new(sources, self.copy.node());
+        if self.copy.node().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
+            wanted.identity.labels.insert(api::records::LABEL.to_owned(), "true".to_owned());
+        }
         if self.kubelet_watch.wants_addresses_back() {
             wanted.owns_addresses = false;
             wanted.addresses = None;

@@ -208,11 +208,22 @@ pub fn node_pod_cidrs(node: &Node) -> Vec<IpNet> {
     texts.filter_map(|text| ip::parse_net(text)).collect()
 }
 
-/// The first of each family.
+/// The first of each family, IPv4 before IPv6.
 pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
-    let internal = node_addresses(node).filter(|(kind, _)| *kind == "InternalIP");
-    let internal: Vec<IpAddr> = internal.filter_map(|(_, text)| ip::parse_address(text)).collect();
+    let internal = first_ips(node, "InternalIP");
     Family::BOTH.into_iter().filter_map(|family| family.address_in(&internal)).collect()
+}
+
+/// The first of each family that has this type, in the Node's order.
+pub fn first_ips(node: &Node, kind: &str) -> Vec<IpAddr> {
+    let mut first: Vec<IpAddr> = Vec::new();
+    for address in node_addresses(node).filter(|(found, _)| *found == kind).filter_map(|(_, it)| ip::parse_address(it))
+    {
+        if Family::of(address).address_in(&first).is_none() {
+            first.push(address);
+        }
+    }
+    first
 }
 
 pub fn own_node(node: &Node, standalone: bool) -> OwnNode {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::api::wire;
+use crate::api::wire::{self, Object};
 use crate::config::Encrypt;
 use crate::network::{self, DEGRADED, Peer};
 use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};

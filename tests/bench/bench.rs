@@ -2,7 +2,9 @@
 //! or the name of a further part.
 
 mod encryption;
+mod fleet;
 mod foreign;
+mod growth;
 mod measure;
 mod probes;
 mod route_events;
@@ -18,21 +20,26 @@ use table::Table;
 const NODE_KILOBYTES: usize = 15;
 
 fn main() {
-    if std::env::args().nth(1).as_deref() == Some("set-ups") {
-        set_ups::main();
-    }
-    if std::env::args().nth(1).as_deref() == Some("encryption") {
-        encryption::main(std::env::args().nth(2).and_then(|peers| peers.parse().ok()).unwrap_or(5000));
+    let nodes = std::env::args().nth(2).and_then(|count| count.parse().ok()).unwrap_or(5000);
+    match std::env::args().nth(1).as_deref() {
+        Some("set-ups") => set_ups::main(),
+        Some("encryption") => encryption::main(nodes),
+        Some("fleet") => fleet::main(nodes),
+        Some("growth") => growth::main(),
+        _ => {}
     }
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
-        eprintln!("usage: bench NODES...    (in rising order)\n       bench set-ups\n       bench encryption [NODES]");
+        eprintln!(
+            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth\n       bench encryption|fleet [NODES]"
+        );
         std::process::exit(2);
     }
     sealed_main(1800, || {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
+        cluster.apply_records();
         let [host, plain, worker, crowd, tunnelled] = [1, 2, 3, 4, 5].map(|n| network.large_subnet_host(n));
         let node = is_root().then(|| Kubelet::install(&cluster, &worker));
         let kubelet = node.as_ref().map(|node| start_kubelet(&cluster, node));
@@ -41,10 +48,12 @@ fn main() {
         for &peers in &sizes {
             eprintln!("Creating Nodes, up to {peers}");
             cluster.add_probed_crowd(present..peers, NODE_KILOBYTES);
+            cluster.write_crowd_records(present..peers);
             answer_for_crowd(&crowd, peers, OWN_CIDR);
             present = peers;
-            table.begin_column(peers);
+            table.begin_column(&format!("{peers} Nodes"));
             let mut bench = Bench { cluster: &cluster, host: &host, peers, table: &mut table };
+            bench.other_starts(&plain);
             let agent = bench.start_against_plain_tools(&plain);
             bench.idle(&agent, kubelet.as_ref());
             thread::scope(|scope| {

@@ -22,7 +22,7 @@ pub fn main(peers: usize) -> ! {
             vm.sh("modprobe --all wireguard nft_ct");
         }
         let mut table = Table::default();
-        table.begin_column(peers);
+        table.begin_column(&format!("{peers} Nodes"));
         data_path(&guests, &mut table);
         for name in ["n1", "n2"] {
             cluster.delete(&format!("/api/v1/nodes/{name}"));

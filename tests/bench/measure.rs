@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use lab::*;
 
 use crate::route_events::{ADDED, DELETED, RouteEvents};
-use crate::table::{Table, bytes, mib, ratio, time};
+use crate::table::{Table, mib, ratio, time};
 
 const REPEATS: usize = 5;
 const UPDATES: usize = 500;
 pub const OWN_CIDR: &str = "10.128.1.0/24";
+const CLEAR: &str = "ip link del kube-vxlan4 2>/dev/null || true";
 const NODE: &str = "system:node:n1";
 
 pub struct Bench<'a> {
@@ -63,8 +64,8 @@ pub fn replace_address(cluster: &Cluster, host: &Host) -> Duration {
 
 impl Bench<'_> {
     /// Starts the agent as on a new host, and returns it with the time until it has every route.
-    fn cold_start(&self, flags: &str) -> (Process, Duration) {
-        self.host.sh(&format!("ip route flush table all proto 107; rm -f {}/*.json", self.host.state_dir));
+    pub fn cold_start(&self, flags: &str) -> (Process, Duration) {
+        self.host.sh(&format!("{CLEAR}; ip route flush table all proto 107; rm -f {}/peers.json", self.host.state_dir));
         let others = self.host.ip_json("-4 route show table all").len();
         let start = Instant::now();
         let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr {OWN_CIDR} {flags}");
@@ -74,8 +75,9 @@ impl Bench<'_> {
             let statistics = read(&format!("/proc/{}/net/fib_triestat", self.host.pid()));
             statistics.split("Prefixes:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap()
         };
-        // Beside the peers' come one for our own range, and one that answers probes.
-        while routes() < others + self.peers + 2 {
+        // Beside the peers' come one for our own range, one that answers probes, and one for a tunnel's address.
+        let own = if flags.contains("vxlan") { 3 } else { 2 };
+        while routes() < others + self.peers + own {
             assert!(start.elapsed().as_secs() < 120, "the routes never came");
             sleep(Duration::from_millis(1).max(start.elapsed() / 100));
         }
@@ -85,38 +87,78 @@ impl Bench<'_> {
     }
 
     /// One curl of the Node list and one `ip -batch`, with nothing counted for getting from the one to the other.
-    fn plain_tools(&self, host: &Host) -> Duration {
-        let members = (0..self.peers).map(crowd_member);
-        let batch: String = members.map(|(_, ip, cidr)| format!("route add {cidr} via {ip} proto 99\n")).collect();
+    fn plain_tools(&self, host: &Host, is_tunnelled: bool) -> Duration {
+        let (mut batch, mut forwarding) = (String::new(), String::new());
+        if is_tunnelled {
+            batch += "link add kube-vxlan4 up type vxlan id 107 dstport 8473 nolearning\n";
+        }
+        for (number, (_, ip, cidr)) in (0..self.peers).map(crowd_member).enumerate() {
+            if is_tunnelled {
+                let (gateway, mac) =
+                    (cidr.trim_end_matches("/24"), format!("6a:0:0:0:{:x}:{:x}", number >> 8, number & 255));
+                batch += &format!("neighbour add {gateway} lladdr {mac} dev kube-vxlan4\n");
+                batch += &format!("route add {cidr} via {gateway} dev kube-vxlan4 onlink\n");
+                forwarding += &format!("fdb add {mac} dev kube-vxlan4 dst {ip}\n");
+            } else {
+                batch += &format!("route add {cidr} via {ip} proto 99\n");
+            }
+        }
         let batch = write("routes.batch", batch);
+        let bridge =
+            if is_tunnelled { format!("bridge -batch {}", write("fdb.batch", forwarding)) } else { String::new() };
         let identity = self.cluster.certificate("system:node:n2", &["system:nodes"], Duration::from_secs(3600));
         let identity = write("plain.pem", identity.certificate + &identity.key);
-        host.sh("ip route flush proto 99");
+        host.sh(&format!("{CLEAR}; ip route flush proto 99"));
         let curl = format!("curl -sSf --cacert {} --cert {identity} -o /dev/null", self.cluster.ca_file);
         let start = Instant::now();
-        host.sh(&format!("{curl} {API_URL}/api/v1/nodes; ip -batch {batch}"));
+        host.sh(&format!("{curl} {API_URL}/api/v1/nodes; ip -batch {batch}; {bridge}"));
         start.elapsed()
+    }
+
+    /// The median times of the agent, the tools and the server's CPU, and the last agent, still running.
+    fn race(&self, plain: &Host, flags: &str) -> ([Duration; 3], Process) {
+        self.cluster.enroll(self.host);
+        // Registers the Node and writes its record, as is so at every start but a host's first.
+        let (first, _) = self.cold_start(flags);
+        settle(&first);
+        let (mut ours, mut theirs, mut server, mut last) = (Vec::new(), Vec::new(), Vec::new(), first);
+        for _ in 0..REPEATS {
+            last.stop();
+            theirs.push(self.plain_tools(plain, flags.contains("vxlan")));
+            let before = self.cluster.apiserver_usage().cpu;
+            let (agent, took) = self.cold_start(flags);
+            server.push(self.cluster.apiserver_usage().cpu - before);
+            ours.push(took);
+            last = agent;
+        }
+        ([ours, theirs, server].map(median), last)
+    }
+
+    pub fn other_starts(&mut self, plain: &Host) {
+        for (kind, flags, has_records) in [("tunnelled", "--routing vxlan", true), ("without records", "", false)] {
+            if !has_records {
+                self.cluster.switch_records(false);
+            }
+            let ([ours, theirs, _], agent) = self.race(plain, flags);
+            settle(&agent);
+            self.table.add(&format!("Start to all routes, {kind}"), "", time(ours));
+            self.table.add(&format!("… ratio to the plain tools, {kind}"), "", ratio(ours, theirs));
+            self.table.add(&format!("… peak memory, {kind}"), "", mib(agent.usage().peak_mib));
+            let (cpu, _) = self.joins(&agent, has_records);
+            self.table.add(&format!("… CPU for a peer joining or leaving, {kind}"), "", time(cpu));
+            agent.stop();
+        }
+        self.cluster.switch_records(true);
     }
 
     /// Returns the agent of the last start, still running.
     pub fn start_against_plain_tools(&mut self, plain: &Host) -> Process {
-        self.cluster.enroll(self.host);
-        let (mut ours, mut theirs, mut server, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
-        for _ in 0..REPEATS {
-            drop(last.take());
-            theirs.push(self.plain_tools(plain));
-            let before = self.cluster.apiserver_usage().cpu;
-            let (agent, took) = self.cold_start("");
-            server.push(self.cluster.apiserver_usage().cpu - before);
-            ours.push(took);
-            last = Some(agent);
-        }
-        let (ours, theirs) = (median(ours), median(theirs));
+        let ([ours, theirs, server], agent) = self.race(plain, "");
         self.table.add("Start to all routes", "", time(ours));
         self.table.add("… `curl` plus `ip -batch`", "", time(theirs));
-        self.table.add("… ratio to those", "≤ 0.8 at 5000", ratio(ours, theirs));
-        self.table.add("… the API server's CPU for one start", "", time(median(server)));
-        last.unwrap()
+        self.table.add("… ratio to those", "≤ 0.3 at 5000", ratio(ours, theirs));
+        self.table.add("… the API server's CPU for one start", "", time(server));
+        agent
     }
 
     pub fn idle(&mut self, agent: &Process, kubelet: Option<&Process>) {
@@ -128,7 +170,7 @@ impl Bench<'_> {
         sleep(Duration::from_secs(60));
         let after = read();
         let cpu = after.0.cpu - before.0.cpu;
-        self.table.add("Peak memory since the start", "≤ 16 MiB", mib(after.0.peak_mib));
+        self.table.add("Peak memory since the start", "≤ 14 MiB", mib(after.0.peak_mib));
         self.table.add("Resident memory", "≤ 12 MiB at 50", mib(after.0.resident_mib));
         self.table.add("… of that, not mapped from files", "", mib(after.0.anonymous_mib));
         if let Some(kubelet) = after.1 {
@@ -149,23 +191,37 @@ impl Bench<'_> {
     }
 
     pub fn peers_change(&mut self, agent: &Process) {
-        const JOINS: u32 = 50;
         let cpu = cost(agent, || self.update_statuses(UPDATES));
         self.table.add("CPU for a peer's status update", "", time(cpu / UPDATES as u32));
+        let (cpu, delay) = self.joins(agent, true);
+        self.table.add("CPU for a peer joining or leaving", "≤ 1.5 × that at 50", time(cpu));
+        self.table.add("… from creating its Node to its route", "flat", time(delay));
+    }
 
+    /// The agent's CPU for one join or leave, and the time from a new Node to its route.
+    fn joins(&self, agent: &Process, with_record: bool) -> (Duration, Duration) {
+        const JOINS: u32 = 100;
         let (events, mut delays) = (RouteEvents::subscribe(self.host), Vec::new());
         let cpu = cost(agent, || {
             for _ in 0..JOINS {
                 let (name, ip, cidr) = crowd_member(self.peers);
+                let mut node = peer(&name, &[&ip], &[&cidr]);
+                node["metadata"]["annotations"] = json!({"kube-node-agent/network": crowd_announcement().to_string()});
                 let start = Instant::now();
-                self.cluster.add_peer(&name, &[&ip], &[&cidr]);
+                let node = self.cluster.create("/api/v1/nodes", &node);
                 delays.push(events.next(ADDED) - start);
+                if with_record {
+                    self.cluster.write_record(&node);
+                }
                 self.cluster.delete(&format!("/api/v1/nodes/{name}"));
+                if with_record {
+                    // The garbage collector's part.
+                    self.cluster.delete(&format!("{RECORDS}/{name}"));
+                }
                 events.next(DELETED);
             }
         });
-        self.table.add("CPU for a peer joining or leaving", "flat", time(cpu / (2 * JOINS)));
-        self.table.add("… from creating its Node to its route", "flat", time(median(delays)));
+        (cpu / (2 * JOINS), median(delays))
     }
 
     pub fn deleted_route(&mut self, row: &str) {
@@ -197,37 +253,22 @@ impl Bench<'_> {
         }
     }
 
-    /// Counts bytes in a proxy, and calls with strace. Both slow the agent, so nothing is timed here.
+    /// Counts calls with strace, which slows the agent, so nothing is timed here.
     pub fn traffic(&mut self) {
         const TRACED: usize = 100;
-        let proxy = Proxy::start(self.cluster);
-        proxy.enroll(self.cluster, self.host);
+        self.cluster.switch_records(false);
         let (agent, _) = self.cold_start("--log-level debug");
-        let sent =
-            |kind: fn(&Exchange) -> bool| proxy.exchanges().into_iter().filter(kind).map(|e| e.bytes).sum::<usize>();
         settle(&agent);
-        self.table.add("Bytes in a list of Nodes", "", bytes(sent(Exchange::is_peer_list)));
-
         let strace = start("strace", &format!("strace -f -yy -e trace=network,read,write -s 0 -p {}", agent.pid()));
         strace.wait_for_log("attached");
-        let (watched, plans) = (sent(Exchange::is_peer_watch), agent.count_in_log("planned"));
+        let plans = agent.count_in_log("planned");
         cost(&agent, || self.update_statuses(TRACED));
         strace.stop();
         assert!(strace.count_in_log("TCP") >= TRACED / 10, "strace saw no traffic");
-        self.table.add("Bytes in a status update", "", bytes((sent(Exchange::is_peer_watch) - watched) / TRACED));
-        self.table.add("Netlink calls for 100 status updates", "0", strace.count_in_log("NETLINK").to_string());
+        let calls = strace.count_in_log("NETLINK").to_string();
+        self.table.add("Netlink calls for 100 status updates, without records", "0", calls);
         self.table.add("… planning passes", "0", (agent.count_in_log("planned") - plans).to_string());
-
-        let before = proxy.exchanges().len();
-        // A live cluster writes all the time, so the new server's cache begins after the agent's last event.
-        self.cluster.create("/api/v1/namespaces/default/configmaps", &json!({"metadata": {"generateName": "write-"}}));
-        self.cluster.stop_apiserver();
-        self.cluster.start_apiserver();
-        self.cluster.add_crowd(self.peers..self.peers + 1, 1);
-        wait_within(150, "the watch to work again", || !self.host.route(&crowd_member(self.peers).2).is_null());
-        let after = proxy.exchanges().split_off(before);
-        self.cluster.delete(&format!("/api/v1/nodes/peer-{}", self.peers));
-        self.table.add("Requests to catch up after an API server restart", "", after.len().to_string());
-        self.table.add("… bytes in their replies", "", bytes(after.iter().map(|exchange| exchange.bytes).sum()));
+        agent.stop();
+        self.cluster.switch_records(true);
     }
 }

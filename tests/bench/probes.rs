@@ -43,6 +43,7 @@ impl Bench<'_> {
         sh("nft delete table bridge block");
         drop(agent);
         self.cluster.delete(&format!("/api/v1/nodes/{}", peer.name));
+        self.cluster.delete(&format!("{RECORDS}/{}", peer.name));
         wait_eq("the condition", "ProbesPass", reason);
     }
 

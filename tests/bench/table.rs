@@ -5,14 +5,14 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub struct Table {
-    sizes: Vec<usize>,
+    titles: Vec<String>,
     /// Name, target and one cell for each size.
     rows: Vec<(String, &'static str, Vec<String>)>,
 }
 
 impl Table {
-    pub fn begin_column(&mut self, size: usize) {
-        self.sizes.push(size);
+    pub fn begin_column(&mut self, title: &str) {
+        self.titles.push(title.to_owned());
     }
 
     pub fn add(&mut self, name: &str, target: &'static str, cell: String) {
@@ -31,8 +31,8 @@ impl fmt::Display for Table {
             let cells: String = cells.iter().map(|cell| format!(" {cell:>11} |")).collect();
             writeln!(f, "| {name:width$} |{cells} {target:18} |")
         };
-        line("", &Vec::from_iter(self.sizes.iter().map(|size| format!("{size} Nodes"))), "Target")?;
-        line("---", &vec!["---:".into(); self.sizes.len()], "---")?;
+        line("", &self.titles, "Target")?;
+        line("---", &vec!["---:".into(); self.titles.len()], "---")?;
         self.rows.iter().try_for_each(|(name, target, cells)| line(name, cells, target))
     }
 }
@@ -46,14 +46,16 @@ fn number(value: f64) -> String {
 pub fn time(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds @ 1.0.. => format!("{} s", number(seconds)),
-        seconds => format!("{} ms", number(seconds * 1e3)),
+        seconds @ 1e-4.. => format!("{} ms", number(seconds * 1e3)),
+        seconds => format!("{:.0} µs", seconds * 1e6),
     }
 }
 
 pub fn bytes(count: usize) -> String {
     match count as f64 {
         count @ 1e6.. => format!("{} MB", number(count / 1e6)),
-        count => format!("{} kB", number(count / 1e3)),
+        count @ 1e3.. => format!("{} kB", number(count / 1e3)),
+        count => format!("{count} B"),
     }
 }
 
@@ -62,7 +64,11 @@ pub fn mib(value: f64) -> String {
 }
 
 pub fn ratio(part: Duration, whole: Duration) -> String {
-    match part.div_duration_f64(whole) {
+    fraction(part.div_duration_f64(whole))
+}
+
+pub fn fraction(share: f64) -> String {
+    match share {
         share @ 0.1.. => format!("{share:.2}"),
         share => format!("1/{:.0}", share.recip()),
     }

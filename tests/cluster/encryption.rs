@@ -82,6 +82,7 @@ impl<'a> Member<'a> {
     }
 
     fn start_pod(&self) {
+        self.vm.sh("rm -f /var/lib/cni/networks/cbr0/last_reserved_ip.*");
         let (ip, ip6) = self.vm.cni_pod("p");
         assert_eq!([ip, ip6], self.pod());
     }

@@ -12,7 +12,7 @@ const NODE: &str = "system:node:n1";
 
 #[test]
 fn a_short_soak_breaks_no_invariant() {
-    sealed(|| _ = soak::run(40, 7));
+    sealed_for(900, || _ = soak::run(40, 7));
 }
 
 /// An agent on n1 that talks through a proxy, and has routes to a crowd.

@@ -28,6 +28,7 @@ mod node;
 mod package;
 mod pods;
 mod probes;
+mod records;
 mod released;
 mod requirements;
 mod routes;

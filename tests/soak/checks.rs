@@ -1,7 +1,7 @@
 //! What must hold after each round, and throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
@@ -23,19 +23,19 @@ fn fail(fleet: &Fleet, member: usize, problem: &str) -> ! {
     panic!("n{}: {problem}\nIts log ends:\n{}", member + 1, fleet.log(member));
 }
 
-/// Waits until every Node is right, every host has exactly the right routes, and every pod range reaches every other.
+/// Waits until every Node is right, every host has exactly the right routes, and every pod reaches every other.
 /// Once the Nodes are right, no agent may be ready with a wrong route for longer than `notice`. Returns the longest.
-pub fn converge(fleet: &Fleet, notice: Duration) -> Duration {
+pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Duration {
     let start = Instant::now();
-    let until = |check: &dyn Fn() -> Verdict| {
-        while let Err((member, problem)) = check() {
+    let until = |fleet: &Fleet, check: fn(&Fleet) -> Verdict| {
+        while let Err((member, problem)) = check(fleet) {
             if start.elapsed() > PATIENCE {
                 fail(fleet, member, &problem);
             }
             sleep(Duration::from_millis(100));
         }
     };
-    until(&|| nodes(fleet));
+    until(fleet, nodes);
     let mut longest = Duration::ZERO;
     // The members whose routes are wrong, and since when each has been ready all the same.
     let mut wrong: BTreeMap<usize, Option<Instant>> = (0..SIZE).map(|member| (member, None)).collect();
@@ -54,8 +54,11 @@ pub fn converge(fleet: &Fleet, notice: Duration) -> Duration {
         });
         sleep(Duration::from_millis(100));
     }
-    until(&|| packets(fleet));
-    until(&|| nodes(fleet));
+    fleet.replace_pods(&excuses.swapped);
+    until(fleet, packets);
+    until(fleet, translation);
+    until(fleet, readiness);
+    until(fleet, nodes);
     for member in 0..SIZE {
         if let Some(code) = fleet.members[member].agent.as_ref().unwrap().exit_code() {
             fail(fleet, member, &format!("the agent exited with {code}"));
@@ -118,14 +121,14 @@ fn routes(fleet: &Fleet, member: usize) -> Verdict {
     Err((member, format!("missing routes {:?}, surplus {:?}", &wanted - &found, &found - &wanted)))
 }
 
-/// Each host sends a datagram to each other's pod range, in both families. The tunnel's address receives it.
+/// Each pod sends a datagram to each other, in both families.
 fn packets(fleet: &Fleet) -> Verdict {
     let nonce = fastrand::u64(..);
     let mut missing = BTreeMap::new();
     for (from, sender) in fleet.members.iter().enumerate() {
         for to in (0..SIZE).filter(|to| *to != from) {
-            for cidr in fleet.pod_cidrs(to) {
-                let address: IpAddr = cidr.split('/').next().unwrap().parse().unwrap();
+            for address in fleet.pod_addresses(to) {
+                let address: IpAddr = address.parse().unwrap();
                 let message = format!("{nonce} from n{} to {address}", from + 1);
                 let sent = sender.probe.send_to(message.as_bytes(), (address, PROBE_PORT));
                 missing.insert((to, message), (from, sent));
@@ -146,6 +149,29 @@ fn packets(fleet: &Fleet) -> Verdict {
     }
     let (from, _) = missing.values().next().unwrap();
     Err((*from, format!("{} datagrams were lost: {:?}", missing.len(), Vec::from_iter(missing.iter().take(8)))))
+}
+
+/// Each pod's datagram to the outside arrives from its host's address.
+fn translation(fleet: &Fleet) -> Verdict {
+    while fleet.outside.recv(&mut []).is_ok() {}
+    let mut missing: BTreeMap<String, usize> = BTreeMap::new();
+    for member in 0..SIZE {
+        // From one port, the flow would keep the address that it was first given.
+        let fresh = fleet.members[member].pod.inside(|| UdpSocket::bind(("::", 0)).unwrap());
+        for (outside, own) in [API_IP, "2001:db8::2"].into_iter().zip(fleet.addresses(member)) {
+            fresh.send_to(&[], (outside.parse::<IpAddr>().unwrap(), PROBE_PORT)).ok();
+            missing.insert(own, member);
+        }
+    }
+    sleep(Duration::from_millis(20));
+    while let Ok((_, from)) = fleet.outside.recv_from(&mut []) {
+        missing.remove(&from.ip().to_canonical().to_string());
+    }
+    missing.into_iter().next().map_or(Ok(()), |(own, member)| Err((member, format!("no datagram came from {own}"))))
+}
+
+fn readiness(fleet: &Fleet) -> Verdict {
+    (0..SIZE).find(|member| !fleet.says_ready(*member)).map_or(Ok(()), |member| Err((member, "it is not ready".into())))
 }
 
 /// Checks the label that someone else put on each Node, and labels the Nodes that are new.

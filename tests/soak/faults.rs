@@ -6,9 +6,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use lab::{DeadWebhook, Signal, json, wait};
+use lab::{DeadWebhook, RECORDS, Signal, json, wait};
 
-use super::fleet::{API_ADDRESSES, Fleet, NEVER_KILLED, SIZE};
+use super::fleet::{API_ADDRESSES, Fleet, NEVER_KILLED, SIZE, is_far, prefixes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -23,6 +23,7 @@ enum Kind {
     ResolverDead,
     BackendSick,
     WebhookSlow,
+    RecordsOff,
     LogStalled,
     AgentKilled,
     LinkFlapped,
@@ -34,11 +35,13 @@ enum Kind {
     StateFull,
     StateReadOnly,
     StateDamaged,
+    NatFlushed,
+    RecordDamaged,
 }
 use Kind::*;
 
 /// At most one of these is in a round.
-const FOR_ALL: [Kind; 11] = [
+const FOR_ALL: [Kind; 12] = [
     ApiKilled,
     ApiFrozen,
     ApiAnswers429,
@@ -50,12 +53,13 @@ const FOR_ALL: [Kind; 11] = [
     ResolverDead,
     BackendSick,
     WebhookSlow,
+    RecordsOff,
 ];
 /// While these last, no Lease can be renewed.
 const OUTAGES: [Kind; 4] = [ApiKilled, ApiFrozen, ApiAnswers429, EtcdRestored];
 /// Only in the history that a restore undoes.
 const LOST_CIDR: &str = "10.244.252.0/24";
-const FOR_ONE: [Kind; 12] = [
+const FOR_ONE: [Kind; 14] = [
     LogStalled,
     AgentKilled,
     AgentKilled,
@@ -68,6 +72,8 @@ const FOR_ONE: [Kind; 12] = [
     StateFull,
     StateReadOnly,
     StateDamaged,
+    NatFlushed,
+    RecordDamaged,
 ];
 const TUNNEL_DAMAGE: [&str; 5] = [
     "ip link del $tunnel",
@@ -121,7 +127,7 @@ impl Dealer {
         }
         self.rounds += 1;
         let mut kinds = Vec::from_iter(self.for_all.pop().flatten());
-        for _ in 0..self.random.usize(6..=14) {
+        for _ in 0..self.random.usize(10..=30) {
             if self.for_one.is_empty() {
                 self.for_one = FOR_ONE.into();
                 self.random.shuffle(&mut self.for_one);
@@ -137,8 +143,11 @@ impl Dealer {
             while kind == AgentKilled && NEVER_KILLED.contains(&member) {
                 member = self.random.usize(..SIZE);
             }
-            let begins =
-                if api_goes && matches!(kind, NodeDeleted | CidrsSwapped) { 0 } else { self.random.u64(1..1000) };
+            let begins = if api_goes && matches!(kind, NodeDeleted | CidrsSwapped | RecordDamaged) {
+                0
+            } else {
+                self.random.u64(1..1000)
+            };
             // The longest freezes outlast the deadline of a heartbeat.
             let lasts =
                 self.random.u64(..if matches!(kind, ApiFrozen | ApiAnswers429 | ResolverDead) { 8000 } else { 1000 });
@@ -157,6 +166,8 @@ pub struct Excuses {
     pub tunnel_routes_on: HashSet<usize>,
     /// Members whose Node was deleted, so that they stopped answering probes in its pod CIDRs.
     pub own_range_on: HashSet<usize>,
+    /// Members that got other pod CIDRs.
+    pub swapped: HashSet<usize>,
     /// Pod CIDRs whose Node changed.
     pub routes_to: HashSet<String>,
 }
@@ -250,6 +261,9 @@ impl Fault {
             }
             BackendSick => fleet.members.iter().for_each(|member| member.proxy.sicken([500, 503][choice % 2])),
             WebhookSlow => fleet.webhook = Some(DeadWebhook::install(&fleet.cluster, &["nodes", "nodes/status"], 6)),
+            RecordsOff => fleet.cluster.switch_records(false),
+            NatFlushed => _ = host.sh("nft flush ruleset"),
+            RecordDamaged => damage_record(fleet, member, choice, excuses),
             LogStalled => fleet.members[member].log.stall(host),
             AgentKilled => {
                 fleet.kill_agent(member);
@@ -304,6 +318,7 @@ impl Fault {
                 fleet.cluster.restore();
                 fleet.cluster.start_apiserver();
             }
+            RecordsOff => fleet.cluster.switch_records(true),
             ResolverDead => fleet.dns.silence(false),
             ApiFrozen => fleet.cluster.thaw_apiserver(),
             ApiAnswers429 => fleet.members.iter().for_each(|member| member.proxy.throttle(false)),
@@ -320,6 +335,24 @@ impl Fault {
             _ => {}
         }
     }
+}
+
+/// Deletes or garbles it, or has it claim another's ranges or a false address. Only the last may move a route.
+fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excuses) {
+    let path = format!("{RECORDS}/{}", fleet.hosts[member].name);
+    let said =
+        |cidrs: [String; 2], addresses: [String; 2]| json!({"version": 1, "podCIDRs": cidrs, "internalIPs": addresses});
+    let node = match choice % 4 {
+        0 => return drop(fleet.cluster.api("DELETE", &path, &lab::Value::Null)),
+        1 => json!("garbled"),
+        2 => said(fleet.pod_cidrs((member + 1) % SIZE), fleet.addresses(member)),
+        _ => {
+            excuses.routes_to.extend(fleet.pod_cidrs(member));
+            said(fleet.pod_cidrs(member), prefixes(is_far(member)).map(|prefix| format!("{prefix}198")))
+        }
+    };
+    // There may be no record just now.
+    fleet.cluster.api("PATCH", &path, &json!({"data": {"node": node.to_string()}}));
 }
 
 /// Returns the deleted Node, or null if it was gone already.
@@ -340,6 +373,7 @@ fn swap_cidrs(fleet: &mut Fleet, pair: [usize; 2], excuses: &mut Excuses) {
     let signal = |fleet: &Fleet, signal| {
         pair.iter().filter_map(|member| fleet.members[*member].agent.as_ref()).for_each(|agent| agent.signal(signal));
     };
+    excuses.swapped.extend(pair);
     signal(fleet, Signal::SIGSTOP);
     let nodes = pair.map(|member| delete_node(fleet, member, excuses));
     let [first, second] = fleet.members.get_disjoint_mut(pair).unwrap();

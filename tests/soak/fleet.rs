@@ -1,5 +1,6 @@
-//! Twenty dual-stack standalone agents on both sides of the router, and what is true of each.
+//! Twenty dual-stack standalone agents, each with a pod, on both sides of the router, and what is true of each.
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::sync::Arc;
@@ -31,7 +32,10 @@ pub struct Member {
     pub agent: Option<Process>,
     /// Takes the log of every agent of this member.
     pub log: LogPipe,
-    /// Receives the datagrams that prove that pod ranges are reachable.
+    pub pod: Pod,
+    /// The slot that the pod has its addresses from.
+    pod_slot: usize,
+    /// In the pod. It sends and receives the datagrams that prove that pods reach each other.
     pub probe: UdpSocket,
     /// The last part of its IPv4 and its IPv6 address.
     pub host_parts: [usize; 2],
@@ -46,6 +50,8 @@ pub struct Fleet {
     pub network: Network,
     pub cluster: Arc<Cluster>,
     pub dns: Dns,
+    /// Outside the cluster range, on the control plane's host.
+    pub outside: UdpSocket,
     pub webhook: Option<DeadWebhook>,
     pub hosts: Arc<Vec<Host>>,
     pub members: Vec<Member>,
@@ -69,6 +75,9 @@ impl Fleet {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
+        cluster.apply_records();
+        let outside = UdpSocket::bind(("::", PROBE_PORT)).unwrap();
+        outside.set_nonblocking(true).unwrap();
         let attach =
             |member| if is_far(member) { Network::far_host } else { Network::host }(&network, member as u8 + 1);
         let hosts: Vec<_> = (0..SIZE).map(attach).collect();
@@ -80,13 +89,18 @@ impl Fleet {
             host.sh(&format!("mount -t tmpfs -o size=256k tmpfs {}", host.state_dir));
             let proxy = Proxy::start(&cluster);
             let kubeconfig = Dns::use_name(&proxy.redirect(&cluster.node_kubeconfig(&host.name)));
-            let probe = host.inside(|| UdpSocket::bind(("::", PROBE_PORT)).unwrap());
+            let slot = member + 1;
+            let addresses = [format!("10.244.{slot}.2/24"), format!("fd00:244:0:{slot:x}::2/64")];
+            let pod = host.add_pod(&format!("p{slot}"), &addresses.each_ref().map(String::as_str));
+            let probe = pod.inside(|| UdpSocket::bind(("::", PROBE_PORT)).unwrap());
             probe.set_nonblocking(true).unwrap();
-            let (host_parts, slot) = ([member + 11; 2], member + 1);
+            let host_parts = [member + 11; 2];
             Member {
                 proxy,
                 agent: None,
                 log: LogPipe::new(host),
+                pod,
+                pod_slot: slot,
                 probe,
                 host_parts,
                 slot,
@@ -100,6 +114,7 @@ impl Fleet {
             network,
             cluster: cluster.into(),
             dns,
+            outside,
             webhook: None,
             hosts: hosts.into(),
             members,
@@ -119,7 +134,7 @@ impl Fleet {
         if agent.is_none() {
             *agent = Some(host.start_agent(&format!(
                 "run --mode standalone --cluster-cidr 10.244.0.0/16,fd00:244::/56 --node-labels soak.example/ours=yes \
-                 --kubeconfig {kubeconfig} --state-dir {} --metrics-address {METRICS} 2>{}",
+                 --masquerade --kubeconfig {kubeconfig} --state-dir {} --metrics-address {METRICS} 2>{}",
                 host.state_dir, log.path
             )));
             self.obstruct(member, false);
@@ -166,6 +181,30 @@ impl Fleet {
     pub fn pod_cidrs(&self, member: usize) -> [String; 2] {
         let slot = self.members[member].slot;
         [format!("10.244.{slot}.0/24"), format!("fd00:244:0:{slot:x}::/64")]
+    }
+
+    pub fn pod_addresses(&self, member: usize) -> [String; 2] {
+        let slot = self.members[member].slot;
+        [format!("10.244.{slot}.2"), format!("fd00:244:0:{slot:x}::2")]
+    }
+
+    /// What deleting the pods of a Node with new pod CIDRs comes to. The agent may have taken the bridge's old
+    /// addresses away, even if the Node has since got the same ranges back.
+    pub fn replace_pods(&mut self, swapped: &HashSet<usize>) {
+        for &member in swapped {
+            let [v4, v6] = self.pod_addresses(member);
+            let [gateway4, gateway6] = [&v4, &v6].map(|address| format!("{}1", &address[..address.len() - 1]));
+            let Member { pod, pod_slot, slot, .. } = &mut self.members[member];
+            let flush = if pod_slot == slot { "true" } else { "ip address flush dev cni0 scope global" };
+            *pod_slot = *slot;
+            self.hosts[member].sh(&format!(
+                "{flush}; ip address replace {gateway4}/24 dev cni0; ip address replace {gateway6}/64 dev cni0"
+            ));
+            pod.sh(&format!(
+                "ip address flush dev eth0 scope global; ip address add {v4}/24 dev eth0; ip address add {v6}/64 dev eth0
+                 ip route replace default via {gateway4}; ip route replace default via {gateway6}"
+            ));
+        }
     }
 
     /// The name, address and pod CIDR of the hostless Node on one side of the router.

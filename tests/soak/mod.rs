@@ -3,24 +3,29 @@
 mod checks;
 mod faults;
 mod fleet;
+mod reports;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use checks::{LeaseWatch, RouteWatch};
-use faults::Dealer;
+use faults::{Dealer, Excuses};
 use fleet::{Fleet, NEVER_KILLED};
 use lab::Usage;
+
+/// The reports take a minute to check, so that is done only now and then.
+const ROUNDS_BETWEEN_REPORTS: usize = 25;
 
 /// Panics at the first broken invariant. Returns the most MiB by which the heap of a long-lived agent grew.
 pub fn run(faults: usize, seed: u64) -> f64 {
     let began = Instant::now();
     let mut fleet = Fleet::start();
-    checks::converge(&fleet, Duration::from_secs(5));
+    checks::converge(&mut fleet, Duration::from_secs(5), &Excuses::default());
     let mut longest_false_word = Duration::ZERO;
     let hosts = fleet.hosts.clone();
     let mut routes = RouteWatch::start(&hosts);
     let leases = LeaseWatch::start(&fleet);
+    let (mut random, mut longest_unreported) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
     let mut dealer = Dealer::new(seed);
     let (mut dealt, mut recoveries, mut usage) = (Vec::new(), Vec::new(), Vec::new());
     while dealt.len() < faults || !dealer.has_dealt_every_kind() {
@@ -29,7 +34,7 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         let excuses = round.play(&mut fleet);
         let lifted = Instant::now();
         fleet.move_canaries();
-        longest_false_word = longest_false_word.max(checks::converge(&fleet, round.notice()));
+        longest_false_word = longest_false_word.max(checks::converge(&mut fleet, round.notice(), &excuses));
         recoveries.push(lifted.elapsed());
         routes.check(&excuses);
         leases.check();
@@ -38,6 +43,11 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         usage.push(NEVER_KILLED.map(|member| fleet.usage(member)));
         dealt.extend(round.kinds());
         println!("  converged in {:.1} s; {} faults so far", recoveries.last().unwrap().as_secs_f64(), dealt.len());
+        let is_last = dealt.len() >= faults && dealer.has_dealt_every_kind();
+        if is_last || recoveries.len() % ROUNDS_BETWEEN_REPORTS == 0 {
+            reports::a_converged_cluster_reports_nothing(&fleet);
+            longest_unreported = longest_unreported.max(reports::a_broken_path_is_reported(&fleet, random.usize(..)));
+        }
     }
     checks::nothing_stale_or_missing(&fleet);
     println!(
@@ -48,6 +58,7 @@ pub fn run(faults: usize, seed: u64) -> f64 {
     );
     report(&dealt, recoveries, leases.check());
     println!("Longest that an agent was ready with a wrong route: {longest_false_word:.1?}");
+    println!("Longest that a broken path went unreported: {longest_unreported:.1?}");
     flatness(&usage)
 }
 

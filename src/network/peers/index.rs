@@ -6,20 +6,16 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::announcement::tunnel_mac;
+use super::claims::Claims;
 use super::peer::Peer;
-use crate::base::ip;
 use crate::base::key::PublicKey;
-use crate::netlink::Mac;
-use crate::network::prefix_map::{ALL_IPV6, PrefixMap};
+use crate::network::prefix_map::PrefixMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct PeerIndex {
     by_name: BTreeMap<Rc<str>, Rc<Peer>>,
-    by_pod_cidr: PrefixMap<Rc<Peer>>,
+    claims: Claims,
     by_address: PrefixMap<Rc<Peer>>,
-    /// The IPv6 pod CIDRs by their tunnel MAC, which is too short to tell all of them apart.
-    by_mac: BTreeSet<(Mac, IpNet)>,
     /// Names by WireGuard key. Any Node can announce any key.
     by_key: BTreeSet<(PublicKey, Rc<str>)>,
 }
@@ -51,7 +47,7 @@ impl PeerIndex {
 
     /// Peers by the pod CIDRs that they claim.
     pub fn claims(&self) -> &PrefixMap<Rc<Peer>> {
-        &self.by_pod_cidr
+        &self.claims.by_pod_cidr
     }
 
     /// Peers by their addresses, as host prefixes.
@@ -75,46 +71,32 @@ impl PeerIndex {
 
     /// The claims that lie apart from `cidr` and yet have its tunnel MAC.
     pub fn mac_collisions(&self, cidr: IpNet) -> Vec<(IpNet, &Rc<Peer>)> {
-        let mut collisions = Vec::new();
-        if cidr.addr().is_ipv4() {
-            return collisions;
-        }
-        let mac = tunnel_mac(cidr);
-        for (_, net) in self.by_mac.range((mac, ALL_IPV6)..).take_while(|(other, _)| *other == mac) {
-            if !ip::overlap(*net, cidr) {
-                collisions.extend(self.by_pod_cidr.at(*net).iter().map(|peer| (*net, peer)));
-            }
-        }
-        collisions
+        self.claims.mac_collisions(cidr)
     }
 
     /// Returns the ranges whose routes may change: none for a mere status update.
-    pub fn update(&mut self, peer: Peer) -> Vec<IpNet> {
+    pub fn update(&mut self, peer: impl Into<Rc<Peer>>) -> Vec<IpNet> {
+        let peer: Rc<Peer> = peer.into();
         let affects_routes = match self.by_name.get(&peer.name) {
             None => true,
-            Some(old) if **old == peer => return Vec::new(),
+            Some(old) if *old == peer => return Vec::new(),
             Some(old) => {
-                // Health counts only in ranking one claim against another.
-                let only_health_changed =
-                    Peer { ready: peer.ready, has_fault: peer.has_fault, ..Peer::clone(old) } == peer;
-                !only_health_changed || self.has_rival(&peer)
+                // Health and age count only in ranking one claim against another.
+                let Peer { ready, has_fault, created, .. } = *peer;
+                let only_rank_changed = Peer { ready, has_fault, created, ..Peer::clone(old) } == *peer;
+                !only_rank_changed || self.claims.rivals(&peer).next().is_some()
             }
         };
         let mut touched = self.remove(&peer.name);
         touched.extend(footprint(&peer));
-        self.insert(Rc::new(peer));
+        self.insert(peer);
         if affects_routes { touched } else { Vec::new() }
     }
 
     /// Returns the ranges whose routes may change.
     pub fn remove(&mut self, name: &str) -> Vec<IpNet> {
         let Some(peer) = self.by_name.remove(name) else { return Vec::new() };
-        for cidr in &peer.pod_cidrs {
-            self.by_pod_cidr.remove(*cidr, |other| other.name == peer.name);
-            if self.by_pod_cidr.at(*cidr).is_empty() {
-                self.by_mac.remove(&(tunnel_mac(*cidr), *cidr));
-            }
-        }
+        self.claims.remove(&peer);
         for address in &peer.addresses {
             self.by_address.remove(IpNet::from(*address), |other| other.name == peer.name);
         }
@@ -125,24 +107,12 @@ impl PeerIndex {
     }
 
     fn insert(&mut self, peer: Rc<Peer>) {
-        for cidr in &peer.pod_cidrs {
-            self.by_pod_cidr.insert(*cidr, peer.clone());
-            if cidr.addr().is_ipv6() {
-                self.by_mac.insert((tunnel_mac(*cidr), *cidr));
-            }
-        }
+        self.claims.insert(&peer);
         for address in &peer.addresses {
             self.by_address.insert(IpNet::from(*address), peer.clone());
         }
         self.by_key.extend(peer.offer().map(|offer| (offer.key, peer.name.clone())));
         self.by_name.insert(peer.name.clone(), peer);
-    }
-
-    fn has_rival(&self, peer: &Peer) -> bool {
-        peer.pod_cidrs.iter().any(|cidr| {
-            let mut claims = self.by_pod_cidr.overlapping(*cidr).chain(self.mac_collisions(*cidr));
-            claims.any(|(_, other)| other.name != peer.name)
-        })
     }
 }
 

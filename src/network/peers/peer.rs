@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::announcement::{ANNOTATION, Announcement, Offer};
 use super::degraded::{Blame, DEGRADED};
-use crate::api::wire;
+use crate::api::wire::{self, Object};
 use crate::base::ip::{self, Family};
 use crate::base::text::excerpt;
 use crate::config::Encrypt;
@@ -46,43 +46,61 @@ pub struct Rank<'a> {
 }
 
 impl Peer {
-    pub fn from_node(node: &wire::Node) -> Peer {
-        let mut addresses: Vec<IpAddr> = Vec::new();
-        let mut bad_address = None;
-        for text in node.internal_ips() {
-            match ip::parse_address(&text) {
-                Some(address) if ip::unfit_for_node(address).is_none() => {
-                    if Family::of(address).address_in(&addresses).is_none() {
-                        addresses.push(address);
-                    }
-                }
-                _ => bad_address = Some(excerpt(&text).into()),
-            }
-        }
-        let (mut announcement, bad_announcement) = match node.annotation(ANNOTATION).map(|it| Announcement::parse(&it))
-        {
+    /// With no address, and taken for Ready and as old as can be.
+    pub(super) fn new(name: Rc<str>, pod_cidrs: impl Iterator<Item = IpNet>, announcement: Option<&str>) -> Peer {
+        let (announcement, bad_announcement) = match announcement.map(Announcement::parse) {
             None => (None, None),
             Some(Ok(announcement)) => (Some(announcement), None),
             Some(Err(unreadable)) => (None, Some(unreadable.to_string().into())),
         };
-        if let Some(offer) = announcement.as_mut().and_then(|announcement| announcement.wireguard.as_mut()) {
-            for address in node.external_ips().filter_map(|text| ip::parse_address(&text)) {
-                if Family::of(address).address_in(&offer.external).is_none() {
-                    offer.external.push(address);
-                }
-            }
-        }
         Peer {
-            name: node.name().into(),
-            ready: node.is_ready(),
-            has_fault: has_fault(node),
-            created: node.created(),
-            pod_cidrs: node.pod_cidrs().filter_map(|text| ip::parse_net(&text)).take(2).collect(),
-            addresses: addresses.into(),
+            name,
+            ready: true,
+            has_fault: false,
+            created: 0,
+            pod_cidrs: pod_cidrs.take(2).collect(),
+            addresses: Box::default(),
             announcement,
-            bad_address,
+            bad_address: None,
             bad_announcement,
         }
+    }
+
+    pub fn from_node(node: &wire::Node) -> Peer {
+        let pod_cidrs = node.pod_cidrs().filter_map(|text| ip::parse_net(&text));
+        let mut peer = Peer::new(node.name().into(), pod_cidrs, node.annotation(ANNOTATION).as_deref());
+        (peer.ready, peer.has_fault, peer.created) = (node.is_ready(), has_fault(node), node.created());
+        for text in node.internal_ips() {
+            match ip::parse_address(&text) {
+                Some(address) if ip::unfit_for_node(address).is_none() => peer.add_internal_ip(address),
+                _ => peer.bad_address = Some(excerpt(&text).into()),
+            }
+        }
+        for address in node.external_ips().filter_map(|text| ip::parse_address(&text)) {
+            peer.add_external_ip(address);
+        }
+        peer
+    }
+
+    /// Only the first sound one of each family counts.
+    pub(super) fn add_internal_ip(&mut self, address: IpAddr) {
+        if ip::unfit_for_node(address).is_none() && Family::of(address).address_in(&self.addresses).is_none() {
+            self.addresses = [&*self.addresses, &[address]].concat().into();
+        }
+    }
+
+    pub(super) fn add_external_ip(&mut self, address: IpAddr) {
+        if let Some(offer) = self.announcement.as_mut().and_then(|announcement| announcement.wireguard.as_mut())
+            && Family::of(address).address_in(&offer.external).is_none()
+        {
+            offer.external.push(address);
+        }
+    }
+
+    /// Whether the two agree in all that a record tells.
+    pub fn is_routed_as(&self, other: &Peer) -> bool {
+        (&self.pod_cidrs, &self.addresses, &self.announcement)
+            == (&other.pod_cidrs, &other.addresses, &other.announcement)
     }
 
     pub fn answers_probes(&self) -> bool {

@@ -22,7 +22,7 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 pub struct Rig {
     pub kernel: ScriptedKernel,
     pub health: Rc<Health>,
-    peers: mpsc::Sender<NodeEvent<Peer>>,
+    peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
     pub own: watch::Sender<Option<OwnNode>>,
     pub report: watch::Receiver<Option<Report>>,
     stop: watch::Sender<bool>,
@@ -42,6 +42,7 @@ impl Rig {
         let inputs = Inputs {
             name: Some("n1".into()),
             peers: events,
+            suspects: mpsc::channel(1).0,
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
             server: watch::channel(Some(Vec::new())).1,
@@ -64,7 +65,7 @@ impl Rig {
     }
 
     pub async fn send(&self, event: NodeEvent<Peer>) {
-        self.peers.send(event).await.unwrap();
+        self.peers.send(event.map(Rc::new)).await.unwrap();
         pass(MOMENT).await;
     }
 

@@ -60,7 +60,6 @@ impl Cluster {
         kilobytes: usize,
         announcement: &(dyn Fn(usize) -> Value + Sync),
     ) {
-        const WRITERS: usize = 4;
         let image = |number: usize| {
             let name = format!("registry.example/platform/team-{number}/application");
             let digest: String = std::iter::repeat_with(|| fastrand::digit(16)).take(64).collect();
@@ -77,12 +76,7 @@ impl Cluster {
             node["status"]["images"] = images.clone();
             self.create("/api/v1/nodes", &node);
         };
-        thread::scope(|scope| {
-            for writer in 0..WRITERS {
-                let share = numbers.clone().skip(writer).step_by(WRITERS);
-                scope.spawn(|| share.for_each(&add));
-            }
-        });
+        in_parallel(numbers, add);
     }
 
     /// Updates the status of a member of the crowd in a way that concerns no route.
@@ -90,4 +84,14 @@ impl Cluster {
         let status = json!({"allocatable": {"memory": format!("{}Ki", fastrand::u32(..))}});
         self.patch(&format!("/api/v1/nodes/peer-{number}/status"), &json!({"status": status}));
     }
+}
+
+pub(crate) fn in_parallel(numbers: Range<usize>, write: impl Fn(usize) + Sync) {
+    const WRITERS: usize = 4;
+    thread::scope(|scope| {
+        for writer in 0..WRITERS {
+            let share = numbers.clone().skip(writer).step_by(WRITERS);
+            scope.spawn(|| share.for_each(&write));
+        }
+    });
 }

@@ -1,0 +1,106 @@
+# Records: each agent publishes what its peers need in a small ConfigMap, so that they need not watch its Node.
+# Applying this file switches them on for running agents, and deleting it switches them off.
+#
+# The policy needs Kubernetes 1.30 or later. An agent publishes no record until it has seen that the policy is in force.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kube-node-agent-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kube-node-agent}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [configmaps]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.groups.exists(group, group in ['system:nodes', 'kube-node-agents'])
+  variables:
+    - name: name
+      expression: "(object == null ? oldObject : object).metadata.name"
+  validations:
+    - expression: >-
+        !(variables.name in ['records.kube-node-agent', 'kube-root-ca.crt']) &&
+        request.userInfo.username in ['system:node:' + variables.name, 'kube-node-agent:' + variables.name]
+      reason: Forbidden
+      message: an agent may write only the record of its own Node
+    # Every agent reads every record.
+    - expression: >-
+        object == null || (
+          object.?data.orValue({}).all(key, key in ['node', 'network'] && size(object.data[key]) <= 1024) &&
+          !has(object.binaryData) && !has(object.immutable) && !has(object.metadata.generateName) &&
+          !has(object.metadata.labels) && !has(object.metadata.annotations) && !has(object.metadata.finalizers))
+      reason: Forbidden
+      message: a record holds only the keys node and network, of at most 1,024 characters each
+    - expression: >-
+        object == null ||
+        object.metadata.?ownerReferences.orValue([]).map(owner, [owner.apiVersion, owner.kind, owner.name, string(size(owner.uid))]) ==
+          [['v1', 'Node', variables.name, '36']]
+      reason: Forbidden
+      message: a record must be owned by its Node alone, so that it goes with it
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kube-node-agent-records
+spec:
+  policyName: kube-node-agent-records
+  validationActions: [Deny]
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: kube-node-agent
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: read-records
+  namespace: kube-node-agent
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: write-records
+  namespace: kube-node-agent
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: read-records
+  namespace: kube-node-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: read-records}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kube-node-agents}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "kube-node-agent:routes-only"}
+---
+# The policy confines these two groups, and no other.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: write-records
+  namespace: kube-node-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: write-records}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kube-node-agents}
+---
+# Agents use records while they can read this. It comes last, so that all the rest is in place by then.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: records.kube-node-agent
+  namespace: kube-node-agent

@@ -1,0 +1,302 @@
+//! Each peer, put together from its record and from what is known of its Node. Pure.
+//!
+//! A record is a node's own word, and serves only while nothing speaks against it. Where something does, the Node is
+//! to be read, and its word stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::claims::Claims;
+use super::peer::Peer;
+use super::record::Recorded;
+use crate::api::NodeEvent;
+use crate::base::retry::jittered;
+
+/// A record is written before its Node is labelled, but the two come by different watches.
+const WAIT_FOR_RECORD: Duration = Duration::from_secs(1);
+const FIRST_REREAD: Duration = Duration::from_secs(2);
+const LONGEST_REREAD: Duration = Duration::from_secs(30);
+/// How long a Node's ill health is remembered. If it lasts, probes fail again and it is read again.
+const HEALTH_LASTS: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Roster {
+    entries: BTreeMap<Rc<str>, Entry>,
+    claims: Claims,
+    /// One for each entry whose Node's word is [`Word::Read`].
+    checks: BTreeMap<Rc<str>, Check>,
+    /// What routing last heard of each peer that has changed since. Absent until it has had the whole list.
+    changed: Option<BTreeMap<Rc<str>, Option<Rc<Peer>>>>,
+}
+
+#[derive(Default)]
+struct Entry {
+    record: Option<Rc<Peer>>,
+    node: Word,
+}
+
+/// What is known of the Node itself.
+#[derive(Default)]
+enum Word {
+    #[default]
+    Unknown,
+    /// It has no label, so a watch keeps this current.
+    Watched(Rc<Peer>),
+    /// As it was last read, or `None` if it was not there. Until the first reading, what was believed before.
+    Read(Option<Rc<Peer>>),
+}
+
+#[derive(Clone, Copy)]
+enum Check {
+    /// Something speaks against the record.
+    Read { due: Instant },
+    /// A reading has shown that the record will not do.
+    Reread { due: Instant, delay: Duration },
+    /// The record is right, and only says nothing of the Node's ill health.
+    Forget { due: Instant },
+}
+
+impl Entry {
+    fn peer(&self) -> Option<&Rc<Peer>> {
+        match &self.node {
+            Word::Unknown => self.record.as_ref(),
+            Word::Watched(peer) => Some(peer),
+            Word::Read(peer) => peer.as_ref(),
+        }
+    }
+
+    fn record_agrees(&self) -> bool {
+        self.record.as_ref().zip(self.peer()).is_some_and(|(record, peer)| record.is_routed_as(peer))
+    }
+}
+
+impl Check {
+    fn due(self) -> Instant {
+        match self {
+            Check::Read { due } | Check::Reread { due, .. } | Check::Forget { due } => due,
+        }
+    }
+}
+
+impl Roster {
+    /// How many Nodes are believed to exist.
+    pub fn count(&self) -> usize {
+        self.peers().count()
+    }
+
+    fn peers(&self) -> impl Iterator<Item = &Rc<Peer>> {
+        self.entries.values().filter_map(Entry::peer)
+    }
+
+    /// The Nodes that must be read again and again.
+    pub fn disputes(&self) -> usize {
+        self.checks.values().filter(|check| matches!(check, Check::Reread { .. })).count()
+    }
+
+    pub fn next_check(&self) -> Option<Instant> {
+        self.checks.values().map(|check| check.due()).min()
+    }
+
+    /// The Nodes to read now. Each must be answered with [`Roster::note_read`] before the news is taken.
+    pub fn due(&mut self, now: Instant) -> Vec<Rc<str>> {
+        let due = self.checks.iter().filter(|(_, check)| check.due() <= now);
+        let mut to_read = Vec::new();
+        for (name, check) in Vec::from_iter(due.map(|(name, check)| (name.clone(), *check))) {
+            if !(matches!(check, Check::Forget { .. }) && self.settle(&name, now)) {
+                to_read.push(name);
+            }
+        }
+        to_read
+    }
+
+    /// For routing: at first the whole list, and then what has changed.
+    pub fn take_news(&mut self) -> Vec<NodeEvent<Rc<Peer>>> {
+        let Some(changed) = self.changed.replace(BTreeMap::new()) else {
+            return vec![NodeEvent::Listed(self.peers().cloned().collect())];
+        };
+        let news = changed.into_iter().filter_map(|(name, before)| match self.peer(&name) {
+            Some(peer) => Some(NodeEvent::Changed(peer.clone())),
+            None => before.map(NodeEvent::Deleted),
+        });
+        news.collect()
+    }
+
+    /// From the watch on the Nodes that have no label.
+    pub fn note_nodes(&mut self, event: NodeEvent<Rc<Peer>>, now: Instant) {
+        match event {
+            NodeEvent::Listed(nodes) => {
+                let listed: BTreeSet<&str> = nodes.iter().map(|node| &*node.name).collect();
+                for name in self.names(|name, entry| matches!(entry.node, Word::Watched(_)) && !listed.contains(name)) {
+                    self.note_unwatched(&name, now);
+                }
+                nodes.into_iter().for_each(|node| self.note_nodes(NodeEvent::Changed(node), now));
+            }
+            NodeEvent::Changed(node) => {
+                let name = node.name.clone();
+                self.checks.remove(&name);
+                self.edit(&name, now, |entry| entry.node = Word::Watched(node));
+            }
+            NodeEvent::Deleted(node) => self.note_unwatched(&node.name, now),
+        }
+    }
+
+    /// The watch tells alike of a Node that was labelled and of one that was deleted.
+    fn note_unwatched(&mut self, name: &Rc<str>, now: Instant) {
+        if !self.settle(name, now) {
+            let may_have_record = self.peer(name).and_then(|peer| peer.announcement.as_ref()?.probe).is_some();
+            self.doubt(name, if may_have_record { now + WAIT_FOR_RECORD } else { now });
+        }
+    }
+
+    pub fn note_records(&mut self, event: NodeEvent<Recorded>, now: Instant) {
+        match event {
+            NodeEvent::Listed(records) => {
+                let listed: BTreeSet<&str> = records.iter().map(|record| &*record.name).collect();
+                for name in self.names(|name, entry| entry.record.is_some() && !listed.contains(name)) {
+                    self.note_record(&name, None, now);
+                }
+                drop(listed);
+                for Recorded { name, peer } in records {
+                    // To read each Node that is new in a list would undo what records save.
+                    if self.entries.contains_key(&name) {
+                        self.note_record(&name, peer, now);
+                    } else {
+                        self.edit(&name, now, |entry| entry.record = peer);
+                    }
+                }
+            }
+            NodeEvent::Changed(Recorded { name, peer }) => self.note_record(&name, peer, now),
+            NodeEvent::Deleted(Recorded { name, .. }) => self.note_record(&name, None, now),
+        }
+    }
+
+    fn note_record(&mut self, name: &Rc<str>, record: Option<Rc<Peer>>, now: Instant) {
+        let entry = self.entries.get(name);
+        let before = entry.and_then(|entry| entry.record.as_ref());
+        if before == record.as_ref() {
+            return;
+        }
+        // Pod CIDRs are the allocator's to give, and a Node never changes them.
+        let keeps_ranges = before.zip(record.as_ref()).is_some_and(|(old, new)| old.pod_cidrs == new.pod_cidrs);
+        let is_watched = entry.is_some_and(|entry| matches!(entry.node, Word::Watched(_)));
+        let is_in_doubt = !is_watched && (!keeps_ranges || self.checks.contains_key(name));
+        if is_in_doubt {
+            self.doubt(name, now);
+        }
+        self.edit(name, now, |entry| entry.record = record);
+        if is_in_doubt {
+            self.settle(name, now);
+        }
+    }
+
+    /// A probe of this peer has failed.
+    pub fn suspect(&mut self, name: &Rc<str>, now: Instant) {
+        let is_watched = self.entries.get(name).is_none_or(|entry| matches!(entry.node, Word::Watched(_)));
+        if !is_watched && !matches!(self.checks.get(name), Some(Check::Reread { .. })) {
+            self.doubt(name, now);
+        }
+    }
+
+    /// `node` is absent if the server has none of that name. Returns whether its record is newly found wanting.
+    pub fn note_read(&mut self, name: &Rc<str>, node: Option<Rc<Peer>>, now: Instant) -> bool {
+        if self.entries.get(name).is_some_and(|entry| matches!(entry.node, Word::Watched(_))) {
+            return false;
+        }
+        let last = self.checks.remove(name);
+        let is_healthy = node.as_ref().is_some_and(|node| node.ready && !node.has_fault);
+        self.edit(name, now, |entry| entry.node = Word::Read(node));
+        let Some(entry) = self.entries.get(name) else { return false };
+        let agrees = entry.record_agrees();
+        let check = match last {
+            _ if self.may_use_record(name) => Check::Forget { due: now + HEALTH_LASTS },
+            Some(Check::Reread { delay, .. }) => reread(now, LONGEST_REREAD.min(delay * 2)),
+            _ => reread(now, FIRST_REREAD),
+        };
+        self.checks.insert(name.clone(), check);
+        if is_healthy {
+            self.settle(name, now);
+        }
+        !agrees && matches!((last, check), (Some(Check::Reread { delay: FIRST_REREAD, .. }), Check::Reread { .. }))
+    }
+
+    /// From a list of all Nodes.
+    pub fn note_all_read(&mut self, nodes: Vec<Rc<Peer>>, now: Instant) {
+        let mut nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+        for name in self.names(|_, _| true) {
+            self.note_read(&name, nodes.remove(&name), now);
+        }
+        for (name, node) in nodes {
+            self.note_read(&name, Some(node), now);
+        }
+    }
+
+    fn peer(&self, name: &str) -> Option<&Rc<Peer>> {
+        self.entries.get(name)?.peer()
+    }
+
+    fn names(&self, keep: impl Fn(&str, &Entry) -> bool) -> Vec<Rc<str>> {
+        self.entries.iter().filter(|(name, entry)| keep(name, entry)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Rivals are ranked by age and health, which only their Nodes tell.
+    fn may_use_record(&self, name: &str) -> bool {
+        let entry = self.entries.get(name).filter(|entry| entry.record_agrees());
+        entry.and_then(Entry::peer).is_some_and(|peer| self.claims.rivals(peer).next().is_none())
+    }
+
+    /// Goes back to the record if that will do, and says whether it did.
+    fn settle(&mut self, name: &Rc<str>, now: Instant) -> bool {
+        let may = self.may_use_record(name);
+        if may {
+            self.checks.remove(name);
+            self.edit(name, now, |entry| entry.node = Word::Unknown);
+        }
+        may
+    }
+
+    /// Holds on to what is believed now, until the Node has been read.
+    fn doubt(&mut self, name: &Rc<str>, due: Instant) {
+        let entry = self.entries.entry(name.clone()).or_default();
+        entry.node = Word::Read(entry.peer().cloned());
+        self.checks.insert(name.clone(), Check::Read { due });
+    }
+
+    /// Changes an entry, and keeps all else in step with it.
+    fn edit(&mut self, name: &Rc<str>, now: Instant, change: impl FnOnce(&mut Entry)) {
+        let entry = self.entries.entry(name.clone()).or_default();
+        let before = entry.peer().cloned();
+        change(entry);
+        let after = entry.peer().cloned();
+        if after.is_none() && entry.record.is_none() {
+            self.entries.remove(name);
+            self.checks.remove(name);
+        }
+        if let Some(changed) = self.changed.as_mut().filter(|_| before != after) {
+            changed.entry(name.clone()).or_insert(before.clone());
+        }
+        if let Some(peer) = &before {
+            self.claims.remove(peer);
+        }
+        let Some(peer) = after else { return };
+        self.claims.insert(&peer);
+        let mut contenders: Vec<Rc<str>> = self.claims.rivals(&peer).map(|rival| rival.name.clone()).collect();
+        if !contenders.is_empty() {
+            contenders.push(name.clone());
+        }
+        for name in contenders {
+            if self.entries.get(&name).is_some_and(|entry| matches!(entry.node, Word::Unknown)) {
+                self.doubt(&name, now);
+            }
+        }
+    }
+}
+
+fn reread(now: Instant, delay: Duration) -> Check {
+    Check::Reread { due: now + jittered(delay, 0.2), delay }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,299 @@
+//! Where peers come from: a watch on all Nodes, or records and the Nodes that have none.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::peer::Peer;
+use super::record::Recorded;
+use super::roster::Roster;
+use crate::api::{self, Api, NodeEvent, Selection, records, wire};
+use crate::base::publish;
+use crate::base::retry::{Backoff, jittered, until};
+use crate::health::{Health, Severity};
+
+const SUBJECT: &str = "the source of peers";
+/// A reader that falls this far behind makes the watch wait.
+const EVENTS_IN_FLIGHT: usize = 64;
+/// With more Nodes than this to read again and again, a watch on all is cheaper.
+const MOST_DISPUTES: usize = 32;
+/// Up to this many Nodes, all are read once, which costs no more than a page.
+const SMALL_CLUSTER: usize = 64;
+const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
+/// For the watches to bring a Node that has just come or gone.
+const RECOUNT: Duration = Duration::from_secs(5);
+/// Some agent asks this often whether records are on, and the others see the label that it sets.
+const ASKED_EVERY: Duration = Duration::from_secs(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// What this agent knows of records, for the task that publishes its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Records {
+    #[default]
+    Unknown,
+    Off,
+    On,
+}
+
+pub struct PeerSource {
+    pub api: Rc<Api>,
+    pub health: Rc<Health>,
+    /// Absent in routes-only mode.
+    pub name: Option<String>,
+    pub peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
+    /// Peers whose probes fail.
+    pub suspects: mpsc::Receiver<Rc<str>>,
+    /// It also wakes its readers when this Node's own record may have changed.
+    pub records: watch::Sender<Records>,
+}
+
+/// Why the agent goes back to watching all Nodes.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+enum Retreat {
+    #[error("records are off, or this identity may not read them")]
+    Off,
+    #[error("more than {MOST_DISPUTES} Nodes have a record that is missing or wrong, or a contested pod CIDR")]
+    Disputes,
+}
+
+fn peer_of(node: &wire::Node) -> Rc<Peer> {
+    Rc::new(Peer::from_node(node))
+}
+
+impl PeerSource {
+    /// Never returns.
+    pub async fn run(mut self) {
+        if !self.has_records().await {
+            self.watch_nodes(Duration::ZERO).await;
+        }
+        let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
+        loop {
+            let mut roster = Roster::default();
+            let began = Instant::now();
+            let why = self.watch_records(&mut roster).await;
+            if began.elapsed() > LONGEST_PAUSE {
+                backoff.reset();
+            }
+            tracing::info!("watching all Nodes: {why}");
+            self.health.metrics.reads_records.set(0);
+            let delay = api::spread(roster.count());
+            drop(roster);
+            if delay > api::TOLERATED_LAG {
+                self.health.raise(SUBJECT, Severity::Starting, "the peer list is about to be read again");
+            }
+            sleep(delay).await;
+            // Each try costs a list of all Nodes.
+            let pause = if why == Retreat::Disputes { jittered(LONGEST_PAUSE, 0.5) } else { backoff.delay() };
+            self.watch_nodes(pause).await;
+        }
+    }
+
+    async fn has_records(&self) -> bool {
+        let mut backoff = Backoff::for_api();
+        loop {
+            match self.api.has_records().await {
+                Err(error) if error.is_general() => self.api.pause(&mut backoff, &error).await,
+                answer => return answer == Ok(true),
+            }
+        }
+    }
+
+    /// Returns `pause` after records were found to be on.
+    async fn watch_nodes(&self, pause: Duration) {
+        let (sender, mut events) = mpsc::channel::<NodeEvent<(Rc<Peer>, bool)>>(EVENTS_IN_FLIGHT);
+        let convert = |node: &wire::Node| (peer_of(node), node.has_label(records::LABEL));
+        let (size, labels) = (watch::Sender::new(None), watch::Sender::new(false));
+        let pass_on = async {
+            while let Some(event) = events.recv().await {
+                let has_label = event.objects().iter().any(|(_, is_labelled)| *is_labelled);
+                if has_label {
+                    labels.send_replace(true);
+                }
+                if let NodeEvent::Listed(nodes) = &event {
+                    size.send_replace(Some(nodes.len()));
+                }
+                self.peers.send(event.map(|(peer, _)| peer)).await.ok();
+                self.health.clear(SUBJECT);
+            }
+        };
+        tokio::select! {
+            () = api::follow(&self.api, Selection::Nodes, convert, sender) => {}
+            () = pass_on => {}
+            () = self.await_records(pause, size.subscribe(), labels.subscribe()) => {}
+        }
+    }
+
+    async fn await_records(
+        &self,
+        pause: Duration,
+        mut size: watch::Receiver<Option<usize>>,
+        mut labels: watch::Receiver<bool>,
+    ) {
+        size.wait_for(Option::is_some).await.map(drop).ok();
+        let size = || size.borrow().unwrap_or_default();
+        // With labels in sight, the last answer may have come from a server that had not yet loaded its roles.
+        let has_labels = *labels.borrow_and_update();
+        let mut is_on = has_labels && self.has_records().await;
+        let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
+        while !is_on {
+            publish(&self.records, Records::Off);
+            let interval = LONGEST_PAUSE.min(ASKED_EVERY * size().max(3) as u32);
+            let turn = Instant::now() + interval.mul_f64(2.0 * fastrand::f64());
+            let sighting = async {
+                sleep(backoff.delay()).await;
+                labels.changed().await.ok();
+            };
+            tokio::select! {
+                () = sleep_until(turn) => {}
+                () = sighting => {}
+            }
+            is_on = self.has_records().await;
+        }
+        // Agents publish within one spread, and switch in the next, when few Nodes are left to list.
+        sleep(api::spread(size())).await;
+        self.records.send_replace(Records::On);
+        sleep(api::longest_spread(size()) + pause).await;
+    }
+
+    async fn watch_records(&mut self, roster: &mut Roster) -> Retreat {
+        let api = self.api.clone();
+        let (record_sender, mut record_events) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let (node_sender, mut node_events) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let unrecorded = watch::Sender::new(None);
+        let mut expected = unrecorded.subscribe();
+        let follow_nodes = async {
+            let expected = expected.wait_for(Option::is_some).await.ok().and_then(|count| *count).unwrap_or_default();
+            api::follow(&api, Selection::Unrecorded { expected }, peer_of, node_sender).await;
+        };
+        let keep = async {
+            let (total, first) = tokio::join!(self.count_nodes(), record_events.recv());
+            self.note_records(roster, first.ok_or(Retreat::Off)?)?;
+            unrecorded.send_replace(Some(total.unwrap_or(usize::MAX).saturating_sub(roster.count())));
+            roster.note_nodes(node_events.recv().await.ok_or(Retreat::Off)?, Instant::now());
+            if total != Some(roster.count()) || roster.count() <= SMALL_CLUSTER {
+                self.read_all(roster).await;
+            }
+            self.keep(roster, &mut record_events, &mut node_events).await
+        };
+        let follow_records = api::follow(&api, Selection::Records, Recorded::from_config_map, record_sender);
+        tokio::select! {
+            () = follow_records => Retreat::Off,
+            () = follow_nodes => Retreat::Off,
+            Err(why) = keep => why,
+        }
+    }
+
+    async fn keep(
+        &mut self,
+        roster: &mut Roster,
+        records: &mut mpsc::Receiver<NodeEvent<Recorded>>,
+        nodes: &mut mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    ) -> Result<Infallible, Retreat> {
+        self.tell(roster).await?;
+        tracing::info!("reading peers from their records");
+        self.health.metrics.reads_records.set(1);
+        let mut census = pin!(sleep(jittered(CENSUS_INTERVAL, 0.2)));
+        let mut was_miscounted = false;
+        loop {
+            tokio::select! {
+                Some(event) = records.recv() => self.note_records(roster, event)?,
+                Some(event) = nodes.recv() => roster.note_nodes(event, Instant::now()),
+                Some(name) = self.suspects.recv() => roster.suspect(&name, Instant::now()),
+                () = until(roster.next_check()) => {}
+                // No watch shows a labelled Node with no record, nor the end of one whose record stays.
+                () = &mut census => {
+                    let is_miscounted = self.count_nodes().await.is_some_and(|total| total != roster.count());
+                    if is_miscounted && was_miscounted {
+                        self.read_all(roster).await;
+                    }
+                    was_miscounted = is_miscounted && !was_miscounted;
+                    let pause = if was_miscounted { RECOUNT } else { jittered(CENSUS_INTERVAL, 0.2) };
+                    census.as_mut().reset(Instant::now() + pause);
+                }
+            }
+            self.tell(roster).await?;
+        }
+    }
+
+    fn note_records(&self, roster: &mut Roster, event: NodeEvent<Recorded>) -> Result<(), Retreat> {
+        let is_about = |name: &str| event.objects().iter().any(|record| *record.name == *name);
+        let is_list = matches!(event, NodeEvent::Listed(_));
+        let is_deletion = matches!(event, NodeEvent::Deleted(_));
+        if (is_list && !is_about(records::SWITCH)) || (is_deletion && is_about(records::SWITCH)) {
+            return Err(Retreat::Off);
+        }
+        if is_list || self.name.as_deref().is_some_and(is_about) {
+            self.records.send_replace(Records::On);
+        }
+        roster.note_records(event, Instant::now());
+        Ok(())
+    }
+
+    /// Reads the Nodes that are in doubt, and only then tells routing what has changed.
+    async fn tell(&self, roster: &mut Roster) -> Result<(), Retreat> {
+        let now = Instant::now();
+        loop {
+            let due = roster.due(now);
+            if due.len() > MOST_DISPUTES && due.len() > roster.count() / 10 {
+                self.read_all(roster).await;
+            } else {
+                for name in &due {
+                    self.read_one(roster, name, now).await;
+                }
+            }
+            if roster.disputes() > MOST_DISPUTES {
+                return Err(Retreat::Disputes);
+            }
+            if due.is_empty() {
+                break;
+            }
+        }
+        for event in roster.take_news() {
+            self.peers.send(event).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn read_one(&self, roster: &mut Roster, name: &Rc<str>, now: Instant) {
+        let node = self.insist(async || api::list(&self.api, Selection::Node(name), peer_of).await).await.0.pop();
+        let verdict = if node.is_some() { "is missing or differs from it" } else { "has outlived it" };
+        if roster.note_read(name, node, now) {
+            tracing::warn!("the record of Node {name} {verdict}, so the Node itself is believed");
+        }
+    }
+
+    async fn read_all(&self, roster: &mut Roster) {
+        let (nodes, _) = self.insist(async || api::list(&self.api, Selection::Nodes, peer_of).await).await;
+        roster.note_all_read(nodes, Instant::now());
+    }
+
+    async fn count_nodes(&self) -> Option<usize> {
+        self.insist(async || api::count_nodes(&self.api).await).await
+    }
+
+    /// Routes stay as they are until there is an answer.
+    async fn insist<T>(&self, ask: impl AsyncFn() -> Result<T, api::Error>) -> T {
+        let mut backoff = Backoff::for_api();
+        loop {
+            match ask().await {
+                Ok(answer) => {
+                    self.health.clear(SUBJECT);
+                    return answer;
+                }
+                Err(error) => {
+                    if error.is_general() {
+                        self.health.raise(SUBJECT, Severity::Starting, "some peers' Nodes have yet to be read");
+                    } else {
+                        let message = format!("cannot read the peer list: {}", error.advise(api::PEERS_REMEDY));
+                        self.health.raise(SUBJECT, Severity::Fault, message);
+                    }
+                    self.api.pause(&mut backoff, &error).await;
+                }
+            }
+        }
+    }
+}

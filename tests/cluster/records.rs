@@ -1,0 +1,265 @@
+//! Peers from records. n1 and n2 share a link, and n3 is behind the router.
+
+use lab::*;
+
+use crate::support::*;
+
+const METRICS: &str = "--metrics-address 127.0.0.1:9107";
+
+struct Scene {
+    network: Network,
+    cluster: Cluster,
+    hosts: [Host; 3],
+}
+
+impl Scene {
+    fn new() -> Scene {
+        let network = Network::new();
+        let hosts = [network.host(1), network.host(2), network.far_host(3)];
+        let cluster = cluster_for(&network, &hosts.each_ref());
+        for host in &hosts {
+            host.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
+        }
+        Scene { network, cluster, hosts }
+    }
+
+    fn start(&self, n: usize) -> Process {
+        join(&self.hosts[n - 1], DUAL, &format!("{METRICS} --probe-interval 1s"))
+    }
+
+    /// It takes one agent's turn to ask, which comes within two minutes.
+    fn wait_for_records(&self, on: bool) {
+        for host in &self.hosts {
+            let what = format!("records to be {on} on {}", host.name);
+            wait_within(150, &what, || reads_records(host) == on && self.cluster.is_labelled(&host.name) == on);
+        }
+    }
+}
+
+fn reads_records(host: &Host) -> bool {
+    host.run("curl -s http://127.0.0.1:9107/metrics").stdout.contains("kube_node_agent_reads_records 1")
+}
+
+/// A Node whose agent announces itself as release 0.1.0 does.
+fn add_released(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
+    let mut node = peer(name, &[ip], &[cidr]);
+    let announcement = r#"{"version":1,"routing":"auto","prefixes":["192.0.2.0/24"],"vni":107,"port":8473}"#;
+    node["metadata"]["annotations"] = json!({"kube-node-agent/network": announcement});
+    cluster.create("/api/v1/nodes", &node)
+}
+
+#[test]
+fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
+    sealed(|| {
+        let scene = Scene::new();
+        let Scene { cluster, hosts: [n1, n2, n3], .. } = &scene;
+        cluster.start_controllers("", "--controllers=garbagecollector --controllers=namespace");
+        add_released(cluster, "released", "192.0.2.21", "10.244.21.0/24");
+        cluster.add_peer("no-agent", &["192.0.2.22"], &["10.244.22.0/24"]);
+        let proxy = Proxy::start(cluster);
+        proxy.enroll(cluster, n1);
+        let agents = [1, 2, 3].map(|n| scene.start(n));
+        let [p1, p2, p3] = [n1, n2, n3].map(pod_on);
+        wait_eq("all routes", 8, || n1.agent_routes().len());
+        let routes = n1.monitor("route");
+
+        without_loss(&p1, &[&p2.ip, &p2.ip6, &p3.ip, &p3.ip6], || {
+            cluster.apply_records();
+            scene.wait_for_records(true);
+            let node = cluster.node("n2");
+            assert_eq!(cluster.record_of("n2")["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
+            assert_mentions(&node["metadata"]["annotations"]["kube-node-agent/owned"].to_string(), &[RECORD_LABEL]);
+
+            // A labelled Node's status is large, and must not reach n1. The other's does, and comes after it.
+            let received = || proxy.exchanges().iter().map(|exchange| exchange.bytes).sum::<usize>();
+            let (before, record) = (received(), cluster.record_of("n2"));
+            let images = json!({"status": {"images": [{"names": ["x".repeat(200_000)]}]}});
+            cluster.patch("/api/v1/nodes/n2/status", &images);
+            cluster.add_peer("later", &["192.0.2.23"], &["10.244.23.0/24"]);
+            wait_route(n1, "10.244.23.0/24", "gateway", "192.0.2.23");
+            assert!(received() - before < 100_000, "{}", received() - before);
+            cluster.delete("/api/v1/nodes/later");
+            wait_no_route(n1, "10.244.23.0/24");
+
+            agents[1].stop();
+            let restarted = scene.start(2);
+            restarted.wait_for_log("reading peers from their records");
+            wait_ping(&p2, &p1.ip);
+            assert_eq!((cluster.record_of("n2"), restarted.count_in_log("label")), (record, 0));
+
+            cluster.kubectl(&format!("delete -f '{RECORDS_MANIFEST}'"));
+            scene.wait_for_records(false);
+            for agent in [&agents[0], &restarted] {
+                assert_eq!(agent.count_in_log("WARN") - agent.count_in_log("skipped"), 0, "{}", agent.log());
+            }
+        });
+        let changes = routes.events().into_iter().filter(|it| it.contains("proto 107") && !it.contains("10.244.23."));
+        assert_eq!(Vec::from_iter(changes), [""; 0]);
+    })
+}
+
+#[test]
+fn a_record_that_is_wrong_gives_way_to_its_node() {
+    sealed(|| {
+        let scene = Scene::new();
+        let Scene { cluster, hosts: [n1, n2, n3], .. } = &scene;
+        cluster.apply_records();
+        let [mut first, second, third] = [1, 2, 3].map(|n| scene.start(n));
+        scene.wait_for_records(true);
+        let path = format!("{RECORDS}/n2");
+        let true_data = cluster.record_of("n2")["data"].take();
+        let say = |from: &str, to: &str| {
+            let mut data = true_data.clone();
+            data["node"] = json!(data["node"].as_str().unwrap().replace(from, to));
+            cluster.patch(&path, &json!({"data": data}));
+        };
+        let reads_of_n2 = || {
+            let requests = cluster.requests_by("system:node:n1");
+            requests.iter().filter(|it| it["requestURI"].to_string().contains("metadata.name%3Dn2")).count()
+        };
+
+        // Its own agent mends it.
+        say("192.0.2.12", "192.0.2.99");
+        wait_eq("the record", true_data.clone(), || cluster.record_of("n2")["data"].take());
+        cluster.delete(&path);
+        wait_eq("the record", true_data.clone(), || cluster.record_of("n2")["data"].take());
+        wait_route(n1, "10.244.2.0/24", "gateway", &n2.ip);
+
+        second.stop();
+        let routes = n1.monitor("route");
+        for (from, to) in [("10.244.2.", "10.244.3."), ("10.244.2.", "10.244.7."), ("{", "}"), (":1,", ":2,")] {
+            let before = reads_of_n2();
+            say(from, to);
+            wait("the Node to be read", || reads_of_n2() > before);
+        }
+        first.wait_for_log("the record of Node n2 is missing or differs");
+        cluster.delete(&path);
+        first.stop();
+        first = scene.start(1);
+        first.wait_for_log("reading peers from their records");
+        wait_ping(n1, "10.244.3.0");
+        assert_eq!(Vec::from_iter(routes.events().into_iter().filter(|it| it.contains("proto 107"))), [""; 0]);
+
+        // Only a probe can tell that an address is false.
+        let second = scene.start(2);
+        wait_eq("the record", true_data.clone(), || cluster.record_of("n2")["data"].take());
+        second.stop();
+        wait("the record to be believed", || {
+            say("192.0.2.12", "192.0.2.12");
+            say("192.0.2.12", "192.0.2.99");
+            routes.events().iter().any(|event| event.contains("via 192.0.2.99"))
+        });
+        wait_route(n1, "10.244.2.0/24", "gateway", &n2.ip);
+
+        // As release 0.1.0 does with a label of the agent's that it does not know.
+        cluster.patch("/api/v1/nodes/n2", &json!({"metadata": {"labels": {RECORD_LABEL: null}}}));
+        cluster.patch("/api/v1/nodes/n2/status", &json!({"status": peer("n2", &["192.0.2.98"], &[])["status"]}));
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.98");
+
+        // No garbage collector runs here, so this record outlives its Node.
+        third.stop();
+        n3.sh("ip link set eth0 down");
+        cluster.delete("/api/v1/nodes/n3");
+        wait_no_route(n1, "10.244.3.0/24");
+        first.wait_for_log("the record of Node n3 has outlived it");
+    })
+}
+
+#[test]
+fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_or_without_the_right() {
+    sealed(|| {
+        let network = Network::new();
+        let cluster = &Cluster::start(&network);
+        cluster.administer("kube-node-agent manifests peers | kubectl apply -f -");
+        cluster.kubectl("create clusterrolebinding lone --clusterrole kube-node-agent:peers --user lone");
+        cluster.apply_records();
+        cluster.add_crowd(0..100, 1);
+        cluster.write_crowd_records(0..99);
+        let (with, without) = (network.large_subnet_host(1), network.large_subnet_host(2));
+        let start = |host: &Host, user, groups: &[&str]| {
+            host.sh("ip route flush proto 107; rm -f /var/lib/kube-node-agent/*.json");
+            let flags =
+                format!("--cluster-cidr {CROWD_CIDR} --kubeconfig {} {METRICS}", cluster.kubeconfig(user, groups));
+            let agent = host.start_agent(&format!("run --mode routes-only {flags}"));
+            wait_eq("all routes", 100, || host.agent_routes().len());
+            agent
+        };
+        let lists_of_all = || {
+            let requests = cluster.requests_by("balancer");
+            let uris = requests.iter().map(|request| request["requestURI"].as_str().unwrap());
+            uris.filter(|uri| uri.starts_with("/api/v1/nodes") && uri.ends_with("limit=64"))
+                .filter(|uri| !uri.contains("Selector"))
+                .count()
+        };
+        let lone = start(&without, "lone", &[]);
+        let agent = start(&with, "balancer", &["kube-node-agent:routes-only"]);
+        assert_eq!((reads_records(&with), reads_records(&without), lists_of_all()), (true, false, 0));
+        assert_eq!(lone.count_in_log("WARN") + agent.count_in_log("WARN"), 0);
+
+        // A labelled Node with no record is in neither watch.
+        cluster.delete(&format!("{RECORDS}/peer-0"));
+        drop(agent);
+        let agent = start(&with, "balancer", &["kube-node-agent:routes-only"]);
+        assert_eq!((reads_records(&with), lists_of_all()), (true, 1));
+
+        (1..50).for_each(|number| cluster.delete(&format!("{RECORDS}/peer-{number}")));
+        agent.wait_for_log("watching all Nodes: more than 32");
+        cluster.delete("/api/v1/nodes/peer-1");
+        for host in [&with, &without] {
+            wait_eq("one route less", 99, || host.agent_routes().len());
+        }
+    })
+}
+
+#[test]
+fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
+    sealed(|| {
+        let scene = Scene::new();
+        let Scene { cluster, network, .. } = &scene;
+        cluster.apply_records();
+        cluster.start_controllers("", "--controllers=garbagecollector");
+        let nodes = ["a", "b"].map(|name| add_released(cluster, name, "192.0.2.21", "10.244.21.0/24"));
+        nodes.iter().for_each(|node| cluster.write_record(node));
+        let owner = |node: &Value| json!([{"apiVersion": "v1", "kind": "Node", "name": node["metadata"]["name"], "uid": node["metadata"]["uid"]}]);
+        let own = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "ownerReferences": owner(&nodes[0])}, "data": {"node": "{}"}});
+        let changed = |pointer: &str, key: &str, value: Value| {
+            let mut record = own.clone();
+            record.pointer_mut(pointer).unwrap()[key] = value;
+            record
+        };
+        for who in ["--as system:node:a --as-group system:nodes", "--as kube-node-agent:a --as-group kube-node-agents"]
+        {
+            let kubectl =
+                |words: &str| cluster.try_kubectl(&format!("{who} -n kube-node-agent {words} --dry-run=server"));
+            let send = |verb: &str, record: &Value| {
+                kubectl(&format!("{verb} --validate=false -f {}", write("record.json", record.to_string())))
+            };
+            send("replace", &own).success();
+            kubectl("delete configmap a").success();
+            for (refused, why) in [
+                (send("replace", &changed("/metadata", "name", json!("b"))), "its own Node"),
+                (send("create", &changed("/metadata", "name", json!("c"))), "its own Node"),
+                (kubectl("delete configmap b"), "its own Node"),
+                (kubectl("delete configmap records.kube-node-agent"), "its own Node"),
+                (send("replace", &changed("/metadata", "ownerReferences", owner(&nodes[1]))), "owned by its Node"),
+                (send("replace", &changed("/metadata", "ownerReferences", json!([]))), "owned by its Node"),
+                (send("replace", &changed("/metadata", "finalizers", json!(["a.b/c"]))), "holds only"),
+                (send("replace", &changed("/data", "node", json!("x".repeat(1025)))), "holds only"),
+                (send("replace", &changed("/data", "more", json!(""))), "holds only"),
+            ] {
+                assert_mentions(&refused.stderr, &[why]);
+            }
+        }
+        cluster.delete("/api/v1/nodes/b");
+        wait("the garbage collector", || cluster.record_of("b").is_null());
+
+        cluster.kubectl("delete validatingadmissionpolicybinding kube-node-agent-records");
+        let other = "--as system:node:a --as-group system:nodes -n kube-node-agent create configmap b --dry-run=server";
+        wait("the policy to lapse", || cluster.try_kubectl(other).ok());
+        let host = network.host(4);
+        cluster.enroll(&host);
+        let agent = join(&host, V4, "");
+        agent.wait_for_log("may write the records of other Nodes");
+        assert!(cluster.record_of("n4").is_null() && !cluster.is_labelled("n4"));
+    })
+}
