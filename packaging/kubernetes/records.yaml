@@ -37,9 +37,10 @@ spec:
       reason: Forbidden
       message: a record holds only the keys node and network, of at most 1,024 characters each
     - expression: >-
-        object == null ||
-        object.metadata.?ownerReferences.orValue([]).map(owner, [owner.apiVersion, owner.kind, owner.name, string(size(owner.uid))]) ==
-          [['v1', 'Node', variables.name, '36']]
+        object == null || (
+          has(object.metadata.ownerReferences) && size(object.metadata.ownerReferences) == 1 &&
+          object.metadata.ownerReferences.all(owner,
+            owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == variables.name && size(owner.uid) <= 64))
       reason: Forbidden
       message: a record must be owned by its Node alone, so that it goes with it
 ---
