@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use smallvec::SmallVec;
 
 pub const ALL_IPV4: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0));
 pub const ALL_IPV6: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0));
@@ -11,7 +12,7 @@ pub const EVERYWHERE: [IpNet; 2] = [ALL_IPV4, ALL_IPV6];
 
 #[derive(Clone, Debug)]
 pub struct PrefixMap<T> {
-    values: BTreeMap<IpNet, Vec<T>>,
+    values: BTreeMap<IpNet, SmallVec<[T; 1]>>,
     /// Every prefix length ever held: the only ones at which a wider entry can be.
     lengths: BTreeSet<u8>,
 }
@@ -30,7 +31,7 @@ pub fn span(net: IpNet) -> std::ops::RangeInclusive<IpNet> {
 impl<T> PrefixMap<T> {
     pub fn insert(&mut self, net: IpNet, value: T) {
         self.lengths.insert(net.prefix_len());
-        self.values.entry(net).or_insert_with(|| Vec::with_capacity(1)).push(value);
+        self.values.entry(net).or_default().push(value);
     }
 
     /// Removes the first value at `net` that matches, and says whether there was one.
@@ -50,7 +51,7 @@ impl<T> PrefixMap<T> {
     }
 
     pub fn at(&self, net: IpNet) -> &[T] {
-        self.values.get(&net).map_or(&[], Vec::as_slice)
+        self.values.get(&net).map_or(&[], SmallVec::as_slice)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {

@@ -97,7 +97,7 @@ impl Observed {
             pod_cidrs: peer.pod_cidrs.into(),
             addresses: peer.addresses.into(),
             announces: node.annotation(network::ANNOTATION).is_some(),
-            prefixes: peer.announcement.map(|announcement| announcement.prefixes).unwrap_or_default(),
+            prefixes: peer.announcement.map(|announcement| announcement.prefixes.into()).unwrap_or_default(),
         }
     }
 

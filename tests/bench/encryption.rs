@@ -38,6 +38,10 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
+fn wait_until_ready(vm: &Vm) {
+    wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+}
+
 fn data_path(guests: &[Vm; 2], table: &mut Table) {
     let [n1, n2] = guests;
     let _sink = n2.start("sink", "socat TCP-LISTEN:7000,fork 'EXEC:wc -c'");
@@ -50,12 +54,9 @@ fn data_path(guests: &[Vm; 2], table: &mut Table) {
         for (encrypt, times) in [("require", &mut require), ("prefer", &mut prefer)] {
             let agents = guests.each_ref().map(|vm| {
                 let ranges = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.{}.0/24", &vm.name[1..]);
-                vm.start_agent(&format!("run --mode standalone {ranges} --encrypt {encrypt} --log-level debug"))
+                vm.start_agent(&format!("run --mode standalone {ranges} --encrypt {encrypt} --metrics-address 0.0.0.0:9107"))
             });
-            agents.iter().for_each(|agent| drop(agent.wait_for_log("planned 0.0.0.0/0: 1 peers")));
-            for vm in guests {
-                wait("the guard", || vm.sh("nft list tables").contains("guard") == (encrypt == "require"));
-            }
+            guests.iter().for_each(wait_until_ready);
             wait("the tunnel", || n1.ping("10.128.2.0"));
             std::thread::sleep(Duration::from_secs(3));
             times.push(transfer());
@@ -103,7 +104,7 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
         vm.sh("ip link del wg0");
         let start = Instant::now();
         let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
-        wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+        wait_until_ready(vm);
         ours.push(start.elapsed());
         assert_all("kube-wg");
         agent.stop();
@@ -114,7 +115,7 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
     table.add("… ratio to those", "", ratio(ours, theirs));
 
     let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
-    wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+    wait_until_ready(vm);
     let strace = vm.start("strace", &format!("strace -yy -e trace=sendto -s 0 -p {}", agent.pid()));
     strace.wait_for_log("attached");
     let dump =

@@ -13,6 +13,12 @@ printf '0clusterCIDR: 10.0.0.0/8\npodCIDR: 10.1.0.0/24\nproviderID: a://{nodeNam
 printf '1\x24\0\0\0\x18\0\0\0\0\0\0\0\0\0\0\0\x02\x18\0\0\xfe\x6b\0\x01\0\0\0\0\x08\0\x01\0\x0a\xf4\x02\0' >"$corpus/route"
 printf '2\x0a\x03\x0a\x01a\x12\x0c\x3a\x0a10.0.0.0/8\x1a\x17\x2a\x15\x0a\x0aInternalIP\x12\x071.2.3.4' >"$corpus/node"
 printf '3{"version":1,"routing":"auto","prefixes":["192.0.2.0/24"],"vni":107,"port":8473}' >"$corpus/annotation"
+printf '3{"version":1,"routing":"auto","prefixes":[],"vni":1,"port":1,"encrypt":"prefer","wireguard":{"key":"%s","port":1,"external":["::2"]}}' \
+  AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA= >"$corpus/offer"
+printf '6\x4c\0\x08\x80\x48\0\0\x80\x24\0\x01\0%032d\x20\0\x09\x80\x1c\0\0\x80\x06\0\x01\0\x02\0\0\0\x08\0\x02\0\x0a\0\0\0\x05\0\x03\0\x18\0\0\0' 0 >"$corpus/wireguard"
+printf '7\x0a\x03\x0a\x01a\x12\x45\x0a\x04node\x12\x3d%s\x12\x48\x0a\x07network\x12\x3d%s' \
+  '{"version":1,"podCIDRs":["10.0.0.0/8"],"internalIPs":["::2"]}' \
+  '{"version":1,"routing":"auto","prefixes":[],"vni":1,"port":1}' >"$corpus/record"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

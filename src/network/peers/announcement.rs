@@ -24,7 +24,7 @@ pub struct Announcement {
     version: u32,
     pub routing: Routing,
     /// The networks that it reaches with no router between, one per family.
-    pub prefixes: Vec<IpNet>,
+    pub prefixes: Box<[IpNet]>,
     pub vni: u32,
     pub port: u16,
     /// Whether it answers at its [`probe_address`]. Release 0.1.0 does not, and leaves this out.
@@ -62,7 +62,7 @@ impl Announcement {
         Announcement {
             version: VERSION,
             routing,
-            prefixes,
+            prefixes: prefixes.into(),
             vni,
             port,
             probe: None,

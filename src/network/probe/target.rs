@@ -82,7 +82,7 @@ impl Subject {
             // A family that this host was not told to route is none of its business.
             let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
             if is_routed_family && let Some(status) = statuses.get(&peer.name, cidr) {
-                let approach = match target(view, peer, cidr, status.state, status.reason.as_ref()) {
+                let approach = match target(view, peer, cidr, status.state, status.reason.as_deref()) {
                     Ok(target) => Approach::Send(target),
                     Err(outcome) => Approach::Known(outcome),
                 };

@@ -78,13 +78,14 @@ pub struct Verdict {
 pub struct Status {
     node: Rc<str>,
     pub state: State,
-    pub reason: Option<Reason>,
+    /// Boxed, as it is large and few have one.
+    pub reason: Option<Box<Reason>>,
     pub exposure: Option<Exposure>,
 }
 
 impl Status {
     pub fn claim_stands(&self) -> bool {
-        !self.reason.as_ref().is_some_and(Reason::voids_claim)
+        !self.reason.as_deref().is_some_and(Reason::voids_claim)
     }
 }
 
@@ -99,7 +100,7 @@ impl Statuses {
     /// The verdict's reason, if it is worth a log line and has not had one.
     pub fn news<'a>(&self, verdict: &'a Verdict) -> Option<&'a Reason> {
         let known = self.by_pod_cidr.at(verdict.pod_cidr);
-        let is_known = known.iter().any(|old| old.node == verdict.node && old.reason == verdict.reason);
+        let is_known = known.iter().any(|old| old.node == verdict.node && old.reason.as_deref() == verdict.reason.as_ref());
         if is_known || verdict.state == State::Waiting { None } else { verdict.reason.as_ref() }
     }
 
@@ -109,7 +110,7 @@ impl Statuses {
             *self.exposures.entry(old.exposure).or_default() -= 1;
         }
         for Verdict { node, pod_cidr, state, reason, exposure, .. } in verdicts {
-            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason, exposure });
+            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason: reason.map(Box::new), exposure });
             *self.counts.entry(state).or_default() += 1;
             *self.exposures.entry(exposure).or_default() += 1;
         }
