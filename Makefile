@@ -49,7 +49,7 @@ demo: setup-demo
 WITH_RELEASE = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo run --locked --example
 FAULTS ?= 1000
 SEED ?= 1
-NODES ?= 50 500 5000
+NODES ?= 50 5000
 
 soak: setup-soak build
 	$(WITH_RELEASE) soak -- $(FAULTS) $(SEED)

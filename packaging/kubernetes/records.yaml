@@ -1,7 +1,7 @@
 # Records: each agent publishes what its peers need in a small ConfigMap, so that they need not watch its Node.
 # Applying this file switches them on for running agents, and deleting it switches them off.
 #
-# The policy needs Kubernetes 1.30 or later. An agent publishes no record until it has seen that the policy is in force.
+# The policy needs Kubernetes 1.30 or later. An agent creates its record only if it sees that the policy is in force.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -247,8 +247,9 @@ impl Wiring {
         }
 
         // A single pass would leave a record behind that nothing keeps true.
-        let keeps_record = !once && self.config.network.as_ref().is_some_and(|it| it.routing != Routing::Off);
-        let published = watch::Sender::new(if keeps_record { node::Published::Unknown } else { node::Published::No });
+        let keeps_record = !once && self.config.routes_peers();
+        let published =
+            watch::Sender::new(if keeps_record { node::RecordState::Unknown } else { node::RecordState::No });
         let record = watch::Sender::default();
         if keeps_record {
             let task = RecordTask {

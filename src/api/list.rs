@@ -15,6 +15,7 @@ use super::wire::{self, Object};
 
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_LIMIT: usize = 256 << 20;
+const UNPAGED_LIMIT: usize = 4 << 20;
 const SMALLEST_PAGE: usize = 8;
 /// A server may send fewer Nodes than it was asked for, but not without end.
 const SHORT_PAGE_LIMIT: usize = 16;
@@ -43,7 +44,8 @@ async fn page(
     buffer: &mut BytesMut,
 ) -> Result<(wire::List, usize), Error> {
     let request = in_protobuf(selection.collection().list(params))?;
-    api.exchange(request, Bounds { patience: PATIENCE, bytes: PAGE_LIMIT }, buffer).await?;
+    let bytes = if params.limit.is_some() { PAGE_LIMIT } else { UNPAGED_LIMIT };
+    api.exchange(request, Bounds { patience: PATIENCE, bytes }, buffer).await?;
     let size = buffer.len();
     let encoded = wire::contents(buffer.split().freeze())?;
     check_count(selection, known + census::occurrences(&encoded, wire::LIST_ITEMS)?)?;
@@ -63,7 +65,23 @@ pub async fn list<O: Object, T>(
     selection: Selection<'_>,
     convert: Convert<O, T>,
 ) -> Result<(Vec<T>, String), Error> {
-    let mut params = selection.list_params();
+    if selection.is_listed_from_cache() {
+        let whole = ListParams { limit: None, ..selection.first_page() }.match_any();
+        match list_with(api, selection, whole, convert).await {
+            // There are more than were expected.
+            Err(Error::Garbled(_)) => {}
+            outcome => return outcome,
+        }
+    }
+    list_with(api, selection, selection.first_page(), convert).await
+}
+
+async fn list_with<O: Object, T>(
+    api: &Api,
+    selection: Selection<'_>,
+    mut params: ListParams,
+    convert: Convert<O, T>,
+) -> Result<(Vec<T>, String), Error> {
     let mut nodes = Vec::new();
     let mut short_pages = 0;
     let mut buffer = BytesMut::new();

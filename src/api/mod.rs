@@ -51,5 +51,5 @@ pub use invitation::{Invitation, Ranges, is_written_by_join};
 pub use list::{count_nodes, list};
 pub use names::{Names, Resolved, is_name};
 pub use resolve::{ServerHost, StoredServer, server_host};
-pub use selection::{NODE_LIMIT, Selection};
+pub use selection::{FEW_NODES, NODE_LIMIT, Selection};
 pub use watch::{NodeEvent, PEERS_REMEDY, TOLERATED_LAG, follow, longest_spread, spread};

@@ -12,15 +12,16 @@ pub const NODE_LIMIT: usize = 20_000;
 /// The switch and the cluster's root certificate lie among the records.
 const OTHER_CONFIG_MAPS: usize = 2;
 /// About a page.
-const FEW_NODES: usize = 64;
+pub const FEW_NODES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Selection<'a> {
     Nodes,
     Node(&'a str),
-    /// The Nodes that lack the label of a record, and about how many those are.
+    /// The Nodes that lack the label of a record, about how many those are, and how many there are in all.
     Unrecorded {
         expected: usize,
+        total: usize,
     },
     Records,
 }
@@ -33,14 +34,22 @@ impl Selection<'_> {
         }
     }
 
-    pub(super) fn list_params(self) -> ListParams {
+    pub(super) fn first_page(self) -> ListParams {
         let WatchParams { field_selector, label_selector, .. } = self.watch_params();
-        let params = ListParams { field_selector, label_selector, ..ListParams::default() };
+        let limit = if self == Selection::Records { 500 } else { FEW_NODES as u32 };
+        ListParams { field_selector, label_selector, ..ListParams::default() }.limit(limit)
+    }
+
+    /// To select by label, the server may read every Node from etcd. Its cache spares that, but knows no pages.
+    pub(super) fn is_listed_from_cache(self) -> bool {
+        matches!(self, Selection::Unrecorded { expected, .. } if expected <= FEW_NODES)
+    }
+
+    /// How many objects the server reads for a list that has `count`.
+    pub(super) fn objects_read(self, count: usize) -> usize {
         match self {
-            // To select by label, the server may read every Node from etcd. Its cache spares that, but knows no pages.
-            Selection::Unrecorded { expected } if expected <= FEW_NODES => params.match_any(),
-            Selection::Records => params.limit(500),
-            _ => params.limit(FEW_NODES as u32),
+            Selection::Unrecorded { total, .. } if !self.is_listed_from_cache() => total.max(count),
+            _ => count,
         }
     }
 

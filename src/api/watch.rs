@@ -98,7 +98,8 @@ pub async fn follow<O: Object, T>(
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
     let lines = Lines { health: &api.health, subject, lag: format!("the age of {subject}") };
-    let (is_behind, lag) = watch::channel(false);
+    // Peers may have come from another follower until now.
+    let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
     let backoff = Backoff::for_api();
     let follower =
         Follower { api, selection, subject, remedy, convert, events, is_behind, backoff, refusals: 0, node_count: 0 };
@@ -191,7 +192,7 @@ impl<O: Object, T> Follower<'_, O, T> {
             Stop::Broken | Stop::PositionLost => self.api.pause_for(self.backoff.delay()).await,
         }
         if let State::ListDue = next {
-            sleep(spread(self.node_count)).await;
+            sleep(spread(self.selection.objects_read(self.node_count))).await;
         }
         next
     }
@@ -205,7 +206,7 @@ impl<O: Object, T> Follower<'_, O, T> {
 
     fn note_count(&mut self, count: usize) {
         self.node_count = count;
-        if let Selection::Unrecorded { expected } = &mut self.selection {
+        if let Selection::Unrecorded { expected, .. } = &mut self.selection {
             *expected = count;
         }
     }

@@ -51,8 +51,19 @@ impl RateLimiter {
     }
 
     pub fn delay(&mut self, now: Instant) -> Duration {
+        let delay = self.free_at(now) - now;
         self.earned_until = self.earned_until.max(now) + self.interval;
-        (self.earned_until - now).saturating_sub(self.interval * self.burst)
+        delay
+    }
+
+    /// When the next piece may run.
+    pub fn free_at(&self, now: Instant) -> Instant {
+        now + (self.earned_until.max(now) + self.interval - now).saturating_sub(self.interval * self.burst)
+    }
+
+    /// Whether it is as good as new.
+    pub fn is_rested(&self, now: Instant) -> bool {
+        self.earned_until <= now
     }
 
     pub async fn wait(&mut self) {

@@ -17,7 +17,6 @@ pub enum Manifest {
     Rbac,
 }
 
-/// All that joining and routing need.
 const USUAL: [Manifest; 4] = [Manifest::Bootstrap, Manifest::Peers, Manifest::PeersForAllNodes, Manifest::Records];
 
 impl Manifest {

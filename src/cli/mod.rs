@@ -93,7 +93,7 @@ enum Action {
     Cleanup,
     /// Print the cluster's manifests, for `kubectl apply -f -`
     Manifests {
-        /// The manifests to print [default: all that joining and routing need, which is all but rbac]
+        /// The manifests to print [default: all but rbac; before Kubernetes 1.30, leave out records too]
         #[arg(value_name = "NAME")]
         names: Vec<manifests::Manifest>,
     },

@@ -36,6 +36,10 @@ impl Config {
     pub fn is(&self, mode: Mode) -> bool {
         self.mode == Some(mode)
     }
+
+    pub fn routes_peers(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.routing != Routing::Off)
+    }
 }
 
 #[derive(Clone, Debug)]

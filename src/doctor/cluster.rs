@@ -14,7 +14,7 @@ use super::confinement::{self, Trials};
 use super::finding::Seen;
 use super::rights::{Enrolment, Right, needed};
 use crate::api::{self, Api, Certificate, Credentials, CredentialsError};
-use crate::config::{Config, Mode, PodCidrs, Routing};
+use crate::config::{Config, Mode, PodCidrs};
 use crate::health::Health;
 use crate::network::Peer;
 use crate::node::Holder;
@@ -108,7 +108,7 @@ impl Cluster {
             joined()?;
             api.get(name.as_ref()?).await.map_err(|error| format!("cannot read the Node: {error}"))
         };
-        let routes = config.network.as_ref().is_some_and(|network| network.routing != Routing::Off);
+        let routes = config.routes_peers();
         let others = async {
             if !routes && config.node.pod_cidrs == PodCidrs::Allocated && config.node.provider_id.is_none() {
                 return Ok(Vec::new());

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::base::text::join;
-use crate::config::{Config, Mode, Routing};
+use crate::config::{Config, Mode};
 
 const REQUESTS: &str = "certificatesigningrequests";
 
@@ -71,7 +71,7 @@ pub fn needed(config: &Config, node: &str, enrolment: Enrolment) -> Vec<Right> {
             need(&["get", "create", "patch"], &lease);
         }
     }
-    let routes = config.network.as_ref().is_some_and(|network| network.routing != Routing::Off);
+    let routes = config.routes_peers();
     if enrolment != Enrolment::Joining && routes {
         need(&["list", "watch"], &all_nodes);
     }

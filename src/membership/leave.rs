@@ -116,7 +116,7 @@ async fn withdraw(config: &Config, farewell: &mut Farewell) {
                 let annotations = format!("{}- {}-", network::ANNOTATION, node::AGENT_ANNOTATION);
                 farewell
                     .left_to_do
-                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations}"));
+                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::records::LABEL));
             }
         }
     }

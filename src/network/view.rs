@@ -94,6 +94,10 @@ impl<'a> View<'a> {
         self.config.cluster_cidrs.iter().any(|range| range.contains(&address))
     }
 
+    pub fn is_pod_address(&self, address: IpAddr) -> bool {
+        self.in_cluster_range(address) && !self.nodes_live_in_cluster_range()
+    }
+
     /// Some clusters carve the Nodes' subnet out of the cluster range.
     pub fn nodes_live_in_cluster_range(&self) -> bool {
         self.host_in_cluster_range().is_some()

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{mpsc, watch};
 
 use super::claim::{Claim, Standing};
-use super::record::{self, WantedRecord};
+use super::record::{RecordState, WantedRecord};
 use super::wanted::{own_node, provided_node_ip};
 use crate::address::Published;
 use crate::api::NodeEvent;
@@ -23,7 +23,7 @@ pub struct Inputs {
     pub network: watch::Receiver<Option<Report>>,
     pub findings: watch::Receiver<Option<Findings>>,
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
-    pub record: watch::Receiver<record::Published>,
+    pub record: watch::Receiver<RecordState>,
     /// Only in standalone mode does it change.
     pub standing: watch::Receiver<Standing>,
 }

@@ -7,7 +7,7 @@ use crate::api::wire::{self, Object};
 use crate::api::{self, Api};
 use crate::base::ip;
 use crate::base::text::printable;
-use crate::config::{Config, ProviderId, Routing};
+use crate::config::{Config, ProviderId};
 
 /// What one Node holds for good.
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ pub async fn doubts(api: &Api, config: &Config, name: &str, changes: &[Change]) 
     if at_stake.is_empty() {
         return Ok(Vec::new());
     }
-    let routes = config.network.as_ref().is_some_and(|network| network.routing != Routing::Off);
+    let routes = config.routes_peers();
     let mut found = Vec::new();
     match api::list(api, api::Selection::Nodes, Holder::from_node).await {
         Ok((holders, _)) => {

@@ -43,7 +43,7 @@ pub use identity::{Identity, certified_name, is_named_by_certificate, node_name}
 pub use lease::{LeaseChannels, LeaseTask};
 pub use mark::Registered;
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
-pub use record::{Published, RecordTask};
+pub use record::{RecordState, RecordTask};
 pub use task::NodeTask;
 pub use tenure::Parting;
 pub use wanted::{

@@ -12,12 +12,13 @@ use tokio::time::Instant;
 
 use super::wanted::{first_ips, node_pod_cidrs};
 use crate::api::{self, Api};
-use crate::base::publish;
-use crate::base::retry::{Backoff, RateLimiter, until};
+use crate::base::retry::{Backoff, RateLimiter, jittered, until};
+use crate::base::{ip, publish};
 use crate::health::{Health, Severity};
 use crate::network::{self, Record, Records};
 
 const SUBJECT: &str = "this Node's record";
+const RETRY: Duration = Duration::from_secs(1);
 const OTHER_NODE: &str = "kube-node-agent-dry-run";
 
 /// What the record should be, by the server's copy of a Node that is this machine's.
@@ -34,7 +35,7 @@ pub enum WantedRecord {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Published {
+pub enum RecordState {
     #[default]
     Unknown,
     No,
@@ -48,7 +49,9 @@ impl WantedRecord {
         let pod_cidrs = node_pod_cidrs(node);
         match (node.uid(), node.annotations().get(network::ANNOTATION)) {
             (Some(node_uid), Some(announcement)) if !pod_cidrs.is_empty() => {
-                let record = Record::new(pod_cidrs, first_ips(node, "InternalIP"), first_ips(node, "ExternalIP"));
+                // As peers would pick them from the Node.
+                let internal = first_ips(node, "InternalIP", |address| ip::unfit_for_node(address).is_none());
+                let record = Record::new(pod_cidrs, internal, first_ips(node, "ExternalIP", |_| true));
                 WantedRecord::Present { node_uid, data: record.data(announcement) }
             }
             _ => WantedRecord::Absent,
@@ -56,13 +59,13 @@ impl WantedRecord {
     }
 }
 
-impl Published {
+impl RecordState {
     /// Until it is known, the label stays as it is, so that a restart costs peers nothing.
     pub fn wants_label(&self, node: &Node) -> bool {
         match self {
-            Published::Unknown => node.labels().contains_key(api::records::LABEL),
-            Published::No => false,
-            Published::For(uid) => node.uid().as_ref() == Some(uid),
+            RecordState::Unknown => node.labels().contains_key(api::records::LABEL),
+            RecordState::No => false,
+            RecordState::For(uid) => node.uid().as_ref() == Some(uid),
         }
     }
 }
@@ -71,11 +74,24 @@ impl Published {
 enum Failure {
     #[error(transparent)]
     Api(#[from] api::Error),
+    /// The record may well be right.
+    #[error(transparent)]
+    Unread(api::Error),
     #[error(
         "this identity may write the records of other Nodes; use a node identity or rbac.yaml's, and see that the \
          admission policy of records.yaml is in force, which takes Kubernetes 1.30"
     )]
     Unconfined,
+}
+
+impl Failure {
+    fn may_pass(&self) -> bool {
+        match self {
+            Failure::Api(error) => error.is_general() || error.code() == Some(409),
+            Failure::Unread(error) => error.is_general() || error.casts_doubt_on_the_server(),
+            Failure::Unconfined => false,
+        }
+    }
 }
 
 pub struct RecordTask {
@@ -84,7 +100,7 @@ pub struct RecordTask {
     pub name: Rc<str>,
     pub wanted: watch::Receiver<WantedRecord>,
     pub records: watch::Receiver<Records>,
-    pub published: watch::Sender<Published>,
+    pub published: watch::Sender<RecordState>,
 }
 
 impl RecordTask {
@@ -103,12 +119,9 @@ impl RecordTask {
                     backoff = new_backoff();
                 }
                 // Peers go by a record that may be stale, so this must not wait for long.
-                Err(Failure::Api(error)) if error.is_general() || error.code() == Some(409) => {
-                    self.api.pause(&mut Backoff::new(Duration::from_secs(2), Duration::MAX), &error).await;
-                    continue;
-                }
+                Err(failure) if failure.may_pass() => retry_at = Some(Instant::now() + jittered(RETRY, 1.0)),
                 Err(failure) => {
-                    publish(&self.published, Published::No);
+                    publish(&self.published, RecordState::No);
                     let message = format!("peers must watch this whole Node, as it has no record: {failure}");
                     self.health.raise(SUBJECT, Severity::Warning, message);
                     retry_at = Some(Instant::now() + backoff.delay());
@@ -125,16 +138,16 @@ impl RecordTask {
 
     async fn pass(&self, records: Records, wanted: &WantedRecord) -> Result<(), Failure> {
         match (records, wanted) {
-            (Records::Off, _) => publish(&self.published, Published::No),
+            (Records::Off, _) => publish(&self.published, RecordState::No),
             (Records::Unknown, _) | (Records::On, WantedRecord::Unknown) => {}
             // The garbage collector does this too, where it runs.
             (Records::On, WantedRecord::Absent) => {
-                publish(&self.published, Published::No);
+                publish(&self.published, RecordState::No);
                 self.api.delete_record(&self.name).await?;
             }
             (Records::On, WantedRecord::Present { node_uid, data }) => {
                 self.write(node_uid, data).await?;
-                publish(&self.published, Published::For(node_uid.clone()));
+                publish(&self.published, RecordState::For(node_uid.clone()));
             }
         }
         Ok(())
@@ -145,13 +158,17 @@ impl RecordTask {
             found.data.as_ref() == Some(data) && found.owner_references().iter().map(|it| &it.uid).eq([node_uid])
         };
         let record = config_map(&self.name, node_uid, data);
-        match self.api.get_record(&self.name).await? {
+        match self.api.get_record(&self.name).await.map_err(Failure::Unread)? {
             Some(found) if is_right(&found) => return Ok(()),
             Some(_) => self.api.replace_record(&self.name, &record).await?,
             None if self.api.may_create_record(&config_map(OTHER_NODE, node_uid, data)).await? => {
                 return Err(Failure::Unconfined);
             }
-            None => self.api.create_record(&record).await?,
+            None => {
+                self.api.create_record(&record).await?;
+                // Only an update can clear the list of managers.
+                self.api.replace_record(&self.name, &record).await?;
+            }
         }
         tracing::info!("wrote the record of Node {}", self.name);
         Ok(())
@@ -160,7 +177,7 @@ impl RecordTask {
 
 fn config_map(name: &str, node_uid: &str, data: &BTreeMap<String, String>) -> Value {
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid});
-    // One empty entry has the server keep no list of managers, which would be half of what every peer reads.
+    // One empty entry has the server keep no list of managers, which would be much of what every peer reads.
     let metadata = json!({"name": name, "ownerReferences": [owner], "managedFields": [{}]});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 }

@@ -15,7 +15,7 @@ use crate::address::Published;
 use crate::base::ip::{self, Family};
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
-use crate::config::{Config, Mode, Notices, ProviderId, Routing};
+use crate::config::{Config, Mode, Notices, ProviderId};
 use crate::host::Machine;
 use crate::network::host::Findings;
 use crate::network::probe::Diagnosis;
@@ -137,7 +137,7 @@ fn answers_probes(sources: &NodeSources<'_>, node: Option<&Node>) -> bool {
 }
 
 fn announcement(config: &Config, report: Option<&Report>, answers_probes: bool) -> WantedAnnotation {
-    if config.network.as_ref().is_none_or(|network| network.routing == Routing::Off) {
+    if !config.routes_peers() {
         return WantedAnnotation::Remove;
     }
     match report.and_then(|report| report.announcement.clone()) {
@@ -210,16 +210,16 @@ pub fn node_pod_cidrs(node: &Node) -> Vec<IpNet> {
 
 /// The first of each family, IPv4 before IPv6.
 pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
-    let internal = first_ips(node, "InternalIP");
+    let internal = first_ips(node, "InternalIP", |_| true);
     Family::BOTH.into_iter().filter_map(|family| family.address_in(&internal)).collect()
 }
 
 /// The first of each family that has this type, in the Node's order.
-pub fn first_ips(node: &Node, kind: &str) -> Vec<IpAddr> {
+pub fn first_ips(node: &Node, kind: &str, keep: fn(IpAddr) -> bool) -> Vec<IpAddr> {
     let mut first: Vec<IpAddr> = Vec::new();
     for address in node_addresses(node).filter(|(found, _)| *found == kind).filter_map(|(_, it)| ip::parse_address(it))
     {
-        if Family::of(address).address_in(&first).is_none() {
+        if Family::of(address).address_in(&first).is_none() && keep(address) {
             first.push(address);
         }
     }

@@ -50,24 +50,35 @@ fn data_path(guests: &[Vm; 2], table: &mut Table) {
         timed(|| assert_eq!(n1.sh(&script).trim(), (TRANSFER_MIB << 20).to_string()))
     };
     let (mut alone, mut prefer, mut require) = (Vec::new(), Vec::new(), Vec::new());
+    let mut agent_cpu = Vec::new();
     for _ in 0..5 {
         for (encrypt, times) in [("require", &mut require), ("prefer", &mut prefer)] {
             let agents = guests.each_ref().map(|vm| {
                 let ranges = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.{}.0/24", &vm.name[1..]);
-                vm.start_agent(&format!("run --mode standalone {ranges} --encrypt {encrypt} --metrics-address 0.0.0.0:9107"))
+                vm.start_agent(&format!(
+                    "run --mode standalone {ranges} --encrypt {encrypt} --metrics-address 0.0.0.0:9107"
+                ))
             });
             guests.iter().for_each(wait_until_ready);
             wait("the tunnel", || n1.ping("10.128.2.0"));
             std::thread::sleep(Duration::from_secs(3));
+            let cpu = || -> u64 {
+                n1.sh(&format!("cut -d' ' -f1 /proc/{}/schedstat", agents[0].pid())).trim().parse().unwrap()
+            };
+            let before = cpu();
             times.push(transfer());
+            agent_cpu.push(Duration::from_nanos(cpu() - before));
             agents.iter().for_each(|agent| assert_eq!(agent.stop(), 0));
         }
         alone.push(transfer());
     }
+    let spread = ratio(*alone.iter().max().unwrap(), *alone.iter().min().unwrap());
     let alone = median(alone);
     table.add(&format!("{TRANSFER_MIB} MiB over TCP through WireGuard, with no agent running"), "", time(alone));
-    table.add("… with agents and `prefer`, ratio to that", "1", ratio(median(prefer), alone));
+    table.add("… the slowest of those to the fastest", "", spread);
+    table.add("… with agents and `prefer`, ratio to that", "", ratio(median(prefer), alone));
     table.add("… with agents and the guard of `require`", "", ratio(median(require), alone));
+    table.add("… the sending agent's CPU meanwhile, as a share of that time", "", ratio(median(agent_cpu), alone));
 }
 
 fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {

@@ -68,6 +68,7 @@ fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
             scene.wait_for_records(true);
             let node = cluster.node("n2");
             assert_eq!(cluster.record_of("n2")["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
+            assert_eq!(cluster.record_of("n2")["metadata"]["managedFields"], Value::Null);
             assert_mentions(&node["metadata"]["annotations"]["kube-node-agent/owned"].to_string(), &[RECORD_LABEL]);
 
             // A labelled Node's status is large, and must not reach n1. The other's does, and comes after it.

@@ -65,7 +65,7 @@ pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
         return Choice::Skip(Reason::HasOurAddress(address));
     }
     let direct = direct::Path::to(view, address);
-    let is_pod_address = view.in_cluster_range(address) && !view.nodes_live_in_cluster_range();
+    let is_pod_address = view.is_pod_address(address);
 
     if !view.local.has_node() {
         // A routes-only host has no address of its own to tell where Nodes live, so being on-link is enough.

@@ -13,7 +13,7 @@ use super::claims::Claims;
 use super::peer::Peer;
 use super::record::Recorded;
 use crate::api::NodeEvent;
-use crate::base::retry::jittered;
+use crate::base::retry::{RateLimiter, jittered};
 
 /// A record is written before its Node is labelled, but the two come by different watches.
 const WAIT_FOR_RECORD: Duration = Duration::from_secs(1);
@@ -21,6 +21,9 @@ const FIRST_REREAD: Duration = Duration::from_secs(2);
 const LONGEST_REREAD: Duration = Duration::from_secs(30);
 /// How long a Node's ill health is remembered. If it lasts, probes fail again and it is read again.
 const HEALTH_LASTS: Duration = Duration::from_secs(30);
+/// However often a record changes or a probe fails, every agent reads that Node no more than this.
+const READ_INTERVAL: Duration = Duration::from_secs(10);
+const READS_AT_ONCE: u32 = 10;
 
 #[derive(Default)]
 pub struct Roster {
@@ -28,6 +31,8 @@ pub struct Roster {
     claims: Claims,
     /// One for each entry whose Node's word is [`Word::Read`].
     checks: BTreeMap<Rc<str>, Check>,
+    /// For the Nodes that were read of late.
+    paces: BTreeMap<Rc<str>, RateLimiter>,
     /// What routing last heard of each peer that has changed since. Absent until it has had the whole list.
     changed: Option<BTreeMap<Rc<str>, Option<Rc<Peer>>>>,
 }
@@ -96,16 +101,23 @@ impl Roster {
         self.checks.values().filter(|check| matches!(check, Check::Reread { .. })).count()
     }
 
+    /// The Nodes that have yet to be read.
+    pub fn doubts(&self) -> usize {
+        self.checks.values().filter(|check| matches!(check, Check::Read { .. })).count()
+    }
+
     pub fn next_check(&self) -> Option<Instant> {
         self.checks.values().map(|check| check.due()).min()
     }
 
     /// The Nodes to read now. Each must be answered with [`Roster::note_read`] before the news is taken.
     pub fn due(&mut self, now: Instant) -> Vec<Rc<str>> {
+        self.paces.retain(|_, pace| !pace.is_rested(now));
         let due = self.checks.iter().filter(|(_, check)| check.due() <= now);
         let mut to_read = Vec::new();
         for (name, check) in Vec::from_iter(due.map(|(name, check)| (name.clone(), *check))) {
             if !(matches!(check, Check::Forget { .. }) && self.settle(&name, now)) {
+                self.paces.entry(name.clone()).or_insert(RateLimiter::new(READ_INTERVAL, READS_AT_ONCE)).delay(now);
                 to_read.push(name);
             }
         }
@@ -195,7 +207,8 @@ impl Roster {
     /// A probe of this peer has failed.
     pub fn suspect(&mut self, name: &Rc<str>, now: Instant) {
         let is_watched = self.entries.get(name).is_none_or(|entry| matches!(entry.node, Word::Watched(_)));
-        if !is_watched && !matches!(self.checks.get(name), Some(Check::Reread { .. })) {
+        let is_read_anyway = matches!(self.checks.get(name), Some(Check::Reread { .. }));
+        if !is_watched && !is_read_anyway && self.earliest_read(name, now) == now {
             self.doubt(name, now);
         }
     }
@@ -224,12 +237,14 @@ impl Roster {
 
     /// From a list of all Nodes.
     pub fn note_all_read(&mut self, nodes: Vec<Rc<Peer>>, now: Instant) {
-        let mut nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
-        for name in self.names(|_, _| true) {
-            self.note_read(&name, nodes.remove(&name), now);
-        }
-        for (name, node) in nodes {
-            self.note_read(&name, Some(node), now);
+        let nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+        let names: BTreeSet<Rc<str>> = self.entries.keys().chain(nodes.keys()).cloned().collect();
+        // The first round takes the false claims away, which made rivals of Nodes that have none.
+        for _ in 0..2 {
+            for name in &names {
+                self.checks.remove(name);
+                self.note_read(name, nodes.get(name).cloned(), now);
+            }
         }
     }
 
@@ -261,7 +276,11 @@ impl Roster {
     fn doubt(&mut self, name: &Rc<str>, due: Instant) {
         let entry = self.entries.entry(name.clone()).or_default();
         entry.node = Word::Read(entry.peer().cloned());
-        self.checks.insert(name.clone(), Check::Read { due });
+        self.checks.insert(name.clone(), Check::Read { due: self.earliest_read(name, due) });
+    }
+
+    fn earliest_read(&self, name: &str, from: Instant) -> Instant {
+        self.paces.get(name).map_or(from, |pace| pace.free_at(from))
     }
 
     /// Changes an entry, and keeps all else in step with it.

@@ -21,8 +21,6 @@ const SUBJECT: &str = "the source of peers";
 const EVENTS_IN_FLIGHT: usize = 64;
 /// With more Nodes than this to read again and again, a watch on all is cheaper.
 const MOST_DISPUTES: usize = 32;
-/// Up to this many Nodes, all are read once, which costs no more than a page.
-const SMALL_CLUSTER: usize = 64;
 const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
 /// For the watches to bring a Node that has just come or gone.
 const RECOUNT: Duration = Duration::from_secs(5);
@@ -64,6 +62,11 @@ fn peer_of(node: &wire::Node) -> Rc<Peer> {
     Rc::new(Peer::from_node(node))
 }
 
+/// Whether a list of all Nodes is cheaper than reading so many by name.
+fn is_too_many(reads: usize, roster: &Roster) -> bool {
+    reads > MOST_DISPUTES && reads > roster.count() / 10
+}
+
 impl PeerSource {
     /// Never returns.
     pub async fn run(mut self) {
@@ -96,7 +99,9 @@ impl PeerSource {
         let mut backoff = Backoff::for_api();
         loop {
             match self.api.has_records().await {
-                Err(error) if error.is_general() => self.api.pause(&mut backoff, &error).await,
+                Err(error) if error.is_general() || error.casts_doubt_on_the_server() => {
+                    self.api.pause(&mut backoff, &error).await
+                }
                 answer => return answer == Ok(true),
             }
         }
@@ -139,17 +144,19 @@ impl PeerSource {
         let has_labels = *labels.borrow_and_update();
         let mut is_on = has_labels && self.has_records().await;
         let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
+        let mut heed_labels_from = Instant::now() + backoff.delay();
         while !is_on {
             publish(&self.records, Records::Off);
             let interval = LONGEST_PAUSE.min(ASKED_EVERY * size().max(3) as u32);
             let turn = Instant::now() + interval.mul_f64(2.0 * fastrand::f64());
             let sighting = async {
-                sleep(backoff.delay()).await;
+                sleep_until(heed_labels_from).await;
                 labels.changed().await.ok();
             };
             tokio::select! {
                 () = sleep_until(turn) => {}
-                () = sighting => {}
+                // A label may be left over, or this identity may not read records.
+                () = sighting => heed_labels_from = Instant::now() + backoff.delay(),
             }
             is_on = self.has_records().await;
         }
@@ -164,17 +171,21 @@ impl PeerSource {
         let (record_sender, mut record_events) = mpsc::channel(EVENTS_IN_FLIGHT);
         let (node_sender, mut node_events) = mpsc::channel(EVENTS_IN_FLIGHT);
         let unrecorded = watch::Sender::new(None);
-        let mut expected = unrecorded.subscribe();
+        let mut selection = unrecorded.subscribe();
         let follow_nodes = async {
-            let expected = expected.wait_for(Option::is_some).await.ok().and_then(|count| *count).unwrap_or_default();
-            api::follow(&api, Selection::Unrecorded { expected }, peer_of, node_sender).await;
+            if let Ok(Some(selection)) = selection.wait_for(Option::is_some).await.map(|known| *known) {
+                api::follow(&api, selection, peer_of, node_sender).await;
+            }
         };
         let keep = async {
             let (total, first) = tokio::join!(self.count_nodes(), record_events.recv());
             self.note_records(roster, first.ok_or(Retreat::Off)?)?;
-            unrecorded.send_replace(Some(total.unwrap_or(usize::MAX).saturating_sub(roster.count())));
+            let expected = total.map_or(usize::MAX, |total| total.saturating_sub(roster.count()));
+            unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.count()) }));
             roster.note_nodes(node_events.recv().await.ok_or(Retreat::Off)?, Instant::now());
-            if total != Some(roster.count()) || roster.count() <= SMALL_CLUSTER {
+            // A few Nodes cost no more than a page.
+            if total != Some(roster.count()) || roster.count() <= api::FEW_NODES || is_too_many(roster.doubts(), roster)
+            {
                 self.read_all(roster).await;
             }
             self.keep(roster, &mut record_events, &mut node_events).await
@@ -238,12 +249,12 @@ impl PeerSource {
         let now = Instant::now();
         loop {
             let due = roster.due(now);
-            if due.len() > MOST_DISPUTES && due.len() > roster.count() / 10 {
-                self.read_all(roster).await;
-            } else {
-                for name in &due {
-                    self.read_one(roster, name, now).await;
-                }
+            // All agents meet this at once, and a retreat spreads their lists.
+            if is_too_many(due.len(), roster) {
+                return Err(Retreat::Disputes);
+            }
+            for name in &due {
+                self.read_one(roster, name, now).await;
             }
             if roster.disputes() > MOST_DISPUTES {
                 return Err(Retreat::Disputes);

@@ -100,7 +100,8 @@ impl Statuses {
     /// The verdict's reason, if it is worth a log line and has not had one.
     pub fn news<'a>(&self, verdict: &'a Verdict) -> Option<&'a Reason> {
         let known = self.by_pod_cidr.at(verdict.pod_cidr);
-        let is_known = known.iter().any(|old| old.node == verdict.node && old.reason.as_deref() == verdict.reason.as_ref());
+        let is_known =
+            known.iter().any(|old| old.node == verdict.node && old.reason.as_deref() == verdict.reason.as_ref());
         if is_known || verdict.state == State::Waiting { None } else { verdict.reason.as_ref() }
     }
 

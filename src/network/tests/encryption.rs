@@ -334,7 +334,7 @@ fn changes_one_by_one_end_where_a_fresh_start_does_and_each_routed_range_has_its
                 let (address, offered) = (format!("192.0.2.{}/24", random.u8(11..15)), key(random.u8(2..6)));
                 let mut peer = node(n, &address, Require, Some(offered).filter(|_| random.u8(..5) > 0), &[]);
                 let range = format!("10.244.{}.0/{}", random.u8(1..4) * 2, random.u8(23..26));
-                (peer.pod_cidrs, peer.created) = ([net(&range)].into(), random.i64(0..3));
+                (peer.pod_cidrs, peer.created) = ([net(&range)].into(), random.i64(1..4));
                 if random.u8(..4) == 0 {
                     nodes.remove(&n);
                     rig.send(NodeEvent::Deleted(peer)).await;

@@ -49,6 +49,7 @@ impl Cluster {
             "data": {"node": said.to_string(), "network": metadata["annotations"]["kube-node-agent/network"]},
         });
         self.create(RECORDS, &record);
+        assert_eq!(self.api("PUT", &format!("{RECORDS}/{name}"), &record).0, 200);
         self.patch(&format!("/api/v1/nodes/{name}"), &json!({"metadata": {"labels": {RECORD_LABEL: "true"}}}));
     }
 

@@ -161,7 +161,30 @@ fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
             late.into_iter().for_each(|event| drop(scene.records(event)));
             scene.pass(random.u64(..3));
         }
-        scene.pass(40);
+        scene.pass(120);
         scene.assert_true_to_the_nodes(&format!("seed {seed}"));
     }
+}
+
+#[test]
+fn a_record_that_keeps_changing_has_its_node_read_at_a_limited_rate() {
+    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    let mut reads = 0;
+    for second in 0..600 {
+        reads +=
+            (scene.records(NodeEvent::Changed(record(&node(1, 1 + (second % 3) as u8)))) + &scene.pass(1)).len() / 2;
+        scene.assert_true_to_the_nodes("");
+    }
+    assert!((50..=70).contains(&reads), "{reads}");
+}
+
+#[test]
+fn a_list_of_all_nodes_leaves_only_the_liar_in_dispute() {
+    let nodes = [node(1, 1), node(2, 2), node(3, 3)];
+    let mut wide = Peer::clone(&nodes[2]);
+    wide.pod_cidrs = ["0.0.0.0/0".parse().unwrap()].into();
+    let (mut roster, now) = (Roster::default(), Instant::now());
+    roster.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
+    roster.note_all_read(nodes.into(), now);
+    assert_eq!((roster.due(now), roster.disputes()), (vec![], 1));
 }

@@ -24,7 +24,7 @@ fn is_worth_trying(view: &View<'_>, address: IpAddr) -> bool {
     let own = &view.local.addresses;
     let has_family = own.is_empty() || Family::of(address).address_in(own).is_some();
     // Its packets would be routed into the tunnel itself.
-    let is_pod_address = view.in_cluster_range(address) && !view.nodes_live_in_cluster_range();
+    let is_pod_address = view.is_pod_address(address);
     // Two sites behind NAT may well use the same private addresses.
     has_family && !is_pod_address && !own.contains(&address) && ip::unfit_for_node(address).is_none()
 }
