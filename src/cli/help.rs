@@ -49,12 +49,12 @@ const PAGES: [Page; 11] = [
     Page {
         command: "routes",
         example: "routes -o json",
-        settings: &["config", "mode", "kubeconfig", "node-name", "cluster-cidr", "routing", "adopt-routes"],
+        settings: &["config", "mode", "kubeconfig", "node-name", "cluster-cidr", "routing", "encrypt", "adopt-routes"],
     },
     Page {
         command: "probe",
         example: "probe worker-2 worker-3",
-        settings: &["config", "mode", "kubeconfig", "node-name", "cluster-cidr", "routing", "mtu"],
+        settings: &["config", "mode", "kubeconfig", "node-name", "cluster-cidr", "routing", "encrypt", "mtu"],
     },
     Page { command: "status", example: "status --all", settings: &[] },
     Page { command: "doctor", example: "doctor -o json", settings: &["config", "mode", "kubeconfig", "state-dir"] },
@@ -64,7 +64,17 @@ const PAGES: [Page; 11] = [
         command: "join",
         example: "join 192.0.2.2:6443 --token abcdef.0123456789abcdef \\\n    --discovery-token-ca-cert-hash \
                   sha256:2c26b46b68ffc68ff99b453c1d30413413422d706483bfa0f98a5e886266e7ae",
-        settings: &["config", "mode", "node-name", "node-labels", "interface", "cluster-cidr", "cloud-provider"],
+        settings: &[
+            "config",
+            "mode",
+            "node-name",
+            "node-labels",
+            "interface",
+            "external-ip",
+            "cluster-cidr",
+            "encrypt",
+            "cloud-provider",
+        ],
     },
     Page { command: "leave", example: "leave", settings: &["config", "kubeconfig", "state-dir"] },
 ];
