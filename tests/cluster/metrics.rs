@@ -93,7 +93,8 @@ fn the_alerts_and_the_manual_name_real_metrics(host: &Host) {
     };
     let alerts = named_in("packaging/prometheus/alerts.yaml");
     assert!(!alerts.is_empty() && alerts.is_subset(&served), "{alerts:?} are not all among {served:?}");
-    assert_eq!(named_in("docs/monitoring.md"), served);
+    let only_with_encrypt = BTreeSet::from(["unencrypted_peers", "wireguard_peers"].map(String::from));
+    assert_eq!(named_in("docs/monitoring.md"), &served | &only_with_encrypt);
 }
 
 fn requests_are_bounded(host: &Host, agent: &Process) {

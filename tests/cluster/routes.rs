@@ -247,8 +247,8 @@ fn routes_only_mode_reads_and_never_writes() {
         assert_mentions(&agent.wait_for_log("Node far, "), &["not on-link"]);
         assert_eq!((n1.agent_routes().len(), cluster.list("/api/v1/nodes").len()), (1, 2));
         assert_eq!(row(&n1, &flags, "far")["state"], "skipped");
-        assert!(
-            cluster.requests_by("reader").iter().all(|request| request["verb"] == "list" || request["verb"] == "watch")
-        );
+        for request in cluster.requests_by("reader") {
+            assert!(["get", "list", "watch"].contains(&request["verb"].as_str().unwrap()), "{request}");
+        }
     })
 }
