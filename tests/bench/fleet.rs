@@ -1,7 +1,7 @@
 //! What many real agents cost the API server, with records and without.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lab::*;
 
@@ -16,7 +16,24 @@ struct Cost {
     bytes_for_a_report: f64,
     cpu_for_a_report: Duration,
     bytes_to_catch_up: f64,
-    cpu_to_catch_up: Duration,
+    cpu_to_catch_up: ServerCpu,
+}
+
+struct ServerCpu {
+    in_all: Duration,
+    /// Less what the server takes in as long a time at rest, such as for the agents' Leases.
+    beyond_rest: Duration,
+}
+
+impl ServerCpu {
+    fn of(cluster: &Cluster, work: impl FnOnce()) -> ServerCpu {
+        let (start, before) = (Instant::now(), cluster.apiserver_usage().cpu);
+        work();
+        let after = cluster.apiserver_usage().cpu;
+        sleep(start.elapsed());
+        let (in_all, at_rest) = (after - before, cluster.apiserver_usage().cpu - after);
+        ServerCpu { in_all, beyond_rest: in_all.saturating_sub(at_rest) }
+    }
 }
 
 pub fn main(nodes: usize) -> ! {
@@ -48,7 +65,8 @@ pub fn main(nodes: usize) -> ! {
                 "",
                 bytes(cost.bytes_to_catch_up as usize),
             );
-            table.add("… the server's CPU for that", "", time(cost.cpu_to_catch_up));
+            table.add("… the server's CPU for that", "", time(cost.cpu_to_catch_up.beyond_rest));
+            table.add("… with its usual work of that minute", "", time(cost.cpu_to_catch_up.in_all));
         }
         for (name, target, share) in [
             (
@@ -57,7 +75,12 @@ pub fn main(nodes: usize) -> ! {
                 fraction(with.bytes_for_a_report / without.bytes_for_a_report),
             ),
             ("Ratio of the bytes to catch up", "≤ 1/15", fraction(with.bytes_to_catch_up / without.bytes_to_catch_up)),
-            ("Ratio of the CPU to catch up", "≤ 1/5", ratio(with.cpu_to_catch_up, without.cpu_to_catch_up)),
+            (
+                "Ratio of the CPU to catch up",
+                "≤ 0.2",
+                ratio(with.cpu_to_catch_up.beyond_rest, without.cpu_to_catch_up.beyond_rest),
+            ),
+            ("… with the usual work", "", ratio(with.cpu_to_catch_up.in_all, without.cpu_to_catch_up.in_all)),
         ] {
             table.add(name, target, share);
             table.add(name, target, "1".to_owned());
@@ -68,10 +91,11 @@ pub fn main(nodes: usize) -> ! {
 
 /// Returns the server's CPU for them.
 fn reports(cluster: &Cluster) -> Duration {
-    let before = cluster.apiserver_usage().cpu;
-    (0..REPORTS).for_each(|number| cluster.update_crowd_status(number));
-    sleep(Duration::from_secs(3));
-    cluster.apiserver_usage().cpu - before
+    let report = || {
+        (0..REPORTS).for_each(|number| cluster.update_crowd_status(number));
+        sleep(Duration::from_secs(3));
+    };
+    ServerCpu::of(cluster, report).beyond_rest
 }
 
 struct Fleet<'a> {
@@ -144,14 +168,15 @@ impl Fleet<'_> {
             wait("the caches", || self.cluster.api("GET", &from_cache, &Value::Null).0 == 200);
         }
         sleep(Duration::from_secs(5));
-        let before = (self.received(), self.cluster.apiserver_usage().cpu);
-        self.agents.iter().for_each(|agent| agent.signal(Signal::SIGCONT));
-        self.wait_until_current();
-        Cost {
-            bytes_for_a_report,
-            cpu_for_a_report,
-            bytes_to_catch_up: self.received() - before.0,
-            cpu_to_catch_up: (self.cluster.apiserver_usage().cpu - before.1) / u32::from(AGENTS),
-        }
+        let before = self.received();
+        let mut bytes_to_catch_up = 0.0;
+        let all = ServerCpu::of(self.cluster, || {
+            self.agents.iter().for_each(|agent| agent.signal(Signal::SIGCONT));
+            self.wait_until_current();
+            bytes_to_catch_up = self.received() - before;
+        });
+        let agents = u32::from(AGENTS);
+        let cpu_to_catch_up = ServerCpu { in_all: all.in_all / agents, beyond_rest: all.beyond_rest / agents };
+        Cost { bytes_for_a_report, cpu_for_a_report, bytes_to_catch_up, cpu_to_catch_up }
     }
 }

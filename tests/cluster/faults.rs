@@ -121,7 +121,8 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
         // The new peer takes one pass, and the slow timer may add another.
         assert!(scene.agent.count_in_log("planned") <= plans + 3);
         for request in scene.cluster.requests_by(NODE).split_off(requests) {
-            assert!(request["objectRef"]["resource"] == "leases" || request["verb"] == "watch", "{request}");
+            let is_routine = request["objectRef"]["resource"] == "leases" || request["verb"] == "watch";
+            assert!(is_routine || asks_about_records(&request), "{request}");
         }
     });
 }

@@ -322,9 +322,7 @@ fn at_rest_it_renews_its_lease_and_does_nothing_else() {
         let waited = next_renewal() + next_renewal();
 
         let mut requests = cluster.requests_by("system:node:n1").split_off(seen);
-        // While records are off, it asks about them at random times, once a minute on average.
-        requests
-            .retain(|request| request["verb"] != "get" || request["objectRef"]["name"] != "records.kube-node-agent");
+        requests.retain(|request| !asks_about_records(request));
         assert!(requests.iter().all(|request| request["objectRef"]["resource"] == "leases"), "{requests:#?}");
         assert_eq!(requests.len(), 2, "a renewal is one request: {requests:#?}");
         assert!(waited.as_secs() >= 10, "two renewals in {waited:?}");

@@ -40,6 +40,13 @@ fn reads_records(host: &Host) -> bool {
     host.run("curl -s http://127.0.0.1:9107/metrics").stdout.contains("kube_node_agent_reads_records 1")
 }
 
+fn lists_of_all_nodes(cluster: &Cluster, user: &str) -> usize {
+    let requests = cluster.requests_by(user);
+    let uris = requests.iter().map(|request| request["requestURI"].as_str().unwrap());
+    uris.filter(|uri| uri.starts_with("/api/v1/nodes") && uri.ends_with("limit=64") && !uri.contains("Selector"))
+        .count()
+}
+
 /// A Node whose agent announces itself as release 0.1.0 does.
 fn add_released(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
     let mut node = peer(name, &[ip], &[cidr]);
@@ -185,13 +192,7 @@ fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_o
             wait_eq("all routes", 100, || host.agent_routes().len());
             agent
         };
-        let lists_of_all = || {
-            let requests = cluster.requests_by("balancer");
-            let uris = requests.iter().map(|request| request["requestURI"].as_str().unwrap());
-            uris.filter(|uri| uri.starts_with("/api/v1/nodes") && uri.ends_with("limit=64"))
-                .filter(|uri| !uri.contains("Selector"))
-                .count()
-        };
+        let lists_of_all = || lists_of_all_nodes(cluster, "balancer");
         let lone = start(&without, "lone", &[]);
         let agent = start(&with, "balancer", &["kube-node-agent:routes-only"]);
         assert_eq!((reads_records(&with), reads_records(&without), lists_of_all()), (true, false, 0));
@@ -209,6 +210,23 @@ fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_o
         for host in [&with, &without] {
             wait_eq("one route less", 99, || host.agent_routes().len());
         }
+    })
+}
+
+#[test]
+fn a_new_host_does_not_list_all_nodes_because_its_own_came_after_the_count() {
+    sealed(|| {
+        let network = Network::new();
+        let cluster = &Cluster::start(&network);
+        cluster.let_nodes_watch_nodes();
+        cluster.apply_records();
+        cluster.add_crowd(0..600, 1);
+        cluster.write_crowd_records(0..600);
+        let host = network.large_subnet_host(1);
+        cluster.enroll(&host);
+        let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
+        agent.wait_for_log("reading peers from their records");
+        assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 0);
     })
 }
 

@@ -24,6 +24,8 @@ const MOST_DISPUTES: usize = 32;
 const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
 /// For the watches to bring a Node that has just come or gone.
 const RECOUNT: Duration = Duration::from_secs(5);
+/// The same at a start, where routes wait for it.
+const FIRST_RECOUNT: Duration = Duration::from_millis(200);
 /// Some agent asks this often whether records are on, and the others see the label that it sets.
 const ASKED_EVERY: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -184,9 +186,10 @@ impl PeerSource {
             unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.count()) }));
             roster.note_nodes(node_events.recv().await.ok_or(Retreat::Off)?, Instant::now());
             // A few Nodes cost no more than a page.
-            if total != Some(roster.count()) || roster.count() <= api::FEW_NODES || is_too_many(roster.doubts(), roster)
-            {
+            if roster.count() <= api::FEW_NODES || is_too_many(roster.doubts(), roster) {
                 self.read_all(roster).await;
+            } else if total != Some(roster.count()) {
+                self.recount(roster, &mut record_events, &mut node_events).await?;
             }
             self.keep(roster, &mut record_events, &mut node_events).await
         };
@@ -196,6 +199,28 @@ impl PeerSource {
             () = follow_nodes => Retreat::Off,
             Err(why) = keep => why,
         }
+    }
+
+    /// A Node may have come between the count and the lists, as a new host's own does.
+    async fn recount(
+        &self,
+        roster: &mut Roster,
+        records: &mut mpsc::Receiver<NodeEvent<Recorded>>,
+        nodes: &mut mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    ) -> Result<(), Retreat> {
+        let caught_up = Instant::now() + FIRST_RECOUNT;
+        loop {
+            tokio::select! {
+                Some(event) = records.recv() => self.note_records(roster, event)?,
+                Some(event) = nodes.recv() => roster.note_nodes(event, Instant::now()),
+                () = sleep_until(caught_up) => break,
+            }
+        }
+        self.read_due(roster).await?;
+        if self.count_nodes().await != Some(roster.count()) {
+            self.read_all(roster).await;
+        }
+        Ok(())
     }
 
     async fn keep(
@@ -246,6 +271,14 @@ impl PeerSource {
 
     /// Reads the Nodes that are in doubt, and only then tells routing what has changed.
     async fn tell(&self, roster: &mut Roster) -> Result<(), Retreat> {
+        self.read_due(roster).await?;
+        for event in roster.take_news() {
+            self.peers.send(event).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn read_due(&self, roster: &mut Roster) -> Result<(), Retreat> {
         let now = Instant::now();
         loop {
             let due = roster.due(now);
@@ -260,13 +293,9 @@ impl PeerSource {
                 return Err(Retreat::Disputes);
             }
             if due.is_empty() {
-                break;
+                return Ok(());
             }
         }
-        for event in roster.take_news() {
-            self.peers.send(event).await.ok();
-        }
-        Ok(())
     }
 
     async fn read_one(&self, roster: &mut Roster, name: &Rc<str>, now: Instant) {

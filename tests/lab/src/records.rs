@@ -13,6 +13,11 @@ pub const RECORD_LABEL: &str = "kube-node-agent/record";
 pub const RECORDS_MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/kubernetes/records.yaml");
 const SWITCH: &str = "records.kube-node-agent";
 
+/// While records are off, an agent makes this request at random times.
+pub fn asks_about_records(request: &Value) -> bool {
+    request["verb"] == "get" && request["objectRef"]["name"] == SWITCH
+}
+
 impl Cluster {
     /// Returns once the manifest's rights and its policy are in force.
     pub fn apply_records(&self) {
