@@ -223,6 +223,7 @@ impl<'a> RouteWatch<'a> {
                     || ["10.244.250.0/24", "10.244.251.0/24"].contains(&destination)
                     || excuses.all_routes_on.contains(&member)
                     || excuses.tunnel_routes_on.contains(&member) && event.contains("kube-vxlan")
+                    || excuses.lost_routes.contains(&(member, destination.to_owned()))
                     || excuses.own_range_on.contains(&member) && event.contains("table local")
                     || excuses.routes_to.contains(destination);
                 assert!(excused, "n{}: a good route was touched: {event}\namong {events:#?}", member + 1);

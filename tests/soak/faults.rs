@@ -170,6 +170,17 @@ pub struct Excuses {
     pub swapped: HashSet<usize>,
     /// Pod CIDRs whose Node changed.
     pub routes_to: HashSet<String>,
+    /// Members and the ranges whose routes went with their tunnel. A start may fill such a gap from an old stored list.
+    pub lost_routes: HashSet<(usize, String)>,
+}
+
+impl Excuses {
+    fn note_lost_tunnel(&mut self, fleet: &Fleet, member: usize) {
+        self.tunnel_routes_on.insert(member);
+        for peer in (0..SIZE).filter(|peer| is_far(*peer) != is_far(member)) {
+            self.lost_routes.extend(fleet.pod_cidrs(peer).map(|cidr| (member, cidr)));
+        }
+    }
 }
 
 pub struct Round(Vec<Fault>);
@@ -284,7 +295,7 @@ impl Fault {
             TunnelBroken => {
                 // An earlier fault may have taken the device away.
                 host.run(&format!("tunnel=kube-vxlan{}; {}", 4 + 2 * family, TUNNEL_DAMAGE[choice / 2 % 5]));
-                excuses.tunnel_routes_on.insert(member);
+                excuses.note_lost_tunnel(fleet, member);
             }
             AddressChanged => {
                 let old = format!("{}/{}", fleet.addresses(member)[family], [24, 64][family]);
@@ -357,7 +368,7 @@ fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excu
 
 /// Returns the deleted Node, or null if it was gone already.
 fn delete_node(fleet: &Fleet, member: usize, excuses: &mut Excuses) -> lab::Value {
-    excuses.tunnel_routes_on.insert(member);
+    excuses.note_lost_tunnel(fleet, member);
     excuses.own_range_on.insert(member);
     excuses.routes_to.extend(fleet.pod_cidrs(member));
     let name = &fleet.hosts[member].name;

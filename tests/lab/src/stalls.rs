@@ -68,6 +68,8 @@ impl LogPipe {
     }
 
     pub fn resume(&self) {
+        // With no reader, the next program would hang as it opens the pipe.
+        assert_eq!(self.reader.exit_code(), None, "the reader of {} has ended", self.path);
         self.reader.signal(Signal::SIGCONT);
     }
 }
