@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::base::ip;
 use crate::network::{Announcement, Peer};
-use crate::{api, config, netlink};
+use crate::{api, config, netlink, network};
 
 /// Hands the rest of `bytes` to the parser that the first byte picks.
 pub fn fuzz(bytes: &[u8]) {
@@ -28,7 +28,11 @@ pub fn fuzz(bytes: &[u8]) {
         }
         b'5' => api::fuzz_kubeconfig(input),
         b'6' => drop(netlink::wireguard::Interface::default().absorb(input, jiff::Timestamp::UNIX_EPOCH)),
-        b'7' => drop(api::wire::ConfigMap::decode(input).map(|map| crate::network::Recorded::from_config_map(&map))),
+        b'7' => drop(api::wire::ConfigMap::decode(input).map(|map| network::Recorded::from_config_map(&map))),
+        b'8' => network::probe::fuzz(input),
+        b'9' => network::host::firewall::fuzz(&text),
+        b'a' => api::fuzz_cluster_info(input),
+        b'b' => drop(netlink::decode_rule(input).map(|rule| rule.to_string())),
         _ => {}
     }
 }

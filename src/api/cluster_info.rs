@@ -141,6 +141,13 @@ fn as_pem<'a>(certificates: impl Iterator<Item = &'a Vec<u8>>) -> String {
     certificates.map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.as_slice()))).collect()
 }
 
+#[cfg(fuzzing)]
+pub fn fuzz(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    drop((text.parse::<Token>(), text.parse::<CaHash>(), authorities(&text), CaHash::of(input)));
+    Token { id: String::new(), secret: "".into() }.has_signed("", &text);
+}
+
 #[cfg(test)]
 mod tests {
     use base64::prelude::BASE64_STANDARD;

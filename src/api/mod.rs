@@ -41,6 +41,8 @@ mod watch_tests;
 pub mod wire;
 
 pub use client::Api;
+#[cfg(fuzzing)]
+pub use cluster_info::fuzz as fuzz_cluster_info;
 pub use cluster_info::{CaHash, Token};
 #[cfg(fuzzing)]
 pub use credentials::fuzz as fuzz_kubeconfig;

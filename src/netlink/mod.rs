@@ -28,6 +28,8 @@ pub use filter::Interest;
 pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
 pub use nftables::{FirewallEvent, Nftables, TableId};
+#[cfg(fuzzing)]
+pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};
 pub use socket::Error;
 pub use types::*;

@@ -19,6 +19,17 @@ printf '6\x4c\0\x08\x80\x48\0\0\x80\x24\0\x01\0%032d\x20\0\x09\x80\x1c\0\0\x80\x
 printf '7\x0a\x03\x0a\x01a\x12\x45\x0a\x04node\x12\x3d%s\x12\x48\x0a\x07network\x12\x3d%s' \
   '{"version":1,"podCIDRs":["10.0.0.0/8"],"internalIPs":["::2"]}' \
   '{"version":1,"routing":"auto","prefixes":[],"vni":1,"port":1}' >"$corpus/record"
+printf '8\x81\0\0\0\0\0\0\0%013d' 0 >"$corpus/echo"
+printf '8\x01\x04\0\0\0\0\0\0\x60\0\0\0\0\0\x11\x40%040d' 0 >"$corpus/refusal"
+printf '9*filter\n:FORWARD DROP [0:0]\n:S - [0:0]\n-A FORWARD ! -s 10.0.0.0/8 -i cni+ -m comment --comment "a b" -j S
+-A S -p tcp -m multiport --dports 1:9,22 -m mark --mark 0x1/0x3 -m conntrack --ctstate NEW -g S\nCOMMIT\n' >"$corpus/iptables"
+printf '9{"nftables":[{"table":{"family":"inet","name":"t"}},{"chain":{%s,"name":"c","hook":"forward","policy":"drop"}},
+{"rule":{%s,"chain":"c","expr":[{"match":{"op":"==","left":{"payload":{"protocol":"ip","field":"saddr"}},
+"right":{"set":[{"prefix":{"addr":"10.0.0.0","len":8}},{"range":["1.0.0.0","2.0.0.0"]}]}}},{"jump":{"target":"c"}}]}}]}' \
+  '"family":"inet","table":"t"' '"family":"inet","table":"t"' >"$corpus/nft"
+printf 'aclusters: [{name: "", cluster: {certificate-authority-data: %s}}]' \
+  "$(printf -- '-----BEGIN CERTIFICATE-----\nMAA=\n-----END CERTIFICATE-----\n' | base64 -w0)" >"$corpus/cluster-info"
+printf 'b\x02\x18\0\0\xfe\0\0\x01\0\0\0\0\x08\0\x01\0\x0a\xf4\x02\0\x08\0\x06\0\x01\0\0\0' >"$corpus/rule"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

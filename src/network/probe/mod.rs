@@ -23,3 +23,10 @@ pub use sample::{SampleRequest, Sampler};
 pub use sweep::sweep;
 pub use target::Subject;
 pub use task::{ProbeInputs, ProbeTask};
+
+#[cfg(fuzzing)]
+pub fn fuzz(received: &[u8]) {
+    for family in crate::base::ip::Family::BOTH {
+        std::hint::black_box((echo::parse_reply(family, received), refusal::parse(family, received)));
+    }
+}

@@ -28,3 +28,14 @@ pub use task::{FirewallFeed, FirewallTask};
 pub use tracking::untracked_addresses;
 pub use traffic::{PodTraffic, seen_in_vrf, tunnel_packets};
 pub use walk::Passage;
+
+/// Reads `listing` as either tool's, and walks a packet through it.
+#[cfg(fuzzing)]
+pub fn fuzz(listing: &str) {
+    let tables = nft::parse(listing).unwrap_or_else(|| iptables::parse(listing, "", crate::base::ip::Family::V4));
+    let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
+    let pods = ipnet::Ipv4Net::new_assert([10, 244, 0, 0].into(), 16).into();
+    let (from_link, to_link, payload) = (Some("cni0"), Some("eth0"), Payload::ANY_TCP);
+    let packet = Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload };
+    firewall.passages(&packet).iter().for_each(|passage| drop(passage.to_string()));
+}
