@@ -122,6 +122,7 @@ impl<K: Kernel> RoutingTask<K> {
                 }
                 () = until(self.drain_ends) => self.end_drain(),
                 () = until(self.saver.due()) => self.save(),
+                () = self.saver.written(self.desired.peers.all().len()) => {}
                 _ = self.inputs.stopping.changed() => break,
             }
         }

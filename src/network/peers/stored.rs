@@ -17,6 +17,7 @@ use crate::health::{Health, Severity};
 use crate::network::local::{LocalNode, OwnNode};
 
 const DELAY: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(1);
 /// A longer list is saved more seldom, so that the cost per minute does not grow with the cluster.
 const DELAY_PER_PEER: Duration = Duration::from_millis(12);
 
@@ -58,7 +59,7 @@ pub struct Saver {
     state_dir: PathBuf,
     health: Rc<Health>,
     due: Option<Instant>,
-    writing: Option<JoinHandle<()>>,
+    writing: Option<JoinHandle<Option<()>>>,
 }
 
 impl Saver {
@@ -88,18 +89,28 @@ impl Saver {
     /// Starts the write that is due, or puts it off while the last one is still under way.
     pub fn start(&mut self, list: StoredPeers) {
         self.due = None;
-        if self.writing.as_ref().is_some_and(|writing| !writing.is_finished()) {
+        if self.writing.is_some() {
             self.schedule(list.peers.len());
             return;
         }
         let state_dir = self.state_dir.clone();
         let health = self.health.clone();
         self.writing = Some(tokio::task::spawn_local(async move {
-            health.track("the stored peer list", Severity::Warning, store::save(&state_dir, &list).await);
+            health.track("the stored peer list", Severity::Warning, store::save(&state_dir, &list).await)
         }));
     }
 
-    /// Returns once the write that is under way has ended.
+    /// Returns when the write that is under way has ended. If it failed, another is due.
+    pub async fn written(&mut self, peer_count: usize) {
+        let Some(writing) = &mut self.writing else { return std::future::pending().await };
+        let has_failed = !matches!(writing.await, Ok(Some(())));
+        self.writing = None;
+        if has_failed {
+            self.due.get_or_insert(Instant::now() + RETRY + DELAY_PER_PEER * peer_count as u32);
+        }
+    }
+
+    /// As [`Saver::written`], but returns at once if none is under way, and tries nothing again.
     pub async fn finish(&mut self) {
         if let Some(writing) = self.writing.take() {
             writing.await.ok();

@@ -289,15 +289,23 @@ impl<K: Kernel> Router<K> {
         self.mirror = self.kernel.dump(desired.scope()).await?;
         pass.resynced = true;
         let mut setup = DeviceSetup { kernel: &mut self.kernel, mirror: &mut self.mirror, desired, health, purpose };
+        let mut settled: Vec<(Device, bool)> = Vec::new();
         for device in Device::ALL {
             let needed = self.used_devices.contains(&device) || transport::is_always_needed(&desired.config, device);
             match setup.converge(device, needed, &mut pass.journal).await {
-                Ok(()) => {}
+                Ok(()) => settled.push((device, needed)),
                 Err(Fault::Netlink(error)) => return Err(error),
                 // Peers that need no device are routed all the same.
                 Err(fault) => {
                     pass.note(fault);
                 }
+            }
+        }
+        // A dump for a later device swallows the events of an outside change to an earlier one.
+        for (device, needed) in settled {
+            let writes = transport::device_writes(&View::new(desired, &self.mirror), device, needed);
+            if !writes.is_ok_and(|writes| writes.is_empty()) {
+                pass.note(Fault::DeviceContested(device));
             }
         }
         self.note_wireguard_reading(pass);

@@ -25,6 +25,8 @@ pub struct Tables {
     pub refused_routes: BTreeMap<IpNet, Errno>,
     pub refuses_devices: Option<Errno>,
     pub refuses_dumps: Option<Errno>,
+    /// Another program deletes this link just as the agent next makes WireGuard's.
+    pub deleted_meanwhile: Option<u32>,
     pub dumps: usize,
     /// Every write that was asked for.
     pub attempts: Vec<Write>,
@@ -74,6 +76,15 @@ impl ScriptedKernel {
 }
 
 impl Tables {
+    pub fn delete_link(&mut self, link: u32) {
+        self.links.remove(&link);
+        self.routes.retain(|route| route.link != Some(link));
+        self.addresses.retain(|address| address.link != link);
+        if link == WIREGUARD {
+            self.wireguard = None;
+        }
+    }
+
     fn write(&mut self, write: Write) -> Result<(), Error> {
         self.attempts.push(write);
         match write {
@@ -99,13 +110,11 @@ impl Tables {
                 }
                 self.links.insert(WIREGUARD, Link { enabled: false, mtu, ..link(WIREGUARD, name, "wireguard") });
                 self.wireguard = Some(WireguardMirror::default());
+                if let Some(link) = self.deleted_meanwhile.take() {
+                    self.delete_link(link);
+                }
             }
-            Write::DeleteLink(WIREGUARD) => {
-                self.links.remove(&WIREGUARD);
-                self.routes.retain(|route| route.link != Some(WIREGUARD));
-                self.addresses.retain(|address| address.link != WIREGUARD);
-                self.wireguard = None;
-            }
+            Write::DeleteLink(link) => self.delete_link(link),
             Write::ConfigureLink { link, .. } => self.links.get_mut(&link).unwrap().enabled = true,
             Write::AddAddress { link, net } => self.addresses.push(address(link, net)),
             Write::SetNeighbour(entry) => self.entries.push(Object::Neighbour(entry)),

@@ -62,6 +62,22 @@ fn a_peer_comes_and_goes_without_a_dump() {
 }
 
 #[test]
+fn a_device_that_is_deleted_while_another_is_set_up_comes_back() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::with_settings("encrypt: prefer", ScriptedKernel::new(), state.path()).await;
+        rig.own.send_replace(Some(own_node()));
+        rig.send(NodeEvent::Listed(vec![far()])).await;
+        rig.kernel.tables.borrow_mut().delete_link(WIREGUARD);
+        rig.kernel.tables.borrow_mut().deleted_meanwhile = Some(TUNNEL4);
+        rig.kernel.announce(Event::Lost);
+        pass(SECOND).await;
+        assert_eq!(rig.kernel.tables.borrow().deleted_meanwhile, None);
+        assert_eq!(rig.kernel.route(FAR).and_then(|route| route.link), Some(TUNNEL4));
+    })
+}
+
+#[test]
 fn a_refused_route_is_retried_by_itself_with_no_dump() {
     with_paused_time(async {
         let state = Scratch::new();
@@ -190,5 +206,21 @@ fn a_list_is_stored_only_when_it_is_complete() {
         rig.own.send_replace(Some(own_node()));
         pass(SECOND).await;
         assert!(state.path().join("peers.json").exists());
+    })
+}
+
+#[test]
+fn a_list_that_could_not_be_stored_is_tried_again_with_no_further_change() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let file = state.path().join("peers.json");
+        std::fs::create_dir(&file).unwrap();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), vec![near()]).await;
+        pass(10 * SECOND).await;
+        assert_eq!(rig.severities(), [Severity::Warning]);
+
+        std::fs::remove_dir(&file).unwrap();
+        pass(2 * SECOND).await;
+        assert_eq!((file.is_file(), rig.severities()), (true, vec![]));
     })
 }
