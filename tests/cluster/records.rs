@@ -214,6 +214,32 @@ fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_o
 }
 
 #[test]
+fn an_agent_is_not_ready_while_news_waits_behind_a_slow_reading() {
+    sealed(|| {
+        let scene = Scene::new();
+        let Scene { cluster, hosts: [n1, ..], .. } = &scene;
+        cluster.apply_records();
+        let proxy = Proxy::start(cluster);
+        proxy.enroll(cluster, n1);
+        cluster.write_record(&add_released(cluster, "a", "192.0.2.21", "10.244.21.0/24"));
+        let agent = scene.start(1);
+        agent.wait_for_log("reading peers from their records");
+        let readiness = || n1.run("curl -s -w ' %{http_code}' http://127.0.0.1:9107/readyz").stdout;
+        wait("readiness", || readiness().ends_with("200"));
+
+        proxy.hold_lists(true);
+        cluster.delete(&format!("{RECORDS}/a"));
+        cluster.add_peer("later", &["192.0.2.23"], &["10.244.23.0/24"]);
+        wait("the backlog to show", || readiness().contains("routes wait for the API server"));
+        assert!(readiness().ends_with("503"));
+
+        proxy.hold_lists(false);
+        wait_route(n1, "10.244.23.0/24", "gateway", "192.0.2.23");
+        wait("readiness", || readiness().ends_with("200"));
+    })
+}
+
+#[test]
 fn a_new_host_does_not_list_all_nodes_because_its_own_came_after_the_count() {
     sealed(|| {
         let network = Network::new();

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::peer::Peer;
 use super::record::Recorded;
@@ -17,6 +17,7 @@ use crate::base::retry::{Backoff, jittered, until};
 use crate::health::{Health, Severity};
 
 const SUBJECT: &str = "the source of peers";
+const BACKLOG: &str = "the news of peers";
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
 /// With more Nodes than this to read again and again, a watch on all is cheaper.
@@ -80,6 +81,7 @@ impl PeerSource {
             let mut roster = Roster::default();
             let began = Instant::now();
             let why = self.watch_records(&mut roster).await;
+            self.health.clear(BACKLOG);
             if began.elapsed() > LONGEST_PAUSE {
                 backoff.reset();
             }
@@ -234,6 +236,7 @@ impl PeerSource {
         self.health.metrics.reads_records.set(1);
         let mut census = pin!(sleep(jittered(CENSUS_INTERVAL, 0.2)));
         let mut was_miscounted = false;
+        let mut busy_since: Option<Instant> = None;
         loop {
             tokio::select! {
                 Some(event) = records.recv() => self.note_records(roster, event)?,
@@ -251,8 +254,23 @@ impl PeerSource {
                     census.as_mut().reset(Instant::now() + pause);
                 }
             }
-            self.tell(roster).await?;
+            let deadline = *busy_since.get_or_insert_with(Instant::now) + api::TOLERATED_LAG;
+            self.tell_by(deadline, roster).await?;
+            if records.is_empty() && nodes.is_empty() {
+                busy_since = None;
+                self.health.clear(BACKLOG);
+            }
         }
+    }
+
+    /// The watches' news waits behind the readings, so a slow server must not leave the agent ready.
+    async fn tell_by(&self, deadline: Instant, roster: &mut Roster) -> Result<(), Retreat> {
+        let mut telling = pin!(self.tell(roster));
+        if let Ok(outcome) = timeout_at(deadline, &mut telling).await {
+            return outcome;
+        }
+        self.health.raise(BACKLOG, Severity::Starting, "routes wait for the API server to send some peers' Nodes");
+        telling.await
     }
 
     fn note_records(&self, roster: &mut Roster, event: NodeEvent<Recorded>) -> Result<(), Retreat> {

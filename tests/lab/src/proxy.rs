@@ -71,6 +71,7 @@ struct Faults {
     watches_frozen: bool,
     throttled: bool,
     lists_cut: bool,
+    lists_held: bool,
     cuts: u32,
     drops: u32,
     expiries: u32,
@@ -134,6 +135,11 @@ impl Proxy {
     /// While on, watches deliver nothing. Other requests pass.
     pub fn freeze_watches(&self, on: bool) {
         self.shared.faults.send_modify(|faults| faults.watches_frozen = on);
+    }
+
+    /// While on, lists of Nodes wait for their answer. Other requests pass.
+    pub fn hold_lists(&self, on: bool) {
+        self.shared.faults.send_modify(|faults| faults.lists_held = on);
     }
 
     /// While on, every new request gets a 429 with `Retry-After: 1`.
@@ -240,6 +246,9 @@ impl Shared {
         if faults.sickenings != backend {
             self.note(index, |exchange| exchange.status = faults.sick_status);
             return Ok(sick(faults.sick_status));
+        }
+        if exchange.uri.starts_with("/api/v1/nodes?") && !exchange.is_watch() {
+            self.faults.subscribe().wait_for(|faults| !faults.lists_held).await?;
         }
         let invented = self.invented_nodes.lock().unwrap().clone();
         if let Some(reply) = invented.filter(|_| exchange.uri.starts_with("/api/v1/nodes")) {
