@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 
 use lab::*;
 
-use super::faults::Excuses;
+use super::faults::{Excuses, FALSE_HOST};
 use super::fleet::{FOREIGN_ROUTES, Fleet, PROBE_PORT, SIZE, is_far};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const LEASE_DURATION: Duration = Duration::from_secs(40);
+/// A record's false address is followed until its own agent mends it, or a probe fails.
+const FALSE_ADDRESS_NOTICE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(300);
 const FOREIGN_LABEL: &str = "soak.example/foreign";
 
 /// The member at fault, and what is wrong.
@@ -32,7 +35,7 @@ pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Durat
             if start.elapsed() > PATIENCE {
                 fail(fleet, member, &problem);
             }
-            sleep(Duration::from_millis(100));
+            sleep(POLL);
         }
     };
     until(fleet, nodes);
@@ -44,15 +47,19 @@ pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Durat
             let says_ready = fleet.says_ready(member);
             let Err((_, problem)) = routes(fleet, member) else { return false };
             *ready_since = if says_ready { ready_since.or(Some(Instant::now())) } else { None };
-            longest = longest.max(ready_since.map(|since| since.elapsed()).unwrap_or_default());
-            if longest > notice {
-                fail(fleet, member, &format!("it has been ready for {longest:.1?} with {problem}"));
+            let ready_for = ready_since.map(|since| since.elapsed()).unwrap_or_default();
+            longest = longest.max(ready_for);
+            let is_misled = problem.contains(&format!("{FALSE_HOST}\""));
+            if ready_for > if is_misled { notice.max(FALSE_ADDRESS_NOTICE) } else { notice } {
+                fail(fleet, member, &format!("it has been ready for {ready_for:.1?} with {problem}"));
             } else if start.elapsed() > PATIENCE {
                 fail(fleet, member, &problem);
             }
             true
         });
-        sleep(Duration::from_millis(100));
+        if !wrong.is_empty() {
+            sleep(POLL);
+        }
     }
     fleet.replace_pods(&excuses.swapped);
     until(fleet, packets);
@@ -174,6 +181,23 @@ fn readiness(fleet: &Fleet) -> Verdict {
     (0..SIZE).find(|member| !fleet.says_ready(*member)).map_or(Ok(()), |member| Err((member, "it is not ready".into())))
 }
 
+/// Once its state directory can be written again, each agent stores the pod CIDRs that the Nodes have now.
+pub fn stored_lists(fleet: &Fleet) {
+    for (member, host) in fleet.hosts.iter().enumerate() {
+        let path = format!("/proc/{}/root{}/peers.json", host.pid(), host.state_dir);
+        let wanted: BTreeMap<String, Value> =
+            (0..SIZE).map(|peer| (fleet.hosts[peer].name.clone(), json!(fleet.pod_cidrs(peer)))).collect();
+        wait_eq(&format!("the stored list of n{}", member + 1), wanted.clone(), || {
+            let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
+            // The agent cannot know of damage, and ignores such a file at its next start.
+            let Some(peers) = stored["peers"].as_array() else { return wanted.clone() };
+            let named = peers.iter().map(|peer| (peer["name"].as_str().unwrap().to_owned(), peer["podCIDRs"].clone()));
+            let members = named.filter(|(name, _)| !name.starts_with("canary"));
+            members.chain([(host.name.clone(), stored["podCIDRs"].clone())]).collect()
+        });
+    }
+}
+
 /// Checks the label that someone else put on each Node, and labels the Nodes that are new.
 pub fn foreign_labels(fleet: &mut Fleet) {
     for member in 0..SIZE {
@@ -223,7 +247,6 @@ impl<'a> RouteWatch<'a> {
                     || ["10.244.250.0/24", "10.244.251.0/24"].contains(&destination)
                     || excuses.all_routes_on.contains(&member)
                     || excuses.tunnel_routes_on.contains(&member) && event.contains("kube-vxlan")
-                    || excuses.lost_routes.contains(&(member, destination.to_owned()))
                     || excuses.own_range_on.contains(&member) && event.contains("table local")
                     || excuses.routes_to.contains(destination);
                 assert!(excused, "n{}: a good route was touched: {event}\namong {events:#?}", member + 1);

@@ -59,6 +59,8 @@ const FOR_ALL: [Kind; 12] = [
 const OUTAGES: [Kind; 4] = [ApiKilled, ApiFrozen, ApiAnswers429, EtcdRestored];
 /// Only in the history that a restore undoes.
 const LOST_CIDR: &str = "10.244.252.0/24";
+/// How the addresses end that a damaged record gives. No host has one.
+pub const FALSE_HOST: &str = "198";
 const FOR_ONE: [Kind; 14] = [
     LogStalled,
     AgentKilled,
@@ -170,17 +172,6 @@ pub struct Excuses {
     pub swapped: HashSet<usize>,
     /// Pod CIDRs whose Node changed.
     pub routes_to: HashSet<String>,
-    /// Members and the ranges whose routes went with their tunnel. A start may fill such a gap from an old stored list.
-    pub lost_routes: HashSet<(usize, String)>,
-}
-
-impl Excuses {
-    fn note_lost_tunnel(&mut self, fleet: &Fleet, member: usize) {
-        self.tunnel_routes_on.insert(member);
-        for peer in (0..SIZE).filter(|peer| is_far(*peer) != is_far(member)) {
-            self.lost_routes.extend(fleet.pod_cidrs(peer).map(|cidr| (member, cidr)));
-        }
-    }
 }
 
 pub struct Round(Vec<Fault>);
@@ -295,7 +286,7 @@ impl Fault {
             TunnelBroken => {
                 // An earlier fault may have taken the device away.
                 host.run(&format!("tunnel=kube-vxlan{}; {}", 4 + 2 * family, TUNNEL_DAMAGE[choice / 2 % 5]));
-                excuses.note_lost_tunnel(fleet, member);
+                excuses.tunnel_routes_on.insert(member);
             }
             AddressChanged => {
                 let old = format!("{}/{}", fleet.addresses(member)[family], [24, 64][family]);
@@ -359,7 +350,7 @@ fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excu
         2 => said(fleet.pod_cidrs((member + 1) % SIZE), fleet.addresses(member)),
         _ => {
             excuses.routes_to.extend(fleet.pod_cidrs(member));
-            said(fleet.pod_cidrs(member), prefixes(is_far(member)).map(|prefix| format!("{prefix}198")))
+            said(fleet.pod_cidrs(member), prefixes(is_far(member)).map(|prefix| format!("{prefix}{FALSE_HOST}")))
         }
     };
     // There may be no record just now.
@@ -368,7 +359,7 @@ fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excu
 
 /// Returns the deleted Node, or null if it was gone already.
 fn delete_node(fleet: &Fleet, member: usize, excuses: &mut Excuses) -> lab::Value {
-    excuses.note_lost_tunnel(fleet, member);
+    excuses.tunnel_routes_on.insert(member);
     excuses.own_range_on.insert(member);
     excuses.routes_to.extend(fleet.pod_cidrs(member));
     let name = &fleet.hosts[member].name;

@@ -28,18 +28,23 @@ pub fn run(faults: usize, seed: u64) -> f64 {
     let (mut random, mut longest_unreported) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
     let mut dealer = Dealer::new(seed);
     let (mut dealt, mut recoveries, mut usage) = (Vec::new(), Vec::new(), Vec::new());
+    // A watch that had nothing to bring in one round may still be dead, or in TCP's backoff, in the next.
+    let mut aftermath_ends = Instant::now();
     while dealt.len() < faults || !dealer.has_dealt_every_kind() {
         let round = dealer.deal();
         println!("seed {seed}, round {}: {round}", recoveries.len() + 1);
         let excuses = round.play(&mut fleet);
         let lifted = Instant::now();
         fleet.move_canaries();
-        longest_false_word = longest_false_word.max(checks::converge(&mut fleet, round.notice(), &excuses));
+        let notice = round.notice().max(aftermath_ends.saturating_duration_since(lifted));
+        longest_false_word = longest_false_word.max(checks::converge(&mut fleet, notice, &excuses));
         recoveries.push(lifted.elapsed());
         routes.check(&excuses);
         leases.check();
         checks::foreign_labels(&mut fleet);
         fleet.mend();
+        aftermath_ends = aftermath_ends.max(Instant::now() + round.notice());
+        checks::stored_lists(&fleet);
         usage.push(NEVER_KILLED.map(|member| fleet.usage(member)));
         dealt.extend(round.kinds());
         println!("  converged in {:.1} s; {} faults so far", recoveries.last().unwrap().as_secs_f64(), dealt.len());
