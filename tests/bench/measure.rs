@@ -203,8 +203,9 @@ impl Bench<'_> {
         const JOINS: u32 = 100;
         let (events, mut delays) = (RouteEvents::subscribe(self.host), Vec::new());
         let cpu = cost(agent, || {
-            for _ in 0..JOINS {
-                let (name, ip, cidr) = crowd_member(self.peers);
+            // Each has a name of its own, as an agent reads one Node only so often.
+            for number in self.peers..self.peers + JOINS as usize {
+                let (name, ip, cidr) = crowd_member(number);
                 let mut node = peer(&name, &[&ip], &[&cidr]);
                 node["metadata"]["annotations"] = json!({"kube-node-agent/network": crowd_announcement().to_string()});
                 let start = Instant::now();
