@@ -54,4 +54,4 @@ pub use list::{count_nodes, list};
 pub use names::{Names, Resolved, is_name};
 pub use resolve::{ServerHost, StoredServer, server_host};
 pub use selection::{FEW_NODES, NODE_LIMIT, Selection};
-pub use watch::{NodeEvent, PEERS_REMEDY, TOLERATED_LAG, follow, longest_spread, spread};
+pub use watch::{NodeEvent, PEERS_REMEDY, follow, longest_spread, spread};

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client::Api;
 use super::error::Error;
@@ -18,10 +18,8 @@ use super::stream::{Kind, SILENCE, Stop, Stream, change_of};
 use super::wire::Object;
 use crate::base::publish;
 use crate::base::retry::Backoff;
-use crate::health::{Health, Severity};
+use crate::health::{Line, Severity};
 
-/// A watch that a balancer has cut is open again well within this.
-pub const TOLERATED_LAG: Duration = Duration::from_secs(2);
 /// Lists that all agents need at once, as after a restart of the server, are spread at this rate.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
 /// A watch that lasted this long was working, so the backoff starts over.
@@ -97,44 +95,15 @@ pub async fn follow<O: Object, T>(
         Selection::Nodes | Selection::Unrecorded { .. } => ("the peer list", PEERS_REMEDY),
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
-    let lines = Lines { health: &api.health, subject, lag: format!("the age of {subject}") };
+    let _refusal = Line { health: &api.health, subject };
+    let age = Line { health: &api.health, subject: &format!("the age of {subject}") };
+    let out_of_date = format!("{subject} may be out of date, and is being read again");
     // Peers may have come from another follower until now.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
     let backoff = Backoff::for_api();
     let follower =
         Follower { api, selection, subject, remedy, convert, events, is_behind, backoff, refusals: 0, node_count: 0 };
-    tokio::join!(follower.run(), lines.report_lag(lag));
-}
-
-/// A follower's lines on the health board, which go with it.
-struct Lines<'a> {
-    health: &'a Health,
-    subject: &'static str,
-    lag: String,
-}
-
-impl Lines<'_> {
-    /// What was last heard is not known to be current, so the agent is not ready on it.
-    async fn report_lag(&self, mut is_behind: watch::Receiver<bool>) {
-        let Lines { health, subject, lag } = self;
-        while is_behind.wait_for(|behind| *behind).await.is_ok() {
-            if timeout(TOLERATED_LAG, is_behind.wait_for(|behind| !behind)).await.is_err() {
-                health.raise(lag, Severity::Starting, format!("{subject} may be out of date, and is being read again"));
-                is_behind.wait_for(|behind| !behind).await.map(drop).ok();
-                health.clear(lag);
-            }
-            if is_behind.has_changed().is_err() {
-                return;
-            }
-        }
-    }
-}
-
-impl Drop for Lines<'_> {
-    fn drop(&mut self) {
-        self.health.clear(self.subject);
-        self.health.clear(&self.lag);
-    }
+    tokio::join!(follower.run(), age.report_lag(&out_of_date, lag));
 }
 
 impl<O: Object, T> Follower<'_, O, T> {

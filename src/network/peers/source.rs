@@ -14,10 +14,9 @@ use super::roster::Roster;
 use crate::api::{self, Api, NodeEvent, Selection, records, wire};
 use crate::base::publish;
 use crate::base::retry::{Backoff, jittered, until};
-use crate::health::{Health, Severity};
+use crate::health::{Health, Line, Severity, TOLERATED_LAG};
 
 const SUBJECT: &str = "the source of peers";
-const BACKLOG: &str = "the news of peers";
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
 /// With more Nodes than this to read again and again, a watch on all is cheaper.
@@ -61,6 +60,31 @@ enum Retreat {
     Disputes,
 }
 
+/// What the two watches have brought, and the roster has yet to hear.
+struct Inbox {
+    records: mpsc::Receiver<NodeEvent<Recorded>>,
+    nodes: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+}
+
+enum News {
+    Records(NodeEvent<Recorded>),
+    Nodes(NodeEvent<Rc<Peer>>),
+}
+
+impl Inbox {
+    async fn next(&mut self) -> Option<News> {
+        tokio::select! {
+            Some(event) = self.records.recv() => Some(News::Records(event)),
+            Some(event) = self.nodes.recv() => Some(News::Nodes(event)),
+            else => None,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.nodes.is_empty()
+    }
+}
+
 fn peer_of(node: &wire::Node) -> Rc<Peer> {
     Rc::new(Peer::from_node(node))
 }
@@ -81,7 +105,6 @@ impl PeerSource {
             let mut roster = Roster::default();
             let began = Instant::now();
             let why = self.watch_records(&mut roster).await;
-            self.health.clear(BACKLOG);
             if began.elapsed() > LONGEST_PAUSE {
                 backoff.reset();
             }
@@ -89,7 +112,7 @@ impl PeerSource {
             self.health.metrics.reads_records.set(0);
             let delay = api::spread(roster.count());
             drop(roster);
-            if delay > api::TOLERATED_LAG {
+            if delay > TOLERATED_LAG {
                 self.health.raise(SUBJECT, Severity::Starting, "the peer list is about to be read again");
             }
             sleep(delay).await;
@@ -171,9 +194,10 @@ impl PeerSource {
     }
 
     async fn watch_records(&mut self, roster: &mut Roster) -> Retreat {
-        let api = self.api.clone();
-        let (record_sender, mut record_events) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let (node_sender, mut node_events) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let (api, health) = (self.api.clone(), self.health.clone());
+        let (record_sender, records) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let (node_sender, nodes) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let mut inbox = Inbox { records, nodes };
         let unrecorded = watch::Sender::new(None);
         let mut selection = unrecorded.subscribe();
         let follow_nodes = async {
@@ -181,42 +205,37 @@ impl PeerSource {
                 api::follow(&api, selection, peer_of, node_sender).await;
             }
         };
+        let (is_busy, lag) = watch::channel(false);
         let keep = async {
-            let (total, first) = tokio::join!(self.count_nodes(), record_events.recv());
+            let (total, first) = tokio::join!(self.count_nodes(), inbox.records.recv());
             self.note_records(roster, first.ok_or(Retreat::Off)?)?;
             let expected = total.map_or(usize::MAX, |total| total.saturating_sub(roster.count()));
             unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.count()) }));
-            roster.note_nodes(node_events.recv().await.ok_or(Retreat::Off)?, Instant::now());
+            roster.note_nodes(inbox.nodes.recv().await.ok_or(Retreat::Off)?, Instant::now());
             // A few Nodes cost no more than a page.
             if roster.count() <= api::FEW_NODES || is_too_many(roster.doubts(), roster) {
                 self.read_all(roster).await;
             } else if total != Some(roster.count()) {
-                self.recount(roster, &mut record_events, &mut node_events).await?;
+                self.recount(roster, &mut inbox).await?;
             }
-            self.keep(roster, &mut record_events, &mut node_events).await
+            self.keep(roster, &mut inbox, &is_busy).await
         };
         let follow_records = api::follow(&api, Selection::Records, Recorded::from_config_map, record_sender);
+        // The watches' news waits behind each reading, so a slow server must not leave the agent ready.
+        let backlog = Line { health: &health, subject: "the news of peers" };
         tokio::select! {
+            Err(why) = keep => why,
             () = follow_records => Retreat::Off,
             () = follow_nodes => Retreat::Off,
-            Err(why) = keep => why,
+            () = backlog.report_lag("routes wait for the API server to send some peers' Nodes", lag) => Retreat::Off,
         }
     }
 
     /// A Node may have come between the count and the lists, as a new host's own does.
-    async fn recount(
-        &self,
-        roster: &mut Roster,
-        records: &mut mpsc::Receiver<NodeEvent<Recorded>>,
-        nodes: &mut mpsc::Receiver<NodeEvent<Rc<Peer>>>,
-    ) -> Result<(), Retreat> {
+    async fn recount(&self, roster: &mut Roster, inbox: &mut Inbox) -> Result<(), Retreat> {
         let caught_up = Instant::now() + FIRST_RECOUNT;
-        loop {
-            tokio::select! {
-                Some(event) = records.recv() => self.note_records(roster, event)?,
-                Some(event) = nodes.recv() => roster.note_nodes(event, Instant::now()),
-                () = sleep_until(caught_up) => break,
-            }
+        while let Ok(Some(news)) = timeout_at(caught_up, inbox.next()).await {
+            self.note(roster, news)?;
         }
         self.read_due(roster).await?;
         if self.count_nodes().await != Some(roster.count()) {
@@ -228,23 +247,22 @@ impl PeerSource {
     async fn keep(
         &mut self,
         roster: &mut Roster,
-        records: &mut mpsc::Receiver<NodeEvent<Recorded>>,
-        nodes: &mut mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+        inbox: &mut Inbox,
+        is_busy: &watch::Sender<bool>,
     ) -> Result<Infallible, Retreat> {
         self.tell(roster).await?;
         tracing::info!("reading peers from their records");
         self.health.metrics.reads_records.set(1);
         let mut census = pin!(sleep(jittered(CENSUS_INTERVAL, 0.2)));
         let mut was_miscounted = false;
-        let mut busy_since: Option<Instant> = None;
         loop {
             tokio::select! {
-                Some(event) = records.recv() => self.note_records(roster, event)?,
-                Some(event) = nodes.recv() => roster.note_nodes(event, Instant::now()),
+                Some(news) = inbox.next() => self.note(roster, news)?,
                 Some(name) = self.suspects.recv() => roster.suspect(&name, Instant::now()),
                 () = until(roster.next_check()) => {}
                 // No watch shows a labelled Node with no record, nor the end of one whose record stays.
                 () = &mut census => {
+                    publish(is_busy, true);
                     let is_miscounted = self.count_nodes().await.is_some_and(|total| total != roster.count());
                     if is_miscounted && was_miscounted {
                         self.read_all(roster).await;
@@ -254,23 +272,18 @@ impl PeerSource {
                     census.as_mut().reset(Instant::now() + pause);
                 }
             }
-            let deadline = *busy_since.get_or_insert_with(Instant::now) + api::TOLERATED_LAG;
-            self.tell_by(deadline, roster).await?;
-            if records.is_empty() && nodes.is_empty() {
-                busy_since = None;
-                self.health.clear(BACKLOG);
-            }
+            publish(is_busy, true);
+            self.tell(roster).await?;
+            publish(is_busy, !inbox.is_empty());
         }
     }
 
-    /// The watches' news waits behind the readings, so a slow server must not leave the agent ready.
-    async fn tell_by(&self, deadline: Instant, roster: &mut Roster) -> Result<(), Retreat> {
-        let mut telling = pin!(self.tell(roster));
-        if let Ok(outcome) = timeout_at(deadline, &mut telling).await {
-            return outcome;
+    fn note(&self, roster: &mut Roster, news: News) -> Result<(), Retreat> {
+        match news {
+            News::Records(event) => self.note_records(roster, event)?,
+            News::Nodes(event) => roster.note_nodes(event, Instant::now()),
         }
-        self.health.raise(BACKLOG, Severity::Starting, "routes wait for the API server to send some peers' Nodes");
-        telling.await
+        Ok(())
     }
 
     fn note_records(&self, roster: &mut Roster, event: NodeEvent<Recorded>) -> Result<(), Retreat> {

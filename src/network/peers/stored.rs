@@ -17,7 +17,6 @@ use crate::health::{Health, Severity};
 use crate::network::local::{LocalNode, OwnNode};
 
 const DELAY: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_secs(1);
 /// A longer list is saved more seldom, so that the cost per minute does not grow with the cluster.
 const DELAY_PER_PEER: Duration = Duration::from_millis(12);
 
@@ -106,7 +105,7 @@ impl Saver {
         let has_failed = !matches!(writing.await, Ok(Some(())));
         self.writing = None;
         if has_failed {
-            self.due.get_or_insert(Instant::now() + RETRY + DELAY_PER_PEER * peer_count as u32);
+            self.schedule(peer_count);
         }
     }
 
