@@ -248,7 +248,8 @@ fn routes_only_mode_reads_and_never_writes() {
         assert_eq!((n1.agent_routes().len(), cluster.list("/api/v1/nodes").len()), (1, 2));
         assert_eq!(row(&n1, &flags, "far")["state"], "skipped");
         for request in cluster.requests_by("reader") {
-            assert!(["get", "list", "watch"].contains(&request["verb"].as_str().unwrap()), "{request}");
+            let lists = ["list", "watch"].contains(&request["verb"].as_str().unwrap());
+            assert!(lists || asks_about_records(&request), "{request}");
         }
     })
 }

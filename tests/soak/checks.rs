@@ -45,15 +45,13 @@ pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Durat
     while !wrong.is_empty() {
         wrong.retain(|&member, ready_since| {
             let says_ready = fleet.says_ready(member);
-            let Err((_, problem)) = routes(fleet, member) else { return false };
+            let Some(problem) = wrong_routes(fleet, member) else { return false };
             *ready_since = if says_ready { ready_since.or(Some(Instant::now())) } else { None };
             let ready_for = ready_since.map(|since| since.elapsed()).unwrap_or_default();
             longest = longest.max(ready_for);
-            let is_misled = problem.contains(&format!("{FALSE_HOST}\""));
-            if ready_for > if is_misled { notice.max(FALSE_ADDRESS_NOTICE) } else { notice } {
-                fail(fleet, member, &format!("it has been ready for {ready_for:.1?} with {problem}"));
-            } else if start.elapsed() > PATIENCE {
-                fail(fleet, member, &problem);
+            let limit = if problem.are_all_misled() { notice.max(FALSE_ADDRESS_NOTICE) } else { notice };
+            if ready_for > limit || start.elapsed() > PATIENCE {
+                fail(fleet, member, &format!("it has been ready for {ready_for:.1?} with {problem:?}"));
             }
             true
         });
@@ -104,13 +102,28 @@ fn nodes(fleet: &Fleet) -> Verdict {
     verdicts.into_iter().collect()
 }
 
-fn routes(fleet: &Fleet, member: usize) -> Verdict {
+/// Each is a destination and the way there.
+#[derive(Debug)]
+struct WrongRoutes {
+    missing: BTreeSet<(String, String)>,
+    surplus: BTreeSet<(String, String)>,
+}
+
+impl WrongRoutes {
+    /// Whether each wrong route leads to the address that a damaged record gives.
+    fn are_all_misled(&self) -> bool {
+        let misled = Vec::from_iter(self.surplus.iter().filter(|(_, way)| way.ends_with(FALSE_HOST)).map(|(to, _)| to));
+        !misled.is_empty() && self.missing.union(&self.surplus).all(|(to, _)| misled.contains(&to))
+    }
+}
+
+fn wrong_routes(fleet: &Fleet, member: usize) -> Option<WrongRoutes> {
     let (_, canary, canary_cidr) = fleet.canary(is_far(member));
-    let mut wanted = BTreeSet::from([format!("{canary_cidr} {canary}")]);
+    let mut wanted = BTreeSet::from([(canary_cidr.to_string(), canary)]);
     for peer in 0..SIZE {
         for (cidr, address) in fleet.pod_cidrs(peer).into_iter().zip(fleet.addresses(peer)) {
             let way = if is_far(peer) == is_far(member) { &address } else { "tunnel" };
-            wanted.insert(format!("{cidr} {}", if peer == member { "nowhere" } else { way }));
+            wanted.insert((cidr, if peer == member { "nowhere" } else { way }.to_owned()));
         }
     }
     let describe = |route: &Value| {
@@ -118,14 +131,14 @@ fn routes(fleet: &Fleet, member: usize) -> Verdict {
             Some("kube-vxlan4" | "kube-vxlan6") => "tunnel",
             _ => route["gateway"].as_str().unwrap_or("nowhere"),
         };
-        format!("{} {way}", route["dst"].as_str().unwrap())
+        (route["dst"].as_str().unwrap().to_owned(), way.to_owned())
     };
     let installed = fleet.hosts[member].agent_routes();
     let found: BTreeSet<_> = installed.iter().map(describe).collect();
     if found == wanted && installed.len() == wanted.len() {
-        return Ok(());
+        return None;
     }
-    Err((member, format!("missing routes {:?}, surplus {:?}", &wanted - &found, &found - &wanted)))
+    Some(WrongRoutes { missing: &wanted - &found, surplus: &found - &wanted })
 }
 
 /// Each pod sends a datagram to each other, in both families.
@@ -182,15 +195,19 @@ fn readiness(fleet: &Fleet) -> Verdict {
 }
 
 /// Once its state directory can be written again, each agent stores the pod CIDRs that the Nodes have now.
-pub fn stored_lists(fleet: &Fleet) {
+pub fn stored_lists(fleet: &mut Fleet) {
     for (member, host) in fleet.hosts.iter().enumerate() {
         let path = format!("/proc/{}/root{}/peers.json", host.pid(), host.state_dir);
         let wanted: BTreeMap<String, Value> =
             (0..SIZE).map(|peer| (fleet.hosts[peer].name.clone(), json!(fleet.pod_cidrs(peer)))).collect();
         wait_eq(&format!("the stored list of n{}", member + 1), wanted.clone(), || {
             let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
-            // The agent cannot know of damage, and ignores such a file at its next start.
-            let Some(peers) = stored["peers"].as_array() else { return wanted.clone() };
+            let is_damaged = &mut fleet.members[member].has_damaged_list;
+            let Some(peers) = stored["peers"].as_array() else {
+                // The agent cannot know of damage, and ignores such a file at its next start.
+                return if *is_damaged { wanted.clone() } else { BTreeMap::new() };
+            };
+            *is_damaged = false;
             let named = peers.iter().map(|peer| (peer["name"].as_str().unwrap().to_owned(), peer["podCIDRs"].clone()));
             let members = named.filter(|(name, _)| !name.starts_with("canary"));
             members.chain([(host.name.clone(), stored["podCIDRs"].clone())]).collect()

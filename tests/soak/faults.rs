@@ -309,6 +309,7 @@ impl Fault {
             StateDamaged => {
                 let damage = FILE_DAMAGE[choice % 4];
                 host.run(&format!("mount -o remount,rw {state}; for file in {state}/*.json; do {damage}; done"));
+                fleet.members[member].has_damaged_list = true;
             }
         }
     }

@@ -41,6 +41,8 @@ pub struct Member {
     pub host_parts: [usize; 2],
     /// Numbers its pod CIDRs.
     pub slot: usize,
+    /// Whether a fault has damaged its stored peer list since that was last seen whole.
+    pub has_damaged_list: bool,
     /// The UID of the Node that was given the foreign label.
     pub labelled: Value,
     kubeconfig: String,
@@ -104,6 +106,7 @@ impl Fleet {
                 probe,
                 host_parts,
                 slot,
+                has_damaged_list: false,
                 labelled: Value::Null,
                 kubeconfig,
             }

@@ -44,7 +44,7 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         checks::foreign_labels(&mut fleet);
         fleet.mend();
         aftermath_ends = aftermath_ends.max(Instant::now() + round.notice());
-        checks::stored_lists(&fleet);
+        checks::stored_lists(&mut fleet);
         usage.push(NEVER_KILLED.map(|member| fleet.usage(member)));
         dealt.extend(round.kinds());
         println!("  converged in {:.1} s; {} faults so far", recoveries.last().unwrap().as_secs_f64(), dealt.len());
