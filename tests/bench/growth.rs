@@ -1,12 +1,12 @@
 //! Whether a start takes more time and memory for each Node as their number nears the limit.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lab::*;
 
 use crate::measure::{Bench, median};
-use crate::table::{Table, mib, time};
+use crate::table::{Table, mib, ratio, time};
 
 /// The last leaves room for the agent's own Node below the limit.
 const SIZES: [usize; 3] = [5000, 10_000, 19_999];
@@ -17,7 +17,7 @@ pub fn main() -> ! {
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
         cluster.apply_records();
-        let host = network.large_subnet_host(1);
+        let [host, plain] = [1, 2].map(|n| network.large_subnet_host(n));
         cluster.enroll(&host);
         let (mut table, mut present) = (Table::default(), 0);
         for peers in SIZES {
@@ -27,19 +27,26 @@ pub fn main() -> ! {
             table.begin_column(&format!("{peers} Nodes"));
             let bench = Bench { cluster: &cluster, host: &host, peers, table: &mut table };
             for (kind, flags) in [("direct", ""), ("tunnelled", "--routing vxlan")] {
-                let (mut times, mut peak) = (Vec::new(), 0.0);
+                let (mut ours, mut user_cpu, mut theirs, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
                 for _ in 0..3 {
+                    let (batch, start) = (bench.prepare_batch(&plain, !flags.is_empty()), Instant::now());
+                    plain.sh(&batch);
+                    theirs.push(start.elapsed());
                     let (agent, took) = bench.cold_start(flags);
-                    times.push(took);
+                    ours.push(took);
                     wait("the stored list", || {
                         std::path::Path::new(&format!("{}/peers.json", host.state_dir)).exists()
                     });
                     sleep(Duration::from_millis(200));
+                    user_cpu.push(agent.usage().user_cpu);
                     peak = agent.usage().peak_mib;
                 }
-                let took = median(times);
-                bench.table.add(&format!("Start to all routes, {kind}"), "", time(took));
-                bench.table.add(&format!("… for 1,000 {kind} peers"), "flat", time(took * 1000 / peers as u32));
+                let (ours, theirs) = (median(ours), median(theirs));
+                bench.table.add(&format!("Start to all routes, {kind}"), "", time(ours));
+                bench.table.add(&format!("… `ip -batch` alone, {kind}"), "", time(theirs));
+                bench.table.add(&format!("… ratio to that, {kind}"), "", ratio(ours, theirs));
+                let own = median(user_cpu) * 1000 / peers as u32;
+                bench.table.add(&format!("… CPU outside the kernel for 1,000 peers, {kind}"), "flat", time(own));
                 bench.table.add(&format!("… peak memory, {kind}"), "linear", mib(peak));
             }
         }

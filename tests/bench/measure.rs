@@ -86,8 +86,8 @@ impl Bench<'_> {
         (agent, took)
     }
 
-    /// One curl of the Node list and one `ip -batch`, with nothing counted for getting from the one to the other.
-    fn plain_tools(&self, host: &Host, is_tunnelled: bool) -> Duration {
+    /// Clears the host, and returns a script that routes all peers there with `ip -batch`.
+    pub fn prepare_batch(&self, host: &Host, is_tunnelled: bool) -> String {
         let (mut batch, mut forwarding) = (String::new(), String::new());
         if is_tunnelled {
             batch += "link add kube-vxlan4 up type vxlan id 107 dstport 8473 nolearning\n";
@@ -106,12 +106,18 @@ impl Bench<'_> {
         let batch = write("routes.batch", batch);
         let bridge =
             if is_tunnelled { format!("bridge -batch {}", write("fdb.batch", forwarding)) } else { String::new() };
+        host.sh(&format!("{CLEAR}; ip route flush proto 99"));
+        format!("ip -batch {batch}; {bridge}")
+    }
+
+    /// One curl of the Node list and one `ip -batch`, with nothing counted for getting from the one to the other.
+    fn plain_tools(&self, host: &Host, is_tunnelled: bool) -> Duration {
+        let batch = self.prepare_batch(host, is_tunnelled);
         let identity = self.cluster.certificate("system:node:n2", &["system:nodes"], Duration::from_secs(3600));
         let identity = write("plain.pem", identity.certificate + &identity.key);
-        host.sh(&format!("{CLEAR}; ip route flush proto 99"));
         let curl = format!("curl -sSf --cacert {} --cert {identity} -o /dev/null", self.cluster.ca_file);
         let start = Instant::now();
-        host.sh(&format!("{curl} {API_URL}/api/v1/nodes; ip -batch {batch}; {bridge}"));
+        host.sh(&format!("{curl} {API_URL}/api/v1/nodes; {batch}"));
         start.elapsed()
     }
 

@@ -129,6 +129,8 @@ pub struct Usage {
     /// The part of resident memory that is not a mapped file.
     pub anonymous_mib: f64,
     pub cpu: Duration,
+    /// The part of `cpu` outside the kernel, in steps of 10 ms.
+    pub user_cpu: Duration,
     pub descriptors: usize,
 }
 
@@ -223,11 +225,14 @@ impl Process {
         let mib = |key| number(status.split_once(key).unwrap().1) as f64 / 1024.0;
         let threads = fs::read_dir(format!("{folder}/task")).unwrap().flatten();
         let nanoseconds = threads.map(|thread| number(&read(&format!("{}/schedstat", thread.path().display()))));
+        let stat = read(&format!("{folder}/stat"));
+        let user_ticks = number(stat.rsplit_once(") ").unwrap().1.split(' ').nth(11).unwrap());
         Usage {
             resident_mib: mib("VmRSS:"),
             peak_mib: mib("VmHWM:"),
             anonymous_mib: mib("RssAnon:"),
             cpu: Duration::from_nanos(nanoseconds.sum()),
+            user_cpu: Duration::from_millis(10 * user_ticks),
             descriptors: fs::read_dir(format!("{folder}/fd")).unwrap().count(),
         }
     }
