@@ -1,7 +1,9 @@
-.PHONY: build package setup setup-vm test lint demo soak bench upgrade fuzz
+.PHONY: build build-tests package setup setup-vm test lint demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 6
+# An emulated guest keeps a core busy, and its timers do not wait for it. So those tests have the machine to themselves.
+GUEST_THREADS ?= 3
 # Tests that need real root, for a kubelet or systemd, are marked as ignored.
 ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 
@@ -27,12 +29,16 @@ setup-%:
 	@scripts/setup-packages.sh $*
 	@scripts/setup-kubernetes.sh
 
-# The black-box tests get an agent that is linked as the packages' is.
-test: setup
+build-tests:
 	cargo test --locked --no-run
-	scripts/build-static.sh
-	install -D -t $(TARGET_DIR)/static $(TARGET_DIR)/debug/kube-node-agent
-	LAB_AGENT=$(TARGET_DIR)/static/kube-node-agent cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS)
+
+# The black-box tests get the agent that the packages hold.
+TEST = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo test --locked --no-fail-fast
+
+test: setup
+	$(MAKE) --jobs=2 build build-tests
+	$(TEST) -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS) --skip vm::
+	$(TEST) --test cluster -- --test-threads=$(GUEST_THREADS) $(ROOT_TESTS) vm::
 
 lint:
 	@scripts/setup-packages.sh test

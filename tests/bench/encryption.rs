@@ -38,8 +38,13 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
+/// It is timed, so it asks more often than `wait` does of a guest.
 fn wait_until_ready(vm: &Vm) {
-    wait("readiness", || run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok());
+    let start = Instant::now();
+    while !run(&format!("curl -sf -m 60 http://{}:9107/readyz", vm.ip)).ok() {
+        assert!(start.elapsed().as_secs() < 240, "{} was never ready", vm.name);
+        std::thread::sleep(Duration::from_millis(200));
+    }
 }
 
 fn data_path(guests: &[Vm; 2], table: &mut Table) {

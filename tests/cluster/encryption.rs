@@ -107,9 +107,14 @@ impl<'a> Member<'a> {
         printed["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default()
     }
 
+    /// Not with curl, whose libraries take a guest long to load.
+    fn fetch(&self, path: &str) -> Output {
+        self.vm.run(&format!("exec busybox wget -q -O - http://{METRICS}/{path}"))
+    }
+
     #[track_caller]
     fn wait_metric(&self, line: &str) {
-        let metrics = || self.vm.run(&format!("exec curl -s http://{METRICS}/metrics")).stdout;
+        let metrics = || self.fetch("metrics").stdout;
         wait(line, || metrics().lines().any(|found| found.strip_prefix("kube_node_agent_") == Some(line)));
     }
 
@@ -133,9 +138,16 @@ impl<'a> Member<'a> {
     /// Its pod pings those of the others all the while, and every ping must be answered.
     fn without_loss(&self, others: &[&Member], disturbance: impl FnOnce()) {
         others.iter().for_each(|other| self.wait_to_reach(other));
-        let ping = |to: String| self.vm.start("ping", &format!("{IN_POD} ping -n -i 0.05 {} {to}", secret_pattern()));
-        let pings: Vec<VmProcess> = others.iter().flat_map(|other| other.pod()).map(ping).collect();
-        all_answered(&Vec::from_iter(pings.iter().map(|ping| || ping.log())), disturbance);
+        // A line in the lab's directory would cost the guest more than the ping does.
+        let targets = Vec::from_iter(others.iter().flat_map(|other| other.pod()));
+        let ping = |to: &String| {
+            let command = format!("exec {IN_POD} ping -n -i 0.1 {} {to} >/run/ping-{to}", secret_pattern());
+            self.vm.sh(&format!(": >/run/ping-{to}"));
+            self.vm.start("ping", &format!("sh -c '{command}'"))
+        };
+        let _pings = Vec::from_iter(targets.iter().map(ping));
+        let logs = targets.iter().map(|to| move || self.vm.sh(&format!("exec cat /run/ping-{to}")));
+        all_answered(&Vec::from_iter(logs), disturbance);
     }
 }
 

@@ -72,46 +72,6 @@ fn pods_reach_services_on_their_own_node_with_kube_proxy_on_nftables() {
     sealed_as_root(|| services_work_with("nftables"))
 }
 
-#[test]
-fn a_missing_br_netfilter_is_named_and_the_units_command_loads_it() {
-    sealed(|| {
-        let network = Network::new();
-        let (n1, cluster) = std::thread::scope(|scope| {
-            let booting = scope.spawn(|| network.vm(1));
-            let cluster = cluster_for(&network, &[]);
-            (booting.join().unwrap(), cluster)
-        });
-        cluster.enroll_vm(&n1);
-        n1.hide_module("br_netfilter");
-        let settings = format!("--mode standalone {V4} --pod-cidr 10.244.1.0/24 {FOR_PODS}");
-        let _agent = n1.start_agent(&format!("run {settings}"));
-        wait_reason(&cluster, "BridgeNetfilterOff");
-        assert_mentions(&cluster.condition("n1", DEGRADED)["message"].to_string(), &["modprobe br_netfilter"]);
-
-        let _proxy = n1.start("kube-proxy", &cluster.kube_proxy("nftables", "10.244.0.0/16"));
-        n1.cni_pod("client");
-        let (backend, _) = n1.cni_pod("backend");
-        let _server = n1.start("server", &format!("ip netns exec backend busybox nc -ll -p {PORT} -e echo served"));
-        let (service, _) = cluster.add_service("near", &backend, PORT);
-        let answers = |from: &str| n1.run(&format!("{from} busybox nc -w 2 {service} {PORT}")).stdout == "served\n";
-        wait_within(180, "the host to reach the Service", || answers(""));
-        assert!(!answers("ip netns exec client"));
-
-        let checks = n1.run_agent(&format!("doctor -o json {settings}")).stdout.parse::<Value>().unwrap();
-        let check = checks["checks"].as_array().unwrap().iter().find(|check| check["name"] == "br-netfilter").unwrap();
-        assert_eq!(check["status"], "fail", "{check}");
-        let refused = n1.run_agent(&format!("load-modules {settings}"));
-        assert_mentions(&refused.stderr, &["cannot load br_netfilter"]);
-
-        n1.restore_module("br_netfilter");
-        n1.run_agent(&format!("load-modules --mode routes-only {V4}")).success();
-        n1.sh("test ! -e /sys/module/br_netfilter");
-        n1.run_agent(&format!("load-modules {settings}")).success();
-        wait("a pod to reach the Service", || answers("ip netns exec client"));
-        wait_other_reason(&cluster, "BridgeNetfilterOff");
-    })
-}
-
 /// Puts a script before each real plugin, that knows only these versions.
 fn install_plugins_that_know(host: &Host, versions: &[&str]) {
     let script = format!(
@@ -164,4 +124,49 @@ fn old_plugins_serve_and_missing_ones_or_a_range_with_no_room_are_named() {
         doctor(&n1, &settings).passes("cni-plugins");
         wait_other_reason(&cluster, "CNIPluginsMissing");
     })
+}
+
+mod vm {
+    use super::*;
+
+    #[test]
+    fn a_missing_br_netfilter_is_named_and_the_units_command_loads_it() {
+        sealed(|| {
+            let network = Network::new();
+            let (n1, cluster) = std::thread::scope(|scope| {
+                let booting = scope.spawn(|| network.vm(1));
+                let cluster = cluster_for(&network, &[]);
+                (booting.join().unwrap(), cluster)
+            });
+            cluster.enroll_vm(&n1);
+            n1.hide_module("br_netfilter");
+            let settings = format!("--mode standalone {V4} --pod-cidr 10.244.1.0/24 {FOR_PODS}");
+            let _agent = n1.start_agent(&format!("run {settings}"));
+            wait_reason(&cluster, "BridgeNetfilterOff");
+            assert_mentions(&cluster.condition("n1", DEGRADED)["message"].to_string(), &["modprobe br_netfilter"]);
+
+            let _proxy = n1.start("kube-proxy", &cluster.kube_proxy("nftables", "10.244.0.0/16"));
+            n1.cni_pod("client");
+            let (backend, _) = n1.cni_pod("backend");
+            let _server = n1.start("server", &format!("ip netns exec backend busybox nc -ll -p {PORT} -e echo served"));
+            let (service, _) = cluster.add_service("near", &backend, PORT);
+            let answers = |from: &str| n1.run(&format!("{from} busybox nc -w 2 {service} {PORT}")).stdout == "served\n";
+            wait_within(180, "the host to reach the Service", || answers(""));
+            assert!(!answers("ip netns exec client"));
+
+            let checks = n1.run_agent(&format!("doctor -o json {settings}")).stdout.parse::<Value>().unwrap();
+            let check =
+                checks["checks"].as_array().unwrap().iter().find(|check| check["name"] == "br-netfilter").unwrap();
+            assert_eq!(check["status"], "fail", "{check}");
+            let refused = n1.run_agent(&format!("load-modules {settings}"));
+            assert_mentions(&refused.stderr, &["cannot load br_netfilter"]);
+
+            n1.restore_module("br_netfilter");
+            n1.run_agent(&format!("load-modules --mode routes-only {V4}")).success();
+            n1.sh("test ! -e /sys/module/br_netfilter");
+            n1.run_agent(&format!("load-modules {settings}")).success();
+            wait("a pod to reach the Service", || answers("ip netns exec client"));
+            wait_other_reason(&cluster, "BridgeNetfilterOff");
+        })
+    }
 }

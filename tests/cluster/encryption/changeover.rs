@@ -15,7 +15,7 @@ fn off_prefer_require_and_back_loses_no_ping() {
         let capture = Capture::start();
         let set = |member: &Member, encrypt: &str| {
             member.restart(&format!("--encrypt {encrypt}"));
-            wait("the agent to be ready", || member.vm.run(&format!("exec curl -sf http://{METRICS}/readyz")).ok());
+            wait("the agent to be ready", || member.fetch("readyz").ok());
         };
         let wait_all_encrypted = || {
             for (a, b) in [(n1, n2), (n1, n3), (n2, n3)] {

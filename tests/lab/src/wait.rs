@@ -1,29 +1,35 @@
 //! Waiting on conditions.
 
 use std::fmt::Debug;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Generous, because tests share a busy machine and assert nothing about speed.
-static DEFAULT_SECONDS: AtomicU64 = AtomicU64::new(60);
+static HAS_GUESTS: AtomicBool = AtomicBool::new(false);
 
 /// An emulated host is many times slower. Each sealed test is a process of its own, so no other is affected.
 pub(crate) fn allow_for_emulation() {
-    DEFAULT_SECONDS.store(240, Ordering::Relaxed);
+    HAS_GUESTS.store(true, Ordering::Relaxed);
 }
 
+/// In seconds. Generous, because tests share a busy machine and assert nothing about speed.
 fn patience() -> u64 {
-    DEFAULT_SECONDS.load(Ordering::Relaxed)
+    if HAS_GUESTS.load(Ordering::Relaxed) { 240 } else { 60 }
 }
 
-/// Probes often at first, so that short waits are measured well and long ones cost little.
+/// Short at first, so that short waits are measured well and long ones cost little.
+fn pause(waited: Duration) -> Duration {
+    // A probe takes a guest's only core from what is awaited.
+    let [shortest, longest] = if HAS_GUESTS.load(Ordering::Relaxed) { [200, 1500] } else { [2, 250] };
+    (waited / 8).clamp(Duration::from_millis(shortest), Duration::from_millis(longest))
+}
+
 fn poll<T>(seconds: u64, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         let late = start.elapsed().as_secs() >= seconds;
         match probe() {
-            None if !late => sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250))),
+            None if !late => sleep(pause(start.elapsed())),
             outcome => return outcome,
         }
     }
