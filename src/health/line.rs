@@ -46,7 +46,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_lag_that_lasts_shows_and_it_goes_with_its_reporter() {
-        let health = Health::silent();
+        let health = Health::default();
         let (is_behind, lag) = watch::channel(false);
         let script = async {
             for (behind, millis, shows) in [
