@@ -348,8 +348,8 @@ fn changes_one_by_one_end_where_a_fresh_start_does_and_each_routed_range_has_its
                     kernel.allowed().into_iter().flat_map(|(key, ranges)| ranges.into_iter().map(move |it| (it, key)));
                 BTreeMap::from_iter(all.filter(|(range, _)| range.prefix_len() < 32))
             };
-            let fresh = ScriptedKernel::new();
-            start(ours, &fresh, &Scratch::new(), nodes.values().cloned().collect()).await;
+            let (fresh, fresh_state) = (ScriptedKernel::new(), Scratch::new());
+            start(ours, &fresh, &fresh_state, nodes.values().cloned().collect()).await;
             assert_eq!(pod_ranges(&kernel), pod_ranges(&fresh), "seed {seed}");
             let routes = kernel.tables.borrow().routes.clone();
             for range in routes.iter().filter(|route| route.link == Some(WIREGUARD)).map(|route| route.destination) {
