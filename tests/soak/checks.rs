@@ -253,7 +253,7 @@ impl<'a> RouteWatch<'a> {
     }
 
     /// No foreign route was touched since the last check, and none of ours without an excuse.
-    pub fn check(&mut self, excuses: &Excuses) {
+    pub fn check(&mut self, excuses: &[&Excuses]) {
         for (member, (monitor, seen)) in self.0.iter_mut().enumerate() {
             let events = monitor.events().split_off(*seen);
             *seen += events.len();
@@ -262,10 +262,7 @@ impl<'a> RouteWatch<'a> {
                 let destination = event.split(' ').find(|word| word.contains('/')).unwrap_or_default();
                 let excused = !event.contains("proto 107")
                     || ["10.244.250.0/24", "10.244.251.0/24"].contains(&destination)
-                    || excuses.all_routes_on.contains(&member)
-                    || excuses.tunnel_routes_on.contains(&member) && event.contains("kube-vxlan")
-                    || excuses.own_range_on.contains(&member) && event.contains("table local")
-                    || excuses.routes_to.contains(destination);
+                    || excuses.iter().any(|excuses| excuses.cover(member, event));
                 assert!(excused, "n{}: a good route was touched: {event}\namong {events:#?}", member + 1);
             }
         }

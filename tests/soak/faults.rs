@@ -174,6 +174,21 @@ pub struct Excuses {
     pub routes_to: HashSet<String>,
 }
 
+impl Excuses {
+    /// `event` is a line of `ip monitor route` on that member.
+    pub fn cover(&self, member: usize, event: &str) -> bool {
+        self.all_routes_on.contains(&member)
+            || self.tunnel_routes_on.contains(&member) && event.contains("kube-vxlan")
+            || self.own_range_on.contains(&member) && event.contains("table local")
+            || event.split(' ').any(|word| self.routes_to.contains(word))
+    }
+
+    /// Those that still hold when a watch brings the round's changes late.
+    pub fn for_late_news(self) -> Self {
+        Self { all_routes_on: HashSet::new(), ..self }
+    }
+}
+
 pub struct Round(Vec<Fault>);
 
 impl Round {
@@ -186,10 +201,17 @@ impl Round {
         Duration::from_secs(match self.0[0].kind {
             // An agent whose only connections to that backend are watches learns of it by a missed bookmark.
             BackendSick => 80,
+            // Only packets to the address are lost. What the server sends again holds off TCP's keepalives.
+            AddressDead => 80,
             // This takes a failed heartbeat, or TCP's keepalives.
-            ConnectionsDropped | AddressDead => 35,
+            ConnectionsDropped => 35,
             _ => 5,
         })
+    }
+
+    /// Whether a watch may bring this round's changes only after the round, when others have brought them already.
+    pub fn delays_watches(&self) -> bool {
+        matches!(self.0[0].kind, BackendSick | AddressDead | ConnectionsDropped)
     }
 
     /// Returns once the passing faults have been lifted. The others last until [`Fleet::mend`].

@@ -30,6 +30,8 @@ pub fn run(faults: usize, seed: u64) -> f64 {
     let (mut dealt, mut recoveries, mut usage) = (Vec::new(), Vec::new(), Vec::new());
     // A watch that had nothing to bring in one round may still be dead, or in TCP's backoff, in the next.
     let mut aftermath_ends = Instant::now();
+    // The excuses of such rounds, and until when each holds.
+    let mut late_news: Vec<(Excuses, Instant)> = Vec::new();
     while dealt.len() < faults || !dealer.has_dealt_every_kind() {
         let round = dealer.deal();
         println!("seed {seed}, round {}: {round}", recoveries.len() + 1);
@@ -39,11 +41,15 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         let notice = round.notice().max(aftermath_ends.saturating_duration_since(lifted));
         longest_false_word = longest_false_word.max(checks::converge(&mut fleet, notice, &excuses));
         recoveries.push(lifted.elapsed());
-        routes.check(&excuses);
+        routes.check(&Vec::from_iter(late_news.iter().map(|(earlier, _)| earlier).chain([&excuses])));
+        late_news.retain(|(_, until)| Instant::now() < *until);
         leases.check();
         checks::foreign_labels(&mut fleet);
         fleet.mend();
         aftermath_ends = aftermath_ends.max(Instant::now() + round.notice());
+        if round.delays_watches() {
+            late_news.push((excuses.for_late_news(), Instant::now() + round.notice()));
+        }
         checks::stored_lists(&mut fleet);
         usage.push(NEVER_KILLED.map(|member| fleet.usage(member)));
         dealt.extend(round.kinds());
