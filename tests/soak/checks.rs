@@ -9,13 +9,11 @@ use std::time::{Duration, Instant};
 
 use lab::*;
 
-use super::faults::{Excuses, FALSE_HOST};
+use super::faults::Excuses;
 use super::fleet::{FOREIGN_ROUTES, Fleet, PROBE_PORT, SIZE, is_far};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const LEASE_DURATION: Duration = Duration::from_secs(40);
-/// A record's false address is followed until its own agent mends it, or a probe fails.
-const FALSE_ADDRESS_NOTICE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(300);
 const FOREIGN_LABEL: &str = "soak.example/foreign";
 
@@ -26,8 +24,8 @@ fn fail(fleet: &Fleet, member: usize, problem: &str) -> ! {
     panic!("n{}: {problem}\nIts log ends:\n{}", member + 1, fleet.log(member));
 }
 
-/// Waits until every Node is right, every host has exactly the right routes, and every pod reaches every other.
-/// Once the Nodes are right, no agent may be ready with a wrong route for longer than `notice`. Returns the longest.
+/// Waits until every Node and record is right, every host has exactly the right routes, and every pod reaches every other.
+/// Once Nodes and records are right, no agent may be ready with a wrong route for longer than `notice`. Returns the longest.
 pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Duration {
     let start = Instant::now();
     let until = |fleet: &Fleet, check: fn(&Fleet) -> Verdict| {
@@ -39,6 +37,7 @@ pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Durat
         }
     };
     until(fleet, nodes);
+    until(fleet, records);
     let mut longest = Duration::ZERO;
     // The members whose routes are wrong, and since when each has been ready all the same.
     let mut wrong: BTreeMap<usize, Option<Instant>> = (0..SIZE).map(|member| (member, None)).collect();
@@ -49,9 +48,8 @@ pub fn converge(fleet: &mut Fleet, notice: Duration, excuses: &Excuses) -> Durat
             *ready_since = if says_ready { ready_since.or(Some(Instant::now())) } else { None };
             let ready_for = ready_since.map(|since| since.elapsed()).unwrap_or_default();
             longest = longest.max(ready_for);
-            let limit = if problem.are_all_misled() { notice.max(FALSE_ADDRESS_NOTICE) } else { notice };
-            if ready_for > limit || start.elapsed() > PATIENCE {
-                fail(fleet, member, &format!("it has been ready for {ready_for:.1?} with {problem:?}"));
+            if ready_for > notice || start.elapsed() > PATIENCE {
+                fail(fleet, member, &format!("it has been ready for {ready_for:.1?} with {problem}"));
             }
             true
         });
@@ -102,22 +100,23 @@ fn nodes(fleet: &Fleet) -> Verdict {
     verdicts.into_iter().collect()
 }
 
-/// Each is a destination and the way there.
-#[derive(Debug)]
-struct WrongRoutes {
-    missing: BTreeSet<(String, String)>,
-    surplus: BTreeSet<(String, String)>,
-}
-
-impl WrongRoutes {
-    /// Whether each wrong route leads to the address that a damaged record gives.
-    fn are_all_misled(&self) -> bool {
-        let misled = Vec::from_iter(self.surplus.iter().filter(|(_, way)| way.ends_with(FALSE_HOST)).map(|(to, _)| to));
-        !misled.is_empty() && self.missing.union(&self.surplus).all(|(to, _)| misled.contains(&to))
+/// Peers learn of a labelled Node only from its record, so they cannot be right before that is.
+fn records(fleet: &Fleet) -> Verdict {
+    let labelled = fleet.cluster.list(&format!("/api/v1/nodes?labelSelector={RECORD_LABEL}"));
+    let records = fleet.cluster.list(RECORDS);
+    for (member, host) in fleet.hosts.iter().enumerate() {
+        let is_its = |object: &&Value| object["metadata"]["name"] == host.name;
+        let text = records.iter().find(is_its).and_then(|record| record["data"]["node"].as_str());
+        let found: Value = serde_json::from_str(text.unwrap_or_default()).unwrap_or_default();
+        let wanted = json!({"version": 1, "podCIDRs": fleet.pod_cidrs(member), "internalIPs": fleet.addresses(member)});
+        if labelled.iter().any(|node| is_its(&node)) && found != wanted {
+            return Err((member, format!("its record has {found}, not {wanted}")));
+        }
     }
+    Ok(())
 }
 
-fn wrong_routes(fleet: &Fleet, member: usize) -> Option<WrongRoutes> {
+fn wrong_routes(fleet: &Fleet, member: usize) -> Option<String> {
     let (_, canary, canary_cidr) = fleet.canary(is_far(member));
     let mut wanted = BTreeSet::from([(canary_cidr.to_string(), canary)]);
     for peer in 0..SIZE {
@@ -138,7 +137,7 @@ fn wrong_routes(fleet: &Fleet, member: usize) -> Option<WrongRoutes> {
     if found == wanted && installed.len() == wanted.len() {
         return None;
     }
-    Some(WrongRoutes { missing: &wanted - &found, surplus: &found - &wanted })
+    Some(format!("these routes missing: {:?}; and these surplus: {:?}", &wanted - &found, &found - &wanted))
 }
 
 /// Each pod sends a datagram to each other, in both families.

@@ -60,7 +60,7 @@ const OUTAGES: [Kind; 4] = [ApiKilled, ApiFrozen, ApiAnswers429, EtcdRestored];
 /// Only in the history that a restore undoes.
 const LOST_CIDR: &str = "10.244.252.0/24";
 /// How the addresses end that a damaged record gives. No host has one.
-pub const FALSE_HOST: &str = "198";
+const FALSE_HOST: &str = "198";
 const FOR_ONE: [Kind; 14] = [
     LogStalled,
     AgentKilled,
