@@ -261,7 +261,7 @@ impl<'a> RouteWatch<'a> {
                 let destination = event.split(' ').find(|word| word.contains('/')).unwrap_or_default();
                 let excused = !event.contains("proto 107")
                     || ["10.244.250.0/24", "10.244.251.0/24"].contains(&destination)
-                    || excuses.iter().any(|excuses| excuses.cover(member, event));
+                    || excuses.iter().any(|excuses| excuses.cover(member, event, destination));
                 assert!(excused, "n{}: a good route was touched: {event}\namong {events:#?}", member + 1);
             }
         }

@@ -57,6 +57,8 @@ const FOR_ALL: [Kind; 12] = [
 ];
 /// While these last, no Lease can be renewed.
 const OUTAGES: [Kind; 4] = [ApiKilled, ApiFrozen, ApiAnswers429, EtcdRestored];
+/// For an agent whose watches deliver.
+const USUAL_NOTICE_SECONDS: u64 = 5;
 /// Only in the history that a restore undoes.
 const LOST_CIDR: &str = "10.244.252.0/24";
 /// How the addresses end that a damaged record gives. No host has one.
@@ -175,12 +177,12 @@ pub struct Excuses {
 }
 
 impl Excuses {
-    /// `event` is a line of `ip monitor route` on that member.
-    pub fn cover(&self, member: usize, event: &str) -> bool {
+    /// `event` is a line of `ip monitor route` on that member, about `destination`.
+    pub fn cover(&self, member: usize, event: &str, destination: &str) -> bool {
         self.all_routes_on.contains(&member)
             || self.tunnel_routes_on.contains(&member) && event.contains("kube-vxlan")
             || self.own_range_on.contains(&member) && event.contains("table local")
-            || event.split(' ').any(|word| self.routes_to.contains(word))
+            || self.routes_to.contains(destination)
     }
 
     /// Those that still hold when a watch brings the round's changes late.
@@ -205,13 +207,13 @@ impl Round {
             AddressDead => 80,
             // This takes a failed heartbeat, or TCP's keepalives.
             ConnectionsDropped => 35,
-            _ => 5,
+            _ => USUAL_NOTICE_SECONDS,
         })
     }
 
     /// Whether a watch may bring this round's changes only after the round, when others have brought them already.
     pub fn delays_watches(&self) -> bool {
-        matches!(self.0[0].kind, BackendSick | AddressDead | ConnectionsDropped)
+        self.notice().as_secs() > USUAL_NOTICE_SECONDS
     }
 
     /// Returns once the passing faults have been lifted. The others last until [`Fleet::mend`].

@@ -29,7 +29,6 @@ pub fn run(faults: usize, seed: u64) -> f64 {
     let mut dealer = Dealer::new(seed);
     let (mut dealt, mut recoveries, mut usage) = (Vec::new(), Vec::new(), Vec::new());
     // A watch that had nothing to bring in one round may still be dead, or in TCP's backoff, in the next.
-    let mut aftermath_ends = Instant::now();
     // The excuses of such rounds, and until when each holds.
     let mut late_news: Vec<(Excuses, Instant)> = Vec::new();
     while dealt.len() < faults || !dealer.has_dealt_every_kind() {
@@ -38,7 +37,8 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         let excuses = round.play(&mut fleet);
         let lifted = Instant::now();
         fleet.move_canaries();
-        let notice = round.notice().max(aftermath_ends.saturating_duration_since(lifted));
+        let aftermaths = late_news.iter().map(|(_, until)| until.saturating_duration_since(lifted));
+        let notice = aftermaths.fold(round.notice(), Duration::max);
         longest_false_word = longest_false_word.max(checks::converge(&mut fleet, notice, &excuses));
         recoveries.push(lifted.elapsed());
         routes.check(&Vec::from_iter(late_news.iter().map(|(earlier, _)| earlier).chain([&excuses])));
@@ -46,7 +46,6 @@ pub fn run(faults: usize, seed: u64) -> f64 {
         leases.check();
         checks::foreign_labels(&mut fleet);
         fleet.mend();
-        aftermath_ends = aftermath_ends.max(Instant::now() + round.notice());
         if round.delays_watches() {
             late_news.push((excuses.for_late_news(), Instant::now() + round.notice()));
         }
