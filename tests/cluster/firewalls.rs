@@ -1,0 +1,1 @@
+//! Workers with default settings behind real host firewalls.

@@ -1,0 +1,1 @@
+//! What must not leave the host, or enter it, by the routing tables.
