@@ -27,6 +27,7 @@ pub struct StoredChoice {
 impl Stored for StoredChoice {
     const FILE: &'static str = "address.json";
     const VERSION: u32 = 1;
+    const IS_CACHE: bool = false;
 }
 
 impl StoredChoice {

@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::health::{Health, Severity};
 use crate::netlink;
 
+const STORED: &str = "the stored address";
 /// Lets the steps of one change, such as an address and then its routes, all land.
 const DEBOUNCE: Duration = Duration::from_millis(30);
 const RESYNC: Duration = Duration::from_secs(300);
@@ -59,6 +60,14 @@ async fn follow(
     let mut limiter = RateLimiter::new(READ_INTERVAL, READ_BURST);
     inputs.server.wait_for(Option::is_some).await.ok();
     loop {
+        // The choice of an earlier run counts for more than one that was made for want of it.
+        if store::is_unread::<StoredChoice>(&config.state_dir)
+            && let Ok(Some(stored)) = store::try_load(&config.state_dir).await
+        {
+            on_disk = stored;
+            tracker.recall(on_disk.clone());
+            health.clear(STORED);
+        }
         let server = inputs.server.borrow_and_update().clone().unwrap_or_default();
         tracker.set_awaits_server(*inputs.awaits_server.borrow_and_update());
         kernel.resubscribe(&server)?;
@@ -82,7 +91,7 @@ async fn follow(
         };
         if *tracker.choice() != on_disk {
             let saved = store::save(&config.state_dir, tracker.choice()).await;
-            match health.track("the stored address", Severity::Warning, saved) {
+            match health.track(STORED, Severity::Warning, saved) {
                 Some(()) => on_disk = tracker.choice().clone(),
                 None => next_read = next_read.min(Instant::now() + RETRY_SAVE),
             }

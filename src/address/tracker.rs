@@ -84,6 +84,10 @@ impl Tracker {
         self.awaits_server = awaits_server;
     }
 
+    pub fn recall(&mut self, choice: StoredChoice) {
+        self.choice = choice;
+    }
+
     /// What the state directory should hold.
     pub fn choice(&self) -> &StoredChoice {
         &self.choice

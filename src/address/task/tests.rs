@@ -366,3 +366,20 @@ async fn nothing_is_published_before_the_cloud_answers() {
     world.run("cloudProvider: file\nmetadataFile: /unread", scenario).await;
     assert_eq!(world.published(), ["198.51.100.7"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_choice_that_cannot_be_read_is_kept_and_counts_once_it_can() {
+    let world = World::new();
+    let (path, target) = (world.state_dir().join("address.json"), world.scratch.path().join("late"));
+    std::fs::create_dir(world.state_dir()).unwrap();
+    std::os::unix::fs::symlink(&target, &path).unwrap();
+    let scenario = async {
+        sleep(seconds(60)).await;
+        assert!(path.is_symlink() && world.concerns().contains("could not be read"));
+        std::fs::write(&target, r#"{"version":1,"chosen":[{"address":"198.51.100.7","interface":"eth1"}]}"#).unwrap();
+        sleep(seconds(31)).await;
+    };
+    world.run("", scenario).await;
+    assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7"]);
+    assert_eq!(world.concerns(), "");
+}

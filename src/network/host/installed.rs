@@ -19,4 +19,5 @@ pub struct Installed {
 impl Stored for Installed {
     const FILE: &'static str = "installed.json";
     const VERSION: u32 = 1;
+    const IS_CACHE: bool = false;
 }
