@@ -17,17 +17,19 @@ use tokio::sync::watch;
 
 pub use failure::Failure;
 
+use crate::base::store;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
 use crate::host::has_net_admin;
+use crate::network::host::Installed;
 use wiring::{Tasks, Wiring};
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Runs until a signal, or with `once` until there is nothing left to do. Stopping changes nothing on the host.
-pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
+pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     let listen = |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot listen for signals: {error}")));
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
@@ -35,8 +37,11 @@ pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
     // One that neither routes nor could is no one's rival on this host.
     let is_harmless = config.network.is_none() && !has_net_admin();
     let _lock = if is_harmless { None } else { Some(lock::take("stop that one first, or do without this one").await?) };
-    let config = Rc::new(config);
     let health = Rc::new(Health::default());
+    // It is stored before any other state, which alone would pass for an earlier release's.
+    let installed = Installed::hold_off_defaults(&mut config).await;
+    health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
+    let config = Rc::new(config);
     let (stop, stopping) = watch::channel(false);
     let mut tasks = Tasks::new();
     tasks.spawn_local(ignore(hang_ups));

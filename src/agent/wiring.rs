@@ -114,6 +114,9 @@ impl Wiring {
         if config.network.is_none() {
             tracing::info!("no --cluster-cidr, so no route is touched and NetworkUnavailable is left to others");
         }
+        if let Some(held_off) = config.network.as_ref().and_then(NetworkConfig::describe_held_off) {
+            tracing::info!("{held_off}");
+        }
         match (config.stated_provider, &config.cloud) {
             (Some(Provider::Auto), Some(cloud)) => tracing::info!("DMI shows the cloud provider {}", cloud.provider),
             (Some(Provider::Auto), None) => {

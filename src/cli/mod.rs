@@ -31,6 +31,7 @@ use crate::agent::{self, Failure};
 use crate::api::Token;
 use crate::config::joined::Keys;
 use crate::config::{self, Config};
+use crate::network::host::Installed;
 
 /// `EX_CONFIG` of sysexits.h, on which the unit does not restart.
 const BAD_CONFIGURATION: u8 = 78;
@@ -160,11 +161,14 @@ pub fn main() -> ExitCode {
 
 async fn perform(
     action: Action,
-    config: Result<Config, Failure>,
+    mut config: Result<Config, Failure>,
     file: Option<PathBuf>,
     flags: Result<Keys, String>,
 ) -> Result<(), Failure> {
     let file = file.unwrap_or_else(|| config::DEFAULT_FILE.into());
+    if let (Action::Routes { .. } | Action::Probe { .. } | Action::Doctor { .. }, Ok(config)) = (&action, &mut config) {
+        Installed::hold_off_defaults(config).await;
+    }
     match action {
         Action::Run { .. } if config.as_ref().is_ok_and(|config| config.mode.is_none()) => {
             Err(Failure::Config(config::MODE_REQUIRED.to_owned()))

@@ -2,6 +2,7 @@
 
 mod file;
 pub mod joined;
+mod pod_setup;
 mod settings;
 #[cfg(test)]
 pub mod tests;
@@ -15,10 +16,11 @@ use std::path::Path;
 use clap::{ArgMatches, FromArgMatches};
 
 pub use file::keys_in;
+pub use pod_setup::{DEFAULT_CNI_CONF_DIR, PodSetting, PodSetup};
 #[cfg(test)]
 pub use settings::config_key;
 pub use settings::{Encrypt, LogLevel, Mode, Notices, Routing, add_settings};
-pub use types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
+pub use types::{AcceptForwarding, AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 pub use validate::check_pod_cidrs;
 pub use values::{Filter, ProviderId, node_name};
 

@@ -4,11 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 
+use super::pod_setup::CniConfDir;
+use super::types::AcceptForwarding;
 use super::values::{self, Filter, List, PodCidr, ProviderId};
 use crate::base::ip::Family;
 use crate::cloud::Provider;
@@ -155,18 +158,20 @@ pub struct Settings {
     /// The MTU of pods and the tunnel [default: the uplink's, less the tunnel's overhead]
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(576..=65465), help_heading = "Pod network")]
     pub mtu: Option<u32>,
-    /// Write a CNI file in this directory
+    /// Write a CNI file in this directory, or `none` [default: /etc/cni/net.d in kubelet mode, else none]
     #[arg(long, value_name = "DIR", help_heading = "Pod network")]
-    pub cni_conf_dir: Option<PathBuf>,
-    /// NAT pod traffic that leaves the cluster range
+    #[arg(value_parser = PathBufValueParser::new().map(values::cni_conf_dir))]
+    pub cni_conf_dir: Option<CniConfDir>,
+    /// NAT pod traffic that leaves the cluster range [default: on where the agent writes the CNI file]
     #[arg(long, help_heading = "Pod network")]
     pub masquerade: Option<bool>,
     /// Destinations that see a pod's own address despite --masquerade; ::/0 leaves IPv6 without NAT
     #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::net), help_heading = "Pod network")]
     pub masquerade_except: Vec<List<IpNet>>,
-    /// Keep rules that let pod traffic through a firewall that drops forwarded packets
-    #[arg(long, help_heading = "Pod network")]
-    pub accept_forwarding: Option<bool>,
+    /// What passes the host's firewall: with `auto` what the cluster needs, where the agent writes the CNI file; with `true` all forwarded pod traffic [default: auto]
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = values::accept_forwarding, help_heading = "Pod network")]
+    pub accept_forwarding: Option<AcceptForwarding>,
     /// Take over another tool's routes to pod CIDRs
     #[arg(long, help_heading = "Pod network")]
     pub adopt_routes: Option<bool>,

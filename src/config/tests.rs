@@ -39,6 +39,7 @@ fn mistakes_name_the_setting_and_the_remedy() {
         ("nodeIP: 192.0.2.1\nipFamily: ipv6", "--ip-family leaves out"),
         ("nodeName: a\nhostnameOverride: b", "line 2: hostnameOverride is set twice"),
         ("masquerade: maybe", "masquerade: value was not a boolean"),
+        ("acceptForwarding: maybe", "\"maybe\" is not one of auto, true and false"),
         ("masquerade: true", "--masquerade (masquerade): needs --cluster-cidr"),
         ("acceptForwarding: true", "needs --cluster-cidr"),
         ("clusterCIDR: 10.244.0.0/16\nmasqueradeExcept: 10.0.0.0/8", "(masqueradeExcept): needs --masquerade"),

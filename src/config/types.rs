@@ -1,6 +1,6 @@
 //! The settings as the rest of the agent sees them: validated, and with their defaults filled in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
+use super::pod_setup::{PodSetting, PodSetup};
 use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing};
 use super::values::{Filter, ProviderId};
 use crate::base::ip::Family;
@@ -25,6 +26,7 @@ pub struct Config {
     pub addresses: AddressConfig,
     /// Absent without a cluster range.
     pub network: Option<NetworkConfig>,
+    pub pod_setup: PodSetup,
     /// The provider as the operator gave it, if they did.
     pub stated_provider: Option<cloud::Provider>,
     /// Absent when there is no cloud, or `auto` found none.
@@ -35,6 +37,12 @@ pub struct Config {
 impl Config {
     pub fn is(&self, mode: Mode) -> bool {
         self.mode == Some(mode)
+    }
+
+    pub fn hold_off(&mut self, settings: &BTreeSet<PodSetting>) {
+        if let Some(network) = &mut self.network {
+            self.pod_setup.apply(self.mode, settings, network);
+        }
     }
 
     pub fn routes_peers(&self) -> bool {
@@ -74,6 +82,22 @@ pub struct AddressConfig {
     pub keeps_whole_list: bool,
 }
 
+/// What our rules in the host's firewall accept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AcceptForwarding {
+    Off,
+    /// `auto`: the packets that our own table has marked.
+    Marked,
+    /// `true`: all forwarded packets from and to the cluster range.
+    All,
+}
+
+impl AcceptForwarding {
+    pub fn is_on(self) -> bool {
+        self != AcceptForwarding::Off
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct NetworkConfig {
     pub cluster_cidrs: Vec<IpNet>,
@@ -91,7 +115,9 @@ pub struct NetworkConfig {
     pub masquerade: bool,
     /// Sorted, and none overlaps another.
     pub masquerade_except: Vec<IpNet>,
-    pub accept_forwarding: bool,
+    pub accept_forwarding: AcceptForwarding,
+    /// The defaults that are not in force, as an earlier release ran here without them.
+    pub held_off: Vec<PodSetting>,
     pub adopt_routes: bool,
     /// Zero if the service sends no probes.
     pub probe_interval: Duration,

@@ -7,8 +7,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::DEFAULT_STATE_DIR;
+use super::pod_setup::{CniConfDir, PodSetup};
 use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing, Settings, config_key};
-use super::types::{AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
+use super::types::{AcceptForwarding, AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
 use super::values::{PodCidr, flatten};
 use crate::base::ip::{self, Family};
 use crate::base::text::join;
@@ -39,7 +40,20 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
     if node.pod_cidrs == PodCidrs::FromCloud && !cloud.as_ref().is_some_and(gives_pod_cidrs) {
         return Err(wrong("pod-cidr", "cloud needs --cloud-provider aws, gce or file"));
     }
-    let network = network(&mut settings, &addresses, cloud.as_ref())?;
+    let pod_setup = PodSetup {
+        cni_conf_dir: settings.cni_conf_dir.take(),
+        masquerade: settings.masquerade,
+        accept_forwarding: settings.accept_forwarding,
+    };
+    let has_exceptions = !flatten(settings.masquerade_except.clone()).is_empty();
+    let mut network = network(&mut settings, &addresses, cloud.as_ref())?;
+    if let Some(network) = &mut network {
+        pod_setup.apply(settings.mode, &BTreeSet::new(), network);
+    }
+    // A flag that switches NAT off for one run need not undo the file's exceptions too.
+    if has_exceptions && settings.masquerade.is_none() && !network.as_ref().is_some_and(|it| it.masquerade) {
+        return Err(wrong("masquerade-except", "needs --masquerade"));
+    }
     let state_dir = settings.state_dir.unwrap_or_else(|| DEFAULT_STATE_DIR.into());
     let kubeconfig = settings.kubeconfig.unwrap_or_else(|| state_dir.join("kubeconfig"));
     if settings.bootstrap_kubeconfig.as_ref() == Some(&kubeconfig) {
@@ -55,6 +69,7 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
         node,
         addresses,
         network,
+        pod_setup,
         stated_provider: settings.cloud_provider,
         cloud,
         notices: settings.interruption_notices.unwrap_or(Notices::Off),
@@ -161,9 +176,9 @@ fn flag_for_pods(settings: &Settings, node: &NodeConfig) -> Option<&'static str>
         Some("pod-cidr")
     } else if settings.masquerade == Some(true) {
         Some("masquerade")
-    } else if settings.cni_conf_dir.is_some() {
+    } else if matches!(settings.cni_conf_dir, Some(CniConfDir::At(_))) {
         Some("cni-conf-dir")
-    } else if settings.accept_forwarding == Some(true) {
+    } else if settings.accept_forwarding == Some(AcceptForwarding::All) {
         Some("accept-forwarding")
     } else {
         None
@@ -264,10 +279,6 @@ fn cloud(settings: &Settings, addresses: &AddressConfig, detect: fn() -> Option<
 
 fn nat_exceptions(settings: &mut Settings) -> Result<Vec<IpNet>, String> {
     let ranges = IpNet::aggregate(&flatten(std::mem::take(&mut settings.masquerade_except)));
-    // A flag that switches NAT off for one run need not undo the file's exceptions too.
-    if !ranges.is_empty() && settings.masquerade.is_none() {
-        return Err(wrong("masquerade-except", "needs --masquerade"));
-    }
     if ranges.len() > MOST_NAT_EXCEPTIONS {
         let why = format!("{} ranges are more than the limit of {MOST_NAT_EXCEPTIONS}; give wider ones", ranges.len());
         return Err(wrong("masquerade-except", &why));
@@ -302,9 +313,6 @@ fn network(
     if wants_encryption(settings) && wireguard_port == port {
         return Err(wrong("wireguard-port", "must differ from --vxlan-port"));
     }
-    let masquerade = settings.masquerade.unwrap_or(false);
-    let accept_forwarding = settings.accept_forwarding.unwrap_or(false);
-    let serves_pods = masquerade || accept_forwarding || settings.cni_conf_dir.is_some();
     Ok(Some(NetworkConfig {
         cluster_cidrs: cluster.to_vec(),
         routing,
@@ -315,12 +323,14 @@ fn network(
         wireguard_port,
         external_ips: addresses.external.clone(),
         mtu: settings.mtu,
-        cni_conf_dir: settings.cni_conf_dir.clone(),
-        masquerade,
         masquerade_except,
-        accept_forwarding,
         adopt_routes: settings.adopt_routes.unwrap_or(false),
         probe_interval: settings.probe_interval.unwrap_or(Duration::from_secs(10)),
-        hosts_pods: settings.mode == Some(Mode::Kubelet) || serves_pods,
+        // `PodSetup::apply` fills in the rest.
+        cni_conf_dir: None,
+        masquerade: false,
+        accept_forwarding: AcceptForwarding::Off,
+        held_off: Vec::new(),
+        hosts_pods: false,
     }))
 }

@@ -1,12 +1,16 @@
 //! Parsers for single values. Each error says what was expected.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use ipnet::IpNet;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Taint;
 
+use super::pod_setup::CniConfDir;
+use super::types::AcceptForwarding;
 use crate::base::ip::{self, Family};
 use crate::base::names;
 use crate::base::text::excerpt;
@@ -37,6 +41,19 @@ pub fn node_name(text: &str) -> Parsed<String> {
         return Err(expected("a Node name: use letters, digits, '-' and '.', at most 253", text));
     }
     Ok(name)
+}
+
+pub fn cni_conf_dir(path: PathBuf) -> CniConfDir {
+    if path.as_os_str().eq_ignore_ascii_case("none") { CniConfDir::None } else { CniConfDir::At(path) }
+}
+
+pub fn accept_forwarding(text: &str) -> Parsed<AcceptForwarding> {
+    match BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref()) {
+        Ok(true) => Ok(AcceptForwarding::All),
+        Ok(false) => Ok(AcceptForwarding::Off),
+        Err(_) if text.eq_ignore_ascii_case("auto") => Ok(AcceptForwarding::Marked),
+        Err(_) => Err(expected("one of auto, true and false", text)),
+    }
 }
 
 pub fn label_value(text: &str) -> Parsed<String> {

@@ -39,7 +39,8 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         let kernel = Linux::open(&[]).map_err(|error| format!("cannot restore rp_filter: {error}"));
         lines.extend(kernel.and_then(|mut kernel| loosened.restore(&mut kernel)).err().map(Err));
     }
-    let has_rules = installed.accept_forwarding || config.network.as_ref().is_some_and(|it| it.accept_forwarding);
+    let has_rules =
+        installed.accept_forwarding || config.network.as_ref().is_some_and(|it| it.accept_forwarding.is_on());
     lines.extend(firewall::remove_openings(has_rules).await);
 
     let mut cni_files: BTreeSet<PathBuf> = BTreeSet::new();

@@ -104,7 +104,7 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
         packets.extend(needed.into_iter().map(|packet| (packet, Opening::Range(cluster))));
     }
     match scene.judge("forwarded pod traffic", packets) {
-        Finding::Fail { detail, remedy } if !scene.config.accept_forwarding => fail(
+        Finding::Fail { detail, remedy } if !scene.config.accept_forwarding.is_on() => fail(
             detail,
             format!("{}\n{remedy}", note("Set acceptForwarding: true to have the service keep such rules, or:")),
         ),

@@ -96,6 +96,9 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
             })
         })
     };
+    if let Some(held_off) = config.describe_held_off() {
+        list.add("defaults", true, || Finding::Pass(held_off));
+    }
     list.add("pod-cidr", has_node, || {
         given(&facts.cluster.node, |found| {
             given(&seen.surroundings, |around| {

@@ -1,11 +1,18 @@
 //! What the agent has put on the host that carries no mark of its own, so that it can be found after the settings
-//! have changed.
+//! have changed; and the defaults that this host does without, as it ran before they existed.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::store::Stored;
+use super::cni;
+use crate::base::disk;
+use crate::base::store::{self, Stored};
+use crate::config::{Config, DEFAULT_CNI_CONF_DIR, PodSetting, PodSetup};
+
+/// Before 0.3.0 a host with nothing installed had no `installed.json`. Any of these shows that the service ran there.
+const OTHER_STATE: [&str; 5] = ["address.json", "peers.json", "server.json", "instance.json", "registered"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,10 +21,88 @@ pub struct Installed {
     pub masquerade: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accept_forwarding: bool,
+    /// Absent in a file from before 0.3.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_off: Option<BTreeSet<PodSetting>>,
 }
 
 impl Stored for Installed {
     const FILE: &'static str = "installed.json";
     const VERSION: u32 = 1;
     const IS_CACHE: bool = false;
+}
+
+/// What the host shows of earlier runs, apart from `installed.json`.
+#[derive(Clone, Copy, Debug)]
+struct Traces {
+    has_other_state: bool,
+    has_default_cni_file: bool,
+}
+
+impl Installed {
+    /// Holds off what an earlier release ran without, until a setting names it.
+    fn migrated(stored: Option<Installed>, traces: Traces, settings: &PodSetup) -> Installed {
+        // Every release records its CNI file. One with no record shows that the record was lost.
+        let ran_before = stored.is_some() || (traces.has_other_state && !traces.has_default_cni_file);
+        let mut installed = stored.unwrap_or_default();
+        let was_on = [
+            (PodSetting::CniConfDir, installed.cni_file.is_some()),
+            (PodSetting::Masquerade, installed.masquerade),
+            (PodSetting::AcceptForwarding, installed.accept_forwarding),
+        ];
+        let was_off = was_on.into_iter().filter(|(_, was_on)| ran_before && !was_on).map(|(setting, _)| setting);
+        let held_off = installed.held_off.get_or_insert_with(|| was_off.collect());
+        held_off.retain(|setting| !settings.names(*setting));
+        installed
+    }
+
+    /// Reads the record, and takes from `config` the defaults that it holds off. Writes nothing.
+    pub async fn hold_off_defaults(config: &mut Config) -> Installed {
+        let (state_dir, record) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
+        let other_state = disk::run(&record, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
+        let cni_file = cni::path(Path::new(DEFAULT_CNI_CONF_DIR));
+        let link = cni_file.clone();
+        let traces = Traces {
+            has_other_state: other_state.await.unwrap_or(true),
+            has_default_cni_file: disk::run(&cni_file, move || link.symlink_metadata().is_ok()).await.unwrap_or(false),
+        };
+        let installed = Installed::migrated(store::load(&config.state_dir).await, traces, &config.pod_setup);
+        config.hold_off(installed.held_off.as_ref().unwrap_or(&BTreeSet::new()));
+        installed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PodSetting::{AcceptForwarding as Rules, CniConfDir as File, Masquerade as Nat};
+    use super::*;
+    use crate::config::tests::parse;
+
+    #[test]
+    fn what_an_earlier_release_ran_without_is_held_off_until_a_setting_names_it() {
+        let worker = r#"{"cniFile":"/etc/cni/net.d/10-kube-node-agent.conflist","masquerade":true}"#;
+        let held = r#"{"cniFile":null,"masquerade":false,"heldOff":["masquerade","acceptForwarding"]}"#;
+        for (stored, has_other_state, has_default_cni_file, yaml, expected) in [
+            (None, false, false, "", &[][..]),
+            (None, true, false, "", &[File, Nat, Rules]),
+            (None, true, false, "cniConfDir: none", &[Nat, Rules]),
+            (None, true, true, "", &[]),
+            (Some(worker), true, true, "", &[Rules]),
+            (Some(worker), false, true, "acceptForwarding: auto", &[]),
+            (Some(r#"{"cniFile":null,"masquerade":false,"acceptForwarding":true}"#), true, false, "", &[File, Nat]),
+            (Some(r#"{"cniFile":null,"masquerade":false,"heldOff":[]}"#), true, false, "", &[]),
+            (Some(held), true, false, "", &[Nat, Rules]),
+            (Some(held), true, false, "masquerade: false", &[Rules]),
+        ] {
+            let settings = parse(&format!("mode: kubelet\nclusterCIDR: 10.244.0.0/16\n{yaml}")).unwrap().pod_setup;
+            let stored: Option<Installed> = stored.map(|text| serde_json::from_str(text).unwrap());
+            let migrated =
+                Installed::migrated(stored.clone(), Traces { has_other_state, has_default_cni_file }, &settings);
+            assert_eq!(Vec::from_iter(migrated.held_off.clone().unwrap()), expected, "{stored:?} {yaml}");
+            assert_eq!(
+                Installed { held_off: None, ..migrated },
+                Installed { held_off: None, ..stored.unwrap_or_default() }
+            );
+        }
+    }
 }

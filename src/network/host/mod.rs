@@ -35,3 +35,7 @@ pub use findings::{FindingsTask, examine};
 pub use installed::Installed;
 pub use observer::{Observer, ServiceObserver};
 pub use task::HostTask;
+
+/// The bit of the packet mark that `--accept-forwarding auto` has the host's firewall accept. kube-proxy, portmap,
+/// Calico, Cilium, Tailscale and wg-quick leave it clear.
+pub const ACCEPT_MARK: u32 = 0x10;

@@ -122,7 +122,8 @@ impl<H: Host> HostTask<H> {
         let mut now = Installed {
             cni_file,
             masquerade: self.config.masquerade,
-            accept_forwarding: self.config.accept_forwarding,
+            accept_forwarding: self.config.accept_forwarding.is_on(),
+            held_off: before.held_off.clone(),
         };
         if before.masquerade && !now.masquerade {
             match self.host.remove_table(nat::TABLE).await {

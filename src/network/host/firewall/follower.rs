@@ -100,7 +100,7 @@ impl Follower {
         Follower {
             sockets: FirewallMonitor::open().ok().zip(Nftables::open().ok()),
             listings: Listings::default(),
-            limit: if config.accept_forwarding { EDITED_LISTING_BYTES } else { LISTING_BYTES },
+            limit: if config.accept_forwarding.is_on() { EDITED_LISTING_BYTES } else { LISTING_BYTES },
         }
     }
 

@@ -50,7 +50,7 @@ pub struct Need<'a> {
 }
 
 pub fn needs<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Need<'a>> {
-    if !config.accept_forwarding {
+    if !config.accept_forwarding.is_on() {
         return Vec::new();
     }
     let need = |range: &IpNet| {
@@ -170,12 +170,14 @@ fn opening_of(rule: &Rule) -> Option<Opening> {
 mod tests {
     use super::Change::{Append, InsertBefore, Remove};
     use super::*;
+    use crate::config::AcceptForwarding;
     use crate::network::host::testing::{config, firewall, report};
 
     const FROM: &str = "-A FORWARD -s 10.244.0.0/16 -m comment --comment kube-node-agent -j ACCEPT";
     const TO: &str = "-A FORWARD -d 10.244.0.0/16 -m comment --comment kube-node-agent -j ACCEPT";
 
     fn changes(accept_forwarding: bool, rules: &str) -> Vec<Change> {
+        let accept_forwarding = if accept_forwarding { AcceptForwarding::All } else { AcceptForwarding::Off };
         let (config, report) = (NetworkConfig { accept_forwarding, ..config() }, report());
         let rules = rules.replace("FROM", FROM).replace("TO", TO);
         edits(&firewall(Family::V4, &rules), &needs(&config, &report)).iter().map(|edit| edit.change).collect()

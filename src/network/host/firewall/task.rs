@@ -84,7 +84,7 @@ impl<T: Tables> FirewallTask<T> {
     }
 
     pub async fn run(mut self, mut reports: watch::Receiver<Option<Report>>) {
-        let keeps_rules = self.config.accept_forwarding;
+        let keeps_rules = self.config.accept_forwarding.is_on();
         let mut limiter = RateLimiter::new(Duration::from_secs(if keeps_rules { 1 } else { 10 }), 10);
         loop {
             let report = reports.borrow_and_update().clone();
@@ -104,7 +104,7 @@ impl<T: Tables> FirewallTask<T> {
         let mut firewall = self.tables.read().await;
         let needs = match report {
             Some(report) => openings::needs(&self.config, report),
-            None if self.config.accept_forwarding => return firewall,
+            None if self.config.accept_forwarding.is_on() => return firewall,
             None => Vec::new(),
         };
         let mut failure = None;
@@ -117,13 +117,13 @@ impl<T: Tables> FirewallTask<T> {
             failure = self.apply(&edits).await;
             firewall = self.tables.read().await;
         }
-        if self.config.accept_forwarding {
+        if self.config.accept_forwarding.is_on() {
             failure =
                 failure.or(firewall.gaps.first().map(|gap| format!("cannot tell where its rules are needed: {gap}")));
         }
         match failure {
             None => self.readiness.clear(),
-            Some(why) if self.config.accept_forwarding => {
+            Some(why) if self.config.accept_forwarding.is_on() => {
                 let remedy = "`kube-node-agent doctor` prints what to add by hand";
                 self.readiness.raise(Severity::Fault, format!("--accept-forwarding {why}; {remedy}"));
             }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::*;
 use crate::base::ip::Family;
 use crate::base::testing::{pass, with_paused_time};
+use crate::config::AcceptForwarding;
 use crate::network::host::firewall::openings::{Change, Side};
 use crate::network::host::testing::{config, firewall, report};
 
@@ -51,6 +52,7 @@ impl Tables for Scripted {
 
 async fn start(tables: &Scripted, accept_forwarding: bool) -> (Rc<Health>, FirewallFeed) {
     let health = Rc::new(Health::default());
+    let accept_forwarding = if accept_forwarding { AcceptForwarding::All } else { AcceptForwarding::Off };
     let task = FirewallTask::new(NetworkConfig { accept_forwarding, ..config() }, tables.clone(), health.clone());
     let feed = task.feed();
     tokio::task::spawn_local(task.run(watch::channel(Some(report())).1));
