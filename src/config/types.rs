@@ -101,6 +101,7 @@ impl AcceptForwarding {
 #[derive(Clone, Debug)]
 pub struct NetworkConfig {
     pub cluster_cidrs: Vec<IpNet>,
+    pub service_cidrs: Vec<IpNet>,
     /// With `auto` already resolved for clouds and for routes-only mode.
     pub routing: Routing,
     pub port: u16,

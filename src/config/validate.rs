@@ -46,7 +46,7 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
         accept_forwarding: settings.accept_forwarding,
     };
     let has_exceptions = !flatten(settings.masquerade_except.clone()).is_empty();
-    let mut network = network(&mut settings, &addresses, cloud.as_ref())?;
+    let mut network = network(&mut settings, &addresses, &node.service_cidrs, cloud.as_ref())?;
     if let Some(network) = &mut network {
         pod_setup.apply(settings.mode, &BTreeSet::new(), network);
     }
@@ -289,6 +289,7 @@ fn nat_exceptions(settings: &mut Settings) -> Result<Vec<IpNet>, String> {
 fn network(
     settings: &mut Settings,
     addresses: &AddressConfig,
+    service_cidrs: &[IpNet],
     cloud: Option<&cloud::Settings>,
 ) -> Result<Option<NetworkConfig>, String> {
     let cluster = &addresses.cluster_cidrs;
@@ -315,6 +316,7 @@ fn network(
     }
     Ok(Some(NetworkConfig {
         cluster_cidrs: cluster.to_vec(),
+        service_cidrs: service_cidrs.to_vec(),
         routing,
         port,
         vni: settings.vxlan_vni.unwrap_or(107),

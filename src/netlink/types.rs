@@ -10,6 +10,8 @@ use crate::base::device::Device;
 
 /// The routing protocol number that marks a route as ours.
 pub const OUR_PROTOCOL: u8 = 107;
+/// Marks an `unreachable` route of ours as a fence, and lets any other route to its range win.
+pub const FENCE_METRIC: u32 = 2_000_000;
 
 #[rustfmt::skip]
 const TUNNEL_KINDS: [&str; 16] = [
@@ -137,6 +139,16 @@ pub struct Route {
 }
 
 impl Route {
+    /// Keeps the packets for a range from the default route.
+    pub fn fence(destination: IpNet) -> Route {
+        let kind = RouteKind::Unreachable;
+        Route { destination, protocol: OUR_PROTOCOL, kind, metric: FENCE_METRIC, ..Route::default() }
+    }
+
+    pub fn is_fence(&self) -> bool {
+        *self == Route::fence(self.destination)
+    }
+
     pub fn is_ours(&self) -> bool {
         self.protocol == OUR_PROTOCOL
     }

@@ -3,6 +3,10 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use ipnet::IpNet;
+use tokio::time::Instant;
+
+use super::departed::Departed;
 use super::kernel::Scope;
 use super::local::LocalNode;
 use super::peers::{Peer, PeerIndex};
@@ -44,6 +48,7 @@ pub struct Desired {
     pub config: NetworkConfig,
     pub local: LocalNode,
     pub peers: PeerIndex,
+    pub departed: Departed,
     /// The API server's addresses, which no pod CIDR may cover.
     pub server: Vec<IpAddr>,
     pub synced: Synced,
@@ -60,6 +65,7 @@ impl Desired {
             config,
             local,
             peers: PeerIndex::default(),
+            departed: Departed::default(),
             server,
             synced: Synced::Nothing,
             key: None,
@@ -73,6 +79,13 @@ impl Desired {
         self.peers = PeerIndex::default();
         if self.config.routing != Routing::Off {
             self.peers = PeerIndex::new(nodes.into_iter().filter(|node| !self.local.is_named(&node.name)));
+        }
+    }
+
+    /// Remembers those of these former claims that no peer has any more.
+    pub fn note_departures(&mut self, claims: Vec<IpNet>, now: Instant) {
+        for range in claims.into_iter().filter(|range| self.peers.claims().at(*range).is_empty()) {
+            self.departed.insert(range, now);
         }
     }
 

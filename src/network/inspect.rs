@@ -21,7 +21,7 @@ use super::surroundings::Surroundings;
 use super::transport::wireguard;
 use super::view::View;
 use crate::base::text::join;
-use crate::config::{Encrypt, NetworkConfig};
+use crate::config::NetworkConfig;
 use crate::netlink::wireguard::Handshake;
 use crate::netlink::{self, Route};
 
@@ -266,13 +266,8 @@ impl Table<'_> {
 
     fn add_stale(&mut self) {
         let shown: BTreeSet<IpNet> = self.rows.iter().filter_map(|row| row.pod_cidr).collect();
-        let config = self.view.config;
         for cidr in &self.differing - &shown {
-            if config.encrypt == Encrypt::Require && config.cluster_cidrs.contains(&cidr) {
-                self.add(self.view.local.name.as_deref(), cidr, RowState::Own, Some(routes::own_route(cidr)), None);
-            } else {
-                self.add(None, cidr, RowState::Stale, None, Some(Remark::Unclaimed));
-            }
+            self.add(None, cidr, RowState::Stale, None, Some(Remark::Unclaimed));
         }
     }
 }

@@ -5,6 +5,7 @@
 //! finds out whether it all works.
 
 mod cleanup;
+mod departed;
 mod desired;
 pub mod host;
 mod inspect;

@@ -117,6 +117,7 @@ impl<K: Kernel> RoutingTask<K> {
                 () = until(retry_at) => self.router.request_due_retries(Instant::now()),
                 () = tokio::time::sleep_until(resync_at) => {
                     resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
+                    self.desired.departed.expire(Instant::now());
                     self.router.request_resync(Cause::Drift);
                     self.schedule_save();
                 }
@@ -180,6 +181,7 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn note_peers(&mut self, event: NodeEvent<Rc<Peer>>) {
+        let former_claims = self.desired.peers.claims_at_stake(&event);
         let touched = match event {
             NodeEvent::Listed(nodes) => {
                 self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
@@ -199,6 +201,7 @@ impl<K: Kernel> RoutingTask<K> {
             NodeEvent::Changed(peer) => self.desired.peers.update(peer),
             NodeEvent::Deleted(peer) => self.desired.peers.remove(&peer.name),
         };
+        self.desired.note_departures(former_claims, Instant::now());
         if !touched.is_empty() {
             self.router.peers_changed(touched);
             self.schedule_save();
@@ -290,7 +293,7 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn save(&mut self) {
-        self.saver.start(StoredPeers::new(&self.desired.local, &self.desired.peers));
+        self.saver.start(StoredPeers::new(&self.desired.local, &self.desired.peers, self.desired.departed.all()));
     }
 }
 
@@ -302,6 +305,7 @@ fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> De
     };
     let mut desired = Desired::new(config, local, Vec::new());
     desired.replace_peers(stored.peers);
+    desired.note_departures(stored.departed, Instant::now());
     // What will never be read need not be waited for.
     if name.is_none() {
         desired.synced = desired.synced.with_own_node();

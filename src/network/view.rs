@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::departed::Departed;
 use super::desired::{Desired, Synced};
 use super::kernel::Mirror;
 use super::local::LocalNode;
@@ -21,6 +22,7 @@ pub struct View<'a> {
     pub config: &'a NetworkConfig,
     pub local: &'a LocalNode,
     pub peers: &'a PeerIndex,
+    pub departed: &'a Departed,
     pub server: &'a [IpAddr],
     pub synced: Synced,
     pub key: Option<PrivateKey>,
@@ -52,8 +54,8 @@ pub enum Misplaced {
 
 impl<'a> View<'a> {
     pub fn new(desired: &'a Desired, kernel: &'a Mirror) -> View<'a> {
-        let Desired { config, local, peers, server, synced, key, is_drained } = desired;
-        View { config, local, peers, server, synced: *synced, key: *key, is_drained: *is_drained, kernel }
+        let Desired { config, local, peers, departed, server, synced, key, is_drained } = desired;
+        View { config, local, peers, departed, server, synced: *synced, key: *key, is_drained: *is_drained, kernel }
     }
 
     /// A stored list may add what is missing, and no more.
@@ -106,6 +108,11 @@ impl<'a> View<'a> {
     /// An address of this host or the API server that lies in it.
     pub fn host_in_cluster_range(&self) -> Option<IpAddr> {
         self.local.addresses.iter().chain(self.server).copied().find(|address| self.in_cluster_range(*address))
+    }
+
+    /// Whether this host or the API server has an address in `range`.
+    pub fn holds_host(&self, range: IpNet) -> bool {
+        self.local.addresses.iter().chain(self.server).any(|address| range.contains(address))
     }
 
     /// The mode that this Node announces and decides by. Where direct routes cannot be expected to work, `auto`

@@ -1,1 +1,182 @@
 //! What must not leave the host, or enter it, by the routing tables.
+
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use lab::*;
+
+use crate::support::*;
+use crate::workload::{FOR_PODS, PORT, tell_callers, wait_seen_as};
+
+const FLUSH: &str = "ip route flush proto 107; ip -6 route flush proto 107";
+
+/// Counts the packets for these ranges that hosts hand to the router.
+struct Gateway<'a>(&'a Host);
+
+impl Gateway<'_> {
+    fn watching<'a>(network: &'a Network, ipv4: &str, ipv6: &str) -> Gateway<'a> {
+        network.router.sh(&format!(
+            "nft 'table inet tap; delete table inet tap; table inet tap {{ counter seen {{}}
+                  chain in {{ type filter hook prerouting priority -500
+                             ip daddr {{ {ipv4} }} counter name seen; ip6 daddr {{ {ipv6} }} counter name seen; }}; }}'"
+        ));
+        Gateway(&network.router)
+    }
+
+    /// Since it was last asked.
+    fn seen(&self) -> u64 {
+        take_count(self.0, "tap")
+    }
+
+    /// How many of the datagrams that each sender sends to each target come here.
+    fn gets(&self, senders: &[&Host], targets: &[&str]) -> u64 {
+        for sender in senders {
+            // These wait for the neighbours, and then follow the datagrams.
+            let settle = || [&self.0.ip, &self.0.ip6].map(|address| wait_ping(sender, address));
+            settle();
+            sender.inside(|| send(targets));
+            settle();
+        }
+        self.seen()
+    }
+}
+
+fn take_count(host: &Host, table: &str) -> u64 {
+    let counter: Value = host.sh(&format!("nft -j reset counter inet {table} seen")).parse().unwrap();
+    counter["nftables"][1]["counter"]["packets"].as_u64().unwrap()
+}
+
+fn send(targets: &[&str]) {
+    let socket = UdpSocket::bind("[::]:0").unwrap();
+    socket.set_nonblocking(true).unwrap();
+    for target in targets {
+        socket.send_to(b"secret", (*target, 9)).ok();
+    }
+}
+
+/// Each sender sends to each target a few hundred times a second while `body` runs.
+fn while_sending(senders: &[&Host], targets: &[&str], body: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let stopped = AtomicBool::new(false);
+    let keep_sending = || {
+        while !stopped.load(Ordering::Relaxed) {
+            send(targets);
+            thread::sleep(std::time::Duration::from_millis(2));
+        }
+    };
+    thread::scope(|scope| {
+        let _stop = Stop(&stopped);
+        for sender in senders {
+            scope.spawn(move || sender.inside(keep_sending));
+        }
+        body();
+    });
+}
+
+fn ranges_of(n: u8) -> [String; 2] {
+    [format!("10.244.{n}.0/24"), format!("fd00:244:0:{n}::/64")]
+}
+
+/// n2 is on-link, n3 is behind the tunnel, and n4 is skipped, as it offers none.
+fn add_peers(cluster: &Cluster, n1: &Host) {
+    let tunnel = json!({"version": 1, "routing": "auto", "prefixes": [], "vni": 107, "port": 8473});
+    for (n, addresses) in [
+        (4, ["198.51.100.14", "2001:db8:1::14"]),
+        (3, ["198.51.100.13", "2001:db8:1::13"]),
+        (2, ["192.0.2.12", "2001:db8::12"]),
+    ] {
+        let mut node = peer(&format!("n{n}"), &addresses, &ranges_of(n).each_ref().map(String::as_str));
+        if n == 3 {
+            node["metadata"]["annotations"] = json!({"kube-node-agent/network": tunnel.to_string()});
+        }
+        cluster.create("/api/v1/nodes", &node);
+    }
+    wait_eq("the number of our routes", 6, || n1.agent_routes().len());
+}
+
+fn delete_peers(cluster: &Cluster, n1: &Host) {
+    [4, 3, 2].iter().for_each(|n| cluster.delete(&format!("/api/v1/nodes/n{n}")));
+    wait_eq("the number of our routes", 2, || n1.agent_routes().len());
+}
+
+const PEERS_PODS: [&str; 6] =
+    ["10.244.2.2", "10.244.3.2", "10.244.4.2", "fd00:244:0:2::2", "fd00:244:0:3::2", "fd00:244:0:4::2"];
+const UNKNOWN: [&str; 2] = ["10.244.99.2", "fd00:244:0:99::2"];
+
+#[test]
+fn nothing_for_the_cluster_range_reaches_the_gateway() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = &network.host(1);
+        let cluster = cluster_for(&network, &[n1]);
+        let gateway = Gateway::watching(&network, "10.244.0.0/16", "fd00:244::/48");
+        let start = |ranges: &str, flags: &str| join(n1, ranges, &format!("{FOR_PODS} {flags}"));
+        let agent = start(DUAL, "");
+        let pod = &n1.cni_pod("p1");
+        let (senders, targets) = ([n1, pod], [&PEERS_PODS[..], &UNKNOWN].concat());
+        let wait_fences = |expected: &[&str]| wait_eq("the fences", expected, || n1.fences());
+
+        while_sending(&senders, &targets, || {
+            for _ in 0..3 {
+                add_peers(&cluster, n1);
+                n1.sh("ip link del kube-vxlan4; ip link del kube-vxlan6");
+                wait_eq("the number of our routes", 6, || n1.agent_routes().len());
+                delete_peers(&cluster, n1);
+            }
+            agent.stop();
+            let wider = start("--cluster-cidr 10.244.0.0/15,fd00:244::/47", "--routing vxlan");
+            wait_fences(&["10.244.0.0/15", "fd00:244::/47"]);
+            wider.stop();
+        });
+        assert_eq!(gateway.gets(&senders, &targets), 0);
+
+        // A boot, with the API server down.
+        cluster.freeze_apiserver();
+        n1.sh(FLUSH);
+        assert_eq!(gateway.gets(&senders, &UNKNOWN), 4);
+        let agent = start(DUAL, "");
+        wait_fences(&["10.244.0.0/16", "fd00:244::/48"]);
+        assert_eq!(gateway.gets(&senders, &targets), 0);
+        cluster.thaw_apiserver();
+        agent.stop();
+
+        // Services inside the range, with rules in the place of kube-proxy's.
+        let agent = start(DUAL, "--service-cidr 10.244.128.0/17,fd00:244:0:8000::/49");
+        wait_fences(&["10.244.0.0/17", "fd00:244::/49"]);
+        tell_callers(pod);
+        n1.sh(&format!(
+            "nft 'table inet services {{ chain out {{ type nat hook output priority -100
+                  ip daddr 10.244.128.1 tcp dport {PORT} dnat ip to {}
+                  ip6 daddr fd00:244:0:8000::1 tcp dport {PORT} dnat ip6 to {}; }}; }}'",
+            pod.ip, pod.ip6
+        ));
+        wait_seen_as(n1, "10.244.128.1", &n1.ip);
+        wait_seen_as(n1, "fd00:244:0:8000::1", &n1.ip6);
+        assert_eq!(gateway.gets(&senders, &targets), 0);
+        agent.stop();
+
+        for routing in ["direct", "off"] {
+            n1.run_agent(&format!("run --once {}", standalone(n1, DUAL))).success();
+            wait_fences(&["10.244.0.0/16", "fd00:244::/48"]);
+            let _agent = start(DUAL, &format!("--routing {routing}"));
+            wait_fences(&[]);
+            assert_eq!(gateway.gets(&senders, &UNKNOWN), 4, "the network may know the way");
+        }
+
+        // A range that holds this host, and so perhaps other machines.
+        n1.sh("ip address add 10.244.0.11/24 dev eth0; ip address add fd00:244::11/64 dev eth0");
+        let agent = start(DUAL, "--node-ip 10.244.0.11,fd00:244::11");
+        add_peers(&cluster, n1);
+        while_sending(&senders, &PEERS_PODS, || delete_peers(&cluster, n1));
+        assert_eq!((gateway.gets(&[n1], &PEERS_PODS), gateway.gets(&[n1], &UNKNOWN)), (0, 2));
+        agent.stop();
+        n1.run_agent("cleanup").success();
+        assert_eq!(n1.fences(), [""; 0]);
+    })
+}

@@ -75,7 +75,8 @@ fn upgrade_and_go_back(released: &str, current: &str) {
             wait("a heartbeat", || renewed() != first);
         });
         let answers_probes = |event: &String| event.starts_with("local ") && event.contains("proto 107");
-        let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !answers_probes(event)));
+        let is_fence = |event: &String| event.contains("unreachable ") && event.contains("metric 2000000");
+        let changes = Vec::from_iter(kernel.events().into_iter().filter(|it| !answers_probes(it) && !is_fence(it)));
         assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
         assert_eq!(pod_settings(), settings_before, "the {step} changed what new pods get");
         println!(

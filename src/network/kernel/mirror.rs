@@ -51,8 +51,9 @@ pub struct Mirror {
     pub links: Links,
     /// The Node's own addresses and those on our devices.
     pub addresses: Vec<Address>,
-    /// Our routes, and all others into the cluster range.
+    /// Our routes but for the fences, and all others into the cluster range.
     pub routes: PrefixMap<Route>,
+    pub fences: PrefixMap<Route>,
     pub connected: PrefixMap<Route>,
     /// The best first.
     pub default_routes: Vec<Route>,
@@ -204,7 +205,8 @@ impl Mirror {
             self.change_route(scope, verb, theirs);
             return Impact::Unknown;
         }
-        let is_pod_route = scope.is_pod_route(&route);
+        let fences_changed = change_table(&mut self.fences, verb, route, route.is_fence());
+        let is_pod_route = scope.is_pod_route(&route) && !route.is_fence();
         if route.is_default() && !is_pod_route {
             self.default_routes.push(route);
             return Impact::None;
@@ -226,7 +228,7 @@ impl Mirror {
         }
         if connected_changed {
             Impact::Connected(route.destination)
-        } else if routes_changed {
+        } else if routes_changed || fences_changed {
             Impact::Destination(route.destination)
         } else {
             Impact::None

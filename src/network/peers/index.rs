@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use super::claims::Claims;
 use super::peer::Peer;
+use crate::api::NodeEvent;
 use crate::base::key::PublicKey;
 use crate::network::prefix_map::PrefixMap;
 
@@ -48,6 +49,15 @@ impl PeerIndex {
     /// Peers by the pod CIDRs that they claim.
     pub fn claims(&self) -> &PrefixMap<Rc<Peer>> {
         &self.claims.by_pod_cidr
+    }
+
+    /// The pod CIDRs that an event may take from their Nodes.
+    pub fn claims_at_stake(&self, event: &NodeEvent<Rc<Peer>>) -> Vec<IpNet> {
+        let claims = |peer: &Rc<Peer>| peer.pod_cidrs.to_vec();
+        match event {
+            NodeEvent::Listed(_) => self.all().flat_map(claims).collect(),
+            NodeEvent::Changed(peer) | NodeEvent::Deleted(peer) => self.get(&peer.name).map(claims).unwrap_or_default(),
+        }
     }
 
     /// Peers by their addresses, as host prefixes.

@@ -29,6 +29,9 @@ pub struct StoredPeers {
     pod_cidrs: Vec<IpNet>,
     kubelet_addresses: Option<Vec<IpAddr>>,
     pub peers: Vec<Rc<Peer>>,
+    /// The pod CIDRs of Nodes that were lately deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<IpNet>,
 }
 
 impl Stored for StoredPeers {
@@ -37,10 +40,10 @@ impl Stored for StoredPeers {
 }
 
 impl StoredPeers {
-    pub fn new(local: &LocalNode, peers: &PeerIndex) -> StoredPeers {
+    pub fn new(local: &LocalNode, peers: &PeerIndex, departed: Vec<IpNet>) -> StoredPeers {
         let OwnNode { pod_cidrs, kubelet_addresses } = local.own_node();
         let node = local.name.clone().unwrap_or_default();
-        StoredPeers { node, pod_cidrs, kubelet_addresses, peers: peers.all().cloned().collect() }
+        StoredPeers { node, pod_cidrs, kubelet_addresses, peers: peers.all().cloned().collect(), departed }
     }
 
     /// A list that was stored under another name says nothing of this Node.

@@ -119,6 +119,11 @@ impl<'a> Journal<'a> {
 
 fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: bool) -> String {
     let cidr: IpNet = route.destination;
+    if route.is_fence() {
+        let why =
+            if removed { "no longer kept from the default route" } else { "keeps pod traffic from the default route" };
+        return why.to_owned();
+    }
     if view.local.pod_cidrs.contains(&cidr) {
         return "this Node's own pod CIDR".to_owned();
     }
@@ -126,11 +131,8 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
         return if removed { "no longer this Node's probe address" } else { "where this Node answers probes" }
             .to_owned();
     }
-    if route.kind == RouteKind::Unreachable && view.config.cluster_cidrs.contains(&cidr) {
-        return "the cluster range, for --encrypt require".to_owned();
-    }
     if route.kind == RouteKind::Unreachable {
-        return "no longer this Node's pod CIDR".to_owned();
+        return "not this Node's pod CIDR".to_owned();
     }
     match view.peers.claims().at(cidr).iter().min_by_key(|peer| peer.rank()) {
         Some(peer) if removed => format!("not the way to Node {}", peer.name),

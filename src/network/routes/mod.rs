@@ -3,6 +3,7 @@
 mod bridge;
 mod devices;
 mod fault;
+mod fence;
 mod journal;
 mod pending;
 mod plan;

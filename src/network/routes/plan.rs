@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::bridge;
 use super::status::{State, Verdict};
+use super::{bridge, fence};
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
@@ -35,7 +35,7 @@ pub struct Plan {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// Absent for the removal of an entry that serves none.
+    /// Absent for a fence, and for the removal of an entry that serves none.
     pub destination: Option<IpNet>,
     pub write: Write,
 }
@@ -53,15 +53,6 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         {
             planner.install(responder, planner.rivals(responder, Route::is_ours));
         }
-    }
-    // With the guard flushed and the device gone, pod traffic would otherwise take the default route.
-    if view.config.encrypt == Encrypt::Require
-        && !view.nodes_live_in_cluster_range()
-        && let Some(cluster) = view.cluster_cidr(Family::of_net(region))
-        && region.contains(&cluster)
-        && !planner.settled.contains(&cluster)
-    {
-        planner.route_own(cluster);
     }
     for (claim, standing) in path::judge_claims(view, region) {
         if matches!(standing, Err(Reason::OverlapsSubnet { .. })) {
@@ -87,7 +78,12 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         }
         planner.plan.verdicts.push(verdict);
     }
-    planner.finish(region)
+    let mut plan = planner.finish(region);
+    let fences = fence::plan(view, region, &plan.verdicts);
+    let step = |write| Step { destination: None, write };
+    plan.steps.splice(..0, fences.additions.into_iter().map(step));
+    plan.steps.extend(fences.removals.into_iter().map(step));
+    plan
 }
 
 /// Packets for pods that do not exist must not loop through the default gateway.

@@ -1,6 +1,7 @@
 //! The planner and the routing loop, against a made-up host.
 
 mod encryption;
+mod fences;
 mod plan;
 mod properties;
 mod rig;

@@ -69,8 +69,15 @@ fn any_route() -> impl Strategy<Value = Route> {
 }
 
 fn any_world() -> impl Strategy<Value = World> {
-    (any::<bool>(), vec(any_peer(), 0..8), vec(any_route(), 0..12)).prop_map(|(adopt, peers, routes)| {
+    let parts = (any::<[bool; 3]>(), vec(any_peer(), 0..8), vec(any_route(), 0..12));
+    parts.prop_map(|([adopt, server_inside, services_inside], peers, routes)| {
         let mut world = World::new("", Vec::new());
+        if server_inside {
+            world.desired.server = vec![ip("10.244.11.2"), ip("fd00:244:0:5::2")];
+        }
+        if services_inside {
+            world.desired.config.service_cidrs = vec![net("10.244.6.0/25"), net("fd00:244:0:4::/65")];
+        }
         world.desired.config.adopt_routes = adopt;
         for peer in peers {
             world.desired.peers.update(peer);
@@ -120,6 +127,15 @@ proptest! {
     }
 
     #[test]
+    fn no_fence_takes_a_part_of_a_route(mut world in any_world()) {
+        world.converge();
+        for fence in world.kernel.fences.values().map(|fence| fence.destination) {
+            prop_assert!(world.kernel.routes.covering(fence).all(|(range, _)| range == fence), "{fence}");
+            prop_assert!(!world.view().holds_host(fence), "{fence}");
+        }
+    }
+
+    #[test]
     fn each_tunnelled_range_leads_to_its_own_node(mut world in any_world()) {
         world.converge();
         for region in crate::network::prefix_map::EVERYWHERE {
@@ -144,7 +160,9 @@ proptest! {
             let mut touched = Vec::new();
             for (peer, leaves) in batch {
                 let peers = &mut world.desired.peers;
+                let before = peers.get(&peer.name).map(|old| old.pod_cidrs.to_vec()).unwrap_or_default();
                 touched.extend(if leaves { peers.remove(&peer.name) } else { peers.update(peer) });
+                world.desired.note_departures(before, tokio::time::Instant::now());
             }
             for region in BTreeSet::from_iter(touched.into_iter().map(|net| region(&world.view(), net))) {
                 world.converge_region(region);

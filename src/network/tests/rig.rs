@@ -1,5 +1,6 @@
 //! The routing loop on a scripted kernel, for tests with paused time.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub struct Rig {
     pub health: Rc<Health>,
     peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
     pub own: watch::Sender<Option<OwnNode>>,
+    pub server: watch::Sender<Option<Vec<IpAddr>>>,
     pub report: watch::Receiver<Option<Report>>,
     stop: watch::Sender<bool>,
     task: JoinHandle<()>,
@@ -39,13 +41,14 @@ impl Rig {
         let health = Rc::new(Health::default());
         let (peers, events) = mpsc::channel(8);
         let (own, stop) = (watch::Sender::new(None), watch::Sender::new(false));
+        let server = watch::Sender::new(Some(Vec::new()));
         let inputs = Inputs {
             name: Some("n1".into()),
             peers: events,
             suspects: mpsc::channel(1).0,
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
-            server: watch::channel(Some(Vec::new())).1,
+            server: server.subscribe(),
             samples: mpsc::channel(1).1,
             stopping: stop.subscribe(),
         };
@@ -54,7 +57,7 @@ impl Rig {
         assert!(!health.obstacles().is_empty(), "ready before it has run");
         let task = tokio::task::spawn_local(task.run());
         pass(MOMENT).await;
-        Rig { kernel, health, peers, own, report, stop, task }
+        Rig { kernel, health, peers, own, server, report, stop, task }
     }
 
     pub async fn synced(kernel: ScriptedKernel, state_dir: &Path, peers: Vec<Peer>) -> Rig {

@@ -59,7 +59,7 @@ impl ScriptedKernel {
     }
 
     pub fn route(&self, cidr: &str) -> Option<Route> {
-        self.tables.borrow().routes.iter().copied().find(|route| route.destination == net(cidr))
+        self.tables.borrow().routes.iter().copied().find(|route| route.destination == net(cidr) && !route.is_fence())
     }
 
     /// As another program would.
@@ -92,7 +92,7 @@ impl Tables {
                 if let Some(errno) = self.refused_routes.get(&route.destination) {
                     return Err(refusal(*errno));
                 }
-                self.routes.retain(|old| old.destination != route.destination);
+                self.routes.retain(|old| (old.destination, old.metric) != (route.destination, route.metric));
                 self.routes.push(route);
             }
             Write::DeleteRoute(route) => self.routes.retain(|old| *old != route),

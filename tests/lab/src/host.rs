@@ -15,6 +15,8 @@ use crate::seal::DIR;
 /// What a host takes from the machine's /etc.
 const COPIED: &str = "alternatives group iproute2 ld.so.cache nsswitch.conf os-release passwd protocols services";
 
+const FENCE_METRIC: u32 = 2_000_000;
+
 /// A name for the end of a veth pair that stays beside the control plane.
 fn spare_link_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -135,9 +137,18 @@ impl Host {
         [self.ip_json("-4 route show"), self.ip_json("-6 route show")].concat()
     }
 
-    /// The routes that carry the agent's protocol number.
+    /// The routes that carry the agent's protocol number, but for its [fences](Self::fences).
     pub fn agent_routes(&self) -> Vec<Value> {
-        self.routes().into_iter().filter(|route| route["protocol"] == "107").collect()
+        self.routes()
+            .into_iter()
+            .filter(|route| route["protocol"] == "107" && route["metric"] != FENCE_METRIC)
+            .collect()
+    }
+
+    /// The ranges that the agent keeps from the default route.
+    pub fn fences(&self) -> Vec<String> {
+        let fences = self.routes().into_iter().filter(|route| route["metric"] == FENCE_METRIC);
+        fences.map(|route| route["dst"].as_str().unwrap().to_owned()).collect()
     }
 
     /// The best route to exactly `cidr`, or null.
