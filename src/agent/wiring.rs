@@ -19,7 +19,8 @@ use crate::host::Machine;
 use crate::kubelet;
 use crate::netlink;
 use crate::network::host::firewall::{FirewallFeed, FirewallTask, Follower};
-use crate::network::host::{Findings, FindingsTask, HostTask, Observer, ServiceObserver, ThisHost, guard};
+use crate::network::host::peer_table::{self, PeerTableTask};
+use crate::network::host::{Findings, FindingsTask, HostTables, HostTask, Observer, ServiceObserver, ThisHost, guard};
 use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
 use crate::network::{self, Linux, OwnNode, PeerSource, Records, Report, RoutingTask};
 use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask, RecordTask};
@@ -297,10 +298,14 @@ impl Wiring {
         let firewall = FirewallTask::new(network.clone(), Follower::open(network), self.health.clone());
         let feed = firewall.feed();
         spawn(tasks, firewall.run(self.report.subscribe()));
-        let host = ThisHost::open(network, &self.health);
-        let task = HostTask::new(network.clone(), &self.config.state_dir, host, self.health.clone());
+        let tables = self.open_tables(network.masquerade || network.encrypt == Encrypt::Require);
+        let task = HostTask::new(network.clone(), &self.config.state_dir, ThisHost, tables, self.health.clone());
         spawn(tasks, task.run(self.report.subscribe(), feed.readings.clone()));
         feed
+    }
+
+    fn open_tables(&self, keeps_any: bool) -> HostTables {
+        if keeps_any { HostTables::watched(&self.health) } else { HostTables::open() }
     }
 
     /// Not for `--once`, whose exit code is about what the agent manages.
@@ -337,10 +342,16 @@ impl Wiring {
             };
             spawn(tasks, source.run());
         }
+        let (admissions, admitted) = mpsc::unbounded_channel();
+        let tables = self.open_tables(peer_table::is_wanted(network));
+        let task =
+            PeerTableTask::new(network.clone(), tables, peer_table::is_tracking_connections, self.health.clone());
+        spawn(tasks, task.run(self.report.subscribe(), admitted));
         let inputs = network::Inputs {
             name,
             peers,
             suspects,
+            admissions,
             own: self.own.subscribe(),
             addresses: self.addresses.subscribe(),
             server: self.server.subscribe(),

@@ -1,10 +1,13 @@
 //! Runs another program, within a deadline and a limit on what it prints.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -29,6 +32,14 @@ impl Drop for Running {
 /// Fails with `TimedOut` past the deadline, and with `FileTooLarge` past `limit` bytes on either stream.
 pub async fn output(mut command: Command, deadline: Duration, limit: u64) -> io::Result<Output> {
     command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    collect(command, deadline, limit).await
+}
+
+/// As [`output`], for a program that reads `input`.
+pub async fn output_for(mut command: Command, input: &str, deadline: Duration, limit: u64) -> io::Result<Output> {
+    let file = File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all_at(input.as_bytes(), 0)?;
+    command.stdin(file).stderr(Stdio::piped()).process_group(0);
     collect(command, deadline, limit).await
 }
 

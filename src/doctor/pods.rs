@@ -18,6 +18,7 @@ pub struct PodFacts {
     pub bridge_filter: BTreeMap<Family, BridgeFilter>,
     pub plugins: Plugins,
     pub has_guard: Option<bool>,
+    pub has_tunnel_filter: Option<bool>,
     pub underlays: Vec<Underlay>,
 }
 
@@ -30,6 +31,7 @@ impl PodFacts {
             bridge_filter: facts.bridge_filter,
             plugins: facts.plugins.unwrap_or_default(),
             has_guard: facts.has_guard,
+            has_tunnel_filter: facts.has_tunnel_filter,
             underlays: report.underlays.clone(),
         }
     }

@@ -27,7 +27,7 @@ pub use filter::Interest;
 #[cfg(fuzzing)]
 pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
-pub use nftables::{FirewallEvent, Nftables, TableId};
+pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
 #[cfg(fuzzing)]
 pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};

@@ -138,14 +138,20 @@ impl FirewallMonitor {
         });
     }
 
-    /// Returns when something may have changed a table of one of these names.
-    pub async fn touched(&mut self, names: &[&str]) {
+    /// Returns when anyone but the socket with `own_port` may have changed a table of one of these names.
+    pub async fn touched(&mut self, names: &[&str], own_port: Option<u32>) {
+        let is_about_them = |event: FirewallEvent| match event {
+            FirewallEvent::Changed { table, .. } => names.contains(&table.name.as_str()),
+            FirewallEvent::Lost => true,
+        };
         let mut touched = false;
         while !touched {
             self.readable().await;
-            self.drain(|event| match event {
-                FirewallEvent::Changed { table, .. } => touched |= names.contains(&table.name.as_str()),
-                FirewallEvent::Lost => touched = true,
+            self.0.drain(|datagram| {
+                touched |= datagram.is_none_or(|datagram| {
+                    let by_others = messages(datagram).flatten().filter(|message| Some(message.port) != own_port);
+                    by_others.filter_map(nftables::event).any(is_about_them)
+                });
             });
         }
     }

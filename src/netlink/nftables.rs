@@ -1,7 +1,12 @@
-//! Which nftables tables exist, and which one an event is about. Their rules are left to the `nft` program.
+//! Which nftables tables exist, and which one an event is about. Writing rules is left to the `nft` program.
+
+mod sets;
+mod shield;
 
 use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
+
+pub use sets::ElementChange;
 
 use super::encode::nested;
 use super::socket::{Error, Message, Request, Socket, attribute, text};
@@ -51,9 +56,17 @@ fn table(payload: &[u8]) -> Option<TableId> {
     Some(TableId { family, name: text(attribute(payload.get(HEADER..)?, NFTA_TABLE)?) })
 }
 
+fn c_string(name: &str) -> Vec<u8> {
+    format!("{name}\0").into()
+}
+
 fn dump(kind: libc::c_int, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -> Request {
+    request(kind, NLM_F_DUMP, family, attributes)
+}
+
+fn request(kind: libc::c_int, flags: u16, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -> Request {
     let payload = [vec![family as u8, 0, 0, 0], nested(attributes)].concat();
-    Request { kind: (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags: NLM_F_DUMP, payload }
+    Request { kind: (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags, payload }
 }
 
 pub struct Nftables(Socket);
@@ -61,6 +74,20 @@ pub struct Nftables(Socket);
 impl Nftables {
     pub fn open() -> Result<Nftables, Error> {
         Ok(Nftables(Socket::open(libc::NETLINK_NETFILTER)?))
+    }
+
+    /// Events about this socket's own writes bear it.
+    pub fn port(&self) -> u32 {
+        self.0.port
+    }
+
+    /// The kernel makes all of the writes or none.
+    fn transact(&mut self, mut writes: Vec<Request>) -> Result<(), Error> {
+        let [high, low] = (libc::NFNL_SUBSYS_NFTABLES as u16).to_be_bytes();
+        let bracket = |kind: libc::c_int| Request { kind: kind as u16, flags: 0, payload: vec![0, 0, high, low] };
+        writes.insert(0, bracket(libc::NFNL_MSG_BATCH_BEGIN));
+        writes.push(bracket(libc::NFNL_MSG_BATCH_END));
+        self.0.submit(&writes)
     }
 
     pub async fn tables(&mut self) -> Result<Vec<TableId>, Error> {
@@ -73,7 +100,7 @@ impl Nftables {
     /// Whether there is an `inet` table of this name with a rule in it.
     pub async fn has_rules(&mut self, name: &str) -> Result<bool, Error> {
         let mut found = false;
-        let request = dump(libc::NFT_MSG_GETRULE, libc::NFPROTO_INET, &[(NFTA_TABLE, format!("{name}\0").into())]);
+        let request = dump(libc::NFT_MSG_GETRULE, libc::NFPROTO_INET, &[(NFTA_TABLE, c_string(name))]);
         self.0.request(request, |_| found = true).await?;
         Ok(found)
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sys::socket::{setsockopt, sockopt};
 use rtnetlink::packet_core::{
     NLA_HEADER_SIZE, NLM_F_ACK_TLVS, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer,
     NlasIterator,
@@ -72,6 +73,8 @@ pub struct Message<'a> {
     pub kind: u16,
     pub flags: u16,
     sequence: u32,
+    /// Of the socket whose request caused it.
+    pub port: u32,
     pub payload: &'a [u8],
 }
 
@@ -88,6 +91,7 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Result<Message<'_>,
             kind: header.message_type(),
             flags: header.flags(),
             sequence: header.sequence_number(),
+            port: header.port_number(),
             payload: header.payload(),
         }))
     })
@@ -162,17 +166,7 @@ impl Socket {
         mut on_reply: impl FnMut(Message<'_>),
     ) -> Result<Vec<Result<(), Error>>, Error> {
         let first = self.sequence.wrapping_add(1);
-        let mut datagram = Vec::new();
-        for request in requests {
-            self.sequence = self.sequence.wrapping_add(1);
-            let mut header = NetlinkBuffer::new([0; HEADER]);
-            header.set_length((HEADER + request.payload.len()) as u32);
-            header.set_message_type(request.kind);
-            header.set_flags(request.flags | NLM_F_REQUEST);
-            header.set_sequence_number(self.sequence);
-            datagram.extend(header.into_inner());
-            datagram.extend(&request.payload);
-        }
+        let datagram = self.datagram(requests);
         self.socket.send(&datagram).await?;
         let mut outcomes = Vec::with_capacity(requests.len());
         let mut interrupted = false;
@@ -194,6 +188,46 @@ impl Socket {
             }
         }
         Ok(outcomes)
+    }
+
+    /// For requests that ask for no acknowledgement. The kernel has queued any refusal by the time that `send` returns.
+    pub fn submit(&mut self, requests: &[Request]) -> Result<(), Error> {
+        let first = self.sequence.wrapping_add(1);
+        let datagram = self.datagram(requests);
+        let socket = self.socket.socket_ref();
+        if datagram.len() > DATAGRAM {
+            // Without the right to, the default buffer may still do.
+            setsockopt(socket, sockopt::SndBufForce, &datagram.len()).ok();
+        }
+        socket.send(&datagram, 0)?;
+        let mut outcome = Ok(());
+        loop {
+            self.buffer.clear();
+            match socket.recv(&mut self.buffer, 0) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return outcome,
+                // More refusals than the queue holds.
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => continue,
+                received => received?,
+            };
+            let is_ours = |message: &Message<'_>| (message.sequence.wrapping_sub(first) as usize) < requests.len();
+            outcome =
+                outcome.and(messages(&self.buffer).flatten().filter(is_ours).filter_map(|it| it.outcome()).collect());
+        }
+    }
+
+    fn datagram(&mut self, requests: &[Request]) -> Vec<u8> {
+        let mut datagram = Vec::new();
+        for request in requests {
+            self.sequence = self.sequence.wrapping_add(1);
+            let mut header = NetlinkBuffer::new([0; HEADER]);
+            header.set_length((HEADER + request.payload.len()) as u32);
+            header.set_message_type(request.kind);
+            header.set_flags(request.flags | NLM_F_REQUEST);
+            header.set_sequence_number(self.sequence);
+            datagram.extend(header.into_inner());
+            datagram.extend(&request.payload);
+        }
+        datagram
     }
 
     pub async fn request(&mut self, request: Request, on_reply: impl FnMut(Message<'_>)) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::host::guard::{self, Guard};
-use super::host::{Installed, cni, firewall, nat, nft};
+use super::host::{Installed, cni, firewall, nat, nft, peer_table};
 use super::kernel::Linux;
 use super::key::StoredKey;
 use super::peers::StoredPeers;
@@ -13,7 +13,7 @@ use crate::base::device::Device;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
 use crate::config::Config;
-use crate::netlink::{self, Netlink, Route, Write};
+use crate::netlink::{self, Netlink, Nftables, Route, Write};
 
 /// What was removed, or what could not be and why.
 type Line = Result<String, String>;
@@ -26,7 +26,9 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     };
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
     let was_guarded = config.state_dir.join(Guard::FILE).exists();
-    for (name, was_kept) in [(nat::TABLE, installed.masquerade), (guard::TABLE, was_guarded)] {
+    let has_filter = async { Nftables::open()?.has_rules(peer_table::TABLE).await }.await == Ok(true);
+    let tables = [(nat::TABLE, installed.masquerade), (peer_table::TABLE, has_filter), (guard::TABLE, was_guarded)];
+    for (name, was_kept) in tables {
         let table = format!("the nftables table inet {name}");
         match nft::remove_table(name).await {
             Ok(true) => lines.push(Ok(format!("removed {table}"))),

@@ -53,6 +53,8 @@ pub struct Report {
     pub pod_mtu: Option<u32>,
     pub advertised_links: BTreeSet<String>,
     pub underlays: Vec<Underlay>,
+    /// The bridges, by index, that lead to the Node's network, to peers or to a gateway.
+    pub exit_bridges: BTreeSet<u32>,
     /// A few of our routes to peers, each with its link's name.
     pub sample_routes: Vec<(Route, String)>,
     /// An address of this host or the API server that lies in the cluster range.
@@ -84,6 +86,7 @@ impl Reporter {
             pod_mtu: transport::pod_mtu(view),
             advertised_links: advertised_links(view),
             underlays: Family::BOTH.into_iter().filter_map(|family| Underlay::of(view, family)).collect(),
+            exit_bridges: exit_bridges(view),
             sample_routes: underlay::sample_routes(view),
             host_in_cluster_range: view.host_in_cluster_range(),
         }
@@ -127,6 +130,15 @@ pub fn advertised_links(view: &View<'_>) -> BTreeSet<String> {
     let uplinks = Family::BOTH.into_iter().filter_map(|family| view.uplink(family));
     let links = advertised.filter_map(|route| route.link).chain(uplinks.map(|uplink| uplink.link.index));
     links.map(|link| view.kernel.link_name(link)).collect()
+}
+
+fn exit_bridges(view: &View<'_>) -> BTreeSet<u32> {
+    let kernel = view.kernel;
+    let uplinks = Family::BOTH.into_iter().filter_map(|family| Some(view.uplink(family)?.link.index));
+    let to_gateways = kernel.default_routes.iter().filter_map(|route| route.link);
+    let to_peers = kernel.peer_ranges().iter().filter(|(_, ranges)| !ranges.is_empty()).map(|(link, _)| *link);
+    let is_bridge = |index: &u32| kernel.links.get(index).is_some_and(|link| link.kind == "bridge");
+    uplinks.chain(to_gateways).chain(to_peers).filter(is_bridge).collect()
 }
 
 pub fn unfit_pod_cidr(view: &View<'_>) -> Option<UnfitPodCidr> {

@@ -39,6 +39,8 @@ pub struct Inputs {
     pub peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
     /// Takes the peers whose probes fail, as their records may be wrong.
     pub suspects: mpsc::Sender<Rc<str>>,
+    /// Takes each change to the peers, and the stored list, for the tunnel's filter.
+    pub admissions: mpsc::UnboundedSender<NodeEvent<Rc<Peer>>>,
     /// Absent until the API server has answered.
     pub own: watch::Receiver<Option<OwnNode>>,
     pub addresses: watch::Receiver<Published>,
@@ -93,6 +95,7 @@ impl<K: Kernel> RoutingTask<K> {
         let name = self.inputs.name.as_deref();
         if let Some(stored) = self.saver.load().await.filter(|stored| stored.is_for(name)) {
             self.desired = restore(self.desired.config.clone(), stored, name);
+            self.admit_all();
         }
         if let Some(name) = name.filter(|_| !self.desired.config.encrypt.is_off()) {
             self.desired.key = key::load_or_make(&self.state_dir, name, &self.health).await;
@@ -186,6 +189,7 @@ impl<K: Kernel> RoutingTask<K> {
             NodeEvent::Listed(nodes) => {
                 self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
                 self.desired.replace_peers(nodes);
+                self.admit_all();
                 self.set_synced(self.desired.synced.with_peers());
                 EVERYWHERE.to_vec()
             }
@@ -198,14 +202,27 @@ impl<K: Kernel> RoutingTask<K> {
             {
                 return;
             }
-            NodeEvent::Changed(peer) => self.desired.peers.update(peer),
-            NodeEvent::Deleted(peer) => self.desired.peers.remove(&peer.name),
+            NodeEvent::Changed(peer) => {
+                let touched = self.desired.peers.update(peer.clone());
+                if !touched.is_empty() {
+                    self.inputs.admissions.send(NodeEvent::Changed(peer)).ok();
+                }
+                touched
+            }
+            NodeEvent::Deleted(peer) => {
+                self.inputs.admissions.send(NodeEvent::Deleted(peer.clone())).ok();
+                self.desired.peers.remove(&peer.name)
+            }
         };
         self.desired.note_departures(former_claims, Instant::now());
         if !touched.is_empty() {
             self.router.peers_changed(touched);
             self.schedule_save();
         }
+    }
+
+    fn admit_all(&self) {
+        self.inputs.admissions.send(NodeEvent::Listed(self.desired.peers.all().cloned().collect())).ok();
     }
 
     /// `own` is our Node as peers see it.

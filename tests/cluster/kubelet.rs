@@ -16,9 +16,7 @@ struct Running {
 }
 
 fn start_agent(host: &Host, flags: &str) -> Process {
-    host.start_agent(&format!(
-        "run --mode kubelet --cluster-cidr {CLUSTER_CIDR} --cni-conf-dir /etc/cni/net.d --masquerade {flags}"
-    ))
+    host.start_agent(&format!("run --mode kubelet --cluster-cidr {CLUSTER_CIDR} {flags}"))
 }
 
 fn metadata_file(host: &Host, zone: &str) -> String {

@@ -15,7 +15,7 @@ const OUTSIDE6: &str = "2001:db8:1::1";
 
 /// Counts the packets that reach the router with a pod's address, and are for neither the private range nor the
 /// cluster's. A host that is still starting answers a peer's first probe by its default route.
-fn watch_for_leaks(router: &Host) -> impl Fn() -> Value {
+pub fn watch_for_leaks(router: &Host) -> impl Fn() -> Value {
     router.sh("nft 'table inet watch {
                  counter leaks {}
                  chain in {

@@ -18,6 +18,7 @@ use std::path::Path;
 
 use super::facts::{CniFacts, Facts, NetworkFacts};
 use super::finding::{Check, Finding, Status, fail, given, pass, skip};
+use super::pods::PodFacts;
 use super::remedy;
 use super::service::Service;
 use crate::base::ip::Family;
@@ -141,6 +142,10 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     }
     list.add("firewall", config.hosts_pods, || packets(filter::forwarded));
     list.add("tunnel-port", may_tunnel, || packets(filter::tunnel_port));
+    if let Ok(PodFacts { has_tunnel_filter: Some(is_in_place), .. }) = seen.pods {
+        let lacks_nft = seen.firewall.as_ref().is_ok_and(|firewall| firewall.lacks_nft);
+        list.add("tunnel-filter", true, || network::tunnel_filter(is_in_place, lacks_nft));
+    }
     list.add("wireguard-port", encrypts, || packets(filter::wireguard_port));
     // IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
     let expects_nat = config.routing != Routing::Off && Family::V4.net_in(&config.cluster_cidrs).is_some();

@@ -8,7 +8,7 @@ use crate::base::ip::{self, Family};
 use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
-use crate::doctor::remedy::{RESTART, edit, note, quote};
+use crate::doctor::remedy::{RESTART, edit, install, note, quote};
 use crate::network::Surroundings;
 use crate::network::host::{HostFault, cni, forwarding};
 
@@ -119,4 +119,12 @@ pub fn forwarding(off: &[Family], accept_ra: &[String]) -> Finding {
         (format!("{family} forwarding is off, so pods reach no other host"), commands.join("\n"))
     });
     failures(found).unwrap_or_else(|| pass("forwarding is on"))
+}
+
+pub fn tunnel_filter(is_in_place: bool, lacks_nft: bool) -> Finding {
+    if is_in_place {
+        return pass("the table that admits only peers to the tunnel is in place");
+    }
+    let remedy = if lacks_nft { install("nftables") } else { RESTART.to_owned() };
+    fail(HostFault::TunnelUnfiltered.to_string(), remedy)
 }

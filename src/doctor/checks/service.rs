@@ -51,7 +51,7 @@ fn awaits_service(check: &str, seen: &NetworkFacts) -> bool {
     match check {
         "peers" => seen.rows.iter().flatten().any(|row| row.reason == Some(Remark::NotInstalled)),
         "forwarding" => !seen.not_forwarding.is_empty(),
-        "br-netfilter" | "wireguard" | "guard" => true,
+        "br-netfilter" | "wireguard" | "guard" | "tunnel-filter" => true,
         "firewall" => seen.config.accept_forwarding.is_on(),
         "nat" => seen.config.masquerade && seen.firewall.as_ref().is_ok_and(|firewall| !firewall.lacks_nft),
         "cni-file" => seen.cni.as_ref().is_some_and(|cni| cni.directory.as_ref().is_ok_and(|it| it.mtu.is_none())),

@@ -32,6 +32,9 @@ pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> F
         faults.push(HostFault::NatMissing);
     }
     faults.extend(bridge_filter_faults(facts));
+    if facts.has_tunnel_filter == Some(false) {
+        faults.push(HostFault::TunnelUnfiltered);
+    }
     faults.splice(0..0, scene.why_no_pod_starts());
     if facts.has_guard == Some(false) {
         faults.insert(0, HostFault::GuardMissing);

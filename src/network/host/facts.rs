@@ -23,6 +23,8 @@ pub struct HostFacts {
     pub plugins: Option<Plugins>,
     pub ignoring_echoes: Vec<Family>,
     pub lacks_nat: bool,
+    /// Absent unless there is a VXLAN device, and the kernel has answered.
+    pub has_tunnel_filter: Option<bool>,
     /// Absent unless encryption is required, and the kernel has answered.
     pub has_guard: Option<bool>,
 }

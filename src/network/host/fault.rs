@@ -46,6 +46,7 @@ pub enum HostFault {
     Misrouted(Detour),
     NatMissing,
     GuardMissing,
+    TunnelUnfiltered,
     BridgeFilterMissing,
     BridgeFilterOff(Family),
 }
@@ -65,6 +66,7 @@ impl HostFault {
             HostFault::Misrouted(_) => "Misrouted",
             HostFault::NatMissing => "NATMissing",
             HostFault::GuardMissing => "GuardMissing",
+            HostFault::TunnelUnfiltered => "TunnelUnfiltered",
             HostFault::BridgeFilterMissing | HostFault::BridgeFilterOff(_) => "BridgeNetfilterOff",
         }
     }
@@ -87,6 +89,7 @@ impl HostFault {
             HostFault::Misrouted(detour) => format!("{} policy routing", Family::of_net(detour.cluster_cidr)),
             HostFault::NatMissing => "the pods' way out of the cluster".to_owned(),
             HostFault::GuardMissing => "the refusal of plain pod traffic".to_owned(),
+            HostFault::TunnelUnfiltered => "who may use the tunnel".to_owned(),
             HostFault::BridgeFilterMissing => format!("the module {MODULE}"),
             HostFault::BridgeFilterOff(family) => format!("{family} Services on this Node"),
         }
@@ -168,6 +171,10 @@ impl fmt::Display for HostFault {
             HostFault::GuardMissing => out.write_str(
                 "the nftables table that --encrypt require needs is not in place, so plain pod traffic is accepted; \
                  install nftables, or see the service's log for why nft failed",
+            ),
+            HostFault::TunnelUnfiltered => out.write_str(
+                "the nftables table that admits only peers to the tunnel is not in place, so any machine can send \
+                 packets through it; install nftables, or see the service's log for why nft failed",
             ),
             HostFault::NatMissing => out.write_str(
                 "the NAT that --masquerade asks for is not in place, so pods reach nothing outside the cluster; \

@@ -11,6 +11,7 @@ use super::facts::HostFacts;
 use super::fault::{Findings, HostFault};
 use super::firewall::Follower;
 use super::observer::{Observe, Observer};
+use super::peer_table::TUNNEL_FILTER;
 use super::task::{BRIDGE_FILTER, FORWARDING, GUARD, NAT};
 use crate::base::publish;
 use crate::base::retry::RateLimiter;
@@ -36,6 +37,7 @@ struct SetupFailures {
     bridge_filter: bool,
     nat: bool,
     guard: bool,
+    tunnel_filter: bool,
 }
 
 impl SetupFailures {
@@ -45,6 +47,7 @@ impl SetupFailures {
             bridge_filter: health.has(BRIDGE_FILTER),
             nat: health.has(NAT),
             guard: health.has(GUARD),
+            tunnel_filter: health.has(TUNNEL_FILTER),
         }
     }
 
@@ -55,6 +58,7 @@ impl SetupFailures {
             HostFault::BridgeFilterOff(_) => self.bridge_filter,
             HostFault::NatMissing => self.nat,
             HostFault::GuardMissing => self.guard,
+            HostFault::TunnelUnfiltered => self.tunnel_filter,
             _ => true,
         }
     }

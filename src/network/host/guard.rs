@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cni::BRIDGE;
 use super::firewall::nft_keyword;
-use super::nat::as_nft_prints;
 use super::nft;
+use super::script::as_nft_prints;
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::base::retry::Backoff;

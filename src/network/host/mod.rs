@@ -18,8 +18,13 @@ mod leases;
 pub mod nat;
 pub mod nft;
 mod observer;
+mod own_tables;
+pub mod peer_table;
 pub mod plugins;
 mod pods;
+mod script;
+#[cfg(test)]
+mod scripted_tables;
 mod table;
 mod task;
 #[cfg(test)]
@@ -34,8 +39,6 @@ pub use fault::{Findings, HostFault};
 pub use findings::{FindingsTask, examine};
 pub use installed::Installed;
 pub use observer::{Observer, ServiceObserver};
+pub use own_tables::HostTables;
+pub use peer_table::ACCEPT_MARK;
 pub use task::HostTask;
-
-/// The bit of the packet mark that `--accept-forwarding auto` has the host's firewall accept. kube-proxy, portmap,
-/// Calico, Cilium, Tailscale and wg-quick leave it clear.
-pub const ACCEPT_MARK: u32 = 0x10;

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::cni::BRIDGE;
 use super::firewall::nft_keyword;
+use super::script::{as_nft_prints, chain};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::netlink::conntrack::Flow;
@@ -40,6 +41,11 @@ pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) 
     format!("table inet {TABLE} {{\n{chains}}}\n")
 }
 
+/// The tunnel works as well when it is tracked.
+pub fn is_shielded(chain: &str) -> bool {
+    !["prerouting", "output"].contains(&chain)
+}
+
 /// The kernel translates a connection by its first packet. It would pass as they are a packet that fits no
 /// connection, such as a late FIN, and a connection that began while the table was gone.
 const BEYOND_NAT: &str = "type filter hook forward priority filter; policy accept;
@@ -48,10 +54,6 @@ ct direction reply accept
 ct status snat accept
 ct status confirmed goto untranslated
 ";
-
-fn chain(name: &str, body: &str) -> String {
-    format!("chain {name} {{\n{body}}}\n")
-}
 
 /// Rules that do `action` with the packets that must not show a pod's address.
 fn leaving(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String {
@@ -99,10 +101,6 @@ pub fn is_stuck(config: &NetworkConfig, pod_cidrs: &[IpNet], own_addresses: &[Ip
             || own_addresses.contains(&flow.destination)
             || flow.destination.is_multicast();
     is_from_pod && !is_spared && !flow.is_tcp && !flow.has_source_nat
-}
-
-pub(super) fn as_nft_prints(range: IpNet) -> String {
-    if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { range.to_string() }
 }
 
 /// The VXLAN header is matched too, since NAT may give a pod's connection the tunnel's port.

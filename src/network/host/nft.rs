@@ -19,9 +19,13 @@ pub enum Error {
 }
 
 pub async fn run(arguments: &[&str]) -> Result<String, Error> {
+    run_with(arguments, "").await
+}
+
+async fn run_with(arguments: &[&str], input: &str) -> Result<String, Error> {
     let mut command = Command::new("nft");
     command.args(arguments).env("LC_ALL", "C");
-    match child::output(command, DEADLINE, OUTPUT_LIMIT).await {
+    match child::output_for(command, input, DEADLINE, OUTPUT_LIMIT).await {
         Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         Ok(output) => {
             let complaint = String::from_utf8_lossy(&output.stderr);
@@ -32,9 +36,9 @@ pub async fn run(arguments: &[&str]) -> Result<String, Error> {
     }
 }
 
-/// An `inet` table as nft prints it, or `None` if there is none.
+/// An `inet` table as nft prints it, without the elements of its sets, or `None` if there is none.
 pub async fn list_table(name: &str) -> Result<Option<String>, Error> {
-    let failure = match run(&["list", "table", "inet", name]).await {
+    let failure = match run(&["--terse", "list", "table", "inet", name]).await {
         Ok(listing) => return Ok(Some(listing)),
         Err(failure) => failure,
     };
@@ -45,7 +49,7 @@ pub async fn list_table(name: &str) -> Result<Option<String>, Error> {
 
 /// One transaction, so no packet meets a half-made table.
 pub async fn replace_table(name: &str, definition: &str) -> Result<(), Error> {
-    run(&[&format!("add table inet {name}\ndelete table inet {name}\n{definition}")]).await?;
+    run_with(&["--file", "-"], &format!("add table inet {name}\ndelete table inet {name}\n{definition}")).await?;
     Ok(())
 }
 

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use nix::net::if_::if_nametoindex;
+
 use super::facts::HostFacts;
 use super::firewall::{Firewall, FirewallFeed};
 use super::plugins::PluginReader;
 use super::pods::PodReader;
-use super::{bridge_filter, cni, detours, forwarding, guard, nat};
+use super::{bridge_filter, cni, detours, forwarding, guard, nat, peer_table};
+use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, NetworkConfig};
 use crate::netlink::Nftables;
 use crate::network::kernel::sysctl;
 use crate::network::report::Report;
+use crate::network::transport::vxlan;
 
 pub trait Observe {
     async fn observe(&mut self, config: &NetworkConfig, report: &Report) -> HostFacts;
@@ -49,6 +53,13 @@ impl Observer {
         let needs_nat = report.pod_cidrs.iter().any(|cidr| nat::translates(config, Family::of_net(*cidr)));
         if needs_nat && let Some(nftables) = &mut self.nftables {
             facts.lacks_nat = matches!(nftables.has_rules(nat::TABLE).await, Ok(false));
+        }
+        let has_device = |family: &Family| if_nametoindex(Device::Vxlan(*family).name()).is_ok();
+        if vxlan::is_allowed(config)
+            && Family::BOTH.iter().any(has_device)
+            && let Some(nftables) = &mut self.nftables
+        {
+            facts.has_tunnel_filter = nftables.has_rules(peer_table::TABLE).await.ok();
         }
         if config.encrypt == Encrypt::Require
             && let Some(nftables) = &mut self.nftables

@@ -1,21 +1,26 @@
-//! One nftables table of ours, kept as it is defined with few runs of `nft`.
+//! One nftables table of ours, kept as it is defined with few runs of `nft`. While the agent runs the table also has
+//! a shield: a copy that a firewall's reload cannot flush, so that no packet passes unjudged before the repair.
 
 use std::time::Duration;
 
+use nix::errno::Errno;
 use tokio::time::Instant;
 
-use super::edge::Host;
 use super::nft;
-use crate::health::Health;
+use super::own_tables::OwnTables;
+use crate::health::{Health, Severity};
 
 /// Running nft is costly, and events normally tell of a change.
 const RECHECK: Duration = Duration::from_secs(300);
 
 pub struct KeptTable {
     name: &'static str,
-    /// The setting that asks for it.
+    /// Why it is wanted, for the log.
     purpose: &'static str,
     in_place: Option<InPlace>,
+    /// Picks the chains of the shield. Packets pass these twice.
+    is_shielded: fn(&str) -> bool,
+    shield: Shield,
 }
 
 struct InPlace {
@@ -25,9 +30,26 @@ struct InPlace {
     recheck_at: Instant,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Shield {
+    Absent,
+    Current,
+    /// It is a copy of an earlier definition.
+    Outdated,
+    Unsupported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kept {
+    /// Nothing suggested a change, so it was not read.
+    Unread,
+    Found,
+    Written,
+}
+
 impl KeptTable {
-    pub fn new(name: &'static str, purpose: &'static str) -> KeptTable {
-        KeptTable { name, purpose, in_place: None }
+    pub fn new(name: &'static str, purpose: &'static str, is_shielded: fn(&str) -> bool) -> KeptTable {
+        KeptTable { name, purpose, in_place: None, is_shielded, shield: Shield::Absent }
     }
 
     pub fn doubt(&mut self) {
@@ -36,45 +58,89 @@ impl KeptTable {
         }
     }
 
-    /// Says whether it wrote the table. One that differs is left alone if `may_stay` says so of its listing.
-    pub async fn keep(
-        &mut self,
-        host: &mut impl Host,
-        wanted: String,
-        may_stay: impl Fn(&str) -> bool,
-        health: &Health,
-    ) -> Result<bool, nft::Error> {
-        let known = self.in_place.as_ref().filter(|in_place| in_place.definition == wanted);
-        if known.is_some_and(|known| Instant::now() < known.recheck_at) {
-            return Ok(false);
-        }
-        if let Some(found) = host.list_table(self.name).await? {
-            if known.is_some_and(|known| known.listing == found) || reads_alike(&found, &wanted) {
-                self.note(wanted, found);
-                return Ok(false);
-            }
-            if may_stay(&found) {
-                return Ok(false);
-            }
-        }
-
-        host.replace_table(self.name, &wanted).await?;
-        if known.is_some() {
-            health.metrics.repairs.inc();
-        }
-        let why = if known.is_some() { "something else had changed it" } else { self.purpose };
-        tracing::info!("wrote the nftables table inet {}: {why}", self.name);
-        let listing = match host.list_table(self.name).await? {
-            Some(listing) if is_whole(&listing, &wanted) => listing,
-            // It was flushed again already, and that must not pass for how nft prints it.
-            _ => wanted.clone(),
-        };
-        self.note(wanted, listing);
-        Ok(true)
+    /// The table's name, and that of its shield if it has one.
+    pub fn copies(&self) -> Vec<String> {
+        let has_shield = matches!(self.shield, Shield::Current | Shield::Outdated);
+        [self.name.to_owned()].into_iter().chain(has_shield.then(|| self.shield_name())).collect()
     }
 
-    fn note(&mut self, definition: String, listing: String) {
-        self.in_place = Some(InPlace { definition, listing, recheck_at: Instant::now() + RECHECK });
+    fn shield_name(&self) -> String {
+        format!("{}-shield", self.name)
+    }
+
+    /// A table that differs is left alone if `may_stay` says so of its listing. `elements` gives the commands that
+    /// fill the sets of a new one.
+    pub async fn keep(
+        &mut self,
+        tables: &mut impl OwnTables,
+        wanted: String,
+        elements: impl FnOnce() -> String,
+        may_stay: impl Fn(&str) -> bool,
+        health: &Health,
+    ) -> Result<Kept, nft::Error> {
+        let known = self.in_place.as_ref().filter(|in_place| in_place.definition == wanted);
+        if known.is_some_and(|known| Instant::now() < known.recheck_at) {
+            return Ok(Kept::Unread);
+        }
+        let is_repair = known.is_some();
+        let found = tables.list(self.name).await?;
+        let is_right = |found: &String| known.is_some_and(|it| it.listing == *found) || reads_alike(found, &wanted);
+        let (kept, listing) = match found {
+            Some(found) if is_right(&found) => (Kept::Found, found),
+            Some(found) if may_stay(&found) => {
+                if self.shield == Shield::Absent {
+                    self.copy_to_shield(tables, health).await;
+                }
+                return Ok(Kept::Found);
+            }
+            _ => (Kept::Written, self.write(tables, &wanted, &elements()).await?),
+        };
+        if kept == Kept::Written {
+            health.metrics.repairs.inc_by(is_repair.into());
+            let why = if is_repair { "something else had changed it" } else { self.purpose };
+            tracing::info!("wrote the nftables table inet {}: {why}", self.name);
+        }
+        self.in_place = Some(InPlace { definition: wanted, listing, recheck_at: Instant::now() + RECHECK });
+        if self.shield == Shield::Current && !is_repair {
+            self.shield = Shield::Outdated;
+        }
+        if matches!(self.shield, Shield::Absent | Shield::Outdated) {
+            self.copy_to_shield(tables, health).await;
+        }
+        Ok(kept)
+    }
+
+    /// Returns the listing to expect from now on.
+    async fn write(&self, tables: &mut impl OwnTables, wanted: &str, elements: &str) -> Result<String, nft::Error> {
+        tables.replace(self.name, &format!("{wanted}{elements}")).await?;
+        Ok(match tables.list(self.name).await? {
+            Some(listing) if is_whole(&listing, wanted) => listing,
+            // It was flushed again already, and that must not pass for how nft prints it.
+            _ => wanted.to_owned(),
+        })
+    }
+
+    async fn copy_to_shield(&mut self, tables: &mut impl OwnTables, health: &Health) {
+        let (name, shield) = (self.name, self.shield_name());
+        match tables.shield(name, &shield, self.is_shielded).await {
+            Ok(()) => {
+                self.shield = Shield::Current;
+                health.clear(&shield);
+            }
+            // So kernels before 5.12 answer a table's flag that they do not know.
+            Err(error) if error.is(Errno::EINVAL) && self.shield == Shield::Absent => {
+                self.shield = Shield::Unsupported;
+                tracing::info!("this kernel cannot shield the nftables table inet {name} from a flush: {error}");
+            }
+            Err(error) => {
+                self.doubt();
+                // A change in the middle of the copy is no failure, and brings the next try about.
+                if error != crate::netlink::Error::Interrupted && !error.is(Errno::ENOENT) {
+                    let message = format!("cannot shield the nftables table inet {name} from a flush: {error}");
+                    health.raise(&shield, Severity::Warning, message);
+                }
+            }
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use super::edge::Host;
 use super::firewall::{Firewall, untracked_addresses};
 use super::guard::{self, Guard};
 use super::installed::Installed;
-use super::table::KeptTable;
+use super::own_tables::OwnTables;
+use super::table::{Kept, KeptTable};
 use super::{cni, cni_file, nat, nft};
 use crate::base::ip::Family;
 use crate::base::retry::RateLimiter;
@@ -27,10 +28,11 @@ pub(super) const NAT: &str = "NAT";
 pub(super) const GUARD: &str = "the guard of --encrypt require";
 const RECHECK: Duration = Duration::from_secs(10);
 
-pub struct HostTask<H> {
+pub struct HostTask<H, T> {
     config: NetworkConfig,
     state_dir: PathBuf,
     host: H,
+    tables: T,
     health: Rc<Health>,
     readiness: Readiness,
     nat_table: KeptTable,
@@ -41,17 +43,18 @@ pub struct HostTask<H> {
     swept: Vec<IpNet>,
 }
 
-impl<H: Host> HostTask<H> {
-    pub fn new(config: NetworkConfig, state_dir: &Path, host: H, health: Rc<Health>) -> HostTask<H> {
+impl<H: Host, T: OwnTables> HostTask<H, T> {
+    pub fn new(config: NetworkConfig, state_dir: &Path, host: H, tables: T, health: Rc<Health>) -> HostTask<H, T> {
         let readiness = Readiness::new(health.clone(), "the set-up for pods");
         HostTask {
             config,
             state_dir: state_dir.to_owned(),
             host,
+            tables,
             health,
             readiness,
-            nat_table: KeptTable::new(nat::TABLE, "--masquerade is on"),
-            guard_table: KeptTable::new(guard::TABLE, "--encrypt is require"),
+            nat_table: KeptTable::new(nat::TABLE, "--masquerade is on", nat::is_shielded),
+            guard_table: KeptTable::new(guard::TABLE, "--encrypt is require", |_| true),
             guard: None,
             swept: Vec::new(),
         }
@@ -88,7 +91,7 @@ impl<H: Host> HostTask<H> {
             tokio::select! {
                 Ok(()) = reports.changed() => {}
                 Ok(()) = firewalls.changed() => {}
-                () = self.host.table_touched() => {
+                () = self.tables.touched(&[nat::TABLE, guard::TABLE]) => {
                     limiter.wait().await;
                     self.nat_table.doubt();
                     self.guard_table.doubt();
@@ -101,7 +104,7 @@ impl<H: Host> HostTask<H> {
     /// Says whether it is in place.
     async fn keep_guard(&mut self, report: Option<&Report>) -> bool {
         let Some(wanted) = Guard::decide(&self.config, report, self.guard.as_ref()) else { return false };
-        let kept = self.guard_table.keep(&mut self.host, wanted.table(), |_| false, &self.health).await;
+        let kept = self.guard_table.keep(&mut self.tables, wanted.table(), String::new, |_| false, &self.health).await;
         let kept = kept.map_err(|error| format!("cannot refuse plain pod traffic for --encrypt require: {error}"));
         if self.guard.as_ref() != Some(&wanted) {
             let saved = store::save(&self.state_dir, &wanted).await;
@@ -126,7 +129,7 @@ impl<H: Host> HostTask<H> {
             held_off: before.held_off.clone(),
         };
         if before.masquerade && !now.masquerade {
-            match self.host.remove_table(nat::TABLE).await {
+            match self.tables.remove(nat::TABLE).await {
                 Ok(true) => tracing::info!("removed the NAT table, as --masquerade is off"),
                 Ok(false) => {}
                 Err(error) => {
@@ -150,7 +153,10 @@ impl<H: Host> HostTask<H> {
         if self.config.masquerade {
             let kept = self.keep_nat(report, firewall).await;
             let kept = kept.map_err(|error| format!("cannot set up --masquerade: {error}"));
-            self.health.track(NAT, Severity::Fault, kept);
+            // Pods that started now would show their addresses outside the cluster, and reach nothing there.
+            if self.health.track(NAT, Severity::Fault, kept).is_none() {
+                return self.readiness.clear();
+            }
         }
         if let Some(directory) = &self.config.cni_conf_dir {
             if self.swept != report.pod_cidrs {
@@ -175,7 +181,7 @@ impl<H: Host> HostTask<H> {
             // The table names the Node's addresses, which a first report may not know yet.
             may_be_newer || (report.local.has_node() && report.local.addresses.is_empty())
         };
-        if self.nat_table.keep(&mut self.host, wanted, may_stay, &self.health).await? {
+        if self.nat_table.keep(&mut self.tables, wanted, String::new, may_stay, &self.health).await? == Kept::Written {
             match self.host.restart_stuck_flows(&self.config, report).await {
                 Ok(0) => {}
                 Ok(count) => tracing::info!("{count} flows from pods began without NAT, and now begin again with it"),

@@ -38,6 +38,7 @@ pub fn report() -> Report {
             underlay("192.0.2.11", "kube-vxlan4", "10.244.2.0/24", Some([198, 51, 100, 12].into())),
             underlay("2001:db8::11", "eth0", "fd00:244:0:2::/64", None),
         ],
+        exit_bridges: BTreeSet::new(),
         sample_routes: Vec::new(),
         host_in_cluster_range: None,
     }

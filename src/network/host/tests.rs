@@ -1,16 +1,16 @@
 //! The loop that serves this host's pods, with paused time and a scripted host.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::edge::Host;
-use super::{HostTask, cni, nft};
+use super::scripted_tables::ScriptedTables;
+use super::{HostTask, cni};
 use crate::base::ip::Family;
 use crate::base::testing::{Scratch, pass, with_paused_time};
 use crate::config::NetworkConfig;
@@ -21,18 +21,9 @@ use crate::network::{Availability, LocalNode, Report};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Firewall {
-    table: Option<String>,
-    lacks_nft: bool,
-    listings: usize,
-    writes: usize,
-}
-
 #[derive(Clone, Default)]
 struct ScriptedHost {
-    firewall: Rc<RefCell<Firewall>>,
-    touched: Rc<Notify>,
+    tables: ScriptedTables,
     run: Rc<Scratch>,
 }
 
@@ -49,31 +40,8 @@ impl Host for ScriptedHost {
         Ok(())
     }
 
-    async fn list_table(&mut self, _: &str) -> Result<Option<String>, nft::Error> {
-        let mut firewall = self.firewall.borrow_mut();
-        firewall.listings += 1;
-        if firewall.lacks_nft { Err(nft::Error::Missing) } else { Ok(firewall.table.clone()) }
-    }
-
     async fn restart_stuck_flows(&mut self, _: &NetworkConfig, _: &Report) -> Result<usize, crate::netlink::Error> {
         Ok(0)
-    }
-
-    async fn replace_table(&mut self, _: &str, definition: &str) -> Result<(), nft::Error> {
-        let mut firewall = self.firewall.borrow_mut();
-        firewall.writes += 1;
-        // Some versions of nft print a priority as a number. Our own write is announced like any other.
-        firewall.table = Some(definition.replace("srcnat", "100"));
-        self.touched.notify_one();
-        Ok(())
-    }
-
-    async fn remove_table(&mut self, _: &str) -> Result<bool, nft::Error> {
-        Ok(self.firewall.borrow_mut().table.take().is_some())
-    }
-
-    async fn table_touched(&mut self) {
-        self.touched.notified().await;
     }
 
     fn cni_target(&self) -> Result<PathBuf, String> {
@@ -91,6 +59,7 @@ fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
         pod_mtu: Some(1450),
         advertised_links: BTreeSet::new(),
         underlays: Vec::new(),
+        exit_bridges: BTreeSet::new(),
         sample_routes: Vec::new(),
         host_in_cluster_range: None,
     })
@@ -99,7 +68,13 @@ fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
 async fn start(host: &ScriptedHost, state: &Scratch) -> (Rc<Health>, watch::Sender<Option<Report>>) {
     let settings = format!("clusterCIDR: 10.244.0.0/16\nmasquerade: true\ncniConfDir: {:?}", state.path());
     let health = Rc::new(Health::default());
-    let task = HostTask::new(parse(&settings).unwrap().network.unwrap(), state.path(), host.clone(), health.clone());
+    let task = HostTask::new(
+        parse(&settings).unwrap().network.unwrap(),
+        state.path(),
+        host.clone(),
+        host.tables.clone(),
+        health.clone(),
+    );
     let (reports, receiver) = watch::channel(report("10.244.1.0/24", Synced::Everything));
     tokio::task::spawn_local(task.run(receiver, watch::channel(Some(Default::default())).1));
     pass(SECOND).await;
@@ -111,9 +86,9 @@ fn at_rest_nft_runs_every_five_minutes_and_writes_nothing() {
     with_paused_time(async {
         let (host, state) = (ScriptedHost::default(), Scratch::new());
         let (health, _reports) = start(&host, &state).await;
-        let listings = host.firewall.borrow().listings;
+        let listings = host.tables.state.borrow().listings;
         pass(3600 * SECOND).await;
-        let firewall = host.firewall.borrow();
+        let firewall = host.tables.state.borrow();
         assert_eq!((firewall.writes, firewall.listings - listings, health.concerns()), (1, 12, vec![]));
     })
 }
@@ -123,10 +98,10 @@ fn a_flushed_table_is_restored_and_counted() {
     with_paused_time(async {
         let (host, state) = (ScriptedHost::default(), Scratch::new());
         let (health, _reports) = start(&host, &state).await;
-        let table = host.firewall.borrow_mut().table.take();
-        host.touched.notify_one();
+        let table = host.tables.state.borrow_mut().table.take();
+        host.tables.touched.notify_one();
         pass(SECOND).await;
-        assert_eq!((&host.firewall.borrow().table, health.metrics.repairs.get()), (&table, 1));
+        assert_eq!((&host.tables.state.borrow().table, health.metrics.repairs.get()), (&table, 1));
     })
 }
 
@@ -134,12 +109,14 @@ fn a_flushed_table_is_restored_and_counted() {
 fn without_nft_the_agent_is_not_ready_until_it_is_installed() {
     with_paused_time(async {
         let (host, state) = (ScriptedHost::default(), Scratch::new());
-        host.firewall.borrow_mut().lacks_nft = true;
+        host.tables.state.borrow_mut().lacks_nft = true;
         let (health, _reports) = start(&host, &state).await;
         assert!(health.obstacles()[0].message.contains("install the nftables package"));
-        host.firewall.borrow_mut().lacks_nft = false;
+        assert!(!cni::path(state.path()).exists(), "pods would start with no NAT");
+        host.tables.state.borrow_mut().lacks_nft = false;
         pass(10 * SECOND).await;
-        assert_eq!((health.concerns(), host.firewall.borrow().writes), (vec![], 1));
+        assert_eq!((health.concerns(), host.tables.state.borrow().writes), (vec![], 1));
+        assert!(cni::path(state.path()).exists());
     })
 }
 
@@ -152,7 +129,7 @@ fn a_stored_pod_cidr_replaces_neither_the_table_nor_the_file() {
             reports.send_replace(report("10.244.9.0/24", synced));
             pass(SECOND).await;
             let file = std::fs::read_to_string(cni::path(state.path())).unwrap();
-            let table = host.firewall.borrow().table.clone().unwrap();
+            let table = host.tables.state.borrow().table.clone().unwrap();
             assert_eq!([file, table].map(|text| text.contains("10.244.9.0/24")), [replaces; 2]);
         }
     })
@@ -170,8 +147,33 @@ fn a_table_is_left_alone_until_the_nodes_addresses_are_known() {
         for report in [known.clone(), unknown, known] {
             reports.send_replace(Some(report));
             pass(SECOND).await;
-            let firewall = host.firewall.borrow();
+            let firewall = host.tables.state.borrow();
             assert_eq!((firewall.writes, firewall.table.as_ref().unwrap().contains("notrack")), (2, true));
         }
+    })
+}
+
+#[test]
+fn the_shield_is_copied_once_for_each_definition_and_not_for_a_repair() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let (_, reports) = start(&host, &state).await;
+        host.tables.flush();
+        pass(SECOND).await;
+        assert_eq!((host.tables.state.borrow().writes, host.tables.state.borrow().copies), (2, 1));
+        reports.send_replace(report("10.244.9.0/24", Synced::Everything));
+        pass(SECOND).await;
+        assert_eq!((host.tables.state.borrow().writes, host.tables.state.borrow().copies), (3, 2));
+    })
+}
+
+#[test]
+fn a_kernel_that_cannot_shield_is_asked_once_and_is_no_fault() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        host.tables.state.borrow_mut().cannot_shield = true;
+        let (health, _reports) = start(&host, &state).await;
+        pass(3600 * SECOND).await;
+        assert_eq!((host.tables.state.borrow().copies, health.concerns()), (1, vec![]));
     })
 }

@@ -46,6 +46,7 @@ impl Rig {
             name: Some("n1".into()),
             peers: events,
             suspects: mpsc::channel(1).0,
+            admissions: mpsc::unbounded_channel().0,
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
             server: server.subscribe(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::base::ip::Family;
-use crate::network::host::{guard, nat};
+use crate::network::host::nat;
 
 /// The comment on our rules in others' tables.
 pub(super) const MARK: &str = "kube-node-agent";
@@ -147,7 +147,7 @@ impl Table {
 
 /// False for the tables that only translate, or deal with particular Services.
 pub(super) fn filters_in_general(table: &str) -> bool {
-    !["nat", "kube-proxy", "cni_hostport", nat::TABLE, guard::TABLE].contains(&table)
+    !["nat", "kube-proxy", "cni_hostport"].contains(&table) && !table.starts_with(nat::TABLE)
 }
 
 pub fn nft_keyword(family: Family) -> &'static str {

@@ -1,0 +1,87 @@
+//! All that keeping our nftables tables asks of the host. Tests of the loops put a scripted one in its place.
+
+use super::nft;
+use crate::health::{Health, Severity};
+use crate::netlink::{self, ElementChange, FirewallMonitor, Nftables};
+
+pub trait OwnTables {
+    /// Without the elements of its sets.
+    async fn list(&mut self, name: &str) -> Result<Option<String>, nft::Error>;
+
+    async fn replace(&mut self, name: &str, definition: &str) -> Result<(), nft::Error>;
+
+    /// Says whether there was a table to remove.
+    async fn remove(&mut self, name: &str) -> Result<bool, nft::Error>;
+
+    /// Copies a table into one that no flush removes while this process runs.
+    async fn shield(&mut self, name: &str, shield: &str, is_copied: fn(&str) -> bool) -> Result<(), netlink::Error>;
+
+    async fn elements(&mut self, table: &str, set: &str) -> Result<Vec<Vec<u8>>, netlink::Error>;
+
+    fn change_elements(&mut self, table: &str, changes: &[ElementChange]) -> Result<(), netlink::Error>;
+
+    /// Returns when something else may have changed a table of one of these names.
+    async fn touched(&mut self, names: &[&str]);
+}
+
+pub struct HostTables {
+    socket: Result<Nftables, netlink::Error>,
+    monitor: Option<FirewallMonitor>,
+}
+
+impl HostTables {
+    pub fn open() -> HostTables {
+        HostTables { socket: Nftables::open(), monitor: None }
+    }
+
+    /// For a task that has a table to keep.
+    pub fn watched(health: &Health) -> HostTables {
+        let opened = FirewallMonitor::open().map_err(|error| {
+            format!("cannot follow changes to nftables: {error}; a lost table may take five minutes to come back")
+        });
+        HostTables { monitor: health.track("the watch on nftables", Severity::Warning, opened), ..HostTables::open() }
+    }
+
+    fn socket(&mut self) -> Result<&mut Nftables, netlink::Error> {
+        self.socket.as_mut().map_err(|error| error.clone())
+    }
+}
+
+impl OwnTables for HostTables {
+    async fn list(&mut self, name: &str) -> Result<Option<String>, nft::Error> {
+        nft::list_table(name).await
+    }
+
+    async fn replace(&mut self, name: &str, definition: &str) -> Result<(), nft::Error> {
+        nft::replace_table(name, definition).await
+    }
+
+    async fn remove(&mut self, name: &str) -> Result<bool, nft::Error> {
+        // Netlink answers where there is no nft program, and spares running one at every start.
+        if let Ok(socket) = self.socket()
+            && socket.has_rules(name).await == Ok(false)
+        {
+            return Ok(false);
+        }
+        nft::remove_table(name).await
+    }
+
+    async fn shield(&mut self, name: &str, shield: &str, is_copied: fn(&str) -> bool) -> Result<(), netlink::Error> {
+        self.socket()?.shield(name, shield, is_copied).await
+    }
+
+    async fn elements(&mut self, table: &str, set: &str) -> Result<Vec<Vec<u8>>, netlink::Error> {
+        self.socket()?.elements(table, set).await
+    }
+
+    fn change_elements(&mut self, table: &str, changes: &[ElementChange]) -> Result<(), netlink::Error> {
+        self.socket()?.change_elements(table, changes)
+    }
+
+    async fn touched(&mut self, names: &[&str]) {
+        match &mut self.monitor {
+            Some(monitor) => monitor.touched(names, self.socket.as_ref().ok().map(Nftables::port)).await,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The table, as `nft list` prints it. Only parsed values go in, never outside text. Pure.
+
+use super::marks;
+use super::members::{Element, SETS};
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::base::text::join;
+use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::network::host::cni::BRIDGE;
+use crate::network::host::nat;
+use crate::network::host::script::{chain, for_each_family, for_each_range};
+use crate::network::report::Report;
+use crate::network::transport::vxlan;
+
+pub const TABLE: &str = "kube-node-agent-peers";
+
+pub fn is_wanted(config: &NetworkConfig) -> bool {
+    vxlan::is_allowed(config) || !config.encrypt.is_off() || marks::are_wanted(config)
+}
+
+/// A rule that asks conntrack switches it on, which a busy host such as a load balancer may not survive. Where it is
+/// off there is no NAT either, and so no need for those rules.
+pub fn table(config: &NetworkConfig, report: &Report, is_tracking: bool) -> String {
+    let is_tracking = is_tracking || config.masquerade || config.accept_forwarding == AcceptForwarding::Marked;
+    let mut parts = String::from_iter(SETS.map(|(name, kind)| format!("set {name} {{\ntype {kind}\n}}\n")));
+    parts += &tunnel_filter(config, is_tracking);
+    if is_tracking {
+        parts += &tunnel_source(config);
+    }
+    if marks::are_wanted(config) {
+        parts += &marks::chains(config, report);
+    }
+    format!("table inet {TABLE} {{\n{parts}}}\n")
+}
+
+/// The commands that fill the sets.
+pub fn elements(elements: impl Iterator<Item = Element>) -> String {
+    let elements: Vec<Element> = elements.collect();
+    let sets = elements.chunk_by(|a, b| a.set() == b.set());
+    sets.map(|same| format!("add element inet {TABLE} {} {{ {} }}\n", same[0].set(), join(same, ", "))).collect()
+}
+
+/// VXLAN has no authentication, so its packets are judged by their source. NAT would give a pod's packets that of
+/// their Node, so they are stopped as they leave, after any Service has been resolved.
+///
+/// Another VNI on our port is another program's. Only a packet with the VXLAN flags is held back on its way to a peer,
+/// as that peer may have named any address and port.
+fn tunnel_filter(config: &NetworkConfig, is_tracking: bool) -> String {
+    let NetworkConfig { port, vni, .. } = config;
+    let input = format!("type filter hook input priority filter; policy accept;\nudp dport {port} goto arriving\n");
+    let arriving = format!(
+        "@th,96,24 != {vni:#x} accept\n{}drop\n",
+        for_each_family(|ip, v| format!("{ip} daddr @own{v} goto only_from_peers\n"))
+    );
+    let postrouting = "type filter hook postrouting priority filter; policy accept;\n\
+                       udp dport @ports @th,64,32 0x8000000 goto leaving\n";
+    let leaving = for_each_family(|ip, v| {
+        format!("{ip} saddr @own{v} iifname != \"{BRIDGE}\" accept\n{ip} daddr @peers{v} goto only_from_peers\n")
+    });
+    let only_from_peers = format!(
+        "iifname \"{BRIDGE}\" drop\n{}{}drop\n",
+        if is_tracking { "ct status dnat drop\n" } else { "" },
+        for_each_family(|ip, v| format!("{ip} saddr @peers{v} accept\n"))
+    );
+    chain("input", &input)
+        + &chain("arriving", &arriving)
+        + &chain("postrouting", postrouting)
+        + &chain("leaving", &leaving)
+        + &chain("only_from_peers", &only_from_peers)
+}
+
+/// Peers route only the cluster range back through a tunnel. A host's connection to a Service has the source that was
+/// chosen for the Service's address, and kube-proxy replaces that only if it knows the range.
+///
+/// Where pods show their own addresses, a forwarded packet may be an answer that comes back through another Node.
+fn tunnel_source(config: &NetworkConfig) -> String {
+    let mut hook = "type nat hook postrouting priority srcnat + 10; policy accept;\n".to_owned();
+    hook.extend(Device::ALL.map(|device| format!("oifname \"{device}\" goto entering_tunnel\n")));
+    let mut entering = for_each_family(|ip, v| format!("{ip} saddr @own{v} masquerade\n"));
+    entering += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} saddr {range} return\n"));
+    entering += "fib saddr type local masquerade\nct status dnat masquerade\n";
+    entering += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} saddr {range} return\n"));
+    for (family, name) in [(Family::V4, "ipv4"), (Family::V6, "ipv6")] {
+        if nat::translates(config, family) {
+            entering += &format!("meta nfproto {name} masquerade\n");
+        }
+    }
+    chain("source", &hook) + &chain("entering_tunnel", &entering)
+}
