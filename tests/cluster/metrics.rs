@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`: what they say, and the bounds on requests.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -109,12 +109,13 @@ fn requests_are_bounded(host: &Host, agent: &Process) {
         stream.write_all(b"GET /metrics HT").unwrap();
         stream
     };
-    let unfinished: Vec<TcpStream> = host.inside(|| (0..60).map(connect).collect());
+    let unfinished: Vec<TcpStream> = host.inside(|| (0..200).map(connect).collect());
+    assert_eq!(fetch(host, "-m 2", "/healthz").0, 200);
     // The agent's other work opens a few files and sockets too.
     stays(2, "at most 32 connections", || agent.usage().descriptors <= at_rest + 32 + 8);
-    assert_eq!(fetch(host, "", "/healthz").0, 200);
     for mut stream in unfinished {
-        assert_eq!(stream.read(&mut [0]).expect("the agent hangs up"), 0);
+        let end = stream.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(0) | Err(ErrorKind::ConnectionReset)), "the agent does not hang up: {end:?}");
     }
 }
 
