@@ -226,6 +226,11 @@ fn client_config(
     config.accept_invalid_certs = is_insecure;
     config.tls_server_name.clone_from(&cluster.tls_server_name);
     config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref(), variables)?;
+    // Tokens and passwords never leave the host unencrypted.
+    let stays_on_host = proxy::is_loopback(&config.cluster_url) && config.proxy_url.is_none();
+    if config.cluster_url.scheme_str() == Some("http") && !stays_on_host {
+        (user.token, user.username, user.password, user.exec) = (None, None, None, None);
+    }
     config.auth_info = user;
     config.default_retry = false;
     let agent = http::HeaderValue::from_static(concat!("kube-node-agent/", env!("CARGO_PKG_VERSION")));

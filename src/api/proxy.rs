@@ -40,10 +40,10 @@ pub fn choose(server: &Uri, configured: Option<&str>, variables: &Variables) -> 
         Some("http") => ("HTTP_PROXY", &variables.http_proxy, 80),
         _ => ("HTTPS_PROXY", &variables.https_proxy, 443),
     };
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
+    let host = host_of(server);
     let port = server.port_u16().unwrap_or(default_port);
     let exempts = |entry: &str| covers(&entry.trim().to_ascii_lowercase(), &host, port);
-    if value.is_empty() || is_loopback(&host) || variables.no_proxy.split(',').any(exempts) {
+    if value.is_empty() || is_loopback(server) || variables.no_proxy.split(',').any(exempts) {
         return Ok(None);
     }
     let proxy = parse(value);
@@ -72,8 +72,13 @@ fn ip(text: &str) -> Option<IpAddr> {
     text.parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || ip(host).is_some_and(|address| address.is_loopback())
+fn host_of(server: &Uri) -> String {
+    server.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase()
+}
+
+pub fn is_loopback(server: &Uri) -> bool {
+    let host = host_of(server);
+    host == "localhost" || ip(&host).is_some_and(|address| address.is_loopback())
 }
 
 /// Whether one entry of `NO_PROXY` covers the server. Names are never resolved for this.

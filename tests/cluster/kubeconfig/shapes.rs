@@ -186,6 +186,11 @@ fn servers(stage: &Stage) -> Vec<Shape> {
         with_roots(&format!("{DIR}/user/ca.crt"), shape("the host's roots", no_ca, SEC1)),
         shape("kubectl proxy", no_user(&format!("http://{API_IP}:8001{RANCHER_PATH}")), Both(SECOND)),
         shape("kubectl proxy with no scheme", no_user(&format!("{API_IP}:8002")), Both(SECOND)),
+        shape(
+            "a token, which plain HTTP must not carry",
+            config(&format!("server: http://{API_IP}:8002"), &format!("token: {}", stage.tokens[0])),
+            Both(SECOND),
+        ),
         shape("a CA that serves", front(444, "self-signed.crt"), OnlyKubectl("marked CA:TRUE")),
         shape("a server with P-521", front(445, "p521-server.crt"), OnlyKubectl("no cipher or kind of key")),
         shape("no scheme", with_cluster(&at("192.0.2.2:6443")), Neither("has no scheme; put https://")),
