@@ -22,7 +22,8 @@ use super::client::Api;
 use super::wire;
 use crate::health::Health;
 
-const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// A real server sends a bookmark this long before a watch ends, if it sends any.
+const LAST_BOOKMARK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {
@@ -57,7 +58,10 @@ struct Store {
     /// Every event so far. The resource version is their count.
     history: Vec<Bytes>,
     watches: Vec<mpsc::UnboundedSender<Bytes>>,
-    frozen: bool,
+    /// Open, but sent nothing.
+    frozen: Vec<mpsc::UnboundedSender<Bytes>>,
+    sends_bookmarks: bool,
+    cuts_after: Option<Duration>,
     delay: Duration,
     script: Option<Script>,
     received: Vec<Received>,
@@ -122,19 +126,37 @@ impl FakeServer {
         }
     }
 
-    /// Goes back to a backup from so many changes ago, all of which added a Node. Open watches end.
-    pub fn restore(&self, lost: &[&str]) {
-        let mut store = self.store();
-        for name in lost {
-            store.nodes.remove(*name);
-            store.history.pop();
+    /// Returns a function that puts the Nodes back as they are now, and ends the open watches.
+    pub fn back_up(&self) -> impl FnOnce() + use<> {
+        let (server, nodes) = (self.clone(), self.store().nodes.clone());
+        let changes = self.store().history.len();
+        move || {
+            let mut store = server.store();
+            store.nodes = nodes;
+            store.history.truncate(changes);
+            store.watches.clear();
         }
-        store.watches.clear();
     }
 
-    /// Watches stay open, but send no more changes or bookmarks.
+    /// Moves the resource version on, as writes of other kinds of object do.
+    pub fn write_filler(&self, count: usize) {
+        self.store().history.extend(vec![Bytes::new(); count]);
+    }
+
+    /// The open watches send nothing more, and never end.
     pub fn freeze_watches(&self) {
-        self.store().frozen = true;
+        let store = &mut *self.store();
+        store.frozen.append(&mut store.watches);
+    }
+
+    /// Kubernetes promises none, so there are none until this is called.
+    pub fn send_bookmarks(&self) {
+        self.store().sends_bookmarks = true;
+    }
+
+    /// Later watches break at this age, as behind a proxy with a timeout.
+    pub fn cut_watches_after(&self, age: Duration) {
+        self.store().cuts_after = Some(age);
     }
 
     /// Ends each open watch with an error event.
@@ -200,7 +222,7 @@ impl FakeServer {
             watch.send(missed.clone()).unwrap();
         }
         let lifetime = Duration::from_secs(request.query["timeoutSeconds"].parse().unwrap());
-        tokio::spawn(self.clone().send_bookmarks(watch.downgrade(), request.at + lifetime));
+        tokio::spawn(self.clone().end_watch(watch.downgrade(), lifetime));
         store.watches.push(watch);
         let stream = futures_util::stream::poll_fn(move |context| {
             frames.poll_recv(context).map(|frame| frame.map(|bytes| Ok(Frame::data(bytes))))
@@ -208,20 +230,18 @@ impl FakeServer {
         Response::new(StreamBody::new(stream).boxed_unsync())
     }
 
-    /// Also closes the watch when its time is up.
-    async fn send_bookmarks(self, watch: mpsc::WeakUnboundedSender<Bytes>, ends: Instant) {
-        loop {
-            sleep(BOOKMARK_INTERVAL.min(ends - Instant::now())).await;
-            let Some(watch) = watch.upgrade() else { return };
-            let mut store = self.store();
-            if Instant::now() >= ends {
-                store.watches.retain(|open| !open.same_channel(&watch));
-                return;
-            }
-            if !store.frozen {
-                watch.send(event("BOOKMARK", &encode_node("", store.history.len()))).ok();
+    async fn end_watch(self, watch: mpsc::WeakUnboundedSender<Bytes>, lifetime: Duration) {
+        let is_it = |open: &mpsc::UnboundedSender<Bytes>| watch.upgrade().is_some_and(|it| it.same_channel(open));
+        let cut = self.store().cuts_after.filter(|age| *age < lifetime);
+        if cut.is_none() {
+            sleep(lifetime - LAST_BOOKMARK).await;
+            let store = self.store();
+            for open in store.watches.iter().filter(|open| store.sends_bookmarks && is_it(open)) {
+                open.send(event("BOOKMARK", &encode_node("", store.history.len()))).ok();
             }
         }
+        sleep(cut.unwrap_or(LAST_BOOKMARK)).await;
+        self.store().watches.retain(|open| !is_it(open));
     }
 }
 
@@ -229,9 +249,7 @@ impl Store {
     fn announce(&mut self, kind: &str, name: &str) {
         let frame = event(kind, &encode_node(name, self.history.len() + 1));
         self.history.push(frame.clone());
-        if !self.frozen {
-            self.watches.retain(|watch| watch.send(frame.clone()).is_ok());
-        }
+        self.watches.retain(|watch| watch.send(frame.clone()).is_ok());
     }
 
     fn put(&mut self, mut node: Value) -> Reply {
@@ -281,11 +299,14 @@ impl Store {
         let start: usize = request.query.get("continue").map_or(0, |token| token.parse().unwrap());
         let limit: usize = request.query["limit"].parse().unwrap();
         let mut metadata = field(2, self.history.len().to_string().as_bytes());
-        if start + limit < self.nodes.len() {
+        let only = request.query.get("fieldSelector").and_then(|field| field.strip_prefix("metadata.name%3D"));
+        let nodes = Vec::from_iter(self.nodes.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)));
+        if start + limit < nodes.len() {
+            prost::encoding::int64::encode(4, &((nodes.len() - start - limit) as i64), &mut metadata);
             metadata.extend(field(3, (start + limit).to_string().as_bytes()));
         }
         let mut list = field(1, &metadata);
-        for (name, node) in self.nodes.iter().skip(start).take(limit) {
+        for (name, node) in nodes.into_iter().skip(start).take(limit) {
             let version = node["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
             list.extend(field(2, &encode_node(name, version)));
         }

@@ -20,8 +20,6 @@ const SMALLEST_PAGE: usize = 8;
 /// A server may send fewer Nodes than it was asked for, but not without end.
 const SHORT_PAGE_LIMIT: usize = 16;
 
-pub type Convert<O, T> = fn(&O) -> T;
-
 pub fn in_protobuf(request: Built) -> Result<Request<Vec<u8>>, Error> {
     let mut request = request.map_err(Error::garbled)?;
     request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(wire::MEDIA_TYPE));
@@ -52,22 +50,38 @@ async fn page(
     Ok((wire::List::decode(encoded).map_err(Error::garbled)?, size))
 }
 
+/// How many objects the selection's collection has, if the server says, and its resource version. It reads only one.
+pub(super) async fn count(api: &Api, selection: Selection<'_>) -> Result<(Option<usize>, String), Error> {
+    let (first, _) = page(api, selection, &ListParams::default().limit(1), 0, &mut BytesMut::new()).await?;
+    let remaining = if first.metadata.next_page.is_empty() { Some(0) } else { first.metadata.remaining };
+    let count = remaining.and_then(|count| usize::try_from(count).ok()?.checked_add(first.items.len()));
+    Ok((count, first.metadata.resource_version))
+}
+
 /// At the cost of reading one. `None` if the server does not say.
 pub async fn count_nodes(api: &Api) -> Result<Option<usize>, Error> {
-    let (first, _) = page(api, Selection::Nodes, &ListParams::default().limit(1), 0, &mut BytesMut::new()).await?;
-    let remaining = if first.metadata.next_page.is_empty() { Some(0) } else { first.metadata.remaining };
-    Ok(remaining.and_then(|count| usize::try_from(count).ok()?.checked_add(first.items.len())))
+    Ok(count(api, Selection::Nodes).await?.0)
+}
+
+/// The resource version of one object in the selection's collection.
+pub(super) async fn version_of<O: Object>(
+    api: &Api,
+    selection: Selection<'_>,
+    name: &str,
+) -> Result<Option<String>, Error> {
+    let only = Selection::Node(name).first_page();
+    Ok(list_with(api, selection, only, O::resource_version).await?.0.pop())
 }
 
 /// Also returns the resource version of the list.
 pub async fn list<O: Object, T>(
     api: &Api,
     selection: Selection<'_>,
-    convert: Convert<O, T>,
+    mut convert: impl FnMut(&O) -> T,
 ) -> Result<(Vec<T>, String), Error> {
     if selection.is_listed_from_cache() {
         let whole = ListParams { limit: None, ..selection.first_page() }.match_any();
-        match list_with(api, selection, whole, convert).await {
+        match list_with(api, selection, whole, &mut convert).await {
             // There are more than were expected.
             Err(Error::Garbled(_)) => {}
             outcome => return outcome,
@@ -80,7 +94,7 @@ async fn list_with<O: Object, T>(
     api: &Api,
     selection: Selection<'_>,
     mut params: ListParams,
-    convert: Convert<O, T>,
+    mut convert: impl FnMut(&O) -> T,
 ) -> Result<(Vec<T>, String), Error> {
     let mut nodes = Vec::new();
     let mut short_pages = 0;

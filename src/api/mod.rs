@@ -17,6 +17,7 @@ mod exchange;
 pub mod fake;
 mod invitation;
 mod kubeconfig;
+mod lifetime;
 mod list;
 mod login;
 mod mend;

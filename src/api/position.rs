@@ -2,7 +2,7 @@
 //!
 //! A server that was restored from a backup accepts a watch from a resource version that it has not reached, or has
 //! since reached by other writes, and says nothing of what differs. So after a break the watch starts one change
-//! early, and that change must come again.
+//! early, and that change must come again. If none has come since the list, what the server holds is compared instead.
 
 /// One change to a Node.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,19 @@ pub struct Position {
     /// The resource version up to which everything has been delivered.
     reached: String,
     witness: Option<Witness>,
-    is_doubted: bool,
+    /// Of the list's objects, the one that was written last.
+    newest: Option<Change>,
+    doubt: Doubt,
+}
+
+/// What speaks against going on from the position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    None,
+    /// A connection broke just now, and no request has failed.
+    Connection,
+    /// The server was away or silent, perhaps for long.
+    Server,
 }
 
 /// How the next watch begins.
@@ -33,32 +45,48 @@ pub enum Start {
         from: String,
     },
     Replay(Witness),
+    /// Nothing has changed since the list. The server must have reached `from`, and still hold the list's objects.
+    Compare {
+        from: String,
+        newest: Option<Change>,
+    },
     /// Nothing has changed since the list, so only another list can settle the doubt.
     Unprovable {
         from: String,
     },
 }
 
+/// Resource versions of one kind of object are ordered as numbers. False for any that is none.
+pub fn has_reached(version: &str, other: &str) -> bool {
+    matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version >= other)
+}
+
 impl Position {
-    pub fn listed_at(version: String) -> Position {
-        Position { reached: version, witness: None, is_doubted: false }
+    pub fn listed_at(version: String, newest: Option<Change>) -> Position {
+        Position { reached: version, witness: None, newest, doubt: Doubt::None }
     }
 
     pub fn start(&self) -> Start {
-        match &self.witness {
-            _ if !self.is_doubted => Start::Continue { from: self.reached.clone() },
-            Some(witness) => Start::Replay(witness.clone()),
-            None => Start::Unprovable { from: self.reached.clone() },
+        let from = self.reached.clone();
+        match (self.doubt, &self.witness) {
+            (Doubt::None, _) => Start::Continue { from },
+            (_, Some(witness)) => Start::Replay(witness.clone()),
+            (Doubt::Connection, None) => Start::Compare { from, newest: self.newest.clone() },
+            (Doubt::Server, None) => Start::Unprovable { from },
         }
     }
 
-    pub fn note_break(&mut self) {
-        self.is_doubted = true;
+    pub fn note_break(&mut self, doubt: Doubt) {
+        self.doubt = self.doubt.max(doubt);
+    }
+
+    pub fn note_compared(&mut self) {
+        self.doubt = Doubt::None;
     }
 
     pub fn note_replayed(&mut self, witness: &Witness) {
         self.reached = witness.change.version.clone();
-        self.is_doubted = false;
+        self.doubt = Doubt::None;
     }
 
     pub fn note_change(&mut self, change: Change) {
@@ -74,7 +102,10 @@ impl Position {
 impl Start {
     pub fn from(&self) -> &str {
         match self {
-            Start::Continue { from } | Start::Unprovable { from } | Start::Replay(Witness { from, .. }) => from,
+            Start::Continue { from }
+            | Start::Compare { from, .. }
+            | Start::Unprovable { from }
+            | Start::Replay(Witness { from, .. }) => from,
         }
     }
 }

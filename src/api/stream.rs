@@ -6,23 +6,24 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use kube::client::Body;
 use prost::Message;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::client::Api;
 use super::error::Error;
+use super::lifetime::GRACE;
 use super::position::Change;
 use super::wire::{self, Object};
 
 const EVENT_LIMIT: usize = 16 << 20;
-/// The server sends a bookmark each minute, so a longer silence means that the watch is frozen.
-pub const SILENCE: Duration = Duration::from_secs(75);
 /// The server has past changes at hand, and sends them at once.
 const REPLAY_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Why a list or a watch stopped before its time.
 pub enum Stop {
-    /// The stream ended, fell silent or lost its connection. The next request tells whether the server is in trouble.
+    /// The stream ended or lost its connection. The next request tells whether the server is in trouble.
     Broken,
+    /// The stream neither ended at its time nor brought anything.
+    Frozen,
     /// The server cannot continue from our position.
     PositionLost,
     Failed(Error),
@@ -53,13 +54,15 @@ pub struct Stream<'a, F> {
     api: &'a Api,
     body: Body,
     buffer: BytesMut,
+    /// When the server is to end it.
+    ends_at: Instant,
     /// Ends when the connection can no longer be trusted.
     cut_off: Pin<&'a mut F>,
 }
 
 impl<'a, F: Future<Output = ()>> Stream<'a, F> {
-    pub fn new(api: &'a Api, body: Body, cut_off: Pin<&'a mut F>) -> Self {
-        Stream { api, body, buffer: BytesMut::new(), cut_off }
+    pub fn new(api: &'a Api, body: Body, ends_at: Instant, cut_off: Pin<&'a mut F>) -> Self {
+        Stream { api, body, buffer: BytesMut::new(), ends_at, cut_off }
     }
 
     /// `None` when the server has ended the stream.
@@ -75,8 +78,10 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
                 }
                 return event.map(Some);
             }
+            // A reader that has fallen behind is still sent events after the end.
+            let deadline = self.ends_at.max(Instant::now()) + GRACE;
             let chunk = tokio::select! {
-                chunk = timeout(SILENCE, self.api.next_chunk(&mut self.body)) => chunk,
+                chunk = timeout_at(deadline, self.api.next_chunk(&mut self.body)) => chunk,
                 () = &mut self.cut_off => return Err(Stop::Broken),
             };
             match chunk {
@@ -86,7 +91,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
                 Err(_) => {
                     // An idle connection would lead to the same frozen server.
                     self.api.drop_connections();
-                    return Err(Stop::Broken);
+                    return Err(Stop::Frozen);
                 }
             }
         }

@@ -7,14 +7,15 @@ use std::pin::pin;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::client::Api;
 use super::error::Error;
-use super::list::{Convert, check_count, in_protobuf, list};
-use super::position::{Position, Start};
+use super::lifetime::{GRACE, Lifetime};
+use super::list::{check_count, count, in_protobuf, list, version_of};
+use super::position::{Change, Doubt, Position, Start, has_reached};
 use super::selection::Selection;
-use super::stream::{Kind, SILENCE, Stop, Stream, change_of};
+use super::stream::{Kind, Stop, Stream, change_of};
 use super::wire::Object;
 use crate::base::publish;
 use crate::base::retry::Backoff;
@@ -24,11 +25,15 @@ use crate::health::{Line, Severity};
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
 /// A watch that lasted this long was working, so the backoff starts over.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// No watch lasts this long unless the agent was held up, and then its break may be old.
+const STALE_AFTER: Duration = Duration::from_secs(45);
 /// After this many refusals in a row, the position itself may be what is refused.
 const REFUSALS_BEFORE_RELIST: u32 = 3;
 
 pub const PEERS_REMEDY: &str = "apply peers.yaml and bind it to the agent's user, as `kube-node-agent manifests | kubectl apply -f -` does for node \
      identities; until then routes stay as they are";
+
+type Convert<O, T> = fn(&O) -> T;
 
 pub enum NodeEvent<T> {
     Listed(Vec<T>),
@@ -78,6 +83,7 @@ struct Follower<'a, O, T> {
     /// Whether changes may have been missed since the last delivery.
     is_behind: watch::Sender<bool>,
     backoff: Backoff,
+    lifetime: Lifetime,
     refusals: u32,
     node_count: usize,
 }
@@ -96,13 +102,24 @@ pub async fn follow<O: Object, T>(
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
     let _refusal = Line { health: &api.health, subject };
-    let age = Line { health: &api.health, subject: &format!("the age of {subject}") };
+    let age = Line { health: &api.health, subject: &format!("changes to {subject}") };
     let out_of_date = format!("{subject} may be out of date, and is being read again");
     // Peers may have come from another follower until now.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
-    let backoff = Backoff::for_api();
-    let follower =
-        Follower { api, selection, subject, remedy, convert, events, is_behind, backoff, refusals: 0, node_count: 0 };
+    let (backoff, lifetime) = (Backoff::for_api(), Lifetime::default());
+    let follower = Follower {
+        api,
+        selection,
+        subject,
+        remedy,
+        convert,
+        events,
+        is_behind,
+        backoff,
+        lifetime,
+        refusals: 0,
+        node_count: 0,
+    };
     tokio::join!(follower.run(), age.report_lag(&out_of_date, lag));
 }
 
@@ -119,14 +136,23 @@ impl<O: Object, T> Follower<'_, O, T> {
                 State::Watching(mut position) => {
                     let started = Instant::now();
                     let outcome = self.watch(&mut position).await;
-                    if started.elapsed() > STABLE_AFTER {
+                    let age = started.elapsed();
+                    if outcome.is_ok() || age > STABLE_AFTER {
                         self.backoff.reset();
                         self.refusals = 0;
                     }
                     match outcome {
-                        Ok(()) => State::Watching(position),
+                        Ok(()) => {
+                            self.lifetime.note_end();
+                            State::Watching(position)
+                        }
                         Err(stop) => {
-                            position.note_break();
+                            if matches!(stop, Stop::Broken) && age < STALE_AFTER {
+                                self.lifetime.note_break(age);
+                                position.note_break(Doubt::Connection);
+                            } else {
+                                position.note_break(Doubt::Server);
+                            }
                             publish(&self.is_behind, true);
                             self.recover(stop, State::Watching(position)).await
                         }
@@ -139,7 +165,7 @@ impl<O: Object, T> Follower<'_, O, T> {
     /// Waits before the next try, and says where that starts: at `resume`, or with a new list.
     async fn recover(&mut self, stop: Stop, resume: State) -> State {
         let next = match &stop {
-            Stop::Broken => resume,
+            Stop::Broken | Stop::Frozen => resume,
             Stop::PositionLost => State::ListDue,
             Stop::Failed(error) if error.is_general() => resume,
             Stop::Failed(Error::Refused { code: 403, .. } | Error::Garbled(_))
@@ -158,7 +184,7 @@ impl<O: Object, T> Follower<'_, O, T> {
         };
         match &stop {
             Stop::Failed(error) => self.api.pause(&mut self.backoff, error).await,
-            Stop::Broken | Stop::PositionLost => self.api.pause_for(self.backoff.delay()).await,
+            Stop::Broken | Stop::Frozen | Stop::PositionLost => self.api.pause_for(self.backoff.delay()).await,
         }
         if let State::ListDue = next {
             sleep(spread(self.selection.objects_read(self.node_count))).await;
@@ -167,10 +193,33 @@ impl<O: Object, T> Follower<'_, O, T> {
     }
 
     async fn list(&mut self) -> Result<Position, Error> {
-        let (nodes, version) = list(self.api, self.selection, self.convert).await?;
+        let mut newest: Option<Change> = None;
+        let convert = |node: &O| {
+            if newest.as_ref().is_none_or(|newest| has_reached(&node.resource_version(), &newest.version)) {
+                newest = Some(change_of(node));
+            }
+            (self.convert)(node)
+        };
+        let (nodes, version) = list(self.api, self.selection, convert).await?;
         self.note_count(nodes.len());
         self.events.send(NodeEvent::Listed(nodes)).await.ok();
-        Ok(Position::listed_at(version))
+        Ok(Position::listed_at(version, newest))
+    }
+
+    /// Whether the server has reached `version`, and holds what the last list did. A restore that undid a write takes
+    /// away the newest object's version, and one that undid a deletion changes the count.
+    async fn holds_the_list(&self, version: &str, newest: Option<Change>) -> Result<bool, Error> {
+        // The list of one Node is the cheaper, and may be all that this identity may read.
+        if let Selection::Node(_) = self.selection {
+            return Ok(false);
+        }
+        let (total, reached) = count(self.api, self.selection).await?;
+        let is_counted = !matches!(self.selection, Selection::Unrecorded { .. });
+        if !has_reached(&reached, version) || (is_counted && total != Some(self.node_count)) {
+            return Ok(false);
+        }
+        let Some(newest) = newest else { return Ok(true) };
+        Ok(version_of::<O>(self.api, self.selection, &newest.node).await? == Some(newest.version))
     }
 
     fn note_count(&mut self, count: usize) {
@@ -182,12 +231,15 @@ impl<O: Object, T> Follower<'_, O, T> {
 
     /// Delivers changes, moving `position` along, until the server ends the watch at the agreed time.
     async fn watch(&mut self, position: &mut Position) -> Result<(), Stop> {
-        let seconds = fastrand::u32(260..295);
+        let seconds = self.lifetime.draw_seconds();
         let params = self.selection.watch_params().timeout(seconds);
         let start = position.start();
         let request = in_protobuf(self.selection.collection().watch(&params, start.from()))?;
-        let ends_at = Instant::now() + Duration::from_secs(seconds.into());
+        let lifetime = Duration::from_secs(seconds.into());
+        // The server starts counting between the request and its answer. Its clock need not tick quite as ours.
+        let earliest_end = Instant::now() + lifetime - Duration::from_secs(1);
         let body = self.api.open_stream(request).await?;
+        let ends_at = Instant::now() + lifetime;
         self.api.health.clear(self.subject);
 
         // Made once, so that a signal which comes during a delivery is not missed.
@@ -197,15 +249,20 @@ impl<O: Object, T> Follower<'_, O, T> {
             tokio::select! {
                 () = reconnected => {}
                 () = connection_failed => {}
-                () = sleep_until(ends_at + SILENCE) => {}
             }
         });
-        let mut stream = Stream::new(api, body, cut_off);
+        let mut stream = Stream::new(api, body, ends_at, cut_off);
         match start {
             Start::Continue { .. } => {}
             Start::Replay(witness) => {
                 stream.expect::<O>(&witness.change).await?;
                 position.note_replayed(&witness);
+            }
+            Start::Compare { from, newest } => {
+                if !self.holds_the_list(&from, newest).await? {
+                    return Err(Stop::PositionLost);
+                }
+                position.note_compared();
             }
             // The watch was opened only so that a server which refuses watches is not sent lists.
             Start::Unprovable { .. } => return Err(Stop::PositionLost),
@@ -214,8 +271,8 @@ impl<O: Object, T> Follower<'_, O, T> {
         while let Some((kind, node)) = stream.next().await? {
             self.deliver(kind, &node, position).await?;
         }
-        // Our clock and the server's need not tick quite alike.
-        if Instant::now() + Duration::from_secs(1) >= ends_at { Ok(()) } else { Err(Stop::Broken) }
+        // An end that is read late may be that of a server which has since been restored.
+        if (earliest_end..ends_at + GRACE).contains(&Instant::now()) { Ok(()) } else { Err(Stop::Broken) }
     }
 
     async fn deliver(&mut self, kind: Kind, node: &O, position: &mut Position) -> Result<(), Error> {

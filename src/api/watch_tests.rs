@@ -1,6 +1,7 @@
 //! The watch loop, under paused time.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -30,6 +31,17 @@ impl Scene {
             NodeEvent::Deleted(name) => format!("deleted {name}"),
         };
         std::iter::from_fn(|| self.events.try_recv().ok()).map(describe).collect()
+    }
+
+    /// `+a` writes that Node, `-a` deletes it, and a number is so many writes of other objects.
+    fn play(&self, steps: &str) {
+        for step in steps.split_whitespace() {
+            match step.split_at(1) {
+                ("+", name) => self.add_node(name),
+                ("-", name) => self.server.delete_node(name),
+                _ => self.server.write_filler(step.parse().unwrap()),
+            }
+        }
     }
 
     /// Lets the first list and watch happen, and forgets them.
@@ -66,9 +78,34 @@ async fn changes_come_once_and_in_order_with_no_second_list() {
         scene.server.delete_node("n0");
         pass(1).await;
         assert_eq!(scene.delivered(), ["changed new", "deleted n0"]);
-        assert_eq!(calls(&scene.server.take_requests()), [Call::Watch]);
+        assert!(!calls(&scene.server.take_requests()).contains(&Call::List));
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_rest_nothing_is_listed_with_or_without_bookmarks_or_a_proxy_that_cuts_watches() {
+    for (has_bookmarks, timeout) in [(false, None), (true, None), (false, Some(20)), (true, Some(20)), (false, Some(5))]
+    {
+        with_nodes(100, async |mut scene| {
+            if has_bookmarks {
+                scene.server.send_bookmarks();
+            }
+            timeout.into_iter().for_each(|seconds| scene.server.cut_watches_after(Duration::from_secs(seconds)));
+            pass(1).await;
+            let concerns = scene.health.subscribe();
+            scene.play("7");
+            pass(59).await;
+            scene.server.take_requests();
+            pass(3600).await;
+            let requests = scene.server.take_requests();
+            assert!(requests.iter().all(|request| request.call == Call::Watch), "{timeout:?}");
+            assert_eq!(requests[0].query["resourceVersion"], if has_bookmarks { "107" } else { "100" });
+            assert_eq!(scene.delivered(), ["listed 100"]);
+            assert!(!concerns.has_changed().unwrap());
+        })
+        .await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -89,19 +126,30 @@ async fn a_lost_position_brings_a_new_list_and_no_fault() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_is_silent_past_its_bookmark_is_opened_again() {
+async fn a_frozen_watch_is_replaced_within_45_seconds() {
+    for (seen, delivered) in [("+seen", "changed missed"), ("", "listed 2")] {
+        with_nodes(1, async |mut scene| {
+            scene.settle().await;
+            scene.play(seen);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            scene.delivered();
+            scene.server.freeze_watches();
+            scene.add_node("missed");
+            pass(43).await;
+            assert_eq!(scene.delivered(), [delivered]);
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_a_balancer_that_hangs_the_agent_is_unready_within_45_seconds() {
     with_nodes(1, async |mut scene| {
         scene.settle().await;
-        scene.add_node("seen");
-        pass(1).await;
-        assert_eq!(scene.delivered(), ["changed seen"]);
         scene.server.freeze_watches();
-        scene.add_node("missed");
-        pass(73).await;
-        assert_eq!(calls(&scene.server.take_requests()), []);
-        pass(2).await;
-        assert_eq!(calls(&scene.server.take_requests()), [Call::Watch]);
-        assert_eq!(scene.delivered(), ["changed missed"]);
+        scene.server.slow_down(Duration::from_secs(3600));
+        pass(44).await;
+        assert!(scene.health.obstacles()[0].message.contains("may be out of date"));
     })
     .await;
 }
@@ -148,26 +196,50 @@ async fn a_watch_that_is_refused_three_times_gives_up_its_position() {
 
 #[tokio::test(start_paused = true)]
 async fn a_broken_watch_goes_on_only_where_the_server_shows_the_same_past() {
-    let (resumes, lists) = (&[Call::Watch][..], &[Call::Watch, Call::List, Call::Watch][..]);
-    for (seen, lost, added, requests, delivered) in [
-        (&["a", "b"][..], &[][..], &["c"][..], resumes, "changed c"),
+    // What the restore undoes, before and after the list; what follows it; and what is then delivered.
+    for (listed, watched, later, delivered) in [
+        ("", "", "", ""),
         // The server is behind us, has caught up, or has passed us.
-        (&["a", "b"], &["a", "b"], &[], lists, "listed 2"),
-        (&["a", "b"], &["a", "b"], &["c", "d"], lists, "listed 4"),
-        (&["a", "b"], &["a", "b"], &["b", "c", "d"], lists, "listed 5"),
-        (&[], &["n1"], &["c", "d"], lists, "listed 3"),
+        ("", "+a +b", "", "listed 2"),
+        ("", "+a +b", "+c +d", "listed 4"),
+        ("", "+a +b", "+b +c +d", "listed 5"),
+        // With no change to replay, its version tells, or the count, or the newest object.
+        ("9", "", "+n0", "listed 2"),
+        ("-n0", "", "9", "listed 2"),
+        ("+n0", "", "9", "listed 2"),
     ] {
         with_nodes(2, async |mut scene| {
+            let restore = scene.server.back_up();
+            scene.play(listed);
             scene.settle().await;
-            seen.iter().for_each(|name| scene.add_node(name));
-            pass(70).await;
+            scene.play(watched);
+            pass(50).await;
             scene.delivered();
-            scene.server.restore(lost);
-            added.iter().for_each(|name| scene.add_node(name));
+            restore();
+            scene.play(later);
             pass(10).await;
-            assert_eq!(calls(&scene.server.take_requests()), requests, "{lost:?} {added:?}");
-            assert_eq!(scene.delivered(), [delivered]);
+            assert_eq!(scene.delivered().concat(), delivered, "{listed}, {watched}, {later}");
             assert_eq!(scene.health.concerns(), []);
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_outage_a_watch_goes_on_only_if_its_last_change_comes_again() {
+    for (watched, delivered) in [("+a", "changed c"), ("", "listed 3")] {
+        with_nodes(2, async |mut scene| {
+            scene.settle().await;
+            scene.play(watched);
+            pass(1).await;
+            scene.delivered();
+            scene.server.refuse(|_| Some(503));
+            scene.server.back_up()();
+            pass(5).await;
+            scene.server.stop_refusing();
+            scene.play("+c");
+            pass(20).await;
+            assert_eq!(scene.delivered(), [delivered]);
         })
         .await;
     }
@@ -177,9 +249,10 @@ async fn a_broken_watch_goes_on_only_where_the_server_shows_the_same_past() {
 async fn the_agent_is_not_ready_on_a_list_that_may_be_out_of_date() {
     with_nodes(1, async |mut scene| {
         scene.settle().await;
+        let restore = scene.server.back_up();
         scene.add_node("lost");
         pass(1).await;
-        scene.server.restore(&["lost"]);
+        restore();
         pass(3).await;
         assert!(scene.health.obstacles()[0].message.contains("may be out of date"));
         pass(5).await;

@@ -21,8 +21,12 @@ impl Line<'_> {
     pub async fn report_lag(self, message: &str, mut is_behind: watch::Receiver<bool>) {
         while is_behind.wait_for(|behind| *behind).await.is_ok() {
             if timeout(TOLERATED_LAG, is_behind.wait_for(|behind| !behind)).await.is_err() {
+                // The board logs nothing of this severity, which ranks below the lag's causes.
+                tracing::info!("not ready: {message}");
                 self.health.raise(self.subject, Severity::Starting, message);
-                is_behind.wait_for(|behind| !behind).await.map(drop).ok();
+                if is_behind.wait_for(|behind| !behind).await.is_ok() {
+                    tracing::info!("{}: caught up", self.subject);
+                }
                 self.health.clear(self.subject);
             }
             if is_behind.has_changed().is_err() {

@@ -152,7 +152,7 @@ async fn at_rest_it_renews_its_lease_reports_every_five_minutes_and_does_nothing
 
         pass(3600).await;
         let requests = scene.server.take_requests();
-        assert!(requests.len() <= 7 * 60, "{} requests in an hour", requests.len());
+        assert!(requests.len() <= 8 * 60, "{} requests in an hour", requests.len());
         let expected = [Call::PatchLease, Call::PatchStatus, Call::Watch, Call::Version];
         assert!(requests.iter().all(|request| expected.contains(&request.call)), "{:?}", calls(&requests));
         assert!(only(&requests, Call::Version).len() <= 1);
@@ -200,7 +200,9 @@ async fn without_reregister_a_deleted_node_stays_deleted() {
         assert_eq!(only(&scene.server.take_requests(), Call::CreateNode).len(), 1);
         scene.server.delete_node("n1");
         pass(200).await;
-        assert_eq!(calls(&scene.server.take_requests()), [Call::GetNode]);
+        let mut made = calls(&scene.server.take_requests());
+        made.retain(|call| *call != Call::Watch);
+        assert_eq!(made, [Call::GetNode]);
         let concern = &scene.health.obstacles()[0];
         assert!(concern.severity == Severity::Fault && concern.message.contains("--reregister is off"));
     })

@@ -42,6 +42,44 @@ fn after_an_etcd_restore_the_routes_are_those_of_the_backup() {
 }
 
 #[test]
+fn quiet_watches_cost_no_list_and_a_hung_balancer_is_noticed_within_45_seconds() {
+    sealed(|| {
+        let network = Network::new();
+        let hosts = [1, 2].map(|n| network.host(n));
+        let cluster = cluster_for(&network, &[]);
+        cluster.apply_records();
+        let mut node = peer("a", &["192.0.2.21"], &["10.244.21.0/24"]);
+        node["metadata"]["annotations"] = json!({"kube-node-agent/network": crowd_announcement().to_string()});
+        cluster.write_record(&cluster.create("/api/v1/nodes", &node));
+        let proxies @ [patient, cutting] = &[(); 2].map(|()| Proxy::start(&cluster));
+        cutting.cut_idle_watches(Duration::from_secs(8));
+        // In routes-only mode no heartbeat helps to find a dead connection.
+        let agents = [0, 1].map(|n| {
+            proxies[n].enroll(&cluster, &hosts[n]);
+            hosts[n].start_agent(&format!("run --mode routes-only {V4} {METRICS}"))
+        });
+        hosts.iter().for_each(wait_ready);
+        let count =
+            |proxy: &Proxy, matches: fn(&Exchange) -> bool| proxy.exchanges().into_iter().filter(matches).count();
+        let lists = |proxy| {
+            count(proxy, |it| it.uri.contains("limit=500") || it.uri.contains("labelSelector") && !it.is_watch())
+        };
+        wait("both watches to be renewed", || count(patient, Exchange::is_watch) >= 4);
+        assert_eq!((lists(patient), lists(cutting)), (2, 2));
+        let last_watch = cutting.exchanges().into_iter().rfind(Exchange::is_watch).unwrap();
+        assert!(!last_watch.uri.contains("timeoutSeconds=3"), "watches still outlast the timeout: {last_watch:?}");
+
+        let lags = agents[0].count_in_log("not ready: ");
+        patient.freeze(true);
+        wait_within(45, "n1 to be unready", || !is_ready(&hosts[0]));
+        wait("a line in the log", || agents[0].count_in_log("not ready: ") > lags);
+        patient.freeze(false);
+        hosts.iter().for_each(wait_ready);
+        follows_a_new_peer(&cluster, &hosts[0], 50);
+    })
+}
+
+#[test]
 fn a_sick_backend_is_left_for_a_new_connection() {
     sealed(|| {
         let network = Network::new();

@@ -77,6 +77,7 @@ struct Faults {
     expiries: u32,
     sickenings: u32,
     sick_status: u16,
+    idle_timeout: Option<Duration>,
 }
 
 struct Shared {
@@ -150,6 +151,11 @@ impl Proxy {
     /// While on, the last page of each list of all Nodes breaks off halfway.
     pub fn cut_lists(&self, on: bool) {
         self.shared.faults.send_modify(|faults| faults.lists_cut = on);
+    }
+
+    /// From now on, a watch that has been silent for this long is cut.
+    pub fn cut_idle_watches(&self, after: Duration) {
+        self.shared.faults.send_modify(|faults| faults.idle_timeout = Some(after));
     }
 
     /// Closes every open connection.
@@ -295,12 +301,15 @@ impl Shared {
                 tokio::select! {
                     biased;
                     _ = changes.changed() => {}
-                    frame = body.frame(), if !now.watches_frozen && now.sickenings == before.sickenings => break frame?,
+                    () = tokio::time::sleep(now.idle_timeout.unwrap_or_default()), if now.idle_timeout.is_some() => {
+                        break Err("idle".into());
+                    }
+                    frame = body.frame(), if !now.watches_frozen && now.sickenings == before.sickenings => break frame?.map_err(Failure::from),
                 }
             };
             let size = frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
             shared.note(index, |exchange| exchange.bytes += size);
-            Some((frame.map_err(Failure::from), (shared, watcher, body)))
+            Some((frame, (shared, watcher, body)))
         });
         StreamBody::new(frames).boxed_unsync()
     }
