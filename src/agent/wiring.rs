@@ -335,6 +335,7 @@ impl Wiring {
             let source = PeerSource {
                 api: self.api.clone(),
                 health: self.health.clone(),
+                state_dir: self.config.state_dir.clone(),
                 name: name.clone(),
                 peers: events,
                 suspects: failing,

@@ -51,6 +51,8 @@ struct Identity {
     name: Bytes,
     #[prost(bytes = "bytes", tag = "6")]
     resource_version: Bytes,
+    #[prost(message, required, tag = "8")]
+    creation_timestamp: Time,
 }
 
 impl Object for ConfigMap {
@@ -73,6 +75,11 @@ impl Object for ConfigMap {
 }
 
 impl ConfigMap {
+    /// Unix time, by the server's clock.
+    pub fn created(&self) -> i64 {
+        self.metadata.creation_timestamp.seconds
+    }
+
     pub fn data<'a>(&'a self, key: &'a str) -> Option<Cow<'a, str>> {
         values(&self.data, key).next()
     }

@@ -135,7 +135,13 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
 
         second.stop();
         let routes = n1.monitor("route");
-        for (from, to) in [("10.244.2.", "10.244.3."), ("10.244.2.", "10.244.7."), ("{", "}"), (":1,", ":2,")] {
+        for (from, to) in [
+            ("192.0.2.12", "192.0.2.99"),
+            ("10.244.2.", "10.244.3."),
+            ("10.244.2.", "10.244.7."),
+            ("{", "}"),
+            (":1,", ":2,"),
+        ] {
             let before = reads_of_n2();
             say(from, to);
             wait("the Node to be read", || reads_of_n2() > before);
@@ -148,16 +154,13 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
         wait_ping(n1, "10.244.3.0");
         assert_eq!(Vec::from_iter(routes.events().into_iter().filter(|it| it.contains("proto 107"))), [""; 0]);
 
-        // Only a probe can tell that an address is false.
+        // The label is left, and the Node moves while no agent rewrites its record. Only a probe can tell.
         let second = scene.start(2);
         wait_eq("the record", true_data.clone(), || cluster.record_of("n2")["data"].take());
         second.stop();
-        wait("the record to be believed", || {
-            say("192.0.2.12", "192.0.2.12");
-            say("192.0.2.12", "192.0.2.99");
-            routes.events().iter().any(|event| event.contains("via 192.0.2.99"))
-        });
-        wait_route(n1, "10.244.2.0/24", "gateway", &n2.ip);
+        cluster.patch("/api/v1/nodes/n2/status", &json!({"status": peer("n2", &["192.0.2.97"], &[])["status"]}));
+        n2.sh("ip link set eth0 down");
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.97");
 
         // As release 0.1.0 does with a label of the agent's that it does not know.
         cluster.patch("/api/v1/nodes/n2", &json!({"metadata": {"labels": {RECORD_LABEL: null}}}));
@@ -174,7 +177,7 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
 }
 
 #[test]
-fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_or_without_the_right() {
+fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_the_right() {
     sealed(|| {
         let network = Network::new();
         let cluster = &Cluster::start(&network);
@@ -184,31 +187,62 @@ fn a_large_cluster_is_counted_and_not_listed_and_routes_only_hosts_follow_with_o
         cluster.add_crowd(0..100, 1);
         cluster.write_crowd_records(0..99);
         let (with, without) = (network.large_subnet_host(1), network.large_subnet_host(2));
-        let start = |host: &Host, user, groups: &[&str]| {
-            host.sh("ip route flush proto 107; rm -f /var/lib/kube-node-agent/*.json");
+        let start = |host: &Host, user, groups: &[&str], peers: usize| {
+            host.sh("ip route flush proto 107");
             let flags =
                 format!("--cluster-cidr {CROWD_CIDR} --kubeconfig {} {METRICS}", cluster.kubeconfig(user, groups));
             let agent = host.start_agent(&format!("run --mode routes-only {flags}"));
-            wait_eq("all routes", 100, || host.agent_routes().len());
+            wait("readiness", || host.run("curl -sf http://127.0.0.1:9107/readyz").ok());
+            let routes = host.agent_routes();
+            assert_eq!(routes.iter().filter(|route| route["gateway"].is_string()).count(), peers);
+            assert!(host.route("10.200.0.0/24").is_null());
             agent
         };
         let lists_of_all = || lists_of_all_nodes(cluster, "balancer");
-        let lone = start(&without, "lone", &[]);
-        let agent = start(&with, "balancer", &["kube-node-agent:routes-only"]);
-        assert_eq!((reads_records(&with), reads_records(&without), lists_of_all()), (true, false, 0));
-        assert_eq!(lone.count_in_log("WARN") + agent.count_in_log("WARN"), 0);
+        let lone = start(&without, "lone", &[], 100);
+        let start = |peers| start(&with, "balancer", &["kube-node-agent:routes-only"], peers);
+        let claim_a_free_range = |number| {
+            let (name, address, _) = crowd_member(number);
+            let said = json!({"version": 1, "podCIDRs": ["10.200.0.0/24"], "internalIPs": [address]});
+            cluster.patch(&format!("{RECORDS}/{name}"), &json!({"data": {"node": said.to_string()}}));
+        };
+        claim_a_free_range(60);
+        let agent = start(100);
+        assert_eq!((reads_records(&with), reads_records(&without), lists_of_all()), (true, false, 1));
+        assert_eq!(lone.count_in_log("WARN"), 0);
+
+        // The stored list vouches for the records that have not changed. One is gone, and another has turned false.
+        agent.stop();
+        cluster.delete(&format!("{RECORDS}/peer-0"));
+        cluster.delete(&format!("{RECORDS}/peer-60"));
+        claim_a_free_range(61);
+        let agent = start(100);
+        assert_eq!((reads_records(&with), lists_of_all()), (true, 1));
 
         // A labelled Node with no record is in neither watch.
-        cluster.delete(&format!("{RECORDS}/peer-0"));
-        drop(agent);
-        let agent = start(&with, "balancer", &["kube-node-agent:routes-only"]);
-        assert_eq!((reads_records(&with), lists_of_all()), (true, 1));
+        agent.stop();
+        cluster.add_crowd(100..101, 1);
+        cluster.patch("/api/v1/nodes/peer-100", &json!({"metadata": {"labels": {RECORD_LABEL: "true"}}}));
+        let agent = start(101);
+        assert_eq!((reads_records(&with), lists_of_all()), (true, 2));
+
+        // When records come on again, they are checked against the watch that they replace.
+        cluster.switch_records(false);
+        wait("a list of all Nodes", || lists_of_all() == 3);
+        cluster.switch_records(true);
+        wait("records to be read again", || {
+            cluster.update_crowd_status(1);
+            reads_records(&with)
+        });
+        assert_eq!(lists_of_all(), 3);
 
         (1..50).for_each(|number| cluster.delete(&format!("{RECORDS}/peer-{number}")));
         agent.wait_for_log("watching all Nodes: more than 32");
         cluster.delete("/api/v1/nodes/peer-1");
         for host in [&with, &without] {
-            wait_eq("one route less", 99, || host.agent_routes().len());
+            wait_eq("one route less", 100, || {
+                host.agent_routes().iter().filter(|it| it["gateway"].is_string()).count()
+            });
         }
     })
 }
@@ -240,19 +274,35 @@ fn an_agent_is_not_ready_while_news_waits_behind_a_slow_reading() {
 }
 
 #[test]
-fn a_new_host_does_not_list_all_nodes_because_its_own_came_after_the_count() {
+fn a_new_host_lists_all_nodes_once_and_not_among_the_heartbeats() {
     sealed(|| {
         let network = Network::new();
         let cluster = &Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
         cluster.apply_records();
-        cluster.add_crowd(0..600, 1);
-        cluster.write_crowd_records(0..600);
+        cluster.add_crowd(0..100, 1);
+        cluster.write_crowd_records(0..100);
         let host = network.large_subnet_host(1);
         cluster.enroll(&host);
         let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
         agent.wait_for_log("reading peers from their records");
-        assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 0);
+        assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 1);
+        agent.stop();
+        let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
+        agent.wait_for_log("reading peers from their records");
+        assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 1);
+
+        let level_of = |method: &str, path: &str| {
+            let user = "--as system:node:n1 --as-group system:nodes";
+            let log = cluster.try_kubectl(&format!("{user} -v 8 {method} {path}")).stderr;
+            let levels = cluster.list("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations");
+            let last = log.lines().rfind(|line| line.contains("Pf-Prioritylevel-Uid")).unwrap();
+            levels.into_iter().find(|it| last.contains(it["metadata"]["uid"].as_str().unwrap())).unwrap()["metadata"]["name"].take()
+        };
+        assert_eq!(level_of("get --raw", "/api/v1/nodes?limit=1"), "workload-low");
+        assert_eq!(level_of("get --raw", &format!("{RECORDS}?limit=1")), "workload-low");
+        assert_eq!(level_of("get --raw", "/api/v1/nodes/n1"), "node-high");
+        assert_eq!(level_of("patch node n1 --subresource status", "-p {}"), "node-high");
     })
 }
 

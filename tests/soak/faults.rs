@@ -201,10 +201,10 @@ impl Round {
     /// What an agent gets to notice that it is behind, and to install what it has heard.
     pub fn notice(&self) -> Duration {
         Duration::from_secs(match self.0[0].kind {
-            // An agent whose only connections to that backend are watches learns of it by a missed bookmark.
-            BackendSick => 80,
+            // An agent whose only connections to that backend are watches learns of it when one does not end.
+            BackendSick => 45,
             // Only packets to the address are lost. What the server sends again holds off TCP's keepalives.
-            AddressDead => 80,
+            AddressDead => 45,
             // This takes a failed heartbeat, or TCP's keepalives.
             ConnectionsDropped => 35,
             _ => USUAL_NOTICE_SECONDS,
@@ -289,7 +289,7 @@ impl Fault {
             WebhookSlow => fleet.webhook = Some(DeadWebhook::install(&fleet.cluster, &["nodes", "nodes/status"], 6)),
             RecordsOff => fleet.cluster.switch_records(false),
             NatFlushed => _ = host.sh("nft flush ruleset"),
-            RecordDamaged => damage_record(fleet, member, choice, excuses),
+            RecordDamaged => damage_record(fleet, member, choice),
             LogStalled => fleet.members[member].log.stall(host),
             AgentKilled => {
                 fleet.kill_agent(member);
@@ -364,8 +364,8 @@ impl Fault {
     }
 }
 
-/// Deletes or garbles it, or has it claim another's ranges or a false address. Only the last may move a route.
-fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excuses) {
+/// Deletes or garbles it, or has it claim another's ranges or a false address. None of these may move a route.
+fn damage_record(fleet: &Fleet, member: usize, choice: usize) {
     let path = format!("{RECORDS}/{}", fleet.hosts[member].name);
     let said =
         |cidrs: [String; 2], addresses: [String; 2]| json!({"version": 1, "podCIDRs": cidrs, "internalIPs": addresses});
@@ -373,10 +373,7 @@ fn damage_record(fleet: &Fleet, member: usize, choice: usize, excuses: &mut Excu
         0 => return drop(fleet.cluster.api("DELETE", &path, &lab::Value::Null)),
         1 => json!("garbled"),
         2 => said(fleet.pod_cidrs((member + 1) % SIZE), fleet.addresses(member)),
-        _ => {
-            excuses.routes_to.extend(fleet.pod_cidrs(member));
-            said(fleet.pod_cidrs(member), prefixes(is_far(member)).map(|prefix| format!("{prefix}{FALSE_HOST}")))
-        }
+        _ => said(fleet.pod_cidrs(member), prefixes(is_far(member)).map(|prefix| format!("{prefix}{FALSE_HOST}"))),
     };
     // There may be no record just now.
     fleet.cluster.api("PATCH", &path, &json!({"data": {"node": node.to_string()}}));

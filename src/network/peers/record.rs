@@ -1,4 +1,4 @@
-//! A record: what peers need of a Node, as its own agent tells it in a ConfigMap. It holds no health and no time.
+//! A record: what peers need of a Node, as its own agent tells it in a ConfigMap. It holds no health.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -41,7 +41,7 @@ impl Record {
 /// What one ConfigMap of the records' namespace says.
 pub struct Recorded {
     pub name: Rc<str>,
-    /// Absent if it is no record, or cannot be read.
+    /// Absent if it is no record, or cannot be read. Its age is the record's, which tells one record from its successor.
     pub peer: Option<Rc<Peer>>,
 }
 
@@ -50,7 +50,7 @@ impl Recorded {
         let name: Rc<str> = wire::Object::name(map).into();
         let peer =
             map.data(NODE_KEY).zip(map.data(NETWORK_KEY)).and_then(|(node, network)| read(&name, &node, &network));
-        Recorded { name, peer: peer.map(Rc::new) }
+        Recorded { name, peer: peer.map(|peer| Rc::new(Peer { created: map.created(), ..peer })) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each peer, put together from its record and from what is known of its Node. Pure.
 //!
-//! A record is a node's own word, and serves only while nothing speaks against it. Where something does, the Node is
-//! to be read, and its word stands.
+//! A record is a node's own word. It serves only once the Node was seen to agree with it, and while nothing speaks
+//! against it. Otherwise the Node is to be read, and its word stands.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -46,6 +46,7 @@ struct Entry {
 /// What is known of the Node itself.
 #[derive(Default)]
 enum Word {
+    /// It agreed with the record, which stands for it.
     #[default]
     Unknown,
     /// It has no label, so a watch keeps this current.
@@ -56,7 +57,9 @@ enum Word {
 
 #[derive(Clone, Copy)]
 enum Check {
-    /// Something speaks against the record.
+    /// The Node has left the watch, and its record may be on the way.
+    Await { due: Instant },
+    /// The record is new, or something speaks against it.
     Read { due: Instant },
     /// A reading has shown that the record will not do.
     Reread { due: Instant, delay: Duration },
@@ -81,12 +84,25 @@ impl Entry {
 impl Check {
     fn due(self) -> Instant {
         match self {
-            Check::Read { due } | Check::Reread { due, .. } | Check::Forget { due } => due,
+            Check::Await { due } | Check::Read { due } | Check::Reread { due, .. } | Check::Forget { due } => due,
         }
     }
 }
 
 impl Roster {
+    /// Starts from the peers that were routed before a restart, so that only the records that differ are in doubt.
+    pub fn from_stored(peers: Vec<Rc<Peer>>, now: Instant) -> Roster {
+        let mut roster = Roster::default();
+        for peer in peers {
+            roster.edit(&peer.name.clone(), now, |entry| entry.record = Some(peer));
+        }
+        roster
+    }
+
+    pub fn records(&self) -> usize {
+        self.entries.values().filter(|entry| entry.record.is_some()).count()
+    }
+
     /// How many Nodes are believed to exist.
     pub fn count(&self) -> usize {
         self.peers().count()
@@ -103,7 +119,7 @@ impl Roster {
 
     /// The Nodes that have yet to be read.
     pub fn doubts(&self) -> usize {
-        self.checks.values().filter(|check| matches!(check, Check::Read { .. })).count()
+        self.checks.values().filter(|check| matches!(check, Check::Await { .. } | Check::Read { .. })).count()
     }
 
     pub fn next_check(&self) -> Option<Instant> {
@@ -159,7 +175,11 @@ impl Roster {
     fn note_unwatched(&mut self, name: &Rc<str>, now: Instant) {
         if !self.settle(name, now) {
             let may_have_record = self.peer(name).and_then(|peer| peer.announcement.as_ref()?.probe).is_some();
-            self.doubt(name, if may_have_record { now + WAIT_FOR_RECORD } else { now });
+            self.doubt(name, now);
+            if may_have_record {
+                let due = self.earliest_read(name, now + WAIT_FOR_RECORD);
+                self.checks.insert(name.clone(), Check::Await { due });
+            }
         }
     }
 
@@ -171,14 +191,7 @@ impl Roster {
                     self.note_record(&name, None, now);
                 }
                 drop(listed);
-                for Recorded { name, peer } in records {
-                    // To read each Node that is new in a list would undo what records save.
-                    if self.entries.contains_key(&name) {
-                        self.note_record(&name, peer, now);
-                    } else {
-                        self.edit(&name, now, |entry| entry.record = peer);
-                    }
-                }
+                records.into_iter().for_each(|Recorded { name, peer }| self.note_record(&name, peer, now));
             }
             NodeEvent::Changed(Recorded { name, peer }) => self.note_record(&name, peer, now),
             NodeEvent::Deleted(Recorded { name, .. }) => self.note_record(&name, None, now),
@@ -191,24 +204,34 @@ impl Roster {
         if before == record.as_ref() {
             return;
         }
-        // Pod CIDRs are the allocator's to give, and a Node never changes them.
-        let keeps_ranges = before.zip(record.as_ref()).is_some_and(|(old, new)| old.pod_cidrs == new.pod_cidrs);
+        let is_harmless = before.zip(record.as_ref()).is_some_and(|(old, new)| self.is_harmless(old, new));
         let is_watched = entry.is_some_and(|entry| matches!(entry.node, Word::Watched(_)));
-        let is_in_doubt = !is_watched && (!keeps_ranges || self.checks.contains_key(name));
+        let last = self.checks.get(name).copied();
+        let is_in_doubt = !is_watched && (!is_harmless || last.is_some());
         if is_in_doubt {
             self.doubt(name, now);
         }
         self.edit(name, now, |entry| entry.record = record);
-        if is_in_doubt {
+        // Only a recent word of the Node's spares a reading: a record that was made again may have outlived it.
+        if is_in_doubt && matches!(last, Some(Check::Await { .. } | Check::Reread { .. } | Check::Forget { .. })) {
             self.settle(name, now);
         }
+    }
+
+    /// Whether this change of a record concerns only the way to its own Node. Ranges, addresses and keys can be another's.
+    fn is_harmless(&self, old: &Peer, new: &Peer) -> bool {
+        let key = |peer: &Peer| peer.offer().map(|offer| offer.key);
+        let takes_key = key(new).is_some() && key(new) != key(old) && self.peers().any(|peer| key(peer) == key(new));
+        (old.created, &old.pod_cidrs, &old.addresses) == (new.created, &new.pod_cidrs, &new.addresses) && !takes_key
     }
 
     /// A probe of this peer has failed.
     pub fn suspect(&mut self, name: &Rc<str>, now: Instant) {
         let is_watched = self.entries.get(name).is_none_or(|entry| matches!(entry.node, Word::Watched(_)));
         let is_read_anyway = matches!(self.checks.get(name), Some(Check::Reread { .. }));
-        if !is_watched && !is_read_anyway && self.earliest_read(name, now) == now {
+        // A peer that has moved fails its probes first, which must not use up the readings that its record will need.
+        let is_rested = self.paces.get(name).is_none_or(|pace| pace.is_rested(now));
+        if !is_watched && !is_read_anyway && is_rested {
             self.doubt(name, now);
         }
     }
@@ -239,7 +262,7 @@ impl Roster {
     pub fn note_all_read(&mut self, nodes: Vec<Rc<Peer>>, now: Instant) {
         let nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
         let names: BTreeSet<Rc<str>> = self.entries.keys().chain(nodes.keys()).cloned().collect();
-        // The first round takes the false claims away, which made rivals of Nodes that have none.
+        // The first round takes the stale claims away, which made rivals of Nodes that have none.
         for _ in 0..2 {
             for name in &names {
                 self.checks.remove(name);

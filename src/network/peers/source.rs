@@ -1,6 +1,8 @@
 //! Where peers come from: a watch on all Nodes, or records and the Nodes that have none.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,9 +13,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::peer::Peer;
 use super::record::Recorded;
 use super::roster::Roster;
+use super::stored::StoredPeers;
 use crate::api::{self, Api, NodeEvent, Selection, records, wire};
-use crate::base::publish;
 use crate::base::retry::{Backoff, jittered, until};
+use crate::base::{publish, store};
 use crate::health::{Health, Line, Severity, TOLERATED_LAG};
 
 const SUBJECT: &str = "the source of peers";
@@ -42,6 +45,7 @@ pub enum Records {
 pub struct PeerSource {
     pub api: Rc<Api>,
     pub health: Rc<Health>,
+    pub state_dir: PathBuf,
     /// Absent in routes-only mode.
     pub name: Option<String>,
     pub peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
@@ -89,6 +93,16 @@ fn peer_of(node: &wire::Node) -> Rc<Peer> {
     Rc::new(Peer::from_node(node))
 }
 
+fn remember(known: &mut BTreeMap<Rc<str>, Rc<Peer>>, event: &NodeEvent<Rc<Peer>>) {
+    match event {
+        NodeEvent::Listed(peers) => *known = peers.iter().map(|peer| (peer.name.clone(), peer.clone())).collect(),
+        // Routing keeps the old one too, so that the two share their memory.
+        NodeEvent::Changed(peer) if known.get(&peer.name) == Some(peer) => {}
+        NodeEvent::Changed(peer) => drop(known.insert(peer.name.clone(), peer.clone())),
+        NodeEvent::Deleted(peer) => drop(known.remove(&peer.name)),
+    }
+}
+
 /// Whether a list of all Nodes is cheaper than reading so many by name.
 fn is_too_many(reads: usize, roster: &Roster) -> bool {
     reads > MOST_DISPUTES && reads > roster.count() / 10
@@ -97,12 +111,14 @@ fn is_too_many(reads: usize, roster: &Roster) -> bool {
 impl PeerSource {
     /// Never returns.
     pub async fn run(mut self) {
-        if !self.has_records().await {
-            self.watch_nodes(Duration::ZERO).await;
-        }
+        let mut roster = if self.has_records().await {
+            let stored = store::load::<StoredPeers>(&self.state_dir).await.unwrap_or_default();
+            Roster::from_stored(stored.peers, Instant::now())
+        } else {
+            self.watch_nodes(Duration::ZERO).await
+        };
         let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
         loop {
-            let mut roster = Roster::default();
             let began = Instant::now();
             let why = self.watch_records(&mut roster).await;
             if began.elapsed() > LONGEST_PAUSE {
@@ -118,7 +134,7 @@ impl PeerSource {
             sleep(delay).await;
             // Each try costs a list of all Nodes.
             let pause = if why == Retreat::Disputes { jittered(LONGEST_PAUSE, 0.5) } else { backoff.delay() };
-            self.watch_nodes(pause).await;
+            roster = self.watch_nodes(pause).await;
         }
     }
 
@@ -134,11 +150,12 @@ impl PeerSource {
         }
     }
 
-    /// Returns `pause` after records were found to be on.
-    async fn watch_nodes(&self, pause: Duration) {
+    /// Returns `pause` after records were found to be on, with the Nodes to check them against.
+    async fn watch_nodes(&self, pause: Duration) -> Roster {
         let (sender, mut events) = mpsc::channel::<NodeEvent<(Rc<Peer>, bool)>>(EVENTS_IN_FLIGHT);
         let convert = |node: &wire::Node| (peer_of(node), node.has_label(records::LABEL));
         let (size, labels) = (watch::Sender::new(None), watch::Sender::new(false));
+        let mut known = BTreeMap::new();
         let pass_on = async {
             while let Some(event) = events.recv().await {
                 let has_label = event.objects().iter().any(|(_, is_labelled)| *is_labelled);
@@ -148,7 +165,9 @@ impl PeerSource {
                 if let NodeEvent::Listed(nodes) = &event {
                     size.send_replace(Some(nodes.len()));
                 }
-                self.peers.send(event.map(|(peer, _)| peer)).await.ok();
+                let event = event.map(|(peer, _)| peer);
+                remember(&mut known, &event);
+                self.peers.send(event).await.ok();
                 self.health.clear(SUBJECT);
             }
         };
@@ -157,6 +176,9 @@ impl PeerSource {
             () = pass_on => {}
             () = self.await_records(pause, size.subscribe(), labels.subscribe()) => {}
         }
+        let mut roster = Roster::default();
+        roster.note_nodes(NodeEvent::Listed(known.into_values().collect()), Instant::now());
+        roster
     }
 
     async fn await_records(
@@ -209,11 +231,11 @@ impl PeerSource {
         let keep = async {
             let (total, first) = tokio::join!(self.count_nodes(), inbox.records.recv());
             self.note_records(roster, first.ok_or(Retreat::Off)?)?;
-            let expected = total.map_or(usize::MAX, |total| total.saturating_sub(roster.count()));
-            unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.count()) }));
+            let expected = total.map_or(usize::MAX, |total| total.saturating_sub(roster.records()));
+            unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.records()) }));
             roster.note_nodes(inbox.nodes.recv().await.ok_or(Retreat::Off)?, Instant::now());
             // A few Nodes cost no more than a page.
-            if roster.count() <= api::FEW_NODES || is_too_many(roster.doubts(), roster) {
+            if total.unwrap_or(roster.count()) <= api::FEW_NODES || is_too_many(roster.doubts(), roster) {
                 self.read_all(roster).await;
             } else if total != Some(roster.count()) {
                 self.recount(roster, &mut inbox).await?;

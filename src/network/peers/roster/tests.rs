@@ -1,5 +1,7 @@
 use super::*;
+use crate::base::key::PublicKey;
 use crate::config::Routing;
+use crate::network::peers::Offer;
 use crate::network::tests::world::peer;
 
 /// Node pN as the server has it, with the range 10.244.RANGE.0/24.
@@ -23,11 +25,15 @@ struct Scene {
 
 impl Scene {
     fn with_records_of(nodes: &[Rc<Peer>]) -> Scene {
-        let by_name = nodes.iter().map(|node| (node.name.clone(), node.clone())).collect();
-        let mut scene =
-            Scene { roster: Roster::default(), now: Instant::now(), nodes: by_name, routed: BTreeMap::new() };
+        let mut scene = Scene::new(nodes, Vec::new());
         scene.records(NodeEvent::Listed(nodes.iter().map(|node| record(node)).collect()));
+        scene.pass(11);
         scene
+    }
+
+    fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Scene {
+        let (nodes, now) = (nodes.iter().map(|node| (node.name.clone(), node.clone())).collect(), Instant::now());
+        Scene { roster: Roster::from_stored(stored, now), now, nodes, routed: BTreeMap::new() }
     }
 
     /// This and the next two return the Nodes that had to be read.
@@ -72,16 +78,74 @@ impl Scene {
 }
 
 #[test]
-fn a_node_joins_moves_and_leaves_at_the_cost_of_one_reading() {
+fn a_node_joins_with_no_reading_and_moves_or_leaves_with_one() {
     let mut scene = Scene::with_records_of(&[node(1, 1)]);
     let new = node(2, 2);
     assert_eq!(scene.watch(NodeEvent::Changed(new.clone())), "");
     assert_eq!(scene.records(NodeEvent::Changed(record(&new))), "");
     assert_eq!(scene.watch(NodeEvent::Deleted(new.clone())), "");
     let moved = Peer { addresses: ["192.0.2.99".parse().unwrap()].into(), ..Peer::clone(&new) };
-    assert_eq!(scene.records(NodeEvent::Changed(record(&moved))) + &scene.pass(3600), "");
+    scene.nodes.insert("p2".into(), Rc::new(moved.clone()));
+    assert_eq!(scene.records(NodeEvent::Changed(record(&moved))) + &scene.pass(3600), "p2");
     assert!(scene.routed["p2"].is_routed_as(&moved));
+    scene.nodes.remove("p2");
     assert_eq!(scene.records(NodeEvent::Deleted(record(&moved))) + &scene.pass(3600), "p2");
+    scene.assert_true_to_the_nodes("");
+}
+
+fn with_key(node: &Peer, byte: u8) -> Rc<Peer> {
+    let mut node = node.clone();
+    let offer = Offer { key: PublicKey([byte; 32]), port: 51873, external: Vec::new() };
+    node.announcement.as_mut().unwrap().wireguard = Some(Box::new(offer));
+    Rc::new(node)
+}
+
+#[test]
+fn no_record_is_believed_unread_about_a_range_an_address_or_anothers_key() {
+    let nodes = [with_key(&node(1, 1), 1), with_key(&node(2, 2), 2)];
+    let p2 = || Peer::clone(&nodes[1]);
+    for lie in [
+        with_key(&node(2, 7), 2),
+        Rc::new(Peer { addresses: nodes[0].addresses.clone(), ..p2() }),
+        Rc::new(Peer { addresses: ["10.244.1.5".parse().unwrap()].into(), ..p2() }),
+        with_key(&p2(), 1),
+        node(3, 3),
+    ] {
+        let listed = || {
+            let others = nodes.iter().filter(|node| node.name != lie.name);
+            NodeEvent::Listed(others.chain([&lie]).map(|node| record(node)).collect())
+        };
+        let stored = Vec::from_iter(Scene::with_records_of(&nodes).routed.into_values());
+        for (when, mut scene, event) in [
+            ("in a first list", Scene::new(&nodes, Vec::new()), listed()),
+            ("after a restart", Scene::new(&nodes, stored), listed()),
+            ("in a later list", Scene::with_records_of(&nodes), listed()),
+            ("in a watch", Scene::with_records_of(&nodes), NodeEvent::Changed(record(&lie))),
+        ] {
+            scene.records(event);
+            scene.assert_true_to_the_nodes(when);
+        }
+    }
+    let mut scene = Scene::with_records_of(&nodes);
+    assert_eq!(scene.records(NodeEvent::Changed(record(&with_key(&p2(), 3)))), "", "a key of its own");
+}
+
+#[test]
+fn after_a_restart_only_the_nodes_are_read_whose_records_are_not_those_of_before() {
+    let stored = Scene::with_records_of(&[1, 2, 3].map(|n| node(n, n))).routed.into_values().collect();
+    let mut scene = Scene::new(&[node(1, 1), node(3, 3), node(4, 4)], stored);
+    let made_again = Recorded { name: "p2".into(), peer: Some(node(2, 2)) };
+    let records = vec![record(&node(1, 1)), made_again, record(&node(4, 4))];
+    assert_eq!(scene.records(NodeEvent::Listed(records)), "p2 p3 p4");
+    scene.assert_true_to_the_nodes("");
+}
+
+#[test]
+fn a_record_that_comes_back_at_once_does_not_keep_a_deleted_node_routed() {
+    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    scene.nodes.clear();
+    scene.roster.note_records(NodeEvent::Deleted(record(&node(1, 1))), scene.now);
+    assert_eq!(scene.records(NodeEvent::Changed(record(&node(1, 1)))), "p1");
     scene.assert_true_to_the_nodes("");
 }
 
