@@ -1,5 +1,5 @@
 # Records: each agent publishes what its peers need in a small ConfigMap, so that they need not watch its Node.
-# Applying this file switches them on for running agents, and deleting it switches them off.
+# Applying this file switches them on for running agents, and deleting its last object switches them off.
 #
 # The policy needs Kubernetes 1.30 or later. An agent creates its record only if it sees that the policy is in force.
 apiVersion: admissionregistration.k8s.io/v1
@@ -98,6 +98,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: write-records}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kube-node-agents}
+---
+# Without this, a node identity's lists of Nodes share the priority level node-high with the kubelets' heartbeats.
+# It also matches a kubelet's watch on its own Node, which has the same identity and verbs.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: kube-node-agent
+spec:
+  # Before Kubernetes' own system-node-high, which has 400.
+  matchingPrecedence: 390
+  priorityLevelConfiguration: {name: workload-low}
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: Group, group: {name: "system:nodes"}}
+        - {kind: Group, group: {name: kube-node-agents}}
+        - {kind: Group, group: {name: "kube-node-agent:routes-only"}}
+      resourceRules:
+        - {apiGroups: [""], resources: [nodes], verbs: [list, watch], clusterScope: true}
+        - {apiGroups: [""], resources: [configmaps], verbs: [list, watch], namespaces: [kube-node-agent]}
 ---
 # Agents use records while they can read this. It comes last, so that all the rest is in place by then.
 apiVersion: v1
