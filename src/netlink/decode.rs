@@ -19,6 +19,10 @@ use super::types::{Address, FdbEntry, Link, Neighbour, OUR_PROTOCOL, Object, Rou
 
 /// The libc crate has it only for glibc.
 pub const RTA_VIA: u16 = 18;
+const RTAX_MTU: u16 = 2;
+const NDTA_THRESH3: u16 = 4;
+/// The size of `struct ndtmsg`.
+const NEIGHBOUR_TABLE_HEADER: usize = 4;
 
 /// `None` for a message that is none of our business. One that cannot be read is an error, never absence.
 pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
@@ -195,6 +199,8 @@ fn route_with_header(header: &RouteHeader, payload: &[u8]) -> Option<Route> {
                     _ => {}
                 }
             }
+            // The kernel changes an IPv6 route's MTU with its link's, and would make others' routes seem to differ.
+            libc::RTA_METRICS if route.is_ours() => route.mtu = number(raw.value(), RTAX_MTU),
             libc::RTA_GATEWAY | RTA_VIA => route.gateway = gateway(header, &raw),
             libc::RTA_MULTIPATH => {
                 let hop = first_live_hop(header, raw.value());
@@ -267,6 +273,14 @@ fn neighbour(header: &NeighbourHeader, payload: &[u8]) -> Option<Neighbour> {
     // An unresolved entry has none.
     let mac = attribute(rest, libc::NDA_LLADDR).and_then(|value| value.try_into().ok()).unwrap_or_default();
     Some(Neighbour { link: header.ifindex, address, mac })
+}
+
+pub fn neighbour_limit(payload: &[u8]) -> Option<u32> {
+    number(payload.get(NEIGHBOUR_TABLE_HEADER..)?, NDTA_THRESH3)
+}
+
+fn number(attributes: &[u8], kind: u16) -> Option<u32> {
+    Some(u32::from_ne_bytes(*attribute(attributes, kind)?.first_chunk()?))
 }
 
 fn fdb_entry(payload: &[u8]) -> Option<FdbEntry> {

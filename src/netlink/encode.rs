@@ -9,7 +9,8 @@ use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
-use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteScope, RouteType};
+use netlink_packet_route::neighbour_table::NeighbourTableMessage;
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteScope, RouteType};
 use netlink_packet_route::rule::RuleMessage;
 use nix::libc;
 use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
@@ -31,7 +32,7 @@ pub fn bytes(message: &impl Emitable) -> Vec<u8> {
     payload
 }
 
-fn request(kind: u16, flags: u16, message: &impl Emitable) -> Request {
+pub fn request(kind: u16, flags: u16, message: &impl Emitable) -> Request {
     Request { kind, flags, payload: bytes(message) }
 }
 
@@ -40,7 +41,7 @@ pub fn nested(attributes: &[(u16, Vec<u8>)]) -> Vec<u8> {
     attributes.iter().flat_map(|(kind, value)| bytes(&DefaultNla::new(*kind, value.clone()))).collect()
 }
 
-fn kernel_family(family: Family) -> AddressFamily {
+pub fn kernel_family(family: Family) -> AddressFamily {
     match family {
         Family::V4 => AddressFamily::Inet,
         Family::V6 => AddressFamily::Inet6,
@@ -107,6 +108,12 @@ pub fn dump_neighbours(family: Family, link: Option<u32>) -> Request {
     message.header.family = kernel_family(family);
     message.attributes.extend(link.map(NeighbourAttribute::IfIndex));
     request(libc::RTM_GETNEIGH, NLM_F_DUMP, &message)
+}
+
+pub fn dump_neighbour_table(family: Family) -> Request {
+    let mut message = NeighbourTableMessage::default();
+    message.header.family = kernel_family(family);
+    request(libc::RTM_GETNEIGHTBL, NLM_F_DUMP, &message)
 }
 
 pub fn dump_fdb(link: u32) -> Request {
@@ -213,6 +220,7 @@ fn route(route: &Route) -> RouteMessage {
     message.attributes.push(RouteAttribute::Priority(route.metric));
     message.attributes.extend(route.link.map(RouteAttribute::Oif));
     message.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+    message.attributes.extend(route.mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
     message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
     message
 }

@@ -9,6 +9,7 @@ mod generic;
 mod monitor;
 mod nftables;
 pub mod offload;
+mod policy;
 mod rules;
 mod socket;
 pub mod subscribers;
@@ -28,6 +29,7 @@ pub use filter::Interest;
 pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
 pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
+pub use policy::{OwnAction, OwnRule};
 #[cfg(fuzzing)]
 pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};
@@ -170,6 +172,14 @@ impl Netlink {
             self.socket.request(encode::dump_neighbours(family, None), note).await?;
         }
         Ok(keys)
+    }
+
+    /// How many entries a family's neighbour table may hold. All network namespaces share it.
+    pub async fn neighbour_limit(&mut self, family: Family) -> Result<u32, Error> {
+        let mut limit = None;
+        let note = |message: Message<'_>| limit = limit.or(decode::neighbour_limit(message.payload));
+        self.socket.request(encode::dump_neighbour_table(family), note).await?;
+        limit.ok_or(Error::Garbled)
     }
 
     /// The neighbours and FDB entries of one link.

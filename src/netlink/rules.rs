@@ -1,4 +1,4 @@
-//! Policy routing rules, as `ip rule` shows them. They are only read.
+//! Policy routing rules, as `ip rule` shows them. These are other programs', and are only read.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use nix::libc;
 use rtnetlink::packet_core::{Emitable, Parseable};
 
 use super::socket::attributes;
-use super::types::Question;
+use super::types::{OUR_PROTOCOL, Question};
 
 const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
 const LOCAL_TABLE: u32 = libc::RT_TABLE_LOCAL as u32;
@@ -99,6 +99,7 @@ impl fmt::Display for Rule {
     }
 }
 
+/// `None` for one of ours.
 pub fn decode(payload: &[u8]) -> Option<Rule> {
     let header = RuleHeader::parse(payload).ok()?;
     let mut rule =
@@ -106,6 +107,7 @@ pub fn decode(payload: &[u8]) -> Option<Rule> {
     let mut table = u32::from(header.table);
     for raw in attributes(payload.get(header.buffer_len()..)?) {
         match RuleAttribute::parse(&raw) {
+            Ok(RuleAttribute::Protocol(protocol)) if u8::from(protocol) == OUR_PROTOCOL => return None,
             Ok(RuleAttribute::Priority(priority)) => rule.priority = priority,
             Ok(RuleAttribute::Table(number)) => table = number,
             Ok(RuleAttribute::Source(address)) => rule.from = Some(IpNet::new(address, header.src_len).ok()?),

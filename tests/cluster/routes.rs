@@ -1,8 +1,12 @@
 //! Direct routes to peers.
 
+use std::net::UdpSocket;
+use std::time::Duration;
+
 use lab::*;
 
 use crate::support::*;
+use crate::workload::FOR_PODS;
 
 fn row(host: &Host, flags: &str, node: &str) -> Value {
     let report = host.run_agent(&format!("routes -o json {flags}")).json();
@@ -162,7 +166,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         let n1 = network.host(1);
         let cluster = cluster_for(&network, &[&n1]);
         n1.add_nic("docker0", &["10.244.200.1/22"]);
-        n1.sh("ip route add 10.244.30.0/24 via 192.0.2.1 proto bird");
+        n1.sh("ip route add 10.244.30.0/24 via 192.0.2.1 proto bird; ip address add 192.0.2.111/24 dev eth0");
         let add = |name: &str, ips: &[&str], cidr: &str, annotation: Option<String>| {
             let mut node = peer(name, ips, &[cidr]);
             annotation
@@ -189,7 +193,8 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
             ("garbled", &["198.51.100.14"], "10.244.24.0/24", Some("{\"version\":1,".into()), "is garbled"),
             ("oversized", &["198.51.100.15"], "10.244.25.0/24", Some("x".repeat(100_000)), "larger than the limit"),
             ("newer", &["198.51.100.16"], "10.244.26.0/24", Some(newer.clone()), "version 2"),
-            ("broadcast", &["192.0.2.255"], "10.244.27.0/24", None, "the kernel refuses"),
+            ("broadcast", &["192.0.2.255"], "10.244.27.0/24", None, "broadcast address of 192.0.2.0/24 on eth0"),
+            ("our-second", &["192.0.2.111"], "10.244.29.0/24", None, "192.0.2.111 is this host's own"),
         ];
         for (name, ips, cidr, annotation, why) in cases {
             add(name, ips, cidr, annotation);
@@ -214,6 +219,8 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.13");
         cluster.delete("/api/v1/nodes/b-second");
         wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        n1.sh("ip address del 192.0.2.111/24 dev eth0");
+        wait_route(&n1, "10.244.29.0/24", "gateway", "192.0.2.111");
         n1.sh("ip link set docker0 down");
         wait_route(&n1, "10.244.201.0/24", "gateway", "192.0.2.17");
 
@@ -250,6 +257,37 @@ fn routes_only_mode_reads_and_never_writes() {
         for request in cluster.requests_by("reader") {
             let lists = ["list", "watch"].contains(&request["verb"].as_str().unwrap());
             assert!(lists || asks_about_records(&request), "{request}");
+        }
+    })
+}
+
+#[test]
+fn a_datagram_of_any_size_arrives_by_a_direct_route() {
+    sealed(|| {
+        let network = Network::new();
+        let (n1, n2) = (&network.host(1), &network.host(2));
+        let _cluster = cluster_for(&network, &[n1, n2]);
+        let [first, _second] = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
+        let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
+        let mtu = || n1.route("fd00:244:0:2::/64")["metrics"][0]["mtu"].clone();
+
+        // The route as release 0.2.0 made it.
+        let mut restarted = None;
+        without_loss(&p1, &[&p2.ip, &p2.ip6], || {
+            first.stop();
+            n1.sh("ip route replace fd00:244:0:2::/64 via 2001:db8::12 dev eth0 proto 107");
+            assert_eq!(mtu(), Value::Null);
+            restarted = Some(join(n1, DUAL, FOR_PODS));
+            wait_eq("the route's MTU", 1430, mtu);
+        });
+
+        let [sender, receiver] = [&p1, &p2].map(|pod| pod.inside(|| UdpSocket::bind("[::]:7000").unwrap()));
+        receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        for target in [&p2.ip, &p2.ip6] {
+            for size in (1370..1500).chain([2800, 3000, 9000, 60_000]) {
+                sender.send_to(&vec![0; size], (target.as_str(), 7000)).unwrap();
+                assert_eq!(receiver.recv(&mut [0; 65_536]).ok(), Some(size), "to {target}");
+            }
         }
     })
 }

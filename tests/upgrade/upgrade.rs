@@ -76,7 +76,10 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         });
         let answers_probes = |event: &String| event.starts_with("local ") && event.contains("proto 107");
         let is_fence = |event: &String| event.contains("unreachable ") && event.contains("metric 2000000");
-        let changes = Vec::from_iter(kernel.events().into_iter().filter(|it| !answers_probes(it) && !is_fence(it)));
+        // A direct IPv6 route gains its MTU, in one step.
+        let is_replaced = |event: &String| event.starts_with("fd00:244:") && event.contains(" dev eth0 proto 107");
+        let is_expected = |event: &String| answers_probes(event) || is_fence(event) || is_replaced(event);
+        let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !is_expected(event)));
         assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
         assert_eq!(pod_settings(), settings_before, "the {step} changed what new pods get");
         println!(

@@ -4,9 +4,10 @@ use ipnet::IpNet;
 use nix::errno::Errno;
 
 use super::mirror::{Mirror, Scope};
-use super::sysctl::RpFilter;
+use super::sysctl::{self, RpFilter};
 use super::wireguard::WireguardMirror;
 use crate::base::device::Device;
+use crate::base::ip::Family;
 use crate::host;
 use crate::netlink::wireguard::{self, Change, Interface};
 use crate::netlink::{Error, Event, Interest, Link, Monitor, Netlink, Object, Write, offload};
@@ -33,6 +34,11 @@ pub trait Kernel {
     fn rp_filter(&self, link: &str) -> Option<RpFilter>;
 
     fn set_rp_filter(&mut self, link: &str, value: RpFilter, why: &str) -> Result<(), String>;
+
+    /// As [`sysctl::raise`].
+    fn raise_sysctl(&mut self, setting: &str, least: u32, why: &str) -> Result<(), String>;
+
+    async fn neighbour_limit(&mut self, family: Family) -> Result<u32, Error>;
 
     /// Returns when there may be events.
     async fn readable(&mut self);
@@ -94,6 +100,14 @@ impl Kernel for Linux {
 
     fn set_rp_filter(&mut self, link: &str, value: RpFilter, why: &str) -> Result<(), String> {
         value.write(link, why)
+    }
+
+    fn raise_sysctl(&mut self, setting: &str, least: u32, why: &str) -> Result<(), String> {
+        sysctl::raise(setting, least, why)
+    }
+
+    async fn neighbour_limit(&mut self, family: Family) -> Result<u32, Error> {
+        self.netlink.neighbour_limit(family).await
     }
 
     async fn readable(&mut self) {

@@ -42,6 +42,8 @@ pub enum Impact {
     /// A connected network came or went.
     Connected(IpNet),
     Everything,
+    /// The host gained or lost an address that is not the Node's.
+    Address(IpNet),
     /// The kernel may have changed more than it announced.
     Unknown,
 }
@@ -63,6 +65,8 @@ pub struct Mirror {
     pub fdb: BTreeMap<(u32, Mac), FdbEntry>,
     /// Absent if there is no such device, or we may not read it.
     pub wireguard: Option<WireguardMirror>,
+    /// Every address of this host under each of its [`taken_by`], with its link.
+    taken: PrefixMap<(u32, IpNet)>,
     /// The links that bear our devices' names.
     named_links: BTreeMap<Device, u32>,
     /// The destinations of our routes to peers, by the link that they lead through.
@@ -75,6 +79,9 @@ impl Mirror {
     pub fn new(scope: Scope<'_>, links: Links, mut addresses: Vec<Address>, routes: Vec<Route>) -> Mirror {
         let named_links = links.values().filter_map(|link| Some((Device::named(&link.name)?, link.index))).collect();
         let mut mirror = Mirror { links, named_links, ..Mirror::default() };
+        for address in &addresses {
+            mirror.change_taken(Verb::Added, address);
+        }
         addresses.retain(|address| mirror.mirrors_address(scope, address));
         mirror.addresses = addresses;
         for route in routes {
@@ -134,6 +141,11 @@ impl Mirror {
         subnets.filter_map(|(net, route)| Some((net, route.link?)))
     }
 
+    /// The address of this host that is `address`, or whose subnet broadcasts at it; and its link.
+    pub fn taker_of(&self, address: IpAddr) -> Option<(u32, IpNet)> {
+        self.taken.at(address.into()).first().copied()
+    }
+
     /// In the words of `ip route`.
     pub fn describe(&self, route: &Route) -> String {
         let mut words: Vec<String> = Vec::new();
@@ -143,6 +155,7 @@ impl Mirror {
         if let Some(link) = route.link {
             words.push(format!("dev {}", self.link_name(link)));
         }
+        words.extend(route.mtu.map(|mtu| format!("mtu {mtu}")));
         if route.multipath {
             words.push("with further next hops".to_owned());
         }
@@ -200,7 +213,7 @@ impl Mirror {
         // IPv6 shows a next hop that another program appended to our route as part of ours.
         if route.multipath && route.is_ours() && route.destination.addr().is_ipv6() {
             let ours = Route { multipath: false, ..route };
-            let theirs = Route { protocol: 0, link: None, gateway: None, source: None, ..route };
+            let theirs = Route { protocol: 0, link: None, gateway: None, source: None, mtu: None, ..route };
             self.change_route(scope, verb, ours);
             self.change_route(scope, verb, theirs);
             return Impact::Unknown;
@@ -276,7 +289,22 @@ impl Mirror {
             || self.default_routes.iter().any(|route| route.link == Some(link))
     }
 
-    fn change_address(&self, scope: Scope<'_>, verb: Verb, address: &Address) -> Impact {
+    /// Says whether anything changed.
+    fn change_taken(&mut self, verb: Verb, address: &Address) -> bool {
+        let entry = (address.link, address.net);
+        let is_held = verb != Verb::Removed && !address.duplicate;
+        let mut was_held = false;
+        for taken in taken_by(address.net) {
+            was_held = self.taken.remove(taken.into(), |other| *other == entry);
+            if is_held {
+                self.taken.insert(taken.into(), entry);
+            }
+        }
+        is_held != was_held
+    }
+
+    fn change_address(&mut self, scope: Scope<'_>, verb: Verb, address: &Address) -> Impact {
+        let changed = self.change_taken(verb, address);
         if self.mirrors_address(scope, address) {
             let unchanged = verb != Verb::Removed && self.addresses.contains(address);
             return if unchanged { Impact::None } else { Impact::Unknown };
@@ -284,8 +312,20 @@ impl Mirror {
         // A link that loses its last IPv4 address loses its routes unannounced; one that holds ours keeps them.
         let holds_ours = self.addresses.iter().any(|own| own.link == address.link && own.ip().is_ipv4());
         let may_be_last = verb == Verb::Removed && address.ip().is_ipv4() && !address.secondary && !holds_ours;
-        if may_be_last && self.used_links.contains(&address.link) { Impact::Unknown } else { Impact::None }
+        if may_be_last && self.used_links.contains(&address.link) {
+            Impact::Unknown
+        } else if changed {
+            Impact::Address(address.net)
+        } else {
+            Impact::None
+        }
     }
+}
+
+/// The addresses that no other machine can have, once this host has this one: itself, and its subnet's broadcast.
+pub fn taken_by(held: IpNet) -> impl Iterator<Item = IpAddr> {
+    let has_broadcast = held.addr().is_ipv4() && held.prefix_len() < 31 && held.addr() != held.broadcast();
+    [held.addr()].into_iter().chain(has_broadcast.then(|| held.broadcast()))
 }
 
 fn is_connected(route: &Route) -> bool {

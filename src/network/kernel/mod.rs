@@ -6,6 +6,6 @@ pub mod sysctl;
 mod wireguard;
 
 pub use edge::{Kernel, Linux, Outcomes, snapshot};
-pub use mirror::{Impact, Mirror, Scope};
+pub use mirror::{Impact, Mirror, Scope, taken_by};
 pub use sysctl::RpFilter;
 pub use wireguard::WireguardMirror;

@@ -4,6 +4,8 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::device::{Device, POD_BRIDGE};
+
 /// In the order of the kernel's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -12,6 +14,14 @@ pub enum RpFilter {
     Strict,
     Loose,
 }
+
+/// `rp_filter` looks up the reverse of each IPv4 packet, and the reverse of a pod's packet to the outside is a
+/// stranger's to a pod. With these on the links that pods send by, that look-up bears the mark of the guard.
+pub fn mark_settings() -> [String; 2] {
+    [POD_BRIDGE, Device::Wireguard.name()].map(|link| format!("net/ipv4/conf/{link}/src_valid_mark"))
+}
+
+pub const WHY_MARKS: &str = "rp_filter must pass what the guard of --encrypt require has marked";
 
 impl RpFilter {
     pub fn read(link: &str) -> Option<RpFilter> {
@@ -34,6 +44,14 @@ pub fn read(setting: &str) -> Option<String> {
 /// Whether the setting exists and is not 0.
 pub fn is_set(setting: &str) -> bool {
     read(setting).is_some_and(|value| value != "0")
+}
+
+/// Makes a number at least `least`. One that does not exist, as for a link that is not there yet, is passed over.
+pub fn raise(setting: &str, least: u32, why: &str) -> Result<(), String> {
+    match read(setting).and_then(|value| value.parse::<u32>().ok()) {
+        Some(value) if value < least => write(setting, &least.to_string(), why),
+        _ => Ok(()),
+    }
 }
 
 pub fn write(setting: &str, value: &str, why: &str) -> Result<(), String> {

@@ -64,6 +64,14 @@ pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
     if view.local.addresses.contains(&address) {
         return Choice::Skip(Reason::HasOurAddress(address));
     }
+    match view.kernel.taker_of(address) {
+        Some((_, held)) if held.addr() == address => return Choice::Skip(Reason::HasOurAddress(address)),
+        Some((link, held)) => {
+            let link = view.kernel.link_name(link);
+            return Choice::Skip(Reason::HasBroadcastAddress { net: held.trunc(), link });
+        }
+        None => {}
+    }
     let direct = direct::Path::to(view, address);
     let is_pod_address = view.is_pod_address(address);
 

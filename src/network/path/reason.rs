@@ -34,6 +34,8 @@ pub enum Reason {
     BadAddress { family: Family, text: Box<str> },
     #[error("its InternalIP {0} is this host's own; if NAT lies between the two, use --encrypt")]
     HasOurAddress(IpAddr),
+    #[error("its InternalIP {} is the broadcast address of {net} on {link}; give that Node another", net.broadcast())]
+    HasBroadcastAddress { net: IpNet, link: String },
     #[error("its InternalIP {0} is inside --cluster-cidr")]
     AddressInCluster(IpAddr),
     #[error("{0} and this host are not on-link to each other, and one of them has --routing direct; use auto on both")]

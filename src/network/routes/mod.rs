@@ -5,6 +5,7 @@ mod devices;
 mod fault;
 mod fence;
 mod journal;
+mod neighbours;
 mod pending;
 mod plan;
 mod retry;

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::base::ip;
 use crate::network::desired::Desired;
-use crate::network::kernel::Impact;
+use crate::network::kernel::{Impact, taken_by};
 use crate::network::prefix_map::EVERYWHERE;
 
 /// When several come together, the greatest stands for all.
@@ -65,6 +65,10 @@ impl Pending {
             Impact::None => {}
             Impact::Destination(net) => self.add_range(Cause::Drift, net),
             Impact::Connected(net) => self.add_connected(net, desired),
+            Impact::Address(held) => {
+                let peers = taken_by(held).flat_map(|address| desired.peers.addresses().at(address.into()));
+                peers.flat_map(|peer| &peer.pod_cidrs).for_each(|range| self.add_range(Cause::Drift, *range));
+            }
             Impact::Everything => self.add_everything(),
             Impact::Unknown => self.add_resync(Cause::Drift),
         }

@@ -15,7 +15,7 @@ use crate::config::{Encrypt, Routing};
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
 use crate::network::path::{self, Choice, Claim, Obstacle, Reason};
 use crate::network::peers::{Peer, probe_address};
-use crate::network::transport::{NextHop, Path, Transports, wireguard};
+use crate::network::transport::{self, NextHop, Path, Transports, wireguard};
 use crate::network::view::View;
 
 /// High, so that a pod bridge's route to our own pod CIDR wins.
@@ -108,7 +108,15 @@ fn default_metric(destination: IpNet) -> u32 {
     if destination.addr().is_ipv4() { 0 } else { 1024 }
 }
 
-fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
+/// Conntrack joins a pod's IPv6 fragments, and on a link that is wider than the pods' they would leave as one packet.
+/// The peer may not split that again, so it would be lost. IPv4 is split as it came.
+fn route_mtu(view: &View<'_>, cidr: IpNet, link: u32) -> Option<u32> {
+    view.config.cni_conf_dir.as_ref().filter(|_| cidr.addr().is_ipv6())?;
+    let pods = transport::pod_mtu(view)?.max(transport::least_mtu(Family::V6));
+    (pods < view.kernel.links.get(&link)?.mtu).then_some(pods)
+}
+
+fn peer_route(view: &View<'_>, cidr: IpNet, hop: &NextHop) -> Route {
     Route {
         destination: cidr,
         protocol: OUR_PROTOCOL,
@@ -117,6 +125,7 @@ fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
         link: Some(hop.link),
         gateway: hop.gateway,
         source: hop.source,
+        mtu: route_mtu(view, cidr, hop.link),
         onlink: hop.onlink,
         ..Route::default()
     }
@@ -148,7 +157,7 @@ impl Planner<'_> {
             self.prepare_changeover(claim);
         }
         let Some(hop) = self.transports.next_hop(cidr, path) else { return self.hold(claim, Reason::TunnelDown) };
-        let wanted = peer_route(cidr, &hop);
+        let wanted = peer_route(self.view, cidr, &hop);
         for write in hop.writes {
             self.write(cidr, write);
         }

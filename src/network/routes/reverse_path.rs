@@ -26,6 +26,7 @@ pub struct Loosened {
 impl Stored for Loosened {
     const FILE: &'static str = "rp-filter.json";
     const VERSION: u32 = 1;
+    const IS_CACHE: bool = false;
 }
 
 impl Loosened {

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::devices::DeviceSetup;
 use super::fault::Fault;
 use super::journal::{Journal, Purpose};
+use super::neighbours::NeighbourRoom;
 use super::pending::{Cause, Pending};
 use super::plan::{Plan, Step, plan};
 use super::retry::{Refusals, Retry};
@@ -19,9 +20,11 @@ use super::status::{State, Statuses};
 use super::wireguard::WireguardPeers;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
-use crate::health::Health;
+use crate::config::Encrypt;
+use crate::health::{Health, Severity};
 use crate::netlink::{self, Write};
 use crate::network::desired::Desired;
+use crate::network::kernel::sysctl::{WHY_MARKS, mark_settings};
 use crate::network::kernel::{Kernel, Mirror, Outcomes, WireguardMirror};
 use crate::network::path::{self, Reason};
 use crate::network::prefix_map::EVERYWHERE;
@@ -44,6 +47,7 @@ pub struct Router<K> {
     fault: Option<Retry<Fault>>,
     wireguard: WireguardPeers,
     reverse_path: ReversePath,
+    neighbour_room: NeighbourRoom,
 }
 
 /// One call of [`Router::converge`].
@@ -81,6 +85,7 @@ impl<K: Kernel> Router<K> {
             fault: None,
             wireguard: WireguardPeers::default(),
             reverse_path: ReversePath::new(state_dir),
+            neighbour_room: NeighbourRoom::default(),
         }
     }
 
@@ -183,6 +188,7 @@ impl<K: Kernel> Router<K> {
             self.wireguard.pause();
         }
         self.end_changeover(desired, health).await;
+        self.heed_marks(desired, health);
         pass.journal.close();
         match pass.fault {
             Some(fault) => self.fault = Some(Retry::after(self.fault.as_ref(), fault, Instant::now())),
@@ -198,6 +204,8 @@ impl<K: Kernel> Router<K> {
         loop {
             let ranges = match std::mem::take(&mut self.pending) {
                 Pending::Nothing => {
+                    let view = View::new(pass.desired, &self.mirror);
+                    self.neighbour_room.keep(&mut self.kernel, &view, pass.resynced, pass.health).await;
                     self.converge_wireguard(pass).await;
                     return Ok(());
                 }
@@ -262,6 +270,14 @@ impl<K: Kernel> Router<K> {
         self.wireguard.note_applied(&view, &plan, &mut pass.journal, pass.wireguard_purpose);
         if let Some(installed) = &mut self.mirror.wireguard {
             plan.changes.iter().for_each(|change| installed.record(change));
+        }
+    }
+
+    /// The guard needs this as soon as the pods' bridge or the WireGuard device is made, which brings a pass about.
+    fn heed_marks(&mut self, desired: &Desired, health: &Health) {
+        if desired.config.encrypt == Encrypt::Require {
+            let raised = mark_settings().iter().try_for_each(|it| self.kernel.raise_sysctl(it, 1, WHY_MARKS));
+            health.track("src_valid_mark", Severity::Unmet, raised);
         }
     }
 

@@ -202,7 +202,6 @@ fn what_is_not_ours_has_no_impact() {
     };
     for object in [
         Object::Link(Link { index: 9, name: "veth1".into(), enabled: true, ..Link::default() }),
-        Object::Address(address(ETH0, net("192.0.2.5/32"))),
         Object::Route(via("203.0.113.0/24")),
         Object::Route(via("10.244.1.7/32")),
     ] {
@@ -229,4 +228,19 @@ fn a_missing_vxlan_module_comes_with_what_to_install() {
     let error = std::io::Error::from_raw_os_error(nix::libc::EOPNOTSUPP).into();
     let fault = Fault::DeviceRefused { device: Device::Vxlan(Family::V4), error };
     assert!(fault.to_string().contains("; install the kernel's vxlan module"));
+}
+
+#[test]
+fn only_an_ipv6_route_on_a_link_wider_than_our_pods_has_an_mtu() {
+    const CNI: &str = "cniConfDir: /etc/cni/net.d";
+    for (settings, cidr, address, expected) in [
+        (CNI, "fd00:244:0:2::/64", "2001:db8::12/64", Some(1430)),
+        (CNI, "fd00:244:0:2::/64", "2001:db8:1::13/64", None),
+        (CNI, "10.244.2.0/24", "192.0.2.12/24", None),
+        (&format!("{CNI}\nrouting: direct"), "fd00:244:0:2::/64", "2001:db8::12/64", None),
+        ("cniConfDir: none", "fd00:244:0:2::/64", "2001:db8::12/64", None),
+    ] {
+        let world = World::new(settings, vec![peer("p", cidr, address, Some(Auto))]);
+        assert_eq!(world.verdict("p").wanted.unwrap().mtu, expected, "{settings} {address}");
+    }
 }

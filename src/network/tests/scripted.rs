@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use tokio::sync::Notify;
 
 use super::world::*;
+use crate::base::ip::Family;
 use crate::base::key::PublicKey;
 use crate::netlink::wireguard::{Change, Interface};
 use crate::netlink::{Address, Error, Event, Link, Links, Object, Route, Verb, Write};
@@ -33,6 +34,7 @@ pub struct Tables {
     pub wireguard: Option<WireguardMirror>,
     pub wireguard_changes: Vec<Change>,
     pub rp_filter: BTreeMap<String, RpFilter>,
+    pub sysctls: BTreeMap<String, u32>,
 }
 
 #[derive(Clone)]
@@ -179,6 +181,15 @@ impl Kernel for ScriptedKernel {
     fn set_rp_filter(&mut self, link: &str, value: RpFilter, _: &str) -> Result<(), String> {
         self.tables.borrow_mut().rp_filter.insert(link.to_owned(), value);
         Ok(())
+    }
+
+    fn raise_sysctl(&mut self, setting: &str, least: u32, _: &str) -> Result<(), String> {
+        self.tables.borrow_mut().sysctls.entry(setting.to_owned()).and_modify(|value| *value = least.max(*value));
+        Ok(())
+    }
+
+    async fn neighbour_limit(&mut self, _: Family) -> Result<u32, Error> {
+        Ok(self.tables.borrow().sysctls.get("net/ipv4/neigh/default/gc_thresh3").copied().unwrap_or(1024))
     }
 
     async fn readable(&mut self) {

@@ -9,7 +9,7 @@ use crate::api::NodeEvent;
 use crate::base::testing::{Scratch, pass, with_paused_time};
 use crate::config::Routing::Auto;
 use crate::health::Severity;
-use crate::netlink::Event;
+use crate::netlink::{Event, Object, Verb};
 use crate::network::{Availability, Peer};
 
 const NEAR: &str = "10.244.2.0/24";
@@ -25,7 +25,7 @@ fn far() -> Peer {
 }
 
 fn bad() -> Peer {
-    peer("bad", BAD, "192.0.2.255/24", None)
+    peer("bad", BAD, "192.0.2.19/24", None)
 }
 
 fn refusing(cidr: &str, errno: Errno) -> ScriptedKernel {
@@ -223,4 +223,58 @@ fn a_list_that_could_not_be_stored_is_tried_again_with_no_further_change() {
         pass(2 * SECOND).await;
         assert_eq!((file.is_file(), rig.severities()), (true, vec![]));
     })
+}
+
+#[test]
+fn a_peer_is_skipped_while_this_host_has_its_address_or_broadcasts_at_it() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), vec![far(), bad()]).await;
+        let dumps = rig.dumps();
+        for (held, skipped) in [
+            ("198.51.100.13/32", Some(FAR)),
+            ("192.0.2.19/24", Some(BAD)),
+            ("192.0.2.17/30", Some(BAD)),
+            ("192.0.2.18/31", None),
+        ] {
+            for (verb, expected) in [(Verb::Added, skipped), (Verb::Removed, None)] {
+                rig.kernel.announce(Event::Changed(verb, Object::Address(address(ETH0, net(held)))));
+                pass(MOMENT).await;
+                assert_eq!([FAR, BAD].into_iter().find(|it| rig.kernel.route(it).is_none()), expected, "{held}");
+            }
+        }
+        assert_eq!(rig.dumps(), dumps);
+    })
+}
+
+#[test]
+fn the_neighbour_table_grows_with_the_peers_on_the_subnet_and_never_shrinks() {
+    const LIMITS: [&str; 2] = ["net/ipv4/neigh/default/gc_thresh2", "net/ipv4/neigh/default/gc_thresh3"];
+    for (subnet, before, after, severities) in [
+        ("198.18", Some([512, 1024]), Some([2048, 4096]), &[][..]),
+        ("198.18", Some([9000, 9999]), Some([9000, 9999]), &[]),
+        ("198.19", Some([512, 1024]), Some([512, 1024]), &[]),
+        // Only the first network namespace has these settings.
+        ("198.18", None, None, &[Severity::Warning]),
+    ] {
+        with_paused_time(async {
+            let (state, kernel) = (Scratch::new(), ScriptedKernel::new());
+            kernel.tables.borrow_mut().routes.push(subnet_route(net("198.18.0.0/16")));
+            kernel
+                .tables
+                .borrow_mut()
+                .sysctls
+                .extend(LIMITS.map(String::from).into_iter().zip(before.into_iter().flatten()));
+            let rig = Rig::synced(kernel, state.path(), Vec::new()).await;
+            let member = |n: usize| {
+                let address = format!("{subnet}.{}.{}/16", n / 250, n % 250 + 1);
+                Peer { pod_cidrs: [].into(), ..peer(&format!("p{n}"), NEAR, &address, None) }
+            };
+            for (count, severities) in [(1500, severities), (0, &[])] {
+                rig.send(NodeEvent::Listed((0..count).map(member).collect())).await;
+                let found = LIMITS.map(|it| rig.kernel.tables.borrow().sysctls.get(it).copied());
+                assert_eq!((found, &rig.severities()[..]), (after.map_or([None; 2], |it| it.map(Some)), severities));
+            }
+        })
+    }
 }

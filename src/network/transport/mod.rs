@@ -12,7 +12,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-pub use common::{NameTaken, NextHop, describe};
+pub use common::{NameTaken, NextHop, describe, least_mtu};
 
 use super::view::View;
 use crate::base::device::Device;
