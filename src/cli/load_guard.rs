@@ -1,14 +1,66 @@
 //! `load-guard`: what `kube-node-agent-guard.service` runs at boot, before the network is up.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
 
 use crate::agent::Failure;
-use crate::config::{Config, DEFAULT_STATE_DIR};
-use crate::network::host::guard;
+use crate::base::{ip, yaml};
+use crate::config::{self, Config, Encrypt};
+use crate::network::host::guard::{self, BootSettings};
 
 /// A mistake in the settings must not lift the guard.
 pub async fn run(config: Result<Config, Failure>) -> Result<(), Failure> {
-    let state_dir: PathBuf = config.map_or_else(|_| DEFAULT_STATE_DIR.into(), |config| config.state_dir);
-    let restored = guard::restore(&state_dir).await;
-    restored.map_err(|error| Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {error}")))
+    let settings = match &config {
+        Ok(config) => BootSettings {
+            state_dir: Some(config.state_dir.clone()),
+            requires: config.network.as_ref().is_some_and(|network| network.encrypt == Encrypt::Require),
+            cluster_cidrs: config.addresses.cluster_cidrs.clone(),
+        },
+        Err(_) => salvage(&yaml::read_limited(Path::new(config::DEFAULT_FILE), config::SIZE_LIMIT).unwrap_or_default()),
+    };
+    match (guard::restore(settings).await, config) {
+        (Err(why), _) => Err(Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}"))),
+        // These settings may have been meant to require encryption.
+        (Ok(false), Err(mistake)) => Err(mistake),
+        (Ok(_), _) => Ok(()),
+    }
+}
+
+/// What a config file that was refused still says: as a whole if it is YAML, and otherwise line by line.
+fn salvage(file: &[u8]) -> BootSettings {
+    let entries = |text: &[u8]| yaml::parse::<BTreeMap<String, Value>>(text).ok();
+    let lines = || file.split(|byte| *byte == b'\n').filter_map(entries).flatten().collect();
+    let mut settings = BootSettings::default();
+    for (key, value) in entries(file).unwrap_or_else(lines) {
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let words = items.iter().filter_map(Value::as_str).flat_map(|text| text.split(',')).map(str::trim);
+        match key.replace(['-', '_'], "").to_lowercase().as_str() {
+            "statedir" => settings.state_dir = value.as_str().map(Into::into),
+            "encrypt" => settings.requires = value == Encrypt::Require.name(),
+            "clustercidr" => settings.cluster_cidrs = words.filter_map(ip::parse_net).collect(),
+            _ => {}
+        }
+    }
+    settings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_file_still_tells_of_the_guard() {
+        let cluster_cidrs = ["10.244.0.0/16", "fd00:244::/48"].map(|range| range.parse().unwrap()).into();
+        let expected = BootSettings { state_dir: Some("/srv/agent".into()), requires: true, cluster_cidrs };
+        for rest in [
+            "stateDir: /srv/agent\nclusterCIDR: 10.244.0.0/16,fd00:244::/48\nmasqerade: true",
+            "state_dir: /srv/agent\nclusterCidr:\n- 10.244.0.0/16\n- fd00:244::/48",
+            "stateDir: /srv/agent\nnodeName: \"n1\nclusterCIDR: [10.244.0.0/16, \"fd00:244::/48\"]",
+        ] {
+            assert_eq!(salvage(format!("encrypt: require\n{rest}").as_bytes()), expected, "{rest}");
+        }
+        assert_eq!(salvage(b"\xff\0"), BootSettings::default());
+    }
 }

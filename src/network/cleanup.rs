@@ -24,6 +24,10 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         Ok(lines) => lines,
         Err(error) => vec![Err(format!("cannot read the routing table: {error}"))],
     };
+    match guard::rules::remove().await {
+        Ok(false) => {}
+        outcome => lines.push(outcome.map(|_| "removed the guard's ip rules".to_owned())),
+    }
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
     let was_guarded = config.state_dir.join(Guard::FILE).exists();
     let has_filter = async { Nftables::open()?.has_rules(peer_table::TABLE).await }.await == Ok(true);
@@ -57,7 +61,8 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     }
 
     let remove_state = |file: &str| remove_file(&config.state_dir.join(file));
-    lines.extend([StoredPeers::FILE, StoredKey::FILE, Guard::FILE].into_iter().filter_map(remove_state));
+    lines.extend([StoredPeers::FILE, StoredKey::FILE].into_iter().filter_map(remove_state));
+    lines.extend(Guard::files(&config.state_dir).iter().filter_map(|file| remove_file(file)));
     // After a failure these records are still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
         lines.extend([Installed::FILE, Loosened::FILE].into_iter().filter_map(remove_state));

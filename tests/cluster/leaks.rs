@@ -180,3 +180,151 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
         assert_eq!(n1.fences(), [""; 0]);
     })
 }
+
+/// n1 requires encryption, which no peer offers. The host n4 routes n1's pods directly.
+struct Guarded {
+    network: Network,
+    _cluster: Cluster,
+    n1: Host,
+    stranger: Host,
+}
+
+impl Guarded {
+    const STATE_DIR: &str = "/var/lib/elsewhere";
+    const STORED: &str = "/var/lib/elsewhere/guard.json /var/lib/kube-node-agent/guard.json";
+    const TRACES: &str = "for v in 4 6; do ip -$v rule | grep 107 || true; done; nft list tables | grep guard || true
+                          find /var/lib/ -name guard.json; grep -v 0 /proc/sys/net/ipv4/conf/cni0/src_valid_mark || true";
+
+    fn new() -> Guarded {
+        let network = Network::new();
+        let (n1, stranger) = (network.host(1), network.host(4));
+        let cluster = cluster_for(&network, &[&n1]);
+        cluster.add_peer("n4", &[&stranger.ip, &stranger.ip6], &["10.244.4.0/24", "fd00:244:0:4::/64"]);
+        stranger.sh("ip address add 10.244.4.2/32 dev lo; ip address add fd00:244:0:4::2/128 dev lo
+                     ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11");
+        Guarded { network, _cluster: cluster, n1, stranger }
+    }
+
+    fn configure(&self, more: &str) {
+        let settings = format!(
+            "mode: standalone\nclusterCIDR: 10.244.0.0/16,fd00:244::/48\npodCIDR: 10.244.1.0/24,fd00:244:0:1::/64\n\
+             cniConfDir: /etc/cni/net.d\nmasquerade: true\nkubeconfig: /var/lib/kube-node-agent/kubeconfig\n\
+             stateDir: {}\n{more}\n",
+            Guarded::STATE_DIR
+        );
+        write(&format!("{}/etc/kube-node-agent/config.yaml", self.n1.dir), settings);
+    }
+
+    fn start(&self, more: &str) -> Process {
+        self.configure(more);
+        self.n1.start_agent("run")
+    }
+
+    /// How many datagrams the pod gets, of two from the stranger's own addresses and two from its pod's.
+    fn gets_in(&self, pod: &Pod) -> u64 {
+        let settle = || [&self.n1.ip, &self.n1.ip6].map(|address| wait_ping(&self.stranger, address));
+        settle();
+        self.stranger.inside(|| {
+            for (source, target) in [
+                ("192.0.2.14", &pod.ip),
+                ("10.244.4.2", &pod.ip),
+                ("2001:db8::14", &pod.ip6),
+                ("fd00:244:0:4::2", &pod.ip6),
+            ] {
+                UdpSocket::bind((source, 0)).unwrap().send_to(b"secret", (target.as_str(), 9)).unwrap();
+            }
+        });
+        settle();
+        [&pod.ip, &pod.ip6].iter().for_each(|address| wait_ping(&self.n1, address));
+        take_count(pod, "tap")
+    }
+
+    /// What a boot takes away.
+    fn forget(&self) {
+        self.n1
+            .sh(&format!("nft flush ruleset; {FLUSH}; ip -4 rule flush protocol 107; ip -6 rule flush protocol 107"));
+    }
+}
+
+#[test]
+fn require_never_fails_open() {
+    const REQUIRE: &str = "encrypt: require";
+    sealed(|| {
+        let scene = Guarded::new();
+        let n1 = &scene.n1;
+        let gateway = Gateway::watching(&scene.network, "10.244.4.0/24", "fd00:244:0:4::/64");
+        let strict = |value: u8| n1.sh(&format!("echo {value} > /proc/sys/net/ipv4/conf/all/rp_filter"));
+        let agent = scene.start(REQUIRE);
+        let pod = &n1.cni_pod("p1");
+        pod.sh("nft 'table inet tap { counter seen {}
+                     chain in { type filter hook input priority 0; udp dport 9 counter name seen; }; }'");
+        let is_closed = |when: &str| {
+            let left = gateway.gets(&[n1], &PEERS_PODS);
+            pod.inside(|| send(&PEERS_PODS));
+            assert_eq!((scene.gets_in(pod), left + gateway.seen()), (0, 0), "{when}");
+        };
+        let outside = ["192.0.2.1", "2001:db8::1"];
+        strict(1);
+        outside.iter().for_each(|address| wait_ping(pod, address));
+        strict(0);
+        is_closed("at work");
+
+        agent.stop();
+        n1.sh("nft flush ruleset");
+        is_closed("after a flush");
+        n1.sh(FLUSH);
+        is_closed("with no route either");
+        scene.forget();
+        assert_eq!((gateway.gets(&[n1], &PEERS_PODS), scene.gets_in(pod)), (2, 4), "with no guard");
+        assert_eq!(gateway.seen(), 2, "the pod's answers");
+
+        let stored = Guarded::STORED;
+        let misspelt = format!("{REQUIRE}\nmasqerade: true");
+        for (settings, damage) in [
+            ("\"", "true".to_owned()),
+            ("\"", "echo : [ > /etc/kube-node-agent/config.yaml".to_owned()),
+            ("encrpyt: require", "rm /var/lib/kube-node-agent/guard.json".to_owned()),
+            (REQUIRE, format!("truncate -s 0 {stored}")),
+            (REQUIRE, format!("rm {stored}")),
+            (&misspelt, "true".to_owned()),
+        ] {
+            scene.configure(settings);
+            n1.sh(&damage);
+            scene.forget();
+            n1.run_agent("load-guard").success();
+            is_closed(&format!("at a boot with `{settings}` after `{damage}`"));
+        }
+        scene.configure("encrpyt: require");
+        assert!(!n1.run_agent("load-guard").ok(), "it passed with nothing loaded");
+
+        let mut agent = scene.start(REQUIRE);
+        strict(1);
+        without_loss(pod, &outside, || {
+            for (settings, is_guarded) in [("", false), (REQUIRE, true), ("", false)] {
+                agent.stop();
+                agent = scene.start(settings);
+                wait("the guard to follow", || {
+                    let traces = n1.sh(Guarded::TRACES);
+                    if is_guarded { traces.contains("to fd00:244::/48 blackhole") } else { traces.is_empty() }
+                });
+            }
+        });
+        strict(0);
+        agent.stop();
+
+        // The host's own address is inside the cluster range.
+        n1.sh("ip address add 10.244.0.11/24 dev eth0; ip address add fd00:244::11/64 dev eth0");
+        scene.stranger.sh("ip address add 10.244.0.14/24 dev eth0; ip address add fd00:244::14/64 dev eth0");
+        let agent = scene.start(&format!("{REQUIRE}\nnodeIP: 10.244.0.11,fd00:244::11"));
+        wait("the guard", || n1.sh(Guarded::TRACES).contains("to fd00:244:0:1::/64 blackhole"));
+        wait_eq("the fences", ["10.244.4.0/24", "fd00:244:0:4::/64"], || n1.fences());
+        ["10.244.0.14", "fd00:244::14"].iter().for_each(|neighbour| wait_ping(n1, neighbour));
+        is_closed("among hosts");
+        agent.stop();
+        n1.sh("nft flush ruleset");
+        is_closed("among hosts, after a flush");
+
+        n1.run_agent("cleanup").success();
+        assert_eq!(n1.sh(Guarded::TRACES), "");
+    })
+}

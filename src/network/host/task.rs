@@ -106,6 +106,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
         let Some(wanted) = Guard::decide(&self.config, report, self.guard.as_ref()) else { return false };
         let kept = self.guard_table.keep(&mut self.tables, wanted.table(), String::new, |_| false, &self.health).await;
         let kept = kept.map_err(|error| format!("cannot refuse plain pod traffic for --encrypt require: {error}"));
+        wanted.back_up(&self.health).await;
         if self.guard.as_ref() != Some(&wanted) {
             let saved = store::save(&self.state_dir, &wanted).await;
             let saved =

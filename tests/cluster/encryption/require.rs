@@ -40,6 +40,10 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         it_heals(&n1, &n2);
 
         n1.end(Signal::SIGKILL);
+        vm1.sh("nft list table inet kube-node-agent-guard > /run/guard; nft delete table inet kube-node-agent-guard");
+        n1.wait_to_reach(&n2);
+        assert!(stranger.gets_in(&n1) <= 2, "with no table, only the two for the host's own addresses may get in");
+        vm1.sh("nft -f /run/guard");
         vm1.sh("ip link del kube-wg");
         nothing_in_plain("with no agent and no device", &n1, &n2, &stranger, &capture);
         vm1.sh("ip route flush proto 107; ip -6 route flush proto 107");
@@ -69,7 +73,9 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         n1.end(Signal::SIGTERM);
         n1.command("cleanup").success();
         assert_eq!(
-            vm1.sh("ip -br link show type wireguard; ip route show proto 107; nft list tables"),
+            vm1.sh(
+                "ip -br link show type wireguard; ip route show proto 107; ip rule show protocol 107; nft list tables"
+            ),
             "table inet lab\n"
         );
         assert_eq!(vm1.sh("ls /var/lib/kube-node-agent"), "kubeconfig\n");
