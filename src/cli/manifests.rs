@@ -14,10 +14,12 @@ pub enum Manifest {
     Peers,
     PeersForAllNodes,
     Records,
+    PodCidrPolicy,
     Rbac,
 }
 
-const USUAL: [Manifest; 4] = [Manifest::Bootstrap, Manifest::Peers, Manifest::PeersForAllNodes, Manifest::Records];
+const USUAL: [Manifest; 5] =
+    [Manifest::Bootstrap, Manifest::Peers, Manifest::PeersForAllNodes, Manifest::Records, Manifest::PodCidrPolicy];
 
 impl Manifest {
     fn text(self) -> &'static str {
@@ -26,6 +28,7 @@ impl Manifest {
             Manifest::Peers => include_str!("../../packaging/kubernetes/peers.yaml"),
             Manifest::PeersForAllNodes => include_str!("../../packaging/kubernetes/peers-for-all-nodes.yaml"),
             Manifest::Records => include_str!("../../packaging/kubernetes/records.yaml"),
+            Manifest::PodCidrPolicy => include_str!("../../packaging/kubernetes/pod-cidr-policy.yaml"),
             Manifest::Rbac => include_str!("../../packaging/kubernetes/rbac.yaml"),
         }
     }
