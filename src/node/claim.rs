@@ -14,25 +14,39 @@ use crate::host::Machine;
 /// The health board's subject while another machine has the Node.
 pub const CLONE_SUBJECT: &str = "the Node's holder";
 
-/// The parts of a Node that would show another machine's hand, and the part of this host that a clone would change.
+/// What calls for a renewal of the Lease before the next write to the Node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Imprint {
     pub uid: String,
-    boot_id: String,
-    addresses: Vec<IpAddr>,
+    /// See [`Overwrites`].
+    overwrites: u64,
+    /// This host's addresses, which a clone would change.
     chosen: Vec<IpAddr>,
 }
 
-impl Imprint {
-    fn of(node: &Node, chosen: &[IpAddr]) -> Imprint {
-        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-        Imprint {
-            uid: node.uid().unwrap_or_default(),
-            boot_id: info.map(|info| info.boot_id.clone()).unwrap_or_default(),
-            addresses: internal_ips(node),
-            chosen: chosen.to_vec(),
-        }
+/// Counts the times that the Node was given a boot ID or addresses that are not this host's, as a clone would give it.
+#[derive(Default)]
+pub struct Overwrites {
+    counted: u64,
+    has_uncounted: bool,
+}
+
+impl Overwrites {
+    pub fn note_update(&mut self, before: &Node, after: &Node, machine: &Machine, chosen: &[IpAddr]) {
+        let has_other_boot = boot_id(after) != boot_id(before) && boot_id(after) != machine.boot_id;
+        let addresses = internal_ips(after);
+        let has_other_address = addresses != internal_ips(before) && addresses.iter().any(|it| !chosen.contains(it));
+        self.has_uncounted |= has_other_boot || has_other_address;
     }
+
+    /// To be left out while the agent backs off from those fields, so that a rival's writes cost no renewal.
+    pub fn count(&mut self) {
+        self.counted += u64::from(std::mem::take(&mut self.has_uncounted));
+    }
+}
+
+fn boot_id(node: &Node) -> &str {
+    node.status.as_ref().and_then(|status| status.node_info.as_ref()).map_or("", |info| &info.boot_id)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,13 +57,20 @@ pub struct Claim {
 
 impl Claim {
     /// `registered` is the UID of the Node that this process created, and `chosen` are this host's addresses.
-    pub fn new(node: &Node, registered: Option<&str>, machine: &Machine, chosen: &[IpAddr]) -> Claim {
-        let imprint = Imprint::of(node, chosen);
+    pub fn new(
+        node: &Node,
+        registered: Option<&str>,
+        machine: &Machine,
+        chosen: &[IpAddr],
+        overwrites: &Overwrites,
+    ) -> Claim {
+        let imprint =
+            Imprint { uid: node.uid().unwrap_or_default(), overwrites: overwrites.counted, chosen: chosen.to_vec() };
         let is_given_up = ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "Unknown");
-        let has_our_address = imprint.addresses.iter().any(|address| chosen.contains(address));
+        let has_our_address = internal_ips(node).iter().any(|address| chosen.contains(address));
         let presumption = if is_given_up || registered == Some(&imprint.uid) {
             Presumption::Free
-        } else if has_our_address && imprint.boot_id == machine.boot_id {
+        } else if has_our_address && boot_id(node) == machine.boot_id {
             Presumption::Restart
         } else {
             Presumption::Nothing

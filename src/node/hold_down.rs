@@ -16,6 +16,7 @@ const AFTER_SERVER_ERROR: Duration = Duration::from_secs(5);
 /// Each look costs a list of all Nodes.
 const LONGEST_DOUBT: Duration = Duration::from_secs(30);
 const WRITES_PER_WINDOW: u32 = 6;
+const NEWS_PER_WINDOW: u32 = 2;
 
 /// Why a change may not be written, and until when.
 #[derive(Clone)]
@@ -45,6 +46,10 @@ impl History {
         let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
         History { change: change.clone(), window_ends: now, writes_in_window: 0, refusal: None, backoff }
     }
+
+    fn is_contested(&self, now: Instant) -> bool {
+        self.writes_in_window >= WRITES_PER_WINDOW && now < self.window_ends
+    }
 }
 
 /// Only a field's latest value has a history: a new one is tried at once.
@@ -66,7 +71,8 @@ impl HoldDown {
         history
     }
 
-    pub fn note_written(&mut self, change: &Change, now: Instant) {
+    /// Says whether the write is news. One that a rival keeps undoing is not.
+    pub fn note_written(&mut self, change: &Change, now: Instant) -> bool {
         let history = self.history_mut(change, now);
         if history.window_ends <= now {
             history.window_ends = now + CONTEST_WINDOW;
@@ -75,6 +81,7 @@ impl HoldDown {
         history.writes_in_window += 1;
         history.refusal = None;
         history.backoff.reset();
+        history.writes_in_window <= NEWS_PER_WINDOW
     }
 
     pub fn note_refused(&mut self, change: &Change, error: &api::Error, node: &str, now: Instant) {
@@ -103,7 +110,7 @@ impl HoldDown {
         {
             return Some(refusal.hold.clone());
         }
-        if history.writes_in_window >= WRITES_PER_WINDOW && now < history.window_ends {
+        if history.is_contested(now) {
             let message = format!(
                 "another writer keeps overwriting the Node's {}, so the agent is backing off; \
                  `kubectl get node --show-managed-fields -o yaml` names it. Stop one of the two",
@@ -112,6 +119,11 @@ impl HoldDown {
             return Some(Hold { message, until: history.window_ends, is_doubt: false });
         }
         None
+    }
+
+    /// The changes that another writer keeps undoing.
+    pub fn contested(&self, now: Instant) -> impl Iterator<Item = &Change> {
+        self.by_field.values().filter(move |history| history.is_contested(now)).map(|history| &history.change)
     }
 
     pub fn was_refused(&self, change: &Change) -> bool {

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::channels::{Inputs, Outputs};
-use super::claim::{self, CLONE_SUBJECT, Claim, Standing};
+use super::claim::{self, CLONE_SUBJECT, Claim, Overwrites, Standing};
 use super::conditions::{ConditionKind, Pressure};
 use super::copy::NodeCopy;
 use super::events::Queue;
@@ -75,6 +75,7 @@ pub struct NodeTask {
     registrar: Registrar,
     /// The UID of the last Node that this process created.
     registered: Option<String>,
+    overwrites: Overwrites,
     writer: Writer,
     kubelet_watch: KubeletWatch,
     /// Only in standalone mode.
@@ -110,6 +111,7 @@ impl NodeTask {
             copy: NodeCopy::default(),
             registrar: Registrar::new(),
             registered: None,
+            overwrites: Overwrites::default(),
             writer: Writer::default(),
             kubelet_watch: KubeletWatch::default(),
             ready_heartbeat: Heartbeat::new(ConditionKind::Ready, Instant::now()),
@@ -183,13 +185,17 @@ impl NodeTask {
             None => None,
         };
         loop {
+            if !self.writer.backs_off_from_machine(Instant::now()) {
+                self.overwrites.count();
+            }
             self.publish();
             if self.standalone() && !self.check_standing() {
                 publish(&self.outputs.record, WantedRecord::Unknown);
                 return Ok(None);
             }
-            publish(&self.outputs.record, WantedRecord::of(self.copy.node()));
             let wanted = self.wanted(host.as_ref())?;
+            let as_wanted = self.copy.node().map(|node| wanted.with_addresses(node));
+            publish(&self.outputs.record, WantedRecord::of(as_wanted.as_ref()));
             let Some(node) = self.copy.node() else {
                 if let Err(obstacle) = self.registrar.permit(&self.config.node, &self.copy, &wanted, Instant::now()) {
                     self.readiness.raise(obstacle.severity(), obstacle.message(&self.name));
@@ -243,6 +249,9 @@ impl NodeTask {
                 tracing::warn!("Node {} was deleted", self.name);
                 self.writer.start_over();
             }
+            if let Some(after) = &answer {
+                self.overwrites.note_update(before, after, &self.machine, &self.inputs.addresses.borrow().ips);
+            }
             self.kubelet_watch.note_update(before, answer.as_ref());
             self.ready_heartbeat.note_update(before, answer.as_ref(), Instant::now());
             self.diagnosis_heartbeat.note_update(before, answer.as_ref(), Instant::now());
@@ -255,7 +264,7 @@ impl NodeTask {
 
     fn claim(&self) -> Option<Claim> {
         let chosen = &self.inputs.addresses.borrow().ips;
-        Some(Claim::new(self.copy.node()?, self.registered.as_deref(), &self.machine, chosen))
+        Some(Claim::new(self.copy.node()?, self.registered.as_deref(), &self.machine, chosen, &self.overwrites))
     }
 
     fn publish(&self) {
@@ -333,7 +342,7 @@ impl NodeTask {
         self.reporter.report(problems, &self.health, &mut self.events);
         self.update_mark().await;
         self.events.send(&self.api, &self.name).await;
-        if wanted.is_fully_known(&self.config) {
+        if wanted.is_fully_known() {
             self.readiness.clear();
         } else {
             self.readiness.raise(Severity::Starting, "completing the Node");

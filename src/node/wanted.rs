@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::{self as core, Node, Taint};
 use kube::ResourceExt;
 
 use super::conditions::{self, Condition, ConditionKind};
@@ -63,6 +63,8 @@ pub struct Wanted {
     pub cordon: Option<bool>,
     /// Whether the pod network has yet to report on this Node's present ranges and addresses.
     pub awaits_network: bool,
+    /// Whether it has yet to say if it is available.
+    awaits_routes: bool,
 }
 
 impl Wanted {
@@ -76,7 +78,9 @@ impl Wanted {
         let report = sources.network.filter(|report| report.local == local);
 
         let mut conditions = host.map(|host| host.conditions.clone()).unwrap_or_default();
-        conditions.extend(report.and_then(network_condition));
+        let network = report.and_then(network_condition);
+        let awaits_routes = config.network.is_some() && network.is_none();
+        conditions.extend(network.filter(|ours| !yields_to_another(config, ours, node)));
         conditions.extend(degraded_condition(&sources, node));
         conditions.extend(interruption_condition(&sources, node));
 
@@ -93,17 +97,27 @@ impl Wanted {
                 || config.node.provider_id == Some(ProviderId::None),
             cordon: cordon(config, sources.notices),
             awaits_network: config.network.is_some() && report.is_none(),
+            awaits_routes,
             identity: sources.identity,
         }
     }
 
+    /// The Node with our addresses in the place of any that a rival writer has left, which peers must not follow.
+    pub fn with_addresses(&self, node: &Node) -> Node {
+        let mut node = node.clone();
+        if let Some(addresses) = &self.addresses {
+            let entry =
+                |it: &NodeAddress| core::NodeAddress { type_: format!("{:?}", it.kind), address: it.address.clone() };
+            node.status.get_or_insert_default().addresses = Some(addresses.iter().map(entry).collect());
+        }
+        node
+    }
+
     /// Whether every source has had its say.
-    pub fn is_fully_known(&self, config: &Config) -> bool {
-        let has_network_condition = self.conditions.iter().any(|it| it.kind == ConditionKind::NetworkUnavailable);
-        let awaits_routes = config.network.is_some() && !has_network_condition;
+    pub fn is_fully_known(&self) -> bool {
         let awaits_notices = self.cordon.is_none();
         let awaits_addresses = self.owns_addresses && self.addresses.is_none();
-        !(awaits_routes || awaits_notices || awaits_addresses || self.identity.awaits_cloud)
+        !(self.awaits_routes || awaits_notices || awaits_addresses || self.identity.awaits_cloud)
     }
 }
 
@@ -116,6 +130,13 @@ fn network_condition(report: &Report) -> Option<Condition> {
         }
         Availability::Fault(fault) => Some(Condition::new(kind, true, "NoRouteCreated", fault)),
     }
+}
+
+/// With `--routing off` only another program, such as a cloud's route controller, knows whether the Node has its routes.
+/// Its word stands, except that a fault of this host overrides its good news.
+fn yields_to_another(config: &Config, ours: &Condition, node: Option<&Node>) -> bool {
+    let theirs = node.filter(|_| !config.routes_peers()).and_then(|node| ours.kind.set_by_another(node));
+    theirs.is_some_and(|theirs| theirs.status == "True" || !ours.is_bad_news())
 }
 
 fn degraded_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<Condition> {

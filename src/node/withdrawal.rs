@@ -52,7 +52,8 @@ pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
     }
 
     let mut ours = vec![ConditionKind::PodNetworkDegraded, ConditionKind::InterruptionNotice];
-    if config.network.is_some() || node.annotations().contains_key(network::ANNOTATION) {
+    let is_anothers = !config.routes_peers() && ConditionKind::NetworkUnavailable.set_by_another(node).is_some();
+    if node.annotations().contains_key(network::ANNOTATION) || (config.network.is_some() && !is_anothers) {
         ours.push(ConditionKind::NetworkUnavailable);
     }
     let mut conditions = Vec::from_iter(ours.iter().map(|kind| json!({"type": kind.name(), "$patch": "delete"})));

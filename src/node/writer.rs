@@ -53,6 +53,11 @@ impl Writer {
         self.hold_down = HoldDown::default();
     }
 
+    /// Whether it leaves the addresses or the boot ID to a rival for now.
+    pub fn backs_off_from_machine(&self, now: Instant) -> bool {
+        self.hold_down.contested(now).any(|change| matches!(change, Change::Addresses(_) | Change::Inventory(_)))
+    }
+
     /// Makes at most one write. An error means that our copy of the Node can no longer be trusted.
     pub async fn step(
         &mut self,
@@ -82,8 +87,9 @@ impl Writer {
         match send(api, node, wanted, &batch).await {
             Ok(written) => {
                 for change in &batch.changes {
-                    self.hold_down.note_written(change, now);
-                    events.note_change(node, change);
+                    if self.hold_down.note_written(change, now) {
+                        events.note_change(node, change);
+                    }
                     if !matches!(change, Change::Heartbeat | Change::Ownership) {
                         tracing::info!("Node {}: {change}", wanted.name);
                     }

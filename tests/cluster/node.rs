@@ -166,6 +166,77 @@ fn a_rival_writer_is_reported_and_not_fought() {
     })
 }
 
+#[test]
+fn a_rival_for_the_addresses_costs_few_writes_and_does_not_reach_the_record() {
+    with_a_host(|cluster, n1| {
+        cluster.apply_records();
+        let agent = join(n1, V4, "--probe-interval 0");
+        let record = || cluster.get("/api/v1/namespaces/kube-node-agent/configmaps/n1");
+        wait("the record's label", || cluster.node("n1")["metadata"]["labels"]["kube-node-agent/record"] == "true");
+        wait("the last Event of the registration", || has_event(cluster, "RouteCreated"));
+        let is_write = |request: &&Value| !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap());
+        let writes = || cluster.requests_by("system:node:n1").iter().filter(is_write).count();
+        let (writes_before, record_before) = (writes(), record());
+
+        let mut turns = 0;
+        let mut overwrite = || {
+            turns += 1;
+            let theirs = json!({"type": "InternalIP", "address": format!("192.0.2.{}", 100 + turns % 100)});
+            cluster.patch(&format!("{NODE}/status"), &json!({"status": {"addresses": [theirs]}}));
+        };
+        wait("the agent to back off", || {
+            overwrite();
+            agent.count_in_log("another writer keeps overwriting the Node's addresses") == 1
+        });
+        stays(3, "at most 20 writes", || {
+            overwrite();
+            writes() - writes_before <= 20
+        });
+        println!(
+            "{:?} against {turns}",
+            Vec::from_iter(
+                cluster
+                    .requests_by("system:node:n1")
+                    .iter()
+                    .filter(is_write)
+                    .skip(writes_before)
+                    .map(|it| it["requestURI"].to_string())
+            )
+        );
+        assert_eq!(record(), record_before);
+        set_condition(cluster, "Ready", "False");
+        wait_condition(cluster, "n1", "Ready", "True");
+    })
+}
+
+#[test]
+fn with_routing_off_a_route_controllers_word_stands() {
+    with_a_host(|cluster, n1| {
+        let run_once = |ranges: &str| n1.run_agent(&format!("run --once --mode standalone --routing off {ranges}"));
+        let (sound, unfit) = (format!("{V4} --pod-cidr 10.244.1.0/24"), "--cluster-cidr 10.9.0.0/16");
+        let condition = || cluster.condition("n1", "NetworkUnavailable");
+        run_once(&sound).success();
+        assert_eq!(condition()["status"], "False");
+
+        set_condition(cluster, "NetworkUnavailable", "True");
+        let theirs = condition();
+        run_once(&sound).success();
+        assert_eq!(condition(), theirs);
+
+        // A fault of this host still taints the Node, and only for as long as it lasts.
+        set_condition(cluster, "NetworkUnavailable", "False");
+        let faulty = n1.start_agent(&format!("run --mode standalone --routing off {unfit}"));
+        wait_condition(cluster, "n1", "NetworkUnavailable", "True");
+        faulty.stop();
+        run_once(&sound).success();
+        assert_eq!(condition()["status"], "False");
+
+        set_condition(cluster, "NetworkUnavailable", "True");
+        assert_mentions(&n1.run_agent(&format!("leave --mode standalone --routing off {V4}")).success(), &["withdrew"]);
+        assert_eq!(condition()["status"], "True");
+    })
+}
+
 fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
     let before = cluster.node("n1");
     let output =
