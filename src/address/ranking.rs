@@ -130,8 +130,10 @@ impl<'a> Ranking<'a> {
             Family::V4 => Family::V6,
             Family::V6 => Family::V4,
         };
+        let from_peers = self.ways_to_local_server();
         for (routes, family, basis) in [
             (&self.host.toward_server, self.family, Basis::TowardServer),
+            (&from_peers, self.family, Basis::TowardServer),
             (&self.host.default_routes, self.family, Basis::DefaultRoute),
             (&self.host.toward_server, other_family, Basis::TowardServer),
         ] {
@@ -143,6 +145,19 @@ impl<'a> Ranking<'a> {
         }
         let first = self.eligible.iter().min_by_key(|address| self.rank_without_route(address, in_use))?;
         Some(pick(first, Basis::Provisional))
+    }
+
+    /// Other Nodes reach an API server on this host by the interface that has its address. That is news only of an
+    /// ordinary interface which has no default route, and only if the address is of a subnet there.
+    fn ways_to_local_server(&self) -> Vec<Route> {
+        let host = self.host;
+        let tells = |address: &&Address| {
+            SideLink::holding(host, address).is_none()
+                && address.net.prefix_len() < address.net.max_prefix_len()
+                && host.default_routes.iter().all(|route| route.link != Some(address.link))
+        };
+        let way = |address: &Address| Route { destination: address.net, link: Some(address.link), ..Route::default() };
+        host.server.iter().filter_map(|server| host.find(*server)).filter(tells).map(way).collect()
     }
 
     /// A route vouches for the interface of its source, since the source itself may be a floating address.

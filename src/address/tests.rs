@@ -53,6 +53,20 @@ fn ask(
 }
 
 #[test]
+fn the_api_servers_own_host_takes_the_card_on_which_others_reach_it() {
+    let nat = (2, "10.0.2.15/24");
+    for (addresses, expected) in [
+        (&[nat, (3, "192.0.2.2/24")][..], "192.0.2.2"),
+        (&[nat, (3, "192.0.2.2/24"), (3, "192.0.2.11/24")], "192.0.2.11"),
+        (&[nat, (3, "192.0.2.2/32")], "10.0.2.15"),
+        (&[nat, (1, "192.0.2.2/24")], "10.0.2.15"),
+    ] {
+        let host = Host { server: vec!["192.0.2.2".parse().unwrap()], ..host(addresses) };
+        assert_eq!(join(ask(&host, "", None, &[], &StoredChoice::default()).ips(), ","), expected, "{addresses:?}");
+    }
+}
+
+#[test]
 fn a_providers_list_passes_through_the_external_rule() {
     use AddressType::{ExternalIP, InternalDNS, InternalIP};
     let host = host(&[(2, "192.0.2.11/24"), (2, "192.0.2.12/24"), (2, "2001:db8::b/64"), (2, "2001:db8::c/64")]);
