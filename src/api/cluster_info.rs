@@ -89,8 +89,8 @@ impl CaHash {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unproven {
     #[error(
-        "the cluster has no signature for the token {0}, so that token has expired, was deleted, or is another \
-         cluster's; make a new one with {NEW_WORDS}"
+        "the cluster has no signature for the token {0}. If kube-controller-manager runs, that token has expired, \
+         was deleted, or is another cluster's; make a new one with {NEW_WORDS}"
     )]
     Unsigned(String),
     #[error(

@@ -1,6 +1,6 @@
 //! Follows the words of `kubeadm join` to a proven cluster. The token is sent to no other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,19 +11,18 @@ use kube::config::{AuthInfo, Cluster};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use super::client::Api;
 use super::cluster_info::{self, Authorities, CaHash, Token, Unproven};
 use super::credentials::Credentials;
 use super::error::{CredentialsError, Error};
 use super::{kubeconfig, server_url};
+use crate::base::retry::Backoff;
 use crate::base::yaml;
 use crate::health::Health;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-/// kube-controller-manager signs for a new token a moment after it is made.
-const WAIT_FOR_SIGNATURE: Duration = Duration::from_secs(5);
 /// Marks a bootstrap kubeconfig that `join` wrote; its value holds the format's version.
 const EXTENSION: &str = "kube-node-agent-join";
 const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Install shows";
@@ -55,13 +54,37 @@ pub enum Failure {
     )]
     Rejected(String),
     #[error("{0}")]
+    Busy(Error),
+    #[error("not let in within {} s (--timeout): {last}", patience.as_secs())]
+    OutOfTime { patience: Duration, last: Box<Failure> },
+    #[error("{0}")]
     Other(String),
+}
+
+impl Failure {
+    /// What to wait for, if this may pass. A server that is starting knows neither its roles nor its tokens yet, and
+    /// kube-controller-manager signs for a token some time after it is made.
+    fn obstacle(&self) -> Option<String> {
+        match self {
+            Failure::Unproven(Unproven::Unsigned(id)) => {
+                Some(format!("the cluster has no signature for the token {id}"))
+            }
+            Failure::Rejected(id) => Some(format!("the cluster rejects the token {id}")),
+            Failure::NotPublic => Some("the cluster does not show kube-public/cluster-info".to_owned()),
+            Failure::Unreachable { .. } | Failure::Unverified(_) | Failure::Busy(_) => Some(self.to_string()),
+            Failure::Unproven(_) | Failure::OutOfTime { .. } | Failure::Other(_) => None,
+        }
+    }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         match error {
             Error::Unreachable { server, cause } => Failure::Unreachable { server, cause },
+            Error::Unanswered { .. }
+            | Error::Unavailable { .. }
+            | Error::Refused { code: 500.., .. }
+            | Error::Interrupted => Failure::Busy(error),
             other => Failure::Other(other.to_string()),
         }
     }
@@ -90,7 +113,29 @@ impl Invitation {
         Ok(Invitation { server: server_url::text(&url), token: token.parse()?, hashes })
     }
 
-    pub async fn accept(&self) -> Result<Welcome, Failure> {
+    /// Tries until `patience` is over. `say` hears each obstacle once.
+    pub async fn accept(&self, patience: Duration, say: impl Fn(&str)) -> Result<Welcome, Failure> {
+        let mut last = Failure::Unreachable { server: self.server.clone(), cause: "no answer".to_owned() };
+        let trying = async {
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
+            let mut said = BTreeSet::new();
+            loop {
+                let failure = match self.try_once().await {
+                    Ok(welcome) => return Ok(welcome),
+                    Err(failure) => failure,
+                };
+                let Some(obstacle) = failure.obstacle() else { return Err(failure) };
+                last = failure;
+                if said.insert(obstacle.clone()) {
+                    say(&format!("not yet: {obstacle}"));
+                }
+                sleep(backoff.delay()).await;
+            }
+        };
+        timeout(patience, trying).await.unwrap_or_else(|_| Err(Failure::OutOfTime { patience, last: Box::new(last) }))
+    }
+
+    async fn try_once(&self) -> Result<Welcome, Failure> {
         let unverified = Cluster { insecure_skip_tls_verify: Some(true), ..self.cluster(None) };
         let claimed = self.read_cluster_info(&client(unverified, AuthInfo::default())?).await?;
 
@@ -117,21 +162,11 @@ impl Invitation {
     }
 
     async fn read_cluster_info(&self, api: &Api) -> Result<Authorities, Failure> {
-        let started = Instant::now();
-        loop {
-            let data = match config_map(api, "kube-public", "cluster-info").await {
-                Ok(None) | Err(Error::Credentials(CredentialsError::Rejected { .. })) => {
-                    return Err(Failure::NotPublic);
-                }
-                outcome => outcome?.unwrap_or_default(),
-            };
-            match cluster_info::check(&data, &self.token, &self.hashes) {
-                Err(Unproven::Unsigned(_)) if started.elapsed() < WAIT_FOR_SIGNATURE => {
-                    sleep(Duration::from_millis(500)).await;
-                }
-                outcome => return Ok(outcome?),
-            }
-        }
+        let data = match config_map(api, "kube-public", "cluster-info").await {
+            Ok(None) | Err(Error::Credentials(CredentialsError::Rejected { .. })) => return Err(Failure::NotPublic),
+            outcome => outcome?.unwrap_or_default(),
+        };
+        Ok(cluster_info::check(&data, &self.token, &self.hashes)?)
     }
 
     /// This is also what shows that the token works.

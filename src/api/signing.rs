@@ -73,7 +73,8 @@ fn signing_request(key: &KeyPair, user: &str) -> Result<Value, rcgen::Error> {
         "spec": {
             "request": BASE64_STANDARD.encode(params.serialize_request(key)?.pem()?),
             "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
-            "usages": ["digital signature", "client auth"],
+            // The key enciphers nothing, but an old controller approves no request without that usage.
+            "usages": ["digital signature", "key encipherment", "client auth"],
         },
     }))
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, value_parser};
 
 use super::output::show;
@@ -27,7 +28,7 @@ pub struct Options {
     /// Write the settings and the token, and leave the service alone
     #[arg(long)]
     no_start: bool,
-    /// How long the service may take to be ready, before the join is undone
+    /// How long to wait for the cluster, and then for the Node to be Ready
     #[arg(long, value_name = "SECONDS", default_value = "90", value_parser = value_parser!(u64).range(1..=86_400))]
     timeout: u64,
 }
@@ -38,8 +39,39 @@ pub async fn run(options: Options, config_file: PathBuf, flags: Keys) -> Result<
         invitation: invitation.map_err(Failure::Usage)?,
         config_file: std::path::absolute(config_file).map_err(|error| Failure::Usage(format!("--config: {error}")))?,
         flags,
-        patience: if options.no_start { None } else { Some(Duration::from_secs(options.timeout)) },
+        starts_service: !options.no_start,
+        patience: Duration::from_secs(options.timeout),
     };
     // A terminal that is gone must not stop a join halfway.
     membership::join(request, &|line| drop(show(&(printable(line) + "\n")))).await
+}
+
+/// clap would suggest the flag of ours that is spelt most like it.
+pub fn explain_kubeadms_flag(error: clap::Error) -> clap::Error {
+    let is_about_join = error.kind() == ErrorKind::UnknownArgument && std::env::args_os().any(|word| word == "join");
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    match advice_on_kubeadms(&flag).filter(|_| is_about_join) {
+        Some(advice) => clap::Error::raw(error.kind(), format!("{flag} is a flag of kubeadm's; {advice}\n")),
+        None => error,
+    }
+}
+
+fn advice_on_kubeadms(flag: &str) -> Option<&'static str> {
+    Some(match flag {
+        "--control-plane" | "--certificate-key" | "--apiserver-advertise-address" | "--apiserver-bind-port" => {
+            "this command makes no control-plane host, so run `kubeadm join` for that"
+        }
+        "--cri-socket" | "--ignore-preflight-errors" | "--skip-phases" | "--patches" | "--rootfs" => {
+            "this command sets up no kubelet, so leave it out"
+        }
+        "--discovery-token" | "--tls-bootstrap-token" => "give the one token as --token",
+        "--discovery-token-unsafe-skip-ca-verification" => {
+            "this command sends the token only to a proven cluster, so give --discovery-token-ca-cert-hash, which \
+             `kubeadm token create --print-join-command` prints"
+        }
+        "--discovery-file" => "set bootstrapKubeconfig in the config file instead, as the manual's page Install shows",
+        "--dry-run" => "--no-start checks the cluster and writes the settings, but starts nothing",
+        "--v" | "-v" => "use --log-level",
+        _ => return None,
+    })
 }

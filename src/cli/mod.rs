@@ -94,7 +94,7 @@ enum Action {
     Cleanup,
     /// Print the cluster's manifests, for `kubectl apply -f -`
     Manifests {
-        /// The manifests to print [default: all but rbac; before Kubernetes 1.30, leave out records too]
+        /// The manifests to print [default: all but rbac; before Kubernetes 1.30, name the first three]
         #[arg(value_name = "NAME")]
         names: Vec<manifests::Manifest>,
     },
@@ -134,7 +134,9 @@ fn without_token(mut error: clap::Error) -> clap::Error {
 
 /// Runs the command line of this process, and returns its exit code.
 pub fn main() -> ExitCode {
-    let matches = help::fitted(command()).try_get_matches().unwrap_or_else(|error| without_token(error).exit());
+    let matches = help::fitted(command())
+        .try_get_matches()
+        .unwrap_or_else(|error| without_token(join::explain_kubeadms_flag(error)).exit());
     let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
     let flags = config::joined::keys_of(&matches);

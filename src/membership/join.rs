@@ -26,28 +26,29 @@ pub struct Request {
     /// An absolute path.
     pub config_file: PathBuf,
     pub flags: Keys,
-    /// How long to wait for the service. Without it, the service is not started.
-    pub patience: Option<Duration>,
+    pub starts_service: bool,
+    /// How long to wait for the cluster, and then again for the service.
+    pub patience: Duration,
 }
 
 pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
-    let Request { invitation, config_file, flags, patience } = request;
+    let Request { invitation, config_file, flags, starts_service, patience } = request;
     let before = config_file::read(&config_file).await.map_err(Failure::Config)?;
     let plan = Plan::new(&config_file, before.as_deref().unwrap_or_default(), flags).map_err(Failure::Config)?;
     if plan.is_standalone() {
         check_no_kubelet().await?;
     }
-    if patience.is_some() {
+    if starts_service {
         check_service_can_start(&config_file).await?;
     }
 
-    let welcome = invitation.accept().await.map_err(|failure| Failure::Other(failure.to_string()))?;
+    let welcome = invitation.accept(patience, say).await.map_err(|failure| Failure::Other(failure.to_string()))?;
     say("the cluster's signature and certificate authority are right, and it accepts the token");
     let (text, config) = plan.complete(welcome.ranges).map_err(Failure::Config)?;
     if config.network.is_none() {
         tracing::warn!(
-            "this host will get no routes unless you set --cluster-cidr: kubeadm-config has no pod range, this token \
-             may not read it, or clusterCIDR is empty in the config file"
+            "this host will get no routes and no pod network unless you set --cluster-cidr: kubeadm-config has no pod \
+             range, this token may not read it, or clusterCIDR is empty in the config file"
         );
     }
     let attempt = Attempt::new(&config, &config_file, before)?;
@@ -57,12 +58,12 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
         return Err(attempt.fail(format!("{why}, or run join as root"), Farewell::default(), say).await);
     }
     say(&format!("wrote {} and {}", config_file.display(), attempt.token_file.display()));
-    let Some(patience) = patience else {
+    if !starts_service {
         say(
             "to go on, run `systemctl enable --now kube-node-agent`, and delete the second file once the Node is Ready",
         );
         return Ok(());
-    };
+    }
     let was_enabled = unit::is_enabled(unit::NAME).await == Ok(true);
     let outcome = tokio::select! {
         outcome = start(&config, patience, say) => outcome,

@@ -74,7 +74,8 @@ impl Observer for ThisHost<'_> {
         let Some(name) = certificate.and_then(|certificate| node::certified_name(&certificate.user)) else {
             return Progress::Waiting(obstacles);
         };
-        if !config.node.register && doctor::running_kubelet() == Ok(None) {
+        let has_kubelet = doctor::running_kubelet() != Ok(None);
+        if !config.node.register && !has_kubelet {
             return Progress::Done(format!(
                 "the agent has its certificate, and waits for a kubelet to register Node {name}"
             ));
@@ -83,21 +84,26 @@ impl Observer for ThisHost<'_> {
             return Progress::Waiting(obstacles);
         }
         match survey::quiet_api(config).get::<Node>(&name).await {
-            Ok(node) => judge(&name, node.as_ref(), config),
+            Ok(node) => judge(&name, node.as_ref(), config, has_kubelet),
             Err(error) => Progress::Waiting(vec![format!("cannot read Node {name}: {error}")]),
         }
     }
 }
 
 /// For a service that is ready.
-fn judge(name: &str, node: Option<&Node>, config: &Config) -> Progress {
+fn judge(name: &str, node: Option<&Node>, config: &Config, has_kubelet: bool) -> Progress {
     let Some(node) = node else { return Progress::Waiting(vec![format!("there is no Node {name}")]) };
-    if ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "True") {
+    let ready = ConditionKind::Ready.find(node);
+    let is_pod_network = config.network.as_ref().is_some_and(|network| network.cni_conf_dir.is_some());
+    if ready.is_some_and(|ready| ready.status == "True") {
         Progress::Done(format!("Node {name} is Ready"))
-    } else if config.is(Mode::Kubelet) {
-        Progress::Done(format!("the agent is ready; Node {name} is not, until its kubelet says so"))
+    } else if config.is(Mode::Kubelet) && !has_kubelet {
+        Progress::Done(format!("the agent is ready; Node {name} is not, until a kubelet runs"))
+    } else if config.is(Mode::Kubelet) && !is_pod_network {
+        Progress::Done(format!("the agent is ready; Node {name} is not, and needs another program's CNI file"))
     } else {
-        Progress::Waiting(vec![format!("Node {name} is not Ready")])
+        let why = ready.and_then(|ready| ready.message.as_deref()).unwrap_or("it has no Ready condition");
+        Progress::Waiting(vec![format!("Node {name} is not Ready: {why}")])
     }
 }
 
@@ -118,6 +124,18 @@ mod tests {
 
     fn waiting(text: &str, looks: usize) -> impl Iterator<Item = Progress> {
         (0..looks).map(move |_| Progress::Waiting(vec![text.to_owned()]))
+    }
+
+    #[test]
+    fn a_worker_is_waited_for_wherever_the_agent_can_make_it_ready() {
+        let ready = serde_json::json!({"type": "Ready", "status": "False", "message": "no network"});
+        let node: Node = serde_json::from_value(serde_json::json!({"status": {"conditions": [ready]}})).unwrap();
+        let network = "clusterCIDR: 10.244.0.0/16\ncniConfDir: /etc/cni/net.d";
+        for (settings, has_kubelet, waits) in [(network, true, true), (network, false, false), ("", true, false)] {
+            let config = crate::config::tests::parse(&format!("mode: kubelet\n{settings}")).unwrap();
+            let waiting = Progress::Waiting(vec!["Node n1 is not Ready: no network".to_owned()]);
+            assert_eq!(judge("n1", Some(&node), &config, has_kubelet) == waiting, waits, "{settings}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@ use lab::*;
 use crate::support::*;
 
 const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
+const BRIEFLY: &str = "--no-start --timeout 3";
 
 /// What kubeadm printed, in parts.
 #[derive(Clone)]
@@ -72,7 +73,7 @@ fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
         let n1 = &network.host(1);
         let cluster = &Cluster::start(&network);
         let unready = Words::new(cluster, "");
-        unready.fail(n1, "--no-start", 1, "does not show kube-public/cluster-info");
+        unready.fail(n1, BRIEFLY, 1, "does not show kube-public/cluster-info");
         cluster.init_with_kubeadm();
         let (good, brief) = (Words::new(cluster, ""), Words::new(cluster, "--ttl 1s"));
         wait("the signature", || cluster_info(cluster).to_string().contains(&good.id));
@@ -87,20 +88,28 @@ fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
             (Words { secret: good.secret[1..].into(), ..good.clone() }, 2, "--token must be"),
             (Words { hash: "sha256:12".into(), ..good.clone() }, 2, "64 hexadecimal digits"),
         ] {
-            words.fail(n1, "--no-start", code, message);
+            words.fail(n1, BRIEFLY, code, message);
         }
         let misplaced = n1.run_agent(&format!("join {} {}.{}", good.endpoint, good.id, good.secret));
         assert!(misplaced.code == 2 && !misplaced.stderr.contains(&good.secret), "{misplaced:?}");
+        for (flag, advice) in [
+            ("--control-plane", "run `kubeadm join`"),
+            ("--cri-socket=unix:///run/a.sock", "sets up no kubelet"),
+            ("--discovery-token-unsafe-skip-ca-verification", "only to a proven cluster"),
+            ("-v 5", "--log-level"),
+        ] {
+            good.fail(n1, flag, 2, advice);
+        }
         good.fail(n1, "", 1, "systemd has no kube-node-agent.service");
         assert!(!good.was_sent(cluster));
         let overheard = read("impostor/requests").to_lowercase();
         assert!(overheard.contains("cluster-info") && !overheard.contains("authorization"), "{overheard}");
 
-        brief.fail(n1, "--no-start", 1, "expired");
+        brief.fail(n1, BRIEFLY, 1, "expired");
         let powerless = Words::new(cluster, "");
         let secret = format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", powerless.id);
         cluster.patch(&secret, &json!({"data": {"usage-bootstrap-authentication": null}}));
-        powerless.fail(n1, "--no-start", 1, "rejects the token");
+        powerless.fail(n1, BRIEFLY, 1, "rejects the token");
         good.fail(n1, "--no-start --pod-cidr 10.9.0.0/24", 78, "--pod-cidr");
         good.fail(
             n1,
@@ -173,6 +182,50 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         );
         assert_eq!((n2.sh("ls /var/lib/kube-node-agent"), n2.agent_routes()), (String::new(), Vec::new()));
         assert_eq!(read(&settings), example("docs/install.md", "bootstrapKubeconfig:"));
+    });
+}
+
+#[test]
+fn join_waits_for_the_server_and_for_the_tokens_signature() {
+    sealed(|| {
+        let network = Network::new();
+        let (n1, cluster) = (network.host(1), Cluster::start(&network));
+        cluster.init_with_kubeadm();
+        cluster.stop_controllers();
+        let words = cluster.join_words("");
+        cluster.stop_apiserver();
+
+        let join = n1.start_agent(&format!("join {words} --no-start --timeout 300"));
+        join.wait_for_log("not yet: cannot reach the API server");
+        cluster.start_apiserver();
+        join.wait_for_log("not yet: the cluster has no signature");
+        cluster.start_controllers("", "--controllers=bootstrapsigner");
+        join.wait_for_log("to go on");
+        assert_eq!(join.count_in_log("expired"), 0);
+        assert_mentions(&n1.sh(&format!("cat {CONFIG}")), &["clusterCIDR: 10.244.0.0/16"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
+    sealed_as_root(|| {
+        let network = Network::new();
+        let (n1, cluster) = (network.host(1), Cluster::start(&network));
+        Worker::prepare(&cluster);
+        let worker = Worker::boot(&cluster, &n1);
+        n1.sh("echo 1 > /proc/sys/net/ipv4/ip_forward");
+        worker.join();
+        wait_condition(&cluster, "n1", "Ready", "False");
+
+        let join = format!("kube-node-agent join {}", cluster.join_words(""));
+        assert_mentions(&worker.run(&join).stderr, &["add --mode kubelet"]);
+        let said = worker.sh(&format!("{join} --mode kubelet"));
+        assert!(said.trim().ends_with("Node n1 is Ready"), "{said}");
+        assert_eq!(cluster.condition("n1", "Ready")["status"], "True");
+        // The router has no route to pods, so a reply takes NAT.
+        let pod = n1.add_pod("p1", &[&cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().replace(".0/", ".2/")]);
+        wait("a reply from outside", || pod.ping(&network.router.ip));
     });
 }
 
