@@ -14,13 +14,13 @@
 
 # The range that holds all pod CIDRs, one per family. Without it, no route is touched.
 #clusterCIDR: 10.244.0.0/16
-# For pods on this host: write a CNI file, and NAT their traffic to the outside.
-#cniConfDir: /etc/cni/net.d
-#masquerade: true
-# Destinations that see a pod's own address all the same.
+# With that range, a worker gets a CNI file, NAT to the outside, and rules that let its pods through a host firewall.
+# These switch them off, as for another pod network.
+#cniConfDir: none
+#masquerade: false
+#acceptForwarding: false
+# Destinations that see a pod's own address in spite of NAT.
 #masqueradeExcept: [172.16.0.0/12, "::/0"]
-# Keep rules that let pod traffic through a firewall that drops forwarded packets, as Docker's and ufw's do.
-#acceptForwarding: true
 # Encrypt pod traffic with WireGuard, which also crosses NAT. Set prefer on every host first, and then require.
 #encrypt: prefer
 # How often a sample of peers is probed, for the condition PodNetworkDegraded. 0 is never.

@@ -34,9 +34,9 @@ esac
 if readelf --dynamic "$binary" | grep -q NEEDED; then
     # Only a static build runs wherever its package installs. This one needs what it was linked against.
     glibc=$(readelf --version-info "$binary" | sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1)
-    depends="libc6 (>= $glibc), libgcc-s1"
+    libraries=", libc6 (>= $glibc), libgcc-s1"
 else
-    depends=
+    libraries=
 fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -66,22 +66,23 @@ stage() {
 
 fill_in() {
     sed "s|@VERSION@|$version|; s|@ARCHITECTURE@|$deb_architecture|; s|@MAINTAINER@|$maintainer|
-         s|@SIZE@|$size|; s|@DEPENDS@|$depends|; /^Depends: $/d
+         s|@SIZE@|$size|; s|@DEPENDS@|nftables$libraries|
          s|@DATE@|$(date -uR -d "@$SOURCE_DATE_EPOCH")|" "$1"
 }
 
 deb() {
     tree=$work/deb
     stage "$tree" vendor-completions
+    # As a conffile, an edited one would stop every upgrade that changes its comments. postinst makes it.
+    rm "$tree/etc/$name/config.yaml"
     size=$(du -sk --apparent-size "$tree" | cut -f 1)
-    if [ -z "$depends" ]; then
+    if [ -z "$libraries" ]; then
         install -D -m 644 packaging/deb/lintian-overrides "$tree/usr/share/lintian/overrides/$name"
     fi
     fill_in packaging/deb/changelog | gzip -9n >"$tree/usr/share/doc/$name/changelog.gz"
     install -m 644 packaging/deb/copyright "$tree/usr/share/doc/$name/"
     install -D -t "$tree/DEBIAN" packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm
     { fill_in packaging/deb/control && sed 's/^/ /' packaging/description; } >"$tree/DEBIAN/control"
-    find "$tree/etc" -type f -printf '/etc/%P\n' >"$tree/DEBIAN/conffiles"
     (cd "$tree" && find usr -type f | sort | xargs md5sum >DEBIAN/md5sums)
     dpkg-deb --root-owner-group -Zgzip -z6 --build "$tree" "$output/${name}_${version}_$deb_architecture.deb" >/dev/null
     echo "$output/${name}_${version}_$deb_architecture.deb"

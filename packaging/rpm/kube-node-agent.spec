@@ -10,7 +10,8 @@ Release: 1
 Summary: Addresses, identity and pod routes for a Kubernetes Node
 # The second is that of the C library, which is linked in.
 License: Apache-2.0 AND LGPL-2.1-or-later
-Recommends: kmod nftables
+Requires: nftables
+Recommends: kmod
 Suggests: containernetworking-plugins
 
 %description

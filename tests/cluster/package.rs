@@ -2,6 +2,7 @@
 
 mod container;
 mod joining;
+mod upgrade;
 
 use std::collections::BTreeSet;
 
@@ -36,13 +37,17 @@ fn all_packages_hold_the_same_files_and_lintian_finds_no_fault() {
             (files(format!("dpkg-deb -c {packages}/*.deb | grep -v lintian")), files(format!("{rpm} -lv")));
         let differing: Vec<_> =
             in_deb.symmetric_difference(&in_rpm).filter_map(|path| path.rsplit('/').next()).collect();
-        assert_eq!(differing, ["changelog.gz", "copyright", "LICENSE"]);
+        assert_eq!(differing, ["config.yaml", "changelog.gz", "copyright", "LICENSE"]);
         let in_tarball = files(format!("tar -tvzf {packages}/*.tar.gz | sed 's/ kube-node-agent-1.0-linux-[^/]*/ /'"));
-        assert_eq!(Vec::from_iter(in_tarball.difference(&in_deb)), ["/usr/share/doc/kube-node-agent/LICENSE"]);
+        assert_eq!(Vec::from_iter(in_tarball.difference(&in_deb)), [CONFIG, "/usr/share/doc/kube-node-agent/LICENSE"]);
         assert_eq!(in_tarball.len(), in_rpm.len());
         assert_eq!(sh(&format!("cd {packages}; sha256sum --check SHA256SUMS")).lines().count(), 3);
         assert!(in_deb.contains("/usr/share/kube-node-agent/kubernetes/rbac.yaml"), "{in_deb:?}");
+        assert!(in_deb.contains("/usr/share/doc/kube-node-agent/CHANGELOG.md"), "{in_deb:?}");
         assert_eq!(sh(&format!("{rpm} --configfiles")).trim(), CONFIG);
+        for needs in [format!("{rpm} --requires"), format!("dpkg-deb --field {packages}/*.deb Depends")] {
+            assert!(sh(&needs).contains("nftables"), "{needs}");
+        }
     });
 }
 
@@ -77,6 +82,7 @@ fn the_service_from_install_to_purge() {
         scene.bad_configuration_is_not_retried();
         scene.joins_and_routes(join);
         scene.the_sandbox_is_tight();
+        scene.a_filter_that_does_not_know_clone3_lets_it_run();
         scene.the_sandbox_does_not_hide_the_lock();
         scene.an_upgrade_disturbs_nothing();
         scene.a_frozen_or_killed_agent_is_restarted();
@@ -156,6 +162,18 @@ impl Scene {
         }
         let writable = |path| self.system.run(&format!("nsenter --mount --target {pid} test -w {path}")).ok();
         assert_eq!(["/etc", "/usr", "/var/lib", "/etc/cni"].map(writable), [false, false, false, true]);
+    }
+
+    /// As that of systemd 239 to 243.
+    fn a_filter_that_does_not_know_clone3_lets_it_run(&self) {
+        let folder = "/etc/systemd/system/kube-node-agent.service.d";
+        // Today's RestrictNamespaces answers clone3 by itself.
+        self.system
+            .write(&format!("{folder}/test.conf"), "[Service]\nSystemCallFilter=~clone3\nRestrictNamespaces=no\n");
+        for last_step in [&format!("rm -r {folder}"), "true"] {
+            self.system.sh(&format!("systemctl daemon-reload; systemctl restart kube-node-agent; {last_step}"));
+            self.wait_until_in_order();
+        }
     }
 
     fn the_sandbox_does_not_hide_the_lock(&self) {
