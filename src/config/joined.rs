@@ -32,7 +32,12 @@ pub fn keys_of(flags: &ArgMatches) -> Result<Keys, String> {
 
 fn text(arg: &Arg, raw: &OsStr) -> Option<String> {
     let is_path = arg.get_value_names().into_iter().flatten().any(|name| *name == "FILE" || *name == "DIR");
-    if is_path { std::path::absolute(raw).ok()?.to_str().map(str::to_owned) } else { raw.to_str().map(str::to_owned) }
+    let is_keyword = arg.get_long() == Some("cni-conf-dir") && raw.eq_ignore_ascii_case("none");
+    if is_path && !is_keyword {
+        std::path::absolute(raw).ok()?.to_str().map(str::to_owned)
+    } else {
+        raw.to_str().map(str::to_owned)
+    }
 }
 
 /// `file` with `keys` at its end.
@@ -68,6 +73,8 @@ mod tests {
             "--hostname-override=a",
             "--node-name=1e3",
             "--register",
+            "--cluster-cidr=10.244.0.0/16",
+            "--cni-conf-dir=none",
             "--interface=!docker0",
             "--interface=*, 123",
             "--node-labels=a=1.10",
