@@ -23,7 +23,7 @@ const USUAL_APPROVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("cannot request a certificate: {0}; bootstrap.yaml grants the right")]
+    #[error("cannot request a certificate: {}", advise(.0))]
     Api(#[from] Error),
     #[error("cannot make a key: {0}")]
     Key(#[from] rcgen::Error),
@@ -41,6 +41,13 @@ pub enum Failure {
     Gone(String),
     #[error("the certificate in {0} has expired or is for another Node; give --bootstrap-kubeconfig a new token")]
     NoToken(String),
+}
+
+fn advise(error: &Error) -> String {
+    match error.code() {
+        Some(404) => format!("{error}; Kubernetes lacks that API before 1.19, so upgrade the cluster"),
+        _ => error.advise("bootstrap.yaml grants the right"),
+    }
 }
 
 /// Asks through `requester` for a certificate, and makes `api` use it.
