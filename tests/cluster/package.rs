@@ -260,7 +260,7 @@ impl Scene {
         self.cluster.delete("/api/v1/nodes/n1");
         self.cluster.add_peer("n1", &[&self.host.ip], &["10.244.201.0/24"]);
         let settings = "mode: kubelet\nkubeconfig: /etc/kubernetes/kubelet.conf\nclusterCIDR: 10.244.0.0/16\n\
-                        cniConfDir: /etc/cni/net.d\nmasquerade: true\n";
+                        acceptForwarding: false\n";
         self.system.write(CONFIG, settings);
         // Returns although there is no way to the API server yet.
         self.system.sh("rmdir /etc/cni; systemctl start kube-node-agent");
@@ -303,7 +303,7 @@ impl Scene {
 
     fn opens_the_firewall_from_inside_the_sandbox(&self, outside: &Host) {
         let pod = self.host.add_pod("p4", &["10.244.201.4/24"]);
-        self.system.sh(&format!("echo 'acceptForwarding: true' >> {CONFIG}"));
+        self.system.sh(&format!("sed -i /acceptForwarding/d {CONFIG}"));
         self.host.sh("iptables-legacy -P FORWARD DROP");
         assert!(!pod.ping(&outside.ip));
         self.system.sh("systemctl restart kube-node-agent");
