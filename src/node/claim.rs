@@ -29,6 +29,8 @@ pub struct Imprint {
 pub struct Overwrites {
     counted: u64,
     has_uncounted: bool,
+    /// Until then, the renewal that was called for serves for later overwrites too: a fast rival could outrun each.
+    awaits_write: bool,
 }
 
 impl Overwrites {
@@ -41,7 +43,14 @@ impl Overwrites {
 
     /// To be left out while the agent backs off from those fields, so that a rival's writes cost no renewal.
     pub fn count(&mut self) {
-        self.counted += u64::from(std::mem::take(&mut self.has_uncounted));
+        if std::mem::take(&mut self.has_uncounted) && !self.awaits_write {
+            self.counted += 1;
+            self.awaits_write = true;
+        }
+    }
+
+    pub fn note_turn_to_write(&mut self) {
+        self.awaits_write = false;
     }
 }
 

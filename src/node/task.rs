@@ -193,6 +193,7 @@ impl NodeTask {
                 publish(&self.outputs.record, WantedRecord::Unknown);
                 return Ok(None);
             }
+            self.overwrites.note_turn_to_write();
             let wanted = self.wanted(host.as_ref())?;
             let as_wanted = self.copy.node().map(|node| wanted.with_addresses(node));
             publish(&self.outputs.record, WantedRecord::of(as_wanted.as_ref()));
