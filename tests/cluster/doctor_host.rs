@@ -133,15 +133,16 @@ fn forwarding_keeps_router_advertisements(host: &Host) {
 }
 
 fn nat(host: &Host) {
+    let settings = worker("--masquerade=false");
     host.sh("iptables-nft -t nat -A POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE
              nft 'add table ip proxy; add chain ip proxy marked; add chain ip proxy out { type nat hook postrouting priority 100; };
                   add rule ip proxy out jump marked; add rule ip proxy marked mark and 0x4000 == 0 return;
                   add rule ip proxy marked masquerade'");
-    assert!(doctor(host, &worker("")).fails("nat", "nothing translates").contains("masquerade: true"));
+    assert!(doctor(host, &settings).fails("nat", "nothing translates").contains("masquerade: true"));
     host.sh("iptables-nft -t nat -A POSTROUTING -s 10.244.1.2 -j MASQUERADE");
-    doctor(host, &worker("")).skips("nat", "only some");
+    doctor(host, &settings).skips("nat", "only some");
     host.sh("iptables-legacy -t nat -A POSTROUTING -s 10.0.0.0/8 ! -d 10.0.0.0/8 -j MASQUERADE");
-    doctor(host, &worker("")).passes("nat");
+    doctor(host, &settings).passes("nat");
 }
 
 fn what_cannot_be_seen_is_skipped(host: &Host) {

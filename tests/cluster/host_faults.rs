@@ -24,7 +24,7 @@ fn with_site(scenario: impl FnOnce(&Site)) {
         let cluster = cluster_for(&network, &[&n1, &n2]);
         let (p1, p2) = (pod_on(&n1), pod_on(&n2));
         let _peer = join(&n2, DUAL, FOR_PODS);
-        let settings = format!("{} {FOR_PODS}", standalone(&n1, DUAL));
+        let settings = format!("{} {FOR_PODS} --accept-forwarding=false", standalone(&n1, DUAL));
         scenario(&Site { cluster, n1, p1, p2, settings });
     })
 }

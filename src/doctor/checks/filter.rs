@@ -7,15 +7,16 @@ use ipnet::IpNet;
 
 use crate::base::device::Device;
 use crate::base::ip::Family;
-use crate::config::{Encrypt, NetworkConfig};
+use crate::config::{AcceptForwarding, Encrypt, NetworkConfig};
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, note, quote};
 use crate::network::host::bridge_filter::BridgeFilter;
-use crate::network::host::cni;
 use crate::network::host::firewall::{
-    Fate, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Tool, nft_keyword, seen_in_vrf, tunnel_packets,
+    Fate, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Tool, UNLOCK_FIREWALLD, mark_test, nft_keyword,
+    seen_in_vrf, tunnel_packets,
 };
+use crate::network::host::{ACCEPT_MARK, cni};
 use crate::network::{Exit, Underlay};
 
 const PEERS_TRIED: usize = 256;
@@ -50,12 +51,23 @@ impl<'a> Scene<'a> {
         PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(cni::BRIDGE) }
     }
 
+    fn is_ours_to_open(&self, packet: &Packet<'_>) -> bool {
+        match self.config.accept_forwarding {
+            AcceptForwarding::Off => false,
+            AcceptForwarding::Marked => matches!(packet.hook, Hook::Forward | Hook::Input),
+            AcceptForwarding::All => packet.hook == Hook::Forward,
+        }
+    }
+
     fn judge(&self, traffic: &str, packets: Vec<(Packet<'_>, Opening)>) -> Finding {
         let mut dropped = Vec::new();
         let mut doubt = self.firewall.gaps.first().cloned();
         for (packet, opening) in &packets {
-            for passage in self.firewall.passages(packet).iter().filter(|it| it.may_drop()) {
-                if passage.is_certain() {
+            let packet = packet.marked(self.firewall.marks(self.config));
+            for passage in self.firewall.passages(&packet).iter().filter(|it| it.may_drop()) {
+                if passage.is_certain() && passage.table.is_locked_by_firewalld() && self.is_ours_to_open(&packet) {
+                    return fail(format!("firewalld drops {traffic}, and owns its table"), UNLOCK_FIREWALLD);
+                } else if passage.is_certain() {
                     dropped.push((format!("{passage} drops {traffic}"), open(passage, opening)));
                 } else {
                     doubt =
@@ -106,7 +118,12 @@ pub fn forwarded(scene: &Scene<'_>) -> Finding {
     match scene.judge("forwarded pod traffic", packets) {
         Finding::Fail { detail, remedy } if !scene.config.accept_forwarding.is_on() => fail(
             detail,
-            format!("{}\n{remedy}", note("Set acceptForwarding: true to have the service keep such rules, or:")),
+            format!(
+                "{}\n{remedy}",
+                note(
+                    "Set acceptForwarding: auto, or true with a CNI file of your own, to have the service do this, or:"
+                )
+            ),
         ),
         finding => finding,
     }
@@ -140,14 +157,7 @@ pub fn wireguard_port(scene: &Scene<'_>) -> Finding {
 
 pub fn tunnel_port(scene: &Scene<'_>) -> Finding {
     let port = scene.config.port;
-    match scene.judge(&format!("the tunnel's UDP port {port}"), port_packets(scene, port, true)) {
-        Finding::Fail { detail, remedy } => {
-            let caution =
-                note("The tunnel has no authentication: on an open network, admit only the Nodes' addresses.");
-            fail(detail, format!("{caution}\n{remedy}"))
-        }
-        finding => finding,
-    }
+    scene.judge(&format!("the tunnel's UDP port {port}"), port_packets(scene, port, true))
 }
 
 /// The rule goes in the very chain that drops, as an accept in another table would not save the packet. It goes
@@ -160,6 +170,10 @@ fn open(passage: &Passage<'_>, opening: &Opening) -> String {
     let iptables = |program, test| format!("{program} -t {table} {flag} {chain} {test} -j ACCEPT");
     let nft = |test| format!("nft {verb} rule {} {table} {chain} {test} accept", passage.table.nft_family());
     match (passage.table.tool, opening) {
+        (Tool::Iptables(program), _) if passage.sees_mark => {
+            iptables(program, format!("-m mark --mark {}", mark_test()))
+        }
+        (Tool::Nft, _) if passage.sees_mark => nft(format!("meta mark and {ACCEPT_MARK:#x} == {ACCEPT_MARK:#x}")),
         (Tool::Iptables(program), Opening::Range(range)) => {
             ["-s", "-d"].map(|side| iptables(program, format!("{side} {range}"))).join("\n")
         }

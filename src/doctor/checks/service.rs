@@ -1,6 +1,7 @@
 //! Whether the service runs, and is ready.
 
 use crate::base::text::printable;
+use crate::config::AcceptForwarding;
 use crate::doctor::facts::NetworkFacts;
 use crate::doctor::finding::{Check, Finding, Seen, Status, fail, pass};
 use crate::doctor::remedy::{RESTART, note};
@@ -53,6 +54,7 @@ fn awaits_service(check: &str, seen: &NetworkFacts) -> bool {
         "forwarding" => !seen.not_forwarding.is_empty(),
         "br-netfilter" | "wireguard" | "guard" | "tunnel-filter" => true,
         "firewall" => seen.config.accept_forwarding.is_on(),
+        "tunnel-port" | "wireguard-port" => seen.config.accept_forwarding == AcceptForwarding::Marked,
         "nat" => seen.config.masquerade && seen.firewall.as_ref().is_ok_and(|firewall| !firewall.lacks_nft),
         "cni-file" => seen.cni.as_ref().is_some_and(|cni| cni.directory.as_ref().is_ok_and(|it| it.mtu.is_none())),
         _ => false,

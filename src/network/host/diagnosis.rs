@@ -9,7 +9,7 @@ use super::cni;
 use super::detours::Detour;
 use super::facts::HostFacts;
 use super::fault::{Findings, HostFault};
-use super::firewall::{self, Firewall, Packet, Payload, PodTraffic};
+use super::firewall::{self, Firewall, Packet, Passage, Payload, PodTraffic};
 use super::pods::Pods;
 use crate::base::ip::Family;
 use crate::config::{NetworkConfig, Routing};
@@ -28,6 +28,7 @@ pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> F
         faults.extend(report.pod_cidrs.iter().filter_map(|pod_cidr| scene.dropped_pod_traffic(*pod_cidr)));
     }
     faults.extend(Family::BOTH.into_iter().filter_map(|family| scene.dropped_tunnel(family)));
+    faults.dedup();
     if facts.lacks_nat && !report.pod_cidrs.is_empty() {
         faults.push(HostFault::NatMissing);
     }
@@ -173,8 +174,11 @@ impl<'a> Scene<'a> {
         if traffic.pod_link.is_some() && self.facts.bridge_filter.get(&family) == Some(&BridgeFilter::On) {
             packets.extend(traffic.on_this_host());
         }
-        let chain = dropping_chain(&self.facts.firewall, &packets)?;
-        Some(HostFault::FirewallDropsPods { chain, cluster_cidr: traffic.cluster_cidr })
+        let passage = self.stop(packets)?;
+        if passage.table.is_locked_by_firewalld() && self.config.accept_forwarding.is_on() {
+            return Some(HostFault::FirewalldLocked);
+        }
+        Some(HostFault::FirewallDropsPods { chain: passage.to_string(), cluster_cidr: traffic.cluster_cidr })
     }
 
     fn dropped_tunnel(&self, family: Family) -> Option<HostFault> {
@@ -183,8 +187,17 @@ impl<'a> Scene<'a> {
         let peer = IpNet::from(underlay.tunnel_peer?);
         let packets = firewall::tunnel_packets(underlay.address, peer, &underlay.uplink, Payload::Udp(port));
         let packets = firewall::seen_in_vrf(packets, underlay.vrf.as_deref());
-        let chain = dropping_chain(&self.facts.firewall, &packets)?;
-        Some(HostFault::FirewallDropsTunnel { chain, family, port })
+        let passage = self.stop(packets)?;
+        if passage.table.is_locked_by_firewalld() && passage.sees_mark {
+            return Some(HostFault::FirewalldLocked);
+        }
+        Some(HostFault::FirewallDropsTunnel { chain: passage.to_string(), family, port })
+    }
+
+    /// Where one of these packets, which `--accept-forwarding auto` is meant to let through, is sure to be dropped.
+    fn stop(&self, packets: Vec<Packet<'_>>) -> Option<Passage<'a>> {
+        let marks = self.facts.firewall.marks(self.config);
+        dropping_chain(&self.facts.firewall, &Vec::from_iter(packets.into_iter().map(|packet| packet.marked(marks))))
     }
 
     fn drops_probes(&self, pod_cidr: IpNet) -> bool {
@@ -204,9 +217,9 @@ impl<'a> Scene<'a> {
 }
 
 /// The first chain that is sure to drop one of the packets.
-fn dropping_chain(firewall: &Firewall, packets: &[Packet<'_>]) -> Option<String> {
+fn dropping_chain<'a>(firewall: &'a Firewall, packets: &[Packet<'_>]) -> Option<Passage<'a>> {
     let mut passages = packets.iter().flat_map(|packet| firewall.passages(packet));
-    passages.find(|passage| passage.is_sure_to_drop()).map(|passage| passage.to_string())
+    passages.find(|passage| passage.is_sure_to_drop())
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use super::bridge_filter::{self, MODULE};
 use super::cni::{self, BRIDGE};
 use super::detours::Detour;
+use super::firewall::UNLOCK_FIREWALLD;
 use super::forwarding;
 use crate::base::ip::Family;
 use crate::base::text::{join, printable};
@@ -43,6 +44,7 @@ pub enum HostFault {
     LinkForwardingOff { links: Vec<String> },
     FirewallDropsPods { chain: String, cluster_cidr: IpNet },
     FirewallDropsTunnel { chain: String, family: Family, port: u16 },
+    FirewalldLocked,
     Misrouted(Detour),
     NatMissing,
     GuardMissing,
@@ -61,7 +63,7 @@ impl HostFault {
             HostFault::PodsStranded { .. } => "PodsStranded",
             HostFault::PodsUnrouted { .. } => "PodsUnrouted",
             HostFault::ForwardingOff(_) | HostFault::LinkForwardingOff { .. } => "ForwardingOff",
-            HostFault::FirewallDropsPods { .. } => "FirewallDropsPods",
+            HostFault::FirewallDropsPods { .. } | HostFault::FirewalldLocked => "FirewallDropsPods",
             HostFault::FirewallDropsTunnel { .. } => "FirewallDropsTunnel",
             HostFault::Misrouted(_) => "Misrouted",
             HostFault::NatMissing => "NATMissing",
@@ -86,6 +88,7 @@ impl HostFault {
                 format!("the firewall for {} pod traffic", Family::of_net(*cluster_cidr))
             }
             HostFault::FirewallDropsTunnel { family, .. } => format!("the firewall for the {family} tunnel"),
+            HostFault::FirewalldLocked => "firewalld's table".to_owned(),
             HostFault::Misrouted(detour) => format!("{} policy routing", Family::of_net(detour.cluster_cidr)),
             HostFault::NatMissing => "the pods' way out of the cluster".to_owned(),
             HostFault::GuardMissing => "the refusal of plain pod traffic".to_owned(),
@@ -158,14 +161,19 @@ impl fmt::Display for HostFault {
             ),
             HostFault::FirewallDropsPods { chain, cluster_cidr } => write!(
                 out,
-                "{} drops forwarded pod traffic; accept traffic from and to {cluster_cidr} there, with \
-                 --accept-forwarding or by hand: {SEE_DOCTOR}",
+                "{} drops forwarded pod traffic; accept that of {cluster_cidr} there, by hand where \
+                 --accept-forwarding does not: {SEE_DOCTOR}",
                 shortened(chain),
             ),
             HostFault::FirewallDropsTunnel { chain, family, port } => write!(
                 out,
                 "{} drops the {family} tunnel's UDP port {port}; accept that port there: {SEE_DOCTOR}",
                 shortened(chain),
+            ),
+            HostFault::FirewalldLocked => write!(
+                out,
+                "firewalld drops pod traffic, and owns its table, so the agent cannot add its rule; run \
+                 `{UNLOCK_FIREWALLD}`",
             ),
             HostFault::Misrouted(detour) => detour.fmt(out),
             HostFault::GuardMissing => out.write_str(

@@ -1,5 +1,6 @@
 use super::*;
 use crate::base::ip::Family::{V4, V6};
+use crate::config::AcceptForwarding;
 use crate::netlink::Link;
 use crate::network::desired::Synced;
 use crate::network::host::detours::Traffic;
@@ -44,6 +45,29 @@ fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
         (V4, "-P INPUT DROP; -P FORWARD DROP", "FirewallDropsPods FirewallDropsTunnel"),
     ] {
         assert_eq!(reasons(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
+    }
+}
+
+#[test]
+fn a_rule_for_the_mark_helps_only_the_packets_that_bear_it() {
+    let both = "FirewallDropsPods FirewallDropsTunnel";
+    let rules = "-P FORWARD DROP\n-P INPUT DROP\n-A FORWARD -m mark --mark 0x10/0x10 -j ACCEPT\n\
+                 -A INPUT -m mark --mark 0x10/0x10 -j ACCEPT";
+    for (table, accept_forwarding, has_marking_table, expected) in [
+        ("filter", AcceptForwarding::Marked, true, ""),
+        ("filter", AcceptForwarding::Marked, false, both),
+        ("filter", AcceptForwarding::Off, true, both),
+        ("mangle", AcceptForwarding::Marked, true, both),
+    ] {
+        let tables = firewall::parse_iptables(&format!("*{table}\n{rules}"), "iptables", V4);
+        let tables = tables.into_iter().map(Into::into).collect();
+        let facts = HostFacts {
+            firewall: Firewall { tables, has_marking_table, ..Firewall::default() },
+            ..HostFacts::default()
+        };
+        let config = NetworkConfig { accept_forwarding, ..config() };
+        assert_eq!(reasons(&config, &report(), &facts), expected, "{table} {accept_forwarding:?} {has_marking_table}");
+        assert!(diagnose(&config, &report(), &facts).drops_probes);
     }
 }
 

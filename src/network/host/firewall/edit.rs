@@ -2,27 +2,32 @@
 
 use std::fmt;
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::openings::{self, Change, Edit, Opening, Side};
+use super::openings::{self, Change, Edit, Opening};
 use super::program;
-use super::rules::{MARK, Tool, nft_keyword};
+use super::rules::{COMMENT, Tool, mark_test, nft_keyword};
 use super::ruleset::Firewall;
 use crate::base::ip::Family;
 use crate::base::text::printable;
+use crate::network::host::ACCEPT_MARK;
 
 const OUTPUT_BYTES: u64 = 64 << 10;
 
 /// What was done, or what could not be and why.
 pub async fn apply(edit: &Edit) -> Result<String, String> {
-    let (name, arguments) = match edit.table.tool {
-        Tool::Iptables(name) => (name, iptables_arguments(edit)),
-        Tool::Nft => ("nft", vec!["--json".to_owned(), nft_command(edit).to_string()]),
+    let (name, outcome) = match edit.table.tool {
+        Tool::Iptables(name) => (name, with_iptables(name, edit).await),
+        Tool::Nft => ("nft", program::output("nft", &["--json", &nft_command(edit).to_string()], OUTPUT_BYTES).await),
     };
-    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let (verb, done) = if matches!(edit.change, Change::Remove(_)) { ("remove", "removed") } else { ("add", "added") };
+    let (verb, done) = match edit.change {
+        Change::Append | Change::InsertBefore(_) => ("add", "added"),
+        Change::Move { .. } => ("move", "moved"),
+        Change::Remove(_) => ("remove", "removed"),
+    };
     let rule = format!("the rule that accepts {} in {}", edit.opening, edit.table.describe(&edit.chain));
-    match program::output(name, &arguments, OUTPUT_BYTES).await {
+    match outcome {
         Ok(_) => Ok(printable(&format!("{done} {rule}"))),
         Err(error) => Err(printable(&format!("cannot {verb} {rule}: {name} failed: {error}"))),
     }
@@ -43,51 +48,59 @@ pub async fn remove_openings(are_expected: bool) -> Vec<Result<String, String>> 
     lines
 }
 
-/// A rule is removed by its words. Its line may be another's by now.
-fn iptables_arguments(edit: &Edit) -> Vec<String> {
-    let chain = edit.chain.clone();
-    let command = match edit.change {
-        Change::Append => vec!["-A".to_owned(), chain],
-        Change::InsertBefore(line) => vec!["-I".to_owned(), chain, line.to_string()],
-        Change::Remove(_) => vec!["-D".to_owned(), chain],
+/// A rule is removed by its words. Its line may be another's by now. iptables itself names the tables and base chains.
+async fn with_iptables(name: &str, edit: &Edit) -> Result<String, program::Error> {
+    let test = match edit.opening {
+        Opening::From(range) => format!("-s {range}"),
+        Opening::To(range) => format!("-d {range}"),
+        Opening::Marked => format!("-m mark --mark {}", mark_test()),
     };
-    let side = match edit.opening.side {
-        Side::From => "-s",
-        Side::To => "-d",
+    let (chain, rule) = (&edit.chain, format!("{test} -m comment --comment {COMMENT} -j ACCEPT"));
+    let commands = match edit.change {
+        Change::Append => format!("-A {chain} {rule}"),
+        Change::InsertBefore(line) => format!("-I {chain} {line} {rule}"),
+        Change::Move { before, .. } => format!("-D {chain} {rule}\n-I {chain} {before} {rule}"),
+        Change::Remove(_) => format!("-D {chain} {rule}"),
     };
-    let rule =
-        [side, &edit.opening.range.to_string(), "-m", "comment", "--comment", MARK, "-j", "ACCEPT"].map(String::from);
-    [["--wait", "5", "-t", &edit.table.name].map(String::from).to_vec(), command, rule.to_vec()].concat()
+    let script = format!("*{}\n{commands}\nCOMMIT\n", edit.table.name);
+    program::feed(&format!("{name}-restore"), &["--noflush", "--wait", "5"], &script, OUTPUT_BYTES).await
 }
 
 /// In JSON, where the names of others' tables and chains stay text.
 fn nft_command(edit: &Edit) -> Value {
-    let mut rule = json!({"family": edit.table.nft_family(), "table": edit.table.name, "chain": edit.chain});
-    let verb = match edit.change {
-        Change::Append => "add",
-        Change::InsertBefore(_) => "insert",
-        Change::Remove(_) => "delete",
+    let address = |field: &str, range: IpNet| {
+        let left = json!({"payload": {"protocol": nft_keyword(Family::of_net(range)), "field": field}});
+        (left, json!({"prefix": {"addr": range.addr(), "len": range.prefix_len()}}))
     };
-    if let Change::InsertBefore(handle) | Change::Remove(handle) = edit.change {
-        rule["handle"] = json!(handle);
-    }
-    let Opening { side, range } = edit.opening;
-    let field = match side {
-        Side::From => "saddr",
-        Side::To => "daddr",
+    let (left, right) = match edit.opening {
+        Opening::From(range) => address("saddr", range),
+        Opening::To(range) => address("daddr", range),
+        Opening::Marked => (json!({"&": [{"meta": {"key": "mark"}}, ACCEPT_MARK]}), json!(ACCEPT_MARK)),
     };
-    let left = json!({"payload": {"protocol": nft_keyword(Family::of_net(range)), "field": field}});
-    let right = json!({"prefix": {"addr": range.addr(), "len": range.prefix_len()}});
-    rule["expr"] = json!([{"match": {"op": "==", "left": left, "right": right}}, {"accept": null}]);
-    rule["comment"] = json!(MARK);
-    json!({"nftables": [{verb: {"rule": rule}}]})
+    let command = |verb: &str, handle: Option<u64>| {
+        let mut rule = json!({"family": edit.table.nft_family(), "table": edit.table.name, "chain": edit.chain});
+        if let Some(handle) = handle {
+            rule["handle"] = json!(handle);
+        }
+        rule["expr"] = json!([{"match": {"op": "==", "left": left, "right": right}}, {"accept": null}]);
+        rule["comment"] = json!(COMMENT);
+        json!({verb: {"rule": rule}})
+    };
+    let commands = match edit.change {
+        Change::Append => vec![command("add", None)],
+        Change::InsertBefore(handle) => vec![command("insert", Some(handle))],
+        Change::Move { from, before } => vec![command("insert", Some(before)), command("delete", Some(from))],
+        Change::Remove(handle) => vec![command("delete", Some(handle))],
+    };
+    json!({"nftables": commands})
 }
 
 impl fmt::Display for Opening {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.side {
-            Side::From => write!(out, "traffic from {}", self.range),
-            Side::To => write!(out, "traffic to {}", self.range),
+        match self {
+            Opening::From(range) => write!(out, "traffic from {range}"),
+            Opening::To(range) => write!(out, "traffic to {range}"),
+            Opening::Marked => write!(out, "packets with the mark {ACCEPT_MARK:#x}"),
         }
     }
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::rules::{Table, filters_in_general, nft_keyword};
+use super::nft::Detail;
+use super::rules::{Table, filters_in_general};
 use super::ruleset::Firewall;
-use super::{iptables, nft, program};
+use super::{iptables, listing, program};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::netlink::{FirewallEvent, FirewallMonitor, Nftables, TableId};
+use crate::network::host::peer_table;
 
 /// Room for some two thousand rules. Parsing takes many times this for a moment.
 const LISTING_BYTES: u64 = 512 << 10;
@@ -42,6 +44,8 @@ const SERVICE_CHAINS: [&str; 12] = [
 enum Listing {
     /// Empty if the table is dormant.
     Read(Vec<Rc<Table>>),
+    /// Too long with the elements of its sets, which tend to change all the time.
+    Terse(Vec<Rc<Table>>),
     Failed {
         retry_at: Instant,
     },
@@ -62,8 +66,11 @@ impl Listings {
             self.0.retain(|_, listing| is_too_long(listing));
             return true;
         };
-        let is_about_services = chain.is_some_and(|chain| SERVICE_CHAINS.contains(&chain.as_str()));
-        if is_about_services || !filters_in_general(&table.name) || self.0.get(&table).is_some_and(is_too_long) {
+        let is_unread = match (self.0.get(&table), chain) {
+            (Some(Listing::TooLong { .. }), _) | (Some(Listing::Terse(_)), None) => true,
+            (_, chain) => chain.is_some_and(|chain| SERVICE_CHAINS.contains(&chain.as_str())),
+        };
+        if is_unread || !filters_in_general(&table.name) {
             return false;
         }
         self.0.remove(&table);
@@ -73,7 +80,7 @@ impl Listings {
     async fn update(&mut self, mut present: Vec<TableId>, limit: u64) {
         present.retain(|table| filters_in_general(&table.name));
         self.0.retain(|table, listing| match listing {
-            Listing::Read(_) => present.contains(table),
+            Listing::Read(_) | Listing::Terse(_) => present.contains(table),
             Listing::Failed { retry_at } | Listing::TooLong { retry_at } => {
                 present.contains(table) && Instant::now() < *retry_at
             }
@@ -121,12 +128,13 @@ impl Follower {
                 self.listings.absorb(event);
             });
             if let Ok(present) = nftables.tables().await {
+                firewall.has_marking_table = present.iter().any(|table| table.name == peer_table::TABLE);
                 self.listings.update(present, self.limit).await;
             }
         }
         for (table, listing) in &self.listings.0 {
             match listing {
-                Listing::Read(table) => firewall.tables.extend(table.clone()),
+                Listing::Read(table) | Listing::Terse(table) => firewall.tables.extend(table.clone()),
                 Listing::Failed { .. } => firewall.gaps.push(format!("cannot list the table {}", table.name)),
                 Listing::TooLong { .. } => {
                     let limit = self.limit >> 10;
@@ -142,14 +150,18 @@ impl Follower {
 }
 
 async fn list(id: &TableId, limit: u64) -> Listing {
-    let by_iptables = list_with_iptables(id, limit).await;
-    // Beside iptables' account, nft's adds little and costs much.
-    let by_nft = list_with_nft(id, if by_iptables.is_some() { LISTING_BYTES } else { limit }).await;
-    let read = |tables: Vec<Table>| Listing::Read(tables.into_iter().map(Rc::new).collect());
-    let failure = match (by_nft, by_iptables) {
-        (Ok(Some(table)), Some(by_iptables)) => return read(table.told_by_both(by_iptables)),
-        (Ok(Some(table)), None) | (Err(_), Some(table)) => return read(vec![table]),
-        (Ok(None), _) => return read(Vec::new()),
+    let by_iptables = listing::by_iptables(id, limit).await;
+    let shared = |tables: Vec<Table>| tables.into_iter().map(Rc::new).collect();
+    let failure = match (listing::by_nft(id, Detail::Full, LISTING_BYTES).await, by_iptables) {
+        (Ok(Some(table)), Some(by_iptables)) => return Listing::Read(shared(table.told_by_both(by_iptables))),
+        (Ok(Some(table)), None) | (Err(_), Some(table)) => return Listing::Read(shared(vec![table])),
+        (Ok(None), _) => return Listing::Read(Vec::new()),
+        (Err(program::Error::TooLong), None) if limit > LISTING_BYTES => {
+            match listing::by_nft(id, Detail::Terse, limit).await {
+                Ok(table) => return Listing::Terse(shared(Vec::from_iter(table))),
+                Err(failure) => failure,
+            }
+        }
         (Err(failure), None) => failure,
     };
     tracing::debug!("the nftables table {:?} is not judged: {failure}", id.name);
@@ -160,30 +172,6 @@ async fn list(id: &TableId, limit: u64) -> Listing {
         program::Error::TooLong => Listing::TooLong { retry_at: Instant::now() + RETRY_FAILED },
         _ => Listing::Failed { retry_at: Instant::now() + RETRY_FAILED },
     }
-}
-
-async fn list_with_nft(id: &TableId, limit: u64) -> Result<Option<Table>, program::Error> {
-    // nft reads its arguments as a script, and has no quoting for a table's name.
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
-    if id.name.starts_with('-') || !id.name.chars().all(is_plain) {
-        return Err(program::Error::Refused("its name cannot be given to nft".to_owned()));
-    }
-    let arguments = ["--json", "list", "table", id.family.map_or("inet", nft_keyword), &id.name];
-    let listing = program::output("nft", &arguments, limit).await?;
-    let mut tables = nft::parse(&listing).ok_or(program::Error::Refused("its listing cannot be read".to_owned()))?;
-    Ok(tables.pop())
-}
-
-/// nft shows the rules of iptables' tables with less detail.
-async fn list_with_iptables(id: &TableId, limit: u64) -> Option<Table> {
-    let family = id.family?;
-    if !["filter", "mangle", "raw", "security"].contains(&id.name.as_str()) {
-        return None;
-    }
-    // iptables-nft-save would fetch the nat table too, whichever it is asked for.
-    let name = iptables::Programs::of(family).nft;
-    let rules = program::output(name, &["-t", &id.name, "-S"], limit).await.ok()?;
-    iptables::parse(&format!("*{}\n{rules}", id.name), name, family).pop()
 }
 
 async fn add_legacy_tables(firewall: &mut Firewall, family: Family, limit: u64) {
@@ -215,11 +203,21 @@ mod tests {
             ("nat", Some("POSTROUTING"), false),
             ("kube-proxy", Some("filter-forward"), false),
             ("kube-node-agent", None, false),
+            ("kube-node-agent-peers", None, false),
+            ("kube-node-agent-peers", Some("forward"), false),
+            ("bans", None, false),
+            ("bans", Some("input"), true),
             ("blocklist", None, false),
         ] {
             let too_long = Listing::TooLong { retry_at: Instant::now() };
-            let mut listings =
-                Listings([(id("filter"), Listing::Read(Vec::new())), (id("blocklist"), too_long)].into());
+            let mut listings = Listings(
+                [
+                    (id("filter"), Listing::Read(Vec::new())),
+                    (id("blocklist"), too_long),
+                    (id("bans"), Listing::Terse(Vec::new())),
+                ]
+                .into(),
+            );
             let event = FirewallEvent::Changed { table: id(table), chain: chain.map(str::to_owned) };
             assert_eq!(listings.absorb(event), matters, "{table} {chain:?}");
             assert_eq!(listings.0.contains_key(&id("filter")), !matters || table != "filter", "{table} {chain:?}");

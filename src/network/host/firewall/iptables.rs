@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rules::{Action, Chain, Fate, Field, Hook, MARK, Rule, Table, Test, Tool};
+use super::rules::{Action, COMMENT, Chain, Fate, Field, Hook, Rule, Table, Test, Tool};
 use crate::base::ip::Family;
 
 pub struct Programs {
@@ -34,7 +34,13 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
         if let Some(name) = line.strip_prefix('*') {
             lines_by_chain.clear();
             let tool = Tool::Iptables(program);
-            tables.push(Table { tool, family: Some(family), name: name.to_owned(), chains: Default::default() });
+            tables.push(Table {
+                tool,
+                family: Some(family),
+                name: name.to_owned(),
+                is_owned: false,
+                chains: Default::default(),
+            });
         }
         let Some(table) = tables.last_mut() else { continue };
         if let Some(name) = line.strip_prefix("-N ") {
@@ -44,7 +50,8 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
         {
             // Only a built-in chain has a policy.
             let hook = if policy.starts_with('-') { None } else { Hook::named(name) };
-            let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), rules: Vec::new() };
+            let precedes_mark = table.name == "mangle";
+            let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), precedes_mark, rules: Vec::new() };
             table.chains.insert(name.to_owned(), chain);
         } else if let Some((name, rest)) =
             line.strip_prefix("-A ").map(|rest| rest.split_once(' ').unwrap_or((rest, "")))
@@ -60,7 +67,7 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
 
 /// `None` for a rule that only counts.
 fn rule(words: &[String], id: u64) -> Option<Rule> {
-    let is_ours = words.windows(2).any(|pair| pair == ["--comment", MARK]);
+    let is_ours = words.windows(2).any(|pair| pair == ["--comment", COMMENT]);
     let mut words = words.iter().map(String::as_str).peekable();
     let mut tests = Vec::new();
     loop {

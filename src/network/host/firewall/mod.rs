@@ -4,6 +4,7 @@
 mod edit;
 mod follower;
 mod iptables;
+mod listing;
 mod nft;
 mod openings;
 mod packet;
@@ -22,7 +23,7 @@ pub use follower::Follower;
 #[cfg(test)]
 pub use iptables::parse as parse_iptables;
 pub use packet::{Packet, Payload};
-pub use rules::{Fate, Hook, Tool, nft_keyword};
+pub use rules::{Fate, Hook, Tool, UNLOCK_FIREWALLD, mark_test, nft_keyword};
 pub use ruleset::Firewall;
 pub use task::{FirewallFeed, FirewallTask};
 pub use tracking::untracked_addresses;
@@ -32,10 +33,12 @@ pub use walk::Passage;
 /// Reads `listing` as either tool's, and walks a packet through it.
 #[cfg(fuzzing)]
 pub fn fuzz(listing: &str) {
-    let tables = nft::parse(listing).unwrap_or_else(|| iptables::parse(listing, "", crate::base::ip::Family::V4));
+    let tables = nft::parse(listing, nft::Detail::Full)
+        .unwrap_or_else(|| iptables::parse(listing, "", crate::base::ip::Family::V4));
     let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
     let pods = ipnet::Ipv4Net::new_assert([10, 244, 0, 0].into(), 16).into();
     let (from_link, to_link, payload) = (Some("cni0"), Some("eth0"), Payload::ANY_TCP);
-    let packet = Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload };
+    let packet =
+        Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload, is_marked: true };
     firewall.passages(&packet).iter().for_each(|passage| drop(passage.to_string()));
 }

@@ -1,35 +1,52 @@
-//! Reads what `nft --json list ruleset` prints; see libnftables-json(5). Pure.
+//! Reads what `nft --json list table` prints; see libnftables-json(5). Pure.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::iptables;
-use super::rules::{Action, Chain, Fate, Field, Hook, MARK, Rule, Table, Test, Tool, nft_keyword};
+use super::rules::{
+    Action, COMMENT, Chain, Fate, Field, Hook, MARKING_PRIORITY, Rule, Table, Test, Tool, mark_test, nft_keyword,
+};
 use crate::base::ip::Family;
+use crate::network::host::ACCEPT_MARK;
 
-pub fn parse(listing: &str) -> Option<Vec<Table>> {
+/// Whether a listing has the elements of named sets, which `nft --terse` leaves out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Full,
+    Terse,
+}
+
+pub fn parse(listing: &str, detail: Detail) -> Option<Vec<Table>> {
     let listing: Value = serde_json::from_str(listing).ok()?;
     let objects = listing["nftables"].as_array()?;
-    Some(objects.iter().filter_map(|object| table(object.get("table")?, objects)).collect())
+    Some(objects.iter().filter_map(|object| table(object.get("table")?, objects, detail)).collect())
 }
 
 /// `None` for a table that sees no routed packets.
-fn table(table: &Value, objects: &[Value]) -> Option<Table> {
+fn table(table: &Value, objects: &[Value], detail: Detail) -> Option<Table> {
     let family = Family::BOTH.into_iter().find(|family| table["family"] == nft_keyword(*family));
     let sees_ip = family.is_some() || table["family"] == "inet";
-    let is_dormant = items(&table["flags"]).iter().any(|flag| flag == "dormant");
-    if !sees_ip || is_dormant {
+    let has_flag = |name: &str| items(&table["flags"]).iter().any(|flag| flag == name);
+    if !sees_ip || has_flag("dormant") {
         return None;
     }
     let members = |kind: &'static str| {
         let all = objects.iter().filter_map(move |object| object.get(kind));
         all.filter(|member| member["family"] == table["family"] && member["table"] == table["name"])
     };
-    let sets = Sets(members("set").chain(members("map")).collect());
-    let mut read = Table { tool: Tool::Nft, family, name: text(&table["name"]), chains: Default::default() };
+    let sets = Sets(members("set").chain(members("map")).filter(|_| detail == Detail::Full).collect());
+    let mut read = Table {
+        tool: Tool::Nft,
+        family,
+        name: text(&table["name"]),
+        is_owned: has_flag("owner"),
+        chains: Default::default(),
+    };
     for chain in members("chain") {
         let hook = chain["hook"].as_str().and_then(Hook::named);
         let drops_the_rest = chain["policy"] == "drop";
-        read.chains.insert(text(&chain["name"]), Chain { hook, drops_the_rest, rules: Vec::new() });
+        let precedes_mark = chain["prio"].as_i64().is_some_and(|priority| priority <= MARKING_PRIORITY);
+        read.chains.insert(text(&chain["name"]), Chain { hook, drops_the_rest, precedes_mark, rules: Vec::new() });
     }
     for rule in members("rule") {
         if let Some(chain) = read.chains.get_mut(&text(&rule["chain"])) {
@@ -53,7 +70,7 @@ impl Sets<'_> {
 /// A verdict map becomes one rule for each of its entries.
 fn rules(rule: &Value, sets: &Sets<'_>) -> Vec<Rule> {
     let id = rule["handle"].as_u64().unwrap_or_default();
-    let is_ours = rule["comment"] == MARK;
+    let is_ours = rule["comment"] == COMMENT;
     let mut tests = Vec::new();
     let mut rules = Vec::new();
     for statement in items(&rule["expr"]) {
@@ -101,7 +118,9 @@ fn comparison(left: &Value, operator: &str, right: &[Value]) -> Vec<Test> {
         "tcp" | "udp" | "sctp" | "icmp" | "icmpv6" | "igmp" => Some(is(Field::Protocol, protocol)),
         _ => None,
     });
+    let is_our_mark = *left == json!({"&": [{"meta": {"key": "mark"}}, ACCEPT_MARK]});
     let test = match operator {
+        "==" if is_our_mark && right == [ACCEPT_MARK] => is(Field::Mark, &mark_test()),
         "==" | "in" | "!=" => {
             Test { field: field(left), negated: operator == "!=", values: right.iter().map(text).collect() }
         }

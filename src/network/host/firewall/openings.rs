@@ -5,27 +5,24 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::packet::Packet;
-use super::rules::{Action, Chain, Fate, Field, Hook, Rule, Table, Tool, filters_in_general};
+use super::packet::{Packet, Payload};
+use super::rules::{Action, Chain, Fate, Field, Hook, Rule, Table, Tool, filters_in_general, mark_test};
 use super::ruleset::Firewall;
-use super::traffic::PodTraffic;
+use super::traffic::{PodTraffic, tunnel_packets};
 use super::walk::{Passage, blocks};
 use crate::base::ip::{self, Family};
-use crate::config::NetworkConfig;
+use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::network::host::cni;
+use crate::network::prefix_map::{ALL_IPV4, ALL_IPV6};
 use crate::network::report::Report;
+use crate::network::transport::vxlan;
 
+/// What one of our rules accepts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    From,
-    To,
-}
-
-/// A rule that accepts the packets from a range, or to it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Opening {
-    pub side: Side,
-    pub range: IpNet,
+pub enum Opening {
+    From(IpNet),
+    To(IpNet),
+    Marked,
 }
 
 /// Numbers are the IDs of rules.
@@ -33,6 +30,11 @@ pub struct Opening {
 pub enum Change {
     Append,
     InsertBefore(u64),
+    /// To an earlier place, in one transaction.
+    Move {
+        from: u64,
+        before: u64,
+    },
     Remove(u64),
 }
 
@@ -43,41 +45,67 @@ pub struct Edit {
     pub change: Change,
 }
 
-/// A cluster range, and the packets that its openings must let through.
+/// Rules that belong together, and the packets that they must let through.
 pub struct Need<'a> {
-    range: IpNet,
+    openings: Vec<Opening>,
     packets: Vec<Packet<'a>>,
 }
 
 pub fn needs<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Need<'a>> {
-    if !config.accept_forwarding.is_on() {
-        return Vec::new();
-    }
-    let need = |range: &IpNet| {
-        let family = Family::of_net(*range);
-        let pod_cidr = family.net_in(&report.pod_cidrs).unwrap_or(*range);
-        let traffic = PodTraffic { cluster_cidr: *range, pod_cidr, pod_link: Some(cni::BRIDGE) };
-        let mut packets = traffic.on_this_host();
-        if let Some(underlay) = report.underlay(family) {
-            for link in underlay.peer_links.keys().chain([&underlay.uplink]) {
-                packets.extend(traffic.with_peers(Some(link)));
-            }
-            packets.extend(traffic.leaving(&underlay.uplink, &[]));
+    let ranges = config.cluster_cidrs.iter().copied();
+    match config.accept_forwarding {
+        AcceptForwarding::Off => Vec::new(),
+        AcceptForwarding::Marked => {
+            let packets = ranges.flat_map(|range| [forwarded(range, report), tunnelled(config, range, report)]);
+            let packets = packets.flatten().map(|packet| packet.marked(true)).collect();
+            vec![Need { openings: vec![Opening::Marked], packets }]
         }
-        packets.retain(|packet| packet.hook == Hook::Forward);
-        Need { range: *range, packets }
-    };
-    config.cluster_cidrs.iter().map(need).collect()
+        AcceptForwarding::All => {
+            let openings = |range| vec![Opening::From(range), Opening::To(range)];
+            ranges.map(|range| Need { openings: openings(range), packets: forwarded(range, report) }).collect()
+        }
+    }
 }
 
-/// The next edits. A chain that loses a rule gains none until it has been read again, since lines move.
+fn forwarded(cluster_cidr: IpNet, report: &Report) -> Vec<Packet<'_>> {
+    let family = Family::of_net(cluster_cidr);
+    let pod_cidr = family.net_in(&report.pod_cidrs).unwrap_or(cluster_cidr);
+    let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(cni::BRIDGE) };
+    let mut packets = traffic.on_this_host();
+    if let Some(underlay) = report.underlay(family) {
+        for link in underlay.peer_links.keys().chain([&underlay.uplink]) {
+            packets.extend(traffic.with_peers(Some(link)));
+        }
+        // The way back stands for replies, NodePorts and hostPorts.
+        packets.extend(traffic.leaving(&underlay.uplink, &[]).into_iter().flat_map(|out| [out, out.reversed()]));
+    }
+    packets.retain(|packet| packet.hook == Hook::Forward);
+    packets
+}
+
+/// What arrives at the tunnels' ports. A report without an address must not cost a rule that stands its place.
+fn tunnelled<'a>(config: &NetworkConfig, cluster_cidr: IpNet, report: &'a Report) -> Vec<Packet<'a>> {
+    let family = Family::of_net(cluster_cidr);
+    let anyone = if family == Family::V4 { ALL_IPV4 } else { ALL_IPV6 };
+    let underlay = report.underlay(family);
+    let own = underlay.map_or(anyone.addr(), |underlay| underlay.address);
+    let link = underlay.map_or("", |underlay| underlay.vrf.as_ref().unwrap_or(&underlay.uplink));
+    let peers = [anyone].into_iter().chain(underlay.and_then(|underlay| underlay.tunnel_peer).map(IpNet::from));
+    let ports = [(config.port, vxlan::is_allowed(config)), (config.wireguard_port, !config.encrypt.is_off())];
+    let ports = ports.into_iter().filter(|(_, is_used)| *is_used).map(|(port, _)| Payload::Udp(port));
+    peers.flat_map(|peer| ports.clone().map(move |port| tunnel_packets(own, peer, link, port)[0])).collect()
+}
+
+/// The next edits. A chain loses a rule only when it lacks none, so that no packet is lost.
 pub fn edits(firewall: &Firewall, needs: &[Need<'_>]) -> Vec<Edit> {
     let mut edits = Vec::new();
-    for table in firewall.tables.iter().filter(|table| filters_in_general(&table.name)) {
-        let seen = needs.iter().filter(|need| table.family.is_none_or(|own| own == Family::of_net(need.range)));
-        for (name, chain) in table.chains.iter().filter(|(_, chain)| chain.hook == Some(Hook::Forward)) {
+    for table in firewall.tables.iter().filter(|table| filters_in_general(&table.name) && !table.is_owned) {
+        for (name, chain) in &table.chains {
+            if !matches!(chain.hook, Some(Hook::Forward | Hook::Input)) {
+                continue;
+            }
             let site = Site { firewall, table, name, chain };
-            for (opening, change) in site.changes(&seen.clone().collect::<Vec<_>>()) {
+            for (opening, change) in site.changes(&Vec::from_iter(needs.iter().filter_map(|need| site.share(need)))) {
                 edits.push(Edit { table: table.clone(), chain: name.clone(), opening, change });
             }
         }
@@ -85,7 +113,7 @@ pub fn edits(firewall: &Firewall, needs: &[Need<'_>]) -> Vec<Edit> {
     edits
 }
 
-/// One base chain of forwarded packets.
+/// One base chain.
 struct Site<'a> {
     firewall: &'a Firewall,
     table: &'a Table,
@@ -94,49 +122,64 @@ struct Site<'a> {
 }
 
 impl Site<'_> {
-    fn changes(&self, needs: &[&Need<'_>]) -> Vec<(Opening, Change)> {
-        let mut kept: Vec<Opening> = Vec::new();
-        let mut too_early: Vec<(Opening, u64)> = Vec::new();
-        let mut changes = Vec::new();
-        for (place, rule) in self.chain.rules.iter().enumerate() {
-            let Some(opening) = opening_of(rule) else { continue };
-            let need = needs.iter().find(|need| need.range == opening.range);
-            let is_too_late = |need: &&Need<'_>| self.drops(need) && self.obstacle(need).is_some_and(|at| at < place);
-            if need.is_none_or(is_too_late) || kept.contains(&opening) {
-                changes.push((opening, Change::Remove(rule.id)));
-            } else if need.is_some_and(|need| self.overrules_others(need, place)) {
-                too_early.push((opening, rule.id));
-            } else {
-                kept.push(opening);
+    /// The part of a need that this chain could meet.
+    fn share<'p>(&self, need: &Need<'p>) -> Option<Need<'p>> {
+        let comes_here = |packet: &Packet<'_>| {
+            self.chain.hook == Some(packet.hook)
+                && self.table.family.is_none_or(|own| own == packet.family())
+                && !(packet.is_marked && self.chain.precedes_mark)
+        };
+        let packets: Vec<Packet<'p>> = need.packets.iter().copied().filter(comes_here).collect();
+        (!packets.is_empty()).then(|| Need { openings: need.openings.clone(), packets })
+    }
+
+    fn changes(&self, needs: &[Need<'_>]) -> Vec<(Opening, Change)> {
+        let rules = &self.chain.rules;
+        let mut ours: Vec<(Opening, usize)> =
+            rules.iter().enumerate().filter_map(|(place, rule)| Some((opening_of(rule)?, place))).collect();
+        // Docker and ufw set these chains' policy to DROP at any time, and rules that are there already lose no packet.
+        let is_at_risk = self.table.tool != Tool::Nft && self.table.name == "filter";
+        // Even where the rules that are about to go let everything through.
+        let wants_rules = is_at_risk || !ours.is_empty();
+
+        let mut additions = Vec::new();
+        for need in needs.iter().filter(|need| wants_rules || self.drops(need)) {
+            // As late as will do, so that kube-proxy and network policies have their say first.
+            let obstacle = self.obstacle(need);
+            let is_too_late = |place: usize| obstacle.is_some_and(|at| at < place) && self.drops(need);
+            let is_right = |place: usize| !is_too_late(place) && !self.overrules_others(place, obstacle);
+            for opening in need.openings.iter().copied() {
+                // iptables removes the first of equal rules, so the last is the one to keep.
+                if let Some(kept) = ours.iter().rposition(|(it, place)| *it == opening && is_right(*place)) {
+                    ours.remove(kept);
+                    continue;
+                }
+                let first = ours.iter().find(|(it, _)| *it == opening).map(|(_, place)| *place);
+                let change = match (obstacle.map(|place| rules[place].id), first) {
+                    (Some(before), Some(place)) if is_too_late(place) => Change::Move { from: rules[place].id, before },
+                    (Some(before), _) => Change::InsertBefore(before),
+                    (None, _) => Change::Append,
+                };
+                additions.push((opening, change));
             }
         }
-        // Only once its successor stands, so that no packet is lost.
-        let replaced = too_early.iter().filter(|(opening, _)| kept.contains(opening));
-        changes.extend(replaced.map(|(opening, id)| (*opening, Change::Remove(*id))));
-        if !changes.is_empty() {
-            return changes;
+        let awaits_mark =
+            needs.iter().any(|need| need.openings == [Opening::Marked]) && !self.firewall.has_marking_table;
+        if !additions.is_empty() {
+            return additions;
         }
-
-        // Docker and others set that chain's policy to DROP at any time, and rules that are there already lose no packet.
-        let is_at_risk = self.table.tool != Tool::Nft && self.table.name == "filter";
-        let must_move = |need: &Need<'_>| too_early.iter().any(|(opening, _)| opening.range == need.range);
-        for need in needs.iter().filter(|need| is_at_risk || must_move(need) || self.drops(need)) {
-            // As late as will do, so that kube-proxy and network policies have their say first.
-            let change = match self.obstacle(need) {
-                Some(place) => Change::InsertBefore(self.chain.rules[place].id),
-                None => Change::Append,
-            };
-            let wanted = [Side::From, Side::To].map(|side| Opening { side, range: need.range });
-            changes.extend(wanted.into_iter().filter(|it| !kept.contains(it)).map(|opening| (opening, change)));
-        }
-        changes
+        ours.retain(|(opening, _)| !awaits_mark || *opening == Opening::Marked);
+        ours.into_iter().map(|(opening, place)| (opening, Change::Remove(rules[place].id))).collect()
     }
 
     /// Whether a rule of ours in this place comes before one that may drop particular traffic, and need not.
-    fn overrules_others(&self, need: &Need<'_>, place: usize) -> bool {
-        let latest = self.obstacle(need).unwrap_or(self.chain.rules.len());
-        let may_drop =
-            |rule: &Rule| matches!(rule.action, Action::End(Fate::Dropped) | Action::Jump(_) | Action::Goto(_));
+    fn overrules_others(&self, place: usize, obstacle: Option<usize>) -> bool {
+        let latest = obstacle.unwrap_or(self.chain.rules.len());
+        let may_drop = |rule: &Rule| match &rule.action {
+            // ufw empties its chains while it reloads, and a rule that moved meanwhile would end up behind their drops.
+            Action::Jump(target) => self.table.chains.get(target).is_none_or(|chain| !chain.rules.is_empty()),
+            action => matches!(action, Action::End(Fate::Dropped) | Action::Goto(_)),
+        };
         self.chain.rules.get(place..latest).is_some_and(|rules| rules.iter().any(may_drop))
     }
 
@@ -158,58 +201,14 @@ impl Site<'_> {
 fn opening_of(rule: &Rule) -> Option<Opening> {
     let mut tests = rule.tests.iter().filter(|test| test.field != Field::Family);
     let (true, Some(test), None) = (rule.is_ours, tests.next(), tests.next()) else { return None };
-    let side = match test.field {
-        Field::Source => Side::From,
-        Field::Destination => Side::To,
-        _ => return None,
-    };
-    Some(Opening { side, range: ip::parse_net(test.values.first()?)? })
+    let value = test.values.first()?;
+    match test.field {
+        Field::Source => ip::parse_net(value).map(Opening::From),
+        Field::Destination => ip::parse_net(value).map(Opening::To),
+        Field::Mark => (*value == mark_test()).then_some(Opening::Marked),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Change::{Append, InsertBefore, Remove};
-    use super::*;
-    use crate::config::AcceptForwarding;
-    use crate::network::host::testing::{config, firewall, report};
-
-    const FROM: &str = "-A FORWARD -s 10.244.0.0/16 -m comment --comment kube-node-agent -j ACCEPT";
-    const TO: &str = "-A FORWARD -d 10.244.0.0/16 -m comment --comment kube-node-agent -j ACCEPT";
-
-    fn changes(accept_forwarding: bool, rules: &str) -> Vec<Change> {
-        let accept_forwarding = if accept_forwarding { AcceptForwarding::All } else { AcceptForwarding::Off };
-        let (config, report) = (NetworkConfig { accept_forwarding, ..config() }, report());
-        let rules = rules.replace("FROM", FROM).replace("TO", TO);
-        edits(&firewall(Family::V4, &rules), &needs(&config, &report)).iter().map(|edit| edit.change).collect()
-    }
-
-    #[test]
-    fn openings_stand_just_before_what_would_drop_pod_traffic() {
-        for (rules, expected) in [
-            ("-P FORWARD DROP", &[Append, Append][..]),
-            ("-P FORWARD ACCEPT", &[Append, Append]),
-            ("-P FORWARD DROP; FROM; TO", &[]),
-            ("-P FORWARD DROP; FROM", &[Append]),
-            ("-P FORWARD DROP; FROM; TO; FROM", &[Remove(3)]),
-            ("-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT", &[Append, Append]),
-            ("-P FORWARD ACCEPT; -A FORWARD; -A FORWARD -j LOG; -A FORWARD -j REJECT", &[InsertBefore(3); 2]),
-            ("-P FORWARD ACCEPT; -N A; -A FORWARD -j A; -A A -i cni0 -j DROP", &[InsertBefore(1); 2]),
-            ("-P FORWARD DROP; -N A; -A FORWARD -g A", &[InsertBefore(1); 2]),
-            ("-P FORWARD ACCEPT; -A FORWARD -j DROP; FROM; TO", &[Remove(2), Remove(3)]),
-            ("-P FORWARD ACCEPT; FROM; TO; -A FORWARD -j DROP", &[]),
-            // A policy for one pod, and a Service with no endpoints, keep their effect.
-            ("-P FORWARD DROP; -A FORWARD -d 10.244.1.7/32 -j REJECT", &[Append, Append]),
-            ("-P FORWARD DROP; -A FORWARD -d 10.96.0.9/32 -j REJECT; FROM; TO", &[]),
-            ("-P FORWARD DROP; -A FORWARD -s 10.9.0.0/16 -m comment --comment kube-node-agent -j ACCEPT", &[Remove(1)]),
-            ("-P INPUT DROP", &[]),
-        ] {
-            assert_eq!(changes(true, rules), expected, "{rules}");
-        }
-    }
-
-    #[test]
-    fn without_the_setting_only_our_own_rules_go() {
-        let rules = "-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT; FROM; TO";
-        assert_eq!(changes(false, rules), [Remove(2), Remove(3)]);
-    }
-}
+mod tests;

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::rules::{Field, Hook, Test};
+use super::rules::{Field, Hook, Test, mark_test};
 use crate::base::ip::{self, Family};
 
 /// A port that no rule is likely to be about.
@@ -17,6 +17,8 @@ pub struct Packet<'a> {
     pub from_link: Option<&'a str>,
     pub to_link: Option<&'a str>,
     pub payload: Payload,
+    /// Whether our table gives it the mark that our rules accept, in the forward and input hooks.
+    pub is_marked: bool,
 }
 
 /// All but the reply are the first packet of a connection. A port is the destination's.
@@ -59,6 +61,11 @@ pub enum Match {
 impl Packet<'_> {
     pub fn family(&self) -> Family {
         Family::of_net(self.destination)
+    }
+
+    /// As it is where our table marks, or does not, all that `--accept-forwarding auto` lets through.
+    pub fn marked(self, by_us: bool) -> Self {
+        Packet { is_marked: by_us && matches!(self.hook, Hook::Forward | Hook::Input), ..self }
     }
 
     pub(super) fn reversed(self) -> Self {
@@ -127,6 +134,7 @@ impl Packet<'_> {
                 Some(["established", "confirmed", "seen-reply"].into_iter().any(is))
             }
             Field::State => Some(is("new")),
+            Field::Mark if value == mark_test() => Some(self.is_marked),
             Field::Mark if tags == Tags::Unknown => None,
             Field::Mark => Some(["0", "0x0"].contains(&value.split('/').next()?)),
             Field::Unknown => None,

@@ -21,9 +21,14 @@ pub enum Error {
 
 /// What the program prints, if that is less than `limit` bytes.
 pub async fn output(program: &str, arguments: &[&str], limit: u64) -> Result<String, Error> {
+    feed(program, arguments, "", limit).await
+}
+
+/// As [`output`], for a program that reads `input`.
+pub async fn feed(program: &str, arguments: &[&str], input: &str, limit: u64) -> Result<String, Error> {
     let mut command = Command::new(program);
     command.args(arguments).env("LC_ALL", "C");
-    let ended = match child::output(command, DEADLINE, limit).await {
+    let ended = match child::output_for(command, input, DEADLINE, limit).await {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(Error::TooLong),
         outcome => outcome?,
     };

@@ -3,10 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::base::ip::Family;
-use crate::network::host::nat;
+use crate::network::host::{ACCEPT_MARK, nat};
 
 /// The comment on our rules in others' tables.
-pub(super) const MARK: &str = "kube-node-agent";
+pub(super) const COMMENT: &str = "kube-node-agent";
+/// Where our table sets [`ACCEPT_MARK`] in the forward and input hooks.
+pub(super) const MARKING_PRIORITY: i64 = -140;
+
+/// firewalld has no rule that matches a mark, so it must let others add one. An older file may lack the line.
+pub const UNLOCK_FIREWALLD: &str = "sed -i -e '$aNftablesTableOwner=no' -e '/^NftablesTableOwner=/d' \
+                                    /etc/firewalld/firewalld.conf && firewall-cmd --reload";
 
 #[derive(PartialEq, Eq)]
 pub struct Table {
@@ -14,6 +20,8 @@ pub struct Table {
     /// Absent if the table sees both families.
     pub family: Option<Family>,
     pub name: String,
+    /// Whether the kernel lets only the program that made it change it.
+    pub is_owned: bool,
     pub(super) chains: BTreeMap<String, Chain>,
 }
 
@@ -37,6 +45,8 @@ pub enum Hook {
 pub(super) struct Chain {
     pub hook: Option<Hook>,
     pub drops_the_rest: bool,
+    /// Whether packets meet it before they get [`ACCEPT_MARK`].
+    pub precedes_mark: bool,
     pub rules: Vec<Rule>,
 }
 
@@ -46,7 +56,7 @@ pub(super) struct Rule {
     pub action: Action,
     /// What its tool finds it by: its line in iptables, its handle in nftables.
     pub id: u64,
-    /// Whether it has [`MARK`] for a comment.
+    /// Whether it has [`COMMENT`] for a comment.
     pub is_ours: bool,
 }
 
@@ -121,6 +131,10 @@ impl Table {
         self.family.map_or("inet", nft_keyword)
     }
 
+    pub fn is_locked_by_firewalld(&self) -> bool {
+        self.is_owned && self.name == "firewalld"
+    }
+
     /// One of its chains, in the words of the program that shows it.
     pub(super) fn describe(&self, chain: &str) -> String {
         match self.tool {
@@ -145,9 +159,18 @@ impl Table {
     }
 }
 
-/// False for the tables that only translate, or deal with particular Services.
+/// False for our own tables, and for those that only translate or deal with particular Services.
 pub(super) fn filters_in_general(table: &str) -> bool {
-    !["nat", "kube-proxy", "cni_hostport"].contains(&table) && !table.starts_with(nat::TABLE)
+    !["nat", "kube-proxy", "cni_hostport"].contains(&table) && !is_ours(table)
+}
+
+pub(super) fn is_ours(table: &str) -> bool {
+    table.starts_with(nat::TABLE)
+}
+
+/// The value and mask of a test for [`ACCEPT_MARK`], as iptables has them.
+pub fn mark_test() -> String {
+    format!("{ACCEPT_MARK:#x}/{ACCEPT_MARK:#x}")
 }
 
 pub fn nft_keyword(family: Family) -> &'static str {

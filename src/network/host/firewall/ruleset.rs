@@ -4,11 +4,14 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use super::packet::{Match, Packet, Tags};
-use super::rules::{Action, Field, Table, Test, Tool, filters_in_general};
+use super::rules::{Action, Field, Table, Test, Tool, filters_in_general, is_ours, nft_keyword};
 use super::walk::{self, Passage};
-use super::{iptables, nft, program};
+use super::{iptables, listing, nft, program};
 use crate::base::ip::Family;
-use crate::network::host::{guard, nat, nft as nft_program};
+use crate::base::text::printable;
+use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::netlink::TableId;
+use crate::network::host::{nat, nft as nft_program, peer_table};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Firewall {
@@ -16,20 +19,15 @@ pub struct Firewall {
     /// Why some rules may not have been seen.
     pub gaps: Vec<String>,
     pub lacks_nft: bool,
+    pub has_marking_table: bool,
 }
 
 impl Firewall {
     /// Everything, whatever it costs. The service uses a `Follower`.
     pub async fn read() -> Firewall {
         let mut firewall = Firewall::default();
-        match nft_program::run(&["--json", "list", "ruleset"]).await {
-            Ok(listing) => match nft::parse(&listing) {
-                // What the guard drops is meant to be dropped.
-                Some(tables) => {
-                    firewall.tables = tables.into_iter().filter(|it| it.name != guard::TABLE).map(Rc::new).collect();
-                }
-                None => firewall.gaps.push("nft's listing cannot be read".to_owned()),
-            },
+        match nft_program::run(&["list", "tables"]).await {
+            Ok(names) => firewall.add_nft_tables(&names).await,
             Err(error) => {
                 firewall.lacks_nft = matches!(error, nft_program::Error::Missing);
                 firewall.gaps.push(error.to_string());
@@ -50,6 +48,34 @@ impl Firewall {
             }
         }
         firewall
+    }
+
+    /// One by one, as our other tables hold every peer, and what they drop is meant to be dropped.
+    async fn add_nft_tables(&mut self, names: &str) {
+        for id in names.lines().filter_map(table_id) {
+            self.has_marking_table |= id.name == peer_table::TABLE;
+            if is_ours(&id.name) && id.name != nat::TABLE {
+                continue;
+            }
+            match listing::by_nft(&id, nft::Detail::Full, u32::MAX.into()).await {
+                Ok(table) => self.tables.extend(table.map(Rc::new)),
+                Err(error) => self.gaps.push(printable(&format!("cannot list the table {}: {error}", id.name))),
+            }
+        }
+    }
+
+    /// Whether what `--accept-forwarding auto` lets through bears our mark.
+    pub fn marks(&self, config: &NetworkConfig) -> bool {
+        config.accept_forwarding == AcceptForwarding::Marked && self.has_marking_table
+    }
+
+    pub(super) fn count_rules(&self) -> usize {
+        self.tables.iter().flat_map(|table| table.chains.values()).map(|chain| chain.rules.len()).sum()
+    }
+
+    pub(super) fn has_legacy_tables(&self) -> bool {
+        let legacy = Family::BOTH.map(|family| Tool::Iptables(iptables::Programs::of(family).legacy));
+        self.tables.iter().any(|table| legacy.contains(&table.tool))
     }
 
     /// Takes iptables' account of a table in place of nft's, as far as it goes.
@@ -107,6 +133,13 @@ impl Firewall {
             rules.any(|rule| rule.action == Action::Tag && packet.matches(&rule.tests, Tags::Unknown) != Match::No);
         if may_tag || !self.gaps.is_empty() { Tags::Unknown } else { Tags::None }
     }
+}
+
+/// From a line of `nft list tables`. Absent for a table that sees no routed packets.
+fn table_id(line: &str) -> Option<TableId> {
+    let (keyword, name) = line.strip_prefix("table ")?.split_once(' ')?;
+    let family = Family::BOTH.into_iter().find(|family| nft_keyword(*family) == keyword);
+    (family.is_some() || keyword == "inet").then(|| TableId { family, name: name.to_owned() })
 }
 
 async fn save(iptables: &str) -> Result<String, program::Error> {

@@ -11,7 +11,7 @@ use super::follower::Follower;
 use super::openings::{self, Edit};
 use super::ruleset::Firewall;
 use crate::base::retry::RateLimiter;
-use crate::config::NetworkConfig;
+use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::report::Report;
 
@@ -19,8 +19,10 @@ use crate::network::report::Report;
 const RECHECK: Duration = Duration::from_secs(10);
 /// Changes come in bursts.
 const GATHER: Duration = Duration::from_millis(100);
-/// One to remove rules, one to add them, and one to remove those that they replace.
-const MOST_ROUNDS: usize = 3;
+/// One to add rules and one to remove those that they replace, and as many for a race with a table's owner.
+const MOST_ROUNDS: usize = 4;
+/// More rules than this take too long to list once a second, while a policy engine keeps changing them.
+const FEW_RULES: usize = 2000;
 
 /// All that the loop asks of the host. Its tests put a scripted one in its place.
 pub trait Tables {
@@ -71,12 +73,22 @@ pub struct FirewallTask<T> {
     readiness: Readiness,
     readings: watch::Sender<Option<Firewall>>,
     request: Rc<Notify>,
+    /// The last report and reading that called for no edit, so that they are not walked again.
+    in_order: Option<(Option<Report>, Firewall)>,
 }
 
 impl<T: Tables> FirewallTask<T> {
     pub fn new(config: NetworkConfig, tables: T, health: Rc<Health>) -> FirewallTask<T> {
         let readiness = Readiness::new(health.clone(), "the host's firewall");
-        FirewallTask { config, tables, health, readiness, readings: watch::Sender::default(), request: Rc::default() }
+        FirewallTask {
+            config,
+            tables,
+            health,
+            readiness,
+            readings: watch::Sender::default(),
+            request: Rc::default(),
+            in_order: None,
+        }
     }
 
     pub fn feed(&self) -> FirewallFeed {
@@ -85,49 +97,60 @@ impl<T: Tables> FirewallTask<T> {
 
     pub async fn run(mut self, mut reports: watch::Receiver<Option<Report>>) {
         let keeps_rules = self.config.accept_forwarding.is_on();
-        let mut limiter = RateLimiter::new(Duration::from_secs(if keeps_rules { 1 } else { 10 }), 10);
+        let [mut brisk, mut slow] = [1, 10].map(|seconds| RateLimiter::new(Duration::from_secs(seconds), 10));
         loop {
             let report = reports.borrow_and_update().clone();
-            let firewall = self.settle(report.as_ref()).await;
+            let firewall = self.settle(report).await;
+            let limiter = if keeps_rules && firewall.count_rules() <= FEW_RULES { &mut brisk } else { &mut slow };
+            let must_poll = firewall.has_legacy_tables() || !self.readiness.is_clear();
             self.readings.send_replace(Some(firewall));
             tokio::select! {
                 () = self.request.notified() => {}
                 Ok(()) = reports.changed(), if keeps_rules => {}
-                () = sleep(RECHECK), if keeps_rules => {}
+                () = sleep(RECHECK), if keeps_rules && must_poll => {}
                 () = self.tables.changed() => sleep(limiter.delay(Instant::now()).max(GATHER)).await,
             }
         }
     }
 
     /// The firewall as our edits leave it, so that no reader finds a fault that is being mended.
-    async fn settle(&mut self, report: Option<&Report>) -> Firewall {
+    async fn settle(&mut self, report: Option<Report>) -> Firewall {
+        let setting = self.config.accept_forwarding;
         let mut firewall = self.tables.read().await;
-        let needs = match report {
+        if self.in_order.as_ref().is_some_and(|known| known.0 == report && known.1 == firewall) {
+            return firewall;
+        }
+        self.in_order = None;
+        let needs = match &report {
             Some(report) => openings::needs(&self.config, report),
-            None if self.config.accept_forwarding.is_on() => return firewall,
-            None => Vec::new(),
+            None if setting == AcceptForwarding::Off => Vec::new(),
+            None => return firewall,
         };
         let mut failure = None;
         for _ in 0..MOST_ROUNDS {
             let edits = openings::edits(&firewall, &needs);
             if edits.is_empty() {
+                failure = None;
+                self.in_order = Some((report.clone(), firewall.clone()));
                 break;
             }
-            // A failure in the first round may be a race with the table's owner, which the second wins.
             failure = self.apply(&edits).await;
             firewall = self.tables.read().await;
         }
-        if self.config.accept_forwarding.is_on() {
+        // Only an operator who asks for rules says that a firewall needs them. Otherwise the findings tell.
+        let is_asked_for = setting == AcceptForwarding::All;
+        if is_asked_for {
             failure =
                 failure.or(firewall.gaps.first().map(|gap| format!("cannot tell where its rules are needed: {gap}")));
         }
         match failure {
             None => self.readiness.clear(),
-            Some(why) if self.config.accept_forwarding.is_on() => {
+            Some(why) if setting == AcceptForwarding::Off => self.readiness.raise(Severity::Warning, why),
+            Some(why) => {
+                let severity = if is_asked_for { Severity::Fault } else { Severity::Warning };
                 let remedy = "`kube-node-agent doctor` prints what to add by hand";
-                self.readiness.raise(Severity::Fault, format!("--accept-forwarding {why}; {remedy}"));
+                self.readiness.raise(severity, format!("--accept-forwarding {why}; {remedy}"));
             }
-            Some(why) => self.readiness.raise(Severity::Warning, why),
         }
         firewall
     }

@@ -8,7 +8,15 @@ use crate::base::ip::Family;
 
 fn from_a_pod(hook: Hook) -> Packet<'static> {
     let (source, destination) = ("10.244.1.0/24".parse().unwrap(), "10.244.0.0/16".parse().unwrap());
-    Packet { hook, source, destination, from_link: Some("cni0"), to_link: Some("eth0"), payload: Payload::ANY_TCP }
+    Packet {
+        hook,
+        source,
+        destination,
+        from_link: Some("cni0"),
+        to_link: Some("eth0"),
+        payload: Payload::ANY_TCP,
+        is_marked: false,
+    }
 }
 
 fn fates(tables: Vec<Table>, packet: Packet<'_>) -> Vec<Fate> {
@@ -113,7 +121,7 @@ fn nft_rules_are_judged_with_their_sets_and_maps() {
             {"chain": {"family": "inet", "table": "t", "name": "c", "hook": "forward", "policy": "drop"}},
             {"rule": {"family": "inet", "table": "t", "chain": "c", "expr": statements}},
         ]});
-        let tables = nft::parse(&listing.to_string()).unwrap();
+        let tables = nft::parse(&listing.to_string(), nft::Detail::Full).unwrap();
         assert_eq!(fates(tables, from_a_pod(Hook::Forward)), expected, "{statements}");
     }
 }

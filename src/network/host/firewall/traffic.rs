@@ -28,7 +28,15 @@ impl<'a> PodTraffic<'a> {
     /// From a pod on this host.
     pub fn outbound(&self, destination: IpNet, to_link: Option<&'a str>) -> Packet<'a> {
         let (source, from_link) = (self.pod_cidr, self.pod_link);
-        Packet { hook: Hook::Forward, source, destination, from_link, to_link, payload: Payload::ANY_TCP }
+        Packet {
+            hook: Hook::Forward,
+            source,
+            destination,
+            from_link,
+            to_link,
+            payload: Payload::ANY_TCP,
+            is_marked: false,
+        }
     }
 
     /// To and from the pods of the peers behind `link`.
@@ -63,6 +71,7 @@ impl<'a> PodTraffic<'a> {
             from_link: link,
             to_link: None,
             payload: Payload::EchoRequest,
+            is_marked: false,
         };
         [request, Packet { hook: Hook::Output, payload: Payload::EchoReply, ..request.reversed() }]
     }
@@ -94,6 +103,7 @@ pub fn tunnel_packets(own: IpAddr, peers: IpNet, uplink: &str, payload: Payload)
         from_link: Some(uplink),
         to_link: None,
         payload,
+        is_marked: false,
     };
     [inbound, Packet { hook: Hook::Output, ..inbound.reversed() }]
 }

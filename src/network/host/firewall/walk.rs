@@ -16,6 +16,8 @@ pub struct Passage<'a> {
     pub fates: BTreeSet<Fate>,
     /// Whether the packet is sure to meet a rule that is appended to the chain.
     pub reaches_end: bool,
+    /// Whether the packet bears our mark in this chain.
+    pub sees_mark: bool,
 }
 
 impl<'a> Passage<'a> {
@@ -26,13 +28,14 @@ impl<'a> Passage<'a> {
         packet: &Packet<'_>,
         tags: Tags,
     ) -> Passage<'a> {
-        let mut fates = Walk::new(table, packet, tags).chain(name, 0);
+        let packet = packet.marked(packet.is_marked && !chain.precedes_mark);
+        let mut fates = Walk::new(table, &packet, tags).chain(name, 0);
         let meets_policy = fates.remove(&Fate::Returned);
         let reaches_end = meets_policy && fates.is_empty() && !chain.rules.iter().any(Rule::skips_the_rest);
         if meets_policy {
             fates.insert(if chain.drops_the_rest { Fate::Dropped } else { Fate::Accepted });
         }
-        Passage { table, chain: name, fates, reaches_end }
+        Passage { table, chain: name, fates, reaches_end, sees_mark: packet.is_marked }
     }
 
     pub fn may_drop(&self) -> bool {

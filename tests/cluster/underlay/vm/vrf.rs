@@ -15,7 +15,7 @@ pub fn the_tunnel_carries_pods_out(scene: &Scene) {
     n1.sh(&format!("ip link add red up type vrf table 7; ip link set card1 master red\n{}", as_uplink("card1", "7")));
 
     // Outside the VRF, as the service runs.
-    let agent = n1.start_agent(&format!("run {}", settings("")));
+    let agent = n1.start_agent(&format!("run {}", settings("--accept-forwarding=false")));
     let complaint = agent.wait_for_log("192.0.2.11 is in the VRF red");
     n1.sh(complaint.split('`').nth(1).unwrap());
     let pod = scene.start_pod(POD_MTU);

@@ -1,0 +1,35 @@
+//! Lists one table of nftables, with either program.
+
+use super::nft::{self, Detail};
+use super::rules::{Table, nft_keyword};
+use super::{iptables, program};
+use crate::netlink::TableId;
+
+/// `None` if the table is dormant.
+pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<Table>, program::Error> {
+    // nft reads its arguments as a script, and has no quoting for a table's name.
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
+    if id.name.starts_with('-') || !id.name.chars().all(is_plain) {
+        return Err(program::Error::Refused("its name cannot be given to nft".to_owned()));
+    }
+    let mut arguments = vec!["--json", "list", "table", id.family.map_or("inet", nft_keyword), &id.name];
+    if detail == Detail::Terse {
+        arguments.insert(0, "--terse");
+    }
+    let listing = program::output("nft", &arguments, limit).await?;
+    let mut tables =
+        nft::parse(&listing, detail).ok_or(program::Error::Refused("its listing cannot be read".to_owned()))?;
+    Ok(tables.pop())
+}
+
+/// nft shows the rules of iptables' tables with less detail.
+pub async fn by_iptables(id: &TableId, limit: u64) -> Option<Table> {
+    let family = id.family?;
+    if !["filter", "mangle", "raw", "security"].contains(&id.name.as_str()) {
+        return None;
+    }
+    // iptables-nft-save would fetch the nat table too, whichever it is asked for.
+    let name = iptables::Programs::of(family).nft;
+    let rules = program::output(name, &["-t", &id.name, "-S"], limit).await.ok()?;
+    iptables::parse(&format!("*{}\n{rules}", id.name), name, family).pop()
+}
