@@ -1,4 +1,4 @@
-.PHONY: build build-tests package setup setup-vm test lint demo soak bench upgrade fuzz
+.PHONY: build build-tests package setup setup-vm setup-firewalls test lint demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
 TEST_THREADS ?= 6
@@ -20,10 +20,13 @@ package:
 	$(if $(TARGET),cargo build --locked)
 	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
 
-setup: setup-test setup-vm
+setup: setup-test setup-vm setup-firewalls
 
 setup-vm: setup-test
 	@scripts/setup-vm.sh
+
+setup-firewalls:
+	@scripts/setup-firewalls.sh
 
 setup-%:
 	@scripts/setup-packages.sh $*

@@ -1,6 +1,6 @@
 //! Pods that the real CNI plugins attach, from the agent's file, as a container runtime would have them do.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::host::{Host, Pod};
 use crate::process::{Output, write};
@@ -20,8 +20,17 @@ impl Host {
     /// The error is the plugin's.
     pub fn try_cni_pod(&self, name: &str) -> Result<Pod, String> {
         let mut pod = Host::isolated(name);
-        (pod.ip, pod.ip6) = attach(|script| self.run(script), name)?;
+        (pod.ip, pod.ip6) = attach(|script| self.run(script), name, &json!([]))?;
         Ok(pod)
+    }
+
+    /// As [`Host::cni_pod`], with a TCP hostPort.
+    #[track_caller]
+    pub fn cni_pod_with_host_port(&self, name: &str, host_port: u16, port: u16) -> Pod {
+        let mut pod = Host::isolated(name);
+        let ports = json!([{"hostPort": host_port, "containerPort": port, "protocol": "tcp"}]);
+        (pod.ip, pod.ip6) = attach(|script| self.run(script), name, &ports).unwrap();
+        pod
     }
 }
 
@@ -30,17 +39,18 @@ impl Vm {
     #[track_caller]
     pub fn cni_pod(&self, name: &str) -> (String, String) {
         self.sh(&format!("ip netns add {name}"));
-        attach(|script| self.run(script), name).unwrap()
+        attach(|script| self.run(script), name, &json!([])).unwrap()
     }
 }
 
-fn attach(run: impl Fn(&str) -> Output, pod: &str) -> Result<(String, String), String> {
+fn attach(run: impl Fn(&str) -> Output, pod: &str, ports: &Value) -> Result<(String, String), String> {
     let list: Value = crate::wait_for("the CNI file", || run(&format!("cat {CNI_FILE}")).stdout.parse().ok());
     let mut result = Value::Null;
     for plugin in list["plugins"].as_array().unwrap() {
         let mut config = plugin.clone();
         (config["name"], config["cniVersion"]) = (list["name"].clone(), list["cniVersion"].clone());
         config["prevResult"] = result;
+        config["runtimeConfig"] = json!({"portMappings": ports});
         let input = write(&format!("cni/{:016x}.json", fastrand::u64(..)), config.to_string());
         let output = run(&format!(
             "CNI_COMMAND=ADD CNI_CONTAINERID={pod} CNI_NETNS=/run/netns/{pod} CNI_IFNAME=eth0 CNI_PATH={CNI_PLUGINS} \
