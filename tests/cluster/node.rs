@@ -192,17 +192,6 @@ fn a_rival_for_the_addresses_costs_few_writes_and_does_not_reach_the_record() {
             overwrite();
             writes() - writes_before <= 20
         });
-        println!(
-            "{:?} against {turns}",
-            Vec::from_iter(
-                cluster
-                    .requests_by("system:node:n1")
-                    .iter()
-                    .filter(is_write)
-                    .skip(writes_before)
-                    .map(|it| it["requestURI"].to_string())
-            )
-        );
         assert_eq!(record(), record_before);
         set_condition(cluster, "Ready", "False");
         wait_condition(cluster, "n1", "Ready", "True");

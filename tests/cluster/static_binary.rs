@@ -15,7 +15,9 @@ fn with_no_c_library_a_host_joins_by_name_and_reaches_pods() {
         let (n1, far) = (network.host(1), network.far_host(3));
         let cluster = Cluster::start(&network);
         cluster.init_with_kubeadm();
-        cluster.administer("kube-node-agent manifests | kubectl apply -f -");
+        // All but pod-cidr-policy, as the far host names its own range.
+        cluster
+            .administer("kube-node-agent manifests bootstrap peers peers-for-all-nodes records | kubectl apply -f -");
         cluster.enroll(&far);
         let (_far_agent, far_pod) = (join(&far, V4, FOR_PODS), pod_on(&far));
         wait_condition(&cluster, "n3", "Ready", "True");

@@ -53,7 +53,9 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
         assert_undone(&system, &n1, &enabled, &interrupted, "interrupted");
         system.sh("systemctl disable kube-node-agent");
 
-        cluster.administer("kube-node-agent manifests | kubectl apply -f -");
+        // All but pod-cidr-policy, as the far host names its own range.
+        cluster
+            .administer("kube-node-agent manifests bootstrap peers peers-for-all-nodes records | kubectl apply -f -");
         cluster.enroll(&far);
         let _far_agent = support::join(&far, V4, FOR_PODS);
         let far_pod = pod_on(&far);
