@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::agent::Failure;
 use crate::base::{ip, yaml};
 use crate::config::{self, Config, Encrypt};
+use crate::network;
 use crate::network::host::guard::{self, BootSettings};
 
 /// A mistake in the settings must not lift the guard.
@@ -20,11 +21,16 @@ pub async fn run(config: Result<Config, Failure>) -> Result<(), Failure> {
         },
         Err(_) => salvage(&yaml::read_limited(Path::new(config::DEFAULT_FILE), config::SIZE_LIMIT).unwrap_or_default()),
     };
-    match (guard::restore(settings).await, config) {
-        (Err(why), _) => Err(Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}"))),
+    let is_guarded = guard::restore(settings)
+        .await
+        .map_err(|why| Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}")))?;
+    match config {
+        Ok(config) => network::restore_fences(&config)
+            .await
+            .map_err(|error| Failure::Other(format!("cannot keep pod traffic from the default route: {error}"))),
+        Err(_) if is_guarded => Ok(()),
         // These settings may have been meant to require encryption.
-        (Ok(false), Err(mistake)) => Err(mistake),
-        (Ok(_), _) => Ok(()),
+        Err(mistake) => Err(mistake),
     }
 }
 

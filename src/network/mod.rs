@@ -4,6 +4,7 @@
 //! be reached, `path` which way it is, and `routes` makes it so. `host` serves this host's own pods, and `probe`
 //! finds out whether it all works.
 
+mod boot;
 mod cleanup;
 mod departed;
 mod desired;
@@ -26,6 +27,7 @@ mod transport;
 mod underlay;
 mod view;
 
+pub use boot::restore_fences;
 pub use cleanup::{cleanup, remove_file};
 pub use inspect::{Remark, Row, RowState, Snapshot};
 pub use kernel::Linux;

@@ -154,6 +154,7 @@ impl<K: Kernel> RoutingTask<K> {
         let server = self.inputs.server.borrow_and_update().clone().unwrap_or_default();
         if server != self.desired.server {
             self.desired.server = server;
+            self.schedule_save();
             self.router.request_resync(Cause::Desire);
         }
     }
@@ -162,7 +163,7 @@ impl<K: Kernel> RoutingTask<K> {
         if local == self.desired.local {
             return;
         }
-        if local.own_node() != self.desired.local.own_node() && self.desired.synced == Synced::Everything {
+        if self.desired.synced == Synced::Everything {
             self.saver.schedule_soon();
         }
         self.desired.local = local;
@@ -310,7 +311,9 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn save(&mut self) {
-        self.saver.start(StoredPeers::new(&self.desired.local, &self.desired.peers, self.desired.departed.all()));
+        let Desired { local, peers, departed, .. } = &self.desired;
+        let fences = self.router.mirror().fences.values().map(|fence| fence.destination).collect();
+        self.saver.start(StoredPeers::new(local, peers, departed.all(), fences));
     }
 }
 

@@ -9,6 +9,7 @@ use lab::*;
 use crate::support::*;
 use crate::workload::{FOR_PODS, PORT, tell_callers, wait_seen_as};
 
+const WIDER: &str = "--cluster-cidr 10.244.0.0/15,fd00:244::/47";
 const FLUSH: &str = "ip route flush proto 107; ip -6 route flush proto 107";
 
 /// Counts the packets for these ranges that hosts hand to the router.
@@ -130,8 +131,9 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
                 delete_peers(&cluster, n1);
             }
             agent.stop();
-            let wider = start("--cluster-cidr 10.244.0.0/15,fd00:244::/47", "--routing vxlan");
+            let wider = start(WIDER, "--routing vxlan");
             wait_fences(&["10.244.0.0/15", "fd00:244::/47"]);
+            wait("the fence to be stored", || read(&format!("{}/peers.json", n1.state_dir)).contains("10.244.0.0/15"));
             wider.stop();
         });
         assert_eq!(gateway.gets(&senders, &targets), 0);
@@ -139,7 +141,11 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
         // A boot, with the API server down.
         cluster.freeze_apiserver();
         n1.sh(FLUSH);
-        assert_eq!(gateway.gets(&senders, &UNKNOWN), 4);
+        for (ranges, leaks) in [(format!("{WIDER} --routing direct"), 4), (WIDER.into(), 0), (WIDER.into(), 0)] {
+            n1.run_agent(&format!("load-guard {ranges}")).success();
+            assert_eq!(gateway.gets(&senders, &UNKNOWN), leaks);
+        }
+        n1.sh(FLUSH);
         let agent = start(DUAL, "");
         wait_fences(&["10.244.0.0/16", "fd00:244::/48"]);
         assert_eq!(gateway.gets(&senders, &targets), 0);

@@ -32,6 +32,9 @@ pub struct StoredPeers {
     /// The pod CIDRs of Nodes that were lately deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub departed: Vec<IpNet>,
+    /// For the next boot, before the service runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fences: Vec<IpNet>,
 }
 
 impl Stored for StoredPeers {
@@ -40,10 +43,10 @@ impl Stored for StoredPeers {
 }
 
 impl StoredPeers {
-    pub fn new(local: &LocalNode, peers: &PeerIndex, departed: Vec<IpNet>) -> StoredPeers {
+    pub fn new(local: &LocalNode, peers: &PeerIndex, departed: Vec<IpNet>, fences: Vec<IpNet>) -> StoredPeers {
         let OwnNode { pod_cidrs, kubelet_addresses } = local.own_node();
         let node = local.name.clone().unwrap_or_default();
-        StoredPeers { node, pod_cidrs, kubelet_addresses, peers: peers.all().cloned().collect(), departed }
+        StoredPeers { node, pod_cidrs, kubelet_addresses, peers: peers.all().cloned().collect(), departed, fences }
     }
 
     /// A list that was stored under another name says nothing of this Node.

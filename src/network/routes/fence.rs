@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::status::Verdict;
 use crate::base::ip::{self, Family};
-use crate::config::{Encrypt, Routing};
+use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::netlink::{FENCE_METRIC, Route, Write};
 use crate::network::path::Reason;
 use crate::network::view::View;
@@ -22,8 +22,10 @@ pub struct Fences {
 /// `verdicts` are those of the region's claims.
 pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
     let installed: BTreeSet<IpNet> = view.kernel.fences.overlapping(region).map(|(range, _)| range).collect();
-    let knows_hosts = !view.local.addresses.is_empty() && (!view.server.is_empty() || view.may_remove());
-    let wanted = if !is_fenced(view) {
+    // Behind a proxy the server's address may never be known, and pods must not start before the fence stands.
+    let awaits_server = view.server.is_empty() && view.local.pod_cidrs.is_empty() && !view.may_remove();
+    let knows_hosts = !view.local.addresses.is_empty() && !awaits_server;
+    let wanted = if !is_fenced(view.config) {
         BTreeSet::new()
     } else if knows_hosts {
         wanted(view, region, verdicts)
@@ -43,8 +45,8 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
 }
 
 /// Where the agent makes no tunnel, the network may know the way to the pods that it does not route.
-fn is_fenced(view: &View<'_>) -> bool {
-    matches!(view.config.routing, Routing::Auto | Routing::Vxlan) || view.config.encrypt == Encrypt::Require
+pub fn is_fenced(config: &NetworkConfig) -> bool {
+    matches!(config.routing, Routing::Auto | Routing::Vxlan) || config.encrypt == Encrypt::Require
 }
 
 fn wanted(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> BTreeSet<IpNet> {

@@ -15,6 +15,7 @@ mod status;
 mod wireguard;
 
 pub use fault::Fault;
+pub use fence::is_fenced;
 pub use pending::Cause;
 pub use plan::{own_route, plan, responder_route};
 pub use reverse_path::Loosened;

@@ -66,6 +66,10 @@ fn no_fence_wins_over_another_programs_route() {
 fn a_boot_fences_as_soon_as_it_is_known_to_cut_off_no_host() {
     let mut world = World::new("", Vec::new());
     world.desired.synced = Synced::Nothing;
+    assert_eq!(fences(&mut world), [V4, V6], "pods may start");
+
+    let mut world = World::new("", Vec::new());
+    (world.desired.synced, world.desired.local.pod_cidrs) = (Synced::Nothing, Vec::new());
     assert_eq!(fences(&mut world), [""; 0]);
     world.desired.server = vec![ip("192.0.2.2")];
     assert_eq!(fences(&mut world), [V4, V6]);
