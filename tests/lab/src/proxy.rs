@@ -260,14 +260,15 @@ impl Shared {
         if let Some(reply) = invented.filter(|_| exchange.uri.starts_with("/api/v1/nodes")) {
             return Ok(Response::new(whole(reply)));
         }
+        // A watch that was ended here has closed this connection, and the next watch must not spend its 410 on that.
+        let mut upstream = upstream.lock().await;
+        upstream.ready().await?;
         let watcher = (exchange.user.clone(), exchange.is_for_peers());
         if exchange.is_watch() && self.expired.lock().unwrap().extract_if(.., |other| *other == watcher).count() > 0 {
             // The first of two values counts.
             head.uri = exchange.uri.replacen('?', "?resourceVersion=1&", 1).parse()?;
             self.note(index, |exchange| exchange.sabotaged = true);
         }
-        let mut upstream = upstream.lock().await;
-        upstream.ready().await?;
         let (head, body) = upstream.send_request(Request::from_parts(head, body)).await?.into_parts();
         self.note(index, |exchange| exchange.status = head.status.as_u16());
         if exchange.is_watch() && head.status.is_success() {
