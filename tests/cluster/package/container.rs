@@ -16,8 +16,6 @@ impl Container {
              mkdir -p usr root var/log var/cache/apt/archives/partial var/lib/apt/lists var/lib/dpkg/info var/lib/dpkg/updates
              cp -a {dir}/etc .; mkdir -p etc/apt/apt.conf.d etc/apt/preferences.d; echo {name} > etc/hostname
              cp /var/lib/dpkg/status var/lib/dpkg/
-             # Stock dpkg, whatever this machine tells its own to answer.
-             rm -rf etc/dpkg/dpkg.cfg.d etc/apt/apt.conf.d/*
              for link in bin sbin lib lib64; do ln -s usr/$link $link; done
              mount -t overlay -o lowerdir=/usr,upperdir={root}.upper,workdir={root}.work overlay usr
              # Container images use this file to keep packages from starting and stopping services.
