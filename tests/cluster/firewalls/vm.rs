@@ -7,6 +7,11 @@ use crate::support::*;
 use crate::workload::PORT;
 
 const IN_POD: &str = "nsenter --net=/run/netns/p";
+/// Both ends send, so each firewall would otherwise admit the other's packets as replies, with no rule of ours.
+const NO_REPLIES: &str = "nft 'table inet stateless {
+    chain in { type filter hook prerouting priority raw; udp dport 51873 notrack; }
+    chain out { type filter hook output priority raw; udp dport 51873 notrack; }
+}'";
 
 /// What the real daemon puts in the filter tables, as a script. It would take a guest minutes to start.
 fn dockers_rules() -> String {
@@ -33,6 +38,7 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         let guests = for_each(&[(1, Firewall::Ufw), (2, Firewall::Firewalld)], |(n, firewall)| {
             let vm = if *n == 1 { network.vm(*n) } else { network.far_vm(*n) };
             vm.sh("modprobe --all br_netfilter wireguard nft_chain_nat nft_masq nft_ct nft_compat xt_mark xt_comment");
+            vm.sh(NO_REPLIES);
             firewall.install(&vm);
             if *firewall == Firewall::Ufw {
                 vm.sh(&docker);
@@ -63,22 +69,12 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         pods_talk("under Docker's rules and firewalld");
         assert_eq!(n1.route("10.244.2.0/24")["dev"], "kube-wg");
 
-        // Once the flow is forgotten, only our rule admits the packets of whichever end sends first.
-        let both = [(n1, Firewall::Ufw), (n2, Firewall::Firewalld)];
-        for_each(
-            &both,
-            |(vm, firewall)| if *firewall == Firewall::Ufw { firewall.start(*vm) } else { firewall.reload(*vm) },
-        );
-        for_each(&guests, |vm| vm.sh("conntrack --flush"));
-        pods_talk("under ufw, and after firewalld's reload");
-        Firewall::Ufw.reload(n1);
-        for_each(&guests, |vm| vm.sh("conntrack --flush"));
-        pods_talk("after ufw's reload");
-        let admitted = "iptables -v -S INPUT; ip6tables -v -S INPUT";
-        wait("a packet that ufw admits by our rule", || {
-            n1.sh("conntrack --flush");
-            n2.run(&format!("{IN_POD} ping -c 1 -W 1 {}", pods[0].0));
-            n1.sh(admitted).lines().any(|rule| rule.contains("0x10/0x10") && !rule.contains("-c 0 0"))
+        for_each(&[(n1, Firewall::Ufw), (n2, Firewall::Firewalld)], |(vm, firewall)| {
+            if *firewall == Firewall::Ufw {
+                firewall.start(*vm);
+            }
+            firewall.reload(*vm);
         });
+        pods_talk("after the reload of ufw and firewalld");
     })
 }

@@ -104,7 +104,14 @@ impl Firewall {
     pub fn reload(self, on: &impl Machine) {
         match self {
             Firewall::Ufw => drop(on.run("ufw reload").success()),
-            Firewall::Firewalld | Firewall::OwningFirewalld => drop(on.run("firewall-cmd --reload").success()),
+            Firewall::Firewalld | Firewall::OwningFirewalld => {
+                // As `systemctl reload` does it. A guest would take longer than firewall-cmd waits.
+                let table = || on.run("nft --handle list table inet firewalld | head -1").stdout;
+                let before = table();
+                on.run("kill -HUP $(cat /var/log/pid)").success();
+                wait("firewalld to write another table", || ![before.as_str(), ""].contains(&table().as_str()));
+                wait("firewalld to end its reload", || !on.run("nft list tables").success().contains("policy_drop"));
+            }
             Firewall::Docker => {
                 self.stop(on);
                 self.start(on);
