@@ -74,7 +74,7 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         n1.command("cleanup").success();
         assert_eq!(
             vm1.sh(
-                "ip -br link show type wireguard; ip route show proto 107; ip rule show protocol 107; nft list tables"
+                "ip -br link show type wireguard; ip route show proto 107; ip rule | grep 'proto 107' || true; nft list tables"
             ),
             "table inet lab\n"
         );
