@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
-use crate::base::ip::{self, Family};
+use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
@@ -53,15 +53,16 @@ pub fn overlap(around: &Surroundings, file: &Path) -> Finding {
     failures(found).unwrap_or_else(|| pass("no connected network overlaps the cluster range"))
 }
 
+/// One inside the cluster range does no harm: the allocator and the fence both leave it out.
 pub fn service_range(config: &NetworkConfig, services: &[IpNet], file: &Path) -> Finding {
     let pairs = services.iter().flat_map(|service| config.cluster_cidrs.iter().map(move |range| (range, service)));
-    let found = pairs.filter(|(range, service)| ip::overlap(**range, **service)).map(|(range, service)| {
+    let found = pairs.filter(|(range, service)| service.contains(*range)).map(|(range, service)| {
         let change = "Correct clusterCIDR or serviceCIDR. If both are the cluster's own, one of the two must move.";
-        (format!("the cluster range {range} overlaps the Service range {service}"), edit(file, change))
+        (format!("the cluster range {range} lies inside the Service range {service}"), edit(file, change))
     });
     failures(found).unwrap_or_else(|| match services {
         [] => skip("the Service range is unknown; set --service-cidr"),
-        _ => pass(format!("{} is apart from the cluster range", join(services, ","))),
+        _ => pass(format!("{} leaves room for pods", join(services, ","))),
     })
 }
 
