@@ -12,14 +12,14 @@ use crate::network;
 use crate::network::host::guard::{self, BootSettings};
 
 /// A mistake in the settings must not lift the guard.
-pub async fn run(config: Result<Config, Failure>) -> Result<(), Failure> {
+pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Failure> {
     let settings = match &config {
         Ok(config) => BootSettings {
             state_dir: Some(config.state_dir.clone()),
             requires: config.network.as_ref().is_some_and(|network| network.encrypt == Encrypt::Require),
             cluster_cidrs: config.addresses.cluster_cidrs.clone(),
         },
-        Err(_) => salvage(&yaml::read_limited(Path::new(config::DEFAULT_FILE), config::SIZE_LIMIT).unwrap_or_default()),
+        Err(_) => salvage(&yaml::read_limited(file, config::SIZE_LIMIT).unwrap_or_default()),
     };
     let is_guarded = guard::restore(settings)
         .await

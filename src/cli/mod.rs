@@ -188,7 +188,7 @@ async fn perform(
         Action::Leave => leave::run(&config?, &file).await,
         Action::JudgeKubelet { pid } => judge_kubelet::print(&config?, pid).await,
         Action::LoadModules => load_modules::run(&config?),
-        Action::LoadGuard => load_guard::run(config).await,
+        Action::LoadGuard => load_guard::run(config, &file).await,
         Action::Completions { shell } => completions::print(command(), shell),
     }
 }

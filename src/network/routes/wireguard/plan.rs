@@ -109,9 +109,8 @@ impl Planner<'_> {
         let view = &self.view;
         let holders = view.peers.addresses().at(address.into());
         let owner = self.installed.owner(address.into());
-        // A record does not tell its Node's age, so then the Node that has the address keeps it.
+        // The Node that has the address keeps it, so that no other can take it by listing it too.
         let keeper = holders.iter().find(|it| owner.is_some() && it.offer().map(|offer| offer.key) == owner);
-        let keeper = keeper.filter(|_| holders.iter().any(|it| it.created == 0));
         let first_holder = keeper.or(holders.iter().min_by_key(|it| (it.created, &it.name)));
         view.config.encrypt != Encrypt::Require
             && !view.in_cluster_range(address)
