@@ -15,9 +15,9 @@ use crate::network::transport::vxlan;
 use crate::network::underlay::Underlay;
 
 /// This host's addresses at which the firewall is sure to admit the tunnel untracked. Many admit a port only for the
-/// state NEW, which an untracked packet never has.
+/// state NEW, which an untracked packet never has. Legacy iptables would not tell us in time that it has become one.
 pub fn untracked_addresses(config: &NetworkConfig, underlays: &[Underlay], firewall: &Firewall) -> Vec<IpAddr> {
-    if !vxlan::is_allowed(config) || !firewall.gaps.is_empty() {
+    if !vxlan::is_allowed(config) || !firewall.gaps.is_empty() || firewall.has_legacy_tables() {
         return Vec::new();
     }
     let is_admitted = |underlay: &&Underlay| {
