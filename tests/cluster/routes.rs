@@ -216,9 +216,11 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
             "/api/v1/nodes/b-second/status",
             &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
         );
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.13");
+        // Once a later change has been applied, so has that one.
+        cluster.delete("/api/v1/nodes/newer-on-link");
+        wait_no_route(&n1, "10.244.28.0/24");
+        assert_eq!(n1.route("10.244.2.0/24")["gateway"], "192.0.2.12");
         cluster.delete("/api/v1/nodes/b-second");
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         n1.sh("ip address del 192.0.2.111/24 dev eth0");
         wait_route(&n1, "10.244.29.0/24", "gateway", "192.0.2.111");
         n1.sh("ip link set docker0 down");

@@ -104,10 +104,11 @@ mod tests {
     use crate::network::prefix_map::ALL_IPV4;
     use crate::network::tests::world::{World, peer};
 
-    /// Each Node is its name, pod CIDR and address. The oldest comes first.
+    /// Each Node is its name, pod CIDR and address. The oldest comes first, and only `hostile` is Ready.
     fn losers(own_address: &str, nodes: &[[&str; 3]]) -> Vec<String> {
         let peers = nodes.iter().zip(1..).map(|([name, cidr, address], created)| Peer {
             created,
+            ready: *name == "hostile",
             ..peer(name, cidr, &format!("{address}/24"), None)
         });
         let world = World::at(own_address, "", peers.collect());

@@ -24,7 +24,7 @@ pub enum Reason {
     CoversNode { address: IpAddr, node: Rc<str> },
     #[error("its tunnel MAC is that of {net} of Node {node}; give one of the two another range")]
     MacCollision { net: IpNet, node: Rc<str> },
-    #[error("it overlaps {net} of Node {node}, which wins as Ready or older; delete one of the two Nodes")]
+    #[error("it overlaps {net} of Node {node}, whose claim stands; delete one of the two Nodes")]
     Outranked { net: IpNet, node: Rc<str> },
 
     // There is no way to the peer.

@@ -91,7 +91,7 @@ impl PeerIndex {
             None => true,
             Some(old) if *old == peer => return Vec::new(),
             Some(old) => {
-                // Health and age count only in ranking one claim against another.
+                // Health changes no route, and age counts only in ranking one claim against another.
                 let Peer { ready, has_fault, created, .. } = *peer;
                 let only_rank_changed = Peer { ready, has_fault, created, ..Peer::clone(old) } == *peer;
                 !only_rank_changed || self.claims.rivals(&peer).next().is_some()

@@ -37,10 +37,9 @@ pub struct Peer {
     pub bad_announcement: Option<Box<str>>,
 }
 
-/// Of two overlapping claims, the lower rank wins. The fields are compared in this order.
+/// Of two overlapping claims, the lower rank wins. The fields are compared in this order, and a Node can change neither.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank<'a> {
-    not_ready: bool,
     created: i64,
     name: &'a str,
 }
@@ -116,7 +115,7 @@ impl Peer {
     }
 
     pub fn rank(&self) -> Rank<'_> {
-        Rank { not_ready: !self.ready, created: self.created, name: &self.name }
+        Rank { created: self.created, name: &self.name }
     }
 }
 

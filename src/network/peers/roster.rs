@@ -279,7 +279,7 @@ impl Roster {
         self.entries.iter().filter(|(name, entry)| keep(name, entry)).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Rivals are ranked by age and health, which only their Nodes tell.
+    /// Rivals are ranked by age, which only their Nodes tell.
     fn may_use_record(&self, name: &str) -> bool {
         let entry = self.entries.get(name).filter(|entry| entry.record_agrees());
         entry.and_then(Entry::peer).is_some_and(|peer| self.claims.rivals(peer).next().is_none())
