@@ -39,7 +39,7 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     let _lock = if is_harmless { None } else { Some(lock::take("stop that one first, or do without this one").await?) };
     let health = Rc::new(Health::default());
     // It is stored before any other state, which alone would pass for an earlier release's.
-    let installed = Installed::hold_off_defaults(&mut config).await;
+    let installed = Installed::hold_off_defaults(&mut config).await.map_err(Failure::Other)?;
     health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
     let config = Rc::new(config);
     let (stop, stopping) = watch::channel(false);

@@ -169,7 +169,7 @@ async fn perform(
 ) -> Result<(), Failure> {
     let file = file.unwrap_or_else(|| config::DEFAULT_FILE.into());
     if let (Action::Routes { .. } | Action::Probe { .. } | Action::Doctor { .. }, Ok(config)) = (&action, &mut config) {
-        Installed::hold_off_defaults(config).await;
+        Installed::hold_off_defaults(config).await.map_err(Failure::Other)?;
     }
     match action {
         Action::Run { .. } if config.as_ref().is_ok_and(|config| config.mode.is_none()) => {

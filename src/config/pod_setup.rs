@@ -54,6 +54,10 @@ impl PodSetup {
         }
     }
 
+    pub fn names_all(&self) -> bool {
+        self.cni_conf_dir.is_some() && self.masquerade.is_some() && self.accept_forwarding.is_some()
+    }
+
     /// Fills in `network`. A setting that is not named takes its default, unless it is `held_off`.
     pub fn apply(&self, mode: Option<Mode>, held_off: &BTreeSet<PodSetting>, network: &mut NetworkConfig) {
         let is_worker = mode == Some(Mode::Kubelet);

@@ -88,6 +88,11 @@ fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
         start_from("installed.json", "0.2.0/installed.json");
         assert_eq!(installed_by("--cni-conf-dir /etc/cni/net.d --masquerade"), [true, true, false]);
         doctor(&n1, &settings).passes("defaults");
+        let record = format!("{}/installed.json", n1.state_dir);
+        sh(&format!("mv {record} {record}.away; mkdir {record}"));
+        assert_eq!(n1.run_agent(&format!("run --once {settings}")).code, 1, "it guessed what the record says");
+        sh(&format!("rmdir {record}; mv {record}.away {record}"));
+        assert_eq!(installed_by(""), [true, true, false]);
         assert_eq!(installed_by("--accept-forwarding=auto"), [true; 3]);
         assert!(!doctor(&n1, &settings).names().contains("defaults"));
     })

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cni;
 use crate::base::disk;
 use crate::base::store::{self, Stored};
-use crate::config::{Config, DEFAULT_CNI_CONF_DIR, PodSetting, PodSetup};
+use crate::config::{Config, DEFAULT_CNI_CONF_DIR, Mode, PodSetting, PodSetup};
 
 /// Before 0.3.0 a host with nothing installed had no `installed.json`. Any of these shows that the service ran there.
 const OTHER_STATE: [&str; 5] = ["address.json", "peers.json", "server.json", "instance.json", "registered"];
@@ -57,7 +57,9 @@ impl Installed {
     }
 
     /// Reads the record, and takes from `config` the defaults that it holds off. Writes nothing.
-    pub async fn hold_off_defaults(config: &mut Config) -> Installed {
+    ///
+    /// Fails on a worker whose record cannot be read, where a guess would take the host over or cut its pods off.
+    pub async fn hold_off_defaults(config: &mut Config) -> Result<Installed, String> {
         let (state_dir, record) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
         let other_state = disk::run(&record, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
         let cni_file = cni::path(Path::new(DEFAULT_CNI_CONF_DIR));
@@ -66,9 +68,18 @@ impl Installed {
             has_other_state: other_state.await.unwrap_or(true),
             has_default_cni_file: disk::run(&cni_file, move || link.symlink_metadata().is_ok()).await.unwrap_or(false),
         };
-        let installed = Installed::migrated(store::load(&config.state_dir).await, traces, &config.pod_setup);
+        let stored = store::load(&config.state_dir).await;
+        let relies_on_defaults = config.is(Mode::Kubelet) && config.network.is_some() && !config.pod_setup.names_all();
+        if relies_on_defaults && store::is_unread::<Installed>(&config.state_dir) {
+            return Err(format!(
+                "cannot read {}, which says whether this host is to have a CNI file, NAT and firewall rules; make it \
+                 readable, or name cniConfDir, masquerade and acceptForwarding in the settings",
+                record.display()
+            ));
+        }
+        let installed = Installed::migrated(stored, traces, &config.pod_setup);
         config.hold_off(installed.held_off.as_ref().unwrap_or(&BTreeSet::new()));
-        installed
+        Ok(installed)
     }
 }
 
