@@ -60,7 +60,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
     // A link-local address gets its route only when the kernel has found it unique.
     wait("IPv6 to settle", || n1.sh("ip -6 address show tentative").is_empty());
 
-    // Each version writes its own cniVersion and NAT rules.
+    // Each version may write its own cniVersion and NAT rules.
     let pod_settings = || n1.sh("grep -v cniVersion /etc/cni/net.d/*");
     let installed = || n1.sh("cat /etc/cni/net.d/*; nft list ruleset");
     let (settings_before, installed_before) = (pod_settings(), installed());
@@ -69,6 +69,10 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         without_loss(&pods[0], &targets, || {
             assert_eq!(agent.stop(), 0);
             assert_eq!(complaints(&agent), [""; 0], "before the {step}");
+            if binary == released {
+                // The changelog's step. It fails unless the upgrade has filtered the tunnel.
+                n1.sh("nft delete table inet kube-node-agent-peers");
+            }
             agent = start_agent(n1, binary);
             let renewed = || cluster.lease("n1")["spec"]["renewTime"].clone();
             let first = renewed();
