@@ -117,7 +117,7 @@ fn released_agents_beside_encryption(network: &Network, cluster: &Cluster, peers
     for (host, pod) in peers {
         assert_mentions(
             &agent.wait_for_log(&format!("Node {}, pod CIDR", host.name)),
-            &["release that cannot encrypt"],
+            &["its agent has --encrypt off"],
         );
         assert!(!vm.ping(&pod.ip) && !pod.ping("10.244.6.0"));
     }
