@@ -115,6 +115,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, create, patch]
+  # Its address tells whether the Service range lies inside the cluster range.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

@@ -321,6 +321,15 @@ impl Wiring {
         spawn(tasks, task.run());
     }
 
+    fn start_service_lookup(&self, network: &NetworkConfig, tasks: &mut Tasks) -> watch::Receiver<Option<Vec<IpAddr>>> {
+        if !network::is_fenced(network) || !network.service_cidrs.is_empty() {
+            return watch::channel(Some(Vec::new())).1;
+        }
+        let (output, addresses) = watch::channel(None);
+        spawn(tasks, network::find_service_addresses(self.api.clone(), output));
+        addresses
+    }
+
     fn start_routing(
         &self,
         network: &NetworkConfig,
@@ -356,6 +365,7 @@ impl Wiring {
             own: self.own.subscribe(),
             addresses: self.addresses.subscribe(),
             server: self.server.subscribe(),
+            service_addresses: self.start_service_lookup(network, tasks),
             samples,
             stopping,
         };

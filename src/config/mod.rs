@@ -16,7 +16,7 @@ use std::path::Path;
 use clap::{ArgMatches, FromArgMatches};
 
 pub use file::keys_in;
-pub use pod_setup::{DEFAULT_CNI_CONF_DIR, PodSetting, PodSetup};
+pub use pod_setup::{PodSetting, PodSetup};
 #[cfg(test)]
 pub use settings::config_key;
 pub use settings::{Encrypt, LogLevel, Mode, Notices, Routing, add_settings};

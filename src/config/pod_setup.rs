@@ -9,7 +9,7 @@ use super::settings::Mode;
 use super::types::{AcceptForwarding, NetworkConfig};
 use crate::base::text::join;
 
-pub const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
+const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
 
 /// Stored under its config key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ use crate::base::store::Stored;
 use crate::config::{Config, Mode};
 use crate::doctor::KUBEADM_FILES;
 use crate::host::Machine;
+use crate::network::host::Installed;
 use crate::network::{self, remove_file};
 use crate::{address, node, survey};
 
@@ -60,7 +61,13 @@ pub(super) async fn retire(config: &Config, farewell: &mut Farewell) {
     if has_had_a_node(config) {
         withdraw(config, farewell).await;
     }
-    farewell.lines.extend(cleanup(config, &lock).await);
+    let cleaned = cleanup(config, &lock).await;
+    let is_clean = cleaned.iter().all(Result::is_ok);
+    farewell.lines.extend(cleaned);
+    // A host that joins again is a new one, and gets every default.
+    if is_clean {
+        farewell.lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
+    }
     if api::is_obtained_by_us(&config.kubeconfig) {
         farewell.lines.extend(remove_file(&config.kubeconfig));
     }

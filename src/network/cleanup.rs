@@ -51,7 +51,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
 
     let mut cni_files: BTreeSet<PathBuf> = BTreeSet::new();
     cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
-    cni_files.extend(installed.cni_file.filter(|file| file.ends_with(cni::FILE)));
+    cni_files.extend(installed.cni_file.clone().filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
     for file in RuntimeFile::ALL {
         match file.path() {
@@ -65,7 +65,11 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     lines.extend(Guard::files(&config.state_dir).iter().filter_map(|file| remove_file(file)));
     // After a failure these records are still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
-        lines.extend([Installed::FILE, Loosened::FILE].into_iter().filter_map(remove_state));
+        lines.extend(remove_state(Loosened::FILE));
+        match installed.after_cleanup() {
+            Some(rest) => lines.extend(store::save(&config.state_dir, &rest).await.err().map(Err)),
+            None => lines.extend(remove_state(Installed::FILE)),
+        }
     }
     lines
 }

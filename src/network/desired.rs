@@ -51,6 +51,8 @@ pub struct Desired {
     pub departed: Departed,
     /// The API server's addresses, which no pod CIDR may cover.
     pub server: Vec<IpAddr>,
+    /// Addresses that are known to lie in the Service range. Absent until the API server has been asked.
+    pub service_addresses: Option<Vec<IpAddr>>,
     pub synced: Synced,
     /// Absent with `--encrypt off`, and for the commands that explain.
     pub key: Option<PrivateKey>,
@@ -67,6 +69,7 @@ impl Desired {
             peers: PeerIndex::default(),
             departed: Departed::default(),
             server,
+            service_addresses: Some(Vec::new()),
             synced: Synced::Nothing,
             key: None,
             is_drained: false,
@@ -87,6 +90,18 @@ impl Desired {
         for range in claims.into_iter().filter(|range| self.peers.claims().at(*range).is_empty()) {
             self.departed.insert(range, now);
         }
+    }
+
+    /// The ranges to plan again for those that a peer's change has touched. A peer's address in a range that is fenced
+    /// whole makes a gap, which changes the fence all around it.
+    pub fn widen(&self, touched: Vec<IpNet>) -> Vec<IpNet> {
+        let is_fenced_whole =
+            |range: &IpNet| !self.local.addresses.iter().chain(&self.server).any(|it| range.contains(it));
+        let around = |part: IpNet| {
+            let mut ranges = self.config.cluster_cidrs.iter().copied().filter(is_fenced_whole);
+            ranges.find(|range| part.prefix_len() == part.max_prefix_len() && range.contains(&part)).unwrap_or(part)
+        };
+        touched.into_iter().map(around).collect()
     }
 
     pub fn scope(&self) -> Scope<'_> {

@@ -19,6 +19,7 @@ mod prefix_map;
 pub mod probe;
 mod report;
 mod routes;
+mod services;
 mod surroundings;
 mod task;
 #[cfg(test)]
@@ -37,7 +38,8 @@ pub use path::{Exposure, Obstacle, Reason};
 pub use peers::Recorded;
 pub use peers::{ANNOTATION, Announcement, Blame, DEGRADED, PROBES_PASS, Peer, PeerSource, Record, Records};
 pub use report::{Availability, Report};
-pub use routes::State;
+pub use routes::{State, is_fenced};
+pub use services::find_service_addresses;
 pub use surroundings::{Exit, Surroundings, WireguardDevice};
 pub use task::{Inputs, RoutingTask};
 pub use transport::vxlan::is_allowed as may_tunnel;

@@ -45,6 +45,8 @@ pub struct Inputs {
     pub own: watch::Receiver<Option<OwnNode>>,
     pub addresses: watch::Receiver<Published>,
     pub server: watch::Receiver<Option<Vec<IpAddr>>>,
+    /// Absent until the API server has answered.
+    pub service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
     pub samples: mpsc::Receiver<SampleRequest>,
     pub stopping: watch::Receiver<bool>,
 }
@@ -116,6 +118,7 @@ impl<K: Kernel> RoutingTask<K> {
                 Ok(()) = self.inputs.own.changed() => {}
                 Ok(()) = self.inputs.addresses.changed() => {}
                 Ok(()) = self.inputs.server.changed() => {}
+                Ok(()) = self.inputs.service_addresses.changed() => {}
                 Some(request) = self.inputs.samples.recv() => self.answer(request),
                 () = until(retry_at) => self.router.request_due_retries(Instant::now()),
                 () = tokio::time::sleep_until(resync_at) => {
@@ -150,6 +153,12 @@ impl<K: Kernel> RoutingTask<K> {
                 self.set_synced(self.desired.synced.with_own_node());
             }
             self.set_local(local);
+        }
+        let service_addresses = self.inputs.service_addresses.borrow_and_update().clone();
+        if service_addresses.is_some() && service_addresses != self.desired.service_addresses {
+            self.desired.service_addresses = service_addresses;
+            self.schedule_save();
+            self.router.peers_changed(EVERYWHERE);
         }
         let server = self.inputs.server.borrow_and_update().clone().unwrap_or_default();
         if server != self.desired.server {
@@ -217,7 +226,7 @@ impl<K: Kernel> RoutingTask<K> {
         };
         self.desired.note_departures(former_claims, Instant::now());
         if !touched.is_empty() {
-            self.router.peers_changed(touched);
+            self.router.peers_changed(self.desired.widen(touched));
             self.schedule_save();
         }
     }
@@ -287,6 +296,9 @@ impl<K: Kernel> RoutingTask<K> {
                 let all_answered = report.synced == Synced::Everything && !report.local.addresses.is_empty();
                 self.readiness.raise(if all_answered { Severity::Waiting } else { Severity::Starting }, awaited);
             }
+            Availability::Available if self.desired.service_addresses.is_none() => {
+                self.readiness.raise(Severity::Starting, "reading the address of the Service kubernetes");
+            }
             Availability::Available if self.router.is_undecided() => {
                 self.readiness.raise(Severity::Starting, "retrying a route");
             }
@@ -311,9 +323,8 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn save(&mut self) {
-        let Desired { local, peers, departed, .. } = &self.desired;
         let fences = self.router.mirror().fences.values().map(|fence| fence.destination).collect();
-        self.saver.start(StoredPeers::new(local, peers, departed.all(), fences));
+        self.saver.start(StoredPeers::new(&self.desired, fences));
     }
 }
 
@@ -325,6 +336,7 @@ fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> De
     };
     let mut desired = Desired::new(config, local, Vec::new());
     desired.replace_peers(stored.peers);
+    desired.service_addresses = stored.service_addresses;
     desired.note_departures(stored.departed, Instant::now());
     // What will never be read need not be waited for.
     if name.is_none() {

@@ -24,6 +24,7 @@ pub struct View<'a> {
     pub peers: &'a PeerIndex,
     pub departed: &'a Departed,
     pub server: &'a [IpAddr],
+    pub service_addresses: Option<&'a [IpAddr]>,
     pub synced: Synced,
     pub key: Option<PrivateKey>,
     pub is_drained: bool,
@@ -54,8 +55,20 @@ pub enum Misplaced {
 
 impl<'a> View<'a> {
     pub fn new(desired: &'a Desired, kernel: &'a Mirror) -> View<'a> {
-        let Desired { config, local, peers, departed, server, synced, key, is_drained } = desired;
-        View { config, local, peers, departed, server, synced: *synced, key: *key, is_drained: *is_drained, kernel }
+        let Desired { config, local, peers, departed, server, service_addresses, synced, key, is_drained } = desired;
+        let service_addresses = service_addresses.as_deref();
+        View {
+            config,
+            local,
+            peers,
+            departed,
+            server,
+            service_addresses,
+            synced: *synced,
+            key: *key,
+            is_drained: *is_drained,
+            kernel,
+        }
     }
 
     /// A stored list may add what is missing, and no more.

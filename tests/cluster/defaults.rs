@@ -4,7 +4,7 @@ use lab::*;
 
 use crate::doctor::doctor;
 use crate::support::*;
-use crate::workload::RANGES;
+use crate::workload::{PORT, RANGES, call, tell_callers, wait_seen_as};
 
 const SERVE: &str = "exec /busybox nc -ll -p 8080 -e /busybox hostname";
 
@@ -81,6 +81,7 @@ fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
         start_from("registered", "0.1.0/kubelet/registered");
         doctor(&n1, &settings).passes("defaults");
         assert_eq!(installed_by(""), [false; 3]);
+        n1.run_agent("cleanup").success();
         assert_eq!(installed_by(""), [false; 3]);
         assert_eq!(installed_by("--cni-conf-dir /etc/cni/net.d"), [true, false, false]);
         assert_eq!(installed_by("--masquerade"), [true, true, false]);
@@ -95,5 +96,61 @@ fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
         assert_eq!(installed_by(""), [true, true, false]);
         assert_eq!(installed_by("--accept-forwarding=auto"), [true; 3]);
         assert!(!doctor(&n1, &settings).names().contains("defaults"));
+    })
+}
+
+#[test]
+fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
+    sealed(|| {
+        let network = Network::new();
+        let [n1, n2] = [1, 2].map(|n| network.large_subnet_host(n));
+        let stranger = network.far_host(3);
+        let cluster = cluster_for(&network, &[&n1, &n2]);
+        let _agents = [(&n1, "198.19.1.0/24"), (&n2, "198.19.2.64/26")].map(|(host, pods)| {
+            host.sh("iptables -P FORWARD DROP");
+            let flags = format!("--cluster-cidr 198.18.0.0/15 --pod-cidr {pods} --cni-conf-dir /etc/cni/net.d");
+            host.start_agent(&format!("run --mode standalone {flags}"))
+        });
+        stranger.sh(
+            "ip address add 198.19.200.1/32 dev eth0; ip route add 198.19.1.0/24 via 198.51.100.1 src 198.19.200.1",
+        );
+        network.router.sh(&format!("ip route add 198.19.200.1 via {}", stranger.ip));
+        let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
+        [&p1, &p2, &n2, &stranger, &network.router].into_iter().for_each(tell_callers);
+        for (from, to, source) in [
+            (&p1, &*p2.ip, &p1.ip),
+            (&p2, &p1.ip, &p2.ip),
+            (&p1, &n2.ip, &n1.ip),
+            (&p1, "198.18.0.1", &n1.ip),
+            (&p1, "198.19.200.1", &n1.ip),
+        ] {
+            wait_seen_as(from, to, source);
+        }
+
+        network.router.sh(&format!("ip route add 198.19.1.0/24 via {}", n1.ip));
+        assert_eq!(call(&stranger, &p1.ip, PORT), "");
+        n1.sh("iptables -P FORWARD ACCEPT");
+        wait_seen_as(&stranger, &p1.ip, "198.19.200.1");
+        drop(cluster);
+    })
+}
+
+#[test]
+fn a_service_range_inside_the_cluster_range_stays_in_the_hosts_reach() {
+    sealed(|| {
+        let network = Network::new();
+        let n1 = network.host(1);
+        let cluster = cluster_for(&network, &[&n1]);
+        cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
+        wait("the Service kubernetes", || !cluster.get("/api/v1/namespaces/default/services/kubernetes").is_null());
+        let fences = |cluster_cidr: &str| {
+            let flags = format!("--mode standalone --cluster-cidr {cluster_cidr} --pod-cidr 10.244.1.0/24");
+            n1.run_agent(&format!("run --once {flags}")).success();
+            let fences = n1.routes().into_iter().filter(|route| route["metric"] == 2_000_000);
+            Vec::from_iter(fences.map(|route| route["dst"].clone()))
+        };
+        assert_eq!(fences("10.244.0.0/16"), ["10.244.0.0/16"]);
+        assert_eq!(fences("10.0.0.0/8"), ["10.244.2.0/24"]);
+        n1.sh("ip route get 10.96.0.10");
     })
 }

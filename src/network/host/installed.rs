@@ -2,14 +2,14 @@
 //! have changed; and the defaults that this host does without, as it ran before they existed.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::cni;
 use crate::base::disk;
 use crate::base::store::{self, Stored};
-use crate::config::{Config, DEFAULT_CNI_CONF_DIR, Mode, PodSetting, PodSetup};
+use crate::config::{Config, PodSetting, PodSetup};
 
 /// Before 0.3.0 a host with nothing installed had no `installed.json`. Any of these shows that the service ran there.
 const OTHER_STATE: [&str; 5] = ["address.json", "peers.json", "server.json", "instance.json", "registered"];
@@ -36,14 +36,14 @@ impl Stored for Installed {
 #[derive(Clone, Copy, Debug)]
 struct Traces {
     has_other_state: bool,
-    has_default_cni_file: bool,
+    has_cni_file: bool,
 }
 
 impl Installed {
     /// Holds off what an earlier release ran without, until a setting names it.
     fn migrated(stored: Option<Installed>, traces: Traces, settings: &PodSetup) -> Installed {
         // Every release records its CNI file. One with no record shows that the record was lost.
-        let ran_before = stored.is_some() || (traces.has_other_state && !traces.has_default_cni_file);
+        let ran_before = stored.is_some() || (traces.has_other_state && !traces.has_cni_file);
         let mut installed = stored.unwrap_or_default();
         let was_on = [
             (PodSetting::CniConfDir, installed.cni_file.is_some()),
@@ -56,20 +56,23 @@ impl Installed {
         installed
     }
 
+    /// What is left of the record once all that it names is removed. `cleanup` is a step of ordinary tasks, after
+    /// which the agent must not take the host over.
+    pub fn after_cleanup(&self) -> Option<Installed> {
+        let held_off = self.held_off.clone().filter(|held_off| !held_off.is_empty())?;
+        Some(Installed { held_off: Some(held_off), ..Installed::default() })
+    }
+
     /// Reads the record, and takes from `config` the defaults that it holds off. Writes nothing.
     ///
-    /// Fails on a worker whose record cannot be read, where a guess would take the host over or cut its pods off.
+    /// Fails if the record matters and cannot be read, as a guess would take the host over or cut its pods off.
     pub async fn hold_off_defaults(config: &mut Config) -> Result<Installed, String> {
         let (state_dir, record) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
         let other_state = disk::run(&record, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
-        let cni_file = cni::path(Path::new(DEFAULT_CNI_CONF_DIR));
-        let link = cni_file.clone();
-        let traces = Traces {
-            has_other_state: other_state.await.unwrap_or(true),
-            has_default_cni_file: disk::run(&cni_file, move || link.symlink_metadata().is_ok()).await.unwrap_or(false),
-        };
+        let has_other_state = other_state.await.unwrap_or(true);
+        let cni_file = config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path);
         let stored = store::load(&config.state_dir).await;
-        let relies_on_defaults = config.is(Mode::Kubelet) && config.network.is_some() && !config.pod_setup.names_all();
+        let relies_on_defaults = cni_file.is_some() && !config.pod_setup.names_all();
         if relies_on_defaults && store::is_unread::<Installed>(&config.state_dir) {
             return Err(format!(
                 "cannot read {}, which says whether this host is to have a CNI file, NAT and firewall rules; make it \
@@ -77,7 +80,11 @@ impl Installed {
                 record.display()
             ));
         }
-        let installed = Installed::migrated(stored, traces, &config.pod_setup);
+        let has_cni_file = match cni_file.filter(|_| stored.is_none()) {
+            Some(file) => disk::run(&file.clone(), move || file.symlink_metadata().is_ok()).await.unwrap_or(false),
+            None => false,
+        };
+        let installed = Installed::migrated(stored, Traces { has_other_state, has_cni_file }, &config.pod_setup);
         config.hold_off(installed.held_off.as_ref().unwrap_or(&BTreeSet::new()));
         Ok(installed)
     }
@@ -93,7 +100,7 @@ mod tests {
     fn what_an_earlier_release_ran_without_is_held_off_until_a_setting_names_it() {
         let worker = r#"{"cniFile":"/etc/cni/net.d/10-kube-node-agent.conflist","masquerade":true}"#;
         let held = r#"{"cniFile":null,"masquerade":false,"heldOff":["masquerade","acceptForwarding"]}"#;
-        for (stored, has_other_state, has_default_cni_file, yaml, expected) in [
+        for (stored, has_other_state, has_cni_file, yaml, expected) in [
             (None, false, false, "", &[][..]),
             (None, true, false, "", &[File, Nat, Rules]),
             (None, true, false, "cniConfDir: none", &[Nat, Rules]),
@@ -107,8 +114,7 @@ mod tests {
         ] {
             let settings = parse(&format!("mode: kubelet\nclusterCIDR: 10.244.0.0/16\n{yaml}")).unwrap().pod_setup;
             let stored: Option<Installed> = stored.map(|text| serde_json::from_str(text).unwrap());
-            let migrated =
-                Installed::migrated(stored.clone(), Traces { has_other_state, has_default_cni_file }, &settings);
+            let migrated = Installed::migrated(stored.clone(), Traces { has_other_state, has_cni_file }, &settings);
             assert_eq!(Vec::from_iter(migrated.held_off.clone().unwrap()), expected, "{stored:?} {yaml}");
             assert_eq!(
                 Installed { held_off: None, ..migrated },

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::index::PeerIndex;
 use super::peer::Peer;
 use crate::base::store::{self, Stored};
 use crate::health::{Health, Severity};
-use crate::network::local::{LocalNode, OwnNode};
+use crate::network::desired::Desired;
+use crate::network::local::OwnNode;
 
 const DELAY: Duration = Duration::from_millis(500);
 /// A longer list is saved more seldom, so that the cost per minute does not grow with the cluster.
@@ -35,6 +35,9 @@ pub struct StoredPeers {
     /// For the next boot, before the service runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fences: Vec<IpNet>,
+    /// Those of the Service `kubernetes`. Absent if the API server has not been asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_addresses: Option<Vec<IpAddr>>,
 }
 
 impl Stored for StoredPeers {
@@ -43,10 +46,17 @@ impl Stored for StoredPeers {
 }
 
 impl StoredPeers {
-    pub fn new(local: &LocalNode, peers: &PeerIndex, departed: Vec<IpNet>, fences: Vec<IpNet>) -> StoredPeers {
-        let OwnNode { pod_cidrs, kubelet_addresses } = local.own_node();
-        let node = local.name.clone().unwrap_or_default();
-        StoredPeers { node, pod_cidrs, kubelet_addresses, peers: peers.all().cloned().collect(), departed, fences }
+    pub fn new(desired: &Desired, fences: Vec<IpNet>) -> StoredPeers {
+        let OwnNode { pod_cidrs, kubelet_addresses } = desired.local.own_node();
+        StoredPeers {
+            node: desired.local.name.clone().unwrap_or_default(),
+            pod_cidrs,
+            kubelet_addresses,
+            peers: desired.peers.all().cloned().collect(),
+            departed: desired.departed.all(),
+            fences,
+            service_addresses: desired.service_addresses.clone(),
+        }
     }
 
     /// A list that was stored under another name says nothing of this Node.

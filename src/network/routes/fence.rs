@@ -27,7 +27,7 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
     let knows_hosts = !view.local.addresses.is_empty() && !awaits_server;
     let wanted = if !is_fenced(view.config) {
         BTreeSet::new()
-    } else if knows_hosts {
+    } else if knows_hosts && view.service_addresses.is_some() {
         wanted(view, region, verdicts)
     } else {
         installed.iter().copied().filter(|range| !view.holds_host(*range)).collect()
@@ -54,14 +54,19 @@ fn wanted(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> BTreeSet<IpNe
     let stands = |verdict: &&Verdict| !verdict.reason.as_ref().is_some_and(Reason::voids_claim);
     let standing: BTreeSet<IpNet> = verdicts.iter().filter(stands).map(|verdict| verdict.pod_cidr).collect();
 
-    let mut ranges = vec![cluster];
-    // Other machines may live in such a range too, so only what is known to be for pods is fenced.
-    if view.holds_host(cluster) {
-        let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.departed.overlapping(region));
-        ranges = known.filter(|range| standing.contains(range) || is_clear_of_machines(view, *range)).collect();
-    }
     // A host's packet to a Service needs a route before kube-proxy's rules see it.
-    let parts = ranges.into_iter().flat_map(|range| without(range, &view.config.service_cidrs));
+    let mut gaps = view.config.service_cidrs.clone();
+    let holds_services = view.service_addresses.unwrap_or_default().iter().any(|address| cluster.contains(address));
+    // Other machines, or Services, may be anywhere in such a range, so only what is known to be for pods is fenced.
+    let ranges: Vec<IpNet> = if view.holds_host(cluster) || holds_services {
+        let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.departed.overlapping(region));
+        known.filter(|range| standing.contains(range) || is_clear_of_machines(view, *range)).collect()
+    } else {
+        // Such a Node is not routed, but it may be the API server behind a balancer on this host.
+        gaps.extend(view.peers.addresses().within(cluster).map(|(address, _)| address));
+        vec![cluster]
+    };
+    let parts = ranges.into_iter().flat_map(|range| without(range, &gaps));
     parts.filter(|part| ip::overlap(*part, region) && !would_divert(view, &standing, *part)).collect()
 }
 
@@ -86,9 +91,10 @@ fn without(range: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
     if holes.iter().any(|hole| hole.contains(&range)) {
         return Vec::new();
     }
-    if !holes.iter().any(|hole| range.contains(hole)) {
+    let holes: Vec<IpNet> = holes.iter().copied().filter(|hole| range.contains(hole)).collect();
+    if holes.is_empty() {
         return vec![range];
     }
     let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-    halves.flat_map(|half| without(half, holes)).collect()
+    halves.flat_map(|half| without(half, &holes)).collect()
 }

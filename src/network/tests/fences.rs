@@ -53,6 +53,34 @@ fn among_hosts_only_ranges_that_hold_none_are_fenced() {
 }
 
 #[test]
+fn a_range_that_holds_services_of_unknown_extent_is_fenced_only_where_pods_are() {
+    let mut world = World::new("", vec![peer("a", "10.244.2.0/24", "192.0.2.12/24", None)]);
+    world.desired.service_addresses = None;
+    assert_eq!(fences(&mut world), [""; 0]);
+    world.desired.service_addresses = Some(vec![ip("10.96.0.1")]);
+    assert_eq!(fences(&mut world), [V4, V6]);
+    world.desired.service_addresses = Some(vec![ip("10.244.128.1")]);
+    assert_eq!(fences(&mut world), ["10.244.2.0/24", V6]);
+}
+
+#[test]
+fn a_nodes_own_address_is_never_fenced() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), Vec::new()).await;
+        let is_fenced = |address: &str| {
+            let routes = rig.kernel.tables.borrow().routes.clone();
+            routes.iter().any(|route| route.is_fence() && route.destination.contains(&ip(address)))
+        };
+        let inside = peer("a", "10.244.2.0/24", "10.244.200.9/24", None);
+        rig.send(NodeEvent::Changed(inside.clone())).await;
+        assert_eq!(["10.244.200.9", "10.244.200.8", "10.244.9.9"].map(is_fenced), [false, true, true]);
+        rig.send(NodeEvent::Deleted(inside)).await;
+        assert!(is_fenced("10.244.200.9"));
+    })
+}
+
+#[test]
 fn no_fence_wins_over_another_programs_route() {
     for (destination, expected) in [(V4, &[V6][..]), ("10.244.128.0/18", &["10.244.0.0/17", "10.244.128.0/18", V6])] {
         let mut world = World::new("serviceCIDR: 10.244.192.0/18", Vec::new());

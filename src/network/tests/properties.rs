@@ -164,7 +164,7 @@ proptest! {
                 touched.extend(if leaves { peers.remove(&peer.name) } else { peers.update(peer) });
                 world.desired.note_departures(before, tokio::time::Instant::now());
             }
-            for region in BTreeSet::from_iter(touched.into_iter().map(|net| region(&world.view(), net))) {
+            for region in BTreeSet::from_iter(world.desired.widen(touched).into_iter().map(|net| region(&world.view(), net))) {
                 world.converge_region(region);
             }
             prop_assert_eq!(world.writes(), []);

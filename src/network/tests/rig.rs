@@ -50,6 +50,7 @@ impl Rig {
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
             server: server.subscribe(),
+            service_addresses: watch::channel(Some(Vec::new())).1,
             samples: mpsc::channel(1).1,
             stopping: stop.subscribe(),
         };

@@ -57,8 +57,9 @@ fn files_on_hung_mounts_hold_up_neither_the_lease_nor_routing_nor_a_stop() {
         assert_eq!(agent.stop(), 0);
         drop(hung);
 
+        // The record in the state directory is needed only for the defaults.
         let hung = HungMounts::over(&n1, &[state]);
-        let agent = join(&n1, V4, &flags);
+        let agent = join(&n1, V4, &format!("{flags} --masquerade --accept-forwarding=auto"));
         follows_a_new_peer(&cluster, &n1, 52);
         wait_renewal(&cluster, "n1");
         drop(hung);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 
 use super::{Guard, TABLE, rules};
+use crate::address::StoredChoice;
 use crate::base::store::{self, Stored};
 use crate::config::DEFAULT_STATE_DIR;
 use crate::network::host::nft;
@@ -36,7 +37,17 @@ pub async fn restore(settings: BootSettings) -> Result<bool, String> {
     if settings.cluster_cidrs.is_empty() {
         return Err(format!("neither {} nor the settings give the cluster range; set clusterCIDR", Guard::FILE));
     }
-    load(&Guard { cluster_cidrs: settings.cluster_cidrs, ..Guard::default() }).await
+    // Guarding a range that holds this host would shut its administrator out too.
+    let state_dir = settings.state_dir.unwrap_or(DEFAULT_STATE_DIR.into());
+    let own = store::load::<StoredChoice>(&state_dir).await.unwrap_or_default().chosen;
+    let holds_host = |range: &IpNet| own.iter().any(|stored| range.contains(&stored.address));
+    let (shared_cidrs, cluster_cidrs) = settings.cluster_cidrs.into_iter().partition(holds_host);
+    let guard = Guard { cluster_cidrs, shared_cidrs, ..Guard::default() };
+    load(&guard).await?;
+    match guard.shared_cidrs.first() {
+        Some(range) => Err(format!("{range} holds this host, and no {} says where its pods are", Guard::FILE)),
+        None => Ok(true),
+    }
 }
 
 /// Either half is better than none.

@@ -1,14 +1,11 @@
 //! The chains that mark what `--accept-forwarding auto` lets through. Others' chains cannot use our sets, so they get
 //! one rule that accepts the mark. Pure.
 
-use ipnet::IpNet;
-
+use super::scene::Scene;
 use crate::base::device::Device;
-use crate::base::ip;
-use crate::config::NetworkConfig;
+use crate::config::{NetworkConfig, Routing};
 use crate::network::host::cni::BRIDGE;
 use crate::network::host::script::{chain, for_each_family, for_each_range};
-use crate::network::report::Report;
 
 /// One bit of the packet mark. kube-proxy, portmap, Calico, Cilium, Tailscale and wg-quick leave it clear.
 pub const ACCEPT_MARK: u32 = 0x10;
@@ -25,17 +22,17 @@ pub fn is_shielded(chain: &str) -> bool {
     !chain.starts_with("mark_")
 }
 
-pub fn chains(config: &NetworkConfig, report: &Report) -> String {
+pub fn chains(scene: &Scene<'_>) -> String {
     let set = format!("meta mark set meta mark | {ACCEPT_MARK:#010x}");
     let clear = format!("meta mark set meta mark & {:#010x}", !ACCEPT_MARK);
     // The mark must not outlast the firewall's chains: NAT rules and a tunnel's routing go by it too.
     let after = |name: &str| format!("{}{clear}\n", hook(name, "2147483000"));
     chain("mark_yes", &format!("{set} accept\n"))
         + &chain("mark_no", &format!("{clear} accept\n"))
-        + &prerouting(config, report)
-        + &forward(config, report)
+        + &prerouting(scene)
+        + &forward(scene)
         + &chain("mark_forward_end", &after("forward"))
-        + &input(config)
+        + &input(scene.config)
         + &chain("mark_input_end", &after("input"))
 }
 
@@ -49,34 +46,37 @@ fn is_marked() -> String {
 
 /// Marks a new connection by what later hooks cannot see: that it was made to one of this host's addresses, as to a
 /// NodePort or a hostPort, or that it comes from a peer's pod by the way that our route to that pod goes.
-fn prerouting(config: &NetworkConfig, report: &Report) -> String {
-    let cluster = &config.cluster_cidrs;
-    // Some clusters have their hosts' subnet inside the cluster range.
-    let prefixes = report.announcement.iter().flat_map(|announcement| &announcement.prefixes);
-    let subnets: Vec<IpNet> = prefixes.copied().filter(|it| cluster.iter().any(|net| ip::overlap(*net, *it))).collect();
-
+fn prerouting(scene: &Scene<'_>) -> String {
+    let cluster = &scene.config.cluster_cidrs;
     let mut before = hook("prerouting", "dstnat - 10");
     before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
     before += &format!("iifname \"{BRIDGE}\" accept\n");
-    before += &for_each_range(&subnets, |ip, subnet| format!("{ip} saddr {subnet} accept\n"));
+    before +=
+        &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
+    let in_range = match scene.config.routing {
+        // No peer is known, so the whole range counts as their pods.
+        Routing::Off => "goto mark_peers_pod\n".to_owned(),
+        _ => scene.if_peers_pod("saddr", "goto mark_peers_pod"),
+    };
     // A peer may send in plain for a moment after our route to it has become encrypted.
-    before += &for_each_range(cluster, |ip, range| {
-        format!(
-            "{ip} saddr {range} {ip} daddr {range} fib saddr . iif oif exists goto mark_yes\n\
-             {ip} saddr {range} {ip} daddr {range} fib saddr oifname \"{}\" goto mark_yes\n",
-            Device::Wireguard
-        )
-    });
+    let peers_pod = format!(
+        "fib saddr . iif oif exists goto mark_yes\nfib saddr oifname \"{}\" goto mark_yes\n",
+        Device::Wireguard
+    );
 
     let after = format!("{}{} ct status dnat goto mark_translated\n", hook("prerouting", "dstnat + 10"), is_marked());
     let mut translated = for_each_range(cluster, |ip, range| format!("{ip} daddr {range} accept\n"));
     translated += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} accept\n{ip} daddr @own{v} accept\n"));
     translated += "goto mark_no\n";
-    chain("mark_before_dnat", &before) + &chain("mark_after_dnat", &after) + &chain("mark_translated", &translated)
+    chain("mark_before_dnat", &before)
+        + &chain("mark_in_range", &in_range)
+        + &chain("mark_peers_pod", &peers_pod)
+        + &chain("mark_after_dnat", &after)
+        + &chain("mark_translated", &translated)
 }
 
-fn forward(config: &NetworkConfig, report: &Report) -> String {
-    let cluster = &config.cluster_cidrs;
+fn forward(scene: &Scene<'_>) -> String {
+    let cluster = &scene.config.cluster_cidrs;
     let is_marked = is_marked();
     let mut forward = hook("forward", "mangle + 10");
     forward += "ct state established,related goto mark_established\n";
@@ -98,10 +98,12 @@ fn forward(config: &NetworkConfig, report: &Report) -> String {
     established += "goto mark_no\n";
 
     // By index, as a link's name is outside text.
-    let mut from_pod = String::from_iter(report.exit_bridges.iter().map(|link| format!("oif {link} goto mark_yes\n")));
+    let mut from_pod =
+        String::from_iter(scene.report.exit_bridges.iter().map(|link| format!("oif {link} goto mark_yes\n")));
     from_pod += "meta oifkind \"bridge\" goto mark_no\ngoto mark_yes\n";
 
-    let mut to_pod = String::from_iter(Device::ALL.map(|device| format!("iifname \"{device}\" goto mark_yes\n")));
+    let mut to_pod =
+        String::from_iter(scene.tunnels().iter().map(|device| format!("iifname \"{device}\" goto mark_yes\n")));
     to_pod += &for_each_range(cluster, |ip, range| format!("{is_marked} {ip} saddr {range} accept\n"));
     to_pod += &for_each_family(|ip, v| format!("{ip} saddr @peers{v} goto mark_yes\n"));
     to_pod += "goto mark_no\n";

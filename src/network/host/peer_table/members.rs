@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use tokio::time::Instant;
 
 use crate::api::NodeEvent;
@@ -17,9 +18,11 @@ use crate::network::peers::Peer;
 pub const GRACE: Duration = Duration::from_secs(60);
 
 /// Each set with nft's name for the type of its keys.
-pub const SETS: [(&str, &str); 7] = [
+pub const SETS: [(&str, &str); 9] = [
     ("peers4", "ipv4_addr"),
     ("peers6", "ipv6_addr"),
+    ("pods4", "ipv4_addr"),
+    ("pods6", "ipv6_addr"),
     ("external4", "ipv4_addr"),
     ("external6", "ipv6_addr"),
     ("own4", "ipv4_addr"),
@@ -31,6 +34,8 @@ pub const SETS: [(&str, &str); 7] = [
 pub enum Element {
     /// A peer's InternalIP.
     Peer(IpAddr),
+    /// The first address of a peer's pod CIDR. A set of ranges would cost more to change as it grew.
+    Pods(IpAddr),
     /// Where a peer's WireGuard packets come from through NAT.
     External(IpAddr),
     /// This Node's InternalIP.
@@ -44,6 +49,8 @@ impl Element {
         match self {
             Element::Peer(IpAddr::V4(_)) => "peers4",
             Element::Peer(IpAddr::V6(_)) => "peers6",
+            Element::Pods(IpAddr::V4(_)) => "pods4",
+            Element::Pods(IpAddr::V6(_)) => "pods6",
             Element::External(IpAddr::V4(_)) => "external4",
             Element::External(IpAddr::V6(_)) => "external6",
             Element::Own(IpAddr::V4(_)) => "own4",
@@ -54,10 +61,12 @@ impl Element {
 
     pub fn change(self, is_wanted: bool) -> ElementChange {
         let key = match self {
-            Element::Peer(address) | Element::External(address) | Element::Own(address) => match address {
-                IpAddr::V4(v4) => v4.octets().to_vec(),
-                IpAddr::V6(v6) => v6.octets().to_vec(),
-            },
+            Element::Peer(address) | Element::Pods(address) | Element::External(address) | Element::Own(address) => {
+                match address {
+                    IpAddr::V4(v4) => v4.octets().to_vec(),
+                    IpAddr::V6(v6) => v6.octets().to_vec(),
+                }
+            }
             Element::Port(port) => port.to_be_bytes().to_vec(),
         };
         ElementChange { set: self.set(), key, is_wanted }
@@ -68,6 +77,7 @@ impl Element {
         let port = key.try_into().ok().map(u16::from_be_bytes);
         let readings = [
             address.map(Element::Peer),
+            address.map(Element::Pods),
             address.map(Element::External),
             address.map(Element::Own),
             port.map(Element::Port),
@@ -79,7 +89,9 @@ impl Element {
 impl fmt::Display for Element {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Element::Peer(address) | Element::External(address) | Element::Own(address) => address.fmt(out),
+            Element::Peer(address) | Element::Pods(address) | Element::External(address) | Element::Own(address) => {
+                address.fmt(out)
+            }
             Element::Port(port) => port.fmt(out),
         }
     }
@@ -88,7 +100,8 @@ impl fmt::Display for Element {
 fn elements_of(peer: &Peer) -> Vec<Element> {
     let internal = peer.addresses.iter().copied().map(Element::Peer);
     let external = peer.offer().into_iter().flat_map(|offer| &offer.external).copied().map(Element::External);
-    internal.chain(external).chain(peer.announcement.as_ref().map(|it| Element::Port(it.port))).collect()
+    let pods = peer.pod_cidrs.iter().map(|range| Element::Pods(range.network()));
+    internal.chain(pods).chain(external).chain(peer.announcement.as_ref().map(|it| Element::Port(it.port))).collect()
 }
 
 /// An element that a Node no longer has.
@@ -109,6 +122,8 @@ pub struct Members {
     former: VecDeque<Former>,
     /// How many of the above have each element. Two Nodes may give one address.
     counts: BTreeMap<Element, u32>,
+    /// The netmask of each size of pod CIDR that has been seen.
+    netmasks: BTreeSet<IpAddr>,
     /// Those that have come or gone since the last [`Members::take_changes`].
     changed: BTreeSet<Element>,
 }
@@ -116,6 +131,10 @@ pub struct Members {
 impl Members {
     pub fn all(&self) -> impl Iterator<Item = Element> {
         self.counts.keys().copied()
+    }
+
+    pub fn netmasks(&self) -> &BTreeSet<IpAddr> {
+        &self.netmasks
     }
 
     pub fn inherit(&mut self, elements: Vec<Element>) {
@@ -167,6 +186,7 @@ impl Members {
     }
 
     fn update(&mut self, peer: Rc<Peer>, now: Instant) {
+        self.netmasks.extend(peer.pod_cidrs.iter().map(IpNet::netmask));
         let earlier = self.peers.insert(peer.name.clone(), peer.clone());
         let earlier = earlier.as_deref().map(elements_of).unwrap_or_default();
         self.succeed(earlier, &elements_of(&peer), Some(&peer.name), now);

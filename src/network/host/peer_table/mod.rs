@@ -4,6 +4,7 @@
 mod marks;
 mod members;
 mod rules;
+mod scene;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -2,14 +2,14 @@
 
 use super::marks;
 use super::members::{Element, SETS};
-use crate::base::device::Device;
+use super::scene::Scene;
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::config::{AcceptForwarding, NetworkConfig, Routing};
 use crate::network::host::cni::BRIDGE;
+use crate::network::host::firewall::nft_keyword;
 use crate::network::host::nat;
-use crate::network::host::script::{chain, for_each_family, for_each_range};
-use crate::network::report::Report;
+use crate::network::host::script::{as_nft_prints, chain, for_each_family, for_each_range};
 use crate::network::transport::vxlan;
 
 pub const TABLE: &str = "kube-node-agent-peers";
@@ -20,15 +20,16 @@ pub fn is_wanted(config: &NetworkConfig) -> bool {
 
 /// A rule that asks conntrack switches it on, which a busy host such as a load balancer may not survive. Where it is
 /// off there is no NAT either, and so no need for those rules.
-pub fn table(config: &NetworkConfig, report: &Report, is_tracking: bool) -> String {
+pub fn table(scene: &Scene<'_>, is_tracking: bool) -> String {
+    let config = scene.config;
     let is_tracking = is_tracking || config.masquerade || config.accept_forwarding == AcceptForwarding::Marked;
     let mut parts = String::from_iter(SETS.map(|(name, kind)| format!("set {name} {{\ntype {kind}\n}}\n")));
     parts += &tunnel_filter(config, is_tracking);
     if is_tracking {
-        parts += &tunnel_source(config);
+        parts += &source_nat(scene);
     }
     if marks::are_wanted(config) {
-        parts += &marks::chains(config, report);
+        parts += &marks::chains(scene);
     }
     format!("table inet {TABLE} {{\n{parts}}}\n")
 }
@@ -69,21 +70,47 @@ fn tunnel_filter(config: &NetworkConfig, is_tracking: bool) -> String {
         + &chain("only_from_peers", &only_from_peers)
 }
 
+/// It comes after the NAT table and kube-proxy, and translates only what they have left.
+fn source_nat(scene: &Scene<'_>) -> String {
+    let config = scene.config;
+    let mut hook = "type nat hook postrouting priority srcnat + 10; policy accept;\n".to_owned();
+    hook.extend(scene.tunnels().iter().map(|device| format!("oifname \"{device}\" goto entering_tunnel\n")));
+    // With routing off, the agent does not know which addresses are pods'.
+    for pods in scene.report.pod_cidrs.iter().copied().filter(|_| config.routing != Routing::Off) {
+        let family = Family::of_net(pods);
+        if let Some(cluster) = family.net_in(&config.cluster_cidrs).filter(|_| nat::translates(config, family)) {
+            let (ip, pods, cluster) = (nft_keyword(family), as_nft_prints(pods), as_nft_prints(cluster));
+            hook += &format!("{ip} saddr {pods} {ip} daddr {cluster} {ip} daddr != {pods} goto within_range\n");
+        }
+    }
+    chain("source", &hook)
+        + &chain("entering_tunnel", &entering_tunnel(config))
+        + &chain("within_range", &within_range(scene))
+}
+
 /// Peers route only the cluster range back through a tunnel. A host's connection to a Service has the source that was
 /// chosen for the Service's address, and kube-proxy replaces that only if it knows the range.
 ///
 /// Where pods show their own addresses, a forwarded packet may be an answer that comes back through another Node.
-fn tunnel_source(config: &NetworkConfig) -> String {
-    let mut hook = "type nat hook postrouting priority srcnat + 10; policy accept;\n".to_owned();
-    hook.extend(Device::ALL.map(|device| format!("oifname \"{device}\" goto entering_tunnel\n")));
-    let mut entering = for_each_family(|ip, v| format!("{ip} saddr @own{v} masquerade\n"));
-    entering += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} saddr {range} return\n"));
-    entering += "fib saddr type local masquerade\nct status dnat masquerade\n";
-    entering += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} saddr {range} return\n"));
+fn entering_tunnel(config: &NetworkConfig) -> String {
+    let mut rules = for_each_family(|ip, v| format!("{ip} saddr @own{v} masquerade\n"));
+    rules += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} saddr {range} return\n"));
+    rules += "fib saddr type local masquerade\nct status dnat masquerade\n";
+    rules += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} saddr {range} return\n"));
     for (family, name) in [(Family::V4, "ipv4"), (Family::V6, "ipv6")] {
         if nat::translates(config, family) {
-            entering += &format!("meta nfproto {name} masquerade\n");
+            rules += &format!("meta nfproto {name} masquerade\n");
         }
     }
-    chain("source", &hook) + &chain("entering_tunnel", &entering)
+    rules
+}
+
+/// The NAT table spares the whole cluster range, but a machine inside it has no route back to pods.
+fn within_range(scene: &Scene<'_>) -> String {
+    let config = scene.config;
+    let mut rules = scene.if_peers_pod("daddr", "return");
+    rules += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} daddr {range} return\n"));
+    rules += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} masquerade fully-random\n"));
+    let shared = Vec::from_iter(config.cluster_cidrs.iter().copied().filter(|range| scene.holds_hosts(*range)));
+    rules + &for_each_range(&shared, |ip, range| format!("{ip} daddr {range} masquerade fully-random\n"))
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::marks;
 use super::members::{Element, Members, SETS};
 use super::rules::{self, TABLE};
+use super::scene::Scene;
 use crate::api::NodeEvent;
 use crate::base::retry::{RateLimiter, until};
 use crate::config::NetworkConfig;
@@ -82,7 +83,7 @@ impl<T: OwnTables> PeerTableTask<T> {
             if let Some(report) = report.filter(|report| self.may_filter(report)) {
                 self.readiness.clone().supervised(self.keep(&report, is_tracking)).await;
             }
-            let recheck_at = Instant::now() + RECHECK;
+            let (recheck_at, sizes) = (Instant::now() + RECHECK, self.members.netmasks().len());
             // Most wake-ups are for one peer, and need no look at the rules.
             loop {
                 tokio::select! {
@@ -96,7 +97,7 @@ impl<T: OwnTables> PeerTableTask<T> {
                         break;
                     }
                 }
-                if self.are_sets_current && self.write_changes().is_err() {
+                if (self.are_sets_current && self.write_changes().is_err()) || self.members.netmasks().len() != sizes {
                     break;
                 }
             }
@@ -120,7 +121,8 @@ impl<T: OwnTables> PeerTableTask<T> {
         if is_synced {
             self.members.inherit(Vec::new());
         }
-        let wanted = rules::table(&self.config, report, is_tracking);
+        let wanted =
+            rules::table(&Scene { config: &self.config, report, netmasks: self.members.netmasks() }, is_tracking);
         let elements = || rules::elements(self.members.all());
         // Until then the devices keep their earlier port and VNI too.
         let may_stay = |found: &str| !is_synced && found.contains("drop");

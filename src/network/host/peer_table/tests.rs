@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::members::{Element, GRACE, Members};
+use super::scene::Scene;
 use super::{PeerTableTask, rules};
 use crate::api::NodeEvent;
 use crate::base::testing::{pass, with_paused_time};
@@ -204,7 +205,10 @@ fn conntrack_is_left_off_where_nothing_else_needs_it() {
         [("mode: standalone", false, false), ("mode: standalone", true, true), ("mode: kubelet", false, true)]
     {
         let config = parse(&format!("clusterCIDR: 10.244.0.0/16\n{settings}")).unwrap().network.unwrap();
-        let table = rules::table(&config, &testing::report(), is_tracking);
+        let table = rules::table(
+            &Scene { config: &config, report: &testing::report(), netmasks: &BTreeSet::new() },
+            is_tracking,
+        );
         assert_eq!(["ct ", "type nat"].map(|word| table.contains(word)), [needs_conntrack; 2], "{table}");
     }
 }
