@@ -38,9 +38,7 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     let is_harmless = config.network.is_none() && !has_net_admin();
     let _lock = if is_harmless { None } else { Some(lock::take("stop that one first, or do without this one").await?) };
     let health = Rc::new(Health::default());
-    // It is stored before any other state, which alone would pass for an earlier release's.
     let installed = Installed::hold_off_defaults(&mut config).await.map_err(Failure::Other)?;
-    health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
     let config = Rc::new(config);
     let (stop, stopping) = watch::channel(false);
     let mut tasks = Tasks::new();
@@ -49,7 +47,10 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
         let serving = http::serve(http::bind(address).await.map_err(Failure::Other)?, health.clone());
         tasks.spawn_local(serving);
     }
-    let wiring = Wiring::start(config, health.clone(), once, &mut tasks)?;
+    let wiring = Wiring::new(config.clone(), health.clone(), once)?;
+    // It is stored before any other state, which alone would pass for an earlier release's.
+    health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
+    wiring.start(once, &mut tasks);
     if !once {
         tasks.spawn_local(presence::answer(health.clone()));
     }

@@ -63,7 +63,7 @@ fn spawn(tasks: &mut Tasks, task: impl Future<Output = ()> + 'static) {
 }
 
 impl Wiring {
-    pub fn start(config: Rc<Config>, health: Rc<Health>, once: bool, tasks: &mut Tasks) -> Result<Wiring, Failure> {
+    pub fn new(config: Rc<Config>, health: Rc<Health>, once: bool) -> Result<Wiring, Failure> {
         let api = Api::new(&config.kubeconfig, health.clone())
             .awaiting_kubeconfig(config.bootstrap_kubeconfig.is_some())
             .obeying_retry_after(once);
@@ -86,12 +86,15 @@ impl Wiring {
             findings: watch::Sender::default(),
         };
         wiring.check()?;
-        wiring.announce();
-        wiring.start_server(once, tasks);
-        wiring.lift_guard(tasks);
-        wiring.start_cloud(tasks);
-        wiring.start_addresses(tasks);
         Ok(wiring)
+    }
+
+    pub fn start(&self, once: bool, tasks: &mut Tasks) {
+        self.announce();
+        self.start_server(once, tasks);
+        self.lift_guard(tasks);
+        self.start_cloud(tasks);
+        self.start_addresses(tasks);
     }
 
     fn has_node(&self) -> bool {

@@ -109,7 +109,7 @@ fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
         let _agents = [(&n1, "198.19.1.0/24"), (&n2, "198.19.2.64/26")].map(|(host, pods)| {
             host.sh("iptables -P FORWARD DROP");
             let flags = format!("--cluster-cidr 198.18.0.0/15 --pod-cidr {pods} --cni-conf-dir /etc/cni/net.d");
-            host.start_agent(&format!("run --mode standalone {flags}"))
+            host.start_agent(&format!("run --mode standalone {flags} --node-ip {}", host.ip))
         });
         stranger.sh(
             "ip address add 198.19.200.1/32 dev eth0; ip route add 198.19.1.0/24 via 198.51.100.1 src 198.19.200.1",

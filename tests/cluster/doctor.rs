@@ -229,7 +229,7 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
         let findings = doctor(host, settings);
         findings.passes(&findings.names());
         agent.stop();
-        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding br-netfilter firewall tunnel-port nat cni-plugins cni-file";
+        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding br-netfilter firewall tunnel-port tunnel-filter nat cni-plugins cni-file";
         assert!(findings.names().ends_with(network), "{}", findings.names());
 
         // The service would now have much to repair.

@@ -71,7 +71,7 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         assert_eq!(identities(), unchanged);
         the_file_is_a_link_that_a_boot_breaks(&n1, &flags);
         n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
-        assert_eq!(n1.sh("nft list tables"), "table inet other\ntable inet kube-node-agent-peers\n");
+        assert_eq!(n1.sh("nft list tables | sort"), "table inet kube-node-agent-peers\ntable inet other\n");
 
         cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
         let agent = n1.start("without-nft", &format!("PATH=/nowhere {} {flags}", agent_binary()));

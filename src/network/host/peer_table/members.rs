@@ -97,13 +97,6 @@ impl fmt::Display for Element {
     }
 }
 
-fn elements_of(peer: &Peer) -> Vec<Element> {
-    let internal = peer.addresses.iter().copied().map(Element::Peer);
-    let external = peer.offer().into_iter().flat_map(|offer| &offer.external).copied().map(Element::External);
-    let pods = peer.pod_cidrs.iter().map(|range| Element::Pods(range.network()));
-    internal.chain(pods).chain(external).chain(peer.announcement.as_ref().map(|it| Element::Port(it.port))).collect()
-}
-
 /// An element that a Node no longer has.
 struct Former {
     element: Element,
@@ -114,6 +107,7 @@ struct Former {
 
 #[derive(Default)]
 pub struct Members {
+    cluster_cidrs: Vec<IpNet>,
     peers: BTreeMap<Rc<str>, Rc<Peer>>,
     own: Vec<Element>,
     /// What an earlier run left in the sets. It stays until the API server has answered.
@@ -129,6 +123,10 @@ pub struct Members {
 }
 
 impl Members {
+    pub fn new(cluster_cidrs: Vec<IpNet>) -> Members {
+        Members { cluster_cidrs, ..Members::default() }
+    }
+
     pub fn all(&self) -> impl Iterator<Item = Element> {
         self.counts.keys().copied()
     }
@@ -185,11 +183,24 @@ impl Members {
         missing.chain(extra.map(|element| element.change(false))).collect()
     }
 
+    fn pod_cidrs_of(&self, peer: &Peer) -> Vec<IpNet> {
+        let is_in_cluster = |range: &IpNet| self.cluster_cidrs.iter().any(|cluster| cluster.contains(range));
+        peer.pod_cidrs.iter().copied().filter(is_in_cluster).collect()
+    }
+
+    fn elements_of(&self, peer: &Peer) -> Vec<Element> {
+        let internal = peer.addresses.iter().copied().map(Element::Peer);
+        let pods = self.pod_cidrs_of(peer).into_iter().map(|range| Element::Pods(range.network()));
+        let external = peer.offer().into_iter().flat_map(|offer| &offer.external).copied().map(Element::External);
+        let port = peer.announcement.as_ref().map(|announcement| Element::Port(announcement.port));
+        internal.chain(pods).chain(external).chain(port).collect()
+    }
+
     fn update(&mut self, peer: Rc<Peer>, now: Instant) {
-        self.netmasks.extend(peer.pod_cidrs.iter().map(IpNet::netmask));
+        self.netmasks.extend(self.pod_cidrs_of(&peer).iter().map(IpNet::netmask));
         let earlier = self.peers.insert(peer.name.clone(), peer.clone());
-        let earlier = earlier.as_deref().map(elements_of).unwrap_or_default();
-        self.succeed(earlier, &elements_of(&peer), Some(&peer.name), now);
+        let earlier = earlier.map(|earlier| self.elements_of(&earlier)).unwrap_or_default();
+        self.succeed(earlier, &self.elements_of(&peer), Some(&peer.name), now);
     }
 
     fn succeed(&mut self, earlier: Vec<Element>, current: &[Element], peer: Option<&Rc<str>>, now: Instant) {
@@ -206,7 +217,7 @@ impl Members {
     /// A deleted Node has no grace.
     fn remove(&mut self, name: &str) {
         let Some(peer) = self.peers.remove(name) else { return };
-        let mut elements = elements_of(&peer);
+        let mut elements = self.elements_of(&peer);
         let is_its = |former: &Former| former.peer.as_deref() == Some(name);
         elements.extend(self.former.iter().filter(|former| is_its(former)).map(|former| former.element));
         self.former.retain(|former| !is_its(former));

@@ -48,13 +48,13 @@ pub struct PeerTableTask<T> {
 impl<T: OwnTables> PeerTableTask<T> {
     pub fn new(config: NetworkConfig, tables: T, is_tracking: fn() -> bool, health: Rc<Health>) -> PeerTableTask<T> {
         PeerTableTask {
+            members: Members::new(config.cluster_cidrs.clone()),
             config,
             tables,
             is_tracking,
             readiness: Readiness::new(health.clone(), TUNNEL_FILTER),
             health,
             table: KeptTable::new(TABLE, "only peers may use the tunnel", marks::is_shielded),
-            members: Members::default(),
             has_list: false,
             are_sets_current: false,
         }
@@ -109,10 +109,11 @@ impl<T: OwnTables> PeerTableTask<T> {
         self.members.note(event, Instant::now());
     }
 
-    /// A filter that knows neither its own address nor its peers would cut a tunnel that works.
+    /// A filter that knows neither its own address nor its peers would cut a tunnel that works, or that peers are
+    /// about to move their routes to.
     fn may_filter(&self, report: &Report) -> bool {
         let is_tunnelling = report.underlays.iter().any(|underlay| underlay.tunnel_peer.is_some());
-        !report.local.addresses.is_empty() && (self.has_list || !is_tunnelling)
+        !report.local.addresses.is_empty() && (self.has_list || !(is_tunnelling || self.config.adopt_routes))
     }
 
     async fn keep(&mut self, report: &Report, is_tracking: bool) {

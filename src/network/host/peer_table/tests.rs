@@ -126,6 +126,16 @@ fn a_tunnel_that_works_is_filtered_only_once_its_peers_are_known() {
 }
 
 #[test]
+fn a_host_that_adopts_routes_never_has_a_filter_that_lacks_its_peers() {
+    with_paused_time(async {
+        let rig = Rig::start("adoptRoutes: true", &ScriptedTables::default()).await;
+        rig.reports.send_modify(|report| report.iter_mut().for_each(|report| report.underlays.clear()));
+        pass(GRACE).await;
+        assert_eq!(rig.tables.state.borrow().writes, 0);
+    })
+}
+
+#[test]
 fn one_peers_change_runs_no_nft_and_reads_no_set() {
     with_paused_time(async {
         let rig = Rig::start("", &ScriptedTables::default()).await;
