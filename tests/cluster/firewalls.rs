@@ -12,6 +12,11 @@ use crate::support::*;
 use crate::workload::*;
 
 const HOST_PORT: u16 = 8090;
+/// Leaves of the kernel's network what a boot would.
+const AS_AFTER_A_BOOT: &str = "nft flush ruleset; conntrack --flush; rm $(readlink /etc/cni/net.d/*)
+    for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
+    ip route flush proto 107; ip -6 route flush proto 107
+    echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding";
 const OUR_RULE: &str = "kube-node-agent";
 
 fn settings() -> String {
@@ -77,13 +82,10 @@ impl Machine {
         Worker { machine: self, agent, _proxy: proxy, neighbour: host.cni_pod(&name("neighbour")), pod, services }
     }
 
-    /// Leaves of the kernel's network what a boot would, and starts the firewall first, as systemd does.
+    /// Starts the firewall first, as systemd does.
     fn reboot(&self) {
         self.firewall.stop(&self.host);
-        self.host.sh("nft flush ruleset; conntrack --flush; rm $(readlink /etc/cni/net.d/*)
-             for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
-             ip route flush proto 107; ip -6 route flush proto 107
-             echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
+        self.host.sh(AS_AFTER_A_BOOT);
         self.firewall.start(&self.host);
     }
 

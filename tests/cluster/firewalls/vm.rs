@@ -2,11 +2,10 @@
 
 use lab::*;
 
-use super::{for_each, register, settings};
+use super::{AS_AFTER_A_BOOT, for_each, register, settings};
 use crate::support::*;
 use crate::workload::PORT;
 
-const IN_POD: &str = "nsenter --net=/run/netns/p";
 /// Both ends send, so each firewall would otherwise admit the other's packets as replies, with no rule of ours.
 const NO_REPLIES: &str = "nft 'table inet stateless {
     chain in { type filter hook prerouting priority raw; udp dport 51873 notrack; }
@@ -53,28 +52,48 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
             cluster.enroll_vm(vm);
             register(&cluster, &vm.name, [&vm.ip, &vm.ip6]);
         }
-        let _agents = [n1, n2].map(|vm| vm.start_agent(&format!("run {} --encrypt require", settings())));
-        let pods = for_each(&guests, |vm| vm.cni_pod("p"));
-        let listen = format!("{IN_POD} busybox nc -ll -p {PORT} -e echo here");
-        let _listeners = [n1, n2].map(|vm| vm.start("listener", &listen));
-        let pods_talk = |when: &str| {
+        let start = |pod: &str| {
+            let agents = [n1, n2].map(|vm| vm.start_agent(&format!("run {} --encrypt require", settings())));
+            let pods = for_each(&guests, |vm| vm.cni_pod(pod));
+            let listen = format!("nsenter --net=/run/netns/{pod} busybox nc -ll -p {PORT} -e echo here");
+            (agents, pods, [n1, n2].map(|vm| vm.start(&format!("listener-{pod}"), &listen)))
+        };
+        let pods_talk = |pod: &str, pods: &[(String, String)], when: &str| {
             for_each(&[(n1, &pods[1]), (n2, &pods[0])], |(vm, (ip, ip6))| {
                 for address in [ip, ip6] {
-                    let call = format!("{IN_POD} busybox nc -w 2 {address} {PORT} -e busybox grep -q here");
+                    let call = format!("busybox nc -w 2 {address} {PORT} -e busybox grep -q here");
+                    let call = format!("nsenter --net=/run/netns/{pod} {call}");
                     wait(&format!("the pod of {} to reach {address} {when}", vm.name), || vm.run(&call).ok());
                 }
             });
+            assert_eq!(n1.route("10.244.2.0/24")["dev"], "kube-wg");
         };
+        let firewalls = [(n1, Firewall::Ufw), (n2, Firewall::Firewalld)];
 
-        pods_talk("under Docker's rules and firewalld");
-        assert_eq!(n1.route("10.244.2.0/24")["dev"], "kube-wg");
+        let (agents, pods, _listeners) = start("p");
+        pods_talk("p", &pods, "under Docker's rules and firewalld");
 
-        for_each(&[(n1, Firewall::Ufw), (n2, Firewall::Firewalld)], |(vm, firewall)| {
+        for_each(&firewalls, |(vm, firewall)| {
             if *firewall == Firewall::Ufw {
                 firewall.start(*vm);
             }
             firewall.reload(*vm);
         });
-        pods_talk("after the reload of ufw and firewalld");
+        pods_talk("p", &pods, "after the reload of ufw and firewalld");
+
+        for agent in agents {
+            agent.stop();
+        }
+        for_each(&firewalls, |(vm, firewall)| {
+            firewall.stop(*vm);
+            vm.sh(&format!("{AS_AFTER_A_BOOT}; {NO_REPLIES}"));
+            vm.run_agent(&format!("load-guard {} --encrypt require", settings())).success();
+            if *firewall == Firewall::Ufw {
+                vm.sh(&docker);
+            }
+            firewall.start(*vm);
+        });
+        let (_agents, pods, _listeners) = start("q");
+        pods_talk("q", &pods, "after a boot");
     })
 }
