@@ -86,10 +86,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !is_expected(event)));
         assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
         assert_eq!(pod_settings(), settings_before, "the {step} changed what new pods get");
-        println!(
-            "{step}: no ping lost to {} addresses; no change to pod routes, links or pods' settings",
-            targets.len()
-        );
+        println!("{step}: no ping lost to {} addresses; no change to pods' paths, links or settings", targets.len());
     }
     assert_eq!(installed(), installed_before, "the way back did not restore the CNI file and the NAT rules");
     for agent in peers.iter().chain([&agent]) {
