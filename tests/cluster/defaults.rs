@@ -104,6 +104,13 @@ fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
     sealed(|| {
         let network = Network::new();
         let [n1, n2] = [1, 2].map(|n| network.large_subnet_host(n));
+        // Pods may not enter another local bridge, unless it is the way out.
+        n1.sh(&format!(
+            "ip link add br0 type bridge forward_delay 0; ip address flush dev eth0; ip link set eth0 master br0
+             ip link set br0 up; ip address add {}/16 dev br0
+             ip route add default via 198.18.0.1; ip route add {API_IP} via 198.18.0.2",
+            n1.ip
+        ));
         let stranger = network.far_host(3);
         let cluster = cluster_for(&network, &[&n1, &n2]);
         let _agents = [(&n1, "198.19.1.0/24"), (&n2, "198.19.2.64/26")].map(|(host, pods)| {

@@ -20,6 +20,8 @@ pub struct State {
     pub shield_elements: Elements,
     pub lacks_nft: bool,
     pub cannot_shield: bool,
+    /// So many readings of a set fail.
+    pub interruptions: usize,
     pub listings: usize,
     pub writes: usize,
     pub copies: usize,
@@ -85,6 +87,10 @@ impl OwnTables for ScriptedTables {
     async fn elements(&mut self, table: &str, set: &str) -> Result<Vec<Vec<u8>>, netlink::Error> {
         let mut state = self.state.borrow_mut();
         state.element_dumps += 1;
+        if let Some(left) = state.interruptions.checked_sub(1) {
+            state.interruptions = left;
+            return Err(netlink::Error::Interrupted);
+        }
         Ok(state.elements_of(table)?.iter().filter(|(name, _)| name == set).map(|(_, key)| key.clone()).collect())
     }
 

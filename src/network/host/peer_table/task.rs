@@ -12,7 +12,7 @@ use super::members::{Element, Members, SETS};
 use super::rules::{self, TABLE};
 use super::scene::Scene;
 use crate::api::NodeEvent;
-use crate::base::retry::{RateLimiter, until};
+use crate::base::retry::{Backoff, RateLimiter, until};
 use crate::config::NetworkConfig;
 use crate::health::{Health, Readiness, Severity};
 use crate::netlink;
@@ -73,6 +73,7 @@ impl<T: OwnTables> PeerTableTask<T> {
         let left = self.read_sets(TABLE).await.unwrap_or_default();
         self.members.inherit(left.into_iter().collect());
         let mut limiter = RateLimiter::new(Duration::from_secs(1), 10);
+        let mut retry = Backoff::new(Duration::from_millis(50), RECHECK);
         let mut is_tracking = false;
         loop {
             let report = reports.borrow_and_update().clone();
@@ -83,7 +84,12 @@ impl<T: OwnTables> PeerTableTask<T> {
             if let Some(report) = report.filter(|report| self.may_filter(report)) {
                 self.readiness.clone().supervised(self.keep(&report, is_tracking)).await;
             }
-            let (recheck_at, sizes) = (Instant::now() + RECHECK, self.members.netmasks().len());
+            // A new peer is shut out for as long as the sets are behind.
+            if self.are_sets_current {
+                retry.reset();
+            }
+            let recheck_at = Instant::now() + if self.are_sets_current { RECHECK } else { retry.delay() };
+            let sizes = self.members.netmasks().len();
             // Most wake-ups are for one peer, and need no look at the rules.
             loop {
                 tokio::select! {
@@ -138,7 +144,7 @@ impl<T: OwnTables> PeerTableTask<T> {
         let is_current = kept == Kept::Unread && self.are_sets_current && self.write_changes().is_ok();
         match if is_current { Ok(()) } else { self.mend_sets().await } {
             Ok(()) => self.readiness.clear(),
-            // The table has changed under us, and the event for that brings the next try about.
+            // Any change to nftables interrupts a reading.
             Err(netlink::Error::Interrupted) => {}
             Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.doubt(),
             Err(error) => self.readiness.raise(Severity::Fault, format!("cannot admit peers to the tunnel: {error}")),

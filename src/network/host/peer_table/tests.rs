@@ -184,6 +184,20 @@ fn a_flush_is_mended_with_the_peers_that_came_meanwhile() {
 }
 
 #[test]
+fn an_interrupted_reading_of_the_sets_does_not_keep_a_new_peer_waiting() {
+    with_paused_time(async {
+        let rig = Rig::start("", &ScriptedTables::default()).await;
+        rig.sync([1]).await;
+        rig.tables.state.borrow_mut().interruptions = 1;
+        rig.tables.touched.notify_one();
+        pass(MOMENT).await;
+        rig.send(NodeEvent::Changed(peer(2, 2))).await;
+        pass(100 * MOMENT).await;
+        assert_eq!((rig.admitted(), rig.health.concerns()), (vec![address(1), address(2)], vec![]));
+    })
+}
+
+#[test]
 fn without_nft_the_agent_is_ready_and_says_so_until_it_is_installed() {
     with_paused_time(async {
         let tables = ScriptedTables::default();
