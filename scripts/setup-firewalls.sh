@@ -27,7 +27,7 @@ unpack() {
     echo "Unpacking $* of Debian $release into $prefix"
     rm -rf "$partial"
     mkdir -p "$partial/lists/partial" "$partial/apt/archives/partial"
-    echo "deb [signed-by=$keyring] http://deb.debian.org/debian $release main" >"$partial/sources.list"
+    echo "deb [signed-by=$keyring] $mirror $release main" >"$partial/sources.list"
     private_apt update || fail "cannot fetch the package lists of Debian $release"
     private_apt --yes --download-only --no-install-recommends install "$@" || fail "the download failed; run this again"
 
@@ -51,6 +51,11 @@ unpack() {
 }
 
 [ -e "$keyring" ] || fail "the lab's firewalls need Debian; elsewhere, run the other tests with 'cargo test -- --skip firewalls::'"
+
+# The machine's own mirror has the other releases too.
+codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+mirror=$(apt-get --print-uris update | sed -n "s|^'\(.*\)/dists/$codename/InRelease'.*|\1|p" | head -n 1)
+[ -n "$mirror" ] || fail "apt has no source for Debian $codename; add one"
 
 mkdir -p "$cache"
 exec 9>"$cache/firewalls.lock"
