@@ -99,7 +99,8 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
 
     /// Takes the first change off the stream, which must be this one.
     pub async fn expect<O: Object>(&mut self, change: &Change) -> Result<(), Stop> {
-        let deadline = Instant::now() + REPLAY_DEADLINE;
+        // A short watch must not end first, which would pass for a break and be tried again for ever.
+        let deadline = (Instant::now() + REPLAY_DEADLINE).min(self.ends_at - Duration::from_secs(1));
         loop {
             match timeout_at(deadline, self.next::<O>()).await.map_err(|_| Stop::PositionLost)?? {
                 Some((Kind::Bookmark, _)) => {}

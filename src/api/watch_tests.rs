@@ -260,3 +260,19 @@ async fn the_agent_is_not_ready_on_a_list_that_may_be_out_of_date() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_although_a_proxy_has_made_watches_short() {
+    with_nodes(2, async |mut scene| {
+        scene.server.cut_watches_after(Duration::from_secs(5));
+        pass(30).await;
+        let restore = scene.server.back_up();
+        scene.add_node("undone");
+        pass(1).await;
+        assert_eq!(scene.delivered(), ["listed 2", "changed undone"]);
+        restore();
+        pass(30).await;
+        assert_eq!((scene.delivered(), scene.health.concerns()), (vec!["listed 2".to_owned()], vec![]));
+    })
+    .await;
+}
