@@ -60,6 +60,9 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         for damage in ["true", "nft flush table inet kube-node-agent", "nft flush ruleset; nft add table inet other"] {
             n1.sh(damage);
             ["198.51.100.1", "2001:db8:1::1"].iter().for_each(|outside| wait_ping(&pod, outside));
+            let repaired =
+                "for table in kube-node-agent kube-node-agent-peers; do nft list table inet $table | grep drop; done";
+            wait("the tables behind the shields", || n1.run(repaired).ok());
         }
         n1.sh(&format!("echo broken > {CNI_FILE}"));
         wait("the file to be restored", || n1.run(&format!("grep cbr0 {CNI_FILE}")).ok());

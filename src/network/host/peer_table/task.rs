@@ -143,7 +143,8 @@ impl<T: OwnTables> PeerTableTask<T> {
         };
         let is_current = kept == Kept::Unread && self.are_sets_current && self.write_changes().is_ok();
         match if is_current { Ok(()) } else { self.mend_sets().await } {
-            Ok(()) => self.readiness.clear(),
+            Ok(()) if is_synced => self.readiness.clear(),
+            Ok(()) => self.readiness.raise(Severity::Starting, "waiting for the peers to admit to the tunnel"),
             // Any change to nftables interrupts a reading.
             Err(netlink::Error::Interrupted) => {}
             Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.doubt(),

@@ -167,6 +167,7 @@ fn a_restart_keeps_what_the_sets_held_until_the_api_server_has_answered() {
         rig.send(NodeEvent::Listed(vec![peer(2, 2), peer(3, 3)])).await;
         pass(GRACE * 2).await;
         assert_eq!((rig.admitted(), tables.state.borrow().writes), ([1, 2, 3].map(address).to_vec(), 0));
+        assert_eq!(rig.health.obstacles().len(), 1, "a single pass could end before the peers are admitted");
         rig.sync([3]).await;
         assert_eq!((rig.admitted(), tables.state.borrow().writes), (vec![address(3)], 1));
     })
