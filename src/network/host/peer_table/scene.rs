@@ -32,7 +32,7 @@ impl Scene<'_> {
         netmasks.extend(self.report.pod_cidrs.iter().map(IpNet::netmask));
         let rule = |netmask: IpAddr| {
             let version = if netmask.is_ipv4() { 4 } else { 6 };
-            format!("{} {side} & {netmask} @pods{version} {action}\n", nft_keyword(Family::of(netmask)))
+            format!("{} {side} & {netmask} == @pods{version} {action}\n", nft_keyword(Family::of(netmask)))
         };
         netmasks.into_iter().map(rule).collect()
     }
