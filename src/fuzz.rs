@@ -2,9 +2,11 @@
 
 use prost::Message;
 
+use crate::api::{self, wire};
 use crate::base::ip;
-use crate::network::{Announcement, Peer};
-use crate::{api, config, netlink, network};
+use crate::firewall::simulator;
+use crate::peers::{self, Announcement, Peer};
+use crate::{config, netlink, probe};
 
 /// Hands the rest of `bytes` to the parser that the first byte picks.
 pub fn fuzz(bytes: &[u8]) {
@@ -14,7 +16,7 @@ pub fn fuzz(bytes: &[u8]) {
         b'0' => drop(config::parse(input)),
         b'1' => netlink::events(input).for_each(drop),
         b'2' => {
-            let peer = api::wire::Node::decode(input).map(|node| Peer::from_node(&node));
+            let peer = wire::Node::decode(input).map(|node| Peer::from_node(&node));
             let stored = peer.iter().map(|peer| serde_json::from_value::<Peer>(serde_json::json!(peer)).ok());
             assert!(stored.eq(peer.iter().cloned().map(Some)), "a peer does not survive being stored");
         }
@@ -28,9 +30,9 @@ pub fn fuzz(bytes: &[u8]) {
         }
         b'5' => api::fuzz_kubeconfig(input),
         b'6' => drop(netlink::wireguard::Interface::default().absorb(input, jiff::Timestamp::UNIX_EPOCH)),
-        b'7' => drop(api::wire::ConfigMap::decode(input).map(|map| network::Recorded::from_config_map(&map))),
-        b'8' => network::probe::fuzz(input),
-        b'9' => network::host::firewall::fuzz(&text),
+        b'7' => drop(wire::ConfigMap::decode(input).map(|map| peers::Recorded::from_config_map(&map))),
+        b'8' => probe::fuzz(input),
+        b'9' => simulator::fuzz(&text),
         b'a' => api::fuzz_cluster_info(input),
         b'b' => drop(netlink::decode_rule(input).map(|rule| rule.to_string())),
         _ => {}

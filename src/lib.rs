@@ -8,19 +8,28 @@ mod api;
 mod base;
 mod cli;
 mod cloud;
+mod cni;
 mod config;
 mod doctor;
+mod faults;
+mod firewall;
 #[cfg(fuzzing)]
 mod fuzz;
 mod health;
 mod host;
 mod kubelet;
+mod machine;
 mod membership;
 mod netlink;
 mod network;
+mod nftables;
 mod node;
+mod peers;
+mod probe;
+mod routing;
+mod snapshot;
 mod status;
-mod survey;
+mod wireguard;
 
 pub use cli::main;
 #[cfg(fuzzing)]

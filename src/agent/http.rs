@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::failure::Failure;
+use crate::base::failure::Failure;
 use crate::base::text::printable;
 use crate::health::Health;
 

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use nix::libc;
 
-use super::failure::Failure;
 use super::presence;
+use crate::base::failure::Failure;
 use crate::base::retry::jittered;
-use crate::host::process::Process;
+use crate::machine::process::Process;
 use crate::netlink::subscribers::{self, Subscriber, Subscription};
 
 /// The first is restricted since Linux 4.13. The others carry nothing, and tell us from a multicast router.

@@ -1,6 +1,5 @@
 //! The service: wires the tasks together on one thread, and decides when the process ends.
 
-mod failure;
 mod http;
 pub mod lock;
 pub mod metadata;
@@ -15,14 +14,14 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
-pub use failure::Failure;
+use crate::base::failure::Failure;
 
 use crate::base::store;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
-use crate::host::has_net_admin;
-use crate::network::host::Installed;
+use crate::host::Installed;
+use crate::machine::has_net_admin;
 use wiring::{Tasks, Wiring};
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);

@@ -11,10 +11,10 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
-use super::failure::Failure;
+use crate::base::failure::Failure;
 use crate::base::retry::RateLimiter;
 use crate::health::Health;
-use crate::host::process::Process;
+use crate::machine::process::Process;
 use crate::netlink::subscribers;
 use crate::node::CLONE_SUBJECT;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use sd_notify::{NotifyState, notify};
 use tokio::time::Instant;
 
-use super::failure::Failure;
+use crate::base::failure::Failure;
 use crate::base::retry::until;
 use crate::base::text::printable;
 use crate::health::Health;

@@ -6,24 +6,30 @@ use std::rc::Rc;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::failure::Failure;
 use super::metadata::{self, ThisCloud};
 use super::server;
 use crate::address::{self, Published};
 use crate::api::wire::{self, Object};
 use crate::api::{self, Api, Selection};
+use crate::base::failure::Failure;
 use crate::cloud::{Instance, Notice, Provider, Source};
 use crate::config::{Config, Encrypt, Mode, NetworkConfig, Notices, Routing};
+use crate::faults::{Findings, FindingsTask, Observer, ServiceObserver};
+use crate::firewall::openings::{FirewallFeed, FirewallTask};
+use crate::firewall::peer_filter::{self, PeerTableTask};
+use crate::firewall::simulator::Follower;
 use crate::health::{Health, Readiness};
-use crate::host::Machine;
+use crate::host::{HostTask, ThisHost};
 use crate::kubelet;
+use crate::machine::Machine;
 use crate::netlink;
-use crate::network::host::firewall::{FirewallFeed, FirewallTask, Follower};
-use crate::network::host::peer_table::{self, PeerTableTask};
-use crate::network::host::{Findings, FindingsTask, HostTables, HostTask, Observer, ServiceObserver, ThisHost, guard};
-use crate::network::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
-use crate::network::{self, Linux, OwnNode, PeerSource, Records, Report, RoutingTask};
-use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask, RecordTask};
+use crate::network::{Linux, Report};
+use crate::nftables::HostTables;
+use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask};
+use crate::peers::{self, OwnNode, PeerSource, RecordTask, Records};
+use crate::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
+use crate::routing::{self, RoutingTask};
+use crate::wireguard::guard;
 
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
@@ -231,7 +237,7 @@ impl Wiring {
     fn start_credentials(&self, name: String, tasks: &mut Tasks) {
         let api = self.api.clone();
         let bootstrap = self.config.bootstrap_kubeconfig.clone();
-        spawn(tasks, async move { api::bootstrap::run(&api, bootstrap.as_deref(), &name).await });
+        spawn(tasks, async move { api::run(&api, bootstrap.as_deref(), &name).await });
     }
 
     fn start_node(&self, name: Rc<str>, once: bool, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {
@@ -256,7 +262,7 @@ impl Wiring {
         // A single pass would leave a record behind that nothing keeps true.
         let keeps_record = !once && self.config.routes_peers();
         let published =
-            watch::Sender::new(if keeps_record { node::RecordState::Unknown } else { node::RecordState::No });
+            watch::Sender::new(if keeps_record { peers::RecordState::Unknown } else { peers::RecordState::No });
         let record = watch::Sender::default();
         if keeps_record {
             let task = RecordTask {
@@ -325,11 +331,11 @@ impl Wiring {
     }
 
     fn start_service_lookup(&self, network: &NetworkConfig, tasks: &mut Tasks) -> watch::Receiver<Option<Vec<IpAddr>>> {
-        if !network::is_fenced(network) || !network.service_cidrs.is_empty() {
+        if !routing::is_fenced(network) || !network.service_cidrs.is_empty() {
             return watch::channel(Some(Vec::new())).1;
         }
         let (output, addresses) = watch::channel(None);
-        spawn(tasks, network::find_service_addresses(self.api.clone(), output));
+        spawn(tasks, routing::find_service_addresses(self.api.clone(), output));
         addresses
     }
 
@@ -356,11 +362,11 @@ impl Wiring {
             spawn(tasks, source.run());
         }
         let (admissions, admitted) = mpsc::unbounded_channel();
-        let tables = self.open_tables(peer_table::is_wanted(network));
+        let tables = self.open_tables(peer_filter::is_wanted(network));
         let task =
-            PeerTableTask::new(network.clone(), tables, peer_table::is_tracking_connections, self.health.clone());
+            PeerTableTask::new(network.clone(), tables, peer_filter::is_tracking_connections, self.health.clone());
         spawn(tasks, task.run(self.report.subscribe(), admitted));
-        let inputs = network::Inputs {
+        let inputs = routing::Inputs {
             name,
             peers,
             suspects,

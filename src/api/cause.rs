@@ -5,7 +5,7 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError};
 
-use super::pki::KEY_KINDS;
+use super::auth::pki::KEY_KINDS;
 use crate::base::text::root_cause;
 
 type Cause = dyn Error + 'static;

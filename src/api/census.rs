@@ -48,8 +48,8 @@ fn check(entries: usize) -> Result<(), Error> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::fake::field;
     use super::*;
+    use crate::api::fake::field;
 
     #[test]
     fn only_the_lists_that_will_be_decoded_count_toward_the_limit() {

@@ -1,58 +1,27 @@
 //! The only place that talks to the API server. Every step of a request has a deadline, and the service retries none here:
 //! callers set the pace.
 
-pub mod bootstrap;
+mod auth;
 mod cause;
 mod census;
 mod client;
-mod cluster_info;
-mod connection;
-mod connector;
-mod credentials;
-mod discovery;
-mod dry_run;
+mod enrol;
 mod error;
-mod exchange;
 #[cfg(test)]
 pub mod fake;
-mod invitation;
-mod kubeconfig;
-mod lifetime;
-mod list;
-mod login;
-mod mend;
-mod names;
-mod objects;
-mod pki;
-mod plugin;
-mod position;
-mod proxy;
-mod reachability;
-pub mod records;
-mod renewal;
-mod resolve;
-mod selection;
-mod server_url;
-mod signing;
-mod sockets;
-mod stream;
 mod watch;
-#[cfg(test)]
-mod watch_tests;
 pub mod wire;
 
-pub use client::Api;
 #[cfg(fuzzing)]
-pub use cluster_info::fuzz as fuzz_cluster_info;
-pub use cluster_info::{CaHash, Token};
+pub use auth::fuzz_kubeconfig;
+pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
+pub use client::records::{LABEL, SWITCH};
+pub use client::{Api, Names, Resolved, ServerHost, StoredServer, is_name, server_host};
+pub use enrol::bootstrap::run;
 #[cfg(fuzzing)]
-pub use credentials::fuzz as fuzz_kubeconfig;
-pub use credentials::{Certificate, Credentials, is_obtained_by_us};
-pub use discovery::KubeconfigSearch;
+pub use enrol::fuzz_cluster_info;
+pub use enrol::{CaHash, Invitation, Ranges, Token, is_written_by_join};
 pub use error::{CredentialsError, Error};
-pub use invitation::{Invitation, Ranges, is_written_by_join};
-pub use list::{count_nodes, list};
-pub use names::{Names, Resolved, is_name};
-pub use resolve::{ServerHost, StoredServer, server_host};
-pub use selection::{FEW_NODES, NODE_LIMIT, Selection};
-pub use watch::{NodeEvent, PEERS_REMEDY, follow, longest_spread, spread};
+pub use watch::{
+    FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, count_nodes, follow, list, longest_spread, spread,
+};

@@ -24,7 +24,7 @@ const POD_CIDR_LIMIT: usize = 8;
 /// The paths of the repeated fields below.
 const NODE_LISTS: &[&[u32]] = &[&[1, 11], &[1, 12], &[1, 17], &[2, 7], &[3, 4], &[3, 5]];
 const CONFIG_MAP_LISTS: &[&[u32]] = &[&[2]];
-pub(super) const LIST_ITEMS: &[u32] = &[2];
+pub const LIST_ITEMS: &[u32] = &[2];
 
 /// What lists and watches deliver.
 pub trait Object: Sized {
@@ -267,7 +267,7 @@ impl Node {
 }
 
 #[derive(Message)]
-pub(super) struct List {
+pub struct List {
     #[prost(message, required, tag = "1")]
     pub metadata: ListMetadata,
     /// Each an [`Object`], to be decoded one at a time.
@@ -276,7 +276,7 @@ pub(super) struct List {
 }
 
 #[derive(Message)]
-pub(super) struct ListMetadata {
+pub struct ListMetadata {
     #[prost(string, tag = "2")]
     pub resource_version: String,
     #[prost(string, tag = "3")]
@@ -286,7 +286,7 @@ pub(super) struct ListMetadata {
 }
 
 #[derive(Message)]
-pub(super) struct WatchEvent {
+pub struct WatchEvent {
     #[prost(string, tag = "1")]
     pub kind: String,
     #[prost(message, required, tag = "2")]
@@ -294,7 +294,7 @@ pub(super) struct WatchEvent {
 }
 
 #[derive(Message)]
-pub(super) struct Embedded {
+pub struct Embedded {
     #[prost(bytes = "bytes", tag = "1")]
     pub raw: Bytes,
 }
@@ -306,19 +306,19 @@ struct Envelope {
 }
 
 #[derive(Message, serde::Deserialize)]
-pub(super) struct Status {
+pub struct Status {
     #[prost(string, tag = "3")]
     pub message: String,
     #[prost(int32, tag = "6")]
     pub code: i32,
 }
 
-pub(super) fn unwrap<T: Message + Default>(object: Bytes) -> Result<T, Error> {
+pub fn unwrap<T: Message + Default>(object: Bytes) -> Result<T, Error> {
     T::decode(contents(object)?).map_err(Error::garbled)
 }
 
 /// The object within its envelope, still encoded.
-pub(super) fn contents(object: Bytes) -> Result<Bytes, Error> {
+pub fn contents(object: Bytes) -> Result<Bytes, Error> {
     if !object.starts_with(MAGIC) {
         return Err(Error::garbled("it is not in Kubernetes' protobuf encoding"));
     }
@@ -326,7 +326,7 @@ pub(super) fn contents(object: Bytes) -> Result<Bytes, Error> {
 }
 
 /// The explanation in an error reply, in either encoding.
-pub(super) fn status_message(body: Bytes) -> Option<String> {
+pub fn status_message(body: Bytes) -> Option<String> {
     let status = serde_json::from_slice::<Status>(&body).ok().or_else(|| unwrap(body).ok());
     status.map(|status| status.message.chars().take(MESSAGE_LIMIT).collect())
 }

@@ -3,13 +3,16 @@
 pub mod child;
 pub mod device;
 pub mod disk;
+pub mod failure;
 pub mod ip;
 pub mod key;
 pub mod names;
 pub mod node_address;
+pub mod prefix_map;
 pub mod retry;
 pub mod runtime_dir;
 pub mod store;
+pub mod sysctl;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

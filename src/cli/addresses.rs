@@ -7,12 +7,12 @@ use serde::Serialize;
 
 use super::output::{json, show, table};
 use crate::address::Candidate;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::{join, printable};
 use crate::config::Config;
 use crate::node::with_hostname;
-use crate::survey::Survey;
+use crate::snapshot::survey::Survey;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -1,7 +1,8 @@
 //! `cleanup`: takes back what the agent made on this host.
 
 use super::output::show;
-use crate::agent::{Failure, lock};
+use crate::agent::lock;
+use crate::base::failure::Failure;
 use crate::base::text::printable;
 use crate::config::Config;
 use crate::membership;

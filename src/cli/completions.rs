@@ -4,7 +4,7 @@ use clap::Command;
 use clap_complete::Shell;
 
 use super::output::show;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 
 pub fn print(mut command: Command, shell: Shell) -> Result<(), Failure> {
     let name = command.get_name().to_owned();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::{Format, json, show, table};
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::text::printable;
 use crate::config::Config;
 use crate::doctor::{self, Check, Status};

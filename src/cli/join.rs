@@ -7,8 +7,8 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, value_parser};
 
 use super::output::show;
-use crate::agent::Failure;
 use crate::api::{CaHash, Invitation};
+use crate::base::failure::Failure;
 use crate::base::text::printable;
 use crate::config::joined::Keys;
 use crate::membership::{self, Request};

@@ -1,10 +1,10 @@
 //! `judge-kubelet`: tells `kube-node-agent-kubelet.service` whether to restart the kubelet.
 
 use super::output::show;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::config::Config;
 use crate::kubelet::{self, NodeIp, Verdict};
-use crate::survey::Survey;
+use crate::snapshot::survey::Survey;
 
 /// Prints `restart` or `leave`, and logs why.
 pub async fn print(config: &Config, pid: u32) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::cleanup;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::config::Config;
 use crate::membership;
 

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::{ip, yaml};
 use crate::config::{self, Config, Encrypt};
-use crate::network;
-use crate::network::host::guard::{self, BootSettings};
+use crate::routing;
+use crate::wireguard::guard::{self, BootSettings};
 
 /// A mistake in the settings must not lift the guard.
 pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Failure> {
@@ -25,7 +25,7 @@ pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Fai
         .await
         .map_err(|why| Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}")))?;
     match config {
-        Ok(config) => network::restore_fences(&config)
+        Ok(config) => routing::restore_fences(&config)
             .await
             .map_err(|error| Failure::Other(format!("cannot keep pod traffic from the default route: {error}"))),
         Err(_) if is_guarded => Ok(()),

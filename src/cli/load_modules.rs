@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::ip::Family;
+use crate::cni::bridge_filter::{self, BridgeFilter, MODULE};
 use crate::config::Config;
-use crate::network::host::bridge_filter::{self, BridgeFilter, MODULE};
 
 /// The module puts every bridge's traffic through the firewall, which could cut off the guests of a host that runs no
 /// pods. Settings with no mode are given as flags to the service, and say nothing of that.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::ValueEnum;
 
 use super::output::show;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 
 /// In the order in which they are to be applied.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

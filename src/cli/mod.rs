@@ -27,11 +27,12 @@ use std::time::Duration;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Command, FromArgMatches, Subcommand};
 
-use crate::agent::{self, Failure};
+use crate::agent;
 use crate::api::Token;
+use crate::base::failure::Failure;
 use crate::config::joined::Keys;
 use crate::config::{self, Config};
-use crate::network::host::Installed;
+use crate::host::Installed;
 
 /// `EX_CONFIG` of sysexits.h, on which the unit does not restart.
 const BAD_CONFIGURATION: u8 = 78;

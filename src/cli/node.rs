@@ -4,11 +4,11 @@ use clap::ValueEnum;
 
 use super::output::{json, show};
 use crate::address::Published;
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::config::{Config, Mode};
-use crate::network::Snapshot;
 use crate::node::{HostStatus, NodeSources, Pressure, Wanted, local_node, registration};
-use crate::survey::{Survey, kernel_failure, quiet_api};
+use crate::snapshot::Snapshot;
+use crate::snapshot::survey::{Survey, kernel_failure, quiet_api};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::text::printable;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

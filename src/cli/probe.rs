@@ -7,13 +7,13 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::output::{Format, json, show, table};
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::text::{excerpt, join};
 use crate::config::Config;
-use crate::network::host::Findings;
-use crate::network::probe::{self, Outcome, Probed, Subject};
-use crate::network::{Availability, Row, Snapshot, host};
-use crate::survey;
+use crate::faults::{self, Findings};
+use crate::network::Availability;
+use crate::probe::{self, Outcome, Probed, Subject};
+use crate::snapshot::{Row, Snapshot, survey};
 
 #[derive(Serialize)]
 struct Results {
@@ -40,7 +40,7 @@ pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<
     let subjects = named(&snapshot, nodes)?;
     let report = snapshot.report();
     let findings = match &config.network {
-        Some(network) => host::examine(network, &report).await,
+        Some(network) => faults::examine(network, &report).await,
         None => Findings::default(),
     };
     let mut probed = probe::sweep(subjects, &findings).await.map_err(|error| Failure::Other(error.to_string()))?;

@@ -1,12 +1,11 @@
 //! `routes`: wanted against installed.
 
 use super::output::{Format, json, show, table};
-use crate::agent::Failure;
+use crate::base::failure::Failure;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::netlink::wireguard::Handshake;
-use crate::network::Row;
-use crate::survey;
+use crate::snapshot::{Row, survey};
 
 pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     let inspection = survey::pod_network(config).await?.inspect();

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::output::{Format, json, show, table};
-use crate::agent::Failure;
 use crate::api::{self, Api, KubeconfigSearch};
+use crate::base::failure::Failure;
 use crate::base::text::{join, printable};
 use crate::config::{Config, Encrypt};
 use crate::health::Health;

@@ -16,8 +16,8 @@ use super::rights::{Enrolment, Right, needed};
 use crate::api::{self, Api, Certificate, Credentials, CredentialsError};
 use crate::config::{Config, Mode, PodCidrs};
 use crate::health::Health;
-use crate::network::Peer;
 use crate::node::Holder;
+use crate::peers::Peer;
 
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
 

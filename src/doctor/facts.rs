@@ -15,14 +15,15 @@ use super::pods::PodFacts;
 use super::service::{self, Service};
 use crate::base::ip::Family;
 use crate::config::{Config, Mode, NetworkConfig};
-use crate::host::{Machine, has_net_admin};
+use crate::firewall::simulator::Firewall;
+use crate::host::forwarding;
 use crate::kubelet::NodeIp;
-use crate::network::host::firewall::Firewall;
-use crate::network::host::forwarding;
-use crate::network::probe::{self, Probed};
-use crate::network::{LocalNode, Row, Snapshot, Surroundings};
+use crate::machine::{Machine, has_net_admin};
 use crate::node::{self, Identity};
-use crate::survey::{self, Survey, kernel_failure};
+use crate::peers::LocalNode;
+use crate::probe::{self, Probed};
+use crate::snapshot::survey::{self, Survey, kernel_failure};
+use crate::snapshot::{Row, Snapshot, Surroundings};
 
 const METADATA_DEADLINE: Duration = Duration::from_secs(12);
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use super::finding::Seen;
+use crate::cni;
 use crate::kubelet::NodeIp;
-use crate::network::host::cni;
 
 const CRIO_SOCKET: &str = "/run/crio/crio.sock";
 /// The kubeconfigs that kubeadm leaves for the kubelet.

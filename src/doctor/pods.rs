@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::base::ip::Family;
+use crate::cni::bridge_filter::BridgeFilter;
+use crate::cni::plugins::Plugins;
 use crate::config::NetworkConfig;
-use crate::network::host::bridge_filter::BridgeFilter;
-use crate::network::host::firewall::Firewall;
-use crate::network::host::plugins::Plugins;
-use crate::network::host::{Findings, Observer, diagnose};
+use crate::faults::{Findings, Observer, diagnose};
+use crate::firewall::simulator::Firewall;
 use crate::network::{Report, Underlay};
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::base::text::printable;
-use crate::network::host::Detour;
+use crate::faults::Detour;
 
 pub const RESTART: &str = "systemctl restart kube-node-agent";
 pub const MANIFESTS: &str = "/usr/share/kube-node-agent/kubernetes";

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 
 use super::finding::Seen;
 use crate::agent::presence::{Answer, SOCKET_PREFIX, running_agents};
-use crate::host::process::Process;
+use crate::machine::process::Process;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const ANSWER_BYTES: u64 = 1 << 20;

@@ -13,7 +13,7 @@ use crate::base::ip;
 use crate::base::retry::until;
 use crate::base::text::join;
 use crate::health::{Health, Severity};
-use crate::network::OwnNode;
+use crate::peers::OwnNode;
 
 const SUBJECT: &str = "the kubelet's address";
 /// How long the addresses must be at rest, so that a flap restarts nothing.

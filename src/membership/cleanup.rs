@@ -1,19 +1,19 @@
 //! Takes back what the service made on this host.
 
 use super::Line;
+use super::pod_network;
 use crate::address::StoredChoice;
 use crate::agent::lock::Lock;
 use crate::agent::metadata::LastAnswer;
 use crate::api::StoredServer;
 use crate::base::store::Stored;
 use crate::config::Config;
-use crate::network;
 use crate::node::{Parting, Registered};
 
 /// Credentials stay, since a bootstrap token may no longer be had; so does forwarding, which others may need.
 pub async fn cleanup(config: &Config, _: &Lock) -> Vec<Line> {
-    let mut lines = network::cleanup(config).await;
+    let mut lines = pod_network::cleanup(config).await;
     let state = [StoredChoice::FILE, LastAnswer::FILE, Registered::FILE, Parting::FILE, StoredServer::FILE];
-    lines.extend(state.iter().filter_map(|file| network::remove_file(&config.state_dir.join(file))));
+    lines.extend(state.iter().filter_map(|file| pod_network::remove_file(&config.state_dir.join(file))));
     lines
 }

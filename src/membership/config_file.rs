@@ -6,9 +6,9 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
 use super::Line;
+use super::pod_network::remove_file;
 use crate::base::store;
 use crate::config::{self, joined};
-use crate::network::remove_file;
 
 /// `None` if there is none.
 pub async fn read(path: &Path) -> Result<Option<String>, String> {

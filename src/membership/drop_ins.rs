@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::Line;
-use crate::network::remove_file;
+use super::pod_network::remove_file;
 
 const DIRECTORY: &str = "/etc/systemd/system/kubelet.service.d";
 const SHIPPED: [(&str, &str); 3] = [

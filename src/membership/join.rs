@@ -9,17 +9,18 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::leave::{Farewell, retire};
 use super::plan::Plan;
+use super::pod_network::remove_file;
 use super::progress::{self, Setback, ThisHost};
 use super::{Say, config_file, unit};
 use crate::address::StoredChoice;
-use crate::agent::{Failure, lock};
+use crate::agent::lock;
 use crate::api::Invitation;
+use crate::base::failure::Failure;
 use crate::base::store::{self, Stored};
 use crate::config::joined::Keys;
 use crate::config::{Config, DEFAULT_FILE};
 use crate::doctor;
-use crate::host::has_net_admin;
-use crate::network::remove_file;
+use crate::machine::has_net_admin;
 
 pub struct Request {
     pub invitation: Invitation,

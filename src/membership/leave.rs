@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use tokio::time::timeout;
 
+use super::pod_network::remove_file;
 use super::{Line, cleanup, config_file, drop_ins, unit};
 use crate::agent::lock::{self, Lock};
 use crate::api::{self, Credentials};
 use crate::base::store::Stored;
 use crate::config::{Config, Mode};
 use crate::doctor::KUBEADM_FILES;
-use crate::host::Machine;
-use crate::network::host::Installed;
-use crate::network::{self, remove_file};
-use crate::{address, node, survey};
+use crate::host::Installed;
+use crate::machine::Machine;
+use crate::snapshot::survey;
+use crate::{address, node, peers};
 
 const API_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -120,10 +121,10 @@ async fn withdraw(config: &Config, farewell: &mut Farewell) {
             tracing::warn!("cannot withdraw from Node {name}: {why}");
             farewell.left_to_do.push(format!("delete the Node, which may still advertise this host: {deletion}"));
             if config.is(Mode::Kubelet) {
-                let annotations = format!("{}- {}-", network::ANNOTATION, node::AGENT_ANNOTATION);
+                let annotations = format!("{}- {}-", peers::ANNOTATION, node::AGENT_ANNOTATION);
                 farewell
                     .left_to_do
-                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::records::LABEL));
+                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::LABEL));
             }
         }
     }

@@ -6,6 +6,7 @@ mod drop_ins;
 mod join;
 mod leave;
 mod plan;
+mod pod_network;
 mod progress;
 mod unit;
 

@@ -11,7 +11,7 @@ use crate::api::Credentials;
 use crate::config::{Config, Mode};
 use crate::doctor::{self, Service};
 use crate::node::{self, ConditionKind};
-use crate::survey;
+use crate::snapshot::survey;
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// What passes sooner is not worth a line.

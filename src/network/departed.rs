@@ -5,8 +5,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::time::Instant;
 
-use super::prefix_map::{EVERYWHERE, PrefixMap};
 use crate::api::NODE_LIMIT;
+use crate::base::prefix_map::{EVERYWHERE, PrefixMap};
 
 /// Well beyond the quarter of an hour for which TCP repeats itself to a pod that is gone.
 const LIFETIME: Duration = Duration::from_secs(3600);

@@ -7,11 +7,10 @@ use ipnet::IpNet;
 use tokio::time::Instant;
 
 use super::departed::Departed;
-use super::kernel::Scope;
-use super::local::LocalNode;
-use super::peers::{Peer, PeerIndex};
+use super::mirror::Scope;
 use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
+use crate::peers::{LocalNode, Peer, PeerIndex};
 
 /// Which parts have come from the API server. The rest is from the state directory, and may be out of date.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,47 +1,20 @@
-//! The pod network: routes and tunnels to peers, and what pods on this host need.
-//!
-//! From the bottom up: `local` and `peers` say who is there, `kernel` what is installed, `transport` how a peer can
-//! be reached, `path` which way it is, and `routes` makes it so. `host` serves this host's own pods, and `probe`
-//! finds out whether it all works.
+//! The pod network as plain data: what is desired, a mirror of the kernel's tables, and the report that other tasks read.
 
-mod boot;
-mod cleanup;
 mod departed;
 mod desired;
-pub mod host;
-mod inspect;
 mod kernel;
-mod key;
-mod local;
-mod path;
-mod peers;
-mod prefix_map;
-pub mod probe;
+mod mirror;
 mod report;
-mod routes;
-mod services;
-mod surroundings;
-mod task;
-#[cfg(test)]
-mod tests;
 mod transport;
 mod underlay;
 mod view;
 
-pub use boot::restore_fences;
-pub use cleanup::{cleanup, remove_file};
-pub use inspect::{Remark, Row, RowState, Snapshot};
-pub use kernel::Linux;
-pub use local::{AddressOwner, LocalNode, OwnNode};
-pub use path::{Exposure, Obstacle, Reason};
-#[cfg(fuzzing)]
-pub use peers::Recorded;
-pub use peers::{ANNOTATION, Announcement, Blame, DEGRADED, PROBES_PASS, Peer, PeerSource, Record, Records};
-pub use report::{Availability, Report};
-pub use routes::{State, is_fenced};
-pub use services::find_service_addresses;
-pub use surroundings::{Exit, Surroundings, WireguardDevice};
-pub use task::{Inputs, RoutingTask};
-pub use transport::vxlan::is_allowed as may_tunnel;
+pub use desired::{Desired, Synced};
+pub use kernel::{Kernel, Linux, Outcomes, snapshot};
+#[cfg(test)]
+pub use mirror::Scope;
+pub use mirror::{Impact, Mirror, WireguardMirror, taken_by};
+pub use report::{Availability, Awaited, Report, Reporter, UnfitPodCidr, advertised_links, unfit_pod_cidr};
+pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, least_mtu, undoes};
 pub use underlay::Underlay;
-pub use view::Misplaced;
+pub use view::{Misplaced, Uplink, View};

@@ -6,15 +6,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::desired::Synced;
-use super::local::LocalNode;
-use super::peers::Announcement;
-use super::routes::Fault;
-use super::transport::{self, wireguard};
 use super::underlay::{self, Underlay};
 use super::view::{Misplaced, View};
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
 use crate::netlink::Route;
+use crate::peers::{Announcement, LocalNode};
+use crate::routing::{Fault, transport};
+use crate::wireguard;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Availability {

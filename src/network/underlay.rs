@@ -5,12 +5,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::prefix_map::{ALL_IPV4, ALL_IPV6, span};
-use super::transport::vxlan;
 use super::view::View;
 use crate::base::device::Device;
 use crate::base::ip::Family;
+use crate::base::prefix_map::{ALL_IPV4, ALL_IPV6, span};
 use crate::netlink::Route;
+use crate::routing::transport::vxlan;
 
 /// Few, so that a report seldom changes when peers come and go.
 const RANGES_PER_LINK: usize = 8;
@@ -35,7 +35,7 @@ impl Underlay {
     }
 
     /// Absent for a family that is not routed, or has no uplink.
-    pub(super) fn of(view: &View<'_>, family: Family) -> Option<Underlay> {
+    pub fn of(view: &View<'_>, family: Family) -> Option<Underlay> {
         let kernel = view.kernel;
         view.cluster_cidr(family)?;
         let uplink = view.uplink(family)?;

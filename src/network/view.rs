@@ -7,13 +7,12 @@ use ipnet::IpNet;
 
 use super::departed::Departed;
 use super::desired::{Desired, Synced};
-use super::kernel::Mirror;
-use super::local::LocalNode;
-use super::peers::PeerIndex;
+use super::mirror::Mirror;
 use crate::base::ip::Family;
 use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Address, Link};
+use crate::peers::{LocalNode, PeerIndex};
 
 const ETHERNET_MTU: u32 = 1500;
 

@@ -7,16 +7,15 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::agent_record::{self, AgentRecord};
+use super::agent_info::{self, AgentRecord};
 use super::conditions::Condition;
 use super::identity::Identity;
-use super::inventory::Inventory;
 use super::ownership::Ownership;
+use super::standalone::Inventory;
 use super::wanted::{UNINITIALIZED, Wanted, WantedAnnotation, is_uninitialized, node_addresses, node_pod_cidrs};
-use crate::api::records;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
-use crate::network;
+use crate::{api, peers};
 
 /// One field to write, which can be refused or fought over without holding up the rest.
 #[derive(Clone, Debug, PartialEq)]
@@ -139,8 +138,8 @@ pub fn ownership(node: &Node, wanted: &Wanted) -> Ownership {
     let mut owned = Ownership::of(node);
     owned.labels.retain(|key| node.labels().contains_key(key));
     // Whoever set it, this one must go with the record, and with a return to release 0.1.0.
-    if node.labels().contains_key(records::LABEL) {
-        owned.labels.insert(records::LABEL.to_owned());
+    if node.labels().contains_key(api::LABEL) {
+        owned.labels.insert(api::LABEL.to_owned());
     }
     owned.addresses = wanted.owns_addresses && wanted.machine.is_none();
     owned.cordon &= is_cordoned(node);
@@ -253,7 +252,7 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
     {
         changes.push(Change::Addresses(addresses.clone()));
     }
-    let announced = node.annotations().get(network::ANNOTATION);
+    let announced = node.annotations().get(peers::ANNOTATION);
     match &wanted.announcement {
         WantedAnnotation::Set(text) if announced != Some(text) => {
             changes.push(Change::Announcement(Some(text.clone())))
@@ -282,7 +281,7 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
 fn agent_record(node: &Node, wanted: &Wanted) -> Option<Change> {
     let mode = if wanted.machine.is_some() { AgentRecord::STANDALONE } else { AgentRecord::KUBELET };
     let text = AgentRecord::of_this_release(mode).to_text();
-    if node.annotations().get(agent_record::ANNOTATION) == Some(&text) {
+    if node.annotations().get(agent_info::ANNOTATION) == Some(&text) {
         return None;
     }
     Some(Change::AgentRecord(text))

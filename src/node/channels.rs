@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{mpsc, watch};
 
-use super::claim::{Claim, Standing};
-use super::record::{RecordState, WantedRecord};
+use super::lease::{Claim, Standing};
 use super::wanted::{own_node, provided_node_ip};
 use crate::address::Published;
 use crate::api::NodeEvent;
 use crate::base::publish;
 use crate::cloud::{Instance, Notice};
-use crate::network::host::Findings;
-use crate::network::probe::Diagnosis;
-use crate::network::{OwnNode, Report};
+use crate::faults::Findings;
+use crate::network::Report;
+use crate::peers::{OwnNode, RecordState, WantedRecord};
+use crate::probe::Diagnosis;
 
 pub struct Inputs {
     /// The resource versions that the watch on our Node sees.

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use crate::base::text::join;
 use crate::cloud::Notice;
-use crate::host::resources::{Resources, Supply};
-use crate::network;
-use crate::network::probe::Diagnosis;
+use crate::machine::resources::{Resources, Supply};
+use crate::peers;
+use crate::probe::Diagnosis;
 
 /// The kubelet's default hard eviction thresholds.
 pub const MEMORY_RESERVE: u64 = 100 << 20;
@@ -40,7 +40,7 @@ impl ConditionKind {
             ConditionKind::DiskPressure => "DiskPressure",
             ConditionKind::PidPressure => "PIDPressure",
             ConditionKind::NetworkUnavailable => "NetworkUnavailable",
-            ConditionKind::PodNetworkDegraded => network::DEGRADED,
+            ConditionKind::PodNetworkDegraded => peers::DEGRADED,
             ConditionKind::InterruptionNotice => "InterruptionNotice",
         }
     }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use crate::base::ip::Family;
 use crate::cloud::Instance;
 use crate::config::{self, Config, Mode, PodCidrs, ProviderId, check_pod_cidrs};
-use crate::host::{Machine, architecture};
+use crate::machine::{Machine, architecture};
 
 /// Until a cloud has answered, this holds only what does not depend on it.
 #[derive(Clone, Debug, PartialEq)]

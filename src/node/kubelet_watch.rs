@@ -50,8 +50,8 @@ fn is_kubelets_overwrite(before: &Node, after: &Node) -> bool {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::wanted::UNINITIALIZED;
     use super::*;
+    use crate::node::wanted::UNINITIALIZED;
 
     fn node(addresses: &[&str], second: usize) -> Value {
         let entries = addresses.iter().map(|entry| entry.split_once(' ').unwrap());

@@ -18,8 +18,8 @@ use crate::base::testing::Scratch;
 use crate::config::Mode;
 use crate::config::tests::parse;
 use crate::health::{Health, Severity};
-use crate::host::Machine;
-use crate::network::probe::{Diagnosis, Verdict};
+use crate::machine::Machine;
+use crate::probe::{Diagnosis, Verdict};
 
 struct Scene {
     server: FakeServer,

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::inventory::VERSION_MARK;
+use super::standalone::VERSION_MARK;
 use crate::base::store::version_of;
-use crate::host::Machine;
+use crate::machine::Machine;
 
 pub const ANNOTATION: &str = "kube-node-agent/owned";
 const VERSION: u32 = 1;

@@ -8,20 +8,17 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::channels::{Inputs, Outputs};
-use super::claim::{self, CLONE_SUBJECT, Claim, Overwrites, Standing};
 use super::conditions::{ConditionKind, Pressure};
 use super::copy::NodeCopy;
 use super::events::Queue;
-use super::heartbeat::Heartbeat;
-use super::host_status::{HostStatus, READ_INTERVAL, ServerVersion};
 use super::identity::Identity;
 use super::kubelet_watch::KubeletWatch;
-use super::mark::Mark;
+use super::lease::{self, CLONE_SUBJECT, Claim, Overwrites, Presumption, Standing};
 use super::ownership::check_ownership;
 use super::problems::{Problems, Reporter, Topic};
-use super::record::WantedRecord;
+use super::registered::Mark;
 use super::registrar::{Registrar, register};
-use super::tenure::Presumption;
+use super::standalone::{Heartbeat, HostStatus, READ_INTERVAL, ServerVersion};
 use super::wanted::{NodeSources, Wanted};
 use super::writer::{Progress, Writer};
 use crate::api::{self, Api, NodeEvent};
@@ -29,7 +26,8 @@ use crate::base::publish;
 use crate::base::retry::{Backoff, jittered, until};
 use crate::config::{Config, Mode};
 use crate::health::{Health, Readiness, Severity};
-use crate::host::Machine;
+use crate::machine::Machine;
+use crate::peers::WantedRecord;
 
 /// The Node is someone else's, and the agent must stop.
 #[derive(Debug, thiserror::Error)]
@@ -279,7 +277,7 @@ impl NodeTask {
     fn check_standing(&self) -> bool {
         let standing = self.inputs.standing.borrow().clone();
         if standing == Standing::Yielded {
-            self.health.raise(CLONE_SUBJECT, Severity::Fault, claim::yielded_message(&self.name, self.copy.node()));
+            self.health.raise(CLONE_SUBJECT, Severity::Fault, lease::yielded_message(&self.name, self.copy.node()));
         } else {
             self.health.clear(CLONE_SUBJECT);
         }
@@ -293,7 +291,7 @@ impl NodeTask {
         let may_be_restart = self.inputs.addresses.borrow().ips.is_empty()
             || claim.is_some_and(|claim| claim.presumption != Presumption::Nothing);
         if standing == Standing::Checking && !may_be_restart {
-            self.readiness.raise(Severity::Waiting, claim::checking_message(&self.name));
+            self.readiness.raise(Severity::Waiting, lease::checking_message(&self.name));
         } else {
             self.readiness.raise(Severity::Starting, "the Node is not written until its Lease is held");
         }
@@ -324,7 +322,7 @@ impl NodeTask {
         };
         let mut wanted = Wanted::new(sources, self.copy.node());
         if self.copy.node().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
-            wanted.identity.labels.insert(api::records::LABEL.to_owned(), "true".to_owned());
+            wanted.identity.labels.insert(api::LABEL.to_owned(), "true".to_owned());
         }
         if self.kubelet_watch.wants_addresses_back() {
             wanted.owns_addresses = false;

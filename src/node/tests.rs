@@ -7,17 +7,17 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::change::{Change, difference};
-use super::inventory::{Inventory, bytes};
+use super::change::{self, Change, difference};
 use super::ownership::check_ownership;
-use super::wanted::UNINITIALIZED;
+use super::standalone::{Inventory, bytes};
+use super::wanted::{self, UNINITIALIZED};
 use super::*;
 use crate::address::Published;
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::Notice;
 use crate::config::tests::{parse, seeded};
-use crate::host::Machine;
-use crate::host::resources::{Resources, Supply};
+use crate::machine::Machine;
+use crate::machine::resources::{Resources, Supply};
 
 fn machine() -> Machine {
     Machine { machine_id: "m1".into(), ..Machine::default() }

@@ -7,19 +7,19 @@ use k8s_openapi::api::core::v1::{self as core, Node, Taint};
 use kube::ResourceExt;
 
 use super::conditions::{self, Condition, ConditionKind};
-use super::host_status::HostStatus;
 use super::identity::Identity;
-use super::inventory::Inventory;
 use super::ownership::{Ownership, machine_key};
+use super::standalone::{HostStatus, Inventory};
 use crate::address::Published;
 use crate::base::ip::{self, Family};
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
 use crate::config::{Config, Mode, Notices, ProviderId};
-use crate::host::Machine;
-use crate::network::host::Findings;
-use crate::network::probe::Diagnosis;
-use crate::network::{self, AddressOwner, Announcement, Availability, LocalNode, OwnNode, Report};
+use crate::faults::Findings;
+use crate::machine::Machine;
+use crate::network::{Availability, Report};
+use crate::peers::{self, AddressOwner, Announcement, LocalNode, OwnNode};
+use crate::probe::Diagnosis;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
@@ -153,7 +153,7 @@ fn answers_probes(sources: &NodeSources<'_>, node: Option<&Node>) -> bool {
     if let Some(findings) = sources.findings {
         return !findings.drops_probes;
     }
-    let published = node.and_then(|node| node.annotations().get(network::ANNOTATION));
+    let published = node.and_then(|node| node.annotations().get(peers::ANNOTATION));
     published.and_then(|text| Announcement::parse(text).ok()?.probe).unwrap_or(true)
 }
 

@@ -11,11 +11,11 @@ use super::conditions::{Condition, ConditionKind};
 use super::identity::standalone_labels;
 use super::ownership::{self, Ownership, check_ownership};
 use super::wanted::node_addresses;
-use super::{agent_record, writes};
+use super::{agent_info, writes};
 use crate::base::ip;
 use crate::config::{Config, Mode};
-use crate::host::Machine;
-use crate::network;
+use crate::machine::Machine;
+use crate::peers;
 
 /// A node identity is only a name, which a clone or a host of the same name has too. `local` are this host's addresses.
 pub fn describes_this_host(node: &Node, config: &Config, machine: &Machine, local: &[IpAddr]) -> bool {
@@ -36,7 +36,7 @@ fn is_standalone(node: &Node, config: &Config) -> bool {
 pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
     let mut patch = json!({"metadata": {
         "uid": node.uid(),
-        "annotations": {network::ANNOTATION: null, agent_record::ANNOTATION: null},
+        "annotations": {peers::ANNOTATION: null, agent_info::ANNOTATION: null},
     }});
     let is_standalone = is_standalone(node, config);
 
@@ -53,7 +53,7 @@ pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
 
     let mut ours = vec![ConditionKind::PodNetworkDegraded, ConditionKind::InterruptionNotice];
     let is_anothers = !config.routes_peers() && ConditionKind::NetworkUnavailable.set_by_another(node).is_some();
-    if node.annotations().contains_key(network::ANNOTATION) || (config.network.is_some() && !is_anothers) {
+    if node.annotations().contains_key(peers::ANNOTATION) || (config.network.is_some() && !is_anothers) {
         ours.push(ConditionKind::NetworkUnavailable);
     }
     let mut conditions = Vec::from_iter(ours.iter().map(|kind| json!({"type": kind.name(), "$patch": "delete"})));
@@ -69,6 +69,7 @@ pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
 mod tests {
     use super::*;
     use crate::config::tests::parse;
+    use crate::node::ownership;
 
     fn node(owned: Value) -> Node {
         let node = json!({

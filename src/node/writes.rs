@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::agent_record;
+use super::agent_info;
 use super::change::{self, Change, Stage, difference};
 use super::conditions::Condition;
 use super::ownership::{self, Ownership};
 use super::wanted::{UNINITIALIZED, Wanted, node_taints};
-use crate::network;
+use crate::peers;
 
 /// The whole Node, for its creation: every change that an empty one would need, and the taints.
 pub fn registration(wanted: &Wanted, now: Timestamp) -> Value {
@@ -58,8 +58,8 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
                 }
             }
             Change::Addresses(addresses) => body["status"]["addresses"] = json!(addresses),
-            Change::Announcement(text) => body["metadata"]["annotations"][network::ANNOTATION] = json!(text),
-            Change::AgentRecord(text) => body["metadata"]["annotations"][agent_record::ANNOTATION] = json!(text),
+            Change::Announcement(text) => body["metadata"]["annotations"][peers::ANNOTATION] = json!(text),
+            Change::AgentRecord(text) => body["metadata"]["annotations"][agent_info::ANNOTATION] = json!(text),
             Change::Inventory(inventory) => {
                 body["status"]["capacity"] = json!(inventory.capacity);
                 body["status"]["allocatable"] = json!(inventory.allocatable);

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::api::wire::{self, Object};
 use crate::config::Encrypt;
-use crate::network::{self, DEGRADED, Peer};
 use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};
+use crate::peers::{self, DEGRADED, Peer};
 
 const READY: &str = "Ready";
 const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
@@ -80,7 +80,7 @@ impl Observed {
         let degraded = Condition::of(node, DEGRADED);
         let agent = Agent::behind(Traces {
             record: node.annotation(AGENT_ANNOTATION).as_deref(),
-            announcement: node.annotation(network::ANNOTATION).as_deref(),
+            announcement: node.annotation(peers::ANNOTATION).as_deref(),
             ownership: node.annotation(OWNERSHIP_ANNOTATION).as_deref(),
             has_condition: degraded.is_some(),
         });
@@ -96,7 +96,7 @@ impl Observed {
             has_key: peer.offer().is_some(),
             pod_cidrs: peer.pod_cidrs.into(),
             addresses: peer.addresses.into(),
-            announces: node.annotation(network::ANNOTATION).is_some(),
+            announces: node.annotation(peers::ANNOTATION).is_some(),
             prefixes: peer.announcement.map(|announcement| announcement.prefixes.into()).unwrap_or_default(),
         }
     }

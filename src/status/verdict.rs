@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::observed::{Condition, Observed, SILENT_AFTER, Truth};
 use crate::base::ip::Family;
 use crate::config::Encrypt;
-use crate::network::{Blame, PROBES_PASS};
+use crate::peers::{Blame, PROBES_PASS};
 
 /// A heartbeat that lies further ahead than this says nothing of when it was sent.
 const SKEW_ALLOWED: SignedDuration = SignedDuration::from_mins(2);

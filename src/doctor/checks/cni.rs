@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use crate::base::text::join;
+use crate::cni;
+use crate::cni::plugins::{Answer, PLUGINS, Plugins};
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::host::{CniDirectory, CniForm};
 use crate::doctor::remedy::{self, RESTART};
-use crate::network::host::cni;
-use crate::network::host::plugins::{Answer, PLUGINS, Plugins};
 
 pub fn plugins(plugins: &Plugins) -> Finding {
     let install = remedy::install("containernetworking-plugins");

@@ -8,9 +8,11 @@ use crate::config::{Encrypt, NetworkConfig};
 use crate::doctor::finding::{Finding, Seen, fail, failures, given, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, edit, note, quote};
+use crate::faults::HostFault;
 use crate::netlink::wireguard::Handshake;
-use crate::network::host::HostFault;
-use crate::network::{Exposure, Remark, Row, RowState, State, WireguardDevice};
+use crate::routing::State;
+use crate::snapshot::{Remark, Row, RowState, WireguardDevice};
+use crate::wireguard::Exposure;
 
 pub fn device(device: &WireguardDevice, config: &NetworkConfig, has_module: bool, file: &Path) -> Finding {
     let name = Device::Wireguard;

@@ -6,18 +6,20 @@ use std::path::Path;
 use ipnet::IpNet;
 
 use crate::base::device::Device;
+use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
+use crate::cni::bridge_filter::BridgeFilter;
 use crate::config::{AcceptForwarding, Encrypt, NetworkConfig};
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, note, quote};
-use crate::network::host::bridge_filter::BridgeFilter;
-use crate::network::host::firewall::{
+use crate::firewall::peer_filter::ACCEPT_MARK;
+use crate::firewall::simulator::{
     Fate, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Tool, UNLOCK_FIREWALLD, mark_test, nft_keyword,
     seen_in_vrf, tunnel_packets,
 };
-use crate::network::host::{ACCEPT_MARK, cni};
-use crate::network::{Exit, Underlay};
+use crate::network::Underlay;
+use crate::snapshot::Exit;
 
 const PEERS_TRIED: usize = 256;
 const NO_UPLINK: &str = "needs an address, to find the uplink";
@@ -48,7 +50,7 @@ impl<'a> Scene<'a> {
 
     fn traffic(&self, cluster_cidr: IpNet) -> PodTraffic<'a> {
         let pod_cidr = Family::of_net(cluster_cidr).net_in(self.pod_cidrs).unwrap_or(cluster_cidr);
-        PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(cni::BRIDGE) }
+        PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(POD_BRIDGE) }
     }
 
     fn is_ours_to_open(&self, packet: &Packet<'_>) -> bool {

@@ -24,7 +24,7 @@ use super::service::Service;
 use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{Encrypt, MODE_REQUIRED, Mode, Routing};
-use crate::network::Peer;
+use crate::peers::Peer;
 
 const AFTER_KUBEADM: &str = "the service sets this up once kubeadm has run";
 
@@ -85,7 +85,7 @@ fn pod_network(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     let config = &seen.config;
     let file = &facts.file;
     let has_node = !facts.config.is(Mode::RoutesOnly);
-    let may_tunnel = crate::network::may_tunnel(config);
+    let may_tunnel = crate::routing::transport::vxlan::may_tunnel(config);
     let packets = |check: fn(&filter::Scene<'_>) -> Finding| {
         given(&seen.firewall, |firewall| {
             given(&seen.surroundings, |around| {

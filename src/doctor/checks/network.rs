@@ -4,13 +4,16 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
+use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::text::join;
+use crate::cni;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, install, note, quote};
-use crate::network::Surroundings;
-use crate::network::host::{HostFault, cni, forwarding};
+use crate::faults::HostFault;
+use crate::host::forwarding;
+use crate::snapshot::Surroundings;
 
 pub fn pod_cidr(
     registered: bool,
@@ -94,7 +97,7 @@ pub fn mtu(config: &NetworkConfig, around: &Surroundings, written: Option<u32>, 
         && (mtu > wanted || (mtu < wanted && config.cni_conf_dir.is_some()))
     {
         let pods = note("Running pods keep their MTU, so create them again after this:");
-        let bridge = cni::BRIDGE;
+        let bridge = POD_BRIDGE;
         found.push((
             format!("{bridge} has MTU {mtu}, not {wanted}"),
             format!("{pods}\nip link set {bridge} mtu {wanted}"),

@@ -15,11 +15,11 @@ use crate::doctor::facts::Facts;
 use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
 use crate::doctor::service::Service;
-use crate::network::AddressOwner;
 use crate::node::{
     Change, Identity, NodeSources, Problem, Wanted, check_ownership, conflict, difference, internal_ips,
     is_uninitialized, local_node, may_be_copied, unmet_claims,
 };
+use crate::peers::AddressOwner;
 
 pub fn metadata(facts: &Facts) -> Finding {
     if let Some(why) = &facts.metadata_failure {

@@ -6,7 +6,7 @@ use crate::base::text::join;
 use crate::doctor::finding::Seen;
 use crate::doctor::remedy::{RESTART, note};
 use crate::kubelet::NodeIp;
-use crate::network::AddressOwner;
+use crate::peers::AddressOwner;
 
 pub struct Scene<'a> {
     /// The Node's InternalIPs.

@@ -7,8 +7,12 @@ use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, exempt, list_rules, note, quote};
-use crate::network::probe::{Failure, Outcome, Probed};
-use crate::network::{Exposure, Misplaced, Obstacle, Peer, Reason, Remark, Row, RowState, State};
+use crate::network::Misplaced;
+use crate::peers::Peer;
+use crate::probe::{Failure, Outcome, Probed};
+use crate::routing::{Obstacle, Reason, State};
+use crate::snapshot::{Remark, Row, RowState};
+use crate::wireguard::Exposure;
 
 const PEERS_NAMED: usize = 5;
 

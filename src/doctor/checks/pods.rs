@@ -4,11 +4,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::base::device::POD_BRIDGE;
 use crate::base::text::join;
+use crate::cni::bridge_filter;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{as_administrator, exempt, note, quote};
-use crate::network::host::{HostFault, bridge_filter, cni, forwarding};
+use crate::faults::HostFault;
+use crate::host::forwarding;
 
 pub fn pods(seen: &PodFacts, pod_cidrs: &[IpNet]) -> Finding {
     let found = seen.findings.faults.iter().filter_map(|fault| Some((fault.to_string(), remedy(fault)?)));
@@ -17,7 +20,7 @@ pub fn pods(seen: &PodFacts, pod_cidrs: &[IpNet]) -> Finding {
     }
     match seen.count {
         None => skip("reading the pods' addresses needs root"),
-        Some(0) => pass(format!("no pod is attached to {}", cni::BRIDGE)),
+        Some(0) => pass(format!("no pod is attached to {}", POD_BRIDGE)),
         Some(_) if pod_cidrs.is_empty() => skip("needs the Node's pod CIDR"),
         Some(count) => pass(format!("no pod is stranded or cut off from this host; {count} attached")),
     }
@@ -26,7 +29,7 @@ pub fn pods(seen: &PodFacts, pod_cidrs: &[IpNet]) -> Finding {
 /// Absent for the faults that other checks are about.
 fn remedy(fault: &HostFault) -> Option<String> {
     match fault {
-        HostFault::BridgeDown => Some(format!("ip link set {} up", cni::BRIDGE)),
+        HostFault::BridgeDown => Some(format!("ip link set {} up", POD_BRIDGE)),
         HostFault::PodsStranded { addresses, .. } => Some(find_pods(addresses)),
         HostFault::PodsUnrouted { addresses } => {
             let look = note("If this shows another program's route, remove that. Otherwise go on.");

@@ -6,7 +6,7 @@ use crate::doctor::facts::NetworkFacts;
 use crate::doctor::finding::{Check, Finding, Seen, Status, fail, pass};
 use crate::doctor::remedy::{RESTART, note};
 use crate::doctor::service::Service;
-use crate::network::Remark;
+use crate::snapshot::Remark;
 
 const START: &str = "systemctl enable --now kube-node-agent";
 const READ_LOG: &str = "journalctl -u kube-node-agent -n 20 --no-pager";

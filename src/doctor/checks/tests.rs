@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use super::{access, cni, network, rights};
 use crate::api::Certificate;
 use crate::base::text::join;
+use crate::cni::plugins::{PLUGINS, Plugins};
 use crate::config::tests::parse;
 use crate::doctor::Status::{self, Fail, Pass, Skip};
 use crate::doctor::cluster::{Login, LoginFile};
 use crate::doctor::finding::Finding;
 use crate::doctor::host::CniDirectory;
 use crate::doctor::rights::needed;
-use crate::network::host::plugins::{PLUGINS, Plugins};
-use crate::network::{Exit, Surroundings};
+use crate::snapshot::{Exit, Surroundings};
 
 fn status(finding: Finding) -> Status {
     finding.named("any").status

@@ -1,0 +1,96 @@
+//! The credentials in use and the client built from them, replaced when the files change or its connections die.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use kube::Client;
+
+use super::connector;
+use super::names::Names;
+use crate::api::auth::{Credentials, Issued, Stamps, kubeconfig};
+use crate::api::error::CredentialsError;
+
+/// A client, and what it was made with.
+#[derive(Clone)]
+pub struct Link {
+    pub client: Client,
+    /// The host that its connections go to: the server, or a proxy.
+    pub first_hop: Rc<str>,
+    pub issued: Option<Rc<Issued>>,
+}
+
+#[derive(Default)]
+pub struct Connection {
+    /// The last that were good.
+    pub credentials: Option<Credentials>,
+    /// Absent once its connections have been dropped.
+    pub link: Option<Link>,
+    /// Why the files on disk are not the credentials in use.
+    pub trouble: Option<CredentialsError>,
+    pub stamps: Stamps,
+}
+
+/// What the files hold, with the proof that it makes a client.
+pub struct Reading {
+    pub outcome: Result<(Credentials, Client), CredentialsError>,
+    pub stamps: Stamps,
+}
+
+impl Reading {
+    /// Blocks.
+    pub fn take(files: &[PathBuf], names: &Names) -> Reading {
+        let mut stamps = Stamps::default();
+        let outcome = Credentials::read_noting(files, &mut stamps).and_then(|credentials| {
+            let client = build(with_issued(&credentials, None), names, &kubeconfig::name(files))?;
+            Ok((credentials, client))
+        });
+        Reading { outcome, stamps }
+    }
+}
+
+impl Connection {
+    /// Files that cannot be used leave the last good credentials in place.
+    pub fn adopt(&mut self, reading: Reading) {
+        self.stamps = reading.stamps;
+        match reading.outcome {
+            Ok((credentials, client)) => {
+                self.link = Some(Link::new(client, &credentials, None));
+                self.credentials = Some(credentials);
+                self.trouble = None;
+            }
+            Err(trouble) => self.trouble = Some(trouble),
+        }
+    }
+}
+
+impl Link {
+    pub fn new(client: Client, credentials: &Credentials, issued: Option<Rc<Issued>>) -> Link {
+        let url = credentials.config.proxy_url.as_ref().unwrap_or(&credentials.config.cluster_url);
+        Link { client, first_hop: url.host().unwrap_or_default().into(), issued }
+    }
+
+    pub fn carries(&self, issued: Option<&Rc<Issued>>) -> bool {
+        self.issued.as_ref().map(Rc::as_ptr) == issued.map(Rc::as_ptr)
+    }
+}
+
+/// The client's settings, with what a plugin issued in the plugin's place.
+pub fn with_issued(credentials: &Credentials, issued: Option<&Issued>) -> kube::Config {
+    let mut config = credentials.config.clone();
+    config.auth_info.exec = None;
+    if let Some(issued) = issued {
+        issued.put_into(&mut config.auth_info);
+    }
+    config
+}
+
+/// Blocks, since it may read the system's certificate authorities.
+pub fn build(config: kube::Config, names: &Names, kubeconfig: &Path) -> Result<Client, CredentialsError> {
+    connector::build(&config, names).map_err(|error| {
+        let why = match error {
+            kube::Error::Service(why) => why.to_string(),
+            other => other.to_string(),
+        };
+        CredentialsError::Unusable(format!("the credentials in {} cannot be used: {why}", kubeconfig.display()))
+    })
+}

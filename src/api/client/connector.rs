@@ -1,0 +1,110 @@
+//! Builds a kube client over our own sockets.
+
+use std::future::ready;
+use std::io;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderValue, Uri};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::Connect;
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::Client;
+use kube::client::ConfigExt;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+
+use super::names::Names;
+use super::sockets;
+use crate::api::auth::{self, pki};
+
+pub fn build(config: &kube::Config, names: &Names) -> kube::Result<Client> {
+    let tcp = sockets::tcp(names);
+    auth::check_headers(&config.auth_info).map_err(unusable)?;
+    let tls = Tls::new(config)?;
+    let Some(proxy_url) = &config.proxy_url else {
+        return client_over(tls.over(tcp), config);
+    };
+    let address: Uri = auth::shown(proxy_url).parse().map_err(unusable)?;
+    let login = auth::login(proxy_url);
+    if matches!(address.scheme_str(), Some("http" | "https")) {
+        let mut tunnel = Tunnel::new(address, tls.over(tcp));
+        if let Some((user, password)) = login {
+            let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+            tunnel = tunnel.with_auth(HeaderValue::try_from(basic).map_err(unusable)?);
+        }
+        return client_over(tls.over(tunnel), config);
+    }
+    let socks = service_fn(move |server: Uri| {
+        let (tcp, address, login) = (tcp.clone(), address.clone(), login.clone());
+        async move {
+            // `SocksV5` would hide why the proxy cannot be reached, so it is given a connection that stands.
+            let mut stream = Some(tcp.oneshot(address.clone()).await?);
+            let connected = service_fn(move |_| ready(stream.take().ok_or(io::ErrorKind::NotConnected)));
+            let mut socks = SocksV5::new(address, connected);
+            if let Some((user, password)) = login {
+                socks = socks.with_auth(user, password);
+            }
+            Ok::<_, BoxError>(socks.oneshot(server).await?)
+        }
+    });
+    client_over(tls.over(socks), config)
+}
+
+fn unusable(why: impl Into<BoxError>) -> kube::Error {
+    kube::Error::Service(why.into())
+}
+
+/// As in kubectl, the same settings serve for the API server and for an `https://` proxy.
+struct Tls {
+    settings: ClientConfig,
+    server_name: Option<ServerName<'static>>,
+}
+
+impl Tls {
+    fn new(config: &kube::Config) -> kube::Result<Tls> {
+        // kube is not shown the client certificate, since it refuses some that kubectl sends.
+        let mut rest = config.clone();
+        rest.auth_info.client_certificate_data = None;
+        rest.auth_info.client_key_data = None;
+        // With no roots given, kube loads the host's, and fails if there are none.
+        let mut urls = config.proxy_url.iter().chain([&config.cluster_url]);
+        if config.accept_invalid_certs || urls.all(|url| url.scheme_str() != Some("https")) {
+            rest.root_cert = Some(Vec::new());
+        }
+        let mut settings = rest.rustls_client_config()?;
+        if let Some(identity) = pki::identity(&config.auth_info).map_err(unusable)? {
+            settings.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+        }
+        let name = config.tls_server_name.as_deref().map(|name| name.trim_matches(['[', ']']).to_owned().try_into());
+        let invalid = |_| unusable("its tls-server-name is neither a host name nor an address; correct it");
+        Ok(Tls { settings, server_name: name.transpose().map_err(invalid)? })
+    }
+
+    fn over<C>(&self, connector: C) -> HttpsConnector<C> {
+        let mut builder = HttpsConnectorBuilder::new().with_tls_config(self.settings.clone()).https_or_http();
+        if let Some(name) = &self.server_name {
+            builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
+        }
+        builder.enable_http1().wrap_connector(connector)
+    }
+}
+
+fn client_over(connector: impl Connect + Clone + Send + Sync + 'static, config: &kube::Config) -> kube::Result<Client> {
+    let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(1)
+        // An idle connection keeps its read buffer, which a list would grow to 400 kB.
+        .http1_max_buf_size(32 << 10)
+        .build(connector);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(transport);
+    Ok(Client::new(service, "default"))
+}

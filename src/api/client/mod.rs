@@ -1,0 +1,20 @@
+//! Connections to the API server, and single requests over them.
+
+mod connection;
+mod connector;
+mod dry_run;
+mod exchange;
+mod names;
+mod objects;
+mod reachability;
+pub mod records;
+mod renewal;
+mod resolve;
+mod sockets;
+mod state;
+
+pub use exchange::{Bounds, PATIENCE};
+pub use names::{Names, Resolved, is_name};
+pub use objects::{Built, collection};
+pub use resolve::{ServerHost, StoredServer, server_host};
+pub use state::{Api, BOOTSTRAP_SUBJECT};

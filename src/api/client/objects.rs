@@ -1,0 +1,119 @@
+//! Requests for single objects, as JSON.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::Resource;
+use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::exchange::{Bounds, OBJECT_LIMIT, PATIENCE};
+use super::state::Api;
+use crate::api::census;
+use crate::api::error::Error;
+
+/// A kind of object that the agent reads or writes.
+pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + DeserializeOwned> Kind for K {}
+
+pub fn collection<K: Kind>(namespace: Option<&str>) -> Request {
+    Request::new(K::url_path(&(), namespace))
+}
+
+pub type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+impl Api {
+    pub(in crate::api) async fn fetch(&self, request: Built, patience: Duration) -> Result<BytesMut, Error> {
+        let request = request.map_err(Error::garbled)?;
+        let mut reply = BytesMut::new();
+        self.exchange(request, Bounds { patience, bytes: OBJECT_LIMIT }, &mut reply).await?;
+        Ok(reply)
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
+        self.json_within(request, PATIENCE).await
+    }
+
+    async fn json_within<T: DeserializeOwned>(&self, request: Built, patience: Duration) -> Result<T, Error> {
+        let reply = self.fetch(request, patience).await?;
+        census::check_json(&reply)?;
+        serde_json::from_slice(&reply).map_err(Error::garbled)
+    }
+
+    /// A cluster-scoped object, or `None` if the server says that there is none.
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>, Error> {
+        self.find(collection::<K>(None), name, PATIENCE).await
+    }
+
+    /// This and the other requests that take a `patience` are the heartbeat's, which alone cannot wait for long.
+    pub async fn get_in<K: Kind>(&self, namespace: &str, name: &str, patience: Duration) -> Result<Option<K>, Error> {
+        self.find(collection::<K>(Some(namespace)), name, patience).await
+    }
+
+    async fn find<K: Kind>(&self, collection: Request, name: &str, patience: Duration) -> Result<Option<K>, Error> {
+        match self.json_within(collection.get(name, &GetParams::default()), patience).await {
+            Err(Error::Refused { code: 404, .. }) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// As [`Api::get`], for a user who may only list Nodes.
+    pub async fn find_node(&self, name: &str) -> Result<Option<Node>, Error> {
+        let only = ListParams::default().fields(&format!("metadata.name={name}"));
+        let mut list: Value = self.json(collection::<Node>(None).list(&only)).await?;
+        list.pointer_mut("/items/0").map(|node| serde_json::from_value(node.take())).transpose().map_err(Error::garbled)
+    }
+
+    pub async fn create<K: Kind>(&self, object: &Value) -> Result<K, Error> {
+        self.json(creation::<K>(None, object)).await
+    }
+
+    pub async fn create_in<K: Kind>(&self, namespace: &str, object: &Value, patience: Duration) -> Result<K, Error> {
+        self.json_within(creation::<K>(Some(namespace), object), patience).await
+    }
+
+    /// As `create_in`, for an object whose stored form is of no interest.
+    pub async fn submit_in<K: Kind>(&self, namespace: &str, object: &Value) -> Result<(), Error> {
+        self.fetch(creation::<K>(Some(namespace), object), PATIENCE).await.map(drop)
+    }
+
+    pub async fn patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        self.json(collection::<K>(None).patch(name, &PatchParams::default(), &Patch::Strategic(patch))).await
+    }
+
+    pub async fn patch_status<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        let params = PatchParams::default();
+        self.json(collection::<K>(None).patch_subresource("status", name, &params, &Patch::Strategic(patch))).await
+    }
+
+    /// Unlike a strategic patch, this replaces lists whole.
+    pub async fn merge_in<K: Kind>(
+        &self,
+        namespace: &str,
+        name: &str,
+        patch: &Value,
+        patience: Duration,
+    ) -> Result<K, Error> {
+        let request = collection::<K>(Some(namespace)).patch(name, &PatchParams::default(), &Patch::Merge(patch));
+        self.json_within(request, patience).await
+    }
+
+    /// As `merge_in`, for an object's status.
+    pub async fn merge_status<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
+        let params = PatchParams::default();
+        self.json(collection::<K>(None).patch_subresource("status", name, &params, &Patch::Merge(patch))).await
+    }
+
+    pub async fn server_version(&self) -> Result<String, Error> {
+        let request = http::Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        self.json::<Info>(request).await.map(|info| info.git_version)
+    }
+}
+
+fn creation<K: Kind>(namespace: Option<&str>, object: &Value) -> Built {
+    collection::<K>(namespace).create(&PostParams::default(), object.to_string().into_bytes())
+}

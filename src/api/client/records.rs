@@ -1,0 +1,63 @@
+//! Where records are kept, and the requests for single ones.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, GetParams, PostParams};
+use serde_json::Value;
+
+use super::exchange::{MayBeForbidden, PATIENCE};
+use super::objects::{Built, collection};
+use super::state::Api;
+use crate::api::error::Error;
+
+pub const NAMESPACE: &str = "kube-node-agent";
+/// On a Node whose record is current.
+pub const LABEL: &str = "kube-node-agent/record";
+/// The ConfigMap of the manifest that says that records are on.
+pub const SWITCH: &str = "records.kube-node-agent";
+
+impl Api {
+    /// Whether they are on, and this identity may read them.
+    pub async fn has_records(&self) -> Result<bool, Error> {
+        self.is_granted(records().get(SWITCH, &GetParams::default())).await
+    }
+
+    /// A dry run.
+    pub async fn may_create_record(&self, record: &Value) -> Result<bool, Error> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        self.is_granted(records().create(&params, record.to_string().into_bytes())).await
+    }
+
+    pub async fn get_record(&self, name: &str) -> Result<Option<ConfigMap>, Error> {
+        self.get_in(NAMESPACE, name, PATIENCE).await
+    }
+
+    pub async fn create_record(&self, record: &Value) -> Result<(), Error> {
+        self.submit_in::<ConfigMap>(NAMESPACE, record).await
+    }
+
+    pub async fn replace_record(&self, name: &str, record: &Value) -> Result<(), Error> {
+        let request = records().replace(name, &PostParams::default(), record.to_string().into_bytes());
+        self.fetch(request, PATIENCE).await.map(drop)
+    }
+
+    /// Says whether there was one that this identity could delete.
+    pub async fn delete_record(&self, name: &str) -> Result<bool, Error> {
+        self.is_granted(records().delete(name, &DeleteParams::default())).await
+    }
+
+    /// For a request whose refusal is an answer, and no failure.
+    async fn is_granted(&self, mut request: Built) -> Result<bool, Error> {
+        if let Ok(request) = &mut request {
+            request.extensions_mut().insert(MayBeForbidden);
+        }
+        match self.fetch(request, PATIENCE).await {
+            Ok(_) => Ok(true),
+            Err(Error::Refused { code: 403 | 404, .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn records() -> kube::core::Request {
+    collection::<ConfigMap>(Some(NAMESPACE))
+}

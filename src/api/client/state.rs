@@ -1,0 +1,190 @@
+//! The state that all requests share, and the signals that make tasks start over.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::config::Cluster;
+use tokio::sync::futures::Notified;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::names::Names;
+use super::reachability::Reachability;
+use crate::api::auth::{Certificate, Credentials, Issued, Plugin, kubeconfig};
+use crate::api::error::{CredentialsError, Error};
+use crate::base::retry::{Backoff, jittered};
+use crate::health::{Health, Severity};
+
+const SUBJECT: &str = "the API server";
+pub const BOOTSTRAP_SUBJECT: &str = "the bootstrap token";
+pub(in crate::api) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(8);
+
+/// What a client's kubeconfig is.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::api) enum Role {
+    /// The agent's own, which should exist.
+    Provided,
+    /// The agent's own, which a bootstrap token will obtain, so that its absence is no fault.
+    Awaited,
+    /// The bootstrap token's.
+    Bootstrap,
+}
+
+pub struct Api {
+    /// The path of the kubeconfig. Where several files make it up, all their paths, fit only for messages.
+    pub(in crate::api) kubeconfig: PathBuf,
+    pub(in crate::api) files: Vec<PathBuf>,
+    pub(in crate::api) role: Role,
+    /// Whether to send a request again when the server asks for that. The service's loops retry by themselves.
+    pub(in crate::api) obeys_retry_after: bool,
+    pub(in crate::api) health: Rc<Health>,
+    pub(in crate::api) connection: RefCell<Connection>,
+    /// Its lock also lets one request at a time renew the connection.
+    pub(in crate::api) plugin: Mutex<Plugin>,
+    /// What the plugin issued and the server has turned down.
+    pub(in crate::api) rejected: Cell<Option<Rc<Issued>>>,
+    names: Names,
+    pub(in crate::api) reachability: RefCell<Reachability>,
+    pub(in crate::api) server_time: Cell<Option<Timestamp>>,
+    /// Whatever is under way or waiting to retry should start over now.
+    pub(in crate::api) reconnected: Notify,
+    /// A request died, so open watches may be dead too.
+    pub(in crate::api) connection_failed: Notify,
+    pub(in crate::api) loaded: Notify,
+    /// Stands in for the client that the kubeconfig would give.
+    #[cfg(test)]
+    pub(in crate::api) scripted: Option<super::connection::Link>,
+}
+
+impl Api {
+    pub fn new(kubeconfig: &Path, health: Rc<Health>) -> Api {
+        Api::merging(vec![kubeconfig.to_owned()], health)
+    }
+
+    /// A client for a kubeconfig that is spread over several files.
+    pub fn merging(files: Vec<PathBuf>, health: Rc<Health>) -> Api {
+        Api {
+            kubeconfig: kubeconfig::name(&files),
+            files,
+            role: Role::Provided,
+            obeys_retry_after: true,
+            health,
+            connection: RefCell::default(),
+            plugin: Mutex::default(),
+            rejected: Cell::default(),
+            names: Names::default(),
+            reachability: RefCell::default(),
+            server_time: Cell::default(),
+            reconnected: Notify::new(),
+            connection_failed: Notify::new(),
+            loaded: Notify::new(),
+            #[cfg(test)]
+            scripted: None,
+        }
+    }
+
+    /// A client that reads no file.
+    pub(in crate::api) fn holding(credentials: Credentials, health: Rc<Health>) -> Api {
+        let connection = Connection { credentials: Some(credentials), ..Connection::default() };
+        Api { connection: connection.into(), ..Api::merging(Vec::new(), health) }
+    }
+
+    pub fn awaiting_kubeconfig(self, awaited: bool) -> Api {
+        let role = if awaited { Role::Awaited } else { Role::Provided };
+        Api { role, ..self }
+    }
+
+    pub fn obeying_retry_after(self, obeys_retry_after: bool) -> Api {
+        Api { obeys_retry_after, ..self }
+    }
+
+    pub(in crate::api) fn for_bootstrap(&self, kubeconfig: &Path) -> Api {
+        Api { role: Role::Bootstrap, names: self.names.clone(), ..Api::new(kubeconfig, self.health.clone()) }
+    }
+
+    #[cfg(test)]
+    pub(in crate::api) fn scripted(client: kube::Client, health: Rc<Health>) -> Api {
+        let link = super::connection::Link { client, first_hop: "192.0.2.2".into(), issued: None };
+        Api { scripted: Some(link), obeys_retry_after: false, ..Api::new(Path::new("scripted"), health) }
+    }
+
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+
+    /// Drops every connection, for when their source address or their credentials are gone.
+    pub fn reconnect(&self) {
+        self.drop_connections();
+        self.reconnected.notify_waiters();
+    }
+
+    /// Requests that are under way keep theirs.
+    pub(in crate::api) fn drop_connections(&self) {
+        self.connection.borrow_mut().link = None;
+    }
+
+    /// What the server's clock showed at its last reply.
+    pub fn server_time(&self) -> Option<Timestamp> {
+        self.server_time.get()
+    }
+
+    /// Ends after the kubeconfig has next been read, counted from this call.
+    pub fn kubeconfig_loaded(&self) -> Notified<'_> {
+        self.loaded.notified()
+    }
+
+    /// Waits before the retry of a request that failed with `error`.
+    pub async fn pause(&self, backoff: &mut Backoff, error: &Error) {
+        let delay = match error {
+            Error::Interrupted => return,
+            Error::Unavailable { retry_after: Some(asked), .. } => {
+                backoff.delay().max(jittered(LONGEST_RETRY_AFTER.min(*asked), 0.5))
+            }
+            _ => backoff.delay(),
+        };
+        self.pause_for(delay).await;
+    }
+
+    /// Ends early when there is a new way to the server.
+    pub(in crate::api) async fn pause_for(&self, delay: Duration) {
+        tokio::time::timeout(delay, self.reconnected.notified()).await.ok();
+    }
+
+    pub(in crate::api) fn certificate(&self) -> Option<Certificate> {
+        self.connection.borrow().credentials.as_ref()?.certificate.clone()
+    }
+
+    pub(in crate::api) fn cluster(&self) -> Option<Cluster> {
+        Some(self.connection.borrow().credentials.as_ref()?.cluster.clone())
+    }
+
+    /// Keeps the connection pool and the health board in step with how a request ended.
+    pub(in crate::api) fn note_outcome(&self, failure: Option<&Error>) {
+        let subject = if self.role == Role::Bootstrap { BOOTSTRAP_SUBJECT } else { SUBJECT };
+        let has_yet_to_join = self.role == Role::Awaited && self.connection.borrow().stamps.lacks_first_file();
+        match failure {
+            None | Some(Error::Refused { .. } | Error::Garbled(_)) => self.health.clear(subject),
+            Some(Error::Interrupted) => {}
+            Some(error @ Error::Credentials(_)) if has_yet_to_join => {
+                self.health.raise(subject, Severity::Starting, error);
+                return;
+            }
+            Some(error) => self.health.raise(subject, Severity::Fault, error),
+        }
+        let Some(error) = failure else { return };
+        if let Some(kind) = error.metric() {
+            self.health.metrics.count_api_error(kind);
+        }
+        if error.casts_doubt_on_the_server() || matches!(error, Error::Credentials(CredentialsError::Rejected { .. })) {
+            self.drop_connections();
+            // One object's 500, as from a webhook, may go on for days while the watches are sound.
+            if error.is_general() || self.reachability.borrow_mut().note_server_error(Instant::now()) {
+                self.connection_failed.notify_waiters();
+            }
+        }
+    }
+}

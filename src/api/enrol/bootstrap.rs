@@ -1,0 +1,219 @@
+//! Joins with a bootstrap token, and renews the certificate that it obtained.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::signing::{Failure, SUBJECT, obtain};
+use crate::api::auth::{Certificate, Credentials};
+use crate::api::client::{Api, BOOTSTRAP_SUBJECT};
+use crate::base::disk;
+use crate::base::retry::{Backoff, jittered};
+use crate::health::Severity;
+
+/// Sleeps are cut into pieces this long, since the wall clock may jump and the file may be replaced.
+const RECHECK: Duration = Duration::from_secs(30);
+/// For failures that only a person can mend.
+const LONG_PAUSE: Duration = Duration::from_secs(240);
+/// A certificate that is refused for this long will not be accepted again: the cluster or its CA is new.
+const LASTING_REJECTION: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq)]
+enum State {
+    /// Look at the kubeconfig, to see what is due.
+    Inspect,
+    Wait(Duration),
+    /// Ask for a certificate with the one that we hold.
+    Renew,
+    /// Ask for a certificate with the bootstrap token.
+    Join,
+    /// Join, although the certificate has not expired, unless the server accepts it again first.
+    Rejoin,
+    /// Pause after a request, whatever came of it.
+    BackOff,
+    /// Pause for long, after a failure that only a person can mend.
+    HoldDown,
+}
+
+/// `written` stands in for the start of validity, which signers backdate by minutes; `share` is how much of
+/// the rest passes before renewal.
+fn due_for(certificate: &Certificate, user: &str, written: Timestamp, share: f64, now: Timestamp) -> State {
+    if certificate.user != user || certificate.not_after <= now {
+        return State::Join;
+    }
+    let start = certificate.not_before.max(written).as_millisecond();
+    let lifetime = certificate.not_after.as_millisecond() - start;
+    let renew_at = start + (lifetime as f64 * share) as i64;
+    let left = renew_at - now.as_millisecond();
+    if left > 0 { State::Wait(RECHECK.min(Duration::from_millis(left.unsigned_abs()))) } else { State::Renew }
+}
+
+struct Bootstrap<'a> {
+    api: &'a Api,
+    /// The kubeconfig that holds the bootstrap token.
+    token_file: Option<&'a Path>,
+    user: String,
+    renewal_share: f64,
+    backoff: Backoff,
+    last_obtained: Option<Instant>,
+}
+
+/// Never returns. A kubeconfig that someone else wrote is never touched.
+pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
+    super::migrate::certificate_authority(api, bootstrap).await;
+    let mut task = Bootstrap {
+        api,
+        token_file: bootstrap,
+        user: format!("system:node:{node}"),
+        renewal_share: 0.7 + 0.2 * fastrand::f64(),
+        backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(16)),
+        last_obtained: None,
+    };
+    let mut state = State::Inspect;
+    loop {
+        state = task.step(state).await;
+    }
+}
+
+impl Bootstrap<'_> {
+    async fn step(&mut self, state: State) -> State {
+        match state {
+            State::Inspect => self.inspect().await,
+            State::Wait(time) => {
+                self.api.health.clear(SUBJECT);
+                self.api.health.clear(BOOTSTRAP_SUBJECT);
+                self.backoff.reset();
+                timeout(time, self.api.connection_failed.notified()).await.ok();
+                State::Inspect
+            }
+            State::Renew => {
+                let outcome = obtain(self.api, self.api, &self.user, Severity::Warning).await;
+                self.conclude(outcome, Severity::Warning)
+            }
+            State::Join => {
+                let outcome = self.join().await;
+                self.conclude(outcome, Severity::Fault)
+            }
+            State::Rejoin => tokio::select! {
+                outcome = self.join() => self.conclude(outcome, Severity::Fault),
+                () = self.accepted_again() => State::Inspect,
+            },
+            State::HoldDown => {
+                sleep(jittered(LONG_PAUSE, 0.25)).await;
+                State::BackOff
+            }
+            State::BackOff => {
+                sleep(self.backoff.delay()).await;
+                State::Inspect
+            }
+        }
+    }
+
+    async fn inspect(&self) -> State {
+        let path = self.api.kubeconfig.clone();
+        match disk::run(&self.api.kubeconfig, move || Holding::read(&path)).await {
+            Ok(Holding::Ours { .. }) if self.should_rejoin().await => State::Rejoin,
+            Ok(Holding::Ours { certificate, written }) => {
+                due_for(&certificate, &self.user, written, self.renewal_share, Timestamp::now())
+            }
+            Ok(Holding::Nothing) if self.token_file.is_some() => State::Join,
+            Ok(Holding::Nothing | Holding::Other) | Err(_) => State::Wait(RECHECK),
+        }
+    }
+
+    fn rejected_since(&self) -> Option<Instant> {
+        self.api.reachability.borrow().rejected_since()
+    }
+
+    async fn should_rejoin(&self) -> bool {
+        let rejected_for_long = self.rejected_since().is_some_and(|since| since.elapsed() > LASTING_REJECTION);
+        // A signer whose certificates are all refused must not be asked without pause.
+        let asked_lately = self.last_obtained.is_some_and(|time| time.elapsed() <= LONG_PAUSE);
+        let Some(token_file) = self.token_file.filter(|_| rejected_for_long && !asked_lately) else { return false };
+        let path = token_file.to_owned();
+        disk::run(token_file, move || path.exists()).await.unwrap_or(false)
+    }
+
+    async fn join(&self) -> Result<(), Failure> {
+        let Some(token_file) = self.token_file else {
+            return Err(Failure::NoToken(self.api.kubeconfig.display().to_string()));
+        };
+        let requester = self.api.for_bootstrap(token_file);
+        obtain(&requester, self.api, &self.user, Severity::Waiting).await
+    }
+
+    async fn accepted_again(&self) {
+        while self.rejected_since().is_some() {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn conclude(&mut self, outcome: Result<(), Failure>, severity: Severity) -> State {
+        match outcome {
+            Ok(()) => {
+                self.api.health.clear(SUBJECT);
+                self.last_obtained = Some(Instant::now());
+                State::BackOff
+            }
+            // The client has reported it.
+            Err(Failure::Api(error)) if error.is_general() => State::BackOff,
+            Err(failure) => {
+                self.api.health.raise(SUBJECT, severity, &failure);
+                match failure {
+                    Failure::Denied { .. } | Failure::Expired { .. } => State::HoldDown,
+                    _ => State::BackOff,
+                }
+            }
+        }
+    }
+}
+
+/// What is in the place of the agent's kubeconfig.
+enum Holding {
+    Nothing,
+    Ours { certificate: Certificate, written: Timestamp },
+    Other,
+}
+
+impl Holding {
+    /// Blocks.
+    fn read(path: &Path) -> Holding {
+        match (our_certificate(path), modified(path)) {
+            (Some(certificate), Some(written)) => Holding::Ours { certificate, written },
+            _ if matches!(path.try_exists(), Ok(false)) => Holding::Nothing,
+            _ => Holding::Other,
+        }
+    }
+}
+
+/// The certificate in a kubeconfig that the agent wrote.
+fn our_certificate(kubeconfig: &Path) -> Option<Certificate> {
+    let credentials = Credentials::read(kubeconfig).ok()?;
+    if credentials.obtained_by_us { credentials.certificate } else { None }
+}
+
+fn modified(path: &Path) -> Option<Timestamp> {
+    path.metadata().ok()?.modified().ok()?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewal_comes_late_in_the_time_that_we_have_held_the_certificate() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let certificate = Certificate { user: "a".into(), not_before: at(700), not_after: at(1100) };
+        for (user, now, expected) in [
+            ("a", 1000, State::Wait(RECHECK)),
+            ("a", 1070, State::Wait(Duration::from_secs(10))),
+            ("a", 1080, State::Renew),
+            ("a", 1100, State::Join),
+            ("b", 1000, State::Join),
+        ] {
+            assert_eq!(due_for(&certificate, user, at(1000), 0.8, at(now)), expected, "{user} at {now}");
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Follows the words of `kubeadm join` to a proven cluster. The token is sent to no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::config::{AuthInfo, Cluster};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::cluster_info::{self, Authorities, CaHash, Token, Unproven};
+use crate::api::auth::{Credentials, kubeconfig, server_url};
+use crate::api::client::Api;
+use crate::api::error::{CredentialsError, Error};
+use crate::base::retry::Backoff;
+use crate::base::yaml;
+use crate::health::Health;
+
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Marks a bootstrap kubeconfig that `join` wrote; its value holds the format's version.
+const EXTENSION: &str = "kube-node-agent-join";
+const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Install shows";
+
+pub struct Invitation {
+    server: String,
+    token: Token,
+    hashes: Vec<CaHash>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Unproven(#[from] Unproven),
+    #[error("cannot reach the API server at {server}: {cause}; check the address, and the way to it from this host")]
+    Unreachable { server: String, cause: String },
+    #[error(
+        "the server shows the right certificate authority, but a connection that relies on it fails: {0}. Use a name \
+         or address that is in the API server's certificate, and check this host's clock"
+    )]
+    Unverified(String),
+    #[error(
+        "the cluster does not show kube-public/cluster-info to anonymous users, as one made by kubeadm does; {BY_HAND}"
+    )]
+    NotPublic,
+    #[error(
+        "the cluster rejects the token {0}, which has expired or may not authenticate; make a new one with `kubeadm \
+         token create --print-join-command`"
+    )]
+    Rejected(String),
+    #[error("{0}")]
+    Busy(Error),
+    #[error("not let in within {} s (--timeout): {last}", patience.as_secs())]
+    OutOfTime { patience: Duration, last: Box<Failure> },
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Failure {
+    /// What to wait for, if this may pass. A server that is starting knows neither its roles nor its tokens yet, and
+    /// kube-controller-manager signs for a token some time after it is made.
+    fn obstacle(&self) -> Option<String> {
+        match self {
+            Failure::Unproven(Unproven::Unsigned(id)) => {
+                Some(format!("the cluster has no signature for the token {id}"))
+            }
+            Failure::Rejected(id) => Some(format!("the cluster rejects the token {id}")),
+            Failure::NotPublic => Some("the cluster does not show kube-public/cluster-info".to_owned()),
+            Failure::Unreachable { .. } | Failure::Unverified(_) | Failure::Busy(_) => Some(self.to_string()),
+            Failure::Unproven(_) | Failure::OutOfTime { .. } | Failure::Other(_) => None,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        match error {
+            Error::Unreachable { server, cause } => Failure::Unreachable { server, cause },
+            Error::Unanswered { .. }
+            | Error::Unavailable { .. }
+            | Error::Refused { code: 500.., .. }
+            | Error::Interrupted => Failure::Busy(error),
+            other => Failure::Other(other.to_string()),
+        }
+    }
+}
+
+/// What a proven cluster gives to the holder of a token.
+pub struct Welcome {
+    /// Holds the token.
+    pub bootstrap_kubeconfig: Vec<u8>,
+    pub ranges: Ranges,
+}
+
+/// As kubeadm has them: with commas, and empty if it was given none or the token may not read them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ranges {
+    pub pod_subnet: String,
+    pub service_subnet: String,
+}
+
+impl Invitation {
+    pub fn new(endpoint: &str, token: &str, hashes: Vec<CaHash>) -> Result<Invitation, String> {
+        let url = format!("https://{}", endpoint.trim().trim_start_matches("https://"));
+        let url = server_url::parse(&url, true).ok().filter(|url| url.path() == "/");
+        let url = url.ok_or("the API server must be given as HOST:PORT, with an IPv6 address in brackets")?;
+        Ok(Invitation { server: server_url::text(&url), token: token.parse()?, hashes })
+    }
+
+    /// Tries until `patience` is over. `say` hears each obstacle once.
+    pub async fn accept(&self, patience: Duration, say: impl Fn(&str)) -> Result<Welcome, Failure> {
+        let mut last = Failure::Unreachable { server: self.server.clone(), cause: "no answer".to_owned() };
+        let trying = async {
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
+            let mut said = BTreeSet::new();
+            loop {
+                let failure = match self.try_once().await {
+                    Ok(welcome) => return Ok(welcome),
+                    Err(failure) => failure,
+                };
+                let Some(obstacle) = failure.obstacle() else { return Err(failure) };
+                last = failure;
+                if said.insert(obstacle.clone()) {
+                    say(&format!("not yet: {obstacle}"));
+                }
+                sleep(backoff.delay()).await;
+            }
+        };
+        timeout(patience, trying).await.unwrap_or_else(|_| Err(Failure::OutOfTime { patience, last: Box::new(last) }))
+    }
+
+    async fn try_once(&self) -> Result<Welcome, Failure> {
+        let unverified = Cluster { insecure_skip_tls_verify: Some(true), ..self.cluster(None) };
+        let claimed = self.read_cluster_info(&client(unverified, AuthInfo::default())?).await?;
+
+        // Whoever knows the token can sign anything, so the answer that counts comes from a pinned authority's server.
+        let verified = client(self.cluster(Some(&claimed.pinned)), AuthInfo::default())?;
+        let proven = self.read_cluster_info(&verified).await.map_err(|failure| match failure {
+            Failure::Unreachable { cause, .. } => Failure::Unverified(cause),
+            other => other,
+        })?;
+
+        let user = AuthInfo { token: Some(self.token.whole()), ..AuthInfo::default() };
+        let credentials = Credentials::of(self.cluster(Some(&proven.all)), user).map_err(Failure::Other)?;
+        let bootstrap_kubeconfig = self.kubeconfig(&credentials);
+        let ranges = self.read_ranges(&Api::holding(credentials, Rc::new(Health::silent()))).await?;
+        Ok(Welcome { bootstrap_kubeconfig, ranges })
+    }
+
+    fn cluster(&self, authorities: Option<&str>) -> Cluster {
+        Cluster {
+            server: Some(self.server.clone()),
+            certificate_authority_data: authorities.map(|pem| BASE64_STANDARD.encode(pem)),
+            ..Cluster::default()
+        }
+    }
+
+    async fn read_cluster_info(&self, api: &Api) -> Result<Authorities, Failure> {
+        let data = match config_map(api, "kube-public", "cluster-info").await {
+            Ok(None) | Err(Error::Credentials(CredentialsError::Rejected { .. })) => return Err(Failure::NotPublic),
+            outcome => outcome?.unwrap_or_default(),
+        };
+        Ok(cluster_info::check(&data, &self.token, &self.hashes)?)
+    }
+
+    /// This is also what shows that the token works.
+    async fn read_ranges(&self, api: &Api) -> Result<Ranges, Failure> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct ClusterConfiguration {
+            networking: Ranges,
+        }
+        let data = match config_map(api, "kube-system", "kubeadm-config").await {
+            Err(Error::Credentials(CredentialsError::Rejected { .. })) => {
+                return Err(Failure::Rejected(self.token.id.clone()));
+            }
+            outcome => outcome?.unwrap_or_default(),
+        };
+        let Some(text) = data.get("ClusterConfiguration") else { return Ok(Ranges::default()) };
+        let configuration = yaml::parse::<ClusterConfiguration>(text.as_bytes()).unwrap_or_else(|why| {
+            tracing::warn!("ignoring the ConfigMap kube-system/kubeadm-config, which is not valid: {why}");
+            ClusterConfiguration::default()
+        });
+        Ok(configuration.networking)
+    }
+
+    /// It names the proxy that this process took, since the service does not inherit a shell's variables.
+    fn kubeconfig(&self, credentials: &Credentials) -> Vec<u8> {
+        let proxy_url = credentials.config.proxy_url.as_ref().map(ToString::to_string);
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "default",
+            "clusters": [{"name": "default", "cluster": Cluster { proxy_url, ..credentials.cluster.clone() }}],
+            "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
+            "users": [{"name": "default", "user": {"token": self.token.whole().expose_secret()}}],
+            "extensions": [{"name": EXTENSION, "extension": {"version": 1}}],
+        });
+        format!("{kubeconfig:#}\n").into_bytes()
+    }
+}
+
+/// Blocks.
+pub fn is_written_by_join(bootstrap_kubeconfig: &Path) -> bool {
+    kubeconfig::read(bootstrap_kubeconfig).is_ok_and(|found| kubeconfig::has_extension(&found, EXTENSION))
+}
+
+fn client(cluster: Cluster, user: AuthInfo) -> Result<Api, Failure> {
+    let credentials = Credentials::of(cluster, user).map_err(Failure::Other)?;
+    Ok(Api::holding(credentials, Rc::new(Health::silent())))
+}
+
+/// `None` if there is none, or if it may not be read.
+async fn config_map(api: &Api, namespace: &str, name: &str) -> Result<Option<BTreeMap<String, String>>, Error> {
+    match api.get_in::<ConfigMap>(namespace, name, PATIENCE).await {
+        Err(Error::Refused { code: 403, .. }) => Ok(None),
+        outcome => Ok(outcome?.map(|found| found.data.unwrap_or_default())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_endpoint_is_always_reached_by_tls() {
+        for (endpoint, expected) in [
+            ("192.0.2.2:6443", Some("https://192.0.2.2:6443")),
+            ("https://api.example:6443/", Some("https://api.example:6443")),
+            ("[2001:DB8::2]:6443", Some("https://[2001:DB8::2]:6443")),
+            ("http://192.0.2.2:6443", None),
+            ("2001:db8::2:6443", None),
+            ("api.example:6443/path", None),
+            ("", None),
+        ] {
+            let server = Invitation::new(endpoint, "abcdef.0123456789abcdef", Vec::new()).ok().map(|it| it.server);
+            assert_eq!(server.as_deref(), expected, "{endpoint}");
+        }
+    }
+}

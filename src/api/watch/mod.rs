@@ -1,0 +1,14 @@
+//! Lists and watches of Nodes and records.
+
+mod follow;
+mod lifetime;
+mod list;
+mod position;
+mod selection;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use follow::{NodeEvent, PEERS_REMEDY, follow, longest_spread, spread};
+pub use list::{count_nodes, list};
+pub use selection::{FEW_NODES, NODE_LIMIT, Selection};

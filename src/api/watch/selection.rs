@@ -1,0 +1,66 @@
+//! What a list or a watch is of.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::api::{ListParams, WatchParams};
+use kube::core::Request;
+
+use crate::api::client::{collection, records};
+
+/// Four times what Kubernetes supports.
+pub const NODE_LIMIT: usize = 20_000;
+/// The switch and the cluster's root certificate lie among the records.
+const OTHER_CONFIG_MAPS: usize = 2;
+/// About a page.
+pub const FEW_NODES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Selection<'a> {
+    Nodes,
+    Node(&'a str),
+    /// The Nodes that lack the label of a record, about how many those are, and how many there are in all.
+    Unrecorded {
+        expected: usize,
+        total: usize,
+    },
+    Records,
+}
+
+impl Selection<'_> {
+    pub(in crate::api) fn collection(self) -> Request {
+        match self {
+            Selection::Records => collection::<ConfigMap>(Some(records::NAMESPACE)),
+            _ => collection::<Node>(None),
+        }
+    }
+
+    pub(in crate::api) fn first_page(self) -> ListParams {
+        let WatchParams { field_selector, label_selector, .. } = self.watch_params();
+        let limit = if self == Selection::Records { 500 } else { FEW_NODES as u32 };
+        ListParams { field_selector, label_selector, ..ListParams::default() }.limit(limit)
+    }
+
+    /// To select by label, the server may read every Node from etcd. Its cache spares that, but knows no pages.
+    pub(in crate::api) fn is_listed_from_cache(self) -> bool {
+        matches!(self, Selection::Unrecorded { expected, .. } if expected <= FEW_NODES)
+    }
+
+    /// How many objects the server reads for a list that has `count`.
+    pub(in crate::api) fn objects_read(self, count: usize) -> usize {
+        match self {
+            Selection::Unrecorded { total, .. } if !self.is_listed_from_cache() => total.max(count),
+            _ => count,
+        }
+    }
+
+    pub(in crate::api) fn watch_params(self) -> WatchParams {
+        match self {
+            Selection::Nodes | Selection::Records => WatchParams::default(),
+            Selection::Node(name) => WatchParams::default().fields(&format!("metadata.name={name}")),
+            Selection::Unrecorded { .. } => WatchParams::default().labels(&format!("!{}", records::LABEL)),
+        }
+    }
+
+    pub(in crate::api) fn limit(self) -> usize {
+        if self == Selection::Records { NODE_LIMIT + OTHER_CONFIG_MAPS } else { NODE_LIMIT }
+    }
+}

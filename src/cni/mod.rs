@@ -1,0 +1,13 @@
+//! Attaching pods: the CNI file, the plugins that it names, their address leases and the bridge.
+
+pub mod bridge_filter;
+mod conf;
+pub mod file;
+pub mod leases;
+pub mod plugins;
+mod pods;
+
+pub use conf::{FILE, VERSION, has_room_for_a_pod, path};
+#[cfg(test)]
+pub use pods::Pod;
+pub use pods::{PodReader, Pods};

@@ -1,0 +1,190 @@
+//! Which packets to ask the kernel about, and which rule to blame for its answer. Pure.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::detour::{Detour, Traffic};
+use crate::base::device::POD_BRIDGE;
+use crate::base::ip::Family;
+use crate::cni::Pods;
+use crate::netlink::{Action, Answer, Question, Route, Rule, is_standard_table};
+use crate::network::Report;
+
+/// Each costs a question for every packet.
+const MOST_MARKS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Packet<'a> {
+    /// Absent where the kernel chooses it.
+    pub source: Option<IpAddr>,
+    pub destination: IpAddr,
+    /// The link that it comes in by, unless it is this host's own.
+    pub arrival: Option<(u32, &'a str)>,
+    pub mark: Option<u32>,
+    pub protocol: Option<u8>,
+    pub way: Way,
+    pub traffic: Traffic,
+}
+
+impl Packet<'_> {
+    fn own(source: Option<IpAddr>, destination: IpAddr, way: Way, traffic: Traffic) -> Self {
+        Packet { source, destination, arrival: None, mark: None, protocol: None, way, traffic }
+    }
+
+    pub fn question(&self) -> Question {
+        let from_link = self.arrival.map(|(index, _)| index);
+        Question {
+            source: self.source,
+            from_link,
+            mark: self.mark,
+            protocol: self.protocol,
+            ..Question::to(self.destination)
+        }
+    }
+}
+
+/// The packet with each mark that a rule asks for. Whether a firewall sets that mark on it is not known.
+pub fn marked<'a>(packet: Packet<'a>, rules: &[Rule]) -> Vec<Packet<'a>> {
+    let marks: BTreeSet<u32> = rules.iter().filter(|rule| !rule.inverted).filter_map(|rule| rule.mark).collect();
+    marks.into_iter().take(MOST_MARKS).map(|mark| Packet { mark: Some(mark), ..packet }).collect()
+}
+
+/// The packet, and the same in each protocol that it may have and that a rule asks for.
+pub fn in_each_protocol<'a>(packet: Packet<'a>, rules: &[Rule]) -> Vec<Packet<'a>> {
+    let (tcp, udp) = (nix::libc::IPPROTO_TCP as u8, nix::libc::IPPROTO_UDP as u8);
+    let possible = if matches!(packet.traffic, Traffic::Tunnel(_)) { vec![udp] } else { vec![tcp, udp] };
+    let asked_for =
+        possible.into_iter().map(Some).filter(|protocol| rules.iter().any(|rule| rule.protocol == *protocol));
+    [None].into_iter().chain(asked_for).map(|protocol| Packet { protocol, ..packet }).collect()
+}
+
+/// Where a packet should go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Hop {
+        link: u32,
+        gateway: Option<IpAddr>,
+    },
+    /// It is for a pod that does not exist, so it goes nowhere, or to the bridge if there is one.
+    NoFurtherThan(Option<u32>),
+    /// Out of this link, to any router. Another link may do as well.
+    Uplink(u32),
+}
+
+/// The one of `rules` that keeps a packet from its way. A table that leads the same way does no harm.
+pub fn culprit<'a>(packet: &Packet<'_>, answer: Option<Answer>, rules: &'a [Rule]) -> Option<&'a Rule> {
+    let in_link = packet.arrival.map_or("lo", |(_, name)| name);
+    let mut matching = rules.iter().filter(|rule| rule.matches(packet.question(), in_link));
+    let Some(Answer { route, table }) = answer else {
+        // A refusal names no table.
+        let refusing = matching.clone().find(|rule| matches!(rule.action, Action::Reject(_)));
+        return match packet.way {
+            // The main table has this route, so one in some rule's table must refuse.
+            Way::Hop { .. } => refusing.or_else(|| matching.next()),
+            Way::Uplink(_) => refusing,
+            Way::NoFurtherThan(_) => None,
+        };
+    };
+    let is_right = match packet.way {
+        Way::Hop { link, gateway } => (route.link, route.gateway) == (Some(link), gateway),
+        Way::NoFurtherThan(bridge) => route.link == bridge,
+        Way::Uplink(link) => route.link == Some(link),
+    };
+    if is_right || is_standard_table(table) {
+        return None;
+    }
+    // The kernel's word stands even where we cannot tell why a rule matched, as with one for a user.
+    let leads_there = |rule: &&Rule| rule.action == Action::LookUp(table);
+    matching.find(leads_there).or_else(|| rules.iter().find(leads_there))
+}
+
+/// One family's share of what is known.
+pub struct Scene<'a> {
+    pub cluster_cidr: IpNet,
+    pub hosts_pods: bool,
+    pub report: &'a Report,
+    pub pods: &'a Pods,
+}
+
+impl<'a> Scene<'a> {
+    pub fn packets(&self) -> Vec<Packet<'a>> {
+        let family = Family::of_net(self.cluster_cidr);
+        let pod_cidr = family.net_in(&self.report.pod_cidrs);
+        // An address in a VRF has that VRF's table to itself.
+        let underlay = self.report.underlay(family).filter(|underlay| underlay.vrf.is_none());
+        let mut own_sources = vec![None];
+        own_sources.extend(underlay.map(|underlay| Some(underlay.address)));
+
+        let mut packets = Vec::new();
+        for (route, link_name) in self.report.sample_routes.iter().filter(|(route, _)| self.covers(route)) {
+            let (Some(link), Some(peer)) = (route.link, some_pod(route.destination)) else { continue };
+            let way = Way::Hop { link, gateway: route.gateway };
+            let traffic = Traffic::HostToPeer(route.destination);
+            packets.extend(own_sources.iter().map(|source| Packet::own(*source, peer, way, traffic)));
+            if self.hosts_pods
+                && let Some((pod, bridge)) = pod_cidr.and_then(|cidr| self.running_pod(cidr))
+            {
+                let traffic = Traffic::Forwarded(route.destination);
+                let outbound = Packet::own(Some(pod), peer, way, traffic);
+                let inbound = Packet::own(Some(peer), pod, Way::Hop { link: bridge, gateway: None }, traffic);
+                packets.push(Packet { arrival: Some((bridge, POD_BRIDGE)), ..outbound });
+                packets.push(Packet { arrival: Some((link, link_name)), ..inbound });
+            }
+        }
+        if let Some(cidr) = pod_cidr
+            && let Some((pod, way)) = self.own_pod(cidr)
+        {
+            let traffic = Traffic::HostToOwnPods(cidr);
+            packets.extend(own_sources.iter().map(|source| Packet::own(*source, pod, way, traffic)));
+        }
+        if let Some(underlay) = underlay
+            && let Some(peer) = underlay.tunnel_peer
+        {
+            let way = Way::Uplink(underlay.uplink_index);
+            packets.push(Packet::own(Some(underlay.address), peer, way, Traffic::Tunnel(peer)));
+        }
+        packets
+    }
+
+    pub fn detour(&self, packet: &Packet<'_>, answer: Option<Answer>, rules: &[Rule]) -> Option<Detour> {
+        let has_route = answer.is_some();
+        let may_work = has_route && matches!(packet.way, Way::Uplink(_));
+        Some(Detour {
+            rule: culprit(packet, answer, rules)?.clone(),
+            traffic: packet.traffic,
+            cluster_cidr: self.cluster_cidr,
+            has_route,
+            is_certain: packet.mark.is_none() && !may_work,
+        })
+    }
+
+    fn covers(&self, route: &Route) -> bool {
+        self.cluster_cidr.contains(&route.destination)
+    }
+
+    /// The address of one, and the bridge's index.
+    fn running_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, u32)> {
+        let on_bridge = self.pods.attached.iter().flatten().filter(|pod| pod.is_on_bridge);
+        let address = on_bridge.flat_map(|pod| &pod.addresses).find(|address| pod_cidr.contains(*address))?;
+        Some((*address, self.pods.bridge.as_ref()?.index))
+    }
+
+    /// A running pod, or else one that may come.
+    fn own_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, Way)> {
+        match self.running_pod(pod_cidr) {
+            Some((address, bridge)) => Some((address, Way::Hop { link: bridge, gateway: None })),
+            // Pods that another CNI file attaches have routes of their own.
+            None if self.hosts_pods && self.pods.attached.as_ref().is_some_and(Vec::is_empty) => {
+                Some((some_pod(pod_cidr)?, Way::NoFurtherThan(self.pods.bridge.as_ref().map(|bridge| bridge.index))))
+            }
+            None => None,
+        }
+    }
+}
+
+/// An address that IPAM may give out.
+fn some_pod(range: IpNet) -> Option<IpAddr> {
+    range.hosts().nth(2)
+}

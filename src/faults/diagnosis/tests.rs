@@ -1,0 +1,230 @@
+use super::*;
+use crate::base::ip::Family::{V4, V6};
+use crate::cni::Pod;
+use crate::cni::plugins::{Answer, PLUGINS, Plugins};
+use crate::config::AcceptForwarding;
+use crate::faults::detours::Traffic;
+use crate::faults::testing::{config, firewall, report};
+use crate::netlink::Link;
+use crate::network::Synced;
+
+fn reasons(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String {
+    crate::base::text::join(diagnose(config, report, facts).faults.iter().map(HostFault::reason), " ")
+}
+
+fn behind(family: Family, rules: &str) -> HostFacts {
+    HostFacts { firewall: firewall(family, rules), ..HostFacts::default() }
+}
+
+const ONLY_THE_TUNNEL: &str =
+    "-P FORWARD DROP; -A FORWARD -i kube-vxlan4 -j ACCEPT; -A FORWARD -o kube-vxlan4 -j ACCEPT";
+
+#[test]
+fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
+    let (pods, tunnel) = ("FirewallDropsPods", "FirewallDropsTunnel");
+    for (family, rules, expected) in [
+        (V4, "-P FORWARD ACCEPT", ""),
+        (V4, "-P FORWARD DROP", pods),
+        (V6, "-P FORWARD DROP", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -i cni0 -j ACCEPT", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -o cni0 -j ACCEPT", pods),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -p udp -j DROP", pods),
+        (V4, "-P PREROUTING ACCEPT; -A PREROUTING -i cni0 -j DROP", pods),
+        (V4, "-P POSTROUTING ACCEPT; -A POSTROUTING -o cni0 -j DROP", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT", ""),
+        (V4, "-P FORWARD DROP; -A FORWARD -p tcp -j ACCEPT; -A FORWARD -p udp -j ACCEPT", ""),
+        (V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT", ""),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.1.7/32 -j DROP", ""),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.2.0/24 -j DROP", pods),
+        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.9.0/24 -j DROP", ""),
+        (V4, ONLY_THE_TUNNEL, ""),
+        (V4, "-P INPUT DROP", tunnel),
+        (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p udp -m udp --dport 8473 -j DROP", tunnel),
+        (V4, "-P INPUT DROP; -A INPUT -s 198.51.100.0/24 -p udp -m udp --dport 8473 -j ACCEPT", ""),
+        (V6, "-P INPUT DROP", ""),
+        (V4, "-P INPUT DROP; -P FORWARD DROP", "FirewallDropsPods FirewallDropsTunnel"),
+    ] {
+        assert_eq!(reasons(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
+    }
+}
+
+#[test]
+fn a_rule_for_the_mark_helps_only_the_packets_that_bear_it() {
+    let both = "FirewallDropsPods FirewallDropsTunnel";
+    let rules = "-P FORWARD DROP\n-P INPUT DROP\n-A FORWARD -m mark --mark 0x10/0x10 -j ACCEPT\n\
+                 -A INPUT -m mark --mark 0x10/0x10 -j ACCEPT";
+    for (table, accept_forwarding, has_marking_table, expected) in [
+        ("filter", AcceptForwarding::Marked, true, ""),
+        ("filter", AcceptForwarding::Marked, false, both),
+        ("filter", AcceptForwarding::Off, true, both),
+        ("mangle", AcceptForwarding::Marked, true, both),
+    ] {
+        let tables = crate::firewall::simulator::parse_iptables(&format!("*{table}\n{rules}"), "iptables", V4);
+        let tables = tables.into_iter().map(Into::into).collect();
+        let facts = HostFacts {
+            firewall: Firewall { tables, has_marking_table, ..Firewall::default() },
+            ..HostFacts::default()
+        };
+        let config = NetworkConfig { accept_forwarding, ..config() };
+        assert_eq!(reasons(&config, &report(), &facts), expected, "{table} {accept_forwarding:?} {has_marking_table}");
+        assert!(diagnose(&config, &report(), &facts).drops_probes);
+    }
+}
+
+#[test]
+fn a_firewall_is_judged_by_the_links_that_pods_are_known_to_use() {
+    let bridged = HostFacts { bridge_filter: [(V4, BridgeFilter::On)].into(), ..behind(V4, ONLY_THE_TUNNEL) };
+    assert_eq!(reasons(&config(), &report(), &bridged), "FirewallDropsPods");
+
+    let alone = Report { underlays: Vec::new(), ..report() };
+    assert_eq!(reasons(&config(), &alone, &behind(V4, ONLY_THE_TUNNEL)), "");
+    assert_eq!(reasons(&config(), &alone, &behind(V4, "-P FORWARD DROP")), "FirewallDropsPods");
+
+    let other_bridge = behind(V4, "-P FORWARD DROP; -A FORWARD -i cbr0 -j ACCEPT; -A FORWARD -o cbr0 -j ACCEPT");
+    assert_eq!(reasons(&config(), &report(), &other_bridge), "FirewallDropsPods");
+    assert_eq!(reasons(&NetworkConfig { cni_conf_dir: None, ..config() }, &report(), &other_bridge), "");
+    assert_eq!(reasons(&NetworkConfig { hosts_pods: false, ..config() }, &report(), &other_bridge), "");
+}
+
+#[test]
+fn in_a_vrf_the_tunnel_arrives_on_its_device_and_leaves_by_both() {
+    let mut report = report();
+    report.underlays[0].vrf = Some("red".into());
+    for (rules, expected) in [
+        ("-P INPUT DROP; -A INPUT -i red -j ACCEPT", ""),
+        ("-P INPUT DROP; -A INPUT -i eth0 -j ACCEPT", "FirewallDropsTunnel"),
+        ("-P OUTPUT DROP; -A OUTPUT -o red -j ACCEPT", "FirewallDropsTunnel"),
+        ("-P OUTPUT DROP; -A OUTPUT -o eth0 -j ACCEPT", "FirewallDropsTunnel"),
+        ("-P OUTPUT DROP; -A OUTPUT -o eth0 -j ACCEPT; -A OUTPUT -o red -j ACCEPT", ""),
+    ] {
+        assert_eq!(reasons(&config(), &report, &behind(V4, rules)), expected, "{rules}");
+    }
+}
+
+#[test]
+fn probes_are_dropped_only_if_no_rule_may_let_them_pass() {
+    for (family, rules, expected) in [
+        (V4, "-P INPUT ACCEPT; -P FORWARD DROP", false),
+        (V4, "-P INPUT DROP", true),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 8 -m limit --limit 5/s -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 8/0 -j ACCEPT", false),
+        (V4, "-P INPUT DROP; -A INPUT -p icmp -m icmp --icmp-type 3 -j ACCEPT", true),
+        (V4, "-P INPUT DROP; -A INPUT -i eth0 -p icmp -j ACCEPT", true),
+        (V4, "-P INPUT DROP; -A INPUT -s 10.244.0.0/16 -j ACCEPT", false),
+        (V4, "-P INPUT ACCEPT; -A INPUT -p icmp -m icmp --icmp-type 8 -j DROP", true),
+        (V4, "-P OUTPUT DROP; -A OUTPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", false),
+        (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p icmp -j DROP", true),
+        (V6, "-P INPUT DROP; -A INPUT -p ipv6-icmp -m icmp6 --icmpv6-type 135 -j ACCEPT", true),
+        (V6, "-P INPUT DROP; -A INPUT -p ipv6-icmp -m icmp6 --icmpv6-type 128 -j ACCEPT", false),
+    ] {
+        assert_eq!(diagnose(&config(), &report(), &behind(family, rules)).drops_probes, expected, "{family} {rules}");
+    }
+    let ignoring = HostFacts { ignoring_echoes: vec![V6], ..HostFacts::default() };
+    assert_eq!(diagnose(&config(), &report(), &ignoring), Findings { drops_probes: true, ..Findings::default() });
+}
+
+#[test]
+fn a_host_cannot_probe_if_it_drops_its_own_requests_or_their_answers() {
+    for (rules, expected) in [
+        ("-P INPUT DROP; -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", vec![]),
+        ("-P INPUT ACCEPT; -A INPUT -s 10.244.0.0/16 -j DROP", vec![V4]),
+        ("-P OUTPUT ACCEPT; -A OUTPUT -d 10.244.0.0/16 -j REJECT", vec![V4]),
+    ] {
+        assert_eq!(diagnose(&config(), &report(), &behind(V4, rules)).cannot_probe, expected, "{rules}");
+    }
+}
+
+#[test]
+fn a_detour_is_a_fault_unless_another_fault_explains_it() {
+    let traffic = Traffic::Forwarded("10.244.2.0/24".parse().unwrap());
+    let detour = Detour {
+        rule: Default::default(),
+        traffic,
+        cluster_cidr: config().cluster_cidrs[0],
+        has_route: false,
+        is_certain: true,
+    };
+    let mut facts = HostFacts { detours: vec![detour.clone()], ..HostFacts::default() };
+    assert_eq!(reasons(&config(), &report(), &facts), "Misrouted");
+    facts.not_forwarding = vec![V4];
+    assert_eq!(reasons(&config(), &report(), &facts), "ForwardingOff");
+
+    let mut facts = with_pods(true, vec![pod("10.244.1.2", "10.244.1.2")]);
+    facts.detours = vec![Detour { has_route: true, ..detour }];
+    assert_eq!(reasons(&config(), &report(), &facts), "Misrouted");
+}
+
+fn pod(addresses: &str, unrouted: &str) -> Pod {
+    let parse = |list: &str| list.split_whitespace().map(|address| address.parse().unwrap()).collect();
+    Pod { is_on_bridge: true, addresses: parse(addresses), mtu: 1280, unrouted: parse(unrouted) }
+}
+
+fn with_pods(bridge_is_up: bool, pods: Vec<Pod>) -> HostFacts {
+    let bridge = Some(Link { enabled: bridge_is_up, ..Link::default() });
+    HostFacts { pods: Pods { bridge, attached: Some(pods) }, ..HostFacts::default() }
+}
+
+#[test]
+fn pods_are_judged_by_their_own_addresses() {
+    for (bridge_is_up, pods, expected) in [
+        (true, vec![pod("10.244.1.2 fd00:244:0:1::2", ""), pod("", "")], ""),
+        (true, vec![pod("192.0.2.200 10.244.1.2", "")], ""),
+        (true, vec![pod("10.244.1.2", ""), pod("10.244.7.2", "")], "PodsStranded"),
+        (true, vec![pod("10.244.1.2 fd00:244:0:7::2", "")], "PodsStranded"),
+        (true, vec![pod("10.244.1.2", "10.244.1.2")], "PodsUnrouted"),
+        (false, vec![pod("10.244.1.2", "10.244.1.2")], "BridgeDown"),
+        (false, vec![], ""),
+    ] {
+        assert_eq!(reasons(&config(), &report(), &with_pods(bridge_is_up, pods.clone())), expected, "{pods:?}");
+    }
+    let elsewhere = with_pods(true, vec![pod("10.244.7.2", "")]);
+    assert_eq!(reasons(&config(), &Report { synced: Synced::Peers, ..report() }, &elsewhere), "");
+    assert_eq!(reasons(&config(), &Report { pod_cidrs: Vec::new(), ..report() }, &elsewhere), "");
+}
+
+#[test]
+fn forwarding_that_is_off_everywhere_is_one_fault() {
+    let links = vec!["cni0".to_owned(), "eth0".to_owned()];
+    let mut facts = HostFacts { links_not_forwarding: links.clone(), ..HostFacts::default() };
+    assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::LinkForwardingOff { links }]);
+    facts.not_forwarding = vec![V4];
+    assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::ForwardingOff(V4)]);
+}
+
+#[test]
+fn a_message_is_one_short_line_whatever_the_host_holds() {
+    let pods = (2..250).rev().map(|n| pod(&format!("10.244.7.{n}"), "")).collect();
+    let stranded = diagnose(&config(), &report(), &with_pods(true, pods)).faults[0].to_string();
+    assert!(stranded.contains("at 10.244.7.2, 10.244.7.3, 10.244.7.4, 10.244.7.5, 10.244.7.6 and 243 more,"));
+    let odd = HostFault::FirewallDropsTunnel { chain: "\n\u{1b}".repeat(256), family: V4, port: 1 }.to_string();
+    assert!(odd.len() < 300 && !odd.contains(char::is_control), "{odd}");
+}
+
+#[test]
+fn what_pods_need_of_the_host_is_a_fault_when_it_is_missing() {
+    let filtered = |v4, v6| HostFacts { bridge_filter: [(V4, v4), (V6, v6)].into(), ..HostFacts::default() };
+    let faults = |report: &Report, facts: &HostFacts| diagnose(&config(), report, facts).faults;
+    assert_eq!(faults(&report(), &filtered(BridgeFilter::On, BridgeFilter::On)), []);
+    assert_eq!(faults(&report(), &filtered(BridgeFilter::On, BridgeFilter::Off)), [HostFault::BridgeFilterOff(V6)]);
+    let no_module = filtered(BridgeFilter::NoModule, BridgeFilter::NoModule);
+    assert_eq!(faults(&report(), &no_module), [HostFault::BridgeFilterMissing]);
+
+    let found: Vec<_> = PLUGINS.map(|name| std::path::Path::new("/usr/lib/cni").join(name)).into();
+    let with = |plugins| HostFacts { plugins: Some(plugins), ..HostFacts::default() };
+    let whole = Plugins { found: found.clone(), ..Plugins::default() };
+    for (pod_cidr, plugins, expected) in [
+        ("10.244.1.0/30", whole.clone(), ""),
+        ("10.244.1.0/31", whole.clone(), "PodCIDRTooSmall"),
+        ("10.244.1.0/24", Plugins { found: found[1..].to_vec(), ..whole.clone() }, "CNIPluginsMissing"),
+        ("10.244.1.0/24", Plugins { stated: vec!["/opt/cni/bin".into()], ..whole.clone() }, "CNIPluginsMissing"),
+        (
+            "10.244.1.0/24",
+            Plugins { answers: [(found[0].clone(), Answer::TooOld)].into(), ..whole },
+            "CNIPluginsMissing",
+        ),
+    ] {
+        let report = Report { pod_cidrs: vec![pod_cidr.parse().unwrap()], ..report() };
+        assert_eq!(reasons(&config(), &report, &with(plugins)), expected, "{pod_cidr}");
+    }
+}

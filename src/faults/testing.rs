@@ -1,0 +1,50 @@
+//! A host in good order, for tests to break.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::config::tests::parse;
+use crate::firewall::simulator::{Firewall, parse_iptables};
+use crate::network::{Availability, Report, Synced, Underlay};
+use crate::peers::LocalNode;
+
+pub fn config() -> NetworkConfig {
+    let settings = "clusterCIDR: 10.244.0.0/16,fd00:244::/48\nmasquerade: true\ncniConfDir: /etc/cni/net.d";
+    parse(settings).unwrap().network.unwrap()
+}
+
+/// IPv4 reaches its peers through the tunnel, and IPv6 directly.
+pub fn report() -> Report {
+    let underlay = |address: &str, link: &str, range: &str, tunnel_peer| Underlay {
+        address: address.parse().unwrap(),
+        uplink: "eth0".to_owned(),
+        uplink_index: 2,
+        vrf: None,
+        peer_links: [(link.to_owned(), vec![range.parse().unwrap()])].into(),
+        tunnel_peer,
+    };
+    Report {
+        local: LocalNode::default(),
+        synced: Synced::Everything,
+        availability: Availability::Available,
+        announcement: None,
+        pod_cidrs: vec!["10.244.1.0/24".parse().unwrap(), "fd00:244:0:1::/64".parse().unwrap()],
+        pod_mtu: Some(1450),
+        advertised_links: BTreeSet::new(),
+        underlays: vec![
+            underlay("192.0.2.11", "kube-vxlan4", "10.244.2.0/24", Some([198, 51, 100, 12].into())),
+            underlay("2001:db8::11", "eth0", "fd00:244:0:2::/64", None),
+        ],
+        exit_bridges: BTreeSet::new(),
+        sample_routes: Vec::new(),
+        host_in_cluster_range: None,
+    }
+}
+
+/// `rules` are as `iptables -S` prints them, separated by semicolons.
+pub fn firewall(family: Family, rules: &str) -> Firewall {
+    let tables = parse_iptables(&format!("*filter\n{}", rules.replace("; ", "\n")), "iptables", family);
+    Firewall { tables: tables.into_iter().map(Rc::new).collect(), ..Firewall::default() }
+}

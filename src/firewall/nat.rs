@@ -1,0 +1,166 @@
+//! Our own nftables table: NAT for pod traffic that leaves the cluster range, and what goes with it. Pure.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::simulator::nft_keyword;
+use crate::base::device::POD_BRIDGE;
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::netlink::conntrack::Flow;
+use crate::nftables::script::{as_nft_prints, chain};
+
+pub const TABLE: &str = "kube-node-agent";
+/// The first byte of every VXLAN header.
+const VXLAN_FLAGS: u64 = 0x08;
+
+pub fn translates(config: &NetworkConfig, family: Family) -> bool {
+    let is_whole_family = |range: &IpNet| Family::of_net(*range) == family && range.prefix_len() == 0;
+    config.masquerade && !config.masquerade_except.iter().any(is_whole_family)
+}
+
+/// The table as `nft list` prints it. Only parsed values go in, never outside text. `untracked` are this host's
+/// addresses at which the tunnel's packets are to skip connection tracking.
+pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) -> String {
+    let translated: Vec<IpNet> =
+        pod_cidrs.iter().copied().filter(|cidr| translates(config, Family::of_net(*cidr))).collect();
+    let mut chains = String::new();
+    if !translated.is_empty() {
+        let hook = "type nat hook postrouting priority srcnat; policy accept;";
+        chains +=
+            &chain("postrouting", &format!("{hook}\n{}", leaving(config, &translated, "masquerade fully-random")));
+        chains += &chain("forward", &format!("{BEYOND_NAT}{}", stranded(config, &translated, "goto untranslated")));
+        let drops = leaving(config, &translated, "drop") + &stranded(config, &translated, "drop");
+        chains += &chain("untranslated", &drops);
+    }
+    if !untracked.is_empty() {
+        chains += &chain("prerouting", &untrack_tunnel(config, "prerouting", "daddr", untracked));
+        chains += &chain("output", &untrack_tunnel(config, "output", "saddr", untracked));
+    }
+    format!("table inet {TABLE} {{\n{chains}}}\n")
+}
+
+/// The tunnel works as well when it is tracked.
+pub fn is_shielded(chain: &str) -> bool {
+    !["prerouting", "output"].contains(&chain)
+}
+
+/// The kernel translates a connection by its first packet. It would pass as they are a packet that fits no
+/// connection, such as a late FIN, and a connection that began while the table was gone.
+const BEYOND_NAT: &str = "type filter hook forward priority filter; policy accept;
+ct state invalid,untracked goto untranslated
+ct direction reply accept
+ct status snat accept
+ct status confirmed goto untranslated
+";
+
+/// Rules that do `action` with the packets that must not show a pod's address.
+fn leaving(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String {
+    let mut rules = format!("oifname \"{POD_BRIDGE}\" return\n");
+    for pods in pod_cidrs {
+        let family = Family::of_net(*pods);
+        let ip = nft_keyword(family);
+        let multicast = multicast(family);
+        let spared = config.cluster_cidrs.iter().chain(&config.masquerade_except);
+        for range in spared.filter(|range| Family::of_net(**range) == family) {
+            rules += &format!("{ip} daddr {} return\n", as_nft_prints(*range));
+        }
+        rules += &format!("{ip} saddr {} {ip} daddr != {multicast} {action}\n", as_nft_prints(*pods));
+    }
+    rules
+}
+
+fn multicast(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "224.0.0.0/4",
+        Family::V6 => "ff00::/8",
+    }
+}
+
+/// Rules that do `action` with the packets of pods that still run in an earlier pod CIDR.
+fn stranded(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String {
+    let mut rules = String::new();
+    for pods in pod_cidrs {
+        let family = Family::of_net(*pods);
+        let Some(cluster) = family.net_in(&config.cluster_cidrs) else { continue };
+        let (ip, pods, multicast) = (nft_keyword(family), as_nft_prints(*pods), multicast(family));
+        rules += &format!(
+            "iifname \"{POD_BRIDGE}\" {ip} saddr {cluster} {ip} daddr != {multicast} {ip} saddr != {pods} {action}\n"
+        );
+    }
+    rules
+}
+
+/// Whether the table drops a flow's packets for good, since it began without NAT and each one renews its entry. A TCP
+/// connection could not go on from another address, and ends by itself.
+pub fn is_stuck(config: &NetworkConfig, pod_cidrs: &[IpNet], own_addresses: &[IpAddr], flow: Flow) -> bool {
+    let is_from_pod = pod_cidrs.iter().any(|cidr| cidr.contains(&flow.source));
+    let is_spared =
+        config.cluster_cidrs.iter().chain(&config.masquerade_except).any(|it| it.contains(&flow.destination))
+            || own_addresses.contains(&flow.destination)
+            || flow.destination.is_multicast();
+    is_from_pod && !is_spared && !flow.is_tcp && !flow.has_source_nat
+}
+
+/// The VXLAN header is matched too, since NAT may give a pod's connection the tunnel's port.
+fn untrack_tunnel(config: &NetworkConfig, hook: &str, side: &str, addresses: &[IpAddr]) -> String {
+    let header = VXLAN_FLAGS << 56 | u64::from(config.vni) << 8;
+    let mut body = format!("type filter hook {hook} priority raw; policy accept;\n");
+    for address in addresses {
+        let ip = nft_keyword(Family::of(*address));
+        body += &format!("{ip} {side} {address} udp dport {} @th,64,64 {header:#x} notrack\n", config.port);
+    }
+    body
+}
+
+/// Whether a listing has NAT for a pod CIDR that is not among these.
+pub fn is_for_other_pods(listing: &str, pod_cidrs: &[IpNet]) -> bool {
+    let is_known =
+        |rule: &str| pod_cidrs.iter().any(|cidr| rule.contains(&format!(" saddr {} ", as_nft_prints(*cidr))));
+    listing.lines().any(|rule| rule.contains("masquerade") && !is_known(rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::faults::testing::{config, report};
+
+    #[test]
+    fn what_is_spared_translation_is_spared_the_drop_too() {
+        for (except, spared, translated) in [
+            (&[][..], &["10.244.0.0/16", "fd00:244::/48"][..], &["10.244.1.0/24", "fd00:244:0:1::/64"][..]),
+            (&["192.0.2.9/32", "::/0"], &["10.244.0.0/16", "192.0.2.9"], &["10.244.1.0/24"]),
+            (&["0.0.0.0/0", "::/0"], &[], &[]),
+        ] {
+            let masquerade_except = except.iter().map(|range| range.parse().unwrap()).collect();
+            let table = table(&NetworkConfig { masquerade_except, ..config() }, &report().pod_cidrs, &[]);
+            let ranges = |action: &str| {
+                let rules = table.lines().filter(|rule| rule.starts_with("ip") && rule.ends_with(action));
+                Vec::from_iter(rules.map(|rule| rule.split(' ').nth(2).unwrap()))
+            };
+            assert_eq!(ranges("return"), [spared, spared].concat(), "{table}");
+            assert_eq!([ranges("masquerade fully-random"), ranges("drop")], [translated; 2], "{table}");
+        }
+    }
+
+    #[test]
+    fn only_a_pods_untranslated_flow_to_the_outside_is_stuck() {
+        let config = NetworkConfig { masquerade_except: vec!["172.16.0.0/12".parse().unwrap()], ..config() };
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let flow =
+            Flow { source: ip("10.244.1.2"), destination: ip("203.0.113.1"), is_tcp: false, has_source_nat: false };
+        let is_stuck = |flow| is_stuck(&config, &report().pod_cidrs, &[ip("192.0.2.11")], flow);
+        assert!(is_stuck(flow));
+        for destination in ["10.244.2.2", "172.16.0.1", "192.0.2.11", "224.0.0.251"] {
+            assert!(!is_stuck(Flow { destination: ip(destination), ..flow }), "{destination}");
+        }
+        for other in [
+            Flow { is_tcp: true, ..flow },
+            Flow { has_source_nat: true, ..flow },
+            Flow { source: ip("192.0.2.11"), ..flow },
+        ] {
+            assert!(!is_stuck(other), "{other:?}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The chains that mark what `--accept-forwarding auto` lets through. Others' chains cannot use our sets, so they get
+//! one rule that accepts the mark. Pure.
+
+use super::scene::Scene;
+use crate::base::device::Device;
+use crate::base::device::POD_BRIDGE;
+use crate::config::{NetworkConfig, Routing};
+use crate::nftables::script::{chain, for_each_family, for_each_range};
+
+/// One bit of the packet mark. kube-proxy, portmap, Calico, Cilium, Tailscale and wg-quick leave it clear.
+pub const ACCEPT_MARK: u32 = 0x10;
+/// Kubernetes' default.
+const NODE_PORTS: &str = "30000-32767";
+
+/// With `true` too, so that a change between that and `auto` finds the marks there throughout.
+pub fn are_wanted(config: &NetworkConfig) -> bool {
+    config.cni_conf_dir.is_some() && config.accept_forwarding.is_on()
+}
+
+/// A flush takes the rules that accept the mark too.
+pub fn is_shielded(chain: &str) -> bool {
+    !chain.starts_with("mark_")
+}
+
+pub fn chains(scene: &Scene<'_>) -> String {
+    let set = format!("meta mark set meta mark | {ACCEPT_MARK:#010x}");
+    let clear = format!("meta mark set meta mark & {:#010x}", !ACCEPT_MARK);
+    // The mark must not outlast the firewall's chains: NAT rules and a tunnel's routing go by it too.
+    let after = |name: &str| format!("{}{clear}\n", hook(name, "2147483000"));
+    chain("mark_yes", &format!("{set} accept\n"))
+        + &chain("mark_no", &format!("{clear} accept\n"))
+        + &prerouting(scene)
+        + &forward(scene)
+        + &chain("mark_forward_end", &after("forward"))
+        + &input(scene.config)
+        + &chain("mark_input_end", &after("input"))
+}
+
+fn hook(name: &str, priority: &str) -> String {
+    format!("type filter hook {name} priority {priority}; policy accept;\n")
+}
+
+fn is_marked() -> String {
+    format!("meta mark & {ACCEPT_MARK:#010x} == {ACCEPT_MARK:#010x}")
+}
+
+/// Marks a new connection by what later hooks cannot see: that it was made to one of this host's addresses, as to a
+/// NodePort or a hostPort, or that it comes from a peer's pod by the way that our route to that pod goes.
+fn prerouting(scene: &Scene<'_>) -> String {
+    let cluster = &scene.config.cluster_cidrs;
+    let mut before = hook("prerouting", "dstnat - 10");
+    before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
+    before += &format!("iifname \"{POD_BRIDGE}\" accept\n");
+    before +=
+        &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
+    let in_range = match scene.config.routing {
+        // No peer is known, so the whole range counts as their pods.
+        Routing::Off => "goto mark_peers_pod\n".to_owned(),
+        _ => scene.if_peers_pod("saddr", "goto mark_peers_pod"),
+    };
+    // A peer may send in plain for a moment after our route to it has become encrypted.
+    let peers_pod = format!(
+        "fib saddr . iif oif exists goto mark_yes\nfib saddr oifname \"{}\" goto mark_yes\n",
+        Device::Wireguard
+    );
+
+    let after = format!("{}{} ct status dnat goto mark_translated\n", hook("prerouting", "dstnat + 10"), is_marked());
+    let mut translated = for_each_range(cluster, |ip, range| format!("{ip} daddr {range} accept\n"));
+    translated += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} accept\n{ip} daddr @own{v} accept\n"));
+    translated += "goto mark_no\n";
+    chain("mark_before_dnat", &before)
+        + &chain("mark_in_range", &in_range)
+        + &chain("mark_peers_pod", &peers_pod)
+        + &chain("mark_after_dnat", &after)
+        + &chain("mark_translated", &translated)
+}
+
+fn forward(scene: &Scene<'_>) -> String {
+    let cluster = &scene.config.cluster_cidrs;
+    let is_marked = is_marked();
+    let mut forward = hook("forward", "mangle + 10");
+    forward += "ct state established,related goto mark_established\n";
+    forward += &format!("iifname \"{POD_BRIDGE}\" oifname \"{POD_BRIDGE}\" goto mark_yes\n");
+    forward += &format!("{is_marked} ct status dnat accept\n");
+    forward += &for_each_range(cluster, |ip, range| {
+        format!("iifname \"{POD_BRIDGE}\" {ip} saddr {range} goto mark_from_pod\n")
+    });
+    forward += &format!("oifname \"{POD_BRIDGE}\" goto mark_to_pod\ngoto mark_no\n");
+
+    let mut established = for_each_range(cluster, |ip, range| {
+        format!("{ip} saddr {range} goto mark_yes\n{ip} daddr {range} goto mark_yes\n")
+    });
+    // A NodePort's backend may have its Node's own address.
+    established += &for_each_family(|ip, v| {
+        format!(
+            "ct status dnat {ip} saddr @peers{v} goto mark_yes\nct status dnat {ip} daddr @peers{v} goto mark_yes\n"
+        )
+    });
+    established += "goto mark_no\n";
+
+    // By index, as a link's name is outside text.
+    let mut from_pod =
+        String::from_iter(scene.report.exit_bridges.iter().map(|link| format!("oif {link} goto mark_yes\n")));
+    from_pod += "meta oifkind \"bridge\" goto mark_no\ngoto mark_yes\n";
+
+    let mut to_pod =
+        String::from_iter(scene.tunnels().iter().map(|device| format!("iifname \"{device}\" goto mark_yes\n")));
+    to_pod += &for_each_range(cluster, |ip, range| format!("{is_marked} {ip} saddr {range} accept\n"));
+    to_pod += &for_each_family(|ip, v| format!("{ip} saddr @peers{v} goto mark_yes\n"));
+    to_pod += "goto mark_no\n";
+
+    chain("mark_forward", &forward)
+        + &chain("mark_established", &established)
+        + &chain("mark_from_pod", &from_pod)
+        + &chain("mark_to_pod", &to_pod)
+}
+
+/// Both tunnels' ports are marked whatever the settings, as a device outlasts a change of them for a while.
+fn input(config: &NetworkConfig) -> String {
+    let NetworkConfig { port, wireguard_port, .. } = config;
+    let mut input = hook("input", "mangle + 10");
+    for protocol in ["tcp", "udp"] {
+        input += &format!(
+            "{} ct status dnat meta l4proto {protocol} ct original proto-dst {NODE_PORTS} accept\n",
+            is_marked()
+        );
+    }
+    input += &format!("iifname \"{POD_BRIDGE}\" goto mark_no\n");
+    input += &for_each_family(|ip, v| {
+        format!(
+            "udp dport {port} {ip} saddr @peers{v} goto mark_yes\n\
+             udp dport {wireguard_port} {ip} saddr @peers{v} goto mark_yes\n\
+             udp dport {wireguard_port} {ip} saddr @external{v} goto mark_yes\n"
+        )
+    });
+    input += "goto mark_no\n";
+    chain("mark_input", &input)
+}

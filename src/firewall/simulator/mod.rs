@@ -1,0 +1,42 @@
+//! The host's packet filters, read into one form through which an imagined packet can be walked.
+
+mod follower;
+mod iptables;
+mod listing;
+mod nft;
+mod packet;
+mod program;
+mod rules;
+mod ruleset;
+#[cfg(test)]
+mod tests;
+mod tracking;
+mod traffic;
+mod walk;
+
+pub use follower::Follower;
+#[cfg(test)]
+pub use iptables::parse as parse_iptables;
+pub use packet::{Packet, Payload};
+pub use program::{Error, feed, output};
+pub use rules::{
+    Action, COMMENT, Chain, Fate, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, filters_in_general, mark_test,
+    nft_keyword,
+};
+pub use ruleset::Firewall;
+pub use tracking::untracked_addresses;
+pub use traffic::{PodTraffic, seen_in_vrf, tunnel_packets};
+pub use walk::{Passage, blocks};
+
+/// Reads `listing` as either tool's, and walks a packet through it.
+#[cfg(fuzzing)]
+pub fn fuzz(listing: &str) {
+    let tables = nft::parse(listing, nft::Detail::Full)
+        .unwrap_or_else(|| iptables::parse(listing, "", crate::base::ip::Family::V4));
+    let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
+    let pods = ipnet::Ipv4Net::new_assert([10, 244, 0, 0].into(), 16).into();
+    let (from_link, to_link, payload) = (Some("cni0"), Some("eth0"), Payload::ANY_TCP);
+    let packet =
+        Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload, is_marked: true };
+    firewall.passages(&packet).iter().for_each(|passage| drop(passage.to_string()));
+}

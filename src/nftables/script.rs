@@ -1,0 +1,24 @@
+//! Pieces of nft's language, spelt as `nft list` prints them. Pure.
+
+use ipnet::IpNet;
+
+use crate::base::ip::Family;
+use crate::firewall::simulator::nft_keyword;
+
+pub fn chain(name: &str, body: &str) -> String {
+    format!("chain {name} {{\n{body}}}\n")
+}
+
+pub fn as_nft_prints(range: IpNet) -> String {
+    if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { range.to_string() }
+}
+
+/// `rules` gets `ip` or `ip6`, and the number that ends the name of that family's sets.
+pub fn for_each_family(rules: impl Fn(&str, u8) -> String) -> String {
+    rules(nft_keyword(Family::V4), 4) + &rules(nft_keyword(Family::V6), 6)
+}
+
+/// `rules` gets `ip` or `ip6`, and the range.
+pub fn for_each_range(ranges: &[IpNet], rules: impl Fn(&str, &str) -> String) -> String {
+    ranges.iter().map(|range| rules(nft_keyword(Family::of_net(*range)), &as_nft_prints(*range))).collect()
+}

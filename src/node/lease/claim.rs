@@ -1,0 +1,114 @@
+//! What the Node task and the Lease task tell each other, so that only the Lease's holder writes the Node. Pure.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::state::Presumption;
+use crate::base::text::join;
+use crate::machine::Machine;
+use crate::node::conditions::ConditionKind;
+use crate::node::wanted::internal_ips;
+
+/// The health board's subject while another machine has the Node.
+pub const CLONE_SUBJECT: &str = "the Node's holder";
+
+/// What calls for a renewal of the Lease before the next write to the Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Imprint {
+    pub uid: String,
+    /// See [`Overwrites`].
+    overwrites: u64,
+    /// This host's addresses, which a clone would change.
+    chosen: Vec<IpAddr>,
+}
+
+/// Counts the times that the Node was given a boot ID or addresses that are not this host's, as a clone would give it.
+#[derive(Default)]
+pub struct Overwrites {
+    counted: u64,
+    has_uncounted: bool,
+    /// Until then, the renewal that was called for serves for later overwrites too: a fast rival could outrun each.
+    awaits_write: bool,
+}
+
+impl Overwrites {
+    pub fn note_update(&mut self, before: &Node, after: &Node, machine: &Machine, chosen: &[IpAddr]) {
+        let has_other_boot = boot_id(after) != boot_id(before) && boot_id(after) != machine.boot_id;
+        let addresses = internal_ips(after);
+        let has_other_address = addresses != internal_ips(before) && addresses.iter().any(|it| !chosen.contains(it));
+        self.has_uncounted |= has_other_boot || has_other_address;
+    }
+
+    /// To be left out while the agent backs off from those fields, so that a rival's writes cost no renewal.
+    pub fn count(&mut self) {
+        if std::mem::take(&mut self.has_uncounted) && !self.awaits_write {
+            self.counted += 1;
+            self.awaits_write = true;
+        }
+    }
+
+    pub fn note_turn_to_write(&mut self) {
+        self.awaits_write = false;
+    }
+}
+
+fn boot_id(node: &Node) -> &str {
+    node.status.as_ref().and_then(|status| status.node_info.as_ref()).map_or("", |info| &info.boot_id)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub imprint: Imprint,
+    pub presumption: Presumption,
+}
+
+impl Claim {
+    /// `registered` is the UID of the Node that this process created, and `chosen` are this host's addresses.
+    pub fn new(
+        node: &Node,
+        registered: Option<&str>,
+        machine: &Machine,
+        chosen: &[IpAddr],
+        overwrites: &Overwrites,
+    ) -> Claim {
+        let imprint =
+            Imprint { uid: node.uid().unwrap_or_default(), overwrites: overwrites.counted, chosen: chosen.to_vec() };
+        let is_given_up = ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "Unknown");
+        let has_our_address = internal_ips(node).iter().any(|address| chosen.contains(address));
+        let presumption = if is_given_up || registered == Some(&imprint.uid) {
+            Presumption::Free
+        } else if has_our_address && boot_id(node) == machine.boot_id {
+            Presumption::Restart
+        } else {
+            Presumption::Nothing
+        };
+        Claim { imprint, presumption }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Standing {
+    /// Nothing is known against us, and nothing for.
+    #[default]
+    Open,
+    /// We held the Lease after things had come to look like this.
+    Held(Imprint),
+    Checking,
+    Yielded,
+}
+
+pub fn checking_message(name: &str) -> String {
+    format!("watching the Lease of Node {name} for one renewal, in case another machine holds it")
+}
+
+pub fn yielded_message(name: &str, node: Option<&Node>) -> String {
+    let addresses = node.map(internal_ips).unwrap_or_default();
+    let place = if addresses.is_empty() { String::new() } else { format!(", at {},", join(addresses, " and ")) };
+    format!(
+        "another machine{place} holds Node {name} and renews its Lease. It has this one's name and machine ID, as a \
+         clone does, so this agent writes nothing while it lives. Give this machine a name, an /etc/machine-id and \
+         credentials of its own, or stop the other"
+    )
+}

@@ -1,0 +1,24 @@
+//! The other Nodes: what is kept of each, their index, and the list that outlasts a reboot.
+
+mod announcement;
+mod claims;
+mod degraded;
+mod index;
+mod local;
+mod peer;
+mod publisher;
+mod record;
+mod source;
+mod stored;
+mod table;
+
+pub use announcement::{ANNOTATION, Announcement, Offer, probe_address, tunnel_mac};
+pub use degraded::{Blame, DEGRADED, PROBES_PASS};
+pub use index::PeerIndex;
+pub use local::{AddressOwner, LocalNode, OwnNode};
+pub use peer::Peer;
+pub use publisher::{RecordState, RecordTask, WantedRecord};
+#[cfg(fuzzing)]
+pub use record::Recorded;
+pub use source::{PeerSource, Records};
+pub use stored::{Saver, StoredPeers};

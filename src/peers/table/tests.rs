@@ -1,0 +1,254 @@
+use super::*;
+use crate::base::key::PublicKey;
+use crate::config::Routing;
+use crate::peers::announcement::Offer;
+use crate::routing::tests::peer;
+
+/// Node pN as the server has it, with the range 10.244.RANGE.0/24.
+fn node(n: u8, range: u8) -> Rc<Peer> {
+    let peer = peer(&format!("p{n}"), &format!("10.244.{range}.0/24"), &format!("192.0.2.{n}/24"), Some(Routing::Auto));
+    Rc::new(Peer { created: n.into(), ..peer })
+}
+
+fn record(node: &Peer) -> Recorded {
+    let peer = Peer { created: 0, ready: true, has_fault: false, ..node.clone() };
+    Recorded { name: node.name.clone(), peer: Some(Rc::new(peer)) }
+}
+
+/// A roster between a server's Nodes and routing.
+struct Scene {
+    roster: Roster,
+    now: Instant,
+    nodes: BTreeMap<Rc<str>, Rc<Peer>>,
+    routed: BTreeMap<Rc<str>, Rc<Peer>>,
+}
+
+impl Scene {
+    fn with_records_of(nodes: &[Rc<Peer>]) -> Scene {
+        let mut scene = Scene::new(nodes, Vec::new());
+        scene.records(NodeEvent::Listed(nodes.iter().map(|node| record(node)).collect()));
+        scene.pass(11);
+        scene
+    }
+
+    fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Scene {
+        let (nodes, now) = (nodes.iter().map(|node| (node.name.clone(), node.clone())).collect(), Instant::now());
+        Scene { roster: Roster::from_stored(stored, now), now, nodes, routed: BTreeMap::new() }
+    }
+
+    /// This and the next two return the Nodes that had to be read.
+    fn records(&mut self, event: NodeEvent<Recorded>) -> String {
+        self.roster.note_records(event, self.now);
+        self.pass(0)
+    }
+
+    fn watch(&mut self, event: NodeEvent<Rc<Peer>>) -> String {
+        self.roster.note_nodes(event, self.now);
+        self.pass(0)
+    }
+
+    fn pass(&mut self, seconds: u64) -> String {
+        self.now += Duration::from_secs(seconds);
+        let mut read: Vec<Rc<str>> = Vec::new();
+        while let due @ [_, ..] = &self.roster.due(self.now)[..] {
+            for name in due {
+                self.roster.note_read(name, self.nodes.get(name).cloned(), self.now);
+            }
+            read.extend_from_slice(due);
+            assert!(read.len() < 100, "it reads without end");
+        }
+        for event in self.roster.take_news() {
+            match event {
+                NodeEvent::Deleted(peer) => drop(self.routed.remove(&peer.name)),
+                event => self.routed.extend(event.objects().iter().map(|peer| (peer.name.clone(), peer.clone()))),
+            }
+        }
+        read.join(" ")
+    }
+
+    #[track_caller]
+    fn assert_true_to_the_nodes(&self, context: &str) {
+        assert_eq!(Vec::from_iter(self.routed.keys()), Vec::from_iter(self.nodes.keys()), "{context}");
+        for (routed, node) in self.routed.values().zip(self.nodes.values()) {
+            assert!(routed.is_routed_as(node), "{context}: {routed:?}");
+            let has_rival = self.nodes.values().filter(|other| other.pod_cidrs == node.pod_cidrs).count() > 1;
+            assert!(!has_rival || routed == node, "{context}: {routed:?} is not ranked by its Node");
+        }
+    }
+}
+
+#[test]
+fn a_node_joins_with_no_reading_and_moves_or_leaves_with_one() {
+    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    let new = node(2, 2);
+    assert_eq!(scene.watch(NodeEvent::Changed(new.clone())), "");
+    assert_eq!(scene.records(NodeEvent::Changed(record(&new))), "");
+    assert_eq!(scene.watch(NodeEvent::Deleted(new.clone())), "");
+    let moved = Peer { addresses: ["192.0.2.99".parse().unwrap()].into(), ..Peer::clone(&new) };
+    scene.nodes.insert("p2".into(), Rc::new(moved.clone()));
+    assert_eq!(scene.records(NodeEvent::Changed(record(&moved))) + &scene.pass(3600), "p2");
+    assert!(scene.routed["p2"].is_routed_as(&moved));
+    scene.nodes.remove("p2");
+    assert_eq!(scene.records(NodeEvent::Deleted(record(&moved))) + &scene.pass(3600), "p2");
+    scene.assert_true_to_the_nodes("");
+}
+
+fn with_key(node: &Peer, byte: u8) -> Rc<Peer> {
+    let mut node = node.clone();
+    let offer = Offer { key: PublicKey([byte; 32]), port: 51873, external: Vec::new() };
+    node.announcement.as_mut().unwrap().wireguard = Some(Box::new(offer));
+    Rc::new(node)
+}
+
+#[test]
+fn no_record_is_believed_unread_about_a_range_an_address_or_anothers_key() {
+    let nodes = [with_key(&node(1, 1), 1), with_key(&node(2, 2), 2)];
+    let p2 = || Peer::clone(&nodes[1]);
+    for lie in [
+        with_key(&node(2, 7), 2),
+        Rc::new(Peer { addresses: nodes[0].addresses.clone(), ..p2() }),
+        Rc::new(Peer { addresses: ["10.244.1.5".parse().unwrap()].into(), ..p2() }),
+        with_key(&p2(), 1),
+        node(3, 3),
+    ] {
+        let listed = || {
+            let others = nodes.iter().filter(|node| node.name != lie.name);
+            NodeEvent::Listed(others.chain([&lie]).map(|node| record(node)).collect())
+        };
+        let stored = Vec::from_iter(Scene::with_records_of(&nodes).routed.into_values());
+        for (when, mut scene, event) in [
+            ("in a first list", Scene::new(&nodes, Vec::new()), listed()),
+            ("after a restart", Scene::new(&nodes, stored), listed()),
+            ("in a later list", Scene::with_records_of(&nodes), listed()),
+            ("in a watch", Scene::with_records_of(&nodes), NodeEvent::Changed(record(&lie))),
+        ] {
+            scene.records(event);
+            scene.assert_true_to_the_nodes(when);
+        }
+    }
+    let mut scene = Scene::with_records_of(&nodes);
+    assert_eq!(scene.records(NodeEvent::Changed(record(&with_key(&p2(), 3)))), "", "a key of its own");
+}
+
+#[test]
+fn after_a_restart_only_the_nodes_are_read_whose_records_are_not_those_of_before() {
+    let stored = Scene::with_records_of(&[1, 2, 3].map(|n| node(n, n))).routed.into_values().collect();
+    let mut scene = Scene::new(&[node(1, 1), node(3, 3), node(4, 4)], stored);
+    let made_again = Recorded { name: "p2".into(), peer: Some(node(2, 2)) };
+    let records = vec![record(&node(1, 1)), made_again, record(&node(4, 4))];
+    assert_eq!(scene.records(NodeEvent::Listed(records)), "p2 p3 p4");
+    scene.assert_true_to_the_nodes("");
+}
+
+#[test]
+fn a_record_that_comes_back_at_once_does_not_keep_a_deleted_node_routed() {
+    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    scene.nodes.clear();
+    scene.roster.note_records(NodeEvent::Deleted(record(&node(1, 1))), scene.now);
+    assert_eq!(scene.records(NodeEvent::Changed(record(&node(1, 1)))), "p1");
+    scene.assert_true_to_the_nodes("");
+}
+
+#[test]
+fn a_record_that_lies_about_its_range_or_is_lost_gives_way_to_the_node() {
+    let garbled = Recorded { name: "p2".into(), peer: None };
+    for event in [
+        NodeEvent::Changed(record(&node(2, 1))),
+        NodeEvent::Changed(record(&node(2, 7))),
+        NodeEvent::Changed(garbled),
+        NodeEvent::Deleted(record(&node(2, 2))),
+        NodeEvent::Listed(vec![record(&node(1, 1))]),
+    ] {
+        let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 2)]);
+        assert_eq!(scene.records(event), "p2");
+        scene.assert_true_to_the_nodes("");
+        assert_eq!((scene.pass(40), scene.roster.disputes()), ("p2".to_owned(), 1));
+        assert_eq!(scene.records(NodeEvent::Changed(record(&node(2, 2)))) + &scene.pass(3600), "");
+    }
+}
+
+#[test]
+fn rivals_are_read_before_either_is_routed() {
+    let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 1), node(3, 3)]);
+    scene.assert_true_to_the_nodes("in one list");
+    scene.nodes.insert("p4".into(), node(4, 3));
+    assert_eq!(scene.watch(NodeEvent::Changed(node(4, 3))), "p3");
+    scene.assert_true_to_the_nodes("with a newcomer");
+}
+
+#[test]
+fn a_failed_probe_finds_a_node_that_is_down_or_gone() {
+    let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 2)]);
+    scene.nodes.insert("p1".into(), Rc::new(Peer { ready: false, ..Peer::clone(&node(1, 1)) }));
+    scene.nodes.remove("p2");
+    ["p1", "p2"].into_iter().for_each(|name| scene.roster.suspect(&name.into(), scene.now));
+    assert_eq!(scene.pass(0), "p1 p2");
+    assert!(!scene.routed["p1"].ready && !scene.routed.contains_key("p2"));
+    assert_eq!(scene.pass(31), "p2");
+    assert!(scene.routed["p1"].ready, "it would never be probed again");
+}
+
+/// Each Node is in one of the states that agents and administrators can leave it in, and its two watches tell of
+/// each change in either order.
+#[test]
+fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut scene = Scene::with_records_of(&[]);
+        let mut unlabelled: BTreeSet<Rc<str>> = BTreeSet::new();
+        for _ in 0..25 {
+            let n = random.u8(1..6);
+            let (fresh, lie) = (node(n, random.u8(1..5)), node(n, random.u8(5..7)));
+            let name = fresh.name.clone();
+            let (on_nodes, on_records) = match (scene.nodes.get(&name).cloned(), random.u8(..6)) {
+                (None, _) => {
+                    scene.nodes.insert(name.clone(), fresh.clone());
+                    unlabelled.insert(name);
+                    (Some(NodeEvent::Changed(fresh)), None)
+                }
+                (Some(node), 0) => {
+                    scene.nodes.remove(&name);
+                    let deletion = NodeEvent::Deleted(record(&node));
+                    (unlabelled.remove(&name).then_some(NodeEvent::Deleted(node)), Some(deletion))
+                }
+                (Some(node), 1 | 2) => {
+                    let written = NodeEvent::Changed(record(&node));
+                    (unlabelled.remove(&name).then_some(NodeEvent::Deleted(node)), Some(written))
+                }
+                (Some(node), 3) => (unlabelled.insert(name).then_some(NodeEvent::Changed(node)), None),
+                (Some(node), 4) => (None, Some(NodeEvent::Deleted(record(&node)))),
+                (Some(_), _) => (None, Some(NodeEvent::Changed(record(&lie)))),
+            };
+            let (early, late) = if random.bool() { (on_records, None) } else { (None, on_records) };
+            early.into_iter().for_each(|event| drop(scene.records(event)));
+            on_nodes.into_iter().for_each(|event| drop(scene.watch(event)));
+            late.into_iter().for_each(|event| drop(scene.records(event)));
+            scene.pass(random.u64(..3));
+        }
+        scene.pass(120);
+        scene.assert_true_to_the_nodes(&format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn a_record_that_keeps_changing_has_its_node_read_at_a_limited_rate() {
+    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    let mut reads = 0;
+    for second in 0..600 {
+        reads +=
+            (scene.records(NodeEvent::Changed(record(&node(1, 1 + (second % 3) as u8)))) + &scene.pass(1)).len() / 2;
+        scene.assert_true_to_the_nodes("");
+    }
+    assert!((50..=70).contains(&reads), "{reads}");
+}
+
+#[test]
+fn a_list_of_all_nodes_leaves_only_the_liar_in_dispute() {
+    let nodes = [node(1, 1), node(2, 2), node(3, 3)];
+    let mut wide = Peer::clone(&nodes[2]);
+    wide.pod_cidrs = ["0.0.0.0/0".parse().unwrap()].into();
+    let (mut roster, now) = (Roster::default(), Instant::now());
+    roster.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
+    roster.note_all_read(nodes.into(), now);
+    assert_eq!((roster.due(now), roster.disputes()), (vec![], 1));
+}

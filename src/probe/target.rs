@@ -1,0 +1,254 @@
+//! Whether a peer's pod CIDR can be probed, and how. Pure.
+
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use super::outcome::{Failure, Outcome, Probed, Skip};
+use crate::base::device::Device;
+use crate::base::ip::Family;
+use crate::faults::{Detour, Findings, HostFault, Traffic};
+use crate::network::{Misplaced, View};
+use crate::peers::{Announcement, Peer, probe_address};
+use crate::routing::{Reason, State, Statuses, responder_route, transport};
+use crate::wireguard;
+
+/// One pod CIDR of one peer.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub node: Rc<str>,
+    pub pod_cidr: Option<IpNet>,
+    pub state: State,
+    pub approach: Approach,
+}
+
+#[derive(Clone, Debug)]
+pub enum Approach {
+    Send(Target),
+    /// Packets could tell no more.
+    Known(Outcome),
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// In our pod CIDR. A routes-only host has none, and sends from its own address.
+    pub source: Option<IpAddr>,
+    /// In the peer's pod CIDR.
+    pub destination: IpAddr,
+    /// The peer's own address.
+    pub host: IpAddr,
+    /// The link on which that is a neighbour.
+    pub host_link: Option<u32>,
+    pub way: Way,
+    /// The size of the full-size probe.
+    pub mtu: u32,
+    pub new_pod_mtu: u32,
+    /// What `--mtu` cannot go below, where pods have IPv6.
+    pub ipv6_floor: Option<u32>,
+    pub host_link_mtu: Option<u32>,
+    pub peer_has_fault: bool,
+    pub suspect_rule: Option<Box<Detour>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Way {
+    Direct,
+    Tunnel {
+        link: u32,
+        their_port: u16,
+        our_port: u16,
+    },
+    Encrypted {
+        link: u32,
+        their_port: u16,
+        our_port: u16,
+        endpoints: Vec<SocketAddr>,
+        shares_key_with: Option<Rc<str>>,
+    },
+    Foreign(Reason),
+}
+
+impl Subject {
+    /// One for each pod CIDR of the peer, or one that says that it has none.
+    pub fn all_of(view: &View<'_>, statuses: &Statuses, peer: &Peer) -> Vec<Subject> {
+        if peer.pod_cidrs.is_empty() {
+            let approach = Approach::Known(Outcome::Skipped(Skip::NoPodCidr));
+            return vec![Subject { node: peer.name.clone(), pod_cidr: None, state: State::Waiting, approach }];
+        }
+        let mut subjects = Vec::new();
+        for cidr in peer.pod_cidrs.iter().copied() {
+            // A family that this host was not told to route is none of its business.
+            let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
+            if is_routed_family && let Some(status) = statuses.get(&peer.name, cidr) {
+                let approach = match target(view, peer, cidr, status.state, status.reason.as_deref()) {
+                    Ok(target) => Approach::Send(target),
+                    Err(outcome) => Approach::Known(outcome),
+                };
+                subjects.push(Subject { node: peer.name.clone(), pod_cidr: Some(cidr), state: status.state, approach });
+            }
+        }
+        subjects
+    }
+
+    /// Takes into account what is known of this host's rules, firewall and running pods.
+    pub fn adapt_to(&mut self, findings: &Findings) {
+        // Probes start from another address than the traffic that the rule takes, and would pass.
+        for fault in &findings.faults {
+            if let HostFault::Misrouted(detour) = fault
+                && self.pod_cidr.is_some_and(|cidr| detour.peer_range() == Some(cidr))
+            {
+                self.approach = Approach::Known(Outcome::Failed(Failure::RuleInTheWay(Box::new(detour.clone()))));
+            }
+        }
+        let Approach::Send(target) = &mut self.approach else { return };
+        target.suspect_rule = findings.suspect_rules.iter().find_map(|rule| applied_to(target, rule)).map(Box::new);
+        if findings.cannot_probe.contains(&Family::of(target.destination)) {
+            self.approach = Approach::Known(Outcome::Skipped(Skip::FilteredHere));
+            return;
+        }
+        // Of a packet that the tunnel or the link cannot take, this host itself tells the pod.
+        if target.way == Way::Direct
+            && let (Some(old_pod_mtu), Some(link_mtu)) = (findings.old_pod_mtu, target.host_link_mtu)
+        {
+            target.mtu = target.mtu.max(old_pod_mtu.min(link_mtu));
+        }
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.approach, Approach::Known(Outcome::Skipped(_)))
+    }
+
+    pub fn with(&self, outcome: Outcome) -> Probed {
+        Probed { node: self.node.clone(), pod_cidr: self.pod_cidr, path: self.state.name(), outcome }
+    }
+}
+
+fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Option<&Reason>) -> Result<Target, Outcome> {
+    let Some(theirs) = &peer.announcement else {
+        return Err(Outcome::Skipped(if peer.bad_announcement.is_some() { Skip::Unreadable } else { Skip::NoAgent }));
+    };
+    // Another program's route may well work, and only packets can tell.
+    let foreign = reason.filter(|reason| matches!(reason, Reason::ForeignRoute { .. }));
+    if let Some(reason) = reason
+        && foreign.is_none()
+    {
+        return Err(without_route(view, peer, state, reason));
+    }
+    match theirs.probe {
+        None => return Err(Outcome::Skipped(Skip::OldAgent)),
+        Some(false) => return Err(Outcome::Skipped(Skip::Filtered)),
+        Some(true) => {}
+    }
+    let family = Family::of_net(cidr);
+    let destination = probe_address(cidr).ok_or(Outcome::Skipped(Skip::RangeTooSmall))?;
+    let source = if view.local.has_node() { Some(own_address(view, family)?) } else { None };
+    let way = match foreign {
+        Some(reason) => Way::Foreign(reason.clone()),
+        None => encrypted_way(view, state, peer).unwrap_or_else(|| plain_way(view, family, state, theirs)),
+    };
+    let host = match &way {
+        // Behind NAT, its InternalIP may be that of another machine here.
+        Way::Encrypted { endpoints, .. } => {
+            let addresses = || endpoints.iter().map(SocketAddr::ip).chain(peer.addresses.iter().copied());
+            addresses().find(|address| !peer.addresses.contains(address)).or(addresses().next())
+        }
+        _ => family.address_in(&peer.addresses),
+    };
+    let host = host.ok_or(Outcome::Failed(Failure::NotRouted(Reason::NoAddress(family))))?;
+    let host_link = view.link_to(host);
+    let link_mtu = host_link.and_then(|link| view.kernel.links.get(&link)).map(|link| link.mtu);
+    let mtu = full_size(view, &way, link_mtu).ok_or(Outcome::Skipped(Skip::NoSource))?;
+    Ok(Target {
+        source,
+        destination,
+        host,
+        host_link,
+        way,
+        mtu,
+        new_pod_mtu: mtu,
+        ipv6_floor: transport::ipv6_floor(view),
+        host_link_mtu: link_mtu,
+        peer_has_fault: peer.has_fault,
+        suspect_rule: None,
+    })
+}
+
+/// A rule that was seen with one peer may take the same traffic with any other.
+fn applied_to(target: &Target, suspect: &Detour) -> Option<Detour> {
+    if !suspect.cluster_cidr.contains(&target.destination) {
+        return None;
+    }
+    match (suspect.traffic, &target.way) {
+        (Traffic::Tunnel(_), Way::Tunnel { .. }) => {
+            Some(Detour { traffic: Traffic::Tunnel(target.host), ..suspect.clone() })
+        }
+        (Traffic::Tunnel(_), _) => None,
+        _ => Some(suspect.clone()),
+    }
+}
+
+/// The pods' MTU, unless IPv6 forces more on them than the first link takes. This host then tells them to send less.
+fn full_size(view: &View<'_>, way: &Way, host_link_mtu: Option<u32>) -> Option<u32> {
+    let pod_mtu = transport::pod_mtu(view).or(host_link_mtu)?;
+    let first_link_mtu = match way {
+        Way::Tunnel { link, .. } => view.kernel.links.get(link).map(|link| link.mtu),
+        // Pods may be set up for a plain path already, while the device waits for peers to leave it.
+        Way::Encrypted { link, .. } => return Some(pod_mtu.min(view.kernel.links.get(link)?.mtu)),
+        Way::Direct | Way::Foreign(_) => host_link_mtu,
+    };
+    match first_link_mtu {
+        Some(link_mtu) if Some(pod_mtu) == transport::ipv6_floor(view) => Some(pod_mtu.min(link_mtu)),
+        _ => Some(pod_mtu),
+    }
+}
+
+/// For a peer that runs an agent, and so expects a route from us.
+fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) -> Outcome {
+    Outcome::Failed(match reason {
+        Reason::PeerRequires(_) | Reason::PeerRequiresNode => Failure::MustEncrypt(reason.clone()),
+        Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
+        _ if state == State::Waiting => Failure::ThisHostNotReady(reason.clone()),
+        // Both ends of a mismatch see the other outside, and whichever reported first may be the sound one.
+        Reason::Misplaced(Misplaced::OutsideCluster) if peer.has_fault && leaves_most_peers_out(view) => {
+            Failure::OutsideOurRange
+        }
+        Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => Failure::PeerFault,
+        Reason::Misplaced(Misplaced::OutsideCluster) => Failure::OutsideOurRange,
+        _ => Failure::NotRouted(reason.clone()),
+    })
+}
+
+fn leaves_most_peers_out(view: &View<'_>) -> bool {
+    let is_outside = |cidr: &IpNet| view.cluster_cidr(Family::of_net(*cidr)).is_some_and(|range| !range.contains(cidr));
+    let outside = view.peers.all().filter(|peer| peer.pod_cidrs.iter().any(is_outside)).count();
+    outside > 1 && outside * 2 > view.peers.all().len()
+}
+
+/// Only if replies to it will be delivered.
+fn own_address(view: &View<'_>, family: Family) -> Result<IpAddr, Outcome> {
+    match view.pod_cidr(family).and_then(responder_route) {
+        Some(route) if view.kernel.routes.at(route.destination).contains(&route) => Ok(route.destination.addr()),
+        _ => Err(Outcome::Skipped(Skip::NoSource)),
+    }
+}
+
+fn encrypted_way(view: &View<'_>, state: State, peer: &Peer) -> Option<Way> {
+    let link = wireguard::ready(view).filter(|_| state == State::Encrypted)?;
+    Some(Way::Encrypted {
+        link,
+        their_port: peer.offer()?.port,
+        our_port: view.config.wireguard_port,
+        endpoints: wireguard::candidates(view, peer),
+        shares_key_with: view.peers.sharing_key_with(peer),
+    })
+}
+
+fn plain_way(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> Way {
+    match view.kernel.link_named(Device::Vxlan(family)) {
+        Some(device) if state == State::Tunnel => {
+            Way::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }
+        }
+        _ => Way::Direct,
+    }
+}

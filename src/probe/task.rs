@@ -1,0 +1,146 @@
+//! The probing loop. It only tells: a failed probe moves no route and sets no taint.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::diagnosis::{self, Diagnosis, Standing, Verdict};
+use super::edge::{Error, Network};
+use super::examine::Examiner;
+use super::outcome::{Outcome, Probed};
+use super::sample::SampleRequest;
+use super::streaks::Streaks;
+use crate::base::publish;
+use crate::base::retry::until;
+use crate::config::{NetworkConfig, Routing};
+use crate::faults::Findings;
+use crate::health::{Health, Severity};
+use crate::network::Report;
+
+const SUBJECT: &str = "probes";
+/// While a failure is neither confirmed nor gone, so that the verdict does not wait for a whole interval.
+const FOLLOW_UP: Duration = Duration::from_secs(3);
+
+pub struct ProbeInputs {
+    pub samples: mpsc::Sender<SampleRequest>,
+    pub report: watch::Receiver<Option<Report>>,
+    pub findings: watch::Receiver<Option<Findings>>,
+}
+
+pub struct ProbeTask<N> {
+    config: NetworkConfig,
+    health: Rc<Health>,
+    inputs: ProbeInputs,
+    output: watch::Sender<Option<Diagnosis>>,
+    examiner: Examiner<N>,
+    streaks: Streaks,
+    next_round: Instant,
+}
+
+impl<N: Network> ProbeTask<N> {
+    pub fn new(
+        config: NetworkConfig,
+        network: N,
+        health: Rc<Health>,
+        inputs: ProbeInputs,
+        output: watch::Sender<Option<Diagnosis>>,
+    ) -> ProbeTask<N> {
+        if config.routing != Routing::Off && config.probe_interval.is_zero() {
+            health.raise("--probe-interval", Severity::Warning, Diagnosis::probes_off().message);
+        }
+        for state in Outcome::SAMPLED_STATES {
+            health.metrics.count_probes(state, 0);
+        }
+        let examiner = Examiner::new(network);
+        ProbeTask { config, health, inputs, output, examiner, streaks: Streaks::default(), next_round: Instant::now() }
+    }
+
+    /// Never returns.
+    pub async fn run(mut self) {
+        loop {
+            let mut wake_at = None;
+            match self.standing() {
+                Standing::Unknown => self.start_over(None),
+                Standing::Settled(diagnosis) => self.start_over(Some(diagnosis)),
+                Standing::ToBeProbed if Instant::now() < self.next_round => wake_at = Some(self.next_round),
+                Standing::ToBeProbed => {
+                    self.health.clone().supervised(SUBJECT, self.probe()).await;
+                    continue;
+                }
+            }
+            tokio::select! {
+                () = until(wake_at) => {}
+                Ok(()) = self.inputs.report.changed() => {}
+                Ok(()) = self.inputs.findings.changed() => {}
+            }
+        }
+    }
+
+    fn standing(&mut self) -> Standing {
+        let report = self.inputs.report.borrow_and_update();
+        let findings = self.inputs.findings.borrow_and_update();
+        match report.as_ref() {
+            Some(report) => diagnosis::before_probing(&self.config, report, findings.as_ref()),
+            None => Standing::Unknown,
+        }
+    }
+
+    /// What failed before was an effect of what stops the probes, or is out of date by the time that they go on.
+    fn start_over(&mut self, diagnosis: Option<Diagnosis>) {
+        self.streaks = Streaks::default();
+        self.next_round = Instant::now();
+        self.health.clear(SUBJECT);
+        self.publish(diagnosis);
+    }
+
+    async fn probe(&mut self) {
+        let started = Instant::now();
+        let findings = self.inputs.findings.borrow().clone().unwrap_or_default();
+        match self.examine_sample(&findings).await {
+            Ok(probed) => {
+                for result in &probed {
+                    self.health.metrics.count_probes(result.outcome.state(), 1);
+                }
+                self.streaks.note_round(&probed, started, Instant::now());
+                if let Some(diagnosis) = diagnosis::after_probing(&probed, &self.streaks, &findings) {
+                    if diagnosis.verdict == Verdict::Degraded {
+                        self.health.raise(SUBJECT, Severity::Unmet, &diagnosis.message);
+                    } else {
+                        self.health.clear(SUBJECT);
+                    }
+                    self.publish(Some(diagnosis));
+                }
+            }
+            Err(error) => {
+                let diagnosis = Diagnosis::cannot_probe(error);
+                self.streaks = Streaks::default();
+                self.health.raise(SUBJECT, Severity::Warning, &diagnosis.message);
+                self.publish(Some(diagnosis));
+            }
+        }
+        let interval = self.config.probe_interval;
+        let pause = if self.streaks.has_unconfirmed() { interval.min(FOLLOW_UP) } else { interval };
+        self.next_round = started + pause;
+    }
+
+    async fn examine_sample(&mut self, findings: &Findings) -> Result<Vec<Probed>, Error> {
+        let (reply, sample) = oneshot::channel();
+        self.inputs.samples.send(SampleRequest { suspects: self.streaks.suspects(), reply }).await.ok();
+        match sample.await {
+            Ok(mut sample) => {
+                sample.iter_mut().for_each(|subject| subject.adapt_to(findings));
+                sample.retain(|subject| !subject.is_skipped());
+                self.examiner.examine(&sample).await
+            }
+            // The routing task has stopped, and so will the agent.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    fn publish(&self, diagnosis: Option<Diagnosis>) {
+        self.health.metrics.pod_network_degraded.set(diagnosis.as_ref().and_then(|it| it.verdict.is_degraded()));
+        publish(&self.output, diagnosis);
+    }
+}

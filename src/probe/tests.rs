@@ -1,0 +1,449 @@
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+
+use super::echo::{self, Echo, Mark};
+use super::edge::{Error, Network};
+use super::examine::Examiner;
+use super::outcome::{Detour, Skip};
+use super::sample::PEERS_PER_ROUND;
+use super::{diagnosis, streaks, target, *};
+use crate::base::ip::Family;
+use crate::base::prefix_map::EVERYWHERE;
+use crate::base::testing::{pass, with_paused_time};
+use crate::config::Routing::Auto;
+use crate::config::tests::seeded;
+use crate::faults::Findings;
+use crate::health::Health;
+use crate::netlink::{Route, Write};
+use crate::network::{Availability, Report, Reporter};
+use crate::peers::{Blame, Peer};
+use crate::routing::tests::world::*;
+use crate::routing::{Reason, State, Statuses, plan};
+
+const RTT: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// What is wrong with the scripted network.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Weather {
+    #[default]
+    Fine,
+    HostsDown,
+    PodsCutOff,
+    PodsRejected,
+    TunnelPortClosed,
+    EchoesFiltered,
+    Narrow(u32),
+    /// The share of packets lost in each direction.
+    Lossy(f64),
+    NoRoute,
+    NoCapability,
+}
+
+#[derive(Clone)]
+struct Scripted(Rc<RefCell<(Weather, fastrand::Rng, usize)>>);
+
+impl Scripted {
+    fn new(weather: Weather) -> Scripted {
+        Scripted(Rc::new(RefCell::new((weather, fastrand::Rng::with_seed(107), 0))))
+    }
+
+    fn weather(&self) -> Weather {
+        self.0.borrow().0
+    }
+
+    fn set(&self, weather: Weather) {
+        self.0.borrow_mut().0 = weather;
+    }
+
+    fn echoes_sent(&self) -> usize {
+        self.0.borrow().2
+    }
+
+    fn answers(&self, echo: &Echo) -> bool {
+        let (weather, random, sent) = &mut *self.0.borrow_mut();
+        *sent += 1;
+        match *weather {
+            Weather::Fine | Weather::NoCapability => true,
+            Weather::HostsDown | Weather::EchoesFiltered => false,
+            Weather::PodsCutOff | Weather::PodsRejected | Weather::TunnelPortClosed | Weather::NoRoute => {
+                echo.source.is_none()
+            }
+            Weather::Narrow(mtu) => echo.size <= mtu,
+            Weather::Lossy(share) => (0..4).any(|_| random.f64() > share && random.f64() > share),
+        }
+    }
+}
+
+impl Network for Scripted {
+    async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error> {
+        if self.weather() == Weather::NoCapability {
+            return Err(Error::NoCapability);
+        }
+        let rtts: Vec<_> = echoes.iter().map(|echo| self.answers(echo).then_some(RTT)).collect();
+        pass(if rtts.contains(&None) { Duration::from_millis(1150) } else { RTT }).await;
+        Ok(rtts)
+    }
+
+    async fn knock(&self, _: Option<IpAddr>, _: IpAddr) -> Option<Duration> {
+        matches!(self.weather(), Weather::EchoesFiltered | Weather::PodsRejected).then_some(RTT)
+    }
+
+    async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
+        Ok(if self.weather() == Weather::TunnelPortClosed { ports.clone() } else { BTreeSet::new() })
+    }
+
+    async fn look_up(&self, _: Option<IpAddr>, _: IpAddr) -> Result<Option<Route>, Error> {
+        let route = Route { gateway: Some(ip("192.0.2.12")), link: Some(TUNNEL4), ..Route::default() };
+        Ok((self.weather() != Weather::NoRoute).then_some(route))
+    }
+}
+
+fn agent(name: &str, cidr: &str, address: &str) -> Peer {
+    let mut peer = peer(name, cidr, address, Some(Auto));
+    peer.announcement.as_mut().unwrap().probe = Some(true);
+    peer
+}
+
+fn near() -> Peer {
+    agent("near", "10.244.2.0/24", "192.0.2.12/24")
+}
+
+fn far() -> Peer {
+    agent("far", "10.244.3.0/24", "198.51.100.13/24")
+}
+
+fn crowd(count: u32) -> Vec<Peer> {
+    let member =
+        |n: u32| agent(&format!("p{n:04}"), &format!("10.244.{}.{}/29", 10 + n / 32, n % 32 * 8), "192.0.2.12/24");
+    (0..count).map(member).collect()
+}
+
+fn routed(peers: Vec<Peer>) -> (World, Statuses) {
+    let mut world = World::new("", peers);
+    world.converge();
+    let statuses = statuses(&world);
+    (world, statuses)
+}
+
+fn statuses(world: &World) -> Statuses {
+    let mut statuses = Statuses::default();
+    for region in EVERYWHERE {
+        statuses.replace(region, plan(&world.view(), region).verdicts);
+    }
+    statuses
+}
+
+async fn outcome(peer: Peer, weather: Weather) -> Outcome {
+    let (world, statuses) = routed(vec![peer.clone()]);
+    let subjects = Subject::all_of(&world.view(), &statuses, &peer);
+    Examiner::new(Scripted::new(weather)).examine(&subjects).await.unwrap().remove(0).outcome
+}
+
+#[test]
+fn each_cause_is_told_from_the_others() {
+    with_paused_time(async {
+        let failed = Outcome::Failed;
+        for (peer, weather, expected) in [
+            (near(), Weather::Fine, Outcome::Passed { rtt: RTT, mtu: 1430 }),
+            (near(), Weather::HostsDown, failed(Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None })),
+            (
+                far(),
+                Weather::HostsDown,
+                failed(Failure::HostSilent { host: ip("198.51.100.13"), tunnel_port: Some(8473) }),
+            ),
+            (near(), Weather::PodsRejected, failed(Failure::PodAddressesDropped)),
+            (near(), Weather::PodsCutOff, failed(Failure::PodAddressesDropped)),
+            (far(), Weather::PodsCutOff, failed(Failure::TunnelBlocked { theirs: 8473, ours: 8473 })),
+            (far(), Weather::TunnelPortClosed, failed(Failure::TunnelRefused(8473))),
+            (Peer { has_fault: true, ..far() }, Weather::PodsCutOff, failed(Failure::PeerFault)),
+            (far(), Weather::NoRoute, failed(Failure::Misrouted(Detour::Nowhere))),
+            (far(), Weather::Narrow(1350), failed(Failure::Narrow { rtt: RTT, passes: 1350, wanted: 1430 })),
+            (far(), Weather::Narrow(1230), failed(Failure::TooNarrowForIpv6 { rtt: RTT, passes: 1230, least: 1280 })),
+            (near(), Weather::EchoesFiltered, Outcome::PassedWithoutEchoes { rtt: RTT }),
+            (agent("p", "10.9.0.0/24", "192.0.2.12/24"), Weather::Fine, failed(Failure::OutsideOurRange)),
+            (peer("p", "10.244.2.0/24", "192.0.2.12/24", None), Weather::Fine, Outcome::Skipped(Skip::NoAgent)),
+            (peer("p", "10.244.2.0/24", "192.0.2.12/24", Some(Auto)), Weather::Fine, Outcome::Skipped(Skip::OldAgent)),
+            (agent("p", "10.244.2.2/32", "192.0.2.12/24"), Weather::Fine, Outcome::Skipped(Skip::RangeTooSmall)),
+        ] {
+            assert_eq!(outcome(peer, weather).await, expected, "{weather:?}");
+        }
+    })
+}
+
+#[test]
+fn only_this_hosts_faults_are_taken_for_first_causes() {
+    for (failure, is_own) in [
+        (Failure::OutsideOurRange, true),
+        (Failure::ThisHostNotReady(Reason::NoUplink), true),
+        (Failure::Misrouted(Detour::Nowhere), true),
+        (Failure::NotRouted(Reason::NoUplink), false),
+        (Failure::PeerFault, false),
+        (Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None }, false),
+        (Failure::TunnelBlocked { theirs: 1, ours: 1 }, false),
+        (Failure::TunnelRefused(1), false),
+        (Failure::PodAddressesDropped, false),
+        (Failure::Narrow { rtt: RTT, passes: 1, wanted: 2 }, false),
+    ] {
+        assert_eq!(Blame::of(failure.reason()) == Blame::Host, is_own, "{failure:?}");
+    }
+}
+
+#[test]
+fn a_route_that_takes_part_of_a_range_elsewhere_is_a_failure_that_no_probe_would_show() {
+    let (mut world, _) = routed(vec![near()]);
+    let part = Route { destination: net("10.244.2.128/25"), protocol: BIRD, link: Some(FLANNEL), ..Route::default() };
+    world.record(Write::AddRoute(part));
+    let subject = Subject::all_of(&world.view(), &statuses(&world), &near()).remove(0);
+    assert!(matches!(
+        subject.approach,
+        target::Approach::Known(Outcome::Failed(Failure::NotRouted(Reason::Shadowed { .. })))
+    ));
+}
+
+#[test]
+fn the_host_whose_range_leaves_most_peers_out_takes_the_blame_whoever_reported_first() {
+    let outside =
+        |n: u8| Peer { has_fault: true, ..agent(&format!("o{n}"), &format!("10.9.{n}.0/24"), "192.0.2.12/24") };
+    for (others, expected) in [(vec![outside(2)], Failure::OutsideOurRange), (crowd(3), Failure::PeerFault)] {
+        let (world, statuses) = routed([others, vec![outside(1)]].concat());
+        let subject = Subject::all_of(&world.view(), &statuses, &outside(1)).remove(0);
+        assert!(matches!(subject.approach, target::Approach::Known(Outcome::Failed(found)) if found == expected));
+    }
+}
+
+#[test]
+fn probes_are_as_large_as_old_pods_send_and_are_not_sent_into_this_hosts_firewall() {
+    with_paused_time(async {
+        let old_pods = Findings { old_pod_mtu: Some(9000), ..Findings::default() };
+        let filtered = Findings { cannot_probe: vec![Family::V4], ..Findings::default() };
+        for (peer, findings, expected) in [
+            (near(), &old_pods, Outcome::Failed(Failure::PodsTooWide { rtt: RTT, passes: 1440, wanted: 1500 })),
+            (far(), &old_pods, Outcome::Passed { rtt: RTT, mtu: 1430 }),
+            (near(), &filtered, Outcome::Skipped(Skip::FilteredHere)),
+        ] {
+            let (world, statuses) = routed(vec![peer.clone()]);
+            let mut subjects = Subject::all_of(&world.view(), &statuses, &peer);
+            subjects[0].adapt_to(findings);
+            let probed = Examiner::new(Scripted::new(Weather::Narrow(1440))).examine(&subjects).await.unwrap();
+            assert_eq!(probed[0].outcome, expected);
+        }
+        let said = diagnosis::after_probing(&[], &streaks::Streaks::default(), &filtered).unwrap();
+        assert_eq!((said.verdict, said.reason), (Verdict::NotChecked, "CannotProbe"));
+    })
+}
+
+fn sampled(sampler: &mut Sampler, world: &World, statuses: &Statuses) -> BTreeSet<String> {
+    sampler.take(&world.view(), statuses, &[]).iter().map(|subject| subject.node.to_string()).collect()
+}
+
+#[test]
+fn the_sample_has_a_fixed_size_each_kind_of_path_and_in_time_every_peer() {
+    for size in [50, 5000] {
+        let (world, statuses) = routed([crowd(size), vec![Peer { name: "p0033x".into(), ..far() }]].concat());
+        let (mut sampler, mut seen) = (Sampler::default(), BTreeSet::new());
+        for _ in 0..size / 5 {
+            let nodes = sampled(&mut sampler, &world, &statuses);
+            assert_eq!(nodes.len(), PEERS_PER_ROUND);
+            assert!(nodes.contains("p0033x"), "the only tunnel was left out");
+            seen.extend(nodes);
+        }
+        assert_eq!(seen.len(), size as usize + 1);
+    }
+}
+
+#[test]
+fn every_ready_node_is_in_someones_sample_in_each_round() {
+    let mut nodes = crowd(100);
+    nodes.iter_mut().step_by(3).for_each(|node| node.ready = false);
+    let ready = BTreeSet::from_iter(nodes.iter().filter(|node| node.ready).map(|node| node.name.to_string()));
+    let mut probed = BTreeSet::new();
+    for name in &ready {
+        let (mut world, _) = routed(nodes.iter().filter(|node| *node.name != **name).cloned().collect());
+        world.desired.local.name = Some(name.clone());
+        let (mut sampler, statuses) = (Sampler::default(), statuses(&world));
+        // However far each agent's rotation has come.
+        let rounds = [0; 3].map(|_| sampled(&mut sampler, &world, &statuses));
+        probed.extend(rounds[0].iter().filter(|node| rounds.iter().all(|round| round.contains(*node))).cloned());
+    }
+    assert_eq!(probed, ready);
+}
+
+#[test]
+fn a_peer_with_no_route_is_in_every_sample() {
+    let (world, statuses) = routed([crowd(200), vec![agent("p0100x", "10.9.0.0/24", "192.0.2.12/24")]].concat());
+    assert!(Sampler::default().take(&world.view(), &statuses, &[]).iter().any(|it| it.state == State::Skipped));
+}
+
+/// The probing loop, with the routing task played by the test.
+struct Rig {
+    network: Scripted,
+    health: Rc<Health>,
+    report: watch::Sender<Option<Report>>,
+    diagnosis: watch::Receiver<Option<Diagnosis>>,
+}
+
+impl Rig {
+    async fn start(settings: &str, peers: Vec<Peer>, weather: Weather) -> Rig {
+        let (world, statuses) = routed(peers);
+        let report = watch::Sender::new(Some(Reporter::default().report(&world.view(), None)));
+        let (samples, mut requests) = mpsc::channel::<SampleRequest>(1);
+        tokio::task::spawn_local(async move {
+            let mut sampler = Sampler::default();
+            while let Some(request) = requests.recv().await {
+                request.reply.send(sampler.take(&world.view(), &statuses, &request.suspects)).unwrap();
+            }
+        });
+        let findings = watch::channel(Some(Findings::default())).1;
+        let inputs = ProbeInputs { samples, report: report.subscribe(), findings };
+        let (network, health, (output, diagnosis)) =
+            (Scripted::new(weather), Rc::new(Health::default()), watch::channel(None));
+        tokio::task::spawn_local(
+            ProbeTask::new(config(settings), network.clone(), health.clone(), inputs, output).run(),
+        );
+        pass(SECOND / 10).await;
+        Rig { network, health, report, diagnosis }
+    }
+
+    fn reason(&mut self) -> Option<&'static str> {
+        self.diagnosis.borrow_and_update().as_ref().map(|diagnosis| diagnosis.reason)
+    }
+
+    async fn seconds_until(&mut self, reason: &str) -> u64 {
+        let start = Instant::now();
+        self.diagnosis.wait_for(|it| it.as_ref().is_some_and(|it| it.reason == reason)).await.unwrap();
+        start.elapsed().as_secs()
+    }
+}
+
+#[test]
+fn each_lasting_failure_is_reported_within_a_minute_said_once_and_cleared() {
+    with_paused_time(async {
+        for (weather, reason) in [
+            (Weather::PodsCutOff, "TunnelBlocked"),
+            (Weather::Narrow(1350), "PathTooNarrow"),
+            (Weather::HostsDown, "PeerUnreachable"),
+        ] {
+            // It breaks just after a round, which is the worst moment.
+            let mut rig = Rig::start("", vec![far()], Weather::Fine).await;
+            assert_eq!(rig.reason(), Some("ProbesPass"));
+            rig.network.set(weather);
+            assert!(rig.seconds_until(reason).await < 59, "{weather:?}");
+            assert_eq!((rig.health.concerns().len(), rig.health.obstacles().len()), (1, 0));
+            pass(600 * SECOND).await;
+            assert!(!rig.diagnosis.has_changed().unwrap());
+            rig.network.set(Weather::Fine);
+            assert!(rig.seconds_until("ProbesPass").await <= 10);
+            assert_eq!(rig.health.concerns(), []);
+        }
+    })
+}
+
+#[test]
+fn the_message_stays_the_same_while_thousands_of_peers_fail() {
+    with_paused_time(async {
+        let mut rig = Rig::start("", crowd(2000), Weather::PodsCutOff).await;
+        rig.seconds_until("PodAddressesDropped").await;
+        pass(600 * SECOND).await;
+        assert!(!rig.diagnosis.has_changed().unwrap());
+    })
+}
+
+#[test]
+fn five_percent_loss_raises_nothing_in_a_day() {
+    with_paused_time(async {
+        let mut rig = Rig::start("", crowd(8), Weather::Lossy(0.05)).await;
+        rig.seconds_until("ProbesPass").await;
+        pass(86_400 * SECOND).await;
+        assert!(!rig.diagnosis.has_changed().unwrap());
+    })
+}
+
+#[test]
+fn a_peer_that_reboots_raises_nothing() {
+    with_paused_time(async {
+        let mut rig = Rig::start("", vec![far()], Weather::Fine).await;
+        rig.reason();
+        pass(9 * SECOND).await;
+        for (weather, seconds) in [(Weather::HostsDown, 40), (Weather::TunnelPortClosed, 10), (Weather::Fine, 60)] {
+            rig.network.set(weather);
+            pass(seconds * SECOND).await;
+        }
+        assert!(!rig.diagnosis.has_changed().unwrap());
+    })
+}
+
+#[test]
+fn nothing_is_said_to_work_before_it_was_seen_to() {
+    with_paused_time(async {
+        let mut rig = Rig::start("", vec![far()], Weather::PodsCutOff).await;
+        pass(10 * SECOND).await;
+        assert_eq!(rig.reason(), None);
+        for (settings, peers, weather, expected) in [
+            ("", vec![Peer { ready: false, ..far() }], Weather::HostsDown, "NothingToProbe"),
+            ("", vec![far()], Weather::NoCapability, "CannotProbe"),
+            ("probeInterval: 0", vec![far()], Weather::Fine, "ProbesOff"),
+            ("routing: off", vec![far()], Weather::Fine, "NotRouting"),
+        ] {
+            let mut rig = Rig::start(settings, peers, weather).await;
+            pass(600 * SECOND).await;
+            assert_eq!((rig.reason(), rig.network.echoes_sent()), (Some(expected), 0));
+        }
+    })
+}
+
+#[test]
+fn a_fault_of_this_host_comes_first_and_its_effects_do_not_outlast_it() {
+    with_paused_time(async {
+        let mut rig = Rig::start("", vec![far()], Weather::PodsCutOff).await;
+        let set =
+            |rig: &Rig, availability| rig.report.send_modify(|it| it.as_mut().unwrap().availability = availability);
+        rig.seconds_until("TunnelBlocked").await;
+        set(&rig, Availability::Fault("no tunnel".into()));
+        assert!(rig.seconds_until("RoutingFault").await <= 3);
+        rig.network.set(Weather::Fine);
+        set(&rig, Availability::Available);
+        rig.diagnosis.changed().await.unwrap();
+        assert_eq!(rig.reason(), Some("ProbesPass"));
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_largest_size_that_passes_is_found_exactly(mtus in prop::collection::vec(64u32..1430, 1..4)) {
+        with_paused_time(async {
+            let (world, statuses) = routed(vec![far()]);
+            let subjects = Subject::all_of(&world.view(), &statuses, &far());
+            let network = Scripted::new(Weather::Fine);
+            let mut examiner = Examiner::new(network.clone());
+            for mtu in mtus {
+                network.set(Weather::Narrow(mtu));
+                assert_eq!(examiner.examine(&subjects).await.unwrap()[0].outcome.mtu(), Some(mtu));
+            }
+        })
+    }
+
+    #[test]
+    fn an_echo_has_the_size_asked_for_and_its_reply_the_same_mark(size in 64u32..9000, token: u64, index: u32, attempt: u8) {
+        let (mark, echo) = (Mark { token, index, attempt }, Echo { source: None, destination: ip("2001:db8::1"), size });
+        let mut message = echo.request(7, mark);
+        prop_assert_eq!(message.len() as u32 + 40, size);
+        prop_assert_eq!(echo::parse_reply(Family::V6, &message), None);
+        message[0] = 129;
+        prop_assert_eq!(echo::parse_reply(Family::V6, &message), Some((mark, message.len())));
+    }
+
+    #[test]
+    fn stray_bytes_are_no_reply(bytes in prop::collection::vec(any::<u8>(), 0..80)) {
+        prop_assert_eq!(echo::parse_reply(Family::V4, &bytes), None);
+    }
+}

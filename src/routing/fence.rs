@@ -1,0 +1,100 @@
+//! Fences: `unreachable` routes that keep packets for pods from the default route. Pure.
+//!
+//! Their metric is the highest, so each lies beneath the real routes and takes over in the instant that one goes.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::path::Reason;
+use super::status::Verdict;
+use crate::base::ip::{self, Family};
+use crate::config::{Encrypt, NetworkConfig, Routing};
+use crate::netlink::{FENCE_METRIC, Route, Write};
+use crate::network::View;
+
+/// What goes before a region's other writes, and what after them.
+pub struct Fences {
+    pub additions: Vec<Write>,
+    pub removals: Vec<Write>,
+}
+
+/// `verdicts` are those of the region's claims.
+pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
+    let installed: BTreeSet<IpNet> = view.kernel.fences.overlapping(region).map(|(range, _)| range).collect();
+    // Behind a proxy the server's address may never be known, and pods must not start before the fence stands.
+    let awaits_server = view.server.is_empty() && view.local.pod_cidrs.is_empty() && !view.may_remove();
+    let knows_hosts = !view.local.addresses.is_empty() && !awaits_server;
+    let wanted = if !is_fenced(view.config) {
+        BTreeSet::new()
+    } else if knows_hosts && view.service_addresses.is_some() {
+        wanted(view, region, verdicts)
+    } else {
+        installed.iter().copied().filter(|range| !view.holds_host(*range)).collect()
+    };
+    // One around the API server would keep away the list that it waits for.
+    let may_go = |range: &&IpNet| view.may_remove() || view.holds_host(**range);
+    Fences {
+        additions: wanted.difference(&installed).map(|range| Write::AddRoute(Route::fence(*range))).collect(),
+        removals: installed
+            .difference(&wanted)
+            .filter(may_go)
+            .map(|it| Write::DeleteRoute(Route::fence(*it)))
+            .collect(),
+    }
+}
+
+/// Where the agent makes no tunnel, the network may know the way to the pods that it does not route.
+pub fn is_fenced(config: &NetworkConfig) -> bool {
+    matches!(config.routing, Routing::Auto | Routing::Vxlan) || config.encrypt == Encrypt::Require
+}
+
+fn wanted(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> BTreeSet<IpNet> {
+    let Some(cluster) = view.cluster_cidr(Family::of_net(region)) else { return BTreeSet::new() };
+    let stands = |verdict: &&Verdict| !verdict.reason.as_ref().is_some_and(Reason::voids_claim);
+    let standing: BTreeSet<IpNet> = verdicts.iter().filter(stands).map(|verdict| verdict.pod_cidr).collect();
+
+    // A host's packet to a Service needs a route before kube-proxy's rules see it.
+    let mut gaps = view.config.service_cidrs.clone();
+    let holds_services = view.service_addresses.unwrap_or_default().iter().any(|address| cluster.contains(address));
+    // Other machines, or Services, may be anywhere in such a range, so only what is known to be for pods is fenced.
+    let ranges: Vec<IpNet> = if view.holds_host(cluster) || holds_services {
+        let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.departed.overlapping(region));
+        known.filter(|range| standing.contains(range) || is_clear_of_machines(view, *range)).collect()
+    } else {
+        // Such a Node is not routed, but it may be the API server behind a balancer on this host.
+        gaps.extend(view.peers.addresses().within(cluster).map(|(address, _)| address));
+        vec![cluster]
+    };
+    let parts = ranges.into_iter().flat_map(|range| without(range, &gaps));
+    parts.filter(|part| ip::overlap(*part, region) && !would_divert(view, &standing, *part)).collect()
+}
+
+fn is_clear_of_machines(view: &View<'_>, range: IpNet) -> bool {
+    view.misplaced(range).is_none()
+        && !view.local.pod_cidrs.iter().any(|own| ip::overlap(*own, range))
+        && view.peers.addresses().within(range).next().is_none()
+}
+
+/// Whether a fence would win over a route that knows the way, as the longer prefix or by its metric.
+fn would_divert(view: &View<'_>, standing: &BTreeSet<IpNet>, fence: IpNet) -> bool {
+    let is_wider = |range: IpNet| range != fence && range.contains(&fence);
+    let loses = |(range, route): (IpNet, &Route)| !route.is_ours() && (is_wider(range) || route.metric >= FENCE_METRIC);
+    view.peers.claims().covering(fence).any(|(claim, _)| is_wider(claim) && standing.contains(&claim))
+        || view.pod_cidrs().into_iter().any(is_wider)
+        || view.kernel.subnets_overlapping(fence).any(|(subnet, _)| is_wider(subnet))
+        || view.kernel.routes.covering(fence).any(loses)
+}
+
+/// The fewest prefixes that cover `range` but for the `holes`.
+fn without(range: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
+    if holes.iter().any(|hole| hole.contains(&range)) {
+        return Vec::new();
+    }
+    let holes: Vec<IpNet> = holes.iter().copied().filter(|hole| range.contains(hole)).collect();
+    if holes.is_empty() {
+        return vec![range];
+    }
+    let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
+    halves.flat_map(|half| without(half, &holes)).collect()
+}

@@ -1,0 +1,30 @@
+//! Routes to peers: choosing a path for each, planning the difference from what is installed, and applying it.
+
+mod boot;
+mod bridge;
+mod devices;
+mod fault;
+mod fence;
+mod journal;
+mod neighbours;
+mod path;
+mod pending;
+mod plan;
+mod retry;
+mod router;
+mod services;
+mod status;
+mod task;
+#[cfg(test)]
+pub mod tests;
+pub mod transport;
+
+pub use boot::restore_fences;
+pub use fault::Fault;
+pub use fence::is_fenced;
+pub use journal::{Journal, Purpose};
+pub use path::{Claim, Obstacle, Reason};
+pub use plan::{own_route, plan, responder_route};
+pub use services::find_service_addresses;
+pub use status::{State, Statuses, Verdict};
+pub use task::{Inputs, RoutingTask};

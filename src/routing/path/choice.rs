@@ -1,0 +1,141 @@
+//! The path to a peer whose claim stands.
+
+use std::net::IpAddr;
+
+use super::claims::Claim;
+use super::reason::Reason;
+use crate::base::ip::Family;
+use crate::config::{Encrypt, Routing};
+use crate::network::{Uplink, View};
+use crate::peers::{Announcement, Peer};
+use crate::routing::transport::{self, Path, direct, vxlan};
+use crate::wireguard::{self, Exposure, exposure, has_plain_route};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    Route(Path),
+    /// Cannot be decided at the moment; whatever is installed stays.
+    Hold(Reason),
+    Skip(Reason),
+}
+
+pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    let Some(exposure) = exposure(view, claim) else { return encrypted(view, claim) };
+    if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
+        && wireguard::leads_to(view, claim.cidr)
+    {
+        return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
+    }
+    if view.config.encrypt == Encrypt::Require {
+        return Choice::Skip(Reason::Unencrypted(exposure));
+    }
+    if claim.peer.encrypt() == Encrypt::Require {
+        return Choice::Skip(if view.local.has_node() {
+            Reason::PeerRequires(exposure)
+        } else {
+            Reason::PeerRequiresNode
+        });
+    }
+    match choose_plain(view, claim) {
+        // There is no plain path to keep.
+        Choice::Skip(_) if exposure == Exposure::AwaitsHandshake => encrypted(view, claim),
+        plain => plain,
+    }
+}
+
+/// A stored list replaces no route, and what stays plain must not pass for encrypted.
+fn encrypted(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    if !view.may_remove() && has_plain_route(view, claim) {
+        return Choice::Hold(Reason::StillPlain);
+    }
+    Choice::Route(Path::Wireguard)
+}
+
+/// As `--routing` says.
+pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+    let peer = claim.peer;
+    let family = Family::of_net(claim.cidr);
+    let Some(address) = family.address_in(&peer.addresses) else {
+        return Choice::Skip(match &peer.bad_address {
+            Some(text) => Reason::BadAddress { family, text: text.clone() },
+            None => Reason::NoAddress(family),
+        });
+    };
+    if view.local.addresses.contains(&address) {
+        return Choice::Skip(Reason::HasOurAddress(address));
+    }
+    match view.kernel.taker_of(address) {
+        Some((_, held)) if held.addr() == address => return Choice::Skip(Reason::HasOurAddress(address)),
+        Some((link, held)) => {
+            let link = view.kernel.link_name(link);
+            return Choice::Skip(Reason::HasBroadcastAddress { net: held.trunc(), link });
+        }
+        None => {}
+    }
+    let direct = direct::Path::to(view, address);
+    let is_pod_address = view.is_pod_address(address);
+
+    if !view.local.has_node() {
+        // A routes-only host has no address of its own to tell where Nodes live, so being on-link is enough.
+        return match direct {
+            Some(direct) => Choice::Route(Path::Direct(direct)),
+            None if is_pod_address => Choice::Skip(Reason::AddressInCluster(address)),
+            None => Choice::Skip(Reason::OffLinkRoutesOnly(address)),
+        };
+    }
+    if is_pod_address {
+        if view.local.addresses.is_empty() {
+            return Choice::Hold(Reason::OwnAddressUnknown);
+        }
+        return Choice::Skip(Reason::AddressInCluster(address));
+    }
+    // A direct route owes nothing to the announcement, and is decided below as for a Node with no agent.
+    if let Some(flaw) = &peer.bad_announcement
+        && transport::has_tunnel_to(view, claim.cidr, address)
+    {
+        return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
+    }
+
+    let uplink = view.uplink(family).filter(|uplink| uplink.link.enabled);
+    let announcement = peer.announcement.as_ref().filter(|theirs| theirs.routing != Routing::Off);
+    match (announcement, uplink, direct) {
+        (Some(theirs), Some(uplink), _) => between_agents(view, &uplink, address, theirs, direct),
+        (None, _, Some(direct)) => Choice::Route(Path::Direct(direct)),
+        (None, Some(_), None) => Choice::Skip(off_link(peer, address)),
+        (_, None, _) => Choice::Hold(Reason::NoUplink),
+    }
+}
+
+/// Both ends decide from the same two modes and prefixes, so replies take the way that requests came.
+fn between_agents(
+    view: &View<'_>,
+    uplink: &Uplink<'_>,
+    address: IpAddr,
+    theirs: &Announcement,
+    direct: Option<direct::Path>,
+) -> Choice {
+    let on_our_link = uplink.prefix.contains(&address);
+    let on_their_link = theirs.prefixes.iter().any(|net| net.contains(&uplink.address));
+    let mutual = if on_our_link && on_their_link { direct } else { None };
+    let tunnel = Path::Vxlan(vxlan::Path { remote: address, port: theirs.port, vni: theirs.vni });
+
+    let modes = [view.routing(), theirs.routing];
+    if modes.contains(&Routing::Direct) {
+        return match (mutual, uplink.vrf) {
+            (Some(direct), _) => Choice::Route(Path::Direct(direct)),
+            (None, Some(vrf)) => Choice::Skip(Reason::InVrf(vrf.name.as_str().into())),
+            (None, None) => Choice::Skip(Reason::TunnelForbidden(address)),
+        };
+    }
+    if modes.contains(&Routing::Vxlan) {
+        return Choice::Route(tunnel);
+    }
+    Choice::Route(mutual.map_or(tunnel, Path::Direct))
+}
+
+fn off_link(peer: &Peer, address: IpAddr) -> Reason {
+    match &peer.bad_announcement {
+        Some(flaw) => Reason::OffLinkUnreadable { address, flaw: flaw.clone() },
+        None => Reason::OffLinkNoAgent(address),
+    }
+}

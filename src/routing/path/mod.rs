@@ -1,0 +1,9 @@
+//! Whether a peer's pod CIDR may be routed, and which way. Pure.
+
+mod choice;
+mod claims;
+mod reason;
+
+pub use choice::{Choice, choose, choose_plain};
+pub use claims::{Claim, judge_claims, region};
+pub use reason::{Obstacle, Reason};

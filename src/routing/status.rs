@@ -1,0 +1,173 @@
+//! Where each peer's range stands, kept so that a problem is logged once and the metrics add up.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use super::path::Reason;
+use super::transport::Path;
+use crate::base::prefix_map::PrefixMap;
+use crate::health::{Health, Severity};
+use crate::netlink::Route;
+use crate::wireguard::Exposure;
+
+const SUBJECT: &str = "peers' routes";
+const ENCRYPTION: &str = "peers' encryption";
+const HINT: &str = "`kube-node-agent routes` says which and why";
+
+/// Those that have a route come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Direct,
+    Tunnel,
+    Encrypted,
+    /// Its announcement cannot be read, and the route from before stays.
+    Held,
+    Waiting,
+    Skipped,
+    Conflict,
+    Failed,
+}
+
+impl State {
+    pub const ALL: [State; 8] = [
+        State::Direct,
+        State::Tunnel,
+        State::Encrypted,
+        State::Held,
+        State::Waiting,
+        State::Skipped,
+        State::Conflict,
+        State::Failed,
+    ];
+
+    pub fn of(path: Path) -> State {
+        match path {
+            Path::Direct(_) => State::Direct,
+            Path::Vxlan(_) => State::Tunnel,
+            Path::Wireguard => State::Encrypted,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Direct => "direct",
+            State::Tunnel => "tunnel",
+            State::Encrypted => "encrypted",
+            State::Held => "held",
+            State::Waiting => "waiting",
+            State::Skipped => "skipped",
+            State::Conflict => "conflict",
+            State::Failed => "failed",
+        }
+    }
+}
+
+/// What a plan made of one claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub node: Rc<str>,
+    pub pod_cidr: IpNet,
+    pub state: State,
+    pub wanted: Option<Route>,
+    pub reason: Option<Reason>,
+    /// Why it is not encrypted, if its claim stands and this host encrypts.
+    pub exposure: Option<Exposure>,
+}
+
+pub struct Status {
+    node: Rc<str>,
+    pub state: State,
+    /// Boxed, as it is large and few have one.
+    pub reason: Option<Box<Reason>>,
+    pub exposure: Option<Exposure>,
+}
+
+impl Status {
+    pub fn claim_stands(&self) -> bool {
+        !self.reason.as_deref().is_some_and(Reason::voids_claim)
+    }
+}
+
+#[derive(Default)]
+pub struct Statuses {
+    by_pod_cidr: PrefixMap<Status>,
+    counts: BTreeMap<State, i64>,
+    exposures: BTreeMap<Option<Exposure>, i64>,
+}
+
+impl Statuses {
+    /// The verdict's reason, if it is worth a log line and has not had one.
+    pub fn news<'a>(&self, verdict: &'a Verdict) -> Option<&'a Reason> {
+        let known = self.by_pod_cidr.at(verdict.pod_cidr);
+        let is_known =
+            known.iter().any(|old| old.node == verdict.node && old.reason.as_deref() == verdict.reason.as_ref());
+        if is_known || verdict.state == State::Waiting { None } else { verdict.reason.as_ref() }
+    }
+
+    pub fn replace(&mut self, region: IpNet, verdicts: Vec<Verdict>) {
+        for old in self.by_pod_cidr.take_within(region) {
+            *self.counts.entry(old.state).or_default() -= 1;
+            *self.exposures.entry(old.exposure).or_default() -= 1;
+        }
+        for Verdict { node, pod_cidr, state, reason, exposure, .. } in verdicts {
+            self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason: reason.map(Box::new), exposure });
+            *self.counts.entry(state).or_default() += 1;
+            *self.exposures.entry(exposure).or_default() += 1;
+        }
+    }
+
+    /// The Node that a range was last routed to.
+    pub fn holder(&self, cidr: IpNet) -> Option<&str> {
+        self.by_pod_cidr.at(cidr).iter().min_by_key(|status| status.state).map(|status| &*status.node)
+    }
+
+    pub fn get(&self, node: &str, cidr: IpNet) -> Option<&Status> {
+        self.by_pod_cidr.at(cidr).iter().find(|status| *status.node == *node)
+    }
+
+    pub fn is_in(&self, cidr: IpNet, state: State) -> bool {
+        self.by_pod_cidr.at(cidr).iter().any(|status| status.state == state)
+    }
+
+    /// The Nodes that have a range in this region and state.
+    pub fn nodes_in(&self, region: IpNet, state: State) -> impl Iterator<Item = &str> {
+        let statuses = self.by_pod_cidr.within(region).map(|(_, status)| status);
+        statuses.filter(move |status| status.state == state).map(|status| &*status.node)
+    }
+
+    pub fn count(&self, state: State) -> i64 {
+        self.counts.get(&state).copied().unwrap_or_default()
+    }
+
+    /// For a host that encrypts. Under `require` such peers are skipped, and reported as that.
+    pub fn publish_exposures(&self, health: &Health, sends_in_plain: bool) {
+        let count = |exposure: Exposure| self.exposures.get(&Some(exposure)).copied().unwrap_or_default();
+        for (exposure, label) in Exposure::COUNTED {
+            health.metrics.set_unencrypted_peers(label, count(exposure));
+        }
+        if sends_in_plain && Exposure::COUNTED.into_iter().any(|(exposure, _)| count(exposure) > 0) {
+            health.raise(ENCRYPTION, Severity::Warning, format!("the traffic to some peers is not encrypted; {HINT}"));
+        } else {
+            health.clear(ENCRYPTION);
+        }
+    }
+
+    /// Peers that wait are news only once this host is otherwise available.
+    pub fn publish(&self, health: &Health, host_is_available: bool) {
+        for state in State::ALL {
+            health.metrics.set_peers(state.name(), self.count(state));
+        }
+        let any = |state: State| self.count(state) > 0;
+        if any(State::Conflict) || any(State::Failed) || (host_is_available && any(State::Waiting)) {
+            health.raise(SUBJECT, Severity::Unmet, format!("some peers' routes cannot be installed; {HINT}"));
+        } else if any(State::Skipped) {
+            health.raise(SUBJECT, Severity::Warning, format!("some peers are skipped; {HINT}"));
+        } else if any(State::Held) {
+            health.raise(SUBJECT, Severity::Warning, format!("some peers' announcements cannot be read; {HINT}"));
+        } else if !any(State::Waiting) {
+            health.clear(SUBJECT);
+        }
+    }
+}

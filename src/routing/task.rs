@@ -1,0 +1,348 @@
+//! The routing loop. It owns what is desired, feeds it to the router, and tells the rest of the agent how it went.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+
+use super::fault::Fault;
+use super::pending::Cause;
+use super::router::Router;
+use super::transport::vxlan::NarrowUplink;
+use crate::address::Published;
+use crate::api::{NODE_LIMIT, NodeEvent};
+use crate::base::device::Device;
+use crate::base::prefix_map::EVERYWHERE;
+use crate::base::publish;
+use crate::base::retry::{RateLimiter, jittered, until};
+use crate::config::{Encrypt, NetworkConfig, Routing};
+use crate::health::{Health, Readiness, Severity};
+use crate::network::{Availability, Desired, Kernel, Report, Reporter, Synced, View};
+use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
+use crate::probe::{SampleRequest, Sampler};
+use crate::wireguard::key;
+
+const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
+const ROOM_FOR_IPV6: &str = "the tunnel's room for IPv6";
+const ENCRYPTION: &str = "encryption";
+/// How long peers get to move their routes out of WireGuard, once the Node says that it no longer encrypts.
+const DRAIN: Duration = Duration::from_secs(10);
+
+pub struct Inputs {
+    /// Absent in routes-only mode.
+    pub name: Option<String>,
+    pub peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    /// Takes the peers whose probes fail, as their records may be wrong.
+    pub suspects: mpsc::Sender<Rc<str>>,
+    /// Takes each change to the peers, and the stored list, for the tunnel's filter.
+    pub admissions: mpsc::UnboundedSender<NodeEvent<Rc<Peer>>>,
+    /// Absent until the API server has answered.
+    pub own: watch::Receiver<Option<OwnNode>>,
+    pub addresses: watch::Receiver<Published>,
+    pub server: watch::Receiver<Option<Vec<IpAddr>>>,
+    /// Absent until the API server has answered.
+    pub service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
+    pub samples: mpsc::Receiver<SampleRequest>,
+    pub stopping: watch::Receiver<bool>,
+}
+
+pub struct RoutingTask<K> {
+    health: Rc<Health>,
+    readiness: Readiness,
+    inputs: Inputs,
+    output: watch::Sender<Option<Report>>,
+    state_dir: PathBuf,
+    desired: Desired,
+    router: Router<K>,
+    reporter: Reporter,
+    saver: Saver,
+    sampler: Sampler,
+    /// Keeps a fight with another program from spinning.
+    repair_limiter: RateLimiter,
+    drain_ends: Option<Instant>,
+}
+
+impl<K: Kernel> RoutingTask<K> {
+    pub fn new(
+        config: NetworkConfig,
+        state_dir: &Path,
+        kernel: K,
+        health: Rc<Health>,
+        inputs: Inputs,
+        output: watch::Sender<Option<Report>>,
+    ) -> RoutingTask<K> {
+        RoutingTask {
+            readiness: Readiness::new(health.clone(), "the pod network"),
+            desired: restore(config, StoredPeers::default(), inputs.name.as_deref()),
+            router: Router::new(kernel, state_dir),
+            state_dir: state_dir.to_owned(),
+            drain_ends: None,
+            reporter: Reporter::default(),
+            saver: Saver::new(state_dir.to_owned(), health.clone()),
+            sampler: Sampler::default(),
+            repair_limiter: RateLimiter::new(Duration::from_millis(100), 50),
+            health,
+            inputs,
+            output,
+        }
+    }
+
+    /// Returns once `stopping` is set and the peer list is saved.
+    pub async fn run(mut self) {
+        let name = self.inputs.name.as_deref();
+        if let Some(stored) = self.saver.load().await.filter(|stored| stored.is_for(name)) {
+            self.desired = restore(self.desired.config.clone(), stored, name);
+            self.admit_all();
+        }
+        if let Some(name) = name.filter(|_| !self.desired.config.encrypt.is_off()) {
+            self.desired.key = key::load_or_make(&self.state_dir, name, &self.health).await;
+        }
+        self.router.resume(&self.desired).await;
+        // A stored range must not be routed before it has been checked against the server's address.
+        self.inputs.server.wait_for(Option::is_some).await.ok();
+        let mut resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
+        loop {
+            self.read_inputs();
+            if let Some(cause) = self.router.pending() {
+                self.pass(cause).await;
+            }
+            let retry_at = self.router.next_retry();
+            tokio::select! {
+                Some(event) = self.inputs.peers.recv() => self.note_peers(event),
+                () = self.router.readable() => self.router.absorb_events(&self.desired),
+                Ok(()) = self.inputs.own.changed() => {}
+                Ok(()) = self.inputs.addresses.changed() => {}
+                Ok(()) = self.inputs.server.changed() => {}
+                Ok(()) = self.inputs.service_addresses.changed() => {}
+                Some(request) = self.inputs.samples.recv() => self.answer(request),
+                () = until(retry_at) => self.router.request_due_retries(Instant::now()),
+                () = tokio::time::sleep_until(resync_at) => {
+                    resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
+                    self.desired.departed.expire(Instant::now());
+                    self.router.request_resync(Cause::Drift);
+                    self.schedule_save();
+                }
+                () = until(self.drain_ends) => self.end_drain(),
+                () = until(self.saver.due()) => self.save(),
+                () = self.saver.written(self.desired.peers.all().len()) => {}
+                _ = self.inputs.stopping.changed() => break,
+            }
+        }
+        self.saver.finish().await;
+        if self.saver.due().is_some() {
+            self.save();
+            self.saver.finish().await;
+        }
+    }
+
+    fn read_inputs(&mut self) {
+        while let Ok(event) = self.inputs.peers.try_recv() {
+            self.note_peers(event);
+        }
+        if let Some(name) = &self.inputs.name {
+            let from_server = self.inputs.own.borrow_and_update().clone();
+            let is_synced = from_server.is_some();
+            let own = from_server.unwrap_or_else(|| self.desired.local.own_node());
+            let local = LocalNode::decide(name, own, &self.inputs.addresses.borrow_and_update().ips);
+            if is_synced {
+                self.set_synced(self.desired.synced.with_own_node());
+            }
+            self.set_local(local);
+        }
+        let service_addresses = self.inputs.service_addresses.borrow_and_update().clone();
+        if service_addresses.is_some() && service_addresses != self.desired.service_addresses {
+            self.desired.service_addresses = service_addresses;
+            self.schedule_save();
+            self.router.peers_changed(EVERYWHERE);
+        }
+        let server = self.inputs.server.borrow_and_update().clone().unwrap_or_default();
+        if server != self.desired.server {
+            self.desired.server = server;
+            self.schedule_save();
+            self.router.request_resync(Cause::Desire);
+        }
+    }
+
+    fn set_local(&mut self, local: LocalNode) {
+        if local == self.desired.local {
+            return;
+        }
+        if self.desired.synced == Synced::Everything {
+            self.saver.schedule_soon();
+        }
+        self.desired.local = local;
+        self.router.request_resync(Cause::Desire);
+    }
+
+    fn set_synced(&mut self, synced: Synced) {
+        if synced == self.desired.synced {
+            return;
+        }
+        self.desired.synced = synced;
+        // The peers alone permit nothing that the stored list did not.
+        if synced.has_own_node() {
+            self.router.request_resync(Cause::Desire);
+        }
+        if synced == Synced::Everything {
+            self.saver.schedule_soon();
+        }
+    }
+
+    fn note_peers(&mut self, event: NodeEvent<Rc<Peer>>) {
+        let former_claims = self.desired.peers.claims_at_stake(&event);
+        let touched = match event {
+            NodeEvent::Listed(nodes) => {
+                self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
+                self.desired.replace_peers(nodes);
+                self.admit_all();
+                self.set_synced(self.desired.synced.with_peers());
+                EVERYWHERE.to_vec()
+            }
+            NodeEvent::Changed(node) if self.desired.local.is_named(&node.name) => {
+                return self.note_own_node(Some(&node));
+            }
+            // The watch refuses Nodes that are added past the limit. This is for one that comes as a mere change.
+            NodeEvent::Changed(peer)
+                if self.desired.peers.all().len() >= NODE_LIMIT && self.desired.peers.get(&peer.name).is_none() =>
+            {
+                return;
+            }
+            NodeEvent::Changed(peer) => {
+                let touched = self.desired.peers.update(peer.clone());
+                if !touched.is_empty() {
+                    self.inputs.admissions.send(NodeEvent::Changed(peer)).ok();
+                }
+                touched
+            }
+            NodeEvent::Deleted(peer) => {
+                self.inputs.admissions.send(NodeEvent::Deleted(peer.clone())).ok();
+                self.desired.peers.remove(&peer.name)
+            }
+        };
+        self.desired.note_departures(former_claims, Instant::now());
+        if !touched.is_empty() {
+            self.router.peers_changed(self.desired.widen(touched));
+            self.schedule_save();
+        }
+    }
+
+    fn admit_all(&self) {
+        self.inputs.admissions.send(NodeEvent::Listed(self.desired.peers.all().cloned().collect())).ok();
+    }
+
+    /// `own` is our Node as peers see it.
+    fn note_own_node(&mut self, own: Option<&Rc<Peer>>) {
+        let is_told = self.desired.config.encrypt.is_off() && own.is_none_or(|own| own.encrypt().is_off());
+        if is_told && !self.desired.is_drained {
+            self.drain_ends.get_or_insert(Instant::now() + DRAIN);
+        }
+    }
+
+    fn end_drain(&mut self) {
+        self.drain_ends = None;
+        self.desired.is_drained = true;
+        if self.router.mirror().own_device(Device::Wireguard).is_some() {
+            self.router.request_resync(Cause::Desire);
+        }
+    }
+
+    /// Returns the router's fault, unless that costs only the encryption and this host can do without.
+    fn publish_encryption(&self) -> Option<Fault> {
+        let encrypt = self.desired.config.encrypt;
+        let fault = self.router.fault();
+        let tolerated = fault.as_ref().filter(|fault| fault.is_of_wireguard() && encrypt != Encrypt::Require);
+        match tolerated {
+            Some(fault) => self.health.raise(ENCRYPTION, Severity::Unmet, format!("nothing is encrypted: {fault}")),
+            None if encrypt.is_off() && self.router.mirror().own_device(Device::Wireguard).is_some() => {
+                self.health.raise(ENCRYPTION, Severity::Starting, "waiting for peers to stop encrypting");
+            }
+            None => self.health.clear(ENCRYPTION),
+        }
+        if !encrypt.is_off() {
+            self.router.statuses().publish_exposures(&self.health, encrypt == Encrypt::Prefer && tolerated.is_none());
+        }
+        if tolerated.is_some() { None } else { fault }
+    }
+
+    async fn pass(&mut self, cause: Cause) {
+        if cause == Cause::Drift {
+            self.repair_limiter.wait().await;
+        }
+        self.router.absorb_events(&self.desired);
+        let started = Instant::now();
+        self.readiness.supervised(self.router.converge(&self.desired, &self.health)).await;
+        self.health.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        let fault = self.publish_encryption();
+        let view = View::new(&self.desired, self.router.mirror());
+        let report = self.reporter.report(&view, fault);
+        match NarrowUplink::find(&view) {
+            Some(narrow) => self.health.raise(ROOM_FOR_IPV6, Severity::Warning, narrow),
+            None => self.health.clear(ROOM_FOR_IPV6),
+        }
+        self.router.statuses().publish(&self.health, report.availability == Availability::Available);
+        match &report.availability {
+            Availability::Fault(fault) => self.readiness.raise(Severity::Fault, fault),
+            Availability::Pending(awaited) => {
+                // Until the other tasks have answered, it is theirs to say what the agent is waiting for.
+                let all_answered = report.synced == Synced::Everything && !report.local.addresses.is_empty();
+                self.readiness.raise(if all_answered { Severity::Waiting } else { Severity::Starting }, awaited);
+            }
+            Availability::Available if self.desired.service_addresses.is_none() => {
+                self.readiness.raise(Severity::Starting, "reading the address of the Service kubernetes");
+            }
+            Availability::Available if self.router.is_undecided() => {
+                self.readiness.raise(Severity::Starting, "retrying a route");
+            }
+            Availability::Available => self.readiness.clear(),
+        }
+        publish(&self.output, Some(report));
+    }
+
+    fn answer(&mut self, request: SampleRequest) {
+        for name in &request.suspects {
+            self.inputs.suspects.try_send(name.clone()).ok();
+        }
+        let view = View::new(&self.desired, self.router.mirror());
+        request.reply.send(self.sampler.take(&view, self.router.statuses(), &request.suspects)).ok();
+    }
+
+    /// Only a complete list is stored.
+    fn schedule_save(&mut self) {
+        if self.desired.synced == Synced::Everything {
+            self.saver.schedule(self.desired.peers.all().len());
+        }
+    }
+
+    fn save(&mut self) {
+        let fences = self.router.mirror().fences.values().map(|fence| fence.destination).collect();
+        self.saver.start(StoredPeers::new(&self.desired, fences));
+    }
+}
+
+/// What was desired when the agent last ran.
+fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> Desired {
+    let local = match name {
+        Some(name) => LocalNode::decide(name, stored.own_node(), &[]),
+        None => LocalNode::default(),
+    };
+    let mut desired = Desired::new(config, local, Vec::new());
+    desired.replace_peers(stored.peers);
+    desired.service_addresses = stored.service_addresses;
+    desired.note_departures(stored.departed, Instant::now());
+    // What will never be read need not be waited for.
+    if name.is_none() {
+        desired.synced = desired.synced.with_own_node();
+    }
+    if desired.config.routing == Routing::Off {
+        desired.synced = desired.synced.with_peers();
+        desired.is_drained = true;
+    }
+    desired
+}

@@ -1,0 +1,103 @@
+//! The guard's `ip rule`s, which a flush of nftables leaves. They pass on a plain packet only if the guard's table
+//! has marked it, so they change nothing while the table stands, and close the host's pods off once it is gone.
+
+use ipnet::IpNet;
+
+use super::{Guard, MARK, trusted_links};
+use crate::base::device::POD_BRIDGE;
+use crate::base::ip::{self, Family};
+use crate::base::sysctl::{self, WHY_MARKS, mark_settings};
+use crate::netlink::{Containers, Error, Netlink, OwnAction, OwnRule};
+
+// Priorities, in the order in which a packet meets them.
+const SERVICES: u32 = 107;
+const ADMIT: u32 = 108;
+const DROP_SOURCE: u32 = 109;
+const DROP_DESTINATION: u32 = 110;
+const LOOK_UP: u32 = 111;
+const NO_DEFAULT: u32 = 112;
+const END: u32 = 113;
+
+/// In an order in which they can be added with no loss. `elsewhere` are those of this Node's pod CIDRs whose pods
+/// are not on the bridge.
+pub fn wanted(guard: &Guard, elsewhere: &[IpNet]) -> Vec<OwnRule> {
+    let mut rules = Vec::new();
+    for family in Family::BOTH {
+        let Some(guarded) = guard.guarded().find(|range| Family::of_net(*range) == family) else { continue };
+        let rule = |priority, action| OwnRule::new(family, priority, action);
+        let admit = rule(ADMIT, OwnAction::Goto(LOOK_UP));
+        let shared = family.net_in(&guard.shared_cidrs);
+        let elsewhere = family.net_in(elsewhere);
+
+        rules.push(rule(END, OwnAction::Nop));
+        let services = guard.service_cidrs.iter().filter(|it| ip::overlap(**it, shared.unwrap_or(guarded)));
+        rules.extend(services.map(|range| OwnRule { to: Some(*range), ..rule(SERVICES, OwnAction::Goto(END)) }));
+        rules.push(OwnRule { to: Some(guarded), ..rule(LOOK_UP, OwnAction::MainWithoutDefault) });
+        rules.push(OwnRule { to: Some(guarded), ..rule(NO_DEFAULT, OwnAction::Unreachable) });
+        if shared.is_some() {
+            let to_cluster = |priority, action| OwnRule { from: Some(guarded), to: shared, ..rule(priority, action) };
+            rules.push(to_cluster(LOOK_UP, OwnAction::MainWithoutDefault));
+            rules.push(to_cluster(NO_DEFAULT, OwnAction::Unreachable));
+        }
+
+        rules.extend(trusted_links().map(|link| OwnRule { in_link: Some(link.to_owned()), ..admit.clone() }));
+        rules.push(OwnRule { mark: Some(MARK), ..admit.clone() });
+        rules.extend(elsewhere.map(|pods| OwnRule { from: Some(pods), ..admit }));
+        rules.push(OwnRule { from: Some(guarded), ..rule(DROP_SOURCE, OwnAction::Blackhole) });
+        // Links that are not known cannot be given the setting for `rp_filter`, which IPv6 does not have.
+        if elsewhere.is_none() || family == Family::V6 {
+            rules.push(OwnRule { to: Some(guarded), ..rule(DROP_DESTINATION, OwnAction::Blackhole) });
+        } else if shared.is_some() {
+            rules.push(OwnRule { from: shared, to: Some(guarded), ..rule(DROP_DESTINATION, OwnAction::Blackhole) });
+        }
+    }
+    rules
+}
+
+pub async fn keep(guard: &Guard) -> Result<(), String> {
+    mark_settings().iter().try_for_each(|setting| sysctl::raise(setting, 1, WHY_MARKS))?;
+    let changed = async { converge(wanted(guard, &off_the_bridge(&guard.pod_cidrs).await?)).await }.await;
+    if changed.map_err(|error| format!("cannot write the guard's ip rules: {error}"))? {
+        tracing::info!("wrote the ip rules {SERVICES} to {END}: --encrypt is require");
+    }
+    Ok(())
+}
+
+/// Says whether there were any.
+pub async fn remove() -> Result<bool, String> {
+    let removed = converge(Vec::new()).await.map_err(|error| format!("cannot remove the guard's ip rules: {error}"))?;
+    for setting in mark_settings().iter().filter(|setting| removed && sysctl::is_set(setting)) {
+        sysctl::write(setting, "0", "--encrypt is not require")?;
+    }
+    Ok(removed)
+}
+
+async fn off_the_bridge(pod_cidrs: &[IpNet]) -> Result<Vec<IpNet>, Error> {
+    let mut kernel = Containers::open()?;
+    let bridge = kernel.link_named(POD_BRIDGE).await?.map(|link| link.index);
+    let mut elsewhere = Vec::new();
+    for range in pod_cidrs {
+        let some_pod = range.hosts().nth(2).unwrap_or(range.addr());
+        if bridge.is_none() || kernel.link_towards(some_pod).await? != bridge {
+            elsewhere.push(*range);
+        }
+    }
+    Ok(elsewhere)
+}
+
+/// Says whether that took a change.
+async fn converge(wanted: Vec<OwnRule>) -> Result<bool, Error> {
+    let mut netlink = Netlink::open()?;
+    let installed = netlink.own_rules().await?;
+    let missing: Vec<&OwnRule> = wanted.iter().filter(|rule| !installed.contains(rule)).collect();
+    let mut stale: Vec<&OwnRule> = installed.iter().filter(|rule| !wanted.contains(rule)).collect();
+    // A rule that drops must not outlast those that make its exceptions.
+    stale.sort_by_key(|rule| !matches!(rule.action, OwnAction::Blackhole | OwnAction::Unreachable));
+    for rule in &missing {
+        netlink.add_rule(rule).await?;
+    }
+    for rule in &stale {
+        netlink.delete_rule(rule).await?;
+    }
+    Ok(!missing.is_empty() || !stale.is_empty())
+}
