@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::host::Host;
 use super::pick::{Basis, Pick};
 use crate::base::ip::Family;
 use crate::base::store::Stored;
+use crate::netlink::Links;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredAddress {
@@ -44,17 +44,17 @@ impl StoredChoice {
     }
 
     /// Keeps the picks that rest on evidence.
-    pub fn remember(&mut self, picks: &[Pick], host: &Host) {
+    pub fn remember(&mut self, picks: &[Pick], links: &Links, knows_server: bool) {
         for pick in picks {
             let has_evidence = match pick.basis {
                 Basis::Provisional => false,
                 // Until the API server's address is known, a default route is no proof of the right interface.
-                Basis::DefaultRoute => !host.server.is_empty(),
+                Basis::DefaultRoute => knows_server,
                 Basis::Pinned(_) | Basis::Provider | Basis::Remembered | Basis::TowardServer => true,
             };
             if has_evidence {
                 self.chosen.retain(|old| Family::of(old.address) != pick.family());
-                let is_virtual = host.links.values().any(|link| link.name == pick.interface && link.is_virtual());
+                let is_virtual = links.values().any(|link| link.name == pick.interface && link.is_virtual());
                 self.chosen.push(StoredAddress {
                     address: pick.address,
                     interface: pick.interface.clone(),

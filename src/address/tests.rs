@@ -7,8 +7,9 @@ use super::hold_down::{HoldDown, Verdict};
 use super::stored::StoredAddress;
 use super::*;
 use crate::base::node_address::{AddressType, NodeAddress};
+use crate::base::testing::seeded;
 use crate::base::text::join;
-use crate::config::tests::{parse, seeded};
+use crate::config::tests::parse;
 use crate::netlink::{Address, Link, Route};
 
 /// eth0 has the default route; the addresses are given by link index.
@@ -145,7 +146,11 @@ fn a_choice_with_no_evidence_is_not_remembered() {
     {
         let mut stored = StoredChoice::default();
         let host = Host { server: Vec::from_iter(knows_server.then(|| [192, 0, 2, 2].into())), ..host(&[held]) };
-        stored.remember(&ask(&host, "", None, &[], &StoredChoice::default()).picks, &host);
+        stored.remember(
+            &ask(&host, "", None, &[], &StoredChoice::default()).picks,
+            &host.links,
+            !host.server.is_empty(),
+        );
         assert_eq!(stored.chosen.len(), remembered, "{held:?} {knows_server}");
     }
 }
@@ -155,7 +160,11 @@ fn a_link_that_is_gone_is_waited_for_only_if_it_can_be_made_anew() {
     for (kind, expected) in [("vlan", true), ("wireguard", true), ("", false), ("veth", false)] {
         let (mut host, mut stored) = (host(&[(2, "198.51.100.7/24"), (3, "192.0.2.11/24")]), StoredChoice::default());
         host.links.get_mut(&3).unwrap().kind = kind.into();
-        stored.remember(&ask(&host, "nodeIP: 192.0.2.11", None, &[], &stored).picks, &host);
+        stored.remember(
+            &ask(&host, "nodeIP: 192.0.2.11", None, &[], &stored).picks,
+            &host.links,
+            !host.server.is_empty(),
+        );
         host.links.remove(&3);
         host.addresses.pop();
         let picks = ask(&host, "", None, &[], &stored).picks;

@@ -138,7 +138,7 @@ impl Tracker {
         }
         let mut lasting = selection.picks.clone();
         lasting.retain(|pick| !is_stand_in(pick, &self.host, &self.choice));
-        self.choice.remember(&lasting, &self.host);
+        self.choice.remember(&lasting, &self.host.links, !self.host.server.is_empty());
         let is_final = selection.missing.is_empty() && selection.picks.iter().all(|pick| self.is_firm(pick));
         // A guess that was held back has not been announced.
         let was_held_back = self.output.borrow().addresses.is_none() && self.output.borrow().problem.is_none();

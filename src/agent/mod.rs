@@ -13,16 +13,15 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
+use wiring::{Tasks, Wiring};
 
 use crate::base::failure::Failure;
-
 use crate::base::store;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
 use crate::host::Installed;
 use crate::machine::has_net_admin;
-use wiring::{Tasks, Wiring};
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);

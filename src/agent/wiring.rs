@@ -20,16 +20,15 @@ use crate::firewall::peer_filter::{self, PeerTableTask};
 use crate::firewall::simulator::Follower;
 use crate::health::{Health, Readiness};
 use crate::host::{HostTask, ThisHost};
-use crate::kubelet;
 use crate::machine::Machine;
-use crate::netlink;
 use crate::network::{Linux, Report};
 use crate::nftables::HostTables;
 use crate::node::{self, Identity, LeaseChannels, LeaseTask, NodeTask};
 use crate::peers::{self, OwnNode, PeerSource, RecordTask, Records};
-use crate::probe::{Diagnosis, ProbeInputs, ProbeTask, SampleRequest, Sockets};
-use crate::routing::{self, RoutingTask};
+use crate::probe::{Diagnosis, ProbeInputs, ProbeTask, Sockets};
+use crate::routing::{self, Query, RoutingHandle, RoutingTask};
 use crate::wireguard::guard;
+use crate::{kubelet, netlink};
 
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
@@ -222,12 +221,13 @@ impl Wiring {
         }
         if let Some(network) = &self.config.network {
             let firewall = self.start_host(network, tasks);
-            let (requests, samples) = mpsc::channel(1);
-            self.start_routing(network, name, samples, stopping, tasks)?;
+            let (routing, queries) = RoutingHandle::new();
+            let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
+            self.start_routing(network, name, queries, failing, stopping, tasks)?;
             // A single pass would leave a verdict behind that nothing keeps true.
             if !once {
                 self.start_findings(network, firewall, tasks);
-                self.start_probes(network, requests, tasks);
+                self.start_probes(network, routing, suspects, tasks);
             }
         }
         self.readiness.clear();
@@ -324,8 +324,15 @@ impl Wiring {
         spawn(tasks, task.run(self.report.subscribe()));
     }
 
-    fn start_probes(&self, network: &NetworkConfig, samples: mpsc::Sender<SampleRequest>, tasks: &mut Tasks) {
-        let inputs = ProbeInputs { samples, report: self.report.subscribe(), findings: self.findings.subscribe() };
+    fn start_probes(
+        &self,
+        network: &NetworkConfig,
+        routing: RoutingHandle,
+        suspects: mpsc::Sender<Rc<str>>,
+        tasks: &mut Tasks,
+    ) {
+        let inputs =
+            ProbeInputs { routing, suspects, report: self.report.subscribe(), findings: self.findings.subscribe() };
         let task = ProbeTask::new(network.clone(), Sockets::new(), self.health.clone(), inputs, self.diagnosis.clone());
         spawn(tasks, task.run());
     }
@@ -343,12 +350,12 @@ impl Wiring {
         &self,
         network: &NetworkConfig,
         name: Option<String>,
-        samples: mpsc::Receiver<SampleRequest>,
+        queries: mpsc::Receiver<Query>,
+        failing: mpsc::Receiver<Rc<str>>,
         stopping: watch::Receiver<bool>,
         tasks: &mut Tasks,
     ) -> Result<(), Failure> {
         let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
         if network.routing != Routing::Off {
             let source = PeerSource {
                 api: self.api.clone(),
@@ -369,13 +376,12 @@ impl Wiring {
         let inputs = routing::Inputs {
             name,
             peers,
-            suspects,
             admissions,
             own: self.own.subscribe(),
             addresses: self.addresses.subscribe(),
             server: self.server.subscribe(),
             service_addresses: self.start_service_lookup(network, tasks),
-            samples,
+            queries,
             stopping,
         };
         let kernel = Linux::open(&network.cluster_cidrs).map_err(netlink_failure)?;

@@ -62,7 +62,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::tests::seeded(500))]
+        #![proptest_config(crate::base::testing::seeded(500))]
         #[test]
         fn no_bytes_hold_more_entries_than_they_have_room_for(bytes in prop::collection::vec(0u8..40, 0..24)) {
             prop_assert!(occurrences(&bytes, &[3, 4]).unwrap_or(0) * 2 <= bytes.len());

@@ -40,3 +40,14 @@ impl Drop for Scratch {
         std::fs::remove_dir_all(&self.0).ok();
     }
 }
+
+/// The same cases on every run, and no files left behind.
+pub fn seeded(cases: u32) -> proptest::prelude::ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(107);
+    proptest::prelude::ProptestConfig {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..proptest::prelude::ProptestConfig::default()
+    }
+}

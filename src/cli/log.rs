@@ -5,6 +5,7 @@ mod outbox;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 
+use outbox::Outbox;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
@@ -15,7 +16,6 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::base::text::printable;
 use crate::config::LogLevel;
-use outbox::Outbox;
 
 enum Style {
     /// The journal adds the time, and reads the priority from a prefix.

@@ -11,13 +11,12 @@ use serde::de::DeserializeOwned;
 
 use super::ec2_tree::item;
 use super::error::{BadValue, Error, require};
-use super::file;
-use super::id;
 use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE};
 use super::local::{self, LocalAddress};
 use super::reply::shape_fault;
 use super::service::{Client, Service};
 use super::settings::Settings;
+use super::{file, id};
 use crate::base::ip::{self, Family};
 use crate::base::node_address::AddressType::*;
 use crate::base::{names, text};

@@ -5,7 +5,6 @@ use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::sysctl;
 use crate::config::NetworkConfig;
-use crate::host::forwarding;
 
 pub const MODULE: &str = "br_netfilter";
 
@@ -34,7 +33,7 @@ pub fn read(family: Family) -> BridgeFilter {
 
 /// Someone else's CNI file may attach pods with no bridge.
 pub fn is_needed(config: &NetworkConfig) -> bool {
-    let has_bridge = || sysctl::read(&forwarding::link_setting(POD_BRIDGE)).is_some();
+    let has_bridge = || nix::net::if_::if_nametoindex(POD_BRIDGE).is_ok();
     config.hosts_pods && (config.cni_conf_dir.is_some() || has_bridge())
 }
 

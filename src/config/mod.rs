@@ -1,7 +1,9 @@
 //! Flags and the config file, merged into one validated [`Config`].
 
+mod choices;
 mod file;
 pub mod joined;
+mod network;
 mod pod_setup;
 mod settings;
 #[cfg(test)]
@@ -13,14 +15,15 @@ mod values;
 use std::io;
 use std::path::Path;
 
+pub use choices::{AcceptForwarding, Encrypt, LogLevel, Mode, Notices, PodSetting, Routing};
 use clap::{ArgMatches, FromArgMatches};
-
 pub use file::keys_in;
-pub use pod_setup::{PodSetting, PodSetup};
+pub use network::NetworkConfig;
+pub use pod_setup::PodSetup;
+pub use settings::add_settings;
 #[cfg(test)]
 pub use settings::config_key;
-pub use settings::{Encrypt, LogLevel, Mode, Notices, Routing, add_settings};
-pub use types::{AcceptForwarding, AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
+pub use types::{AddressConfig, Config, DEFAULT_STATE_DIR, NodeConfig, PodCidrs};
 pub use validate::check_pod_cidrs;
 pub use values::{Filter, ProviderId, node_name};
 
@@ -28,7 +31,6 @@ use crate::base::yaml;
 use crate::cloud;
 
 pub const DEFAULT_FILE: &str = "/etc/kube-node-agent/config.yaml";
-pub const DEFAULT_STATE_DIR: &str = "/var/lib/kube-node-agent";
 pub const MODE_REQUIRED: &str = "--mode (mode) is required: kubelet beside a kubelet, standalone for a Node with no \
                                  kubelet, or routes-only for a host that only reaches pods";
 pub const SIZE_LIMIT: u64 = 256 << 10;

@@ -1,24 +1,13 @@
 //! The three settings that make the agent a host's pod network, and their defaults. Pure.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-use super::settings::Mode;
-use super::types::{AcceptForwarding, NetworkConfig};
+use super::choices::{AcceptForwarding, CniConfDir, Mode, PodSetting};
+use super::network::NetworkConfig;
 use crate::base::text::join;
 
 const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
-
-/// Stored under its config key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum PodSetting {
-    CniConfDir,
-    Masquerade,
-    AcceptForwarding,
-}
 
 impl PodSetting {
     /// The line of the config file that gives its default.
@@ -29,12 +18,6 @@ impl PodSetting {
             PodSetting::AcceptForwarding => "acceptForwarding: auto".to_owned(),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CniConfDir {
-    None,
-    At(PathBuf),
 }
 
 /// What the flags and the file say.

@@ -5,70 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
-use serde::{Deserialize, Serialize};
 
-use super::pod_setup::CniConfDir;
-use super::types::AcceptForwarding;
+use super::choices::{AcceptForwarding, CniConfDir, Encrypt, LogLevel, Mode, Notices, Routing};
 use super::values::{self, Filter, List, PodCidr, ProviderId};
 use crate::base::ip::Family;
 use crate::cloud::Provider;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Mode {
-    Standalone,
-    Kubelet,
-    RoutesOnly,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Routing {
-    Auto,
-    Direct,
-    Vxlan,
-    Off,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Encrypt {
-    #[default]
-    Off,
-    Prefer,
-    Require,
-}
-
-impl Encrypt {
-    pub fn is_off(&self) -> bool {
-        *self == Encrypt::Off
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Encrypt::Off => "off",
-            Encrypt::Prefer => "prefer",
-            Encrypt::Require => "require",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Notices {
-    Off,
-    Report,
-    Cordon,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
 
 #[derive(Args, Debug, Default)]
 pub struct Settings {

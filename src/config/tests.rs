@@ -2,15 +2,10 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::base::ip::Family;
+use crate::base::testing::seeded;
 
 pub fn parse(yaml: &str) -> Result<Config, String> {
     super::parse(yaml.as_bytes())
-}
-
-/// The same cases on every run, and no files left behind.
-pub fn seeded(cases: u32) -> ProptestConfig {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(107);
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
 
 #[test]

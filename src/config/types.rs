@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
-use super::pod_setup::{PodSetting, PodSetup};
-use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing};
+use super::choices::{LogLevel, Mode, Notices, PodSetting, Routing};
+use super::network::NetworkConfig;
+use super::pod_setup::PodSetup;
 use super::values::{Filter, ProviderId};
 use crate::base::ip::Family;
 use crate::cloud;
+
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/kube-node-agent";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -80,48 +82,4 @@ pub struct AddressConfig {
     pub cluster_cidrs: Vec<IpNet>,
     /// Whether the cloud's list stays as it is when an address is pinned.
     pub keeps_whole_list: bool,
-}
-
-/// What our rules in the host's firewall accept.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AcceptForwarding {
-    Off,
-    /// `auto`: the packets that our own table has marked.
-    Marked,
-    /// `true`: all forwarded packets from and to the cluster range.
-    All,
-}
-
-impl AcceptForwarding {
-    pub fn is_on(self) -> bool {
-        self != AcceptForwarding::Off
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct NetworkConfig {
-    pub cluster_cidrs: Vec<IpNet>,
-    pub service_cidrs: Vec<IpNet>,
-    /// With `auto` already resolved for clouds and for routes-only mode.
-    pub routing: Routing,
-    pub port: u16,
-    pub vni: u32,
-    pub checksum_offload: bool,
-    pub encrypt: Encrypt,
-    pub wireguard_port: u16,
-    /// Peers are told of these with the key, since a kubelet may keep them off the Node.
-    pub external_ips: Vec<IpAddr>,
-    pub mtu: Option<u32>,
-    pub cni_conf_dir: Option<PathBuf>,
-    pub masquerade: bool,
-    /// Sorted, and none overlaps another.
-    pub masquerade_except: Vec<IpNet>,
-    pub accept_forwarding: AcceptForwarding,
-    /// The defaults that are not in force, as an earlier release ran here without them.
-    pub held_off: Vec<PodSetting>,
-    pub adopt_routes: bool,
-    /// Zero if the service sends no probes.
-    pub probe_interval: Duration,
-    /// Whether pods run here, so that the host must forward packets.
-    pub hosts_pods: bool,
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::DEFAULT_STATE_DIR;
-use super::pod_setup::{CniConfDir, PodSetup};
-use super::settings::{Encrypt, LogLevel, Mode, Notices, Routing, Settings, config_key};
-use super::types::{AcceptForwarding, AddressConfig, Config, NetworkConfig, NodeConfig, PodCidrs};
+use super::choices::{AcceptForwarding, CniConfDir, Encrypt, LogLevel, Mode, Notices, Routing};
+use super::network::NetworkConfig;
+use super::pod_setup::PodSetup;
+use super::settings::{Settings, config_key};
+use super::types::{AddressConfig, Config, DEFAULT_STATE_DIR, NodeConfig, PodCidrs};
 use super::values::{PodCidr, flatten};
 use crate::base::ip::{self, Family};
 use crate::base::text::join;

@@ -9,8 +9,7 @@ use ipnet::IpNet;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Taint;
 
-use super::pod_setup::CniConfDir;
-use super::types::AcceptForwarding;
+use super::choices::{AcceptForwarding, CniConfDir};
 use crate::base::ip::{self, Family};
 use crate::base::names;
 use crate::base::text::excerpt;

@@ -13,14 +13,13 @@ mod service;
 
 use std::path::Path;
 
-use serde::Serialize;
-
+use facts::Facts;
 pub use finding::{Check, Status};
 pub use host::{KUBEADM_FILES, running_kubelet};
+use serde::Serialize;
 pub use service::{Service, find as find_service};
 
 use crate::config::Config;
-use facts::Facts;
 
 #[derive(Serialize)]
 pub struct Report {

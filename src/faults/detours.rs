@@ -7,13 +7,13 @@ mod judge;
 mod tests;
 
 pub use detour::{Detour, Traffic};
+use judge::Scene;
 
 use crate::base::ip::Family;
 use crate::cni::Pods;
 use crate::config::NetworkConfig;
 use crate::netlink::{Containers, Error, Rule};
 use crate::network::Report;
-use judge::Scene;
 
 /// At most two in each family.
 pub async fn find(

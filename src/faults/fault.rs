@@ -13,7 +13,7 @@ use crate::base::text::{join, printable};
 use crate::cni;
 use crate::cni::bridge_filter::{self, MODULE};
 use crate::firewall::simulator::UNLOCK_FIREWALLD;
-use crate::host::forwarding;
+use crate::network::forwarding;
 
 const ADDRESSES_NAMED: usize = 5;
 const SEE_DOCTOR: &str = "`kube-node-agent doctor` prints the commands";

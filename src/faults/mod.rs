@@ -6,8 +6,6 @@ mod facts;
 mod fault;
 mod findings;
 mod observer;
-#[cfg(test)]
-pub mod testing;
 
 pub use detours::{Detour, Traffic};
 pub use diagnosis::diagnose;

@@ -6,8 +6,7 @@ use nix::net::if_::if_nametoindex;
 
 use super::detours;
 use super::facts::HostFacts;
-use crate::base::device::Device;
-use crate::base::device::POD_BRIDGE;
+use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
 use crate::base::sysctl;
 use crate::cni::plugins::PluginReader;
@@ -16,9 +15,8 @@ use crate::config::{Encrypt, NetworkConfig};
 use crate::firewall::openings::FirewallFeed;
 use crate::firewall::simulator::Firewall;
 use crate::firewall::{nat, peer_filter};
-use crate::host::forwarding;
 use crate::netlink::Nftables;
-use crate::network::Report;
+use crate::network::{Report, forwarding};
 use crate::routing::transport::vxlan;
 use crate::wireguard::guard;
 

@@ -4,3 +4,5 @@ pub mod nat;
 pub mod openings;
 pub mod peer_filter;
 pub mod simulator;
+#[cfg(test)]
+pub mod testing;

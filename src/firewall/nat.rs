@@ -4,12 +4,11 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::simulator::nft_keyword;
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::netlink::conntrack::Flow;
-use crate::nftables::script::{as_nft_prints, chain};
+use crate::nftables::script::{as_nft_prints, chain, nft_keyword};
 
 pub const TABLE: &str = "kube-node-agent";
 /// The first byte of every VXLAN header.
@@ -124,7 +123,7 @@ pub fn is_for_other_pods(listing: &str, pod_cidrs: &[IpNet]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::faults::testing::{config, report};
+    use crate::network::testing::{config, report};
 
     #[test]
     fn what_is_spared_translation_is_spared_the_drop_too() {

@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::forwarding;
 use crate::base::ip::Family;
 use crate::cni::{bridge_filter, file, leases};
 use crate::config::NetworkConfig;
 use crate::firewall::nat;
 use crate::netlink::{self, conntrack};
-use crate::network::Report;
+use crate::network::{Report, forwarding};
 
 pub trait Host {
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String>;

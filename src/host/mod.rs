@@ -1,7 +1,6 @@
 //! Sets this host up for pods, and records what was installed.
 
 mod edge;
-pub mod forwarding;
 mod installed;
 mod task;
 #[cfg(test)]

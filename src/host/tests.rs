@@ -141,7 +141,7 @@ fn a_table_is_left_alone_until_the_nodes_addresses_are_known() {
     with_paused_time(async {
         let (host, state) = (ScriptedHost::default(), Scratch::new());
         let (_, reports) = start(&host, &state).await;
-        let mut known = crate::faults::testing::report();
+        let mut known = crate::network::testing::report();
         known.local = LocalNode::decide("n1", Default::default(), &[known.underlays[0].address]);
         let local = LocalNode::decide("n1", Default::default(), &[]);
         let unknown = Report { local, underlays: Vec::new(), ..known.clone() };

@@ -4,9 +4,8 @@ mod files;
 pub mod process;
 pub mod resources;
 
-use nix::sys::utsname::uname;
-
 use files::{field, first_of};
+use nix::sys::utsname::uname;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {

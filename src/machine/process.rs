@@ -1,8 +1,7 @@
 //! Other processes, as `/proc` shows them.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use super::files::field;
 

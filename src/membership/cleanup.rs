@@ -1,7 +1,6 @@
 //! Takes back what the service made on this host.
 
-use super::Line;
-use super::pod_network;
+use super::{Line, pod_network};
 use crate::address::StoredChoice;
 use crate::agent::lock::Lock;
 use crate::agent::metadata::LastAnswer;

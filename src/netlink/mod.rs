@@ -20,25 +20,24 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::libc;
-
 pub use containers::{Answer, Containers};
 pub use filter::Interest;
 #[cfg(fuzzing)]
 pub use monitor::events;
 pub use monitor::{FirewallMonitor, Monitor};
 pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
+use nix::errno::Errno;
+use nix::libc;
 pub use policy::{OwnAction, OwnRule};
 #[cfg(fuzzing)]
 pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};
 pub use socket::Error;
-pub use types::*;
+use socket::{Message, Request, Socket};
+pub use types::{Links, *};
 
 use crate::base::ip::Family;
 use crate::base::retry::jittered;
-use socket::{Message, Request, Socket};
 
 /// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
 const PATIENT: u32 = 200;

@@ -5,7 +5,6 @@ mod shield;
 
 use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
-
 pub use sets::ElementChange;
 
 use super::encode::nested;

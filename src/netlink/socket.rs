@@ -3,9 +3,8 @@
 //! rtnetlink's `Handle` is not used for this: it skips messages that it cannot decode, hides the flag that
 //! marks an interrupted dump, and reports success for a write whose reply was lost.
 
-use std::fmt;
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::libc;

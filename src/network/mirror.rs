@@ -3,18 +3,17 @@
 
 mod wireguard;
 
-pub 
-use std::collections::{BTreeMap, BTreeSet};
+pub use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+pub use wireguard::WireguardMirror;
 
 use crate::base::device::Device;
 use crate::base::ip;
 use crate::base::prefix_map::PrefixMap;
 use crate::netlink::{Address, Event, FdbEntry, Link, Links, Mac, Neighbour, Object, Route, RouteKind, Verb, Write};
 use crate::peers::LocalNode;
-pub use wireguard::WireguardMirror;
 
 /// What decides which routes and addresses are mirrored. When it changes, the mirror must be dumped anew.
 #[derive(Clone, Copy)]

@@ -2,11 +2,13 @@
 
 mod departed;
 mod desired;
+pub mod forwarding;
 mod kernel;
 mod mirror;
 mod report;
+#[cfg(test)]
+pub mod testing;
 mod transport;
-mod underlay;
 mod view;
 
 pub use desired::{Desired, Synced};
@@ -14,7 +16,6 @@ pub use kernel::{Kernel, Linux, Outcomes, snapshot};
 #[cfg(test)]
 pub use mirror::Scope;
 pub use mirror::{Impact, Mirror, WireguardMirror, taken_by};
-pub use report::{Availability, Awaited, Report, Reporter, UnfitPodCidr, advertised_links, unfit_pod_cidr};
+pub use report::{Availability, Awaited, Report, Underlay, UnfitPodCidr};
 pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, least_mtu, undoes};
-pub use underlay::Underlay;
 pub use view::{Misplaced, Uplink, View};

@@ -3,7 +3,6 @@
 use ipnet::IpNet;
 
 use crate::base::ip::Family;
-use crate::firewall::simulator::nft_keyword;
 
 pub fn chain(name: &str, body: &str) -> String {
     format!("chain {name} {{\n{body}}}\n")
@@ -21,4 +20,11 @@ pub fn for_each_family(rules: impl Fn(&str, u8) -> String) -> String {
 /// `rules` gets `ip` or `ip6`, and the range.
 pub fn for_each_range(ranges: &[IpNet], rules: impl Fn(&str, &str) -> String) -> String {
     ranges.iter().map(|range| rules(nft_keyword(Family::of_net(*range)), &as_nft_prints(*range))).collect()
+}
+
+pub fn nft_keyword(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ip",
+        Family::V6 => "ip6",
+    }
 }

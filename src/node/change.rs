@@ -12,9 +12,10 @@ use super::conditions::Condition;
 use super::identity::Identity;
 use super::ownership::Ownership;
 use super::standalone::Inventory;
-use super::wanted::{UNINITIALIZED, Wanted, WantedAnnotation, is_uninitialized, node_addresses, node_pod_cidrs};
+use super::wanted::{UNINITIALIZED, Wanted, WantedAnnotation, is_uninitialized};
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
+use crate::peers::{node_addresses, node_pod_cidrs};
 use crate::{api, peers};
 
 /// One field to write, which can be refused or fought over without holding up the rest.

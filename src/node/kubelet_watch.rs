@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Node;
 
 use super::conditions::ConditionKind;
 use super::ownership::Ownership;
-use super::wanted::{is_uninitialized, node_addresses, provided_node_ip};
+use super::wanted::{is_uninitialized, provided_node_ip};
+use crate::peers::node_addresses;
 
 /// Once proves nothing: an external kubelet may have read the Node while it had no addresses.
 const OVERWRITES_AS_PROOF: u32 = 2;

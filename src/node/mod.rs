@@ -38,8 +38,8 @@ pub use registered::Registered;
 pub use standalone::HostStatus;
 pub use task::NodeTask;
 pub use wanted::{
-    NodeSources, Wanted, first_ips, internal_ips, is_uninitialized, local_node, node_pod_cidrs, observed_local_node,
-    provided_node_ip, with_hostname,
+    NodeSources, Wanted, internal_ips, is_uninitialized, local_node, observed_local_node, provided_node_ip,
+    with_hostname,
 };
 pub use withdrawal::{describes_this_host, withdrawal};
 pub use writes::registration;

@@ -14,8 +14,9 @@ use super::wanted::{self, UNINITIALIZED};
 use super::*;
 use crate::address::Published;
 use crate::base::node_address::{AddressType, NodeAddress};
+use crate::base::testing::seeded;
 use crate::cloud::Notice;
-use crate::config::tests::{parse, seeded};
+use crate::config::tests::parse;
 use crate::machine::Machine;
 use crate::machine::resources::{Resources, Supply};
 

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{self as core, Node, Taint};
 use kube::ResourceExt;
 
@@ -11,14 +10,14 @@ use super::identity::Identity;
 use super::ownership::{Ownership, machine_key};
 use super::standalone::{HostStatus, Inventory};
 use crate::address::Published;
-use crate::base::ip::{self, Family};
+use crate::base::ip::Family;
 use crate::base::node_address::{AddressType, NodeAddress};
 use crate::cloud::{Notice, Provider};
 use crate::config::{Config, Mode, Notices, ProviderId};
 use crate::faults::Findings;
 use crate::machine::Machine;
 use crate::network::{Availability, Report};
-use crate::peers::{self, AddressOwner, Announcement, LocalNode, OwnNode};
+use crate::peers::{self, AddressOwner, Announcement, LocalNode, OwnNode, first_ips, node_addresses, node_pod_cidrs};
 use crate::probe::Diagnosis;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -218,33 +217,10 @@ pub fn is_uninitialized(node: &Node) -> bool {
     node_taints(node).iter().any(|taint| taint.key == UNINITIALIZED)
 }
 
-/// The Node's addresses as type and text.
-pub fn node_addresses(node: &Node) -> impl Iterator<Item = (&str, &str)> {
-    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-    addresses.map(|entry| (entry.type_.as_str(), entry.address.as_str()))
-}
-
-pub fn node_pod_cidrs(node: &Node) -> Vec<IpNet> {
-    let texts = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
-    texts.filter_map(|text| ip::parse_net(text)).collect()
-}
-
 /// The first of each family, IPv4 before IPv6.
 pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
     let internal = first_ips(node, "InternalIP", |_| true);
     Family::BOTH.into_iter().filter_map(|family| family.address_in(&internal)).collect()
-}
-
-/// The first of each family that has this type, in the Node's order.
-pub fn first_ips(node: &Node, kind: &str, keep: fn(IpAddr) -> bool) -> Vec<IpAddr> {
-    let mut first: Vec<IpAddr> = Vec::new();
-    for address in node_addresses(node).filter(|(found, _)| *found == kind).filter_map(|(_, it)| ip::parse_address(it))
-    {
-        if Family::of(address).address_in(&first).is_none() && keep(address) {
-            first.push(address);
-        }
-    }
-    first
 }
 
 pub fn own_node(node: &Node, standalone: bool) -> OwnNode {

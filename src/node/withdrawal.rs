@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::conditions::{Condition, ConditionKind};
 use super::identity::standalone_labels;
 use super::ownership::{self, Ownership, check_ownership};
-use super::wanted::node_addresses;
 use super::{agent_info, writes};
 use crate::base::ip;
 use crate::config::{Config, Mode};
 use crate::machine::Machine;
 use crate::peers;
+use crate::peers::node_addresses;
 
 /// A node identity is only a name, which a clone or a host of the same name has too. `local` are this host's addresses.
 pub fn describes_this_host(node: &Node, config: &Config, machine: &Machine, local: &[IpAddr]) -> bool {

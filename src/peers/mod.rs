@@ -5,17 +5,21 @@ mod claims;
 mod degraded;
 mod index;
 mod local;
+mod node_fields;
 mod peer;
 mod publisher;
 mod record;
 mod source;
 mod stored;
 mod table;
+#[cfg(test)]
+pub mod testing;
 
 pub use announcement::{ANNOTATION, Announcement, Offer, probe_address, tunnel_mac};
 pub use degraded::{Blame, DEGRADED, PROBES_PASS};
 pub use index::PeerIndex;
 pub use local::{AddressOwner, LocalNode, OwnNode};
+pub use node_fields::{first_ips, node_addresses, node_pod_cidrs};
 pub use peer::Peer;
 pub use publisher::{RecordState, RecordTask, WantedRecord};
 #[cfg(fuzzing)]

@@ -11,13 +11,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::announcement;
+use super::node_fields::{first_ips, node_pod_cidrs};
 use super::record::Record;
 use super::source::Records;
 use crate::api::{self, Api};
 use crate::base::retry::{Backoff, RateLimiter, jittered, until};
 use crate::base::{ip, publish};
 use crate::health::{Health, Severity};
-use crate::node::{first_ips, node_pod_cidrs};
 
 const SUBJECT: &str = "this Node's record";
 const RETRY: Duration = Duration::from_secs(1);

@@ -14,7 +14,6 @@ use super::local::OwnNode;
 use super::peer::Peer;
 use crate::base::store::{self, Stored};
 use crate::health::{Health, Severity};
-use crate::network::Desired;
 
 const DELAY: Duration = Duration::from_millis(500);
 /// A longer list is saved more seldom, so that the cost per minute does not grow with the cluster.
@@ -24,10 +23,10 @@ const DELAY_PER_PEER: Duration = Duration::from_millis(12);
 #[serde(rename_all = "camelCase")]
 pub struct StoredPeers {
     /// Empty in routes-only mode.
-    node: String,
+    pub node: String,
     #[serde(rename = "podCIDRs")]
-    pod_cidrs: Vec<IpNet>,
-    kubelet_addresses: Option<Vec<IpAddr>>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub kubelet_addresses: Option<Vec<IpAddr>>,
     pub peers: Vec<Rc<Peer>>,
     /// The pod CIDRs of Nodes that were lately deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -46,19 +45,6 @@ impl Stored for StoredPeers {
 }
 
 impl StoredPeers {
-    pub fn new(desired: &Desired, fences: Vec<IpNet>) -> StoredPeers {
-        let OwnNode { pod_cidrs, kubelet_addresses } = desired.local.own_node();
-        StoredPeers {
-            node: desired.local.name.clone().unwrap_or_default(),
-            pod_cidrs,
-            kubelet_addresses,
-            peers: desired.peers.all().cloned().collect(),
-            departed: desired.departed.all(),
-            fences,
-            service_addresses: desired.service_addresses.clone(),
-        }
-    }
-
     /// A list that was stored under another name says nothing of this Node.
     pub fn is_for(&self, name: Option<&str>) -> bool {
         self.node == name.unwrap_or_default()

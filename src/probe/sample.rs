@@ -5,8 +5,6 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use tokio::sync::oneshot;
-
 use super::target::Subject;
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
@@ -22,14 +20,7 @@ const MOST_TRIES: usize = 64;
 
 pub type Sample = Vec<Subject>;
 
-/// The prober's question to the routing task, which owns the peers.
-pub struct SampleRequest {
-    /// Nodes that failed the last round, the first to fail first.
-    pub suspects: Vec<Rc<str>>,
-    pub reply: oneshot::Sender<Sample>,
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sampler {
     /// The last peer that had its turn.
     cursor: Option<Rc<str>>,

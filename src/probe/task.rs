@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::diagnosis::{self, Diagnosis, Standing, Verdict};
 use super::edge::{Error, Network};
 use super::examine::Examiner;
 use super::outcome::{Outcome, Probed};
-use super::sample::SampleRequest;
+use super::sample::Sampler;
 use super::streaks::Streaks;
 use crate::base::publish;
 use crate::base::retry::until;
@@ -18,13 +18,16 @@ use crate::config::{NetworkConfig, Routing};
 use crate::faults::Findings;
 use crate::health::{Health, Severity};
 use crate::network::Report;
+use crate::routing::RoutingHandle;
 
 const SUBJECT: &str = "probes";
 /// While a failure is neither confirmed nor gone, so that the verdict does not wait for a whole interval.
 const FOLLOW_UP: Duration = Duration::from_secs(3);
 
 pub struct ProbeInputs {
-    pub samples: mpsc::Sender<SampleRequest>,
+    pub routing: RoutingHandle,
+    /// Takes the peers whose probes fail, as their records may be wrong.
+    pub suspects: mpsc::Sender<Rc<str>>,
     pub report: watch::Receiver<Option<Report>>,
     pub findings: watch::Receiver<Option<Findings>>,
 }
@@ -35,6 +38,7 @@ pub struct ProbeTask<N> {
     inputs: ProbeInputs,
     output: watch::Sender<Option<Diagnosis>>,
     examiner: Examiner<N>,
+    sampler: Sampler,
     streaks: Streaks,
     next_round: Instant,
 }
@@ -54,7 +58,16 @@ impl<N: Network> ProbeTask<N> {
             health.metrics.count_probes(state, 0);
         }
         let examiner = Examiner::new(network);
-        ProbeTask { config, health, inputs, output, examiner, streaks: Streaks::default(), next_round: Instant::now() }
+        ProbeTask {
+            config,
+            health,
+            inputs,
+            output,
+            examiner,
+            sampler: Sampler::default(),
+            streaks: Streaks::default(),
+            next_round: Instant::now(),
+        }
     }
 
     /// Never returns.
@@ -126,17 +139,17 @@ impl<N: Network> ProbeTask<N> {
     }
 
     async fn examine_sample(&mut self, findings: &Findings) -> Result<Vec<Probed>, Error> {
-        let (reply, sample) = oneshot::channel();
-        self.inputs.samples.send(SampleRequest { suspects: self.streaks.suspects(), reply }).await.ok();
-        match sample.await {
-            Ok(mut sample) => {
-                sample.iter_mut().for_each(|subject| subject.adapt_to(findings));
-                sample.retain(|subject| !subject.is_skipped());
-                self.examiner.examine(&sample).await
-            }
-            // The routing task has stopped, and so will the agent.
-            Err(_) => std::future::pending().await,
+        let suspects = self.streaks.suspects();
+        for name in &suspects {
+            self.inputs.suspects.try_send(name.clone()).ok();
         }
+        let mut sampler = self.sampler.clone();
+        let taken = self.inputs.routing.read(move |view, statuses| (sampler.take(view, statuses, &suspects), sampler));
+        let (mut sample, sampler) = taken.await;
+        self.sampler = sampler;
+        sample.iter_mut().for_each(|subject| subject.adapt_to(findings));
+        sample.retain(|subject| !subject.is_skipped());
+        self.examiner.examine(&sample).await
     }
 
     fn publish(&self, diagnosis: Option<Diagnosis>) {

@@ -16,16 +16,15 @@ use super::sample::PEERS_PER_ROUND;
 use super::{diagnosis, streaks, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
-use crate::base::testing::{pass, with_paused_time};
+use crate::base::testing::{pass, seeded, with_paused_time};
 use crate::config::Routing::Auto;
-use crate::config::tests::seeded;
 use crate::faults::Findings;
 use crate::health::Health;
 use crate::netlink::{Route, Write};
-use crate::network::{Availability, Report, Reporter};
+use crate::network::{Availability, Report};
 use crate::peers::{Blame, Peer};
 use crate::routing::tests::world::*;
-use crate::routing::{Reason, State, Statuses, plan};
+use crate::routing::{Reason, Reporter, RoutingHandle, State, Statuses, plan};
 
 const RTT: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -294,15 +293,14 @@ impl Rig {
     async fn start(settings: &str, peers: Vec<Peer>, weather: Weather) -> Rig {
         let (world, statuses) = routed(peers);
         let report = watch::Sender::new(Some(Reporter::default().report(&world.view(), None)));
-        let (samples, mut requests) = mpsc::channel::<SampleRequest>(1);
+        let (routing, mut queries) = RoutingHandle::new();
         tokio::task::spawn_local(async move {
-            let mut sampler = Sampler::default();
-            while let Some(request) = requests.recv().await {
-                request.reply.send(sampler.take(&world.view(), &statuses, &request.suspects)).unwrap();
+            while let Some(query) = queries.recv().await {
+                query(&world.view(), &statuses);
             }
         });
         let findings = watch::channel(Some(Findings::default())).1;
-        let inputs = ProbeInputs { samples, report: report.subscribe(), findings };
+        let inputs = ProbeInputs { routing, suspects: mpsc::channel(1).0, report: report.subscribe(), findings };
         let (network, health, (output, diagnosis)) =
             (Scripted::new(weather), Rc::new(Health::default()), watch::channel(None));
         tokio::task::spawn_local(

@@ -75,7 +75,7 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         };
         let stays_encrypted = verdict.state == State::Held && wireguard::leads_to(view, claim.cidr);
         if is_to_be_encrypted && verdict.state != State::Encrypted && !stays_encrypted {
-            verdict.exposure = wireguard::exposure(view, &claim);
+            verdict.exposure = wireguard::exposure(view, claim.peer, claim.cidr);
         }
         planner.plan.verdicts.push(verdict);
     }

@@ -265,7 +265,10 @@ impl<K: Kernel> Router<K> {
         {
             return pass.note(Fault::DeviceRefused { device: Device::Wireguard, error });
         }
-        self.wireguard.note_applied(&view, &plan, &mut pass.journal, pass.wireguard_purpose);
+        for change in &plan.changes {
+            pass.journal.wireguard_changed(&view, change, pass.wireguard_purpose);
+        }
+        self.wireguard.note_applied(&view, &plan);
         if let Some(installed) = &mut self.mirror.wireguard {
             plan.changes.iter().for_each(|change| installed.record(change));
         }

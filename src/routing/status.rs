@@ -10,7 +10,9 @@ use super::transport::Path;
 use crate::base::prefix_map::PrefixMap;
 use crate::health::{Health, Severity};
 use crate::netlink::Route;
+use crate::peers::Peer;
 use crate::wireguard::Exposure;
+use crate::wireguard::peers::RouteStates;
 
 const SUBJECT: &str = "peers' routes";
 const ENCRYPTION: &str = "peers' encryption";
@@ -84,12 +86,6 @@ pub struct Status {
     pub exposure: Option<Exposure>,
 }
 
-impl Status {
-    pub fn claim_stands(&self) -> bool {
-        !self.reason.as_deref().is_some_and(Reason::voids_claim)
-    }
-}
-
 #[derive(Default)]
 pub struct Statuses {
     by_pod_cidr: PrefixMap<Status>,
@@ -125,10 +121,6 @@ impl Statuses {
 
     pub fn get(&self, node: &str, cidr: IpNet) -> Option<&Status> {
         self.by_pod_cidr.at(cidr).iter().find(|status| *status.node == *node)
-    }
-
-    pub fn is_in(&self, cidr: IpNet, state: State) -> bool {
-        self.by_pod_cidr.at(cidr).iter().any(|status| status.state == state)
     }
 
     /// The Nodes that have a range in this region and state.
@@ -169,5 +161,19 @@ impl Statuses {
         } else if !any(State::Waiting) {
             health.clear(SUBJECT);
         }
+    }
+}
+
+impl RouteStates for Statuses {
+    fn claim_stands(&self, node: &Peer, cidr: IpNet) -> bool {
+        self.get(&node.name, cidr).is_some_and(|status| !status.reason.as_deref().is_some_and(Reason::voids_claim))
+    }
+
+    fn is_held(&self, cidr: IpNet) -> bool {
+        self.by_pod_cidr.at(cidr).iter().any(|status| status.state == State::Held)
+    }
+
+    fn awaits_handshake(&self, node: &Peer, cidr: IpNet) -> bool {
+        self.get(&node.name, cidr).is_some_and(|status| status.exposure == Some(Exposure::AwaitsHandshake))
     }
 }

@@ -9,7 +9,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::fault::Fault;
+use super::handle::Query;
 use super::pending::Cause;
+use super::reporter::Reporter;
 use super::router::Router;
 use super::transport::vxlan::NarrowUplink;
 use crate::address::Published;
@@ -20,9 +22,8 @@ use crate::base::publish;
 use crate::base::retry::{RateLimiter, jittered, until};
 use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::health::{Health, Readiness, Severity};
-use crate::network::{Availability, Desired, Kernel, Report, Reporter, Synced, View};
+use crate::network::{Availability, Desired, Kernel, Report, Synced, View};
 use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
-use crate::probe::{SampleRequest, Sampler};
 use crate::wireguard::key;
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
@@ -35,8 +36,6 @@ pub struct Inputs {
     /// Absent in routes-only mode.
     pub name: Option<String>,
     pub peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
-    /// Takes the peers whose probes fail, as their records may be wrong.
-    pub suspects: mpsc::Sender<Rc<str>>,
     /// Takes each change to the peers, and the stored list, for the tunnel's filter.
     pub admissions: mpsc::UnboundedSender<NodeEvent<Rc<Peer>>>,
     /// Absent until the API server has answered.
@@ -45,7 +44,7 @@ pub struct Inputs {
     pub server: watch::Receiver<Option<Vec<IpAddr>>>,
     /// Absent until the API server has answered.
     pub service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
-    pub samples: mpsc::Receiver<SampleRequest>,
+    pub queries: mpsc::Receiver<Query>,
     pub stopping: watch::Receiver<bool>,
 }
 
@@ -59,7 +58,6 @@ pub struct RoutingTask<K> {
     router: Router<K>,
     reporter: Reporter,
     saver: Saver,
-    sampler: Sampler,
     /// Keeps a fight with another program from spinning.
     repair_limiter: RateLimiter,
     drain_ends: Option<Instant>,
@@ -82,7 +80,6 @@ impl<K: Kernel> RoutingTask<K> {
             drain_ends: None,
             reporter: Reporter::default(),
             saver: Saver::new(state_dir.to_owned(), health.clone()),
-            sampler: Sampler::default(),
             repair_limiter: RateLimiter::new(Duration::from_millis(100), 50),
             health,
             inputs,
@@ -117,7 +114,9 @@ impl<K: Kernel> RoutingTask<K> {
                 Ok(()) = self.inputs.addresses.changed() => {}
                 Ok(()) = self.inputs.server.changed() => {}
                 Ok(()) = self.inputs.service_addresses.changed() => {}
-                Some(request) = self.inputs.samples.recv() => self.answer(request),
+                Some(query) = self.inputs.queries.recv() => {
+                    query(&View::new(&self.desired, self.router.mirror()), self.router.statuses());
+                }
                 () = until(retry_at) => self.router.request_due_retries(Instant::now()),
                 () = tokio::time::sleep_until(resync_at) => {
                     resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
@@ -305,14 +304,6 @@ impl<K: Kernel> RoutingTask<K> {
         publish(&self.output, Some(report));
     }
 
-    fn answer(&mut self, request: SampleRequest) {
-        for name in &request.suspects {
-            self.inputs.suspects.try_send(name.clone()).ok();
-        }
-        let view = View::new(&self.desired, self.router.mirror());
-        request.reply.send(self.sampler.take(&view, self.router.statuses(), &request.suspects)).ok();
-    }
-
     /// Only a complete list is stored.
     fn schedule_save(&mut self) {
         if self.desired.synced == Synced::Everything {
@@ -321,8 +312,17 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn save(&mut self) {
-        let fences = self.router.mirror().fences.values().map(|fence| fence.destination).collect();
-        self.saver.start(StoredPeers::new(&self.desired, fences));
+        let desired = &self.desired;
+        let OwnNode { pod_cidrs, kubelet_addresses } = desired.local.own_node();
+        self.saver.start(StoredPeers {
+            node: desired.local.name.clone().unwrap_or_default(),
+            pod_cidrs,
+            kubelet_addresses,
+            peers: desired.peers.all().cloned().collect(),
+            departed: desired.departed.all(),
+            fences: self.router.mirror().fences.values().map(|fence| fence.destination).collect(),
+            service_addresses: desired.service_addresses.clone(),
+        });
     }
 }
 

@@ -14,10 +14,11 @@ use crate::base::text::join;
 use crate::config::NetworkConfig;
 use crate::netlink::wireguard::Handshake;
 use crate::netlink::{self, Route};
-use crate::network::{self, Desired, Mirror, Report, Reporter, Synced, View};
+use crate::network;
+use crate::network::{Desired, Mirror, Report, Synced, View};
 use crate::peers::{LocalNode, Peer};
 use crate::probe::Subject;
-use crate::routing::{self, Reason, State, Statuses, Verdict};
+use crate::routing::{self, Reason, Reporter, State, Statuses, Verdict};
 use crate::wireguard::{self, Exposure};
 
 /// The pod network at one moment, as the service would see it.

@@ -7,11 +7,11 @@ use ipnet::IpNet;
 
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
-use crate::network::{self, UnfitPodCidr, View};
+use crate::network::{UnfitPodCidr, View};
 use crate::peers::Offer;
 use crate::routing::transport;
 use crate::routing::transport::vxlan::NarrowUplink;
-use crate::wireguard;
+use crate::{routing, wireguard};
 
 /// One family's uplink.
 #[derive(Clone, Debug)]
@@ -53,13 +53,13 @@ impl Surroundings {
     pub fn new(view: &View<'_>) -> Surroundings {
         Surroundings {
             exits: Family::BOTH.into_iter().filter_map(|family| exit(view, family)).collect(),
-            unfit_pod_cidr: network::unfit_pod_cidr(view),
+            unfit_pod_cidr: routing::unfit_pod_cidr(view),
             pod_mtu: transport::pod_mtu(view),
             ipv6_floor: transport::ipv6_floor(view),
             narrow_uplink: NarrowUplink::find(view),
             bridge_mtu: bridge_mtu(view),
             overlapping: overlapping(view),
-            advertised_links: network::advertised_links(view),
+            advertised_links: routing::advertised_links(view),
             wireguard: wireguard_device(view),
         }
     }

@@ -1,10 +1,12 @@
 //! Whether the traffic to a peer can be encrypted, and why not.
 
+use ipnet::IpNet;
+
 use super::{device, endpoints};
 use crate::config::Encrypt;
 use crate::netlink::wireguard::Handshake;
 use crate::network::View;
-use crate::routing::Claim;
+use crate::peers::Peer;
 
 /// Each message follows "it is not encrypted:".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -44,8 +46,7 @@ impl Exposure {
 }
 
 /// `None` if the range is to be routed through WireGuard.
-pub fn exposure(view: &View<'_>, claim: &Claim<'_>) -> Option<Exposure> {
-    let Claim { cidr, peer } = *claim;
+pub fn exposure(view: &View<'_>, peer: &Peer, cidr: IpNet) -> Option<Exposure> {
     let is_ready = device::ready(view).is_some();
     let is_installed = device::leads_to(view, cidr);
     // After a change to `off`, what is encrypted stays so until peers have had time to hear of it.
@@ -69,9 +70,9 @@ pub fn exposure(view: &View<'_>, claim: &Claim<'_>) -> Option<Exposure> {
     // A plain route that may be in use is given up only for a tunnel that was seen to work.
     let may_be_plain = view.config.encrypt == Encrypt::Prefer && theirs.encrypt == Encrypt::Prefer;
     let has_session = endpoints::entry_of(view, peer).is_some_and(|entry| entry.handshake == Handshake::Recent);
-    if may_be_plain && has_plain_route(view, claim) && !has_session { Some(Exposure::AwaitsHandshake) } else { None }
+    if may_be_plain && has_plain_route(view, cidr) && !has_session { Some(Exposure::AwaitsHandshake) } else { None }
 }
 
-pub fn has_plain_route(view: &View<'_>, claim: &Claim<'_>) -> bool {
-    !device::leads_to(view, claim.cidr) && !view.kernel.routes.at(claim.cidr).is_empty()
+pub fn has_plain_route(view: &View<'_>, cidr: IpNet) -> bool {
+    !device::leads_to(view, cidr) && !view.kernel.routes.at(cidr).is_empty()
 }

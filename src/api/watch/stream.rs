@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::config::tests::seeded(200))]
+        #![proptest_config(crate::base::testing::seeded(200))]
         #[test]
         fn frames_come_out_whole_however_the_stream_is_cut(
             frames in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..40), 0..6),

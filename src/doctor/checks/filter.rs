@@ -5,8 +5,7 @@ use std::path::Path;
 
 use ipnet::IpNet;
 
-use crate::base::device::Device;
-use crate::base::device::POD_BRIDGE;
+use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
 use crate::cni::bridge_filter::BridgeFilter;
 use crate::config::{AcceptForwarding, Encrypt, NetworkConfig};
@@ -15,10 +14,11 @@ use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{self, RESTART, note, quote};
 use crate::firewall::peer_filter::ACCEPT_MARK;
 use crate::firewall::simulator::{
-    Fate, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Tool, UNLOCK_FIREWALLD, mark_test, nft_keyword,
-    seen_in_vrf, tunnel_packets,
+    Fate, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Tool, UNLOCK_FIREWALLD, mark_test, seen_in_vrf,
+    tunnel_packets,
 };
 use crate::network::Underlay;
+use crate::nftables::script::nft_keyword;
 use crate::snapshot::Exit;
 
 const PEERS_TRIED: usize = 256;

@@ -12,7 +12,7 @@ use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, install, note, quote};
 use crate::faults::HostFault;
-use crate::host::forwarding;
+use crate::network::forwarding;
 use crate::snapshot::Surroundings;
 
 pub fn pod_cidr(

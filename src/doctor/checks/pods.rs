@@ -11,7 +11,7 @@ use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::pods::PodFacts;
 use crate::doctor::remedy::{as_administrator, exempt, note, quote};
 use crate::faults::HostFault;
-use crate::host::forwarding;
+use crate::network::forwarding;
 
 pub fn pods(seen: &PodFacts, pod_cidrs: &[IpNet]) -> Finding {
     let found = seen.findings.faults.iter().filter_map(|fault| Some((fault.to_string(), remedy(fault)?)));

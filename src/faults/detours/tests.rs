@@ -1,8 +1,8 @@
 use super::detour::Traffic;
 use super::judge::{Packet, Scene, Way, culprit, marked};
 use crate::cni::Pods;
-use crate::faults::testing::report;
 use crate::netlink::{Action, Answer, Route, Rule};
+use crate::network::testing::report;
 use crate::routing::tests::{ip, net};
 
 const ETH0: u32 = 2;

@@ -4,9 +4,10 @@ use crate::cni::Pod;
 use crate::cni::plugins::{Answer, PLUGINS, Plugins};
 use crate::config::AcceptForwarding;
 use crate::faults::detours::Traffic;
-use crate::faults::testing::{config, firewall, report};
+use crate::firewall::testing::firewall;
 use crate::netlink::Link;
 use crate::network::Synced;
+use crate::network::testing::{config, report};
 
 fn reasons(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String {
     crate::base::text::join(diagnose(config, report, facts).faults.iter().map(HostFault::reason), " ")

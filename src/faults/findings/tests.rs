@@ -7,7 +7,8 @@ use tokio::sync::Notify;
 use super::*;
 use crate::base::ip::Family;
 use crate::base::testing::{pass, with_paused_time};
-use crate::faults::testing::{config, firewall, report};
+use crate::firewall::testing::firewall;
+use crate::network::testing::{config, report};
 
 const SECOND: Duration = Duration::from_secs(1);
 const DROP: &str = "-P FORWARD DROP";

@@ -9,7 +9,9 @@ use super::plan::{self, Change, Edit, Opening};
 use crate::base::ip::Family;
 use crate::base::text::printable;
 use crate::firewall::peer_filter::ACCEPT_MARK;
-use crate::firewall::simulator::{self, COMMENT, Firewall, Tool, mark_test, nft_keyword};
+use crate::firewall::simulator;
+use crate::firewall::simulator::{COMMENT, Firewall, Tool, mark_test};
+use crate::nftables::script::nft_keyword;
 
 const OUTPUT_BYTES: u64 = 64 << 10;
 

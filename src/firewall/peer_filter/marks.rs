@@ -2,8 +2,7 @@
 //! one rule that accepts the mark. Pure.
 
 use super::scene::Scene;
-use crate::base::device::Device;
-use crate::base::device::POD_BRIDGE;
+use crate::base::device::{Device, POD_BRIDGE};
 use crate::config::{NetworkConfig, Routing};
 use crate::nftables::script::{chain, for_each_family, for_each_range};
 

@@ -8,8 +8,7 @@ use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{AcceptForwarding, NetworkConfig, Routing};
 use crate::firewall::nat;
-use crate::firewall::simulator::nft_keyword;
-use crate::nftables::script::{as_nft_prints, chain, for_each_family, for_each_range};
+use crate::nftables::script::{as_nft_prints, chain, for_each_family, for_each_range, nft_keyword};
 use crate::routing::transport::vxlan;
 
 pub const TABLE: &str = "kube-node-agent-peers";

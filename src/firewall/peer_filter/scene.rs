@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
-use crate::firewall::simulator::nft_keyword;
 use crate::network::Report;
+use crate::nftables::script::nft_keyword;
 
 pub struct Scene<'a> {
     pub config: &'a NetworkConfig,

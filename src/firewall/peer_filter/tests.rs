@@ -14,11 +14,10 @@ use super::rules;
 use super::scene::Scene;
 use super::task::PeerTableTask;
 use crate::api::NodeEvent;
-use crate::base::testing::{pass, with_paused_time};
-use crate::config::tests::{parse, seeded};
-use crate::faults::testing;
+use crate::base::testing::{pass, seeded, with_paused_time};
+use crate::config::tests::parse;
 use crate::health::{Health, Severity};
-use crate::network::{Report, Synced};
+use crate::network::{Report, Synced, testing};
 use crate::nftables::scripted_tables::ScriptedTables;
 use crate::peers::{LocalNode, Peer};
 

@@ -1,9 +1,10 @@
 //! Lists one table of nftables, with either program.
 
 use super::nft::{self, Detail};
-use super::rules::{Table, nft_keyword};
+use super::rules::Table;
 use super::{iptables, program};
 use crate::netlink::TableId;
+use crate::nftables::script::nft_keyword;
 
 /// `None` if the table is dormant.
 pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<Table>, program::Error> {

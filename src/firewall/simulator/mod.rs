@@ -21,7 +21,6 @@ pub use packet::{Packet, Payload};
 pub use program::{Error, feed, output};
 pub use rules::{
     Action, COMMENT, Chain, Fate, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, filters_in_general, mark_test,
-    nft_keyword,
 };
 pub use ruleset::Firewall;
 pub use tracking::untracked_addresses;

@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 
 use super::iptables;
-use super::rules::{
-    Action, COMMENT, Chain, Fate, Field, Hook, MARKING_PRIORITY, Rule, Table, Test, Tool, mark_test, nft_keyword,
-};
+use super::rules::{Action, COMMENT, Chain, Fate, Field, Hook, MARKING_PRIORITY, Rule, Table, Test, Tool, mark_test};
 use crate::base::ip::Family;
 use crate::firewall::peer_filter::ACCEPT_MARK;
+use crate::nftables::script::nft_keyword;
 
 /// Whether a listing has the elements of named sets, which `nft --terse` leaves out.
 #[derive(Clone, Copy, PartialEq)]

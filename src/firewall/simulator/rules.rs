@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::ip::Family;
 use crate::firewall::nat;
 use crate::firewall::peer_filter::ACCEPT_MARK;
+use crate::nftables::script::nft_keyword;
 
 /// The comment on our rules in others' tables.
 pub const COMMENT: &str = "kube-node-agent";
@@ -172,11 +173,4 @@ pub fn is_ours(table: &str) -> bool {
 /// The value and mask of a test for [`ACCEPT_MARK`], as iptables has them.
 pub fn mark_test() -> String {
     format!("{ACCEPT_MARK:#x}/{ACCEPT_MARK:#x}")
-}
-
-pub fn nft_keyword(family: Family) -> &'static str {
-    match family {
-        Family::V4 => "ip",
-        Family::V6 => "ip6",
-    }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use super::packet::{Match, Packet, Tags};
-use super::rules::{Action, Field, Table, Test, Tool, filters_in_general, is_ours, nft_keyword};
+use super::rules::{Action, Field, Table, Test, Tool, filters_in_general, is_ours};
 use super::walk::{self, Passage};
 use super::{iptables, listing, nft, program};
 use crate::base::ip::Family;
@@ -13,6 +13,7 @@ use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::firewall::{nat, peer_filter};
 use crate::netlink::TableId;
 use crate::nftables;
+use crate::nftables::script::nft_keyword;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Firewall {

@@ -34,7 +34,8 @@ pub fn untracked_addresses(config: &NetworkConfig, underlays: &[Underlay], firew
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::faults::testing::{config, firewall, report};
+    use crate::firewall::testing::firewall;
+    use crate::network::testing::{config, report};
 
     #[test]
     fn the_tunnel_goes_untracked_only_where_no_rule_needs_its_state() {

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::tests::seeded;
+use crate::base::testing::seeded;
 use crate::netlink::encode::nested;
 use crate::netlink::socket::messages;
 

@@ -20,7 +20,7 @@ pub enum Choice {
 }
 
 pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
-    let Some(exposure) = exposure(view, claim) else { return encrypted(view, claim) };
+    let Some(exposure) = exposure(view, claim.peer, claim.cidr) else { return encrypted(view, claim) };
     if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
         && wireguard::leads_to(view, claim.cidr)
     {
@@ -45,7 +45,7 @@ pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
 
 /// A stored list replaces no route, and what stays plain must not pass for encrypted.
 fn encrypted(view: &View<'_>, claim: &Claim<'_>) -> Choice {
-    if !view.may_remove() && has_plain_route(view, claim) {
+    if !view.may_remove() && has_plain_route(view, claim.cidr) {
         return Choice::Hold(Reason::StillPlain);
     }
     Choice::Route(Path::Wireguard)

@@ -5,10 +5,11 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::Routing::{self, Auto};
 use crate::netlink::{Event, Link, Object, Route, Verb, Write};
-use crate::network::{Availability, Awaited, Impact, Reporter, Synced};
+use crate::network::{Availability, Awaited, Impact, Synced};
 use crate::peers::{AddressOwner, Announcement, LocalNode, OwnNode, Peer, PeerIndex, tunnel_mac};
 use crate::routing::fault::Fault;
 use crate::routing::path::{Reason, region};
+use crate::routing::reporter::Reporter;
 use crate::routing::status::State;
 use crate::routing::transport;
 

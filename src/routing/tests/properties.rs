@@ -9,8 +9,8 @@ use proptest::sample::select;
 
 use super::world::*;
 use crate::base::ip::overlap;
+use crate::base::testing::seeded;
 use crate::config::Routing;
-use crate::config::tests::seeded;
 use crate::netlink::{OUR_PROTOCOL, Route, Write};
 use crate::network::Synced;
 use crate::peers::{Announcement, Peer, tunnel_mac};

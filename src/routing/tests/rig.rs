@@ -47,13 +47,12 @@ impl Rig {
         let inputs = Inputs {
             name: Some("n1".into()),
             peers: events,
-            suspects: mpsc::channel(1).0,
             admissions: mpsc::unbounded_channel().0,
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
             server: server.subscribe(),
             service_addresses: watch::channel(Some(Vec::new())).1,
-            samples: mpsc::channel(1).1,
+            queries: mpsc::channel(1).1,
             stopping: stop.subscribe(),
         };
         let (output, report) = watch::channel(None);

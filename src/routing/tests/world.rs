@@ -9,11 +9,12 @@ use ipnet::IpNet;
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
+use crate::config::NetworkConfig;
 use crate::config::tests::parse;
-use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{Address, Link, Route, Vxlan, Write};
 use crate::network::{Desired, Mirror, Synced, View};
-use crate::peers::{Announcement, LocalNode, OwnNode, Peer, tunnel_mac};
+pub use crate::peers::testing::peer;
+use crate::peers::{LocalNode, OwnNode, Peer, tunnel_mac};
 use crate::routing::plan::plan;
 use crate::routing::status::Verdict;
 
@@ -55,21 +56,6 @@ pub fn address(link: u32, net: IpNet) -> Address {
 
 pub fn subnet_route(address: IpNet) -> Route {
     Route { destination: address.trunc(), protocol: 2, link: Some(ETH0), ..Route::default() }
-}
-
-/// `address` has the length of the peer's subnet. With no `routing` it runs no agent.
-pub fn peer(name: &str, cidr: &str, address: &str, routing: Option<Routing>) -> Peer {
-    Peer {
-        name: name.into(),
-        ready: true,
-        has_fault: false,
-        created: 0,
-        pod_cidrs: [net(cidr)].into(),
-        addresses: [net(address).addr()].into(),
-        announcement: routing.map(|routing| Announcement::new(routing, vec![net(address).trunc()], 107, 8473)),
-        bad_address: None,
-        bad_announcement: None,
-    }
 }
 
 #[derive(Debug)]

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
-use super::{Guard, TABLE, rules};
+use super::rules;
+use super::table::{Guard, TABLE};
 use crate::address::StoredChoice;
 use crate::base::store::{self, Stored};
 use crate::config::DEFAULT_STATE_DIR;

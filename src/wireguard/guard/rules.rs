@@ -3,7 +3,7 @@
 
 use ipnet::IpNet;
 
-use super::{Guard, MARK, trusted_links};
+use super::table::{Guard, MARK, trusted_links};
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip::{self, Family};
 use crate::base::sysctl::{self, WHY_MARKS, mark_settings};

@@ -8,6 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ipnet::IpNet;
+use liveness::Liveness;
+pub use plan::RouteStates;
+use plan::{Plan, Planner, Reading};
 use tokio::time::Instant;
 
 use super::{device, endpoints};
@@ -15,9 +18,6 @@ use crate::base::key::PublicKey;
 use crate::health::Health;
 use crate::netlink::wireguard::{Change, Handshake, PeerEntry};
 use crate::network::View;
-use crate::routing::{Journal, Purpose, Statuses};
-use liveness::Liveness;
-use plan::{Plan, Planner, Reading};
 
 const QUICK: Duration = Duration::from_secs(1);
 const SLOW: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ impl WireguardPeers {
     }
 
     /// Returns the ranges that have waited for a handshake which has now come.
-    pub fn note_reading(&mut self, view: &View<'_>, statuses: &Statuses, now: Instant) -> Vec<IpNet> {
+    pub fn note_reading(&mut self, view: &View<'_>, statuses: &dyn RouteStates, now: Instant) -> Vec<IpNet> {
         let Some(installed) = &view.kernel.wireguard else {
             *self = WireguardPeers::default();
             return Vec::new();
@@ -79,7 +79,7 @@ impl WireguardPeers {
     }
 
     /// For the keys that were touched since the last plan.
-    pub fn plan(&mut self, view: &View<'_>, statuses: &Statuses) -> Plan {
+    pub fn plan(&mut self, view: &View<'_>, statuses: &dyn RouteStates) -> Plan {
         let keys = std::mem::take(&mut self.touched);
         let reading = if std::mem::take(&mut self.is_freshly_read) { Reading::Fresh } else { Reading::Old };
         match &view.kernel.wireguard {
@@ -91,13 +91,12 @@ impl WireguardPeers {
     }
 
     /// After a plan was carried out, and before the mirror shows it.
-    pub fn note_applied(&mut self, view: &View<'_>, plan: &Plan, journal: &mut Journal<'_>, purpose: Purpose) {
+    pub fn note_applied(&mut self, view: &View<'_>, plan: &Plan) {
         let now = Instant::now();
         for (key, endpoint) in &plan.published {
             self.liveness.note_published(*key, *endpoint);
         }
         for change in &plan.changes {
-            journal.wireguard_changed(view, change, purpose);
             let Change::SetPeer { key, endpoint, keepalive, .. } = change else { continue };
             // A peer that stays away is tried at the slow pace.
             if *keepalive != 0 && !self.liveness.is_unanswered(*key, now) {

@@ -14,14 +14,22 @@ use crate::config::Encrypt;
 use crate::netlink::wireguard::{Change, Handshake, PeerEntry};
 use crate::network::{View, WireguardMirror};
 use crate::peers::Peer;
-use crate::routing::{State, Statuses};
 use crate::wireguard::endpoints;
-use crate::wireguard::exposure::Exposure;
 
 /// Shorter than the 30 s for which Linux, like many NAT routers, remembers a flow with no answer.
 pub const KEEPALIVE_SECONDS: u16 = 25;
 /// Calling more on-link peers at once would overflow the neighbour table, whose default limit is 1,024.
 const MOST_GREETED: usize = 500;
+
+/// What routing has decided of peers' pod CIDRs.
+pub trait RouteStates {
+    fn claim_stands(&self, node: &Peer, cidr: IpNet) -> bool;
+
+    /// Whether the range keeps its earlier route, as its Node's announcement cannot be read.
+    fn is_held(&self, cidr: IpNet) -> bool;
+
+    fn awaits_handshake(&self, node: &Peer, cidr: IpNet) -> bool;
+}
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -41,7 +49,7 @@ pub enum Reading {
 
 pub struct Planner<'a> {
     pub view: View<'a>,
-    pub statuses: &'a Statuses,
+    pub statuses: &'a dyn RouteStates,
     pub installed: &'a WireguardMirror,
     pub liveness: &'a Liveness,
     pub reading: Reading,
@@ -87,7 +95,7 @@ impl Planner<'_> {
     }
 
     fn standing_ranges(&self, node: &Peer) -> impl Iterator<Item = IpNet> {
-        let stands = |cidr: &IpNet| self.statuses.get(&node.name, *cidr).is_some_and(|status| status.claim_stands());
+        let stands = |cidr: &IpNet| self.statuses.claim_stands(node, *cidr);
         node.pod_cidrs.iter().copied().filter(stands)
     }
 
@@ -98,7 +106,7 @@ impl Planner<'_> {
             ranges.extend(node.addresses.iter().copied().filter(|it| self.admits(node, *it)).map(IpNet::from));
         }
         let installed = self.installed.entry(key).into_iter().flat_map(|entry| &entry.allowed);
-        ranges.extend(installed.filter(|range| self.statuses.is_in(**range, State::Held)));
+        ranges.extend(installed.filter(|range| self.statuses.is_held(**range)));
         ranges
     }
 
@@ -191,7 +199,6 @@ impl Planner<'_> {
 }
 
 /// The Node's pod CIDRs that keep a plain route until there is a handshake.
-pub fn awaited_ranges(statuses: &Statuses, node: &Peer) -> impl Iterator<Item = IpNet> {
-    let exposure = |cidr: IpNet| statuses.get(&node.name, cidr)?.exposure;
-    node.pod_cidrs.iter().copied().filter(move |cidr| exposure(*cidr) == Some(Exposure::AwaitsHandshake))
+pub fn awaited_ranges(statuses: &dyn RouteStates, node: &Peer) -> impl Iterator<Item = IpNet> {
+    node.pod_cidrs.iter().copied().filter(move |cidr| statuses.awaits_handshake(node, *cidr))
 }

@@ -2,8 +2,9 @@ use super::Change::{Append, InsertBefore, Move, Remove};
 use super::*;
 use crate::config::AcceptForwarding::{All, Marked, Off};
 use crate::config::{Encrypt, Routing};
-use crate::faults::testing::{config, firewall, report};
 use crate::firewall::simulator::parse_iptables;
+use crate::firewall::testing::firewall;
+use crate::network::testing::{config, report};
 
 /// FROM, TO, MARKED and MARKED_IN stand for our rules.
 fn with_ours(rules: &str) -> Firewall {

@@ -6,9 +6,9 @@ use super::*;
 use crate::base::ip::Family;
 use crate::base::testing::{pass, with_paused_time};
 use crate::config::AcceptForwarding::{All, Marked, Off};
-use crate::faults::testing::{config, report};
 use crate::firewall::openings::plan::{Change, Opening};
 use crate::firewall::simulator::parse_iptables;
+use crate::network::testing::{config, report};
 
 const SECOND: Duration = Duration::from_secs(1);
 

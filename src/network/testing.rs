@@ -1,13 +1,11 @@
 //! A host in good order, for tests to break.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
-use crate::base::ip::Family;
+use super::desired::Synced;
+use super::report::{Availability, Report, Underlay};
 use crate::config::NetworkConfig;
 use crate::config::tests::parse;
-use crate::firewall::simulator::{Firewall, parse_iptables};
-use crate::network::{Availability, Report, Synced, Underlay};
 use crate::peers::LocalNode;
 
 pub fn config() -> NetworkConfig {
@@ -41,10 +39,4 @@ pub fn report() -> Report {
         sample_routes: Vec::new(),
         host_in_cluster_range: None,
     }
-}
-
-/// `rules` are as `iptables -S` prints them, separated by semicolons.
-pub fn firewall(family: Family, rules: &str) -> Firewall {
-    let tables = parse_iptables(&format!("*filter\n{}", rules.replace("; ", "\n")), "iptables", family);
-    Firewall { tables: tables.into_iter().map(Rc::new).collect(), ..Firewall::default() }
 }
