@@ -19,7 +19,6 @@ pub use diagnosis::Diagnosis;
 pub use diagnosis::Verdict;
 pub use edge::Sockets;
 pub use outcome::{Failure, Outcome, Probed};
-pub use sample::Sampler;
 pub use sweep::sweep;
 pub use target::Subject;
 pub use task::{ProbeInputs, ProbeTask};

@@ -1,243 +1,219 @@
-//! Broken connections, expired watches, large clusters and a restless kernel.
-
-use std::collections::BTreeMap;
-use std::time::Instant;
+//! Faults of one host that break its pods' traffic: the service and `doctor` name each, and let it go again.
 
 use lab::*;
 
-#[path = "../soak/mod.rs"]
-mod soak;
+use crate::doctor::cluster::{doctor, doctor_under};
+use crate::support::*;
+use crate::workload::FOR_PODS;
 
-const NODE: &str = "system:node:n1";
+const IN_ORDER: &str = "in order again";
 
-#[test]
-fn a_short_soak_breaks_no_invariant() {
-    sealed_for(900, || _ = soak::run(40, 7));
-}
-
-/// An agent on n1 that talks through a proxy, and has routes to a crowd.
-struct Scene {
-    network: Network,
+/// n1, which is to be broken, with a tunnel to n2. Each has a pod.
+struct Site {
     cluster: Cluster,
-    proxy: Proxy,
     n1: Host,
-    agent: Process,
+    p1: Pod,
+    p2: Pod,
+    settings: String,
 }
 
-impl Scene {
-    fn new(peers: usize, kilobytes: usize) -> Self {
-        let network = Network::new();
-        let n1 = network.large_subnet_host(1);
-        let cluster = Cluster::start(&network);
-        cluster.let_nodes_watch_nodes();
-        cluster.add_crowd(0..peers, kilobytes);
-        let proxy = Proxy::start(&cluster);
-        proxy.enroll(&cluster, &n1);
-        let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.0.0/24 --log-level debug");
-        let agent = n1.start_agent(&format!("run --mode standalone {settings}"));
-        let scene = Self { network, cluster, proxy, n1, agent };
-        wait_within(180, "every route", || scene.n1.agent_routes().len() == peers + 1);
-        wait_eq("the network", "False", || scene.cluster.condition("n1", "NetworkUnavailable")["status"].clone());
-        wait("the watch", || scene.exchanges(Exchange::is_peer_watch) > 0);
-        wait("the Lease", || !scene.renewed().is_null());
-        scene
-    }
-
-    fn exchanges(&self, matches: impl Fn(&Exchange) -> bool) -> usize {
-        self.proxy.exchanges().iter().filter(|exchange| matches(exchange)).count()
-    }
-
-    fn renewed(&self) -> Value {
-        self.cluster.lease("n1")["spec"]["renewTime"].clone()
-    }
-
-    fn is_routed(&self, peer: usize) -> bool {
-        !self.n1.route(&crowd_member(peer).2).is_null()
-    }
-
-    /// The watch delivers in order, so once a new peer is routed the agent has seen all that came before.
-    fn join(&self, peer: usize) {
-        self.cluster.add_crowd(peer..peer + 1, 1);
-        wait("a new peer's route", || self.is_routed(peer));
-    }
-}
-
-#[test]
-fn silently_dropped_connections_are_replaced() {
+fn with_site(scenario: impl FnOnce(&Site)) {
     sealed(|| {
-        let scene = Scene::new(100, 1);
-        let monitor = scene.n1.monitor("route");
-        assert!(scene.network.drop_connections(&scene.n1) > 0);
-        let before = scene.renewed();
-        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-        scene.join(100);
-
-        // A load balancer that has lost its far side still answers keepalives.
-        scene.proxy.drop_connections();
-        let before = scene.renewed();
-        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-        scene.join(101);
-        assert_eq!(monitor.events().len(), 2, "{:#?}", monitor.events());
+        let network = Network::new();
+        let (n1, n2) = (network.host(1), network.far_host(2));
+        let cluster = cluster_for(&network, &[&n1, &n2]);
+        let (p1, p2) = (pod_on(&n1), pod_on(&n2));
+        let _peer = join(&n2, DUAL, FOR_PODS);
+        let settings = format!("{} {FOR_PODS} --accept-forwarding=false", standalone(&n1, DUAL));
+        scenario(&Site { cluster, n1, p1, p2, settings });
     })
 }
 
-#[test]
-fn an_expired_watch_removes_nothing_until_a_list_is_complete() {
-    sealed(|| {
-        let scene = Scene::new(100, 1);
-        let Scene { cluster, proxy, n1, .. } = &scene;
-        let monitor = n1.monitor("route");
-        let deletions = || Vec::from_iter(monitor.events().into_iter().filter(|event| event.starts_with("Deleted")));
-        proxy.freeze_watches(true);
-        cluster.delete("/api/v1/nodes/peer-7");
-        cluster.add_crowd(102..103, 1);
-        proxy.cut_lists(true);
-        proxy.expire_watches();
-        proxy.freeze_watches(false);
-        wait("two lists that break off", || scene.exchanges(|list| list.is_peer_list() && list.sabotaged) >= 2);
-        assert_eq!(scene.exchanges(|watch| watch.is_peer_watch() && watch.sabotaged), 1);
-        assert_eq!(deletions(), [""; 0]);
+impl Site {
+    /// Each case has an agent of its own, so that none is slowed by the rate limit that an earlier one used up.
+    fn start_agent(&self) -> Process {
+        let agent = self.n1.start_agent(&format!("run {}", self.settings));
+        wait("pods to reach each other", || self.pods_talk());
+        wait("the service to be ready", || doctor(&self.n1, &self.settings).has_passed("service"));
+        agent
+    }
 
-        proxy.cut_lists(false);
-        wait("what the watch missed", || scene.is_routed(102) && !scene.is_routed(7));
-        scene.join(103);
-        assert_eq!(deletions().len(), 1, "{:#?}", deletions());
+    fn pods_talk(&self) -> bool {
+        let reaches = |from: &Pod, to: &Pod| from.ping(&to.ip) && from.ping(&to.ip6);
+        reaches(&self.p1, &self.p2) && reaches(&self.p2, &self.p1)
+    }
+
+    /// An event from nftables spares the wait for the agent's next look.
+    fn prompt(&self) {
+        self.n1.sh("nft add table inet prompt; nft delete table inet prompt");
+    }
+
+    /// `mend` is doctor's remedy unless one is given.
+    fn breaks_and_mends(&self, fault: &str, check: &str, words: &str, mend: Option<&str>) {
+        let agent = self.start_agent();
+        self.n1.sh(fault);
+        self.prompt();
+        assert!(!self.pods_talk(), "{fault}");
+        agent.wait_for_log(words);
+        let findings = doctor(&self.n1, &self.settings);
+        let remedy = findings.fails(check, "");
+        let cleared = agent.count_in_log(IN_ORDER);
+        self.n1.sh(mend.unwrap_or(remedy));
+        self.prompt();
+        wait("the remedy to let packets through", || self.pods_talk());
+        wait("the fault to be cleared", || agent.count_in_log(IN_ORDER) > cleared);
+        doctor(&self.n1, &self.settings).passes(check);
+    }
+}
+
+fn nft_chain(hook: &str, rule: &str) -> String {
+    format!(
+        "nft 'add table inet f; add chain inet f {hook}s {{ type filter hook {hook} priority 0; }}; add rule inet f {hook}s {rule}'"
+    )
+}
+
+#[test]
+fn a_firewall_that_drops_pod_traffic_or_the_tunnel_is_named() {
+    with_site(|site| {
+        for (fault, check, words) in [
+            ("iptables-nft -P FORWARD DROP", "firewall", "FORWARD of iptables-nft's table filter drops forwarded pod"),
+            ("ip6tables-legacy -P FORWARD DROP", "firewall", "FORWARD of ip6tables-legacy's table filter drops"),
+            (
+                &nft_chain("forward", "ip saddr 10.244.2.0/24 ct state new drop"),
+                "firewall",
+                "nftables table inet f drops",
+            ),
+            ("iptables-nft -t raw -A PREROUTING -i cni0 -j DROP", "firewall", "PREROUTING of iptables-nft's table raw"),
+            (&nft_chain("input", "udp dport 8473 drop"), "tunnel-port", "drops the IPv4 tunnel's UDP port 8473"),
+            ("ip6tables-nft -A OUTPUT -p udp -j DROP", "tunnel-port", "drops the IPv6 tunnel's UDP port 8473"),
+        ] {
+            site.breaks_and_mends(fault, check, words, None);
+        }
+        site.n1.sh("nft flush ruleset");
+        firewalls_that_admit_pods_raise_nothing(site);
     })
 }
 
-#[test]
-fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
-    sealed(|| {
-        let scene = Scene::new(5000, 30);
-        let pages: Vec<_> = scene.proxy.exchanges().into_iter().filter(Exchange::is_peer_list).collect();
-        assert!(pages.len() >= 10 && pages.iter().all(|page| page.uri.contains("limit=")), "{pages:#?}");
-
-        scene.join(5000);
-        let monitor = scene.n1.monitor("route");
-        let (requests, plans) = (scene.cluster.requests_by(NODE).len(), scene.agent.count_in_log("planned"));
-        (0..200).for_each(|peer| scene.cluster.update_crowd_status(peer));
-        scene.join(5001);
-        assert_eq!(monitor.events().len(), 1, "{:#?}", monitor.events());
-        // The new peer takes one pass, and the slow timer may add another.
-        assert!(scene.agent.count_in_log("planned") <= plans + 3);
-        for request in scene.cluster.requests_by(NODE).split_off(requests) {
-            let is_routine = request["objectRef"]["resource"] == "leases" || request["verb"] == "watch";
-            assert!(is_routine || asks_about_records(&request), "{request}");
+/// In the manner of Docker with doctor's remedy, kube-proxy, ufw, a policy engine, and firewalld.
+fn firewalls_that_admit_pods_raise_nothing(site: &Site) {
+    let Site { n1, settings, .. } = site;
+    let iptables =
+        "*filter\n:INPUT DROP\n:FORWARD DROP\n:DOCKER-USER -\n:KUBE-FORWARD -\n:KUBE-SERVICES -\n:user-input -
+-A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
+-A INPUT -m conntrack --ctstate INVALID -j DROP
+-A INPUT -j user-input
+-A user-input -s 198.51.100.12 -p udp --dport 8473 -j ACCEPT
+-A FORWARD -j DOCKER-USER
+-A FORWARD -i docker0 ! -o docker0 -j ACCEPT
+-A FORWARD -j KUBE-FORWARD
+-A FORWARD -m conntrack --ctstate NEW -j KUBE-SERVICES
+-A FORWARD -s 10.244.0.0/16 -j ACCEPT
+-A FORWARD -d 10.244.0.0/16 -j ACCEPT
+-A KUBE-FORWARD -m conntrack --ctstate INVALID -j DROP
+-A KUBE-FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT
+-A KUBE-SERVICES -d 10.96.0.10 -p udp --dport 53 -j REJECT
+COMMIT\n";
+    let nftables = "table inet engine {
+            chain judge { type filter hook forward priority -10; ip saddr 10.244.0.0/16 meta mark set 2; meta nfproto ipv6 meta mark set 2; }
+            chain enforce { type filter hook forward priority -5; policy drop; meta mark 2 accept; }
         }
-    });
+        table inet zones {
+            chain trusted { accept; }
+            chain public { tcp dport 22 accept; reject; }
+            chain zones { ip saddr 10.244.0.0/16 goto trusted; ip6 saddr fd00:244::/48 goto trusted; goto public; }
+            chain forward {
+                type filter hook forward priority 10
+                ct state { established, related } accept; ct status dnat accept; jump zones; reject
+            }
+        }\n";
+    n1.sh(&format!("iptables-nft-restore {}; nft -f {}", write("rules.v4", iptables), write("rules.nft", nftables)));
+
+    // The agent's children are logged on their way to the real programs.
+    let calls = write("calls", "");
+    for name in ["nft", "iptables-nft"] {
+        let real = sh(&format!("command -v {name}"));
+        let script = format!("#!/bin/sh\necho {name} \"$@\" >> {calls}\nexec {} \"$@\"\n", real.trim());
+        sh(&format!("chmod +x {}", write(&format!("bin/{name}"), script)));
+    }
+    let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {settings}", agent_binary()));
+    wait("the tables to be listed", || read(&calls).contains("list table inet zones"));
+    wait("pods to reach each other", || site.pods_talk());
+    stays(3, "a quiet log", || agent.count_in_log(" drops ") == 0);
+
+    let earlier = read(&calls);
+    n1.sh("iptables-nft -A KUBE-SERVICES -d 10.96.0.11 -j REJECT; iptables-nft -t nat -N KUBE-SVC-A
+           nft add table ip kube-proxy; nft flush chain inet zones trusted");
+    agent.wait_for_log("chain forward of the nftables table inet zones drops");
+    assert_eq!(read(&calls).strip_prefix(&earlier), Some("nft --json list table inet zones\n"));
+    agent.stop();
+    n1.run_agent(&format!("run --once {settings}")).success();
 }
 
-/// Runs `unrest` beside an agent, which must move no address and no route because of it.
-fn with_a_restless_kernel(unrest: impl FnOnce(&Scene)) {
-    sealed(|| {
-        let scene = Scene::new(20, 1);
-        let monitor = scene.n1.monitor("route");
-        let revisions = scene.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
-        unrest(&scene);
-        scene.join(20);
-        let ours: Vec<_> = monitor.events().into_iter().filter(|event| event.contains("proto 107")).collect();
-        assert_eq!(ours.len(), 1, "{ours:#?}");
-        let addresses = scene.cluster.node("n1")["status"]["addresses"].take();
-        assert_eq!(scene.cluster.addresses("n1", "InternalIP"), [scene.n1.ip.as_str()]);
-        for revision in revisions.events() {
-            assert_eq!(revision["object"]["status"]["addresses"], addresses);
+#[test]
+fn forwarding_the_bridge_and_stranded_pods_are_named() {
+    with_site(|site| {
+        for link in ["cni0", "kube-vxlan4"] {
+            let fault = format!("echo 0 > /proc/sys/net/ipv4/conf/{link}/forwarding");
+            site.breaks_and_mends(&fault, "forwarding", &format!("IPv4 forwarding is off on {link},"), None);
         }
-    });
-}
+        let locked = "cd /proc/sys/net/ipv4; mount --bind -o ro ip_forward ip_forward";
+        let fault = format!("exec 3> /proc/sys/net/ipv4/ip_forward; {locked}; echo 0 >&3");
+        let unlock = "umount /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv4/ip_forward";
+        site.breaks_and_mends(&fault, "forwarding", "IPv4 forwarding is off, so pods", Some(unlock));
 
-#[test]
-fn links_of_every_kind_are_read_without_complaint() {
-    with_a_restless_kernel(|scene| {
-        let Scene { n1, agent, .. } = scene;
-        let complaints = || agent.log().to_lowercase().lines().filter(|line| line.contains("warn")).count();
-        let before = complaints();
-        let always =
-            ["type veth peer name other", "type bridge", "type vxlan id 9 dstport 4789", "type vxlan external"];
-        let where_the_kernel_has_them = [
-            "type bond",
-            "type vrf table 9",
-            "type dummy",
-            "type ipip remote 192.0.2.99",
-            "type geneve id 9 remote 192.0.2.99",
-            "type wireguard",
-            "link eth0 type vlan id 9",
-            "link eth0 type macvlan",
-        ];
-        for kind in always.iter().chain(&where_the_kernel_has_them) {
-            let added = n1.run(&format!("ip link add odd {kind}"));
-            if !added.ok() {
-                assert!(!always.contains(kind), "{added:?}");
-                continue;
-            }
-            // A name need not be UTF-8.
-            n1.sh(&format!(
-                r#"ip link set odd alias {}; ip link property add dev odd altname another-name-for-the-odd-link
-               ip link set odd name "$(printf 'odd\377')"; ip link set another-name-for-the-odd-link up"#,
-                "x".repeat(250)
-            ));
-            assert_eq!(n1.run_agent("addresses -o node-ip").success().trim(), n1.ip, "beside {kind}");
-            n1.sh(r#"ip link del "$(printf 'odd\377')""#);
+        site.n1.sh("echo 1 > /proc/sys/net/ipv6/conf/cni0/keep_addr_on_down");
+        site.breaks_and_mends("ip link set cni0 down", "pods", "cni0 is down while pods are attached", None);
+        let unrouted = "no route that leads to its pods at 10.244.1.2;";
+        let [remove, restore] = ["del", "add"].map(|verb| format!("ip address {verb} 10.244.1.1/24 dev cni0"));
+        site.breaks_and_mends(&remove, "pods", unrouted, Some(&restore));
+
+        for (rule, range) in [
+            ("ip rule VERB iif cni0 blackhole", "10.244.2.0/24"),
+            ("ip -6 rule VERB iif kube-vxlan6 prohibit", "fd00:244:0:2::/64"),
+        ] {
+            let words = format!("does not forward pods' packets to or from {range}");
+            site.breaks_and_mends(&rule.replace("VERB", "add"), "pods", &words, Some(&rule.replace("VERB", "del")));
         }
-        assert_eq!(complaints(), before, "{}", agent.log());
-    });
+
+        nat_that_cannot_be_set_up(site);
+        another_pod_cidr_strands_the_running_pods(site);
+    })
 }
 
-#[test]
-fn discovery_is_right_while_addresses_come_and_go() {
-    with_a_restless_kernel(|scene| {
-        let n1 = &scene.n1;
-        n1.add_nic("crowded", &[]);
-        let held: String =
-            (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
-        n1.sh(&format!("ip -batch {}", write("addresses.batch", held)));
-        let flicker =
-            "while ip address add 100.65.0.1/32 dev crowded; do ip address del 100.65.0.1/32 dev crowded; done";
-        let churn = n1.start("churn", &format!("sh -c '{flicker}'"));
-
-        // The kernel flags a dump that a change has interrupted, and strace shows what the agent itself received.
-        let traced = format!("strace -f -e trace=%network -o {DIR}/trace '{}' addresses -o node-ip", agent_binary());
-        let mut interrupted = 0;
-        wait_within(180, "twenty runs that met an interrupted dump", || {
-            assert_eq!(n1.sh(&traced).trim(), n1.ip, "after {interrupted} interrupted runs");
-            if read("trace").contains("NLM_F_DUMP_INTR") {
-                interrupted += 1;
-            }
-            interrupted == 20
-        });
-        assert!(churn.is_running());
-    });
+fn nat_that_cannot_be_set_up(site: &Site) {
+    let Site { n1, p1, settings, .. } = site;
+    n1.sh("nft flush ruleset");
+    let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {settings}", agent_binary()));
+    agent.wait_for_log("the NAT that --masquerade asks for is not in place");
+    assert!(!p1.ping("198.51.100.1"));
+    sh(&format!("mkdir -p {DIR}/bin; ln -s $(command -v nft) {DIR}/bin"));
+    agent.wait_for_log("the pods' way out of the cluster: in order again");
+    assert!(p1.ping("198.51.100.1"));
 }
 
-#[test]
-fn agents_that_start_together_spread_their_retries() {
-    const AGENTS: u8 = 12;
-    const ATTEMPT: usize = 5;
-    sealed(|| {
-        let network = Network::new();
-        let cluster = Cluster::start(&network);
-        let proxy = Proxy::start(&cluster);
-        proxy.throttle(true);
-        let hosts: Vec<_> = (1..=AGENTS).map(|n| network.host(n)).collect();
-        hosts.iter().for_each(|host| _ = proxy.enroll(&cluster, host));
-        let _agents: Vec<_> = hosts.iter().map(|host| host.start_agent("run --mode standalone")).collect();
+fn another_pod_cidr_strands_the_running_pods(site: &Site) {
+    let Site { cluster, n1, p1, p2, .. } = site;
+    let settings = format!("--mode standalone {DUAL} {FOR_PODS}");
+    let agent = n1.start_agent(&format!("run {settings} --reregister"));
+    wait("the service to be ready", || doctor(n1, &settings).has_passed("service"));
+    let old = cluster.node("n1")["metadata"]["uid"].clone();
+    cluster.delete("/api/v1/nodes/n1");
+    wait("a new Node", || ![&old, &Value::Null].contains(&&cluster.node("n1")["metadata"]["uid"]));
+    let ranges = ["10.244.7.0/24", "fd00:244:0:7::/64"];
+    cluster.patch("/api/v1/nodes/n1", &json!({"spec": {"podCIDR": ranges[0], "podCIDRs": ranges}}));
+    let stranded = "stranded at 10.244.1.2, fd00:244:0:1::2, outside this Node's pod CIDR 10.244.7.0/24";
+    assert_mentions(&agent.wait_for_log(stranded), &["delete those pods"]);
+    assert!(!p2.ping(&p1.ip));
 
-        // For each agent, the seconds between two late attempts at the first request that it repeats so often.
-        let pauses = wait_for("every agent to retry", || {
-            let (mut attempts, mut pauses) = (BTreeMap::<_, Vec<Instant>>::new(), BTreeMap::new());
-            for Exchange { user, uri, at, .. } in proxy.exchanges() {
-                let times = attempts.entry((user.clone(), uri)).or_default();
-                times.push(at);
-                if times.len() == ATTEMPT + 1 {
-                    pauses.entry(user).or_insert((at - times[ATTEMPT - 1]).as_secs_f64());
-                }
-            }
-            (pauses.len() == hosts.len()).then(|| Vec::from_iter(pauses.into_values()))
-        });
-        let (shortest, longest) = pauses.iter().fold((f64::MAX, 0.0), |(low, high), p| (p.min(low), p.max(high)));
-        assert!(shortest >= 1.0, "Retry-After was ignored: {pauses:?}");
-        assert!(longest > 1.15 * shortest, "the agents retry in step: {pauses:?}");
+    // As the bridge plugin does for the first new pod, which leaves the old IPv6 address in place.
+    n1.sh("ip address del 10.244.1.1/24 dev cni0");
+    let new = n1.add_pod("new", &["10.244.7.2/24", "fd00:244:0:7::2/64"]);
+    wait_ping(p2, &new.ip);
+    assert_mentions(doctor(n1, &settings).fails("pods", stranded), &["kubectl delete pod", "-e 10.244.1.2"]);
+    doctor_under(n1, "setpriv --bounding-set -net_admin --inh-caps -net_admin", &settings).skips("pods", "root");
 
-        proxy.throttle(false);
-        wait_eq("every agent to register", hosts.len(), || cluster.list("/api/v1/nodes").len());
-    });
+    p1.sh("ip link del eth0");
+    site.prompt();
+    agent.wait_for_log("the pods' addresses: in order again");
+    doctor(n1, &settings).passes("pods");
 }

@@ -88,3 +88,11 @@ pub fn all_answered(logs: &[impl Fn() -> String], disturbance: impl FnOnce()) {
         assert!(numbers.is_sorted_by(|a, b| a < b), "pings were answered twice");
     }
 }
+
+/// What `doctor` says in one of its checks.
+pub fn doctor_check(host: &Host, flags: &str, name: &str) -> Value {
+    let output = host.run_agent(&format!("doctor -o json {flags}"));
+    let report: Value = output.stdout.parse().unwrap_or_else(|_| panic!("{output:?}"));
+    let found = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
+    found.unwrap_or_else(|| panic!("no check {name} in {report:#}")).clone()
+}

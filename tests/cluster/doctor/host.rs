@@ -1,0 +1,188 @@
+//! The checks of `doctor` that need no cluster.
+
+use lab::*;
+
+use crate::doctor::cluster::{RANGE, doctor, doctor_under};
+
+fn host() -> Host {
+    let host = Host::isolated("n1");
+    host.add_nic("eth0", &["192.0.2.11/24", "2001:db8::11/64"]);
+    host
+}
+
+fn worker(more: &str) -> String {
+    format!("--mode kubelet {RANGE} {more}")
+}
+
+#[test]
+fn a_bad_setting_is_a_finding() {
+    sealed(|| {
+        let host = host();
+        let file = write("it's.yaml", "mode: standalone\nclusterCidr: 10.244.0.0/16\n");
+        let config = format!("--config \"{file}\"");
+        let findings = doctor(&host, &config);
+        assert_eq!((findings.code, findings.names().as_str()), (78, "config"));
+        let editor = "EDITOR='sed -i s/Cidr/CIDR/'; alias systemctl='echo systemctl'";
+        let said = host.sh(&format!("{editor}\n{}", findings.fails("config", "clusterCidr")));
+        assert_eq!(said.trim(), "systemctl restart kube-node-agent");
+        doctor(&host, &config).passes("config");
+
+        let modeless = doctor(&host, "");
+        modeless.passes("address").fails("config", "--mode");
+        assert_eq!((modeless.code, modeless.names().as_str()), (1, "config credentials api-server address"));
+
+        host.sh(": > /etc/machine-id");
+        let unfit = doctor(&host, "--mode standalone --provider-id 'metal://{machineID}'");
+        unfit.fails("config", "/etc/machine-id");
+        assert_eq!(unfit.code, 78);
+    });
+}
+
+#[test]
+fn diagnoses_the_host() {
+    sealed(|| {
+        let host = host();
+        addresses_and_metadata(&host);
+        overlaps(&host);
+        a_kubelet_beside_standalone_mode(&host);
+        cni_files(&host);
+        cni_plugins(&host);
+        mtu(&host);
+        forwarding_keeps_router_advertisements(&host);
+        nat(&host);
+        what_cannot_be_seen_is_skipped(&host);
+        dual_stack_firewalls(&host);
+    });
+}
+
+fn addresses_and_metadata(host: &Host) {
+    doctor(host, &worker("--interface 'wlan*'"))
+        .skips("mtu", "uplink")
+        .skips("firewall", "uplink")
+        .fails("address", "no usable address");
+    doctor(host, &worker("--node-ip 192.0.2.99")).fails("address", "192.0.2.99");
+    let unanswered = doctor(host, &worker("--cloud-provider hetzner --metadata-url http://127.0.0.1:9"));
+    unanswered.skips("address", "metadata").fails("metadata", "127.0.0.1:9");
+    let file = write("instance.yaml", "providerID: metal://a\n");
+    doctor(host, &worker(&format!("--cloud-provider file --metadata-file {file}"))).passes("metadata address");
+}
+
+fn overlaps(host: &Host) {
+    doctor(host, &worker("")).passes("overlap").skips("service-range", "--service-cidr");
+    doctor(host, &worker("--service-cidr 10.96.0.0/12")).passes("service-range");
+    host.add_nic("docker0", &["10.244.7.1/24"]);
+    let findings = doctor(host, &worker("--service-cidr 10.240.0.0/12"));
+    findings.fails("overlap", "10.244.7.0/24 on docker0");
+    findings.fails("service-range", "10.240.0.0/12");
+    host.sh("ip link del docker0");
+}
+
+fn a_kubelet_beside_standalone_mode(host: &Host) {
+    // The check goes by the name of the process.
+    let script = write("kubelet", "#!/bin/sh\necho up; kill -STOP $$\n");
+    sh(&format!("chmod +x {script}"));
+    let elsewhere = start("kubelet", &script);
+    elsewhere.wait_for_log("up");
+    doctor(host, "--mode standalone").passes("kubelet");
+    let here = host.start("kubelet", &script);
+    here.wait_for_log("up");
+    doctor(host, "--mode standalone").fails("kubelet", &format!("process {}", here.pid()));
+}
+
+fn write_cni_file(host: &Host, name: &str, mtu: u32) {
+    write(&format!("{}/etc/cni/net.d/{name}", host.dir), json!({"plugins": [{"mtu": mtu}]}).to_string());
+}
+
+/// The remedy is taken from the table, as an operator would take it.
+fn cni_files(host: &Host) {
+    let settings = worker("--cni-conf-dir /etc/cni/net.d");
+    doctor(host, &settings).fails("cni-file", "missing");
+    for name in ["10-kube-node-agent.conflist", "10-flannel.conflist", "0 it's $(exit 1).conf", "0\n\u{1b}[2J.json"] {
+        write_cni_file(host, name, 1450);
+    }
+    doctor(host, &settings).fails("cni-file", "10-flannel.conflist sorts before");
+    let table = host.run_agent(&format!("doctor {settings}")).stdout;
+    assert!(table.starts_with("CHECK") && !table.contains('\u{1b}'), "{table}");
+    host.sh(table.split("\n\n").find(|part| part.starts_with("# Remedy for cni-file")).unwrap());
+    doctor(host, &settings).passes("cni-file");
+}
+
+fn cni_plugins(host: &Host) {
+    let settings = worker("--cni-conf-dir /etc/cni/net.d");
+    write(&format!("{}/etc/containerd/config.toml", host.dir), "bin_dir = \"/var/lib/cni bin\"\n");
+    doctor(host, &settings).paste("cni-plugins", "bridge, host-local, portmap, loopback");
+    doctor(host, &settings).passes("cni-plugins");
+}
+
+fn mtu(host: &Host) {
+    let with = |more: &str| doctor(host, &worker(&format!("--cni-conf-dir /etc/cni/net.d {more}")));
+    with("").passes("mtu");
+    assert!(with("--mtu 1500").fails("mtu", "eth0 (MTU 1500) has room for only 1450").contains("mtu: 1450"));
+    with("--mtu 1400").fails("mtu", "the CNI file has MTU 1450, not 1400");
+    let _pod = host.add_pod("p1", &["10.244.1.2/24"]);
+    with("").passes("overlap").paste("mtu", "cni0 has MTU 1500, not 1450");
+    with("").passes("mtu");
+}
+
+fn forwarding_keeps_router_advertisements(host: &Host) {
+    let settings = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/56";
+    host.sh("cd /proc/sys/net/ipv6/conf; echo 0 > all/forwarding; echo 1 > eth0/accept_ra");
+    doctor(host, settings).paste("forwarding", "IPv6 forwarding is off");
+    doctor(host, settings).passes("forwarding");
+    assert_eq!(host.sh("cat /proc/sys/net/ipv6/conf/eth0/accept_ra").trim(), "2");
+}
+
+fn nat(host: &Host) {
+    let settings = worker("--masquerade=false");
+    host.sh("iptables-nft -t nat -A POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE
+             nft 'add table ip proxy; add chain ip proxy marked; add chain ip proxy out { type nat hook postrouting priority 100; };
+                  add rule ip proxy out jump marked; add rule ip proxy marked mark and 0x4000 == 0 return;
+                  add rule ip proxy marked masquerade'");
+    assert!(doctor(host, &settings).fails("nat", "nothing translates").contains("masquerade: true"));
+    host.sh("iptables-nft -t nat -A POSTROUTING -s 10.244.1.2 -j MASQUERADE");
+    doctor(host, &settings).skips("nat", "only some");
+    host.sh("iptables-legacy -t nat -A POSTROUTING -s 10.0.0.0/8 ! -d 10.0.0.0/8 -j MASQUERADE");
+    doctor(host, &settings).passes("nat");
+}
+
+fn what_cannot_be_seen_is_skipped(host: &Host) {
+    let settings = worker("--masquerade");
+    doctor(host, &settings).passes("net-admin firewall tunnel-port");
+    let unprivileged = doctor_under(host, "setpriv --bounding-set -net_admin --inh-caps -net_admin", &settings);
+    unprivileged
+        .skips("firewall", "root")
+        .skips("tunnel-port", "root")
+        .skips("nat", "root")
+        .fails("net-admin", "lacks");
+    let without_tools = doctor_under(host, "env PATH=/nowhere", &settings);
+    without_tools.skips("firewall", "not installed").fails("nat", "needs the nft program");
+    host.sh("iptables-nft -A FORWARD -m limit --limit 5/s -j ACCEPT; iptables-nft -P FORWARD DROP");
+    doctor(host, &settings).skips("firewall", "cannot judge");
+    host.sh("nft flush ruleset");
+}
+
+/// Docker's rules, and a native table that bears iptables' name.
+fn dual_stack_firewalls(host: &Host) {
+    let settings = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/56";
+    let native = "table ip filter { chain forward { type filter hook forward priority 0; policy drop; }; }
+        table inet filter { chain input {
+            type filter hook input priority 0; policy drop
+            ct state vmap { established : accept, invalid : drop }
+            iif lo accept
+            meta l4proto { icmp, ipv6-icmp } accept
+            tcp dport { 22, 8473 } accept
+            udp dport 8473 ip saddr 192.0.2.0/24 accept
+        }; }\n";
+    host.sh(&format!(
+        "nft -f {}; ip6tables-nft -P FORWARD DROP; ip6tables-nft -N DOCKER-USER; ip6tables-nft -A DOCKER-USER -j RETURN
+         ip6tables-nft -A FORWARD -j DOCKER-USER; ip6tables-nft -A FORWARD -i docker0 ! -o docker0 -j ACCEPT
+         ip6tables-nft -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT",
+        write("rules.nft", native)
+    ));
+    doctor(host, &worker("")).passes("tunnel-port");
+    let findings = doctor(host, settings);
+    assert!(findings.fails("firewall", "chain FORWARD of ip6tables-nft").contains("-A FORWARD -s fd00:244::/56"));
+    findings.paste("firewall", "chain forward of the nftables table ip filter");
+    findings.paste("tunnel-port", "chain input of the nftables table inet filter");
+    doctor(host, settings).passes("firewall tunnel-port");
+}

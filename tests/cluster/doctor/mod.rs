@@ -1,0 +1,5 @@
+//! `doctor`.
+
+pub mod cluster;
+pub mod host;
+pub mod service;

@@ -1,0 +1,175 @@
+//! NAT that is exact, and a tunnel that costs connection tracking nothing.
+
+use std::io::Write;
+
+use lab::*;
+
+use crate::doctor::cluster::doctor;
+use crate::support::wait_ping;
+use crate::workload::*;
+
+/// Addresses of the router. It has routes back to n1's pods, so only their source tells whether calls had NAT.
+const PRIVATE: &str = "172.16.5.1";
+const OUTSIDE: &str = "198.51.100.1";
+const OUTSIDE6: &str = "2001:db8:1::1";
+
+/// Counts the packets that reach the router with a pod's address, and are for neither the private range nor the
+/// cluster's. A host that is still starting answers a peer's first probe by its default route.
+pub fn watch_for_leaks(router: &Host) -> impl Fn() -> Value {
+    router.sh("nft 'table inet watch {
+                 counter leaks {}
+                 chain in {
+                   type filter hook prerouting priority raw
+                   ip saddr 10.244.0.0/16 ip daddr != { 172.16.0.0/12, 10.244.0.0/16 } counter name leaks
+                   ip6 saddr fd00:244::/48 ip6 daddr != fd00:244::/48 counter name leaks
+                 }
+               }'");
+    || router.run("nft --json list counter inet watch leaks").json()["nftables"][1]["counter"]["packets"].clone()
+}
+
+fn exceptions_are_exact_with(mode: &str) {
+    let pair = Pair::new();
+    let Pair { network: Network { router }, cluster, n1, p2, .. } = &pair;
+    router.sh(&format!(
+        "ip address add {PRIVATE}/32 dev lo
+         ip route add 10.244.1.0/24 via {}; ip route add fd00:244:0:1::/64 via {}",
+        n1.ip, n1.ip6
+    ));
+    tell_callers(router);
+    let leaks = watch_for_leaks(router);
+    let flags = "--masquerade-except '172.16.0.0/12, 172.16.5.0/24'";
+    let agent = pair.start(flags);
+    let p1 = n1.cni_pod("p1");
+    let _proxy = n1.start("kube-proxy", &cluster.kube_proxy(mode, RANGES));
+    let (to_private, _) = cluster.add_service("private", PRIVATE, PORT);
+    let (to_outside, _) = cluster.add_service("outside", OUTSIDE, PORT);
+    for (address, source) in [
+        (PRIVATE, &p1.ip),
+        (&to_private, &p1.ip),
+        (OUTSIDE, &n1.ip),
+        (&to_outside, &n1.ip),
+        (OUTSIDE6, &n1.ip6),
+        (&p2.ip, &p1.ip),
+        (&p2.ip6, &p1.ip6),
+    ] {
+        wait_seen_as(&p1, address, source);
+    }
+    doctor(n1, &pair.settings(flags)).passes("nat");
+
+    // Connections that the kernel has forgotten, as it does after a timeout. Their packets are invalid.
+    let streams = [OUTSIDE, OUTSIDE6].map(|address| connect(&p1, address, PORT).unwrap());
+    n1.sh("echo 0 > /proc/sys/net/netfilter/nf_conntrack_tcp_loose; conntrack --flush");
+    streams.iter().for_each(|mut stream| stream.write_all(b"late").unwrap());
+    wait("the late packets to be sent again", || p1.sh("ss -tin").matches(" backoff:").count() == 2);
+    assert_eq!(leaks(), 0);
+
+    // A connection that began while the table was gone has no translation, and can never get one.
+    agent.stop();
+    n1.sh("nft delete table inet kube-node-agent");
+    let ping = p1.start("ping", &format!("ping -n -i 0.05 {OUTSIDE}"));
+    wait("packets without NAT", || leaks() != 0);
+    let agent = pair.start(flags);
+    agent.wait_for_log("wrote the nftables table");
+    wait_seen_as(&p1, OUTSIDE, &n1.ip);
+    let before = leaks();
+    stays(1, "no further packet without NAT", || leaks() == before);
+    drop(ping);
+
+    // Callers from a network that routes to pods get their answers.
+    tell_callers(&p1);
+    wait_seen_as(router, &p1.ip, &router.ip);
+
+    agent.stop();
+    let _agent = pair.start("--masquerade-except ::/0");
+    wait_seen_as(&p1, OUTSIDE6, &p1.ip6);
+    wait_seen_as(&p1, PRIVATE, &n1.ip);
+    doctor(n1, &pair.settings("--masquerade-except ::/0")).passes("nat");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_excepted_ranges_see_a_pods_address_with_kube_proxy_on_iptables() {
+    sealed_as_root(|| exceptions_are_exact_with("iptables"))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_excepted_ranges_see_a_pods_address_with_kube_proxy_on_nftables() {
+    sealed_as_root(|| exceptions_are_exact_with("nftables"))
+}
+
+#[test]
+fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
+    sealed(|| {
+        let pair = Pair::new();
+        let Pair { n1, p2, .. } = &pair;
+        let agent = pair.start("");
+        let p1 = n1.cni_pod("p1");
+        let tracked_after_calls = |count| {
+            wait("pods to reach each other", || pair.talks_with(&p1));
+            n1.sh("conntrack --flush");
+            for _ in 0..count {
+                assert_eq!([&call(&p1, &p2.ip, PORT), &call(&p1, &p2.ip6, PORT)], [&p1.ip, &p1.ip6]);
+            }
+            n1.sh("conntrack --dump -f ipv4; conntrack --dump -f ipv6").matches("dport=8473").count()
+        };
+        let is_untracked = || n1.run("nft list table inet kube-node-agent").stdout.matches("notrack").count() == 4;
+        wait("rules for both families", is_untracked);
+        assert_eq!(tracked_after_calls(250), 0);
+
+        let firewall = |admission: &str| {
+            n1.sh(&format!(
+                "nft 'table inet host; delete table inet host; table inet host {{ chain in {{
+                   type filter hook input priority 0; policy drop
+                   ct state established,related accept; ct state invalid drop; meta l4proto {{ icmp, icmpv6 }} accept
+                   udp dport 8473 {admission} accept
+                 }}; }}'"
+            ))
+        };
+        firewall("ct state new");
+        assert_ne!(tracked_after_calls(5), 0);
+        doctor(n1, &pair.settings("")).passes("tunnel-port");
+        firewall("");
+        wait("rules for both families", is_untracked);
+        n1.sh("nft 'flush chain inet host in; chain inet host in { policy accept; }; table inet host { chain in {
+               ct state established,related accept; udp dport 8473 ct state new accept
+               meta l4proto udp meta pkttype host reject; }; }'");
+        assert_ne!(tracked_after_calls(5), 0);
+        firewall("");
+        wait("rules for both families", is_untracked);
+        assert_eq!(tracked_after_calls(5), 0);
+
+        agent.stop();
+        firewall("ct state new");
+        assert!(!pair.talks_with(&p1));
+        doctor(n1, &pair.settings("")).paste("tunnel-port", "drops");
+        wait("the remedy to let packets through", || pair.talks_with(&p1));
+    })
+}
+
+#[test]
+fn a_flow_that_began_without_nat_goes_on_with_it_and_a_stranded_pod_shows_no_address() {
+    sealed(|| {
+        let pair = Pair::new();
+        let Pair { n1, network, .. } = &pair;
+        let agent = pair.start("");
+        let p1 = n1.cni_pod("p1");
+        let outside = &network.router.ip;
+        wait_ping(&p1, outside);
+        agent.stop();
+        n1.sh(
+            "nft 'flush ruleset; table inet host { chain in { type filter hook input priority 0; ct state new; }; }'",
+        );
+        let pinger = p1.start("ping", &format!("ping -i 0.2 -w 100 {outside}"));
+        wait("an entry without NAT", || n1.sh("conntrack --dump -p icmp").contains("UNREPLIED"));
+        let _agent = pair.start("");
+        pinger.wait_for_log("bytes from");
+
+        let leaks = watch_for_leaks(&network.router);
+        let before = leaks();
+        p1.sh("ip address add 10.244.77.2/32 dev eth0");
+        n1.sh("ip route add 10.244.77.2 dev cni0");
+        assert!(!p1.run(&format!("ping -c 2 -i 0.2 -W 1 -I 10.244.77.2 {outside}")).ok());
+        assert_eq!(leaks(), before);
+    })
+}

@@ -1,0 +1,4 @@
+//! The lab itself.
+
+pub mod sealing;
+pub mod setup;

@@ -1,0 +1,3 @@
+//! Where peers come from.
+
+pub mod records;

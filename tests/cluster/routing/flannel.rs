@@ -1,0 +1,110 @@
+//! Moving a live pod network off flannel and back, against the routes and devices that flannel leaves.
+
+use lab::*;
+
+use crate::support::*;
+
+fn lay_out_host_gw(host: &Host, peer: &Host) {
+    let n = &peer.name[1..];
+    host.sh(&format!(
+        "ip route replace 10.244.{n}.0/24 via {} dev eth0; ip route replace fd00:244:0:{n}::/64 via {} dev eth0",
+        peer.ip, peer.ip6
+    ));
+}
+
+fn add_flannel_device(host: &Host) {
+    let n = &host.name[1..];
+    host.sh(&format!(
+        "ip link add flannel.1 address 02:f1:00:00:00:0{n} type vxlan id 1 local {} dev eth0 dstport 8472 nolearning
+         ip addr add 10.244.{n}.0/32 dev flannel.1; ip link set flannel.1 up",
+        host.ip
+    ));
+}
+
+fn lay_out_vxlan(host: &Host, peer: &Host) {
+    let n = &peer.name[1..];
+    host.sh(&format!(
+        "ip neigh replace 10.244.{n}.0 lladdr 02:f1:00:00:00:0{n} dev flannel.1
+         bridge fdb replace 02:f1:00:00:00:0{n} dev flannel.1 dst {}
+         ip route replace 10.244.{n}.0/24 via 10.244.{n}.0 dev flannel.1 onlink",
+        peer.ip
+    ));
+}
+
+/// The Node that a kubelet would have registered.
+fn add_worker(cluster: &Cluster, host: &Host) -> Pod {
+    let n = &host.name[1..];
+    cluster.add_peer(
+        &host.name,
+        &[&host.ip, &host.ip6],
+        &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
+    );
+    host.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
+    pod_on(host)
+}
+
+#[test]
+fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
+    sealed(|| {
+        let network = Network::new();
+        let hosts = [network.host(1), network.host(2), network.far_host(3)];
+        let [n1, n2, n3] = &hosts;
+        let cluster = cluster_for(&network, &hosts.each_ref());
+        let pods = hosts.each_ref().map(|host| add_worker(&cluster, host));
+        let adopt =
+            |host: &Host, ranges: &str| host.start_agent(&format!("run --mode kubelet {ranges} --adopt-routes"));
+
+        lay_out_host_gw(n1, n2);
+        lay_out_host_gw(n2, n1);
+        without_loss(&pods[0], &["10.244.2.2", "fd00:244:0:2::2"], || {
+            let cautious = n1.start_agent(&format!("run --mode kubelet {DUAL}"));
+            cautious.wait_for_log("--adopt-routes");
+            assert_ne!(n1.route("10.244.2.0/24")["protocol"], "107");
+            cautious.stop();
+            for (host, n) in [(n1, 2), (n2, 1)] {
+                let _agent = adopt(host, DUAL);
+                wait_route(host, &format!("10.244.{n}.0/24"), "protocol", "107");
+                wait_route(host, &format!("fd00:244:0:{n}::/64"), "protocol", "107");
+            }
+            let manual = include_str!("../../../docs/flannel.md");
+            let hand_back = manual.lines().find(|line| line.contains("route replace")).unwrap();
+            for host in [n1, n2] {
+                host.sh(hand_back);
+                host.run_agent("cleanup").success();
+            }
+        });
+
+        cluster.kubectl("annotate nodes --all kube-node-agent/network-");
+        let flannel_everywhere = || {
+            hosts.iter().for_each(add_flannel_device);
+            for host in &hosts {
+                hosts.iter().filter(|peer| peer.name != host.name).for_each(|peer| lay_out_vxlan(host, peer));
+            }
+        };
+        flannel_everywhere();
+        without_loss(&pods[0], &["10.244.2.2", "10.244.3.2"], || {
+            let first = adopt(n1, V4);
+            first.wait_for_log("adopted once that Node runs kube-node-agent");
+            wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+            assert_eq!(n1.route("10.244.3.0/24")["dev"], "flannel.1");
+            let advice = n1.run_agent(&format!("doctor --mode kubelet {V4} --adopt-routes")).stdout;
+            assert!(advice.contains("start the agent on Node n3") && !advice.contains("ip route del"), "{advice}");
+
+            let third = adopt(n3, V4);
+            wait_route(n1, "10.244.3.0/24", "dev", "kube-vxlan4");
+            wait_route(n3, "10.244.1.0/24", "dev", "kube-vxlan4");
+            assert_eq!(n1.route("10.244.2.0/24")["dev"], "flannel.1");
+
+            let second = adopt(n2, V4);
+            wait_route(n1, "10.244.2.0/24", "dev", "eth0");
+            for host in &hosts {
+                wait_eq("flannel's routes", "", || host.sh("ip route show dev flannel.1"));
+                host.sh("ip link del flannel.1");
+            }
+
+            drop((first, second, third));
+            flannel_everywhere();
+            hosts.iter().for_each(|host| drop(host.run_agent("cleanup").success()));
+        });
+    })
+}

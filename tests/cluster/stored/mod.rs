@@ -1,0 +1,4 @@
+//! What earlier releases stored.
+
+pub mod fixtures;
+pub mod releases;

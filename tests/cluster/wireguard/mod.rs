@@ -1,0 +1,3 @@
+//! `--encrypt`.
+
+pub mod vm;

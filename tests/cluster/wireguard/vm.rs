@@ -1,0 +1,163 @@
+//! `--encrypt`, on hosts whose kernels have WireGuard. All are dual-stack, with strict `rp_filter`. A boot is slow, so
+//! scenarios share one. The module's name keeps it among what `--skip vm::` leaves out.
+
+mod changeover;
+mod nat;
+mod require;
+
+use std::cell::RefCell;
+
+use lab::*;
+
+use crate::support::*;
+use crate::workload::FOR_PODS;
+
+const STRICT: &str = "echo 1 | tee /proc/sys/net/ipv4/conf/*/rp_filter";
+const METRICS: &str = "127.0.0.1:9107";
+
+/// Boots the guests while the control plane starts.
+fn boot<const N: usize>(network: &Network, guests: [&(dyn Fn() -> Vm + Sync); N]) -> (Cluster, [Vm; N]) {
+    std::thread::scope(|scope| {
+        let booting = guests.map(|guest| {
+            scope.spawn(move || {
+                let vm = guest();
+                prepare(&vm);
+                vm
+            })
+        });
+        let cluster = cluster_for(network, &[]);
+        let guests = booting.map(|thread| thread.join().unwrap());
+        guests.iter().for_each(|vm| drop(cluster.enroll_vm(vm)));
+        (cluster, guests)
+    })
+}
+
+/// On a busy machine the guest loads modules more slowly than the agent lets nft run.
+fn prepare(vm: &Vm) {
+    vm.sh(&format!("modprobe --all br_netfilter vxlan nft_chain_nat nft_masq nft_ct; {STRICT}"));
+}
+
+/// The guest nN with its agent, and its pod p at .2 and ::2 of its ranges.
+struct Member<'a> {
+    vm: &'a Vm,
+    flags: RefCell<String>,
+    agent: RefCell<Option<VmProcess<'a>>>,
+}
+
+impl<'a> Member<'a> {
+    fn start(vm: &'a Vm, flags: &str) -> Member<'a> {
+        let member = Member { vm, flags: RefCell::default(), agent: RefCell::default() };
+        member.restart(flags);
+        member
+    }
+
+    fn restart(&self, flags: &str) {
+        self.end(Signal::SIGTERM);
+        let n = self.number();
+        let ranges = format!("{DUAL} --pod-cidr 10.244.{n}.0/24,fd00:244:0:{n}::/64");
+        self.flags.replace(format!("--mode standalone {ranges} {FOR_PODS} --metrics-address {METRICS} {flags}"));
+        self.agent.replace(Some(self.vm.start_agent(&format!("run {}", self.flags.borrow()))));
+    }
+
+    fn end(&self, signal: Signal) {
+        if let Some(agent) = self.agent.take() {
+            agent.signal(signal);
+            wait("the agent to end", || !agent.is_running());
+        }
+    }
+
+    fn number(&self) -> &str {
+        &self.vm.name[1..]
+    }
+
+    fn ranges(&self) -> [String; 2] {
+        [format!("10.244.{}.0/24", self.number()), format!("fd00:244:0:{}::/64", self.number())]
+    }
+
+    fn pod(&self) -> [String; 2] {
+        [format!("10.244.{}.2", self.number()), format!("fd00:244:0:{}::2", self.number())]
+    }
+
+    fn start_pod(&self) {
+        self.vm.sh("rm -f /var/lib/cni/networks/cbr0/last_reserved_ip.*");
+        let (ip, ip6) = self.vm.cni_pod("p");
+        assert_eq!([ip, ip6], self.pod());
+    }
+
+    fn log(&self) -> String {
+        self.agent.borrow().as_ref().unwrap().log()
+    }
+
+    /// A command of the agent's, with the service's settings.
+    fn command(&self, words: &str) -> Output {
+        self.vm.run_agent(&format!("{words} {}", self.flags.borrow()))
+    }
+
+    /// The first row about this Node, of `routes` or `probe`.
+    fn row(&self, command: &str, node: &str) -> Value {
+        let printed = self.command(&format!("{command} -o json")).json();
+        printed["peers"].as_array().unwrap().iter().find(|row| row["node"] == node).cloned().unwrap_or_default()
+    }
+
+    fn check(&self, name: &str) -> Value {
+        let printed = self.command("doctor -o json").json();
+        printed["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).cloned().unwrap_or_default()
+    }
+
+    /// Not with curl, whose libraries take a guest long to load.
+    fn fetch(&self, path: &str) -> Output {
+        self.vm.run(&format!("exec busybox wget -q -O - http://{METRICS}/{path}"))
+    }
+
+    #[track_caller]
+    fn wait_metric(&self, line: &str) {
+        let metrics = || self.fetch("metrics").stdout;
+        wait(line, || metrics().lines().any(|found| found.strip_prefix("kube_node_agent_") == Some(line)));
+    }
+
+    fn pod_pings(&self, address: &str) -> bool {
+        self.vm.run(&format!("exec {IN_POD} ping -n -c 1 -W 1 {} {address}", secret_pattern())).ok()
+    }
+
+    #[track_caller]
+    fn wait_to_reach(&self, other: &Member) {
+        for address in other.pod() {
+            wait(&format!("the pod of {} to reach {address}", self.vm.name), || self.pod_pings(&address));
+        }
+    }
+
+    #[track_caller]
+    fn wait_devices(&self, other: &Member, expected: [&str; 2]) {
+        let what = format!("the devices from {} to {}", self.vm.name, other.vm.name);
+        wait_eq(&what, expected, || other.ranges().map(|range| self.vm.route(&range)["dev"].clone()));
+    }
+
+    /// Its pod pings those of the others all the while, and every ping must be answered.
+    fn without_loss(&self, others: &[&Member], disturbance: impl FnOnce()) {
+        others.iter().for_each(|other| self.wait_to_reach(other));
+        // A line in the lab's directory would cost the guest more than the ping does.
+        let targets = Vec::from_iter(others.iter().flat_map(|other| other.pod()));
+        let ping = |to: &String| {
+            let command = format!("exec {IN_POD} ping -n -i 0.1 {} {to} >/run/ping-{to}", secret_pattern());
+            self.vm.sh(&format!(": >/run/ping-{to}"));
+            self.vm.start("ping", &format!("sh -c '{command}'"))
+        };
+        let _pings = Vec::from_iter(targets.iter().map(ping));
+        let logs = targets.iter().map(|to| move || self.vm.sh(&format!("exec cat /run/ping-{to}")));
+        all_answered(&Vec::from_iter(logs), disturbance);
+    }
+}
+
+const IN_POD: &str = "nsenter --net=/run/netns/p";
+const ENCRYPTED: [&str; 2] = ["kube-wg"; 2];
+
+fn announcement(cluster: &Cluster, node: &str) -> Value {
+    let text = cluster.node(node)["metadata"]["annotations"]["kube-node-agent/network"].take();
+    text.as_str().and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// The line of `status` for this Node.
+fn status(cluster: &Cluster, node: &str) -> Value {
+    let printed = run(&format!("'{}' status -o json --kubeconfig {}", agent_binary(), cluster.node_kubeconfig("n1")));
+    printed.json()["nodes"].as_array().unwrap().iter().find(|line| line["node"] == node).cloned().unwrap()
+}
