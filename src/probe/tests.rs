@@ -13,6 +13,7 @@ use super::edge::{Error, Network};
 use super::examine::Examiner;
 use super::outcome::{Detour, Skip};
 use super::sample::PEERS_PER_ROUND;
+use super::sample::Sampler;
 use super::{diagnosis, streaks, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
