@@ -237,7 +237,7 @@ impl Wiring {
     fn start_credentials(&self, name: String, tasks: &mut Tasks) {
         let api = self.api.clone();
         let bootstrap = self.config.bootstrap_kubeconfig.clone();
-        spawn(tasks, async move { api::run(&api, bootstrap.as_deref(), &name).await });
+        spawn(tasks, async move { api::maintain_certificate(&api, bootstrap.as_deref(), &name).await });
     }
 
     fn start_node(&self, name: Rc<str>, once: bool, stopping: watch::Receiver<bool>, tasks: &mut Tasks) {
@@ -248,10 +248,10 @@ impl Wiring {
             api::follow(&api, Selection::Node(&watched), wire::Node::resource_version, events).await
         });
 
-        let claim = watch::Sender::default();
-        let standing = watch::Sender::default();
+        let lease_request = watch::Sender::default();
+        let lease_status = watch::Sender::default();
         if self.config.is(Mode::Standalone) {
-            let channels = LeaseChannels { claim: claim.subscribe(), standing: standing.clone(), stopping };
+            let channels = LeaseChannels { request: lease_request.subscribe(), status: lease_status.clone(), stopping };
             let state_dir = &self.config.state_dir;
             spawn(
                 tasks,
@@ -285,9 +285,9 @@ impl Wiring {
             findings: self.findings.subscribe(),
             diagnosis: self.diagnosis.subscribe(),
             record: published.subscribe(),
-            standing: standing.subscribe(),
+            lease_status: lease_status.subscribe(),
         };
-        let outputs = node::Outputs { claim, record, own: self.own.clone(), provided: self.provided.clone() };
+        let outputs = node::Outputs { lease_request, record, own: self.own.clone(), provided: self.provided.clone() };
         let Wiring { api, config, health, machine, .. } = self;
         let task = NodeTask::new(api.clone(), config.clone(), health.clone(), machine.clone(), name, inputs, outputs);
         tasks.spawn_local(async move { Err(Failure::Config(task.run().await.0)) });

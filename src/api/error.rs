@@ -30,9 +30,9 @@ pub enum Error {
     #[error(
         "the API server at {server} took a request and gave no answer in {} s; it, etcd or an admission webhook may be \
          stalled, or the connection lost",
-        patience.as_secs()
+        deadline.as_secs()
     )]
-    Unanswered { server: String, patience: Duration },
+    Unanswered { server: String, deadline: Duration },
     #[error("the API server is overloaded or starting (status {code})")]
     Unavailable { code: u16, retry_after: Option<Duration> },
     /// The server's own words, which for a 403 name the missing right.
@@ -55,7 +55,7 @@ impl Error {
     }
 
     /// Whether another connection, which may lead to another server, could fare better.
-    pub fn casts_doubt_on_the_server(&self) -> bool {
+    pub fn is_server_fault(&self) -> bool {
         matches!(
             self,
             Error::Unreachable { .. }

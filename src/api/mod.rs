@@ -15,12 +15,12 @@ pub mod wire;
 #[cfg(fuzzing)]
 pub use auth::fuzz_kubeconfig;
 pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
-pub use client::records::{LABEL, SWITCH};
+pub use client::records::{RECORD_LABEL, RECORDS_SWITCH};
 pub use client::{Api, Names, Resolved, ServerHost, StoredServer, is_name, server_host};
-pub use enrol::bootstrap::run;
+pub use enrol::bootstrap::maintain_certificate;
 #[cfg(fuzzing)]
 pub use enrol::fuzz_cluster_info;
-pub use enrol::{CaHash, Invitation, Ranges, Token, is_written_by_join};
+pub use enrol::{CaHash, JoinConfig, Ranges, Token, is_written_by_join};
 pub use error::{CredentialsError, Error};
 pub use watch::{
     FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, count_nodes, follow, list, longest_spread, spread,

@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, value_parser};
 
 use super::output::show;
-use crate::api::{CaHash, Invitation};
+use crate::api::{CaHash, JoinConfig};
 use crate::base::failure::Failure;
 use crate::base::text::printable;
 use crate::config::joined::Keys;
@@ -34,9 +34,9 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, config_file: PathBuf, flags: Keys) -> Result<(), Failure> {
-    let invitation = Invitation::new(&options.endpoint, &options.token, options.discovery_token_ca_cert_hash);
+    let join_config = JoinConfig::new(&options.endpoint, &options.token, options.discovery_token_ca_cert_hash);
     let request = Request {
-        invitation: invitation.map_err(Failure::Usage)?,
+        join_config: join_config.map_err(Failure::Usage)?,
         config_file: std::path::absolute(config_file).map_err(|error| Failure::Usage(format!("--config: {error}")))?,
         flags,
         starts_service: !options.no_start,

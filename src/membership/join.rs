@@ -14,7 +14,7 @@ use super::progress::{self, Setback, ThisHost};
 use super::{Say, config_file, unit};
 use crate::address::StoredChoice;
 use crate::agent::lock;
-use crate::api::Invitation;
+use crate::api::JoinConfig;
 use crate::base::failure::Failure;
 use crate::base::store::{self, Stored};
 use crate::config::joined::Keys;
@@ -23,7 +23,7 @@ use crate::doctor;
 use crate::machine::has_net_admin;
 
 pub struct Request {
-    pub invitation: Invitation,
+    pub join_config: JoinConfig,
     /// An absolute path.
     pub config_file: PathBuf,
     pub flags: Keys,
@@ -33,7 +33,7 @@ pub struct Request {
 }
 
 pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
-    let Request { invitation, config_file, flags, starts_service, patience } = request;
+    let Request { join_config, config_file, flags, starts_service, patience } = request;
     let before = config_file::read(&config_file).await.map_err(Failure::Config)?;
     let plan = Plan::new(&config_file, before.as_deref().unwrap_or_default(), flags).map_err(Failure::Config)?;
     if plan.is_standalone() {
@@ -43,9 +43,10 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
         check_service_can_start(&config_file).await?;
     }
 
-    let welcome = invitation.accept(patience, say).await.map_err(|failure| Failure::Other(failure.to_string()))?;
+    let discovered =
+        join_config.discover(patience, say).await.map_err(|failure| Failure::Other(failure.to_string()))?;
     say("the cluster's signature and certificate authority are right, and it accepts the token");
-    let (text, config) = plan.complete(welcome.ranges).map_err(Failure::Config)?;
+    let (text, config) = plan.complete(discovered.ranges).map_err(Failure::Config)?;
     if config.network.is_none() {
         tracing::warn!(
             "this host will get no routes and no pod network unless you set --cluster-cidr: kubeadm-config has no pod \
@@ -55,7 +56,7 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
     let attempt = Attempt::new(&config, &config_file, before)?;
 
     let interruption = interruption()?;
-    if let Err(why) = attempt.write(welcome.bootstrap_kubeconfig, &text).await {
+    if let Err(why) = attempt.write(discovered.bootstrap_kubeconfig, &text).await {
         return Err(attempt.fail(format!("{why}, or run join as root"), Farewell::default(), say).await);
     }
     say(&format!("wrote {} and {}", config_file.display(), attempt.token_file.display()));

@@ -124,7 +124,7 @@ async fn withdraw(config: &Config, farewell: &mut Farewell) {
                 let annotations = format!("{}- {}-", peers::ANNOTATION, node::AGENT_ANNOTATION);
                 farewell
                     .left_to_do
-                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::LABEL));
+                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::RECORD_LABEL));
             }
         }
     }

@@ -40,8 +40,8 @@ use crate::base::ip::Family;
 use crate::base::retry::jittered;
 
 /// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
-const PATIENT: u32 = 200;
-const BRIEF: u32 = 3;
+const MANY_TRIES: u32 = 200;
+const FEW_TRIES: u32 = 3;
 /// Few enough that their acknowledgements fit the socket's default buffer.
 const BATCH: usize = 64;
 
@@ -86,7 +86,7 @@ impl Netlink {
         pick: impl FnMut(Object) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
         let mut found = Vec::new();
-        self.dump_into(&mut found, PATIENT, request, pick).await.map(|()| found)
+        self.dump_into(&mut found, MANY_TRIES, request, pick).await.map(|()| found)
     }
 
     pub async fn links(&mut self) -> Result<Links, Error> {
@@ -99,7 +99,7 @@ impl Netlink {
     pub async fn addresses(&mut self, links: &Links, matters: impl Fn(&Link) -> bool) -> Result<Vec<Address>, Error> {
         let (mut all, mut found) = (Vec::new(), Vec::new());
         for family in Family::BOTH {
-            match self.dump_addresses(&mut found, BRIEF, family, None).await {
+            match self.dump_addresses(&mut found, FEW_TRIES, family, None).await {
                 Err(Error::Interrupted) => {}
                 Err(error) => return Err(error),
                 Ok(()) => {
@@ -108,7 +108,7 @@ impl Netlink {
                 }
             }
             for link in links.values() {
-                let tries = if matters(link) { PATIENT } else { 1 };
+                let tries = if matters(link) { MANY_TRIES } else { 1 };
                 match self.dump_addresses(&mut found, tries, family, Some(link.index)).await {
                     Err(Error::Interrupted) if !matters(link) => {}
                     outcome => outcome?,

@@ -139,8 +139,8 @@ pub fn ownership(node: &Node, wanted: &Wanted) -> Ownership {
     let mut owned = Ownership::of(node);
     owned.labels.retain(|key| node.labels().contains_key(key));
     // Whoever set it, this one must go with the record, and with a return to release 0.1.0.
-    if node.labels().contains_key(api::LABEL) {
-        owned.labels.insert(api::LABEL.to_owned());
+    if node.labels().contains_key(api::RECORD_LABEL) {
+        owned.labels.insert(api::RECORD_LABEL.to_owned());
     }
     owned.addresses = wanted.owns_addresses && wanted.machine.is_none();
     owned.cordon &= is_cordoned(node);

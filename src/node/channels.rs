@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{mpsc, watch};
 
-use super::lease::{Claim, Standing};
+use super::lease::{LeaseRequest, LeaseStatus};
 use super::wanted::{own_node, provided_node_ip};
 use crate::address::Published;
 use crate::api::NodeEvent;
@@ -25,7 +25,7 @@ pub struct Inputs {
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
     pub record: watch::Receiver<RecordState>,
     /// Only in standalone mode does it change.
-    pub standing: watch::Receiver<Standing>,
+    pub lease_status: watch::Receiver<LeaseStatus>,
 }
 
 impl Inputs {
@@ -46,14 +46,14 @@ impl Inputs {
             Ok(()) = self.findings.changed() => None,
             Ok(()) = self.diagnosis.changed() => None,
             Ok(()) = self.record.changed() => None,
-            Ok(()) = self.standing.changed() => None,
+            Ok(()) = self.lease_status.changed() => None,
             else => std::future::pending().await,
         }
     }
 }
 
 pub struct Outputs {
-    pub claim: watch::Sender<Option<Claim>>,
+    pub lease_request: watch::Sender<Option<LeaseRequest>>,
     pub own: watch::Sender<Option<OwnNode>>,
     pub provided: watch::Sender<Option<String>>,
     pub record: watch::Sender<WantedRecord>,

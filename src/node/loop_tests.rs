@@ -44,10 +44,13 @@ impl Scene {
             follow(&watcher, crate::api::Selection::Node("n1"), <wire::Node as wire::Object>::resource_version, events)
                 .await
         });
-        let (claim, standing) = (watch::Sender::default(), watch::Sender::default());
+        let (lease_request, lease_status) = (watch::Sender::default(), watch::Sender::default());
         if config.is(Mode::Standalone) {
-            let channels =
-                LeaseChannels { claim: claim.subscribe(), standing: standing.clone(), stopping: constant(false) };
+            let channels = LeaseChannels {
+                request: lease_request.subscribe(),
+                status: lease_status.clone(),
+                stopping: constant(false),
+            };
             spawn_local(LeaseTask::new(api.clone(), health.clone(), "n1".into(), state_dir.path(), channels).run());
         }
 
@@ -62,10 +65,10 @@ impl Scene {
             findings: constant(None),
             diagnosis: diagnosis.subscribe(),
             record: constant(Default::default()),
-            standing: standing.subscribe(),
+            lease_status: lease_status.subscribe(),
         };
         let outputs = Outputs {
-            claim,
+            lease_request,
             record: watch::Sender::default(),
             own: watch::Sender::default(),
             provided: watch::Sender::default(),

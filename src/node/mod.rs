@@ -32,7 +32,7 @@ pub use channels::{Inputs, Outputs};
 pub use conditions::{ConditionKind, Pressure};
 pub use holders::{Holder, conflict, may_be_copied};
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
-pub use lease::{CLONE_SUBJECT, LeaseChannels, LeaseTask, Parting};
+pub use lease::{CLONE_SUBJECT, LastRenewals, LeaseChannels, LeaseTask};
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
 pub use registered::Registered;
 pub use standalone::HostStatus;

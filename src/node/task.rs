@@ -13,7 +13,7 @@ use super::copy::NodeCopy;
 use super::events::Queue;
 use super::identity::Identity;
 use super::kubelet_watch::KubeletWatch;
-use super::lease::{self, CLONE_SUBJECT, Claim, Overwrites, Presumption, Standing};
+use super::lease::{self, CLONE_SUBJECT, LeaseRequest, LeaseStatus, Overwrites, OwnerHint};
 use super::ownership::check_ownership;
 use super::problems::{Problems, Reporter, Topic};
 use super::registered::Mark;
@@ -261,36 +261,38 @@ impl NodeTask {
         Ok(())
     }
 
-    fn claim(&self) -> Option<Claim> {
+    fn lease_request(&self) -> Option<LeaseRequest> {
         let chosen = &self.inputs.addresses.borrow().ips;
-        Some(Claim::new(self.copy.node()?, self.registered.as_deref(), &self.machine, chosen, &self.overwrites))
+        Some(LeaseRequest::new(self.copy.node()?, self.registered.as_deref(), &self.machine, chosen, &self.overwrites))
     }
 
     fn publish(&self) {
         // The ranges of a Node that another machine holds are not this host's to use.
-        let has_yielded = *self.inputs.standing.borrow() == Standing::Yielded;
+        let has_yielded = *self.inputs.lease_status.borrow() == LeaseStatus::Yielded;
         self.outputs.publish(if has_yielded { None } else { self.copy.node() }, self.standalone());
-        publish(&self.outputs.claim, self.claim());
+        publish(&self.outputs.lease_request, self.lease_request());
     }
 
     /// Whether the Lease lets us register or write the Node. If not, the health board says why.
     fn check_standing(&self) -> bool {
-        let standing = self.inputs.standing.borrow().clone();
-        if standing == Standing::Yielded {
+        let lease_status = self.inputs.lease_status.borrow().clone();
+        if lease_status == LeaseStatus::Yielded {
             self.health.raise(CLONE_SUBJECT, Severity::Fault, lease::yielded_message(&self.name, self.copy.node()));
         } else {
             self.health.clear(CLONE_SUBJECT);
         }
-        let claim = self.claim();
-        match (&standing, &claim) {
-            (Standing::Open | Standing::Held(_), None) => return true,
-            (Standing::Held(imprint), Some(claim)) if *imprint == claim.imprint => return true,
+        let lease_request = self.lease_request();
+        match (&lease_status, &lease_request) {
+            (LeaseStatus::Idle | LeaseStatus::Held(_), None) => return true,
+            (LeaseStatus::Held(fingerprint), Some(lease_request)) if *fingerprint == lease_request.fingerprint => {
+                return true;
+            }
             _ => {}
         }
         // A restart is known for one as soon as the address is, and is not worth a line in the log.
         let may_be_restart = self.inputs.addresses.borrow().ips.is_empty()
-            || claim.is_some_and(|claim| claim.presumption != Presumption::Nothing);
-        if standing == Standing::Checking && !may_be_restart {
+            || lease_request.is_some_and(|lease_request| lease_request.hint != OwnerHint::Unknown);
+        if lease_status == LeaseStatus::Checking && !may_be_restart {
             self.readiness.raise(Severity::Waiting, lease::checking_message(&self.name));
         } else {
             self.readiness.raise(Severity::Starting, "the Node is not written until its Lease is held");
@@ -322,7 +324,7 @@ impl NodeTask {
         };
         let mut wanted = Wanted::new(sources, self.copy.node());
         if self.copy.node().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
-            wanted.identity.labels.insert(api::LABEL.to_owned(), "true".to_owned());
+            wanted.identity.labels.insert(api::RECORD_LABEL.to_owned(), "true".to_owned());
         }
         if self.kubelet_watch.wants_addresses_back() {
             wanted.owns_addresses = false;

@@ -65,7 +65,7 @@ impl RecordState {
     /// Until it is known, the label stays as it is, so that a restart costs peers nothing.
     pub fn wants_label(&self, node: &Node) -> bool {
         match self {
-            RecordState::Unknown => node.labels().contains_key(api::LABEL),
+            RecordState::Unknown => node.labels().contains_key(api::RECORD_LABEL),
             RecordState::No => false,
             RecordState::For(uid) => node.uid().as_ref() == Some(uid),
         }
@@ -90,7 +90,7 @@ impl Failure {
     fn may_pass(&self) -> bool {
         match self {
             Failure::Api(error) => error.is_general() || error.code() == Some(409),
-            Failure::Unread(error) => error.is_general() || error.casts_doubt_on_the_server(),
+            Failure::Unread(error) => error.is_general() || error.is_server_fault(),
             Failure::Unconfined => false,
         }
     }

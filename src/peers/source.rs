@@ -142,7 +142,7 @@ impl PeerSource {
         let mut backoff = Backoff::for_api();
         loop {
             match self.api.has_records().await {
-                Err(error) if error.is_general() || error.casts_doubt_on_the_server() => {
+                Err(error) if error.is_general() || error.is_server_fault() => {
                     self.api.pause(&mut backoff, &error).await
                 }
                 answer => return answer == Ok(true),
@@ -153,7 +153,7 @@ impl PeerSource {
     /// Returns `pause` after records were found to be on, with the Nodes to check them against.
     async fn watch_nodes(&self, pause: Duration) -> Roster {
         let (sender, mut events) = mpsc::channel::<NodeEvent<(Rc<Peer>, bool)>>(EVENTS_IN_FLIGHT);
-        let convert = |node: &wire::Node| (peer_of(node), node.has_label(api::LABEL));
+        let convert = |node: &wire::Node| (peer_of(node), node.has_label(api::RECORD_LABEL));
         let (size, labels) = (watch::Sender::new(None), watch::Sender::new(false));
         let mut known = BTreeMap::new();
         let pass_on = async {
@@ -312,7 +312,7 @@ impl PeerSource {
         let is_about = |name: &str| event.objects().iter().any(|record| *record.name == *name);
         let is_list = matches!(event, NodeEvent::Listed(_));
         let is_deletion = matches!(event, NodeEvent::Deleted(_));
-        if (is_list && !is_about(api::SWITCH)) || (is_deletion && is_about(api::SWITCH)) {
+        if (is_list && !is_about(api::RECORDS_SWITCH)) || (is_deletion && is_about(api::RECORDS_SWITCH)) {
             return Err(Retreat::Off);
         }
         if is_list || self.name.as_deref().is_some_and(is_about) {

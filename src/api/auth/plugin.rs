@@ -67,14 +67,14 @@ impl Issued {
     }
 }
 
-struct Held {
+struct Cached {
     issued: Rc<Issued>,
     received_at: Instant,
     /// Absent for a credential that lasts until the server rejects it.
     life: Option<Duration>,
 }
 
-impl Held {
+impl Cached {
     fn has_lived(&self, share: f64) -> bool {
         self.life.is_some_and(|life| self.received_at.elapsed() >= life.mul_f64(share))
     }
@@ -85,7 +85,7 @@ impl Held {
 pub struct Plugin {
     /// The settings that all the rest belongs to.
     settings: Value,
-    held: Option<Held>,
+    cached: Option<Cached>,
     run: JoinSet<Result<Issued, String>>,
     started_at: Option<Instant>,
     ended_at: Option<Instant>,
@@ -100,7 +100,7 @@ impl Plugin {
 
     /// For when the server has rejected it.
     pub fn forget(&mut self, rejected: &Rc<Issued>) {
-        self.held.take_if(|held| Rc::ptr_eq(&held.issued, rejected));
+        self.cached.take_if(|cached| Rc::ptr_eq(&cached.issued, rejected));
     }
 
     /// A run goes on when its caller gives up, and serves the next.
@@ -112,15 +112,15 @@ impl Plugin {
         if let Some(ended) = self.run.try_join_next() {
             self.note_end(ended.map_err(|error| error.to_string()).flatten());
         }
-        if self.run.is_empty() && self.held.as_ref().is_none_or(|held| held.has_lived(RENEWAL_SHARE)) {
+        if self.run.is_empty() && self.cached.as_ref().is_none_or(|cached| cached.has_lived(RENEWAL_SHARE)) {
             match self.ended_at.map(|ended_at| ended_at + PAUSE_BETWEEN_RUNS) {
                 Some(next) if self.failure.is_some() && Instant::now() < next => {}
                 next => self.start(exec, next.unwrap_or_else(Instant::now)),
             }
         }
-        let ended = match (&self.held, self.started_at) {
+        let ended = match (&self.cached, self.started_at) {
             (None, _) => self.run.join_next().await,
-            (Some(held), Some(started_at)) if held.has_lived(1.0) => {
+            (Some(cached), Some(started_at)) if cached.has_lived(1.0) => {
                 timeout_at(started_at + WAIT_FOR_SUCCESSOR, self.run.join_next()).await.ok().flatten()
             }
             (Some(_), _) => None,
@@ -128,8 +128,8 @@ impl Plugin {
         if let Some(ended) = ended {
             self.note_end(ended.map_err(|error| error.to_string()).flatten());
         }
-        match &self.held {
-            Some(held) => Ok(held.issued.clone()),
+        match &self.cached {
+            Some(cached) => Ok(cached.issued.clone()),
             None => Err(self.failure.clone().unwrap_or_default()),
         }
     }
@@ -149,7 +149,7 @@ impl Plugin {
         if let Ok(issued) = outcome {
             let left = |expiry: Timestamp| Duration::try_from(expiry.duration_since(Timestamp::now()));
             let life = issued.expiration_timestamp.map(|expiry| left(expiry).unwrap_or_default().max(SHORTEST_LIFE));
-            self.held = Some(Held { issued: Rc::new(issued), received_at: Instant::now(), life });
+            self.cached = Some(Cached { issued: Rc::new(issued), received_at: Instant::now(), life });
         }
     }
 }

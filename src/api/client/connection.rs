@@ -26,39 +26,39 @@ pub struct Connection {
     /// Absent once its connections have been dropped.
     pub link: Option<Link>,
     /// Why the files on disk are not the credentials in use.
-    pub trouble: Option<CredentialsError>,
+    pub load_error: Option<CredentialsError>,
     pub stamps: Stamps,
 }
 
 /// What the files hold, with the proof that it makes a client.
-pub struct Reading {
+pub struct Loaded {
     pub outcome: Result<(Credentials, Client), CredentialsError>,
     pub stamps: Stamps,
 }
 
-impl Reading {
+impl Loaded {
     /// Blocks.
-    pub fn take(files: &[PathBuf], names: &Names) -> Reading {
+    pub fn read(files: &[PathBuf], names: &Names) -> Loaded {
         let mut stamps = Stamps::default();
         let outcome = Credentials::read_noting(files, &mut stamps).and_then(|credentials| {
             let client = build(with_issued(&credentials, None), names, &kubeconfig::name(files))?;
             Ok((credentials, client))
         });
-        Reading { outcome, stamps }
+        Loaded { outcome, stamps }
     }
 }
 
 impl Connection {
     /// Files that cannot be used leave the last good credentials in place.
-    pub fn adopt(&mut self, reading: Reading) {
-        self.stamps = reading.stamps;
-        match reading.outcome {
+    pub fn adopt(&mut self, loaded: Loaded) {
+        self.stamps = loaded.stamps;
+        match loaded.outcome {
             Ok((credentials, client)) => {
                 self.link = Some(Link::new(client, &credentials, None));
                 self.credentials = Some(credentials);
-                self.trouble = None;
+                self.load_error = None;
             }
-            Err(trouble) => self.trouble = Some(trouble),
+            Err(load_error) => self.load_error = Some(load_error),
         }
     }
 }

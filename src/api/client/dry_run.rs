@@ -3,7 +3,7 @@
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::Value;
 
-use super::exchange::PATIENCE;
+use super::exchange::REPLY_DEADLINE;
 use super::objects::{Built, Kind, collection};
 use super::state::Api;
 use crate::api::error::Error;
@@ -20,6 +20,6 @@ impl Api {
     }
 
     async fn rehearse(&self, request: Built) -> Result<(), Error> {
-        self.fetch(request, PATIENCE).await.map(drop)
+        self.fetch(request, REPLY_DEADLINE).await.map(drop)
     }
 }

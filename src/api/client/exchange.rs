@@ -23,7 +23,7 @@ use crate::base::retry::Backoff;
 /// TCP, a proxy and TLS together.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server itself gives up on a write after 34 s, so a slow webhook gets all the time that kubectl gives it.
-pub const PATIENCE: Duration = Duration::from_secs(35);
+pub const REPLY_DEADLINE: Duration = Duration::from_secs(35);
 /// As in kubectl.
 const MOST_RETRIES: u32 = 10;
 /// Several times what etcd stores of one object.
@@ -31,9 +31,9 @@ pub const OBJECT_LIMIT: usize = 8 << 20;
 
 /// What a caller will put up with.
 #[derive(Clone, Copy)]
-pub struct Bounds {
+pub struct Limits {
     /// Counted from when there is a connection.
-    pub patience: Duration,
+    pub deadline: Duration,
     pub bytes: usize,
 }
 
@@ -44,7 +44,7 @@ pub struct MayBeForbidden;
 /// A request from the moment that it has a client.
 struct Attempt {
     link: Link,
-    patience: Duration,
+    deadline: Duration,
     /// The address that it went to. Until it has a connection, the first that is tried.
     address: Option<IpAddr>,
 }
@@ -65,22 +65,22 @@ impl Api {
     pub(in crate::api) async fn exchange(
         &self,
         request: Request<Vec<u8>>,
-        bounds: Bounds,
+        limits: Limits,
         reply: &mut BytesMut,
     ) -> Result<(), Error> {
-        self.perform(request, bounds.patience, async |body| self.read_into(body, reply, bounds.bytes).await).await
+        self.perform(request, limits.deadline, async |body| self.read_into(body, reply, limits.bytes).await).await
     }
 
     /// Sends a request whose reply goes on for long. The deadline covers only its head.
     pub(in crate::api) async fn open_stream(&self, request: Request<Vec<u8>>) -> Result<Body, Error> {
-        self.perform(request, PATIENCE, async |body| Ok(body)).await
+        self.perform(request, REPLY_DEADLINE, async |body| Ok(body)).await
     }
 
     /// Gives `read` the body of a successful reply, and notes the outcome. A reconnection cuts it short.
     async fn perform<T>(
         &self,
         request: Request<Vec<u8>>,
-        patience: Duration,
+        deadline: Duration,
         mut read: impl AsyncFnMut(Body) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let may_be_forbidden = request.extensions().get::<MayBeForbidden>().is_some();
@@ -88,7 +88,7 @@ impl Api {
         let work = Box::pin(async {
             let mut retries_left = if self.obeys_retry_after { MOST_RETRIES } else { 0 };
             loop {
-                let mut attempt = self.prepare(patience).await?;
+                let mut attempt = self.prepare(deadline).await?;
                 let outcome = self.send(request.clone(), &mut attempt, &mut read).await;
                 self.learn_from(&attempt, outcome.as_ref().err());
                 match outcome {
@@ -116,14 +116,14 @@ impl Api {
     }
 
     /// The files, the plugin and the lookup each have a deadline of their own.
-    async fn prepare(&self, patience: Duration) -> Result<Attempt, Error> {
+    async fn prepare(&self, deadline: Duration) -> Result<Attempt, Error> {
         let link = self.link().await?;
         self.health.note_progress();
         let mut addresses = self.names().known(&link.first_hop).addresses;
         if addresses.is_empty() {
             addresses = self.names().resolve(&link.first_hop).await.map_err(|why| self.unreachable(why))?;
         }
-        Ok(Attempt { link, patience, address: addresses.first().copied() })
+        Ok(Attempt { link, deadline, address: addresses.first().copied() })
     }
 
     async fn send<T>(
@@ -162,9 +162,9 @@ impl Api {
                 Err(self.refusal(response).await)
             }
         };
-        timeout_at(Instant::now() + attempt.patience, rest).await.unwrap_or_else(|_| {
+        timeout_at(Instant::now() + attempt.deadline, rest).await.unwrap_or_else(|_| {
             self.reachability.borrow_mut().note_unreachable();
-            Err(Error::Unanswered { server: self.server(), patience: attempt.patience })
+            Err(Error::Unanswered { server: self.server(), deadline: attempt.deadline })
         })
     }
 
@@ -176,7 +176,7 @@ impl Api {
         let Some(address) = attempt.address else { return };
         match failure {
             None => self.names().try_first(&attempt.link.first_hop, address),
-            Some(error) if error.casts_doubt_on_the_server() || matches!(error, Error::Credentials(_)) => {
+            Some(error) if error.is_server_fault() || matches!(error, Error::Credentials(_)) => {
                 self.names().try_last(&attempt.link.first_hop, address);
             }
             Some(_) => {}

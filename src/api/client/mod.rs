@@ -13,7 +13,7 @@ mod resolve;
 mod sockets;
 mod state;
 
-pub use exchange::{Bounds, PATIENCE};
+pub use exchange::{Limits, REPLY_DEADLINE};
 pub use names::{Names, Resolved, is_name};
 pub use objects::{Built, collection};
 pub use resolve::{ServerHost, StoredServer, server_host};

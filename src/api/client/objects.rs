@@ -11,7 +11,7 @@ use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::exchange::{Bounds, OBJECT_LIMIT, PATIENCE};
+use super::exchange::{Limits, OBJECT_LIMIT, REPLY_DEADLINE};
 use super::state::Api;
 use crate::api::census;
 use crate::api::error::Error;
@@ -27,35 +27,35 @@ pub fn collection<K: Kind>(namespace: Option<&str>) -> Request {
 pub type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Api {
-    pub(in crate::api) async fn fetch(&self, request: Built, patience: Duration) -> Result<BytesMut, Error> {
+    pub(in crate::api) async fn fetch(&self, request: Built, deadline: Duration) -> Result<BytesMut, Error> {
         let request = request.map_err(Error::garbled)?;
         let mut reply = BytesMut::new();
-        self.exchange(request, Bounds { patience, bytes: OBJECT_LIMIT }, &mut reply).await?;
+        self.exchange(request, Limits { deadline, bytes: OBJECT_LIMIT }, &mut reply).await?;
         Ok(reply)
     }
 
     async fn json<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
-        self.json_within(request, PATIENCE).await
+        self.json_within(request, REPLY_DEADLINE).await
     }
 
-    async fn json_within<T: DeserializeOwned>(&self, request: Built, patience: Duration) -> Result<T, Error> {
-        let reply = self.fetch(request, patience).await?;
+    async fn json_within<T: DeserializeOwned>(&self, request: Built, deadline: Duration) -> Result<T, Error> {
+        let reply = self.fetch(request, deadline).await?;
         census::check_json(&reply)?;
         serde_json::from_slice(&reply).map_err(Error::garbled)
     }
 
     /// A cluster-scoped object, or `None` if the server says that there is none.
     pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>, Error> {
-        self.find(collection::<K>(None), name, PATIENCE).await
+        self.find(collection::<K>(None), name, REPLY_DEADLINE).await
     }
 
-    /// This and the other requests that take a `patience` are the heartbeat's, which alone cannot wait for long.
-    pub async fn get_in<K: Kind>(&self, namespace: &str, name: &str, patience: Duration) -> Result<Option<K>, Error> {
-        self.find(collection::<K>(Some(namespace)), name, patience).await
+    /// This and the other requests that take a `deadline` are the heartbeat's, which alone cannot wait for long.
+    pub async fn get_in<K: Kind>(&self, namespace: &str, name: &str, deadline: Duration) -> Result<Option<K>, Error> {
+        self.find(collection::<K>(Some(namespace)), name, deadline).await
     }
 
-    async fn find<K: Kind>(&self, collection: Request, name: &str, patience: Duration) -> Result<Option<K>, Error> {
-        match self.json_within(collection.get(name, &GetParams::default()), patience).await {
+    async fn find<K: Kind>(&self, collection: Request, name: &str, deadline: Duration) -> Result<Option<K>, Error> {
+        match self.json_within(collection.get(name, &GetParams::default()), deadline).await {
             Err(Error::Refused { code: 404, .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -72,13 +72,13 @@ impl Api {
         self.json(creation::<K>(None, object)).await
     }
 
-    pub async fn create_in<K: Kind>(&self, namespace: &str, object: &Value, patience: Duration) -> Result<K, Error> {
-        self.json_within(creation::<K>(Some(namespace), object), patience).await
+    pub async fn create_in<K: Kind>(&self, namespace: &str, object: &Value, deadline: Duration) -> Result<K, Error> {
+        self.json_within(creation::<K>(Some(namespace), object), deadline).await
     }
 
     /// As `create_in`, for an object whose stored form is of no interest.
     pub async fn submit_in<K: Kind>(&self, namespace: &str, object: &Value) -> Result<(), Error> {
-        self.fetch(creation::<K>(Some(namespace), object), PATIENCE).await.map(drop)
+        self.fetch(creation::<K>(Some(namespace), object), REPLY_DEADLINE).await.map(drop)
     }
 
     pub async fn patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
@@ -96,10 +96,10 @@ impl Api {
         namespace: &str,
         name: &str,
         patch: &Value,
-        patience: Duration,
+        deadline: Duration,
     ) -> Result<K, Error> {
         let request = collection::<K>(Some(namespace)).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-        self.json_within(request, patience).await
+        self.json_within(request, deadline).await
     }
 
     /// As `merge_in`, for an object's status.

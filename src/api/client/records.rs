@@ -4,21 +4,21 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, GetParams, PostParams};
 use serde_json::Value;
 
-use super::exchange::{MayBeForbidden, PATIENCE};
+use super::exchange::{MayBeForbidden, REPLY_DEADLINE};
 use super::objects::{Built, collection};
 use super::state::Api;
 use crate::api::error::Error;
 
 pub const NAMESPACE: &str = "kube-node-agent";
 /// On a Node whose record is current.
-pub const LABEL: &str = "kube-node-agent/record";
+pub const RECORD_LABEL: &str = "kube-node-agent/record";
 /// The ConfigMap of the manifest that says that records are on.
-pub const SWITCH: &str = "records.kube-node-agent";
+pub const RECORDS_SWITCH: &str = "records.kube-node-agent";
 
 impl Api {
     /// Whether they are on, and this identity may read them.
     pub async fn has_records(&self) -> Result<bool, Error> {
-        self.is_granted(records().get(SWITCH, &GetParams::default())).await
+        self.is_granted(records().get(RECORDS_SWITCH, &GetParams::default())).await
     }
 
     /// A dry run.
@@ -28,7 +28,7 @@ impl Api {
     }
 
     pub async fn get_record(&self, name: &str) -> Result<Option<ConfigMap>, Error> {
-        self.get_in(NAMESPACE, name, PATIENCE).await
+        self.get_in(NAMESPACE, name, REPLY_DEADLINE).await
     }
 
     pub async fn create_record(&self, record: &Value) -> Result<(), Error> {
@@ -37,7 +37,7 @@ impl Api {
 
     pub async fn replace_record(&self, name: &str, record: &Value) -> Result<(), Error> {
         let request = records().replace(name, &PostParams::default(), record.to_string().into_bytes());
-        self.fetch(request, PATIENCE).await.map(drop)
+        self.fetch(request, REPLY_DEADLINE).await.map(drop)
     }
 
     /// Says whether there was one that this identity could delete.
@@ -50,7 +50,7 @@ impl Api {
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(MayBeForbidden);
         }
-        match self.fetch(request, PATIENCE).await {
+        match self.fetch(request, REPLY_DEADLINE).await {
             Ok(_) => Ok(true),
             Err(Error::Refused { code: 403 | 404, .. }) => Ok(false),
             Err(error) => Err(error),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::config::ExecConfig;
 
-use super::connection::{self, Link, Reading};
+use super::connection::{self, Link, Loaded};
 use super::state::{Api, Role};
 use crate::api::auth::{Issued, Plugin};
 use crate::api::error::CredentialsError;
@@ -47,7 +47,7 @@ impl Api {
         let connection = self.connection.borrow();
         match &connection.credentials {
             Some(credentials) => Ok(credentials.config.auth_info.exec.clone()),
-            None => Err(connection.trouble.clone().unwrap_or_else(unread)),
+            None => Err(connection.load_error.clone().unwrap_or_else(unread)),
         }
     }
 
@@ -55,33 +55,33 @@ impl Api {
         let has_link = self.connection.borrow().link.is_some();
         let stamps = self.connection.borrow().stamps.clone();
         let (files, names) = (self.files.clone(), self.names().clone());
-        let read = move || if has_link && stamps.are_current() { None } else { Some(Reading::take(&files, &names)) };
-        let reading = tokio::select! {
-            reading = disk::run(&self.kubeconfig, read) => reading,
+        let read = move || if has_link && stamps.are_current() { None } else { Some(Loaded::read(&files, &names)) };
+        let loaded = tokio::select! {
+            loaded = disk::run(&self.kubeconfig, read) => loaded,
             () = tokio::time::sleep(WAIT_FOR_FILES), if has_link => Ok(None),
         };
-        match reading {
+        match loaded {
             Ok(None) => {}
-            Ok(Some(reading)) => self.adopt(reading),
+            Ok(Some(loaded)) => self.adopt(loaded),
             Err(error) => {
                 let why = format!(
                     "cannot read the kubeconfig {} or a file that it names: {error}",
                     self.kubeconfig.display()
                 );
-                self.adopt(Reading { outcome: Err(CredentialsError::Unusable(why)), stamps: Default::default() });
+                self.adopt(Loaded { outcome: Err(CredentialsError::Unusable(why)), stamps: Default::default() });
             }
         }
     }
 
-    fn adopt(&self, reading: Reading) {
+    fn adopt(&self, loaded: Loaded) {
         let before = self.certificate();
-        let is_sound = reading.outcome.is_ok();
-        self.connection.borrow_mut().adopt(reading);
+        let is_sound = loaded.outcome.is_ok();
+        self.connection.borrow_mut().adopt(loaded);
         let connection = self.connection.borrow();
         let Some(credentials) = &connection.credentials else { return };
-        match &connection.trouble {
-            Some(trouble) => {
-                let message = format!("{trouble}; keeping the previous credentials");
+        match &connection.load_error {
+            Some(load_error) => {
+                let message = format!("{load_error}; keeping the previous credentials");
                 self.health.raise(CREDENTIALS_SUBJECT, Severity::Warning, message);
             }
             None => self.health.clear(CREDENTIALS_SUBJECT),

@@ -88,7 +88,7 @@ impl Api {
     }
 
     /// A client that reads no file.
-    pub(in crate::api) fn holding(credentials: Credentials, health: Rc<Health>) -> Api {
+    pub(in crate::api) fn with_credentials(credentials: Credentials, health: Rc<Health>) -> Api {
         let connection = Connection { credentials: Some(credentials), ..Connection::default() };
         Api { connection: connection.into(), ..Api::merging(Vec::new(), health) }
     }
@@ -179,7 +179,7 @@ impl Api {
         if let Some(kind) = error.metric() {
             self.health.metrics.count_api_error(kind);
         }
-        if error.casts_doubt_on_the_server() || matches!(error, Error::Credentials(CredentialsError::Rejected { .. })) {
+        if error.is_server_fault() || matches!(error, Error::Credentials(CredentialsError::Rejected { .. })) {
             self.drop_connections();
             // One object's 500, as from a webhook, may go on for days while the watches are sound.
             if error.is_general() || self.reachability.borrow_mut().note_server_error(Instant::now()) {

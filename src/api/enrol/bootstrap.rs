@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::signing::{Failure, SUBJECT, obtain};
+use super::signing::{SUBJECT, SigningError, obtain};
 use crate::api::auth::{Certificate, Credentials};
 use crate::api::client::{Api, BOOTSTRAP_SUBJECT};
 use crate::base::disk;
@@ -61,7 +61,7 @@ struct Bootstrap<'a> {
 }
 
 /// Never returns. A kubeconfig that someone else wrote is never touched.
-pub async fn run(api: &Api, bootstrap: Option<&Path>, node: &str) {
+pub async fn maintain_certificate(api: &Api, bootstrap: Option<&Path>, node: &str) {
     super::migrate::certificate_authority(api, bootstrap).await;
     let mut task = Bootstrap {
         api,
@@ -113,13 +113,13 @@ impl Bootstrap<'_> {
 
     async fn inspect(&self) -> State {
         let path = self.api.kubeconfig.clone();
-        match disk::run(&self.api.kubeconfig, move || Holding::read(&path)).await {
-            Ok(Holding::Ours { .. }) if self.should_rejoin().await => State::Rejoin,
-            Ok(Holding::Ours { certificate, written }) => {
+        match disk::run(&self.api.kubeconfig, move || KubeconfigState::read(&path)).await {
+            Ok(KubeconfigState::Ours { .. }) if self.should_rejoin().await => State::Rejoin,
+            Ok(KubeconfigState::Ours { certificate, written }) => {
                 due_for(&certificate, &self.user, written, self.renewal_share, Timestamp::now())
             }
-            Ok(Holding::Nothing) if self.token_file.is_some() => State::Join,
-            Ok(Holding::Nothing | Holding::Other) | Err(_) => State::Wait(RECHECK),
+            Ok(KubeconfigState::Nothing) if self.token_file.is_some() => State::Join,
+            Ok(KubeconfigState::Nothing | KubeconfigState::Other) | Err(_) => State::Wait(RECHECK),
         }
     }
 
@@ -136,9 +136,9 @@ impl Bootstrap<'_> {
         disk::run(token_file, move || path.exists()).await.unwrap_or(false)
     }
 
-    async fn join(&self) -> Result<(), Failure> {
+    async fn join(&self) -> Result<(), SigningError> {
         let Some(token_file) = self.token_file else {
-            return Err(Failure::NoToken(self.api.kubeconfig.display().to_string()));
+            return Err(SigningError::NoToken(self.api.kubeconfig.display().to_string()));
         };
         let requester = self.api.for_bootstrap(token_file);
         obtain(&requester, self.api, &self.user, Severity::Waiting).await
@@ -150,7 +150,7 @@ impl Bootstrap<'_> {
         }
     }
 
-    fn conclude(&mut self, outcome: Result<(), Failure>, severity: Severity) -> State {
+    fn conclude(&mut self, outcome: Result<(), SigningError>, severity: Severity) -> State {
         match outcome {
             Ok(()) => {
                 self.api.health.clear(SUBJECT);
@@ -158,11 +158,11 @@ impl Bootstrap<'_> {
                 State::BackOff
             }
             // The client has reported it.
-            Err(Failure::Api(error)) if error.is_general() => State::BackOff,
+            Err(SigningError::Api(error)) if error.is_general() => State::BackOff,
             Err(failure) => {
                 self.api.health.raise(SUBJECT, severity, &failure);
                 match failure {
-                    Failure::Denied { .. } | Failure::Expired { .. } => State::HoldDown,
+                    SigningError::Denied { .. } | SigningError::Expired { .. } => State::HoldDown,
                     _ => State::BackOff,
                 }
             }
@@ -171,19 +171,19 @@ impl Bootstrap<'_> {
 }
 
 /// What is in the place of the agent's kubeconfig.
-enum Holding {
+enum KubeconfigState {
     Nothing,
     Ours { certificate: Certificate, written: Timestamp },
     Other,
 }
 
-impl Holding {
+impl KubeconfigState {
     /// Blocks.
-    fn read(path: &Path) -> Holding {
+    fn read(path: &Path) -> KubeconfigState {
         match (our_certificate(path), modified(path)) {
-            (Some(certificate), Some(written)) => Holding::Ours { certificate, written },
-            _ if matches!(path.try_exists(), Ok(false)) => Holding::Nothing,
-            _ => Holding::Other,
+            (Some(certificate), Some(written)) => KubeconfigState::Ours { certificate, written },
+            _ if matches!(path.try_exists(), Ok(false)) => KubeconfigState::Nothing,
+            _ => KubeconfigState::Other,
         }
     }
 }

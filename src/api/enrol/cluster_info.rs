@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::api::auth::{kubeconfig, pki};
 use crate::base::text::join;
 
-const NEW_WORDS: &str = "`kubeadm token create --print-join-command`";
+const JOIN_COMMAND: &str = "`kubeadm token create --print-join-command`";
 
 /// A bootstrap token. Its ID is public.
 pub struct Token {
@@ -33,7 +33,7 @@ impl FromStr for Token {
                 Ok(Token { id: id.to_owned(), secret: secret.into() })
             }
             _ => Err(format!(
-                "--token must be 6 lower-case letters or digits, a dot, and 16 more; copy it from {NEW_WORDS}"
+                "--token must be 6 lower-case letters or digits, a dot, and 16 more; copy it from {JOIN_COMMAND}"
             )),
         }
     }
@@ -67,7 +67,7 @@ impl FromStr for CaHash {
             Some(digits) if digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 Ok(CaHash(digits.to_owned()))
             }
-            _ => Err(format!("it must be sha256: and 64 hexadecimal digits; copy it from {NEW_WORDS}")),
+            _ => Err(format!("it must be sha256: and 64 hexadecimal digits; copy it from {JOIN_COMMAND}")),
         }
     }
 }
@@ -87,21 +87,21 @@ impl CaHash {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unproven {
+pub enum ClusterInfoError {
     #[error(
         "the cluster has no signature for the token {0}. If kube-controller-manager runs, that token has expired, \
-         was deleted, or is another cluster's; make a new one with {NEW_WORDS}"
+         was deleted, or is another cluster's; make a new one with {JOIN_COMMAND}"
     )]
     Unsigned(String),
     #[error(
         "the cluster's signature does not fit the token {0}: the token's second half is mistyped, or this server \
-         forged the signature; copy the words again from {NEW_WORDS}"
+         forged the signature; copy the words again from {JOIN_COMMAND}"
     )]
     BadSignature(String),
     /// It does not give the right hash, which a hurried reader would paste.
     #[error(
         "the cluster's certificate authority does not have the hash in --discovery-token-ca-cert-hash: the hash is \
-         mistyped, or this is another cluster; copy the words again from {NEW_WORDS}"
+         mistyped, or this is another cluster; copy the words again from {JOIN_COMMAND}"
     )]
     WrongHash,
     #[error("the ConfigMap kube-public/cluster-info {0}; `kubeadm init phase bootstrap-token` writes it anew")]
@@ -117,17 +117,21 @@ pub struct Authorities {
 }
 
 /// `data` is that of the ConfigMap `cluster-info`.
-pub fn check(data: &BTreeMap<String, String>, token: &Token, hashes: &[CaHash]) -> Result<Authorities, Unproven> {
-    let text = data.get("kubeconfig").ok_or(Unproven::Malformed("holds no kubeconfig"))?;
+pub fn check(
+    data: &BTreeMap<String, String>,
+    token: &Token,
+    hashes: &[CaHash],
+) -> Result<Authorities, ClusterInfoError> {
+    let text = data.get("kubeconfig").ok_or(ClusterInfoError::Malformed("holds no kubeconfig"))?;
     let signature = data.get(&format!("jws-kubeconfig-{}", token.id));
-    if !token.has_signed(text, signature.ok_or_else(|| Unproven::Unsigned(token.id.clone()))?) {
-        return Err(Unproven::BadSignature(token.id.clone()));
+    if !token.has_signed(text, signature.ok_or_else(|| ClusterInfoError::Unsigned(token.id.clone()))?) {
+        return Err(ClusterInfoError::BadSignature(token.id.clone()));
     }
-    let all = authorities(text).ok_or(Unproven::Malformed("names no certificate authority"))?;
+    let all = authorities(text).ok_or(ClusterInfoError::Malformed("names no certificate authority"))?;
     let is_pinned = |certificate: &&Vec<u8>| CaHash::of(certificate).is_some_and(|hash| hashes.contains(&hash));
     let pinned = as_pem(all.iter().filter(is_pinned));
     if pinned.is_empty() {
-        return Err(Unproven::WrongHash);
+        return Err(ClusterInfoError::WrongHash);
     }
     Ok(Authorities { pinned, all: as_pem(all.iter()) })
 }
@@ -188,16 +192,16 @@ mod tests {
             data.extend(value.map(|value| (key.to_owned(), value)));
             data
         };
-        let bad_signature = || Unproven::BadSignature("abcdef".into());
+        let bad_signature = || ClusterInfoError::BadSignature("abcdef".into());
         for (data, expected) in [
-            (with("kubeconfig", None), Unproven::Malformed("holds no kubeconfig")),
-            (with("jws-kubeconfig-abcdef", None), Unproven::Unsigned("abcdef".into())),
+            (with("kubeconfig", None), ClusterInfoError::Malformed("holds no kubeconfig")),
+            (with("jws-kubeconfig-abcdef", None), ClusterInfoError::Unsigned("abcdef".into())),
             (with("kubeconfig", Some(good["kubeconfig"].clone() + " ")), bad_signature()),
             (with("jws-kubeconfig-abcdef", Some("eyJhbGciOiJub25lIn0..".into())), bad_signature()),
             (with("jws-kubeconfig-abcdef", Some("garbage".into())), bad_signature()),
             (signed(&ours, "another0secret00"), bad_signature()),
-            (signed(&[], &TOKEN[7..]), Unproven::Malformed("names no certificate authority")),
-            (signed(&[authority()], &TOKEN[7..]), Unproven::WrongHash),
+            (signed(&[], &TOKEN[7..]), ClusterInfoError::Malformed("names no certificate authority")),
+            (signed(&[authority()], &TOKEN[7..]), ClusterInfoError::WrongHash),
         ] {
             assert_eq!(check(&data, &TOKEN.parse().unwrap(), &hashes), Err(expected));
         }

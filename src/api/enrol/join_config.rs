@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::cluster_info::{self, Authorities, CaHash, Token, Unproven};
+use super::cluster_info::{self, Authorities, CaHash, ClusterInfoError, Token};
 use crate::api::auth::{Credentials, kubeconfig, server_url};
 use crate::api::client::Api;
 use crate::api::error::{CredentialsError, Error};
@@ -21,21 +21,21 @@ use crate::base::retry::Backoff;
 use crate::base::yaml;
 use crate::health::Health;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const REPLY_DEADLINE: Duration = Duration::from_secs(15);
 /// Marks a bootstrap kubeconfig that `join` wrote; its value holds the format's version.
 const EXTENSION: &str = "kube-node-agent-join";
 const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Install shows";
 
-pub struct Invitation {
+pub struct JoinConfig {
     server: String,
     token: Token,
     hashes: Vec<CaHash>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum JoinError {
     #[error(transparent)]
-    Unproven(#[from] Unproven),
+    ClusterInfoError(#[from] ClusterInfoError),
     #[error("cannot reach the API server at {server}: {cause}; check the address, and the way to it from this host")]
     Unreachable { server: String, cause: String },
     #[error(
@@ -54,43 +54,43 @@ pub enum Failure {
     Rejected(String),
     #[error("{0}")]
     Busy(Error),
-    #[error("not let in within {} s (--timeout): {last}", patience.as_secs())]
-    OutOfTime { patience: Duration, last: Box<Failure> },
+    #[error("not let in within {} s (--timeout): {last}", deadline.as_secs())]
+    OutOfTime { deadline: Duration, last: Box<JoinError> },
     #[error("{0}")]
     Other(String),
 }
 
-impl Failure {
+impl JoinError {
     /// What to wait for, if this may pass. A server that is starting knows neither its roles nor its tokens yet, and
     /// kube-controller-manager signs for a token some time after it is made.
-    fn obstacle(&self) -> Option<String> {
+    fn retry_reason(&self) -> Option<String> {
         match self {
-            Failure::Unproven(Unproven::Unsigned(id)) => {
+            JoinError::ClusterInfoError(ClusterInfoError::Unsigned(id)) => {
                 Some(format!("the cluster has no signature for the token {id}"))
             }
-            Failure::Rejected(id) => Some(format!("the cluster rejects the token {id}")),
-            Failure::NotPublic => Some("the cluster does not show kube-public/cluster-info".to_owned()),
-            Failure::Unreachable { .. } | Failure::Unverified(_) | Failure::Busy(_) => Some(self.to_string()),
-            Failure::Unproven(_) | Failure::OutOfTime { .. } | Failure::Other(_) => None,
+            JoinError::Rejected(id) => Some(format!("the cluster rejects the token {id}")),
+            JoinError::NotPublic => Some("the cluster does not show kube-public/cluster-info".to_owned()),
+            JoinError::Unreachable { .. } | JoinError::Unverified(_) | JoinError::Busy(_) => Some(self.to_string()),
+            JoinError::ClusterInfoError(_) | JoinError::OutOfTime { .. } | JoinError::Other(_) => None,
         }
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
+impl From<Error> for JoinError {
+    fn from(error: Error) -> JoinError {
         match error {
-            Error::Unreachable { server, cause } => Failure::Unreachable { server, cause },
+            Error::Unreachable { server, cause } => JoinError::Unreachable { server, cause },
             Error::Unanswered { .. }
             | Error::Unavailable { .. }
             | Error::Refused { code: 500.., .. }
-            | Error::Interrupted => Failure::Busy(error),
-            other => Failure::Other(other.to_string()),
+            | Error::Interrupted => JoinError::Busy(error),
+            other => JoinError::Other(other.to_string()),
         }
     }
 }
 
 /// What a proven cluster gives to the holder of a token.
-pub struct Welcome {
+pub struct Discovered {
     /// Holds the token.
     pub bootstrap_kubeconfig: Vec<u8>,
     pub ranges: Ranges,
@@ -104,52 +104,52 @@ pub struct Ranges {
     pub service_subnet: String,
 }
 
-impl Invitation {
-    pub fn new(endpoint: &str, token: &str, hashes: Vec<CaHash>) -> Result<Invitation, String> {
+impl JoinConfig {
+    pub fn new(endpoint: &str, token: &str, hashes: Vec<CaHash>) -> Result<JoinConfig, String> {
         let url = format!("https://{}", endpoint.trim().trim_start_matches("https://"));
         let url = server_url::parse(&url, true).ok().filter(|url| url.path() == "/");
         let url = url.ok_or("the API server must be given as HOST:PORT, with an IPv6 address in brackets")?;
-        Ok(Invitation { server: server_url::text(&url), token: token.parse()?, hashes })
+        Ok(JoinConfig { server: server_url::text(&url), token: token.parse()?, hashes })
     }
 
-    /// Tries until `patience` is over. `say` hears each obstacle once.
-    pub async fn accept(&self, patience: Duration, say: impl Fn(&str)) -> Result<Welcome, Failure> {
-        let mut last = Failure::Unreachable { server: self.server.clone(), cause: "no answer".to_owned() };
+    /// Tries until `deadline` is over. `say` hears each reason once.
+    pub async fn discover(&self, deadline: Duration, say: impl Fn(&str)) -> Result<Discovered, JoinError> {
+        let mut last = JoinError::Unreachable { server: self.server.clone(), cause: "no answer".to_owned() };
         let trying = async {
             let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
             let mut said = BTreeSet::new();
             loop {
                 let failure = match self.try_once().await {
-                    Ok(welcome) => return Ok(welcome),
+                    Ok(discovered) => return Ok(discovered),
                     Err(failure) => failure,
                 };
-                let Some(obstacle) = failure.obstacle() else { return Err(failure) };
+                let Some(reason) = failure.retry_reason() else { return Err(failure) };
                 last = failure;
-                if said.insert(obstacle.clone()) {
-                    say(&format!("not yet: {obstacle}"));
+                if said.insert(reason.clone()) {
+                    say(&format!("not yet: {reason}"));
                 }
                 sleep(backoff.delay()).await;
             }
         };
-        timeout(patience, trying).await.unwrap_or_else(|_| Err(Failure::OutOfTime { patience, last: Box::new(last) }))
+        timeout(deadline, trying).await.unwrap_or_else(|_| Err(JoinError::OutOfTime { deadline, last: Box::new(last) }))
     }
 
-    async fn try_once(&self) -> Result<Welcome, Failure> {
+    async fn try_once(&self) -> Result<Discovered, JoinError> {
         let unverified = Cluster { insecure_skip_tls_verify: Some(true), ..self.cluster(None) };
         let claimed = self.read_cluster_info(&client(unverified, AuthInfo::default())?).await?;
 
         // Whoever knows the token can sign anything, so the answer that counts comes from a pinned authority's server.
         let verified = client(self.cluster(Some(&claimed.pinned)), AuthInfo::default())?;
         let proven = self.read_cluster_info(&verified).await.map_err(|failure| match failure {
-            Failure::Unreachable { cause, .. } => Failure::Unverified(cause),
+            JoinError::Unreachable { cause, .. } => JoinError::Unverified(cause),
             other => other,
         })?;
 
         let user = AuthInfo { token: Some(self.token.whole()), ..AuthInfo::default() };
-        let credentials = Credentials::of(self.cluster(Some(&proven.all)), user).map_err(Failure::Other)?;
+        let credentials = Credentials::of(self.cluster(Some(&proven.all)), user).map_err(JoinError::Other)?;
         let bootstrap_kubeconfig = self.kubeconfig(&credentials);
-        let ranges = self.read_ranges(&Api::holding(credentials, Rc::new(Health::silent()))).await?;
-        Ok(Welcome { bootstrap_kubeconfig, ranges })
+        let ranges = self.read_ranges(&Api::with_credentials(credentials, Rc::new(Health::silent()))).await?;
+        Ok(Discovered { bootstrap_kubeconfig, ranges })
     }
 
     fn cluster(&self, authorities: Option<&str>) -> Cluster {
@@ -160,16 +160,16 @@ impl Invitation {
         }
     }
 
-    async fn read_cluster_info(&self, api: &Api) -> Result<Authorities, Failure> {
+    async fn read_cluster_info(&self, api: &Api) -> Result<Authorities, JoinError> {
         let data = match config_map(api, "kube-public", "cluster-info").await {
-            Ok(None) | Err(Error::Credentials(CredentialsError::Rejected { .. })) => return Err(Failure::NotPublic),
+            Ok(None) | Err(Error::Credentials(CredentialsError::Rejected { .. })) => return Err(JoinError::NotPublic),
             outcome => outcome?.unwrap_or_default(),
         };
         Ok(cluster_info::check(&data, &self.token, &self.hashes)?)
     }
 
     /// This is also what shows that the token works.
-    async fn read_ranges(&self, api: &Api) -> Result<Ranges, Failure> {
+    async fn read_ranges(&self, api: &Api) -> Result<Ranges, JoinError> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct ClusterConfiguration {
@@ -177,7 +177,7 @@ impl Invitation {
         }
         let data = match config_map(api, "kube-system", "kubeadm-config").await {
             Err(Error::Credentials(CredentialsError::Rejected { .. })) => {
-                return Err(Failure::Rejected(self.token.id.clone()));
+                return Err(JoinError::Rejected(self.token.id.clone()));
             }
             outcome => outcome?.unwrap_or_default(),
         };
@@ -210,14 +210,14 @@ pub fn is_written_by_join(bootstrap_kubeconfig: &Path) -> bool {
     kubeconfig::read(bootstrap_kubeconfig).is_ok_and(|found| kubeconfig::has_extension(&found, EXTENSION))
 }
 
-fn client(cluster: Cluster, user: AuthInfo) -> Result<Api, Failure> {
-    let credentials = Credentials::of(cluster, user).map_err(Failure::Other)?;
-    Ok(Api::holding(credentials, Rc::new(Health::silent())))
+fn client(cluster: Cluster, user: AuthInfo) -> Result<Api, JoinError> {
+    let credentials = Credentials::of(cluster, user).map_err(JoinError::Other)?;
+    Ok(Api::with_credentials(credentials, Rc::new(Health::silent())))
 }
 
 /// `None` if there is none, or if it may not be read.
 async fn config_map(api: &Api, namespace: &str, name: &str) -> Result<Option<BTreeMap<String, String>>, Error> {
-    match api.get_in::<ConfigMap>(namespace, name, PATIENCE).await {
+    match api.get_in::<ConfigMap>(namespace, name, REPLY_DEADLINE).await {
         Err(Error::Refused { code: 403, .. }) => Ok(None),
         outcome => Ok(outcome?.map(|found| found.data.unwrap_or_default())),
     }
@@ -238,7 +238,7 @@ mod tests {
             ("api.example:6443/path", None),
             ("", None),
         ] {
-            let server = Invitation::new(endpoint, "abcdef.0123456789abcdef", Vec::new()).ok().map(|it| it.server);
+            let server = JoinConfig::new(endpoint, "abcdef.0123456789abcdef", Vec::new()).ok().map(|it| it.server);
             assert_eq!(server.as_deref(), expected, "{endpoint}");
         }
     }

@@ -1,4 +1,4 @@
-//! Mends a kubeconfig in which release 0.1.0 named the certificate authority relative to its working directory.
+//! Migrates a kubeconfig in which release 0.1.0 named the certificate authority relative to its working directory.
 
 use std::path::{Path, PathBuf};
 
@@ -17,17 +17,17 @@ const FILE: &str = "certificate-authority";
 pub async fn certificate_authority(api: &Api, bootstrap: Option<&Path>) {
     let Some(bootstrap) = bootstrap.map(Path::to_owned) else { return };
     let path = api.kubeconfig.clone();
-    let Ok(Some(contents)) = disk::run(&api.kubeconfig, move || mended(&path, &bootstrap)).await else { return };
+    let Ok(Some(contents)) = disk::run(&api.kubeconfig, move || migrated(&path, &bootstrap)).await else { return };
     match store::write(api.kubeconfig.clone(), contents.to_string().into_bytes(), store::SECRET).await {
         Ok(_) => {
             tracing::info!("gave {} the bootstrap kubeconfig's certificate authority", api.kubeconfig.display());
             api.reconnect();
         }
-        Err(error) => tracing::warn!("cannot mend the kubeconfig's certificate authority: {error}"),
+        Err(error) => tracing::warn!("cannot migrate the kubeconfig's certificate authority: {error}"),
     }
 }
 
-fn mended(path: &Path, bootstrap: &Path) -> Option<Value> {
+fn migrated(path: &Path, bootstrap: &Path) -> Option<Value> {
     let mut stored: Value = serde_json::from_slice(&read_limited(path, FILE_LIMIT).ok()?).ok()?;
     let named = relative_authority(&stored)?;
     if path.parent()?.join(named).try_exists().ok()? {
@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_our_own_relative_path_is_mended() {
+    fn only_our_own_relative_path_is_migrated() {
         for (writer, file, expected) in
             [(EXTENSION, json!("ca.crt"), true), (EXTENSION, json!("/ca"), false), ("other", json!("ca.crt"), false)]
         {

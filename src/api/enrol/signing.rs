@@ -22,7 +22,7 @@ pub const SUBJECT: &str = "the certificate";
 const USUAL_APPROVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum SigningError {
     #[error("cannot request a certificate: {}", advise(.0))]
     Api(#[from] Error),
     #[error("cannot make a key: {0}")]
@@ -51,7 +51,7 @@ fn advise(error: &Error) -> String {
 }
 
 /// Asks through `requester` for a certificate, and makes `api` use it.
-pub async fn obtain(requester: &Api, api: &Api, user: &str, while_pending: Severity) -> Result<(), Failure> {
+pub async fn obtain(requester: &Api, api: &Api, user: &str, while_pending: Severity) -> Result<(), SigningError> {
     let key = KeyPair::generate()?;
     let request: CertificateSigningRequest = requester.create(&signing_request(&key, user)?).await?;
     let cluster = requester.cluster().unwrap_or_default();
@@ -86,13 +86,13 @@ fn signing_request(key: &KeyPair, user: &str) -> Result<Value, rcgen::Error> {
     }))
 }
 
-async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8>, Failure> {
+async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8>, SigningError> {
     let started = Instant::now();
     let mut backoff = Backoff::for_api();
     loop {
         sleep(backoff.delay()).await;
         let status = match api.get::<CertificateSigningRequest>(name).await {
-            Ok(request) => request.ok_or_else(|| Failure::Gone(name.to_owned()))?.status.unwrap_or_default(),
+            Ok(request) => request.ok_or_else(|| SigningError::Gone(name.to_owned()))?.status.unwrap_or_default(),
             Err(
                 Error::Unreachable { .. } | Error::Unanswered { .. } | Error::Unavailable { .. } | Error::Interrupted,
             ) => continue,
@@ -101,7 +101,10 @@ async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8
         let condition = |kind: &str| status.conditions.iter().flatten().find(|c| c.type_ == kind && c.status == "True");
         if let Some(refusal) = condition("Denied").or(condition("Failed")) {
             let why = refusal.message.as_deref().or(refusal.reason.as_deref()).unwrap_or_default();
-            return Err(Failure::Denied { name: name.to_owned(), why: format!("{}, {}", refusal.type_, excerpt(why)) });
+            return Err(SigningError::Denied {
+                name: name.to_owned(),
+                why: format!("{}, {}", refusal.type_, excerpt(why)),
+            });
         }
         let advice = match condition("Approved") {
             Some(_) => "is approved but not signed; check kube-controller-manager's cluster signing flags".to_owned(),
@@ -111,7 +114,7 @@ async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8
             && let Some(certificate) = Certificate::parse(&pem.0)
         {
             if certificate.not_after <= Timestamp::now() {
-                return Err(Failure::Expired { name: name.to_owned(), end: certificate.not_after });
+                return Err(SigningError::Expired { name: name.to_owned(), end: certificate.not_after });
             }
             return Ok(pem.0);
         }

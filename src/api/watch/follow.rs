@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::lifetime::{GRACE, Lifetime};
 use super::list::{check_count, count, in_protobuf, list, version_of};
-use super::position::{Change, Doubt, Position, Start, has_reached};
+use super::position::{Change, Interruption, Position, Start, has_reached};
 use super::selection::Selection;
 use super::stream::{Kind, Stop, Stream, change_of};
 use crate::api::client::Api;
@@ -149,9 +149,9 @@ impl<O: Object, T> Follower<'_, O, T> {
                         Err(stop) => {
                             if matches!(stop, Stop::Broken) && age < STALE_AFTER {
                                 self.lifetime.note_break(age);
-                                position.note_break(Doubt::Connection);
+                                position.note_break(Interruption::Connection);
                             } else {
-                                position.note_break(Doubt::Server);
+                                position.note_break(Interruption::Server);
                             }
                             publish(&self.is_behind, true);
                             self.recover(stop, State::Watching(position)).await
@@ -254,9 +254,9 @@ impl<O: Object, T> Follower<'_, O, T> {
         let mut stream = Stream::new(api, body, ends_at, cut_off);
         match start {
             Start::Continue { .. } => {}
-            Start::Replay(witness) => {
-                stream.expect::<O>(&witness.change).await?;
-                position.note_replayed(&witness);
+            Start::Replay(last_event) => {
+                stream.expect::<O>(&last_event.change).await?;
+                position.note_replayed(&last_event);
             }
             Start::Compare { from, newest } => {
                 if !self.holds_the_list(&from, newest).await? {

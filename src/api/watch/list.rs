@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::selection::{NODE_LIMIT, Selection};
 use crate::api::census;
-use crate::api::client::{Api, Bounds, Built, PATIENCE};
+use crate::api::client::{Api, Built, Limits, REPLY_DEADLINE};
 use crate::api::error::Error;
 use crate::api::wire::{self, Object};
 
@@ -41,7 +41,7 @@ async fn page(
 ) -> Result<(wire::List, usize), Error> {
     let request = in_protobuf(selection.collection().list(params))?;
     let bytes = if params.limit.is_some() { PAGE_LIMIT } else { UNPAGED_LIMIT };
-    api.exchange(request, Bounds { patience: PATIENCE, bytes }, buffer).await?;
+    api.exchange(request, Limits { deadline: REPLY_DEADLINE, bytes }, buffer).await?;
     let size = buffer.len();
     let encoded = wire::contents(buffer.split().freeze())?;
     check_count(selection, known + census::occurrences(&encoded, wire::LIST_ITEMS)?)?;

@@ -13,7 +13,7 @@ pub struct Change {
 
 /// The last change that was delivered, and the resource version from which a watch would bring it first.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Witness {
+pub struct LastEvent {
     pub from: String,
     pub change: Change,
 }
@@ -22,15 +22,15 @@ pub struct Witness {
 pub struct Position {
     /// The resource version up to which everything has been delivered.
     reached: String,
-    witness: Option<Witness>,
+    last_event: Option<LastEvent>,
     /// Of the list's objects, the one that was written last.
     newest: Option<Change>,
-    doubt: Doubt,
+    interruption: Interruption,
 }
 
 /// What speaks against going on from the position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum Interruption {
     None,
     /// A connection broke just now, and no request has failed.
     Connection,
@@ -44,7 +44,7 @@ pub enum Start {
     Continue {
         from: String,
     },
-    Replay(Witness),
+    Replay(LastEvent),
     /// Nothing has changed since the list. The server must have reached `from`, and still hold the list's objects.
     Compare {
         from: String,
@@ -63,35 +63,35 @@ pub fn has_reached(version: &str, other: &str) -> bool {
 
 impl Position {
     pub fn listed_at(version: String, newest: Option<Change>) -> Position {
-        Position { reached: version, witness: None, newest, doubt: Doubt::None }
+        Position { reached: version, last_event: None, newest, interruption: Interruption::None }
     }
 
     pub fn start(&self) -> Start {
         let from = self.reached.clone();
-        match (self.doubt, &self.witness) {
-            (Doubt::None, _) => Start::Continue { from },
-            (_, Some(witness)) => Start::Replay(witness.clone()),
-            (Doubt::Connection, None) => Start::Compare { from, newest: self.newest.clone() },
-            (Doubt::Server, None) => Start::Unprovable { from },
+        match (self.interruption, &self.last_event) {
+            (Interruption::None, _) => Start::Continue { from },
+            (_, Some(last_event)) => Start::Replay(last_event.clone()),
+            (Interruption::Connection, None) => Start::Compare { from, newest: self.newest.clone() },
+            (Interruption::Server, None) => Start::Unprovable { from },
         }
     }
 
-    pub fn note_break(&mut self, doubt: Doubt) {
-        self.doubt = self.doubt.max(doubt);
+    pub fn note_break(&mut self, interruption: Interruption) {
+        self.interruption = self.interruption.max(interruption);
     }
 
     pub fn note_compared(&mut self) {
-        self.doubt = Doubt::None;
+        self.interruption = Interruption::None;
     }
 
-    pub fn note_replayed(&mut self, witness: &Witness) {
-        self.reached = witness.change.version.clone();
-        self.doubt = Doubt::None;
+    pub fn note_replayed(&mut self, last_event: &LastEvent) {
+        self.reached = last_event.change.version.clone();
+        self.interruption = Interruption::None;
     }
 
     pub fn note_change(&mut self, change: Change) {
         let from = std::mem::replace(&mut self.reached, change.version.clone());
-        self.witness = Some(Witness { from, change });
+        self.last_event = Some(LastEvent { from, change });
     }
 
     pub fn note_bookmark(&mut self, version: String) {
@@ -105,7 +105,7 @@ impl Start {
             Start::Continue { from }
             | Start::Compare { from, .. }
             | Start::Unprovable { from }
-            | Start::Replay(Witness { from, .. }) => from,
+            | Start::Replay(LastEvent { from, .. }) => from,
         }
     }
 }

@@ -56,7 +56,7 @@ impl Selection<'_> {
         match self {
             Selection::Nodes | Selection::Records => WatchParams::default(),
             Selection::Node(name) => WatchParams::default().fields(&format!("metadata.name={name}")),
-            Selection::Unrecorded { .. } => WatchParams::default().labels(&format!("!{}", records::LABEL)),
+            Selection::Unrecorded { .. } => WatchParams::default().labels(&format!("!{}", records::RECORD_LABEL)),
         }
     }
 

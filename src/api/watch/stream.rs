@@ -72,7 +72,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
                 let event = decode(frame);
                 // A server can be sick within a watch as well as outside one.
                 if let Err(Stop::Failed(error)) = &event
-                    && error.casts_doubt_on_the_server()
+                    && error.is_server_fault()
                 {
                     self.api.note_outcome(Some(error));
                 }

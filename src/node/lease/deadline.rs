@@ -11,13 +11,13 @@ const LONGEST: Duration = Duration::from_secs(35);
 const TRIES: [Duration; 4] = [SHORTEST, Duration::from_secs(12), SHORTEST, LONGEST];
 
 #[derive(Default)]
-pub struct Patience {
+pub struct Deadline {
     last_renewal_took: Duration,
     unanswered: usize,
 }
 
-impl Patience {
-    pub fn deadline(&self) -> Duration {
+impl Deadline {
+    pub fn next(&self) -> Duration {
         if self.unanswered == 0 {
             return (self.last_renewal_took * 2).clamp(SHORTEST, LONGEST);
         }
@@ -29,7 +29,7 @@ impl Patience {
     }
 
     pub fn note_answered(&mut self, took: Duration) {
-        *self = Patience { last_renewal_took: took, unanswered: 0 };
+        *self = Deadline { last_renewal_took: took, unanswered: 0 };
     }
 }
 
@@ -39,14 +39,14 @@ mod tests {
 
     #[test]
     fn short_and_long_tries_take_turns_until_one_shows_the_servers_pace() {
-        let mut patience = Patience::default();
+        let mut deadline = Deadline::default();
         for seconds in [5, 12, 5, 35, 5, 12] {
-            assert_eq!(patience.deadline().as_secs(), seconds);
-            patience.note_unanswered();
+            assert_eq!(deadline.next().as_secs(), seconds);
+            deadline.note_unanswered();
         }
         for (took, seconds) in [(30, 35), (10, 20), (0, 5)] {
-            patience.note_answered(Duration::from_secs(took));
-            assert_eq!(patience.deadline().as_secs(), seconds);
+            deadline.note_answered(Duration::from_secs(took));
+            assert_eq!(deadline.next().as_secs(), seconds);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! A standalone Node's Lease: its heartbeat, and which machine may write the Node.
 
-mod claim;
 mod deadline;
+mod request;
 mod state;
 mod task;
 
-pub use claim::{CLONE_SUBJECT, Claim, Overwrites, Standing, checking_message, yielded_message};
-pub use state::{Parting, Presumption};
+pub use request::{CLONE_SUBJECT, LeaseRequest, LeaseStatus, Overwrites, checking_message, yielded_message};
+pub use state::{LastRenewals, OwnerHint};
 pub use task::{LeaseChannels, LeaseTask};

@@ -33,28 +33,28 @@ pub enum Version {
 
 /// The Lease as the server showed it. The default is for one that does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sighting {
+pub struct Observation {
     pub version: Version,
     pub renewal: Option<Renewal>,
 }
 
 /// What the Node suggests, before the Lease has been watched.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Presumption {
+pub enum OwnerHint {
     /// This agent has just registered it, or the control plane has given its holder up.
     Free,
     /// It has this boot's ID and this host's address.
     Restart,
-    Nothing,
+    Unknown,
 }
 
 /// The renewals that were ours when the agent stopped. A Lease that still shows one has had no other holder since.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Parting {
+pub struct LastRenewals {
     renewals: Vec<Renewal>,
 }
 
-impl Stored for Parting {
+impl Stored for LastRenewals {
     const FILE: &'static str = "lease.json";
     const VERSION: u32 = 1;
 }
@@ -71,18 +71,24 @@ pub enum Phase {
     Yielded,
 }
 
-pub struct Tenure {
+pub struct LeaseState {
     phase: Phase,
-    last: Sighting,
+    last: Observation,
     unanswered: Vec<Renewal>,
     /// Since when every look has shown the same renewal.
     quiet_since: Option<Instant>,
-    parting: Option<Parting>,
+    last_renewals: Option<LastRenewals>,
 }
 
-impl Tenure {
-    pub fn new(parting: Option<Parting>) -> Tenure {
-        Tenure { phase: Phase::Unread, last: Sighting::default(), unanswered: Vec::new(), quiet_since: None, parting }
+impl LeaseState {
+    pub fn new(last_renewals: Option<LastRenewals>) -> LeaseState {
+        LeaseState {
+            phase: Phase::Unread,
+            last: Observation::default(),
+            unanswered: Vec::new(),
+            quiet_since: None,
+            last_renewals,
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -93,7 +99,7 @@ impl Tenure {
         &self.last.version
     }
 
-    pub fn note_sighting(&mut self, found: Sighting, presumption: Presumption, now: Instant) {
+    pub fn observe(&mut self, found: Observation, hint: OwnerHint, now: Instant) {
         let is_news = found.renewal.is_some_and(|renewal| !self.known_renewals().contains(&renewal));
         self.phase = match self.phase {
             Phase::Unread => self.first_phase(&found),
@@ -105,23 +111,24 @@ impl Tenure {
         if is_news || self.quiet_since.is_none() {
             self.quiet_since = Some(now);
         }
-        let is_presumed_ours = match presumption {
-            Presumption::Free => self.phase == Phase::Unsure,
-            Presumption::Restart => self.phase == Phase::Unsure && self.parting.is_none(),
-            Presumption::Nothing => false,
+        let is_presumed_ours = match hint {
+            OwnerHint::Free => self.phase == Phase::Unsure,
+            OwnerHint::Restart => self.phase == Phase::Unsure && self.last_renewals.is_none(),
+            OwnerHint::Unknown => false,
         };
         if is_presumed_ours || self.free_at().is_some_and(|free_at| free_at <= now) {
             self.phase = Phase::Holding;
         }
     }
 
-    fn first_phase(&mut self, found: &Sighting) -> Phase {
+    fn first_phase(&mut self, found: &Observation) -> Phase {
         let Some(renewal) = found.renewal else {
             // With nothing to compare it to, it speaks neither for us nor against.
-            self.parting = None;
+            self.last_renewals = None;
             return Phase::Unsure;
         };
-        let is_ours = self.parting.as_ref().is_some_and(|parting| parting.renewals.contains(&renewal));
+        let is_ours =
+            self.last_renewals.as_ref().is_some_and(|last_renewals| last_renewals.renewals.contains(&renewal));
         if is_ours { Phase::Holding } else { Phase::Unsure }
     }
 
@@ -131,12 +138,12 @@ impl Tenure {
 
     /// When the Lease may be taken, if no one renews it first.
     pub fn free_at(&self) -> Option<Instant> {
-        let patience = match self.phase {
+        let wait = match self.phase {
             Phase::Unread | Phase::Holding => return None,
             Phase::Unsure | Phase::Displaced => ONE_MISSED_RENEWAL,
             Phase::Yielded => LEASE_DURATION,
         };
-        Some(self.quiet_since? + patience)
+        Some(self.quiet_since? + wait)
     }
 
     /// What keeps us from the server may keep the holder from it too, so that silence does not count.
@@ -160,75 +167,75 @@ impl Tenure {
         self.unanswered.truncate(UNANSWERED_KEPT);
     }
 
-    pub fn note_renewed(&mut self, answer: Sighting) {
+    pub fn note_renewed(&mut self, answer: Observation) {
         self.last = answer;
         self.unanswered.clear();
     }
 
     /// What the next start should know, if anything has been learnt.
-    pub fn parting(&self) -> Option<Parting> {
+    pub fn last_renewals(&self) -> Option<LastRenewals> {
         match self.phase {
             Phase::Unread | Phase::Unsure => None,
-            Phase::Holding => Some(Parting { renewals: self.known_renewals() }),
-            Phase::Displaced | Phase::Yielded => Some(Parting::default()),
+            Phase::Holding => Some(LastRenewals { renewals: self.known_renewals() }),
+            Phase::Displaced | Phase::Yielded => Some(LastRenewals::default()),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::OwnerHint::*;
     use super::Phase::*;
-    use super::Presumption::*;
     use super::*;
 
-    fn renewed(renewal: Renewal) -> Sighting {
-        Sighting { version: Version::Known("1".to_owned()), renewal: Some(renewal) }
+    fn renewed(renewal: Renewal) -> Observation {
+        Observation { version: Version::Known("1".to_owned()), renewal: Some(renewal) }
     }
 
     #[test]
     fn the_first_look_settles_it_only_with_evidence() {
-        for (parted_at, found, presumption, expected) in [
-            (None, renewed(1), Nothing, Unsure),
-            (None, Sighting::default(), Nothing, Unsure),
+        for (parted_at, found, hint, expected) in [
+            (None, renewed(1), Unknown, Unsure),
+            (None, Observation::default(), Unknown, Unsure),
             (None, renewed(1), Restart, Holding),
             (None, renewed(1), Free, Holding),
-            (Some(1), renewed(1), Nothing, Holding),
+            (Some(1), renewed(1), Unknown, Holding),
             (Some(1), renewed(2), Restart, Unsure),
             (Some(1), renewed(2), Free, Holding),
-            (Some(1), Sighting::default(), Restart, Holding),
+            (Some(1), Observation::default(), Restart, Holding),
         ] {
-            let mut tenure = Tenure::new(parted_at.map(|renewal| Parting { renewals: vec![renewal] }));
-            tenure.note_sighting(found.clone(), presumption, Instant::now());
-            assert_eq!(tenure.phase(), expected, "{parted_at:?} {found:?} {presumption:?}");
+            let mut state = LeaseState::new(parted_at.map(|renewal| LastRenewals { renewals: vec![renewal] }));
+            state.observe(found.clone(), hint, Instant::now());
+            assert_eq!(state.phase(), expected, "{parted_at:?} {found:?} {hint:?}");
         }
     }
 
     #[test]
     fn only_renewals_that_were_seen_count_and_an_earlier_time_is_one_too() {
         let start = Instant::now();
-        let mut tenure = Tenure::new(None);
-        for (seconds, renewal, presumption, expected) in [
-            (0, 900, Nothing, Unsure),
-            (12, 900, Nothing, Unsure),
-            (13, 900, Nothing, Holding),
+        let mut state = LeaseState::new(None);
+        for (seconds, renewal, hint, expected) in [
+            (0, 900, Unknown, Unsure),
+            (12, 900, Unknown, Unsure),
+            (13, 900, Unknown, Holding),
             (20, 5, Restart, Displaced),
             (30, 4, Restart, Yielded),
             (69, 4, Free, Yielded),
-            (70, 4, Nothing, Holding),
-            (80, 3, Nothing, Displaced),
-            (93, 3, Nothing, Holding),
+            (70, 4, Unknown, Holding),
+            (80, 3, Unknown, Displaced),
+            (93, 3, Unknown, Holding),
         ] {
-            tenure.note_sighting(renewed(renewal), presumption, start + Duration::from_secs(seconds));
-            assert_eq!(tenure.phase(), expected, "at {seconds} s");
+            state.observe(renewed(renewal), hint, start + Duration::from_secs(seconds));
+            assert_eq!(state.phase(), expected, "at {seconds} s");
         }
     }
 
     #[test]
     fn a_renewal_whose_answer_was_lost_is_still_ours() {
-        let mut tenure = Tenure::new(None);
-        tenure.note_sighting(renewed(1), Free, Instant::now());
-        tenure.note_sending(2);
-        tenure.note_sighting(renewed(2), Nothing, Instant::now());
-        assert_eq!(tenure.phase(), Holding);
+        let mut state = LeaseState::new(None);
+        state.observe(renewed(1), Free, Instant::now());
+        state.note_sending(2);
+        state.observe(renewed(2), Unknown, Instant::now());
+        assert_eq!(state.phase(), Holding);
     }
 }

@@ -11,9 +11,9 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::claim::{Claim, Standing};
-use super::deadline::Patience;
-use super::state::{LEASE_DURATION, Parting, Phase, Presumption, Sighting, Tenure, Version};
+use super::deadline::Deadline;
+use super::request::{LeaseRequest, LeaseStatus};
+use super::state::{LEASE_DURATION, LastRenewals, LeaseState, Observation, OwnerHint, Phase, Version};
 use crate::api::{self, Api};
 use crate::base::publish;
 use crate::base::retry::{Backoff, jittered};
@@ -31,8 +31,8 @@ const READING: &str = "reading the Lease";
 
 pub struct LeaseChannels {
     /// Absent while there is no Node of ours.
-    pub claim: watch::Receiver<Option<Claim>>,
-    pub standing: watch::Sender<Standing>,
+    pub request: watch::Receiver<Option<LeaseRequest>>,
+    pub status: watch::Sender<LeaseStatus>,
     pub stopping: watch::Receiver<bool>,
 }
 
@@ -43,8 +43,8 @@ pub struct LeaseTask {
     name: Rc<str>,
     state_dir: PathBuf,
     channels: LeaseChannels,
-    tenure: Tenure,
-    patience: Patience,
+    state: LeaseState,
+    deadline: Deadline,
     /// Whether our last request was a renewal that succeeded, so that the next needs no read.
     is_in_step: bool,
 }
@@ -53,8 +53,8 @@ impl LeaseTask {
     pub fn new(api: Rc<Api>, health: Rc<Health>, name: Rc<str>, state_dir: &Path, channels: LeaseChannels) -> Self {
         LeaseTask {
             readiness: Readiness::new(health.clone(), "the Lease"),
-            tenure: Tenure::new(None),
-            patience: Patience::default(),
+            state: LeaseState::new(None),
+            deadline: Deadline::default(),
             state_dir: state_dir.to_owned(),
             is_in_step: false,
             api,
@@ -66,14 +66,14 @@ impl LeaseTask {
 
     /// Returns once `stopping` is set and the last renewal is recorded.
     pub async fn run(mut self) {
-        self.tenure = Tenure::new(store::load(&self.state_dir).await);
+        self.state = LeaseState::new(store::load(&self.state_dir).await);
         let mut stopping = self.channels.stopping.clone();
         tokio::select! {
             () = self.keep() => {}
             Ok(()) = stopping.changed() => {}
         }
-        if let Some(parting) = self.tenure.parting()
-            && let Err(why) = store::save(&self.state_dir, &parting).await
+        if let Some(last_renewals) = self.state.last_renewals()
+            && let Err(why) = store::save(&self.state_dir, &last_renewals).await
         {
             tracing::info!("the next start may have to wait for the Lease: {why}");
         }
@@ -82,17 +82,17 @@ impl LeaseTask {
     async fn keep(&mut self) {
         let mut backoff = Backoff::for_api();
         loop {
-            let claim = self.channels.claim.borrow_and_update().clone();
-            match self.readiness.clone().supervised(self.round(claim.as_ref())).await {
+            let request = self.channels.request.borrow_and_update().clone();
+            match self.readiness.clone().supervised(self.round(request.as_ref())).await {
                 Ok(next_round) => {
                     backoff.reset();
-                    self.rest(claim, next_round).await;
+                    self.rest(request, next_round).await;
                 }
                 Err(error) => {
                     if matches!(error, api::Error::Unanswered { .. }) {
-                        self.patience.note_unanswered();
+                        self.deadline.note_unanswered();
                     }
-                    self.tenure.note_outage();
+                    self.state.note_outage();
                     self.report_failure(&error);
                     self.api.pause(&mut backoff, &error).await;
                 }
@@ -100,69 +100,70 @@ impl LeaseTask {
         }
     }
 
-    async fn rest(&mut self, answered: Option<Claim>, until: Instant) {
-        let is_holding = self.tenure.phase() == Phase::Holding;
-        let needs_answer = |claim: &Option<Claim>| match (claim, &answered) {
-            (Some(new), Some(old)) if is_holding => new.imprint != old.imprint,
-            _ => *claim != answered,
+    async fn rest(&mut self, answered: Option<LeaseRequest>, until: Instant) {
+        let is_holding = self.state.phase() == Phase::Holding;
+        let needs_answer = |request: &Option<LeaseRequest>| match (request, &answered) {
+            (Some(new), Some(old)) if is_holding => new.fingerprint != old.fingerprint,
+            _ => *request != answered,
         };
         tokio::select! {
             () = sleep_until(until) => {}
-            Ok(_) = self.channels.claim.wait_for(needs_answer) => {}
+            Ok(_) = self.channels.request.wait_for(needs_answer) => {}
         }
     }
 
     /// Returns when the next is due.
-    async fn round(&mut self, claim: Option<&Claim>) -> Result<Instant, api::Error> {
+    async fn round(&mut self, request: Option<&LeaseRequest>) -> Result<Instant, api::Error> {
         // Counted from before the request, so that a slow server does not stretch the interval.
         let next_renewal = Instant::now() + jittered(INTERVAL, 0.04);
-        if claim.is_none() && matches!(self.tenure.phase(), Phase::Unread | Phase::Holding) {
+        if request.is_none() && matches!(self.state.phase(), Phase::Unread | Phase::Holding) {
             return Ok(next_renewal);
         }
         if !self.is_in_step {
-            self.look(claim.map_or(Presumption::Nothing, |claim| claim.presumption)).await?;
+            self.look(request.map_or(OwnerHint::Unknown, |request| request.hint)).await?;
         }
-        if let Some(free_at) = self.tenure.free_at() {
-            let standing = if self.tenure.phase() == Phase::Yielded { Standing::Yielded } else { Standing::Checking };
-            publish(&self.channels.standing, standing);
+        if let Some(free_at) = self.state.free_at() {
+            let status =
+                if self.state.phase() == Phase::Yielded { LeaseStatus::Yielded } else { LeaseStatus::Checking };
+            publish(&self.channels.status, status);
             self.readiness.raise(Severity::Starting, "waiting for the Lease");
             return Ok(free_at.min(Instant::now() + LOOK_INTERVAL));
         }
-        let Some(claim) = claim else {
-            publish(&self.channels.standing, Standing::Open);
+        let Some(request) = request else {
+            publish(&self.channels.status, LeaseStatus::Idle);
             return Ok(next_renewal);
         };
         let sent_at = Instant::now();
-        let outcome = self.renew(&claim.imprint.uid).await;
+        let outcome = self.renew(&request.fingerprint.uid).await;
         self.is_in_step = outcome.is_ok();
         // A missing right is reported, and holds up nothing else.
         if !outcome.as_ref().is_err_and(|error| error.is_general() || error.is_stale_write()) {
-            publish(&self.channels.standing, Standing::Held(claim.imprint.clone()));
+            publish(&self.channels.status, LeaseStatus::Held(request.fingerprint.clone()));
         }
         outcome?;
-        self.patience.note_answered(sent_at.elapsed());
+        self.deadline.note_answered(sent_at.elapsed());
         self.health.metrics.last_heartbeat.set(Some(Instant::now()));
         self.readiness.clear();
         Ok(next_renewal)
     }
 
-    async fn look(&mut self, presumption: Presumption) -> Result<(), api::Error> {
-        let was_holding = self.tenure.phase() == Phase::Holding;
-        match self.api.get_in::<Lease>(NAMESPACE, &self.name, self.patience.deadline()).await {
+    async fn look(&mut self, hint: OwnerHint) -> Result<(), api::Error> {
+        let was_holding = self.state.phase() == Phase::Holding;
+        match self.api.get_in::<Lease>(NAMESPACE, &self.name, self.deadline.next()).await {
             Ok(found) => {
                 self.health.clear(READING);
-                self.tenure.note_sighting(found.map(sighting).unwrap_or_default(), presumption, Instant::now());
+                self.state.observe(found.map(observation).unwrap_or_default(), hint, Instant::now());
             }
             // Release 0.1.0 needed no right to read it.
-            Err(error) if error.code() == Some(403) && self.tenure.take_unseen() => {
+            Err(error) if error.code() == Some(403) && self.state.take_unseen() => {
                 let message = format!("a clone of this machine would go unnoticed: {error}; grant that right");
                 self.health.raise(READING, Severity::Warning, message);
             }
             Err(error) => return Err(error),
         }
-        if !was_holding && self.tenure.phase() == Phase::Holding {
+        if !was_holding && self.state.phase() == Phase::Holding {
             // Our next renewal outdates it, and after a crash it would speak against us.
-            let path = self.state_dir.join(Parting::FILE);
+            let path = self.state_dir.join(LastRenewals::FILE);
             tokio::task::spawn_local(async move { store::delete(&path).await });
         }
         Ok(())
@@ -177,23 +178,23 @@ impl LeaseTask {
             "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
             "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_DURATION.as_secs(), "renewTime": time},
         });
-        self.tenure.note_sending(renewal);
-        let answer = match self.tenure.version() {
-            Version::Absent => self.api.create_in(NAMESPACE, &lease, self.patience.deadline()).await?,
+        self.state.note_sending(renewal);
+        let answer = match self.state.version() {
+            Version::Absent => self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?,
             version => {
                 let mut patch = lease.clone();
                 if let Version::Known(version) = version {
                     patch["metadata"]["resourceVersion"] = json!(version);
                 }
-                match self.api.merge_in(NAMESPACE, name, &patch, self.patience.deadline()).await {
+                match self.api.merge_in(NAMESPACE, name, &patch, self.deadline.next()).await {
                     Err(error) if error.code() == Some(404) => {
-                        self.api.create_in(NAMESPACE, &lease, self.patience.deadline()).await?
+                        self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?
                     }
                     outcome => outcome?,
                 }
             }
         };
-        self.tenure.note_renewed(sighting(answer));
+        self.state.note_renewed(observation(answer));
         Ok(())
     }
 
@@ -209,7 +210,7 @@ impl LeaseTask {
     }
 }
 
-fn sighting(lease: Lease) -> Sighting {
+fn observation(lease: Lease) -> Observation {
     let renewal = lease.spec.and_then(|spec| spec.renew_time).map(|MicroTime(time)| time.as_microsecond());
-    Sighting { version: Version::Known(lease.metadata.resource_version.unwrap_or_default()), renewal }
+    Observation { version: Version::Known(lease.metadata.resource_version.unwrap_or_default()), renewal }
 }

@@ -5,47 +5,47 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use super::*;
 use crate::api::fake::{Call, FakeServer, assert_backs_off, calls, gaps, pass};
 use crate::base::testing::Scratch;
-use crate::node::lease::claim::Imprint;
+use crate::node::lease::request::Fingerprint;
 
 /// It starts when the test first waits.
 struct Agent {
     health: Rc<Health>,
-    claim: watch::Sender<Option<Claim>>,
-    standing: watch::Receiver<Standing>,
+    request: watch::Sender<Option<LeaseRequest>>,
+    status: watch::Receiver<LeaseStatus>,
     stop: watch::Sender<bool>,
     task: JoinHandle<()>,
 }
 
-fn claim(uid: &str, presumption: Presumption) -> Option<Claim> {
-    let mut imprint = Imprint::default();
-    imprint.uid = uid.to_owned();
-    Some(Claim { imprint, presumption })
+fn request(uid: &str, hint: OwnerHint) -> Option<LeaseRequest> {
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.uid = uid.to_owned();
+    Some(LeaseRequest { fingerprint, hint })
 }
 
 impl Agent {
-    fn start(server: &FakeServer, state_dir: &Scratch, presumption: Presumption) -> Agent {
+    fn start(server: &FakeServer, state_dir: &Scratch, hint: OwnerHint) -> Agent {
         let health = Rc::<Health>::default();
-        let claim = watch::Sender::new(claim("first", presumption));
-        let (told, standing) = watch::channel(Standing::Open);
+        let request = watch::Sender::new(request("first", hint));
+        let (told, status) = watch::channel(LeaseStatus::Idle);
         let (stop, stopping) = watch::channel(false);
-        let channels = LeaseChannels { claim: claim.subscribe(), standing: told, stopping };
+        let channels = LeaseChannels { request: request.subscribe(), status: told, stopping };
         let task = LeaseTask::new(server.api(&health), health.clone(), "n1".into(), state_dir.path(), channels);
-        Agent { health, claim, standing, stop, task: spawn_local(task.run()) }
+        Agent { health, request, status, stop, task: spawn_local(task.run()) }
     }
 
     fn holds(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Held(_))
+        matches!(*self.status.borrow(), LeaseStatus::Held(_))
     }
 
     fn has_yielded(&self) -> bool {
-        *self.standing.borrow() == Standing::Yielded && !self.health.obstacles().is_empty()
+        *self.status.borrow() == LeaseStatus::Yielded && !self.health.obstacles().is_empty()
     }
 }
 
 async fn with_holder(test: impl AsyncFnOnce(FakeServer, Agent, &Scratch)) {
     let run = async {
         let (server, state_dir) = (FakeServer::default(), Scratch::new());
-        let holder = Agent::start(&server, &state_dir, Presumption::Free);
+        let holder = Agent::start(&server, &state_dir, OwnerHint::Free);
         test(server, holder, &state_dir).await;
     };
     LocalSet::new().run_until(run).await;
@@ -135,11 +135,11 @@ async fn the_lease_rests_without_a_node_and_follows_a_new_one_at_once() {
         assert_eq!(owner(), "first");
 
         server.take_requests();
-        holder.claim.send_replace(None);
+        holder.request.send_replace(None);
         pass(55).await;
         assert_eq!(calls(&server.take_requests()), []);
 
-        holder.claim.send_replace(claim("second", Presumption::Free));
+        holder.request.send_replace(request("second", OwnerHint::Free));
         pass(1).await;
         assert_eq!(owner(), "second");
     })
@@ -152,7 +152,7 @@ async fn a_clone_yields_through_outages_and_takes_over_only_from_a_dead_holder()
         pass(5).await;
         server.refuse(|_| Some(503));
         let clone_dir = Scratch::new();
-        let clone = Agent::start(&server, &clone_dir, Presumption::Nothing);
+        let clone = Agent::start(&server, &clone_dir, OwnerHint::Unknown);
         for _ in 0..20 {
             server.refuse(|_| Some(503));
             pass(100).await;
@@ -168,7 +168,7 @@ async fn a_clone_yields_through_outages_and_takes_over_only_from_a_dead_holder()
         pass(14).await;
         assert!(clone.holds());
 
-        let returned = Agent::start(&server, state_dir, Presumption::Nothing);
+        let returned = Agent::start(&server, state_dir, OwnerHint::Unknown);
         pass(60).await;
         assert!(clone.holds() && returned.has_yielded());
     })
@@ -180,7 +180,7 @@ async fn of_two_that_both_believe_that_they_hold_it_one_is_left() {
     with_holder(async |server, holder, _| {
         pass(5).await;
         let twin_dir = Scratch::new();
-        let twin = Agent::start(&server, &twin_dir, Presumption::Restart);
+        let twin = Agent::start(&server, &twin_dir, OwnerHint::Restart);
         pass(20).await;
         for _ in 0..100 {
             assert!(twin.holds() && holder.has_yielded());
@@ -195,9 +195,9 @@ async fn after_a_crash_and_a_reboot_it_waits_for_one_missed_renewal() {
     with_holder(async |server, holder, state_dir| {
         pass(5).await;
         holder.task.abort();
-        let rebooted = Agent::start(&server, state_dir, Presumption::Nothing);
+        let rebooted = Agent::start(&server, state_dir, OwnerHint::Unknown);
         pass(12).await;
-        assert_eq!(*rebooted.standing.borrow(), Standing::Checking);
+        assert_eq!(*rebooted.status.borrow(), LeaseStatus::Checking);
         pass(2).await;
         assert!(rebooted.holds());
     })
@@ -210,10 +210,10 @@ async fn after_an_orderly_stop_it_does_not_wait() {
         pass(25).await;
         holder.stop.send_replace(true);
         holder.task.await.unwrap();
-        let rebooted = Agent::start(&server, state_dir, Presumption::Nothing);
+        let rebooted = Agent::start(&server, state_dir, OwnerHint::Unknown);
         pass(1).await;
         assert!(rebooted.holds());
-        assert!(!state_dir.path().join(Parting::FILE).exists());
+        assert!(!state_dir.path().join(LastRenewals::FILE).exists());
     })
     .await;
 }

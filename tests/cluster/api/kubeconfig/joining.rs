@@ -6,7 +6,7 @@ use crate::api::credentials::{TOKEN_SECRET, create_token, let_tokens_join};
 use crate::support::wait_condition;
 
 #[test]
-fn a_relative_ca_is_kept_and_one_that_a_release_stored_is_mended() {
+fn a_relative_ca_is_kept_and_one_that_a_release_stored_is_migrated() {
     sealed(|| {
         let network = Network::new();
         let (n1, cluster) = (network.host(1), Cluster::start(&network));
@@ -32,7 +32,7 @@ fn a_relative_ca_is_kept_and_one_that_a_release_stored_is_mended() {
         let agent = join();
         wait_condition(&cluster, "n1", "Ready", "True");
         agent.stop();
-        assert!(read(&state).parse::<Value>().unwrap() == joined, "the mended kubeconfig is not as a join writes it");
+        assert!(read(&state).parse::<Value>().unwrap() == joined, "the migrated kubeconfig is not as a join writes it");
         assert_eq!(sh(&format!("stat -c %a {state}")), "600\n");
 
         sh(&format!("rm -r {DIR}/join"));

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::state::Presumption;
+use super::state::OwnerHint;
 use crate::base::text::join;
 use crate::machine::Machine;
 use crate::node::conditions::ConditionKind;
@@ -16,7 +16,7 @@ pub const CLONE_SUBJECT: &str = "the Node's holder";
 
 /// What calls for a renewal of the Lease before the next write to the Node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Imprint {
+pub struct Fingerprint {
     pub uid: String,
     /// See [`Overwrites`].
     overwrites: u64,
@@ -59,12 +59,12 @@ fn boot_id(node: &Node) -> &str {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
-    pub imprint: Imprint,
-    pub presumption: Presumption,
+pub struct LeaseRequest {
+    pub fingerprint: Fingerprint,
+    pub hint: OwnerHint,
 }
 
-impl Claim {
+impl LeaseRequest {
     /// `registered` is the UID of the Node that this process created, and `chosen` are this host's addresses.
     pub fn new(
         node: &Node,
@@ -72,29 +72,32 @@ impl Claim {
         machine: &Machine,
         chosen: &[IpAddr],
         overwrites: &Overwrites,
-    ) -> Claim {
-        let imprint =
-            Imprint { uid: node.uid().unwrap_or_default(), overwrites: overwrites.counted, chosen: chosen.to_vec() };
+    ) -> LeaseRequest {
+        let fingerprint = Fingerprint {
+            uid: node.uid().unwrap_or_default(),
+            overwrites: overwrites.counted,
+            chosen: chosen.to_vec(),
+        };
         let is_given_up = ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "Unknown");
         let has_our_address = internal_ips(node).iter().any(|address| chosen.contains(address));
-        let presumption = if is_given_up || registered == Some(&imprint.uid) {
-            Presumption::Free
+        let hint = if is_given_up || registered == Some(&fingerprint.uid) {
+            OwnerHint::Free
         } else if has_our_address && boot_id(node) == machine.boot_id {
-            Presumption::Restart
+            OwnerHint::Restart
         } else {
-            Presumption::Nothing
+            OwnerHint::Unknown
         };
-        Claim { imprint, presumption }
+        LeaseRequest { fingerprint, hint }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Standing {
+pub enum LeaseStatus {
     /// Nothing is known against us, and nothing for.
     #[default]
-    Open,
+    Idle,
     /// We held the Lease after things had come to look like this.
-    Held(Imprint),
+    Held(Fingerprint),
     Checking,
     Yielded,
 }
