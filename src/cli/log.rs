@@ -1,12 +1,12 @@
 //! Log lines on standard error: one line each, whatever text went into them.
 
-mod outbox;
-
-use std::fmt;
 use std::os::unix::fs::MetadataExt;
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
+use std::{fmt, io, thread};
 
-use outbox::Outbox;
 use tracing::{Event, Level, Subscriber};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
@@ -17,6 +17,10 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::base::text::printable;
 use crate::config::LogLevel;
 
+/// The queue reserves 32 bytes for each at the start, so the crate's default of 128,000 would cost 4 MB.
+const QUEUED_LINES: usize = 2000;
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
+
 enum Style {
     /// The journal adds the time, and reads the priority from a prefix.
     Journal,
@@ -24,8 +28,9 @@ enum Style {
     Plain,
 }
 
-/// A service's lines go through an outbox, which is to be drained before the process ends.
-pub fn start(level: Option<LogLevel>, is_service: bool) -> Option<Outbox> {
+/// A service's lines are written by a thread of their own, so that a stalled reader blocks nothing else. Pass the
+/// guard to [`finish`] before the process ends.
+pub fn start(level: Option<LogLevel>, is_service: bool) -> Option<WorkerGuard> {
     let level = match level.unwrap_or(LogLevel::Info) {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -40,16 +45,46 @@ pub fn start(level: Option<LogLevel>, is_service: bool) -> Option<Outbox> {
     } else {
         Style::Plain
     };
-    let report_loss = |count| tracing::warn!("{count} lines were dropped while the log's reader stalled");
-    let outbox = if is_service { Outbox::open(std::io::stderr(), report_loss).ok() } else { None };
-    let writer = match outbox.clone() {
-        Some(outbox) => BoxMakeWriter::new(move || outbox.clone()),
-        None => BoxMakeWriter::new(std::io::stderr),
+    let (writer, guard) = if is_service {
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).thread_name("log");
+        let (queue, guard) = builder.finish(Sink { reported: 0 });
+        DROPPED.get_or_init(|| queue.error_counter());
+        (BoxMakeWriter::new(queue), Some(guard))
+    } else {
+        (BoxMakeWriter::new(io::stderr), None)
     };
     let lines = tracing_subscriber::fmt::layer().event_format(style).with_writer(writer).log_internal_errors(false);
     // Libraries log whole replies, and errors that we report ourselves.
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("kube_node_agent", level)).init();
-    outbox
+    guard
+}
+
+/// Waits up to a second for the last lines. The guard is dropped on another thread because, if the queue is full, it
+/// prints to standard output, which under systemd is the same stalled stream.
+pub fn finish(guard: WorkerGuard) {
+    let (alive, ended) = mpsc::channel::<()>();
+    thread::Builder::new().spawn(move || drop((guard, alive))).ok();
+    ended.recv_timeout(Duration::from_secs(1)).ok();
+}
+
+/// Standard error, which also logs how many lines the queue has dropped.
+struct Sink {
+    reported: usize,
+}
+
+impl io::Write for Sink {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write(line)
+    }
+
+    /// The thread calls this whenever it has emptied the queue.
+    fn flush(&mut self) -> io::Result<()> {
+        let total = DROPPED.get().map_or(0, ErrorCounter::dropped_lines);
+        if let count @ 1.. = total - std::mem::replace(&mut self.reported, total) {
+            tracing::warn!("{count} lines were dropped while the log's reader stalled");
+        }
+        Ok(())
+    }
 }
 
 fn stderr_is_journal() -> bool {

@@ -144,7 +144,7 @@ pub fn main() -> ExitCode {
     drop(matches);
     let is_service =
         matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::LoadModules | Action::LoadGuard);
-    let outbox = log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
+    let log_guard = log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
     let code = match on_one_thread(perform(action, config, file, flags)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -156,8 +156,8 @@ pub fn main() -> ExitCode {
             }
         }
     };
-    if let Some(outbox) = outbox {
-        outbox.drain();
+    if let Some(guard) = log_guard {
+        log::finish(guard);
     }
     code
 }

@@ -1,6 +1,21 @@
 //! What hangs on the agent's own host.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use super::*;
+
+/// Makes the agent log more lines than its queue holds. A request after each signal keeps signals from merging.
+fn flood_log(host: &Host, agent: &Process) {
+    host.inside(|| {
+        for _ in 0..3000 {
+            agent.signal(Signal::SIGHUP);
+            let mut stream = TcpStream::connect("127.0.0.1:9107").unwrap();
+            stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+            stream.read_exact(&mut [0]).unwrap();
+        }
+    });
+}
 
 #[test]
 fn neither_a_hang_up_nor_a_stalled_log_stops_the_agent() {
@@ -9,7 +24,7 @@ fn neither_a_hang_up_nor_a_stalled_log_stops_the_agent() {
         let n1 = network.host(1);
         let cluster = cluster_for(&network, &[&n1]);
         let log = LogPipe::new(&n1);
-        let agent = join(&n1, V4, &format!("{METRICS} --log-level debug 2>{}", log.path));
+        let agent = join(&n1, V4, &format!("{METRICS} --log-level debug >{} 2>&1", log.path));
         wait_ready(&n1);
         agent.signal(Signal::SIGHUP);
         log.reader.wait_for_log("SIGHUP changes nothing");
@@ -22,7 +37,12 @@ fn neither_a_hang_up_nor_a_stalled_log_stops_the_agent() {
         wait_eq("the line that waited", 2, || log.reader.count_in_log("SIGHUP changes nothing"));
 
         log.stall(&n1);
-        agent.signal(Signal::SIGHUP);
+        flood_log(&n1, &agent);
+        log.resume();
+        log.reader.wait_for_log("lines were dropped while the log's reader stalled");
+
+        log.stall(&n1);
+        flood_log(&n1, &agent);
         follows_a_new_peer(&cluster, &n1, 51);
         assert_eq!(agent.stop(), 0);
     })
