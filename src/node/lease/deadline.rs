@@ -1,7 +1,7 @@
-//! How long the heartbeat waits for an answer. Pure.
+//! How long a Lease renewal waits for an answer. Pure.
 //!
-//! A stalled backend calls for quick tries on new connections, and a slow server for one long try. The two look alike,
-//! so the tries take turns.
+//! A stalled backend calls for quick tries on new connections, and a slow server for one long try. We cannot tell which
+//! it is, so short and long deadlines alternate.
 
 use std::time::Duration;
 

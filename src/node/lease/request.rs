@@ -14,7 +14,7 @@ use crate::node::wanted::internal_ips;
 /// The health board's subject while another machine has the Node.
 pub const CLONE_SUBJECT: &str = "the Node's holder";
 
-/// What calls for a renewal of the Lease before the next write to the Node.
+/// When any of this changes, the Lease must be renewed before the Node is written again, in case a clone has taken it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fingerprint {
     pub uid: String,
@@ -29,7 +29,8 @@ pub struct Fingerprint {
 pub struct Overwrites {
     counted: u64,
     has_uncounted: bool,
-    /// Until then, the renewal that was called for serves for later overwrites too: a fast rival could outrun each.
+    /// Set from a counted overwrite until our next chance to write. Overwrites in between are not counted, or a fast
+    /// writer could keep us renewing the Lease and never writing the Node.
     awaits_write: bool,
 }
 
@@ -41,7 +42,7 @@ impl Overwrites {
         self.has_uncounted |= has_other_boot || has_other_address;
     }
 
-    /// To be left out while the agent backs off from those fields, so that a rival's writes cost no renewal.
+    /// Not called while the agent backs off from those fields, so that another writer then causes no extra renewals.
     pub fn count(&mut self) {
         if std::mem::take(&mut self.has_uncounted) && !self.awaits_write {
             self.counted += 1;
@@ -58,6 +59,7 @@ fn boot_id(node: &Node) -> &str {
     node.status.as_ref().and_then(|status| status.node_info.as_ref()).map_or("", |info| &info.boot_id)
 }
 
+/// The Node task's request that the Lease be held.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeaseRequest {
     pub fingerprint: Fingerprint,
@@ -91,14 +93,17 @@ impl LeaseRequest {
     }
 }
 
+/// The Lease task's answer.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum LeaseStatus {
-    /// Nothing is known against us, and nothing for.
+    /// We have not renewed the Lease for this Node, and know of no other holder.
     #[default]
     Idle,
-    /// We held the Lease after things had come to look like this.
+    /// We renewed the Lease after the request with this fingerprint, so the Node may be written.
     Held(Fingerprint),
+    /// We are waiting to see whether another machine renews the Lease.
     Checking,
+    /// Another machine renews it, so the Node must not be written.
     Yielded,
 }
 
@@ -111,7 +116,7 @@ pub fn yielded_message(name: &str, node: Option<&Node>) -> String {
     let place = if addresses.is_empty() { String::new() } else { format!(", at {},", join(addresses, " and ")) };
     format!(
         "another machine{place} holds Node {name} and renews its Lease. It has this one's name and machine ID, as a \
-         clone does, so this agent writes nothing while it lives. Give this machine a name, an /etc/machine-id and \
+         clone does, so this agent does not write the Node while the other runs. Give this machine a name, an /etc/machine-id and \
          credentials of its own, or stop the other"
     )
 }

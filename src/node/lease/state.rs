@@ -1,8 +1,8 @@
 //! Whether a standalone Node is this machine's to write. Pure.
 //!
-//! A clone has all that its original has, down to the agent's memory, so no name or secret tells the two apart. Only
-//! the Lease does: each renewal is conditional on the last, and whoever meets one that it did not send steps back.
-//! Times of renewal are compared only for equality, so clocks need not agree.
+//! A cloned VM has its original's name, credentials and even memory, so only the Lease tells the two apart. Each
+//! renewal is conditional on the Lease's resource version, and an agent that finds a renewal that it did not send stops
+//! writing the Node. Renewal times are compared only for equality, so clocks need not agree.
 
 use std::time::Duration;
 
@@ -15,33 +15,24 @@ use crate::base::store::Stored;
 const ONE_MISSED_RENEWAL: Duration = Duration::from_secs(13);
 /// A holder that was seen alive keeps the Node through a restart or a quick reboot.
 pub const LEASE_DURATION: Duration = Duration::from_secs(40);
-/// The Lease is read after each renewal that got no answer, so few can be under way.
+/// How many unanswered renewals are remembered. The Lease is read after each, so few can still be in flight.
 const UNANSWERED_KEPT: usize = 4;
 
 /// A Lease's `renewTime`, in microseconds.
 pub type Renewal = i64;
 
-/// What a renewal must find on the server.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Version {
-    #[default]
-    Absent,
-    Known(String),
-    /// Anything, since we may not read the Lease.
-    Unseen,
-}
-
 /// The Lease as the server showed it. The default is for one that does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
-    pub version: Version,
+    /// Its resource version, on which the next renewal is conditional.
+    pub version: Option<String>,
     pub renewal: Option<Renewal>,
 }
 
-/// What the Node suggests, before the Lease has been watched.
+/// What the Node object suggests about who owns it. A hint can spare the wait for a missed renewal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OwnerHint {
-    /// This agent has just registered it, or the control plane has given its holder up.
+    /// This agent has just registered it, or the control plane has set its Ready condition to Unknown.
     Free,
     /// It has this boot's ID and this host's address.
     Restart,
@@ -61,13 +52,15 @@ impl Stored for LastRenewals {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
+    /// The Lease has not been read yet.
     Unread,
+    /// This agent renews the Lease.
     Holding,
     /// The last renewal may be our own, from before a crash or a reboot.
     Unsure,
-    /// The last renewal is another's, who may be gone.
+    /// We held the Lease, and then found one renewal by another machine, which may be gone by now.
     Displaced,
-    /// Another was seen to renew.
+    /// Another machine renewed the Lease while we watched it.
     Yielded,
 }
 
@@ -75,7 +68,7 @@ pub struct LeaseState {
     phase: Phase,
     last: Observation,
     unanswered: Vec<Renewal>,
-    /// Since when every look has shown the same renewal.
+    /// Since when every read has shown the same renewal.
     quiet_since: Option<Instant>,
     last_renewals: Option<LastRenewals>,
 }
@@ -95,20 +88,20 @@ impl LeaseState {
         self.phase
     }
 
-    pub fn version(&self) -> &Version {
-        &self.last.version
+    pub fn version(&self) -> Option<&str> {
+        self.last.version.as_deref()
     }
 
     pub fn observe(&mut self, found: Observation, hint: OwnerHint, now: Instant) {
-        let is_news = found.renewal.is_some_and(|renewal| !self.known_renewals().contains(&renewal));
+        let is_foreign = found.renewal.is_some_and(|renewal| !self.known_renewals().contains(&renewal));
         self.phase = match self.phase {
             Phase::Unread => self.first_phase(&found),
-            Phase::Holding if is_news => Phase::Displaced,
-            Phase::Unsure | Phase::Displaced if is_news => Phase::Yielded,
+            Phase::Holding if is_foreign => Phase::Displaced,
+            Phase::Unsure | Phase::Displaced if is_foreign => Phase::Yielded,
             unchanged => unchanged,
         };
         self.last = found;
-        if is_news || self.quiet_since.is_none() {
+        if is_foreign || self.quiet_since.is_none() {
             self.quiet_since = Some(now);
         }
         let is_presumed_ours = match hint {
@@ -123,7 +116,7 @@ impl LeaseState {
 
     fn first_phase(&mut self, found: &Observation) -> Phase {
         let Some(renewal) = found.renewal else {
-            // With nothing to compare it to, it speaks neither for us nor against.
+            // The Lease has no renewal to compare with the stored ones, so they are ignored.
             self.last_renewals = None;
             return Phase::Unsure;
         };
@@ -146,22 +139,12 @@ impl LeaseState {
         Some(self.quiet_since? + wait)
     }
 
-    /// What keeps us from the server may keep the holder from it too, so that silence does not count.
+    /// Restarts the wait for a missed renewal: the outage may have kept the holder from renewing too.
     pub fn note_outage(&mut self) {
         self.quiet_since = None;
     }
 
-    /// Takes the Lease unseen, unless there is already cause for doubt. Says whether it did.
-    pub fn take_unseen(&mut self) -> bool {
-        if !matches!(self.phase, Phase::Unread | Phase::Holding) {
-            return false;
-        }
-        self.phase = Phase::Holding;
-        self.last.version = Version::Unseen;
-        true
-    }
-
-    /// To be called first, since a request may land without an answer.
+    /// Call this before sending, since the server may store a renewal whose answer is lost.
     pub fn note_sending(&mut self, renewal: Renewal) {
         self.unanswered.insert(0, renewal);
         self.unanswered.truncate(UNANSWERED_KEPT);
@@ -172,7 +155,7 @@ impl LeaseState {
         self.unanswered.clear();
     }
 
-    /// What the next start should know, if anything has been learnt.
+    /// What to store on stopping. An empty list tells the next start that another machine had the Lease.
     pub fn last_renewals(&self) -> Option<LastRenewals> {
         match self.phase {
             Phase::Unread | Phase::Unsure => None,
@@ -189,12 +172,12 @@ mod tests {
     use super::*;
 
     fn renewed(renewal: Renewal) -> Observation {
-        Observation { version: Version::Known("1".to_owned()), renewal: Some(renewal) }
+        Observation { version: Some("1".to_owned()), renewal: Some(renewal) }
     }
 
     #[test]
-    fn the_first_look_settles_it_only_with_evidence() {
-        for (parted_at, found, hint, expected) in [
+    fn the_first_read_takes_the_lease_only_with_evidence() {
+        for (stored, found, hint, expected) in [
             (None, renewed(1), Unknown, Unsure),
             (None, Observation::default(), Unknown, Unsure),
             (None, renewed(1), Restart, Holding),
@@ -204,9 +187,9 @@ mod tests {
             (Some(1), renewed(2), Free, Holding),
             (Some(1), Observation::default(), Restart, Holding),
         ] {
-            let mut state = LeaseState::new(parted_at.map(|renewal| LastRenewals { renewals: vec![renewal] }));
+            let mut state = LeaseState::new(stored.map(|renewal| LastRenewals { renewals: vec![renewal] }));
             state.observe(found.clone(), hint, Instant::now());
-            assert_eq!(state.phase(), expected, "{parted_at:?} {found:?} {hint:?}");
+            assert_eq!(state.phase(), expected, "{stored:?} {found:?} {hint:?}");
         }
     }
 

@@ -1,4 +1,5 @@
-//! The heartbeat, which also settles whose the Node is. It waits for nothing but the Node's existence.
+//! Renews a standalone Node's Lease, and tells the Node task whether this machine holds it. It starts as soon as the
+//! Node exists.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::deadline::Deadline;
 use super::request::{LeaseRequest, LeaseStatus};
-use super::state::{LEASE_DURATION, LastRenewals, LeaseState, Observation, OwnerHint, Phase, Version};
+use super::state::{LEASE_DURATION, LastRenewals, LeaseState, Observation, OwnerHint, Phase};
 use crate::api::{self, Api};
 use crate::base::publish;
 use crate::base::retry::{Backoff, jittered};
@@ -25,9 +26,8 @@ mod tests;
 
 const NAMESPACE: &str = "kube-node-lease";
 const INTERVAL: Duration = Duration::from_secs(10);
-/// A node identity may not watch Leases.
-const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-const READING: &str = "reading the Lease";
+/// How often the Lease is polled while we wait for it, since a node identity may not watch Leases.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct LeaseChannels {
     /// Absent while there is no Node of ours.
@@ -69,7 +69,7 @@ impl LeaseTask {
         self.state = LeaseState::new(store::load(&self.state_dir).await);
         let mut stopping = self.channels.stopping.clone();
         tokio::select! {
-            () = self.keep() => {}
+            () = self.keep_renewing() => {}
             Ok(()) = stopping.changed() => {}
         }
         if let Some(last_renewals) = self.state.last_renewals()
@@ -79,14 +79,14 @@ impl LeaseTask {
         }
     }
 
-    async fn keep(&mut self) {
+    async fn keep_renewing(&mut self) {
         let mut backoff = Backoff::for_api();
         loop {
             let request = self.channels.request.borrow_and_update().clone();
             match self.readiness.clone().supervised(self.round(request.as_ref())).await {
                 Ok(next_round) => {
                     backoff.reset();
-                    self.rest(request, next_round).await;
+                    self.wait(request, next_round).await;
                 }
                 Err(error) => {
                     if matches!(error, api::Error::Unanswered { .. }) {
@@ -100,7 +100,8 @@ impl LeaseTask {
         }
     }
 
-    async fn rest(&mut self, answered: Option<LeaseRequest>, until: Instant) {
+    /// Sleeps until the next round, or until the Node task asks for something new.
+    async fn wait(&mut self, answered: Option<LeaseRequest>, until: Instant) {
         let is_holding = self.state.phase() == Phase::Holding;
         let needs_answer = |request: &Option<LeaseRequest>| match (request, &answered) {
             (Some(new), Some(old)) if is_holding => new.fingerprint != old.fingerprint,
@@ -112,7 +113,7 @@ impl LeaseTask {
         }
     }
 
-    /// Returns when the next is due.
+    /// Reads or renews the Lease as needed, and returns when the next round is due.
     async fn round(&mut self, request: Option<&LeaseRequest>) -> Result<Instant, api::Error> {
         // Counted from before the request, so that a slow server does not stretch the interval.
         let next_renewal = Instant::now() + jittered(INTERVAL, 0.04);
@@ -120,14 +121,14 @@ impl LeaseTask {
             return Ok(next_renewal);
         }
         if !self.is_in_step {
-            self.look(request.map_or(OwnerHint::Unknown, |request| request.hint)).await?;
+            self.read(request.map_or(OwnerHint::Unknown, |request| request.hint)).await?;
         }
         if let Some(free_at) = self.state.free_at() {
             let status =
                 if self.state.phase() == Phase::Yielded { LeaseStatus::Yielded } else { LeaseStatus::Checking };
             publish(&self.channels.status, status);
             self.readiness.raise(Severity::Starting, "waiting for the Lease");
-            return Ok(free_at.min(Instant::now() + LOOK_INTERVAL));
+            return Ok(free_at.min(Instant::now() + POLL_INTERVAL));
         }
         let Some(request) = request else {
             publish(&self.channels.status, LeaseStatus::Idle);
@@ -136,7 +137,7 @@ impl LeaseTask {
         let sent_at = Instant::now();
         let outcome = self.renew(&request.fingerprint.uid).await;
         self.is_in_step = outcome.is_ok();
-        // A missing right is reported, and holds up nothing else.
+        // A refused renewal, as for a missing right, is reported but does not stop writes to the Node.
         if !outcome.as_ref().is_err_and(|error| error.is_general() || error.is_stale_write()) {
             publish(&self.channels.status, LeaseStatus::Held(request.fingerprint.clone()));
         }
@@ -147,22 +148,12 @@ impl LeaseTask {
         Ok(next_renewal)
     }
 
-    async fn look(&mut self, hint: OwnerHint) -> Result<(), api::Error> {
+    async fn read(&mut self, hint: OwnerHint) -> Result<(), api::Error> {
         let was_holding = self.state.phase() == Phase::Holding;
-        match self.api.get_in::<Lease>(NAMESPACE, &self.name, self.deadline.next()).await {
-            Ok(found) => {
-                self.health.clear(READING);
-                self.state.observe(found.map(observation).unwrap_or_default(), hint, Instant::now());
-            }
-            // Release 0.1.0 needed no right to read it.
-            Err(error) if error.code() == Some(403) && self.state.take_unseen() => {
-                let message = format!("a clone of this machine would go unnoticed: {error}; grant that right");
-                self.health.raise(READING, Severity::Warning, message);
-            }
-            Err(error) => return Err(error),
-        }
+        let found = self.api.get_in::<Lease>(NAMESPACE, &self.name, self.deadline.next()).await?;
+        self.state.observe(found.map(observation).unwrap_or_default(), hint, Instant::now());
         if !was_holding && self.state.phase() == Phase::Holding {
-            // Our next renewal outdates it, and after a crash it would speak against us.
+            // Our next renewal outdates the file. After a crash, it would make that renewal look like a clone's.
             let path = self.state_dir.join(LastRenewals::FILE);
             tokio::task::spawn_local(async move { store::delete(&path).await });
         }
@@ -180,12 +171,10 @@ impl LeaseTask {
         });
         self.state.note_sending(renewal);
         let answer = match self.state.version() {
-            Version::Absent => self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?,
-            version => {
+            None => self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?,
+            Some(version) => {
                 let mut patch = lease.clone();
-                if let Version::Known(version) = version {
-                    patch["metadata"]["resourceVersion"] = json!(version);
-                }
+                patch["metadata"]["resourceVersion"] = json!(version);
                 match self.api.merge_in(NAMESPACE, name, &patch, self.deadline.next()).await {
                     Err(error) if error.code() == Some(404) => {
                         self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?
@@ -199,10 +188,11 @@ impl LeaseTask {
     }
 
     fn report_failure(&self, error: &api::Error) {
-        // The client reports the one, and the next look explains the other.
+        // The client reports a general error itself. After a 409, the next read shows who else wrote the Lease.
         if error.is_general() || error.code() == Some(409) {
-            // Any other request that succeeds ends the client's report, and says nothing of the Lease.
-            self.readiness.raise(Severity::Starting, "the Lease is due, and its last renewal failed");
+            // Any successful request clears the client's report, so the Lease needs an entry of its own.
+            self.readiness
+                .raise(Severity::Starting, "the Lease is overdue: its last renewal failed, and is being retried");
             return;
         }
         let remedy = format!("standalone mode needs the identity system:node:{}", self.name);
@@ -212,5 +202,5 @@ impl LeaseTask {
 
 fn observation(lease: Lease) -> Observation {
     let renewal = lease.spec.and_then(|spec| spec.renew_time).map(|MicroTime(time)| time.as_microsecond());
-    Observation { version: Version::Known(lease.metadata.resource_version.unwrap_or_default()), renewal }
+    Observation { version: lease.metadata.resource_version, renewal }
 }

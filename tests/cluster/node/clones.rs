@@ -88,7 +88,7 @@ fn of_two_that_start_while_the_server_is_down_one_holds_the_node() {
 }
 
 #[test]
-fn a_restart_a_reboot_and_a_renumbering_are_no_clones_but_a_released_holder_is_one() {
+fn a_restart_a_reboot_and_a_renumbering_are_no_clones_but_a_foreign_renewal_is_one() {
     sealed(|| {
         let network = Network::new();
         let n1 = network.host(1);
@@ -108,7 +108,7 @@ fn a_restart_a_reboot_and_a_renumbering_are_no_clones_but_a_released_holder_is_o
         assert_eq!(address(&cluster), "192.0.2.21");
         assert_eq!(cluster.node("n1")["status"]["nodeInfo"]["bootID"], "another boot");
 
-        // Release 0.1.0 renews whatever it finds, here by a clock that is years behind.
+        // Another machine renews the Lease, with a clock that is years behind.
         let addresses = json!([{"type": "InternalIP", "address": "192.0.2.99"}]);
         let mut renewals = 0;
         wait("the agent to yield", || {

@@ -65,7 +65,7 @@ async fn the_lease_is_created_once_and_renewed_every_ten_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_heartbeat_is_patient_only_while_the_server_proves_slow() {
+async fn the_deadline_is_long_only_while_the_server_proves_slow() {
     with_holder(async |server, holder, _| {
         pass(1).await;
         for seconds in [6, 10, 30] {
@@ -87,7 +87,7 @@ async fn the_heartbeat_is_patient_only_while_the_server_proves_slow() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lease_that_is_read_but_not_renewed_is_no_health() {
+async fn a_lease_that_is_read_but_not_renewed_is_not_ready() {
     with_holder(async |server, holder, _| {
         pass(1).await;
         server.refuse(|request| (request.call == Call::PatchLease).then_some(503));
@@ -101,9 +101,9 @@ async fn a_lease_that_is_read_but_not_renewed_is_no_health() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_renewal_backs_off_and_is_a_fault_until_one_succeeds() {
     with_holder(async |server, holder, _| {
-        server.refuse(|_| Some(403));
+        server.refuse(|request| (request.call != Call::GetLease).then_some(403));
         pass(60).await;
-        assert_backs_off(&gaps(&server.take_requests(), Call::PatchLease));
+        assert_backs_off(&gaps(&server.take_requests(), Call::CreateLease));
         assert!(holder.health.obstacles()[0].message.contains("system:node:n1"));
         assert_eq!(holder.health.metrics.last_heartbeat.get(), None);
         assert!(holder.holds(), "the Node must still be written");
@@ -117,18 +117,18 @@ async fn a_refused_renewal_backs_off_and_is_a_fault_until_one_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_identity_that_may_not_read_the_lease_renews_it_with_a_warning() {
+async fn an_identity_that_may_not_read_the_lease_does_not_take_it() {
     with_holder(async |server, holder, _| {
         server.refuse(|request| (request.call == Call::GetLease).then_some(403));
         pass(60).await;
-        assert!(holder.holds() && server.lease().is_some());
-        assert_eq!(Vec::from_iter(holder.health.concerns().iter().map(|it| it.severity)), [Severity::Warning]);
+        assert!(!holder.holds() && server.lease().is_none());
+        assert!(holder.health.obstacles()[0].message.contains("system:node:n1"));
     })
     .await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_lease_rests_without_a_node_and_follows_a_new_one_at_once() {
+async fn the_lease_is_not_renewed_without_a_node_and_follows_a_new_one_at_once() {
     with_holder(async |server, holder, _| {
         let owner = || server.lease().unwrap()["metadata"]["ownerReferences"][0]["uid"].clone();
         pass(1).await;
