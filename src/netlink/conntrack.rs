@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use nix::errno::Errno;
-use nix::libc;
+use nix::libc::{self, NFNL_SUBSYS_CTNETLINK};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
 
-use super::encode::nested;
+use super::encode::netfilter;
 use super::socket::{Error, Request, Socket, attribute};
 
 /// `struct nfgenmsg`, which begins with the family.
@@ -56,33 +56,23 @@ fn flow(payload: &[u8]) -> Option<Flow> {
     })
 }
 
-fn request(kind: libc::c_int, flags: u16, family: u8, attributes: &[(u16, Vec<u8>)]) -> Request {
-    let payload = [vec![family, 0, 0, 0], nested(attributes)].concat();
-    Request { kind: (libc::NFNL_SUBSYS_CTNETLINK << 8 | kind) as u16, flags, payload }
-}
-
-/// Without its tuple, a deletion would empty the whole table. The ID spares a successor with the same tuple.
+/// Without its tuple, a deletion would empty the whole table. The ID protects a newer entry with the same tuple.
 fn deletion(payload: &[u8]) -> Option<Request> {
     let entry = payload.get(HEADER..)?;
     let mut identity = vec![(CTA_TUPLE_ORIG | libc::NLA_F_NESTED as u16, attribute(entry, CTA_TUPLE_ORIG)?.to_vec())];
     for kind in [CTA_ID, CTA_ZONE] {
         identity.extend(attribute(entry, kind).map(|value| (kind, value.to_vec())));
     }
-    Some(request(IPCTNL_MSG_CT_DELETE, NLM_F_ACK, *payload.first()?, &identity))
+    Some(netfilter(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE, NLM_F_ACK, (*payload.first()?).into(), &identity))
 }
 
-/// Deletes the entries of these flows, so that their next packet counts as a first. Says how many there were.
+/// Deletes the entries of these flows, so that their next packet passes NAT as a new connection. Says how many there
+/// were.
 pub async fn forget_flows(is_chosen: impl Fn(Flow) -> bool) -> Result<usize, Error> {
     let mut socket = Socket::open(libc::NETLINK_NETFILTER)?;
-    let mut deletions = Vec::new();
-    let dump = request(IPCTNL_MSG_CT_GET, NLM_F_DUMP, libc::AF_UNSPEC as u8, &[]);
-    socket
-        .request(dump, |message| {
-            if flow(message.payload).is_some_and(&is_chosen) {
-                deletions.extend(deletion(message.payload));
-            }
-        })
-        .await?;
+    let dump = netfilter(NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, NLM_F_DUMP, libc::AF_UNSPEC, &[]);
+    let pick = |payload: &[u8]| flow(payload).filter(|flow| is_chosen(*flow)).and_then(|_| deletion(payload));
+    let deletions = socket.collect(dump, |message| pick(message.payload)).await?;
     let count = deletions.len();
     for deletion in deletions {
         match socket.request(deletion, |_| {}).await {

@@ -9,13 +9,12 @@ use rtnetlink::packet_core::NLM_F_ACK;
 use super::decode::{self, decode};
 use super::encode::{self, nested};
 use super::rules::{self, Rule};
-use super::socket::{Error, Message, Request, Socket, attribute};
+use super::socket::{Error, Message, Request, Socket, number};
 use super::types::{Link, Object, Question, Route};
 use crate::base::ip::{self, Family};
 
-/// The sizes of `struct ifinfomsg`, `struct ifaddrmsg` and `struct rtmsg`.
+/// The sizes of `struct ifinfomsg` and `struct rtmsg`.
 const LINK_HEADER: usize = 16;
-const ADDRESS_HEADER: usize = 8;
 const ROUTE_HEADER: usize = 12;
 const IFA_TARGET_NETNSID: u16 = 10;
 
@@ -43,17 +42,14 @@ impl Containers {
     pub async fn link_named(&mut self, name: &str) -> Result<Option<Link>, Error> {
         let payload = [vec![0; LINK_HEADER], nested(&[(libc::IFLA_IFNAME, format!("{name}\0").into())])].concat();
         let request = Request { kind: libc::RTM_GETLINK, flags: NLM_F_ACK, payload };
-        let mut found = None;
-        match self.0.request(request, |message| found = link(message)).await {
+        match self.0.collect(request, link).await {
             Err(error) if error.is(Errno::ENODEV) => Ok(None),
-            outcome => outcome.map(|()| found),
+            outcome => Ok(outcome?.pop()),
         }
     }
 
     pub async fn veths(&mut self) -> Result<Vec<Veth>, Error> {
-        let mut veths = Vec::new();
-        self.0.request(encode::dump_links(), |message| veths.extend(veth(message))).await?;
-        Ok(veths)
+        self.0.collect(encode::dump_links(), veth).await
     }
 
     /// The addresses of a link in our own namespace, apart from link-local ones.
@@ -61,7 +57,7 @@ impl Containers {
         self.addresses_in(None, link).await
     }
 
-    /// Those of the far end. This needs CAP_NET_ADMIN, and before Linux 4.20 it finds none.
+    /// The addresses of the far end. This needs CAP_NET_ADMIN.
     pub async fn far_addresses(&mut self, veth: &Veth) -> Result<Vec<IpAddr>, Error> {
         match self.addresses_in(Some(veth.namespace), veth.far_index).await {
             // The namespace has just gone.
@@ -77,20 +73,13 @@ impl Containers {
             if let Some(namespace) = namespace {
                 request.payload.extend(nested(&[(IFA_TARGET_NETNSID, namespace.to_ne_bytes().into())]));
             }
-            let outcome = self.0.request(request, |message| {
-                // A kernel that does not know the attribute answers for our own namespace.
-                if number(message, ADDRESS_HEADER, IFA_TARGET_NETNSID) == namespace
-                    && let Ok(Some((_, Object::Address(address)))) = decode(message)
-                    && address.link == link
-                    && Family::of(address.ip()) == family
-                    && ip::unfit_for_node(address.ip()).is_none()
-                {
-                    found.push(address.ip());
-                }
-            });
-            match outcome.await {
+            let pick = |message: Message<'_>| match decode(message) {
+                Ok(Some((_, Object::Address(address)))) if Family::of(address.ip()) == family => Some(address.ip()),
+                _ => None,
+            };
+            match self.0.collect(request, pick).await {
                 Err(error) if error.is(Errno::ENODEV) => {}
-                outcome => outcome?,
+                outcome => found.extend(outcome?.into_iter().filter(|ip| ip::unfit_for_node(*ip).is_none())),
             }
         }
         Ok(found)
@@ -101,7 +90,7 @@ impl Containers {
         Ok(self.answer(Question::to(address)).await?.and_then(|answer| answer.route.link))
     }
 
-    /// How the kernel would send or pass on such a packet, if it would.
+    /// As `ip route get`: the route and table that the kernel would use for such a packet, if any.
     pub async fn answer(&mut self, question: Question) -> Result<Option<Answer>, Error> {
         let mut found = None;
         let request = [encode::look_up(question)];
@@ -111,17 +100,15 @@ impl Containers {
 
     /// In the order in which the kernel tries them.
     pub async fn rules(&mut self, family: Family) -> Result<Vec<Rule>, Error> {
-        let mut found = Vec::new();
-        match self.0.request(encode::dump_rules(family), |message| found.extend(rules::decode(message.payload))).await {
-            // This kernel has no policy routing.
-            Err(error) if error.is(Errno::EAFNOSUPPORT) || error.is(Errno::EOPNOTSUPP) => Ok(Vec::new()),
-            outcome => outcome.map(|()| found),
-        }
+        rules::dump(&mut self.0, family, rules::decode).await
     }
 }
 
 fn answer(message: Message<'_>) -> Option<Answer> {
-    Some(Answer { route: decode::route(message.payload)?, table: number(message, ROUTE_HEADER, libc::RTA_TABLE)? })
+    Some(Answer {
+        route: decode::route(message.payload)?,
+        table: number(message.payload.get(ROUTE_HEADER..)?, libc::RTA_TABLE)?,
+    })
 }
 
 fn link(message: Message<'_>) -> Option<Link> {
@@ -129,13 +116,9 @@ fn link(message: Message<'_>) -> Option<Link> {
 }
 
 fn veth(message: Message<'_>) -> Option<Veth> {
-    let namespace = number(message, LINK_HEADER, libc::IFLA_LINK_NETNSID)?;
-    let far_index = number(message, LINK_HEADER, libc::IFLA_LINK)?;
+    let attributes = message.payload.get(LINK_HEADER..)?;
+    let namespace = number(attributes, libc::IFLA_LINK_NETNSID)?;
+    let far_index = number(attributes, libc::IFLA_LINK)?;
     let link = link(message).filter(|link| link.kind == "veth")?;
     Some(Veth { link, namespace, far_index })
-}
-
-fn number(message: Message<'_>, header: usize, kind: u16) -> Option<u32> {
-    let value = attribute(message.payload.get(header..)?, kind)?;
-    Some(u32::from_ne_bytes(*value.first_chunk()?))
 }

@@ -1,5 +1,6 @@
-//! Kernel messages into our own types. Attributes are parsed one by one, and only those that we use, so that
-//! an odd or newer one elsewhere in a message costs nothing.
+//! Decodes kernel messages into our own types. Only the attributes that we use are parsed, one by one.
+//!
+//! netlink-packet-route's decoders of whole messages are not used: one odd or newer attribute makes them lose the link.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -14,7 +15,7 @@ use netlink_packet_route::route::{
 use nix::libc;
 use rtnetlink::packet_core::{Emitable, NLM_F_REPLACE, NlaBuffer, Parseable, ParseableParametrized, parse_ip};
 
-use super::socket::{Error, Message, attribute, attributes, text};
+use super::socket::{Error, Message, attribute, attributes, number, text};
 use super::types::{Address, FdbEntry, Link, Neighbour, OUR_PROTOCOL, Object, Route, RouteKind, Verb, Vxlan};
 
 /// The libc crate has it only for glibc.
@@ -24,14 +25,15 @@ const NDTA_THRESH3: u16 = 4;
 /// The size of `struct ndtmsg`.
 const NEIGHBOUR_TABLE_HEADER: usize = 4;
 
-/// `None` for a message that is none of our business. One that cannot be read is an error, never absence.
+/// `None` for a kind of message that the agent does not use. One that cannot be read is an error, so that its object
+/// is not taken for deleted.
 pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
     let payload = message.payload;
     let family = AddressFamily::from(*payload.first().ok_or(Error::Garbled)?);
     let is_ip = matches!(family, AddressFamily::Inet | AddressFamily::Inet6);
     let mut verb = verb(message);
     let object = match message.kind {
-        // A bridge reports its ports' comings and goings in messages of its own family.
+        // AF_BRIDGE link messages are about a port joining or leaving a bridge, not about the link itself.
         libc::RTM_NEWLINK | libc::RTM_DELLINK if family == AddressFamily::Unspec => link(payload).map(Object::Link),
         libc::RTM_NEWADDR | libc::RTM_DELADDR if is_ip => address(payload).map(Object::Address),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE if is_ip => {
@@ -46,7 +48,7 @@ pub fn decode(message: Message<'_>) -> Result<Option<(Verb, Object)>, Error> {
         }
         libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if is_ip => {
             let header = NeighbourHeader::parse(payload).map_err(|_| Error::Garbled)?;
-            // An entry that is no longer permanent is as good as gone.
+            // We track only permanent entries, so any other counts as removed.
             if !is_permanent(&header) {
                 verb = Verb::Removed;
             }
@@ -277,10 +279,6 @@ fn neighbour(header: &NeighbourHeader, payload: &[u8]) -> Option<Neighbour> {
 
 pub fn neighbour_limit(payload: &[u8]) -> Option<u32> {
     number(payload.get(NEIGHBOUR_TABLE_HEADER..)?, NDTA_THRESH3)
-}
-
-fn number(attributes: &[u8], kind: u16) -> Option<u32> {
-    Some(u32::from_ne_bytes(*attribute(attributes, kind)?.first_chunk()?))
 }
 
 fn fdb_entry(payload: &[u8]) -> Option<FdbEntry> {

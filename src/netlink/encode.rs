@@ -1,4 +1,4 @@
-//! Our own types into requests.
+//! Encodes our own types as netlink requests.
 
 use std::net::IpAddr;
 
@@ -39,6 +39,12 @@ pub fn request(kind: u16, flags: u16, message: &impl Emitable) -> Request {
 /// Attributes for which netlink-packet-route has no type.
 pub fn nested(attributes: &[(u16, Vec<u8>)]) -> Vec<u8> {
     attributes.iter().flat_map(|(kind, value)| bytes(&DefaultNla::new(*kind, value.clone()))).collect()
+}
+
+/// A request to a netfilter subsystem. The payload begins with `struct nfgenmsg`.
+pub fn netfilter(subsystem: i32, kind: i32, flags: u16, family: i32, attributes: &[(u16, Vec<u8>)]) -> Request {
+    let payload = [vec![family as u8, 0, 0, 0], nested(attributes)].concat();
+    Request { kind: (subsystem << 8 | kind) as u16, flags, payload }
 }
 
 pub fn kernel_family(family: Family) -> AddressFamily {

@@ -1,4 +1,5 @@
-//! The only place that speaks netlink. It hands out our own types, and never a partial dump as a whole one.
+//! The only place that speaks netlink. It returns our own types. An interrupted dump is retried, and is an error
+//! if it never completes.
 
 pub mod conntrack;
 mod containers;
@@ -95,7 +96,7 @@ impl Netlink {
     }
 
     /// All addresses in the kernel's order. When they change too fast to be read at once, they are read link
-    /// by link, and only a busy link that does not `matter` may be incomplete.
+    /// by link, and only a link for which `matters` is false may then be incomplete.
     pub async fn addresses(&mut self, links: &Links, matters: impl Fn(&Link) -> bool) -> Result<Vec<Address>, Error> {
         let (mut all, mut found) = (Vec::new(), Vec::new());
         for family in Family::BOTH {
@@ -126,35 +127,35 @@ impl Netlink {
         family: Family,
         link: Option<u32>,
     ) -> Result<(), Error> {
-        let asked_for =
-            |address: &Address| Family::of(address.ip()) == family && link.is_none_or(|link| link == address.link);
-        let pick = |object| if let Object::Address(address) = object { Some(address).filter(asked_for) } else { None };
+        let pick = |object| match object {
+            Object::Address(address) if Family::of(address.ip()) == family => Some(address),
+            _ => None,
+        };
         self.dump_into(found, tries, || encode::dump_addresses(family, link), pick).await
     }
 
-    /// The routes of the main table that `keep` accepts; a router's million others are never held.
-    pub async fn routes(&mut self, mut keep: impl FnMut(&Route) -> bool) -> Result<Vec<Route>, Error> {
+    /// The routes of the main table that `keep` accepts. The rest, of which a router has a million, are never stored.
+    pub async fn routes(&mut self, keep: impl FnMut(&Route) -> bool) -> Result<Vec<Route>, Error> {
+        self.dump_routes(encode::dump_routes, keep).await
+    }
+
+    pub async fn our_local_routes(&mut self) -> Result<Vec<Route>, Error> {
+        self.dump_routes(encode::dump_our_local_routes, Route::is_our_local).await
+    }
+
+    async fn dump_routes(
+        &mut self,
+        request: fn(Family) -> Request,
+        mut keep: impl FnMut(&Route) -> bool,
+    ) -> Result<Vec<Route>, Error> {
         let mut all = Vec::new();
         for family in Family::BOTH {
+            // A kernel without IPv6 answers with the routes of the other families.
             let pick = |object| match object {
                 Object::Route(route) if Family::of_net(route.destination) == family && keep(&route) => Some(route),
                 _ => None,
             };
-            all.append(&mut self.dump(|| encode::dump_routes(family), pick).await?);
-        }
-        Ok(all)
-    }
-
-    pub async fn our_local_routes(&mut self) -> Result<Vec<Route>, Error> {
-        let mut all = Vec::new();
-        for family in Family::BOTH {
-            let pick = |object| match object {
-                Object::Route(route) if Family::of_net(route.destination) == family && route.is_our_local() => {
-                    Some(route)
-                }
-                _ => None,
-            };
-            all.append(&mut self.dump(|| encode::dump_our_local_routes(family), pick).await?);
+            all.append(&mut self.dump(|| request(family), pick).await?);
         }
         Ok(all)
     }
@@ -183,17 +184,12 @@ impl Netlink {
 
     /// The neighbours and FDB entries of one link.
     pub async fn link_entries(&mut self, family: Family, link: u32) -> Result<Vec<Object>, Error> {
-        let pick = |object| match object {
-            Object::Neighbour(entry) if entry.link == link => Some(object),
-            Object::FdbEntry(entry) if entry.link == link => Some(object),
-            _ => None,
-        };
-        let mut entries = self.dump(|| encode::dump_neighbours(family, Some(link)), pick).await?;
-        entries.append(&mut self.dump(|| encode::dump_fdb(link), pick).await?);
+        let mut entries = self.dump(|| encode::dump_neighbours(family, Some(link)), Some).await?;
+        entries.append(&mut self.dump(|| encode::dump_fdb(link), Some).await?);
         Ok(entries)
     }
 
-    /// How the kernel would send such a packet, or `None` if it would not. None is sent.
+    /// The route that the kernel would use for such a packet, as `ip route get` shows it, or `None` if it has none.
     pub async fn look_up(&mut self, question: Question) -> Result<Option<Route>, Error> {
         let mut found = None;
         let request = [encode::look_up(question)];

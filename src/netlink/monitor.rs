@@ -30,7 +30,7 @@ impl Subscription {
         let mut socket = TokioSocket::new(protocol as isize)?;
         let raw = socket.socket_mut();
         raw.bind_auto()?;
-        // Without the right to enlarge the queue it overruns sooner, which costs a dump and no more.
+        // This needs CAP_NET_ADMIN. Without it the queue overruns sooner, which only costs a new dump.
         setsockopt(raw, sockopt::RcvBufForce, &QUEUE_BYTES).ok();
         for group in groups {
             raw.add_membership(*group)?;
@@ -57,7 +57,7 @@ impl Subscription {
             };
             match sender {
                 Ok(sender) if sender.port_number() == 0 => on_datagram(Some(&self.buffer)),
-                // Only the kernel's word counts.
+                // Messages from other processes are ignored.
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(_) => on_datagram(None),
@@ -118,7 +118,7 @@ pub fn events(datagram: &[u8]) -> impl Iterator<Item = Event> {
     })
 }
 
-/// Tells of changes to nftables.
+/// Notifications of changes to nftables.
 pub struct FirewallMonitor(Subscription);
 
 impl FirewallMonitor {

@@ -7,7 +7,7 @@ use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
 pub use sets::ElementChange;
 
-use super::encode::nested;
+use super::encode::netfilter;
 use super::socket::{Error, Message, Request, Socket, attribute, text};
 use crate::base::ip::Family;
 
@@ -64,8 +64,7 @@ fn dump(kind: libc::c_int, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -
 }
 
 fn request(kind: libc::c_int, flags: u16, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -> Request {
-    let payload = [vec![family as u8, 0, 0, 0], nested(attributes)].concat();
-    Request { kind: (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags, payload }
+    netfilter(libc::NFNL_SUBSYS_NFTABLES, kind, flags, family, attributes)
 }
 
 pub struct Nftables(Socket);
@@ -75,7 +74,7 @@ impl Nftables {
         Ok(Nftables(Socket::open(libc::NETLINK_NETFILTER)?))
     }
 
-    /// Events about this socket's own writes bear it.
+    /// The netlink port, which events caused by this socket's writes carry.
     pub fn port(&self) -> u32 {
         self.0.port
     }
@@ -90,17 +89,13 @@ impl Nftables {
     }
 
     pub async fn tables(&mut self) -> Result<Vec<TableId>, Error> {
-        let mut tables = Vec::new();
         let request = dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_UNSPEC, &[]);
-        self.0.request(request, |message| tables.extend(table(message.payload))).await?;
-        Ok(tables)
+        self.0.collect(request, |message| table(message.payload)).await
     }
 
     /// Whether there is an `inet` table of this name with a rule in it.
     pub async fn has_rules(&mut self, name: &str) -> Result<bool, Error> {
-        let mut found = false;
         let request = dump(libc::NFT_MSG_GETRULE, libc::NFPROTO_INET, &[(NFTA_TABLE, c_string(name))]);
-        self.0.request(request, |_| found = true).await?;
-        Ok(found)
+        Ok(!self.0.collect(request, |_| Some(())).await?.is_empty())
     }
 }

@@ -2,13 +2,12 @@
 
 use ipnet::IpNet;
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleHeader, RuleMessage};
-use nix::errno::Errno;
 use nix::libc;
 use rtnetlink::packet_core::{Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, Parseable};
 
-use super::socket::{Error, Message, attributes};
+use super::socket::{Error, attributes};
 use super::types::OUR_PROTOCOL;
-use super::{Netlink, encode};
+use super::{Netlink, encode, rules};
 use crate::base::ip::Family;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,17 +98,7 @@ impl Netlink {
     pub async fn own_rules(&mut self) -> Result<Vec<OwnRule>, Error> {
         let mut found = Vec::new();
         for family in Family::BOTH {
-            // A kernel without IPv6 answers with the rules of the other families.
-            let note = |message: Message<'_>| {
-                if message.payload.first() == Some(&encode::kernel_family(family).into()) {
-                    found.extend(decode(family, message.payload));
-                }
-            };
-            match self.socket.request(encode::dump_rules(family), note).await {
-                // This kernel has no policy routing.
-                Err(error) if error.is(Errno::EAFNOSUPPORT) || error.is(Errno::EOPNOTSUPP) => {}
-                outcome => outcome?,
-            }
+            found.extend(rules::dump(&mut self.socket, family, |payload| decode(family, payload)).await?);
         }
         Ok(found)
     }
@@ -119,7 +108,7 @@ impl Netlink {
         self.socket.request(request, |_| {}).await
     }
 
-    /// The kernel deletes the first rule that has all that this one names, and perhaps more.
+    /// The kernel deletes the first rule that matches the fields given here, even one that has further selectors.
     pub async fn delete_rule(&mut self, rule: &OwnRule) -> Result<(), Error> {
         self.socket.request(encode::request(libc::RTM_DELRULE, NLM_F_ACK, &rule.message()), |_| {}).await
     }

@@ -4,11 +4,14 @@ use std::fmt;
 
 use ipnet::IpNet;
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleFlags, RuleHeader};
+use nix::errno::Errno;
 use nix::libc;
 use rtnetlink::packet_core::{Emitable, Parseable};
 
-use super::socket::attributes;
+use super::encode;
+use super::socket::{Error, Message, Socket, attributes};
 use super::types::{OUR_PROTOCOL, Question};
+use crate::base::ip::Family;
 
 const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
 const LOCAL_TABLE: u32 = libc::RT_TABLE_LOCAL as u32;
@@ -24,7 +27,7 @@ pub struct Rule {
     pub in_link: Option<String>,
     pub mark: Option<u32>,
     pub protocol: Option<u8>,
-    /// It also asks for a port, a user, a VRF or the like.
+    /// It also matches on a port, a user, a VRF or the like.
     pub is_selective: bool,
     pub action: Action,
 }
@@ -32,7 +35,7 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Action {
     LookUp(u32),
-    /// With its name.
+    /// `blackhole`, `unreachable` or `prohibit`.
     Reject(&'static str),
     #[default]
     Other,
@@ -96,6 +99,22 @@ impl fmt::Display for Rule {
             Action::Reject(name) => write!(out, " {name}"),
             Action::Other => Ok(()),
         }
+    }
+}
+
+/// The rules of one family that `decode` accepts, in the order in which the kernel tries them.
+pub async fn dump<T>(
+    socket: &mut Socket,
+    family: Family,
+    decode: impl Fn(&[u8]) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    // A kernel without IPv6 answers with the rules of the other families.
+    let is_asked_for = |payload: &&[u8]| payload.first() == Some(&encode::kernel_family(family).into());
+    let pick = |message: Message<'_>| Some(message.payload).filter(is_asked_for).and_then(&decode);
+    match socket.collect(encode::dump_rules(family), pick).await {
+        // This kernel has no policy routing.
+        Err(error) if error.is(Errno::EAFNOSUPPORT) || error.is(Errno::EOPNOTSUPP) => Ok(Vec::new()),
+        outcome => outcome,
     }
 }
 

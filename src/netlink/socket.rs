@@ -72,7 +72,7 @@ pub struct Message<'a> {
     pub kind: u16,
     pub flags: u16,
     sequence: u32,
-    /// Of the socket whose request caused it.
+    /// The port of the socket whose request caused this message.
     pub port: u32,
     pub payload: &'a [u8],
 }
@@ -133,6 +133,11 @@ pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
     found.into_inner().get(NLA_HEADER_SIZE..length)
 }
 
+/// The value of the first attribute of this kind, as a number in the host's byte order.
+pub fn number(bytes: &[u8], kind: u16) -> Option<u32> {
+    Some(u32::from_ne_bytes(*attribute(bytes, kind)?.first_chunk()?))
+}
+
 pub fn text(value: &[u8]) -> String {
     String::from_utf8_lossy(value).trim_end_matches('\0').to_owned()
 }
@@ -152,8 +157,8 @@ impl Socket {
         raw.connect(&SocketAddr::new(0, 0))?;
         raw.set_cap_ack(true)?;
         raw.set_ext_ack(true)?;
-        // Kernels before 4.20 lack this, and then filter no dump; every caller filters again.
-        raw.set_netlink_get_strict_chk(true).ok();
+        // Makes the kernel filter a dump by the link, table or protocol in its request.
+        raw.set_netlink_get_strict_chk(true)?;
         Ok(Socket { socket, port, sequence: 0, buffer: Vec::with_capacity(DATAGRAM) })
     }
 
@@ -195,7 +200,7 @@ impl Socket {
         let datagram = self.datagram(requests);
         let socket = self.socket.socket_ref();
         if datagram.len() > DATAGRAM {
-            // Without the right to, the default buffer may still do.
+            // This needs CAP_NET_ADMIN. Without it, the default buffer may still be large enough.
             setsockopt(socket, sockopt::SndBufForce, &datagram.len()).ok();
         }
         socket.send(&datagram, 0)?;
@@ -231,5 +236,15 @@ impl Socket {
 
     pub async fn request(&mut self, request: Request, on_reply: impl FnMut(Message<'_>)) -> Result<(), Error> {
         self.exchange(&[request], on_reply).await?.into_iter().collect()
+    }
+
+    /// Sends one request, and returns what `pick` takes from each message of the reply.
+    pub async fn collect<T, I: IntoIterator<Item = T>>(
+        &mut self,
+        request: Request,
+        mut pick: impl FnMut(Message<'_>) -> I,
+    ) -> Result<Vec<T>, Error> {
+        let mut found = Vec::new();
+        self.request(request, |message| found.extend(pick(message))).await.map(|()| found)
     }
 }

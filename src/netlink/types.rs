@@ -10,7 +10,7 @@ use crate::base::device::Device;
 
 /// The routing protocol number that marks a route as ours.
 pub const OUR_PROTOCOL: u8 = 107;
-/// Marks an `unreachable` route of ours as a fence, and lets any other route to its range win.
+/// The metric of our `unreachable` routes for unrouted pod ranges. It lets any other route to the range win.
 pub const FENCE_METRIC: u32 = 2_000_000;
 
 #[rustfmt::skip]
@@ -53,7 +53,8 @@ impl Link {
         !self.leads_nowhere() && (self.layer3 || self.kind == "ipvlan")
     }
 
-    /// Like a VLAN, a bond or a VPN, it is absent until some program makes it. A veth is a container's card.
+    /// Like a VLAN, a bond or a VPN, it is absent until some program makes it. A veth does not count: it is the NIC of
+    /// a host that runs in a container.
     pub fn is_virtual(&self) -> bool {
         !self.kind.is_empty() && self.kind != "veth"
     }
@@ -141,7 +142,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// Keeps the packets for a range from the default route.
+    /// An `unreachable` route, so that packets for the range do not take the default route.
     pub fn fence(destination: IpNet) -> Route {
         let kind = RouteKind::Unreachable;
         Route { destination, protocol: OUR_PROTOCOL, kind, metric: FENCE_METRIC, ..Route::default() }
@@ -183,7 +184,7 @@ impl Route {
     }
 }
 
-/// A packet whose way the kernel is asked for.
+/// The packet of a route lookup, as the arguments of `ip route get` describe it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Question {
     pub source: Option<IpAddr>,

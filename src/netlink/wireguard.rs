@@ -23,7 +23,7 @@ const SESSION_SECONDS: i64 = 180;
 const RANGES_PER_PEER: usize = 8;
 const PEERS_PER_MESSAGE: usize = 64;
 const DUMP_TRIES: u32 = 5;
-/// No private key leads to this one, as its top bit is set.
+/// The key of a temporary peer that takes ranges away from others. No real key has its top bit set.
 const THROWAWAY: PublicKey = PublicKey([0xff; 32]);
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -28,12 +28,10 @@ pub struct ElementChange {
 impl Nftables {
     /// The keys in a set of an `inet` table.
     pub async fn elements(&mut self, table: &str, set: &str) -> Result<Vec<Vec<u8>>, Error> {
-        let mut keys = Vec::new();
-        self.0.request(dump_elements(table, set), |message| keys.extend(keys_in(message.payload))).await?;
-        Ok(keys)
+        self.0.collect(dump_elements(table, set), |message| keys_in(message.payload)).await
     }
 
-    /// Fails if an element that is to go is not there.
+    /// Fails if an element to be deleted does not exist.
     pub fn change_elements(&mut self, table: &str, changes: &[ElementChange]) -> Result<(), Error> {
         let mut batches = changes.chunks(CHANGES_AT_ONCE);
         batches.try_for_each(|batch| self.transact(batch.iter().map(|change| write(table, change)).collect()))

@@ -6,14 +6,14 @@ use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 
 use super::sets::dump_elements;
 use super::{HEADER, NFTA_CHAIN_NAME, NFTA_RULE_CHAIN, NFTA_TABLE, Nftables, c_string, dump, request};
-use crate::netlink::socket::{Error, Request, attributes, text};
+use crate::netlink::socket::{Error, Message, Request, attributes, text};
 
 // From linux/netfilter/nf_tables.h.
 const NFTA_TABLE_FLAGS: u16 = 2;
 const NFT_TABLE_F_OWNER: u32 = 2;
 const NFTA_SET_NAME: u16 = 2;
 const NFTA_SET_ID: u16 = 10;
-/// What is copied of each kind of object. The rest are handles and counts, which are the kernel's to give.
+/// What is copied of each kind of object. The rest are handles and counts, which the kernel assigns.
 /// A set's name, flags, key type and length, and nft's own notes.
 const OF_SET: &[u16] = &[NFTA_SET_NAME, 3, 4, 5, 13];
 /// The set's name and the elements.
@@ -62,7 +62,7 @@ impl Nftables {
                 batch.push(chain.creation(libc::NFT_MSG_NEWCHAIN, shield));
             }
         }
-        // Read last, so that a flush at any time before shows.
+        // Rules are read last, so that an empty list reveals a flush during any of the earlier reads.
         let rules = self.objects(table, all(libc::NFT_MSG_GETRULE), OF_RULE).await?;
         if rules.is_empty() {
             return Err(Error::Interrupted);
@@ -74,17 +74,14 @@ impl Nftables {
     }
 
     async fn objects(&mut self, table: &str, dump: Request, kept: &[u16]) -> Result<Vec<Object>, Error> {
-        let mut objects = Vec::new();
-        let read = self.0.request(dump, |message| {
+        let pick = |message: Message<'_>| {
             let found = attributes(message.payload.get(HEADER..).unwrap_or_default());
             let mut object = Object(found.map(|it| (it.kind(), it.value().to_vec())).collect());
             // A dump of chains has those of every table.
-            if object.text(NFTA_TABLE) == table {
-                object.0.retain(|(kind, _)| kept.contains(kind));
-                objects.push(object);
-            }
-        });
-        read.await?;
-        Ok(objects)
+            let is_in_table = object.text(NFTA_TABLE) == table;
+            object.0.retain(|(kind, _)| kept.contains(kind));
+            is_in_table.then_some(object)
+        };
+        self.0.collect(dump, pick).await
     }
 }
