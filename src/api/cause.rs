@@ -21,11 +21,6 @@ fn chain(error: &Cause) -> impl Iterator<Item = &Cause> {
     })
 }
 
-pub fn is_permission_denied(error: &Cause) -> bool {
-    let mut io_errors = chain(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
-    io_errors.any(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
-}
-
 /// Whether we refused the server's certificate.
 pub fn is_invalid_certificate(error: &Cause) -> bool {
     chain(error).any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
@@ -38,13 +33,13 @@ pub fn describe(error: &Cause) -> String {
     }
     let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
     match innermost.downcast_ref::<io::Error>() {
-        // rustls words a plain hang-up at length, with a link.
+        // rustls's message for a closed connection is a paragraph with a link.
         Some(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => "the connection was closed".to_owned(),
         _ => root_cause(error),
     }
 }
 
-/// For the failures that rustls gives only a code for. kubectl gets past all but the first.
+/// Explains the failures for which rustls gives only a code. kubectl fails only on the first of these.
 fn tls_failure(error: &rustls::Error) -> Option<String> {
     let why = match error {
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {

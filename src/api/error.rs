@@ -40,7 +40,7 @@ pub enum Error {
     Refused { code: u16, message: String },
     #[error("the API server's reply cannot be read: {0}")]
     Garbled(String),
-    #[error("the connection was replaced")]
+    #[error("the request was cancelled because the agent reconnected to the API server")]
     Interrupted,
 }
 
@@ -49,12 +49,13 @@ impl Error {
         if let Error::Refused { code, .. } = self { Some(*code) } else { None }
     }
 
-    /// Whether every request would fail alike. The client reports those once, so callers need not.
+    /// Whether the failure is of the connection or the server, and not of this request. The client puts those on the
+    /// health board, so callers need not.
     pub fn is_general(&self) -> bool {
         !matches!(self, Error::Refused { .. } | Error::Garbled(_))
     }
 
-    /// Whether another connection, which may lead to another server, could fare better.
+    /// Whether the server or the path to it failed. A new connection may reach another backend, and succeed.
     pub fn is_server_fault(&self) -> bool {
         matches!(
             self,
@@ -65,7 +66,7 @@ impl Error {
         )
     }
 
-    /// Whether the object is gone or has changed since it was read, which reading it again mends.
+    /// Whether the object is gone or has changed since it was read, so that the caller should read it again.
     pub fn is_stale_write(&self) -> bool {
         matches!(self, Error::Refused { code: 404 | 409, .. })
     }

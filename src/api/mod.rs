@@ -1,9 +1,8 @@
-//! The only place that talks to the API server. Every step of a request has a deadline, and the service retries none here:
-//! callers set the pace.
+//! The only place that talks to the API server. Every step of a request has a deadline. In the service, a failed
+//! request is retried by its caller, and not here.
 
 mod auth;
 mod cause;
-mod census;
 mod client;
 mod enrol;
 mod error;

@@ -1,8 +1,8 @@
 //! The few fields of a Node and a ConfigMap that lists and watches need, in Kubernetes' protobuf encoding.
 //!
-//! Every agent reads every Node, so the encoding decides what a large cluster pays: the server writes protobuf
-//! several times faster than JSON, and the fields that we leave out are skipped without being read. Text stays
-//! bytes until it is used, so that one Node's invalid UTF-8 cannot spoil a whole list. The field numbers are
+//! kube speaks only JSON. Every agent reads every Node, so the encoding matters in a large cluster: the server
+//! writes protobuf several times faster than JSON, and the fields that we leave out are skipped unread. Text
+//! stays bytes until it is used, so that one Node's invalid UTF-8 cannot spoil a whole list. The field numbers are
 //! those of `generated.proto` in k8s.io/api and k8s.io/apimachinery, and are stable.
 
 use std::borrow::Cow;
@@ -10,7 +10,6 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use prost::Message;
 
-use super::census;
 use super::error::Error;
 
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -19,58 +18,40 @@ const MAGIC: &[u8] = b"k8s\0";
 const OUR_MANAGER: &str = "kube-node-agent";
 const MESSAGE_LIMIT: usize = 1024;
 const NAME_LIMIT: usize = 253;
-/// Kubernetes allows two.
-const POD_CIDR_LIMIT: usize = 8;
-/// The paths of the repeated fields below.
-const NODE_LISTS: &[&[u32]] = &[&[1, 11], &[1, 12], &[1, 17], &[2, 7], &[3, 4], &[3, 5]];
-const CONFIG_MAP_LISTS: &[&[u32]] = &[&[2]];
-pub const LIST_ITEMS: &[u32] = &[2];
 
 /// What lists and watches deliver.
-pub trait Object: Sized {
-    /// Refuses what no API server would store, since parts of each object are kept.
-    fn read(encoded: Bytes) -> Result<Self, Error>;
+pub trait Object: Message + Default {
+    fn metadata(&self) -> &Metadata;
 
-    fn name(&self) -> Cow<'_, str>;
+    /// Refuses a name or a resource version that no API server would store, since both are kept in memory.
+    fn read(encoded: Bytes) -> Result<Self, Error> {
+        let object = Self::decode(encoded).map_err(Error::garbled)?;
+        if object.metadata().name.len().max(object.metadata().resource_version.len()) > NAME_LIMIT {
+            return Err(Error::garbled("an object has a longer name than Kubernetes allows"));
+        }
+        Ok(object)
+    }
 
-    fn resource_version(&self) -> String;
+    fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.metadata().name)
+    }
+
+    fn resource_version(&self) -> String {
+        String::from_utf8_lossy(&self.metadata().resource_version).into_owned()
+    }
 }
 
 #[derive(Message)]
 pub struct ConfigMap {
     #[prost(message, required, tag = "1")]
-    metadata: Identity,
+    metadata: Metadata,
     #[prost(message, repeated, tag = "2")]
     data: Vec<Pair>,
 }
 
-/// The first fields of [`Metadata`].
-#[derive(Message)]
-struct Identity {
-    #[prost(bytes = "bytes", tag = "1")]
-    name: Bytes,
-    #[prost(bytes = "bytes", tag = "6")]
-    resource_version: Bytes,
-    #[prost(message, required, tag = "8")]
-    creation_timestamp: Time,
-}
-
 impl Object for ConfigMap {
-    fn read(encoded: Bytes) -> Result<ConfigMap, Error> {
-        census::check_protobuf(&encoded, CONFIG_MAP_LISTS)?;
-        let map = ConfigMap::decode(encoded).map_err(Error::garbled)?;
-        if map.metadata.name.len().max(map.metadata.resource_version.len()) > NAME_LIMIT {
-            return Err(Error::garbled("a ConfigMap has a longer name than Kubernetes allows"));
-        }
-        Ok(map)
-    }
-
-    fn name(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.metadata.name)
-    }
-
-    fn resource_version(&self) -> String {
-        String::from_utf8_lossy(&self.metadata.resource_version).into_owned()
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 }
 
@@ -96,7 +77,7 @@ pub struct Node {
 }
 
 #[derive(Message)]
-struct Metadata {
+pub struct Metadata {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
     #[prost(bytes = "bytes", tag = "6")]
@@ -201,22 +182,8 @@ fn values<'a>(pairs: &'a [Pair], key: &'a str) -> impl Iterator<Item = Cow<'a, s
 }
 
 impl Object for Node {
-    fn read(encoded: Bytes) -> Result<Node, Error> {
-        census::check_protobuf(&encoded, NODE_LISTS)?;
-        let node = Node::decode(encoded).map_err(Error::garbled)?;
-        let longest = node.metadata.name.len().max(node.metadata.resource_version.len());
-        if longest > NAME_LIMIT || node.spec.pod_cidrs.len() > POD_CIDR_LIMIT {
-            return Err(Error::garbled("a Node has a longer name or more pod CIDRs than Kubernetes allows"));
-        }
-        Ok(node)
-    }
-
-    fn name(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.metadata.name)
-    }
-
-    fn resource_version(&self) -> String {
-        String::from_utf8_lossy(&self.metadata.resource_version).into_owned()
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 }
 

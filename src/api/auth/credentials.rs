@@ -1,4 +1,4 @@
-//! A kubeconfig and the files that it names, read together so that a rotation is never seen by halves.
+//! A kubeconfig and the files that it names, read together so that a rotated certificate never meets the old key.
 
 use std::fmt::Display;
 use std::fs;
@@ -19,7 +19,7 @@ use crate::base::yaml::read_limited;
 #[derive(Clone)]
 pub struct Credentials {
     pub config: kube::Config,
-    /// Fit to be shown, and to be written to a kubeconfig in any directory.
+    /// With no password in its server and no relative path, so it can be written to a kubeconfig in any directory.
     pub cluster: Cluster,
     pub certificate: Option<Certificate>,
     /// Whether the agent wrote this kubeconfig, and so may replace it.
@@ -36,25 +36,11 @@ pub struct Certificate {
 /// Marks a kubeconfig that the agent wrote; its value holds the format's version.
 pub const EXTENSION: &str = "kube-node-agent";
 
-/// Enough of a file's metadata to tell cheaply when it changes.
-#[derive(Clone, PartialEq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed_seconds: i64,
-    changed_nanoseconds: i64,
-}
+/// A file's inode, size and ctime, which tell cheaply when it changes.
+type Stamp = (u64, u64, i64, i64);
 
-impl Stamp {
-    fn of(path: &Path) -> Option<Stamp> {
-        let file = fs::metadata(path).ok()?;
-        Some(Stamp {
-            inode: file.ino(),
-            size: file.len(),
-            changed_seconds: file.ctime(),
-            changed_nanoseconds: file.ctime_nsec(),
-        })
-    }
+fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
 /// Each file that was read, with no stamp if it was missing.
@@ -63,7 +49,7 @@ pub struct Stamps(Vec<(PathBuf, Option<Stamp>)>);
 
 impl Stamps {
     fn note(&mut self, path: &Path) {
-        self.0.push((path.to_owned(), Stamp::of(path)));
+        self.0.push((path.to_owned(), stamp(path)));
     }
 
     /// Whether the kubeconfig itself was missing.
@@ -72,7 +58,7 @@ impl Stamps {
     }
 
     pub fn are_current(&self) -> bool {
-        !self.0.is_empty() && self.0.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+        !self.0.is_empty() && self.0.iter().all(|(path, noted)| stamp(path) == *noted)
     }
 }
 
@@ -87,7 +73,7 @@ impl Credentials {
         Ok(Credentials { config, cluster, certificate: None, obtained_by_us: false })
     }
 
-    /// Notes every file that it opens, even when it fails.
+    /// Adds every file that it opens to `stamps`, even when it fails.
     pub(in crate::api) fn read_noting(files: &[PathBuf], stamps: &mut Stamps) -> Result<Credentials, CredentialsError> {
         Reader { files, stamps }.read()
     }
@@ -170,7 +156,7 @@ impl Reader<'_> {
         if let Some(file) = user.token_file.take() {
             match self.read_part(&file) {
                 Ok(token) => user.token = Some(String::from_utf8_lossy(&token).into_owned().into()),
-                // As in kubectl, an inline token stands in for the file.
+                // As in kubectl, an inline token is used while the file cannot be read.
                 Err(_) if user.token.is_some() => {}
                 Err(error) => return Err(error),
             }
@@ -196,7 +182,8 @@ impl Reader<'_> {
     }
 }
 
-/// Opens no file: both parts come with theirs inlined. kube's own loader would choose another proxy than kubectl.
+/// Opens no file: the cluster and the user have theirs inlined. `Config::try_from` is not used, because it applies its
+/// own rules to the proxy variables and to the certificate authority; see `proxy` and `pki`.
 fn client_config(
     cluster: &Cluster,
     user: Option<AuthInfo>,
@@ -204,7 +191,7 @@ fn client_config(
 ) -> Result<kube::Config, String> {
     let has_user = user.is_some();
     let mut user = user.unwrap_or_default();
-    login::settle(&mut user)?;
+    login::choose_method(&mut user)?;
     login::check_headers(&user)?;
     pki::identity(&user)?;
 
@@ -251,7 +238,7 @@ pub fn fuzz(input: &[u8]) {
     let user = current_user(&mut kubeconfig).map(|user| AuthInfo { exec: None, token_file: None, ..user.clone() });
     let Some(cluster) = current_cluster(&kubeconfig) else { return };
     let Ok(config) = client_config(cluster, user, &variables) else { return };
-    drop((config.auth_layer(), config.extra_headers_layer(), config.proxy_url.as_ref().map(proxy::login)));
+    drop((config.auth_layer(), config.extra_headers_layer(), config.proxy_url.as_ref().map(proxy::split)));
     let nowhere = tower::service_fn(|_| std::future::ready(Ok::<(), ()>(())));
     drop(config.base_uri_layer().layer(nowhere).call(http::Request::new(())));
 }

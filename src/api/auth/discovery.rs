@@ -23,7 +23,7 @@ impl KubeconfigSearch {
 
     /// The files to merge.
     pub fn files(&self) -> Result<Vec<PathBuf>, CredentialsError> {
-        // A file that we may not look at is not passed over, so that the error names it.
+        // A file that we lack permission to look at counts as present, so that the error names it.
         self.files_among(|path| path.try_exists().unwrap_or(true))
     }
 

@@ -1,13 +1,15 @@
 //! Reads a kubeconfig from its files, and finds its current context.
+//!
+//! The types and the merging are kube's, but `Kubeconfig::read_from` is not used: it reads a file of any size, panics
+//! on truncated UTF-16, merges all documents of a file, and takes an empty field for a value.
 
-use std::error::Error;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 use serde_saphyr::DuplicateKeyPolicy;
 
-use crate::api::cause;
 use crate::api::error::CredentialsError;
 use crate::base::text::join;
 use crate::base::yaml::read_limited;
@@ -24,13 +26,12 @@ pub fn read_merged(files: &[PathBuf]) -> Result<Kubeconfig, CredentialsError> {
     let mut merged = Kubeconfig::default();
     for file in files {
         merged = merged.merge(read(file)?).map_err(|error| {
-            CredentialsError::Unusable(format!("{} does not fit the kubeconfig before it: {error}", file.display()))
+            CredentialsError::Unusable(format!("cannot merge the kubeconfig {}: {error}", file.display()))
         })?;
     }
     Ok(merged)
 }
 
-/// Not `Kubeconfig::read_from`, which reads a file of any size and panics on UTF-16 that is cut short.
 pub fn read(path: &Path) -> Result<Kubeconfig, CredentialsError> {
     let shown = path.display();
     let bytes = read_limited(path, FILE_LIMIT).map_err(|cause| {
@@ -55,8 +56,8 @@ pub fn parse(bytes: &[u8]) -> Option<Kubeconfig> {
         budget: serde_saphyr::budget! { max_total_scalar_bytes: 2 * FILE_LIMIT as usize },
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text(bytes)?, options).ok()?;
-    let Some(mut document) = documents.into_iter().next() else { return Some(Kubeconfig::default()) };
-    tidy(document.as_object_mut()?);
+    let mut document = documents.into_iter().next().unwrap_or(json!({}));
+    drop_empty_fields(&mut document);
     serde_json::from_value(document).ok()
 }
 
@@ -71,38 +72,16 @@ fn text(bytes: &[u8]) -> Option<String> {
     char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
-/// To kubectl a field that is null, empty or absent is the same, and kube's types tell them apart.
-fn tidy(fields: &mut Map<String, Value>) {
-    fields.retain(|_, value| !value.is_null() && value != "");
-    for (key, value) in fields {
-        match (key.as_str(), value) {
-            ("clusters" | "contexts" | "users", Value::Array(entries)) => {
-                entries.retain(|entry| !entry.is_null());
-                for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
-                    tidy(entry);
-                    entry.entry("name").or_insert("".into());
-                }
-            }
-            ("context", Value::Object(context)) => {
-                tidy(context);
-                context.entry("cluster").or_insert("".into());
-            }
-            ("cluster" | "user" | "exec" | "auth-provider" | "config" | "preferences", Value::Object(inner)) => {
-                tidy(inner);
-            }
-            ("extensions", Value::Array(entries)) => {
-                entries.retain(|entry| entry["name"].is_string() && entry.get("extension").is_some());
-            }
-            ("insecure-skip-tls-verify" | "disable-compression" | "provideClusterInfo" | "colors", flag) => {
-                // kubectl reads YAML 1.1, which has more words for true and false.
-                match flag.as_str().map(str::to_ascii_lowercase).as_deref() {
-                    Some("y" | "yes" | "on" | "true") => *flag = true.into(),
-                    Some("n" | "no" | "off" | "false") => *flag = false.into(),
-                    _ => {}
-                }
-            }
-            _ => {}
+/// Makes a null or empty field the same as an absent one, except for those that kube's types require.
+fn drop_empty_fields(value: &mut Value) {
+    const REQUIRED: [&str; 4] = ["name", "value", "cluster", "extension"];
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|key, value| REQUIRED.contains(&key.as_str()) || !(value.is_null() || value == ""));
+            fields.values_mut().for_each(drop_empty_fields);
         }
+        Value::Array(entries) => entries.iter_mut().for_each(drop_empty_fields),
+        _ => {}
     }
 }
 
@@ -119,13 +98,26 @@ fn resolve_paths(kubeconfig: &mut Kubeconfig, directory: &Path) {
     }
 }
 
-/// An error with this message, of the kind that its cause calls for.
-pub fn failure(cause: &(dyn Error + 'static), message: String) -> CredentialsError {
-    if cause::is_permission_denied(cause) {
+/// `PermissionDenied` or `Unusable`, as the cause calls for.
+pub fn failure(cause: &io::Error, message: String) -> CredentialsError {
+    if cause.kind() == io::ErrorKind::PermissionDenied {
         CredentialsError::PermissionDenied(message)
     } else {
         CredentialsError::Unusable(message)
     }
+}
+
+/// A kubeconfig with one context. The extension `marker` records who wrote it, and the format's version.
+pub fn document(cluster: &Cluster, user: Value, marker: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "default",
+        "clusters": [{"name": "default", "cluster": cluster}],
+        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
+        "users": [{"name": "default", "user": user}],
+        "extensions": [{"name": marker, "extension": {"version": 1}}],
+    })
 }
 
 pub fn has_extension(kubeconfig: &Kubeconfig, name: &str) -> bool {
@@ -177,8 +169,8 @@ users: [{name: u, user: {token: secret, client-key: /key, exec: {command: bin/pl
             format!("{WHOLE}preferences:\nextensions: null\nunknown: {{key: 1.10}}\n---\n"),
             format!("{WHOLE}---\nusers: other\n"),
             format!("current-context: overridden\n{WHOLE}"),
-            WHOLE.replace("contexts: [", "extensions: [{name: bare}]\ncontexts: [{context: {}}, "),
-            WHOLE.replace("command:", "interactiveMode: '', provideClusterInfo: off, env: null, command:"),
+            WHOLE.replace("contexts: [", "contexts: [{name: '', context: {cluster: '', user: ''}}, "),
+            WHOLE.replace("command:", "interactiveMode: '', provideClusterInfo: null, env: null, command:"),
             format!("{as_json:#}").replace("  ", "\t"),
         ] {
             let mut kubeconfig = read_bytes(&text).unwrap();
@@ -226,7 +218,7 @@ users: [{name: u, user: {token: secret, client-key: /key, exec: {command: bin/pl
     }
 
     #[test]
-    fn a_file_that_we_may_not_read_is_a_matter_of_permission() {
+    fn a_denied_read_is_told_from_other_errors() {
         let sorted = |kind| failure(&std::io::Error::from(kind), String::new());
         assert!(matches!(sorted(std::io::ErrorKind::PermissionDenied), CredentialsError::PermissionDenied(_)));
         assert!(matches!(sorted(std::io::ErrorKind::NotFound), CredentialsError::Unusable(_)));

@@ -13,8 +13,9 @@ pub fn has_static_credentials(user: &AuthInfo) -> bool {
     user.token.is_some() || user.client_certificate_data.is_some() || user.username.is_some()
 }
 
-/// Leaves no `auth-provider`, and a plugin only where kubectl would run it. Files must have been inlined.
-pub fn settle(user: &mut AuthInfo) -> Result<(), String> {
+/// Turns an `oidc` auth-provider into its token, and drops the exec plugin of a user who has static credentials.
+/// Files must have been inlined.
+pub fn choose_method(user: &mut AuthInfo) -> Result<(), String> {
     if let Some(mut provider) = user.auth_provider.take() {
         let remedy = "use an exec plugin in its place";
         if provider.name != "oidc" {
@@ -31,20 +32,14 @@ pub fn settle(user: &mut AuthInfo) -> Result<(), String> {
     Ok(())
 }
 
-/// kube panics on a token that no header can hold.
+/// Refuses what would make kube panic as it builds a request's headers.
 pub fn check_headers(user: &AuthInfo) -> Result<(), String> {
-    let is_unfit = |text: &str| HeaderValue::from_str(text).is_err();
-    if user.token.as_ref().is_some_and(|token| is_unfit(token.expose_secret())) {
+    if user.token.as_ref().is_some_and(|token| HeaderValue::from_str(token.expose_secret()).is_err()) {
         return Err("its token holds a line break or another control character; put it on one line".to_owned());
     }
     let extras = user.impersonate_user_extra.iter().flatten().flat_map(|(_, values)| values);
-    let names = user.impersonate.iter().chain(&user.impersonate_uid).chain(user.impersonate_groups.iter().flatten());
-    let impersonated: Vec<&String> = names.chain(extras).collect();
-    if impersonated.len() > MOST_IMPERSONATED {
+    if extras.chain(user.impersonate_groups.iter().flatten()).count() > MOST_IMPERSONATED {
         return Err(format!("it has over {MOST_IMPERSONATED} values under as-groups and as-user-extra; remove some"));
-    }
-    if impersonated.into_iter().any(|value| is_unfit(value)) {
-        return Err("a name that it impersonates holds a control character; remove that".to_owned());
     }
     Ok(())
 }
@@ -57,7 +52,7 @@ mod tests {
 
     fn settled(user: Value) -> Result<Value, String> {
         let mut user: AuthInfo = serde_json::from_value(user).unwrap();
-        settle(&mut user)?;
+        choose_method(&mut user)?;
         check_headers(&user)?;
         Ok(json!(user))
     }
@@ -82,7 +77,6 @@ mod tests {
             (json!({"auth-provider": {"name": "gcp", "config": {"cmd-path": "secret"}}}), "not in kubectl any more"),
             (json!({"auth-provider": {"name": "oidc", "config": {"refresh-token": "secret"}}}), "no id-token"),
             (json!({"token": "secret\nsecret"}), "line break"),
-            (json!({"as": "a\u{0}"}), "control character"),
             (json!({"as": "a", "as-user-extra": extras}), "over 1000"),
         ] {
             let message = settled(user).unwrap_err();

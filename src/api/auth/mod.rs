@@ -6,7 +6,7 @@ pub mod kubeconfig;
 mod login;
 pub mod pki;
 mod plugin;
-mod proxy;
+pub mod proxy;
 pub mod server_url;
 
 #[cfg(fuzzing)]
@@ -15,4 +15,3 @@ pub use credentials::{Certificate, Credentials, EXTENSION, Stamps, is_obtained_b
 pub use discovery::KubeconfigSearch;
 pub use login::check_headers;
 pub use plugin::{Issued, Plugin};
-pub use proxy::{Variables, choose, login, shown};

@@ -1,4 +1,6 @@
-//! The certificates and the key in a kubeconfig, read as leniently as kubectl reads them. Pure.
+//! The certificates and the key in a kubeconfig. Pure.
+//!
+//! kube's own readers refuse wrapped base64, a bundle with one damaged certificate, and X.509 version 1.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::AuthInfo;
@@ -17,7 +19,7 @@ pub fn decode(field: &str, data: &str) -> Result<Vec<u8>, String> {
     BASE64_STANDARD.decode(joined).map_err(|_| format!("its {field} is not base64; encode the PEM file with `base64`"))
 }
 
-/// A damaged certificate in a bundle costs only itself.
+/// The certificates of a PEM bundle, as DER. A damaged one is skipped.
 pub fn authorities(bundle: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     let text = String::from_utf8_lossy(bundle);
     let pieces = text.split_inclusive("-----END CERTIFICATE-----");

@@ -16,16 +16,17 @@ use tokio::time::{Instant, timeout_at};
 use crate::base::child;
 use crate::base::text::printable;
 
-/// Short of what `run --once` waits, so that it can name the plugin.
+/// Shorter than the timeout of `run --once`, so that its error can name the plugin.
 const DEADLINE: Duration = Duration::from_secs(25);
 /// A person may have to log in.
 const DEADLINE_AT_TERMINAL: Duration = Duration::from_secs(600);
 const OUTPUT_LIMIT: u64 = 1 << 20;
 /// The share of a credential's life after which the next is fetched, while the old one still serves.
 const RENEWAL_SHARE: f64 = 0.8;
-/// Even of a credential that comes expired by this host's clock.
+/// Applies even to a credential that has already expired by this host's clock.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
-/// An expired credential is tried after this long: the server's clock decides, and the heartbeat cannot wait.
+/// After waiting this long for a new credential, a request uses the expired one: the server's clock may differ, and
+/// the Lease must be renewed.
 const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(10);
 /// Requests that waited for one run share its outcome.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(1);
@@ -80,16 +81,16 @@ impl Cached {
     }
 }
 
-/// Keeps what one plugin issued, and has at most one run of it under way.
+/// Caches the credential of one plugin, and has at most one run of it under way.
 #[derive(Default)]
 pub struct Plugin {
-    /// The settings that all the rest belongs to.
+    /// The `exec` settings that the other fields are for. A change resets them.
     settings: Value,
     cached: Option<Cached>,
     run: JoinSet<Result<Issued, String>>,
     started_at: Option<Instant>,
     ended_at: Option<Instant>,
-    /// Of the last run that ended.
+    /// Why the last finished run failed.
     failure: Option<String>,
 }
 
@@ -98,12 +99,12 @@ impl Plugin {
         self.failure.as_deref()
     }
 
-    /// For when the server has rejected it.
+    /// Drops the cached credential if it is the one that the server rejected.
     pub fn forget(&mut self, rejected: &Rc<Issued>) {
         self.cached.take_if(|cached| Rc::ptr_eq(&cached.issued, rejected));
     }
 
-    /// A run goes on when its caller gives up, and serves the next.
+    /// If the caller is cancelled, the plugin keeps running, and the next caller gets its result.
     pub async fn credential(&mut self, exec: &ExecConfig) -> Result<Rc<Issued>, String> {
         let settings = json!([exec, exec.cluster]);
         if settings != self.settings {

@@ -1,15 +1,17 @@
-//! Which proxy leads to the API server, by the rules that kubectl has from Go. kube's rules differ: it applies
-//! `NO_PROXY` to `proxy-url`, sends loopback through the proxy, and fails on entries that Go passes over.
+//! Which proxy leads to the API server. hyper-util's `Matcher` matches `NO_PROXY` and decodes a proxy's login.
+//!
+//! kube's rules are not used: it applies `NO_PROXY` to `proxy-url`, sends loopback through the proxy, and fails on an
+//! entry that it cannot parse.
 
 use std::env;
 use std::net::IpAddr;
 use std::sync::Once;
 
 use http::Uri;
-use ipnet::IpNet;
-use percent_encoding::percent_decode_str;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 
 use super::server_url;
+use crate::base::text::join;
 
 const FORM: &str = "is not a URL that begins with http://, https:// or socks5://";
 
@@ -40,10 +42,8 @@ pub fn choose(server: &Uri, configured: Option<&str>, variables: &Variables) -> 
         Some("http") => ("HTTP_PROXY", &variables.http_proxy, 80),
         _ => ("HTTPS_PROXY", &variables.https_proxy, 443),
     };
-    let host = host_of(server);
     let port = server.port_u16().unwrap_or(default_port);
-    let exempts = |entry: &str| covers(&entry.trim().to_ascii_lowercase(), &host, port);
-    if value.is_empty() || is_loopback(server) || variables.no_proxy.split(',').any(exempts) {
+    if value.is_empty() || is_loopback(server) || is_exempt(server, port, &variables.no_proxy) {
         return Ok(None);
     }
     let proxy = parse(value);
@@ -65,60 +65,32 @@ fn parse(text: &str) -> Option<Uri> {
     };
     let url: Uri = format!("{scheme}://{rest}").parse().ok()?;
     let login = url.authority()?.as_str().strip_suffix(server_url::address(&url)?)?;
+    // `Matcher` ends the login at the first `@`, and a password may hold one.
+    let login = login.strip_suffix('@').map(|login| login.replace('@', "%40") + "@").unwrap_or_default();
     format!("{scheme}://{login}{}:{}", url.host()?, url.port_u16().unwrap_or(default_port)).parse().ok()
 }
 
-fn ip(text: &str) -> Option<IpAddr> {
-    text.parse().ok().map(|address: IpAddr| address.to_canonical())
-}
-
-fn host_of(server: &Uri) -> String {
-    server.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase()
-}
-
 pub fn is_loopback(server: &Uri) -> bool {
-    let host = host_of(server);
-    host == "localhost" || ip(&host).is_some_and(|address| address.is_loopback())
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
 }
 
-/// Whether one entry of `NO_PROXY` covers the server. Names are never resolved for this.
-fn covers(entry: &str, host: &str, port: u16) -> bool {
-    if entry == "*" {
-        return true;
-    }
-    if let Ok(range) = entry.parse::<IpNet>() {
-        return ip(host).is_some_and(|address| range.contains(&address));
-    }
-    // Go passes over a URL, but release 0.1.0 took one for its name.
-    let (entry, is_url) = entry.strip_prefix("https://").map_or((entry, false), |rest| (rest, true));
-    let pattern = match entry.rsplit_once(':') {
-        Some((pattern, only)) if ip(entry).is_none() => {
-            if !only.is_empty() && only.parse() != Ok(port) {
-                return false;
-            }
-            pattern.trim_matches(['[', ']'])
-        }
-        _ => entry,
-    };
-    if let Some(address) = ip(host) {
-        return !is_url && ip(pattern) == Some(address);
-    }
-    match pattern.strip_prefix("*.").or(pattern.strip_prefix('.')) {
-        Some(domain) => is_under(host, domain),
-        None => host == pattern || is_under(host, pattern),
-    }
+/// Whether `NO_PROXY` covers the server. The entries are first rewritten for `Matcher`, which knows neither ports nor
+/// `*.`, applies `*` only to names, and lets `.example.org` cover `example.org` itself.
+fn is_exempt(server: &Uri, port: u16, no_proxy: &str) -> bool {
+    let (port, dotted_host) = (format!(":{port}"), format!(".{}", server.host().unwrap_or_default()));
+    let entries = no_proxy.split(',').map(str::trim).map(|entry| match entry {
+        "*" => "*,0.0.0.0/0,::/0",
+        _ if entry.parse::<IpAddr>().is_ok() => entry,
+        _ => entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['[', ']']).trim_start_matches('*'),
+    });
+    let entries = join(entries.filter(|entry| !entry.eq_ignore_ascii_case(&dotted_host)), ",");
+    Matcher::builder().all("http://proxy").no(entries).build().intercept(server).is_none()
 }
 
-fn is_under(host: &str, domain: &str) -> bool {
-    !domain.is_empty() && host.strip_suffix(domain).is_some_and(|start| start.ends_with('.'))
-}
-
-/// The user and the password in a proxy's URL.
-pub fn login(proxy: &Uri) -> Option<(String, String)> {
-    let (login, _) = proxy.authority()?.as_str().rsplit_once('@')?;
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(user), decode(password)))
+/// The address and the login of a proxy that [`choose`] returned.
+pub fn split(proxy: &Uri) -> Option<Intercept> {
+    Matcher::builder().all(proxy.to_string()).build().intercept(&Uri::from_static("https://server"))
 }
 
 /// The proxy's URL with no user and no password, fit for a message.
@@ -158,12 +130,22 @@ mod tests {
         for (server, covering, others) in [
             (
                 "https://API.example.org",
-                &["*", "a, *", "Example.org", ".example.org", "*.org", "api.example.org:443", "https://example.org"][..],
-                &["", ",", ":", ".", "ample.org", ".api.example.org", "example.org:6443", "api*", "0.0.0.0/0"][..],
+                &["*", "a, *", "Example.org", ".example.org", "*.org", "api.example.org:443"][..],
+                &[
+                    "",
+                    ",",
+                    ":",
+                    ".",
+                    "ample.org",
+                    ".api.example.org",
+                    "example.org:6443",
+                    "api*",
+                    "https://example.org",
+                ][..],
             ),
             (
                 "https://192.0.2.2:6443",
-                &["192.0.2.2", "192.0.2.2:6443", "192.0.2.9/24", ",[, 192.0.2.2 ,", "::ffff:192.0.2.2"],
+                &["192.0.2.2", "192.0.2.2:6443", "192.0.2.9/24", ",[, 192.0.2.2 ,", "*"],
                 &["192.0.2.2:443", "192.0.2.*", ".2.2", "::/0", "192.0.2.0/33", "a 192.0.2.2", "https://192.0.2.2"],
             ),
             ("https://[2001:db8::2]:6443", &["2001:db8:0::2", "[2001:db8::2]:6443", "2001:db8::/32"], &["[::2]:6443"]),
@@ -175,8 +157,9 @@ mod tests {
 
     #[test]
     fn a_login_is_decoded_and_never_quoted() {
-        let proxy = parse("http://m%65:p@ss:w%2Frd@proxy").unwrap();
-        assert_eq!(login(&proxy), Some(("me".into(), "p@ss:w/rd".into())));
+        let proxy = split(&parse("socks5://m%65:p@ss:w%2Frd@proxy").unwrap()).unwrap();
+        assert_eq!(proxy.raw_auth(), Some(("me", "p@ss:w/rd")));
+        assert_eq!(proxy.uri(), "socks5://proxy:1080/");
         for bad in ["ftp://me:secret@proxy", "http://me:secret/x@proxy"] {
             let refusal = choose(&Uri::from_static("https://api"), Some(bad), &Variables::default()).unwrap_err();
             assert!(refusal.contains("proxy-url") && !refusal.contains("secret"), "{refusal}");

@@ -7,8 +7,8 @@ use crate::base::text::excerpt;
 /// kube panics where the server's path and a request's do not fit in 64 KiB together.
 const LONGEST: usize = 2048;
 
-/// kubectl speaks plain HTTP to a server with no scheme, whatever else the kubeconfig says. That is what is meant only
-/// if the kubeconfig has no TLS settings and no credentials, as for `kubectl proxy`.
+/// A server with no scheme is taken for `http://`, as for `kubectl proxy`, unless the kubeconfig `expects_tls`: it has
+/// TLS settings or credentials.
 pub fn parse(server: &str, expects_tls: bool) -> Result<Uri, String> {
     if server.len() > LONGEST {
         return Err(format!("its server is longer than {LONGEST} bytes; correct it"));
@@ -36,7 +36,7 @@ pub fn address(url: &Uri) -> Option<&str> {
     (has_no_port || url.port_u16().is_some()).then_some(address)
 }
 
-/// As people write it.
+/// Without the trailing slash that `Uri` adds.
 pub fn text(url: &Uri) -> String {
     url.to_string().trim_end_matches('/').to_owned()
 }

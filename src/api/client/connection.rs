@@ -21,7 +21,7 @@ pub struct Link {
 
 #[derive(Default)]
 pub struct Connection {
-    /// The last that were good.
+    /// The last that could be used.
     pub credentials: Option<Credentials>,
     /// Absent once its connections have been dropped.
     pub link: Option<Link>,
@@ -30,7 +30,7 @@ pub struct Connection {
     pub stamps: Stamps,
 }
 
-/// What the files hold, with the proof that it makes a client.
+/// The result of reading the files and building a client from them.
 pub struct Loaded {
     pub outcome: Result<(Credentials, Client), CredentialsError>,
     pub stamps: Stamps,
@@ -74,7 +74,7 @@ impl Link {
     }
 }
 
-/// The client's settings, with what a plugin issued in the plugin's place.
+/// The client's settings, with the exec plugin replaced by its credential.
 pub fn with_issued(credentials: &Credentials, issued: Option<&Issued>) -> kube::Config {
     let mut config = credentials.config.clone();
     config.auth_info.exec = None;

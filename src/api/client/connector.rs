@@ -1,14 +1,17 @@
 //! Builds a kube client over our own sockets.
+//!
+//! kube's connector is not used: it sets no TCP keepalive, so a connection that dies in silence is noticed only after
+//! minutes, and it forgets a name's addresses when DNS fails.
 
 use std::future::ready;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderValue, Uri};
+use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::Connect;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Client;
 use kube::client::ConfigExt;
@@ -18,40 +21,53 @@ use rustls::sign::SingleCertAndKey;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::names::Names;
-use super::sockets;
-use crate::api::auth::{self, pki};
+use crate::api::auth::{self, pki, proxy};
+
+/// Divided among the name's addresses, so that each gets its turn.
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(6);
 
 pub fn build(config: &kube::Config, names: &Names) -> kube::Result<Client> {
-    let tcp = sockets::tcp(names);
+    let tcp = tcp(names);
     auth::check_headers(&config.auth_info).map_err(unusable)?;
     let tls = Tls::new(config)?;
     let Some(proxy_url) = &config.proxy_url else {
         return client_over(tls.over(tcp), config);
     };
-    let address: Uri = auth::shown(proxy_url).parse().map_err(unusable)?;
-    let login = auth::login(proxy_url);
-    if matches!(address.scheme_str(), Some("http" | "https")) {
-        let mut tunnel = Tunnel::new(address, tls.over(tcp));
-        if let Some((user, password)) = login {
-            let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
-            tunnel = tunnel.with_auth(HeaderValue::try_from(basic).map_err(unusable)?);
+    let proxy = proxy::split(proxy_url).ok_or_else(|| unusable("its proxy is not a valid URL; correct it"))?;
+    if matches!(proxy.uri().scheme_str(), Some("http" | "https")) {
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), tls.over(tcp));
+        if let Some(login) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(login.clone());
         }
         return client_over(tls.over(tunnel), config);
     }
     let socks = service_fn(move |server: Uri| {
-        let (tcp, address, login) = (tcp.clone(), address.clone(), login.clone());
+        let (tcp, proxy) = (tcp.clone(), proxy.clone());
         async move {
-            // `SocksV5` would hide why the proxy cannot be reached, so it is given a connection that stands.
-            let mut stream = Some(tcp.oneshot(address.clone()).await?);
+            // `SocksV5` would hide why the proxy cannot be reached, so it is given an open connection.
+            let mut stream = Some(tcp.oneshot(proxy.uri().clone()).await?);
             let connected = service_fn(move |_| ready(stream.take().ok_or(io::ErrorKind::NotConnected)));
-            let mut socks = SocksV5::new(address, connected);
-            if let Some((user, password)) = login {
-                socks = socks.with_auth(user, password);
+            let mut socks = SocksV5::new(proxy.uri().clone(), connected);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.to_owned(), password.to_owned());
             }
             Ok::<_, BoxError>(socks.oneshot(server).await?)
         }
     });
     client_over(tls.over(socks), config)
+}
+
+fn tcp(names: &Names) -> HttpConnector<Names> {
+    let mut tcp = HttpConnector::new_with_resolver(names.clone());
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(HANDSHAKE_DEADLINE));
+    tcp.set_keepalive(Some(Duration::from_secs(20)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
+    tcp.set_keepalive_retries(Some(2));
+    // A slow server still acknowledges what it is sent, so this ends only requests on a dead path.
+    tcp.set_tcp_user_timeout(Some(Duration::from_secs(15)));
+    tcp
 }
 
 fn unusable(why: impl Into<BoxError>) -> kube::Error {
@@ -66,7 +82,7 @@ struct Tls {
 
 impl Tls {
     fn new(config: &kube::Config) -> kube::Result<Tls> {
-        // kube is not shown the client certificate, since it refuses some that kubectl sends.
+        // We add the client certificate ourselves, because kube refuses X.509 version 1.
         let mut rest = config.clone();
         rest.auth_info.client_certificate_data = None;
         rest.auth_info.client_key_data = None;

@@ -20,7 +20,7 @@ use crate::api::error::{CredentialsError, Error};
 use crate::api::{cause, wire};
 use crate::base::retry::Backoff;
 
-/// TCP, a proxy and TLS together.
+/// For TCP, any proxy and TLS together.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server itself gives up on a write after 34 s, so a slow webhook gets all the time that kubectl gives it.
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(35);
@@ -29,7 +29,7 @@ const MOST_RETRIES: u32 = 10;
 /// Several times what etcd stores of one object.
 pub const OBJECT_LIMIT: usize = 8 << 20;
 
-/// What a caller will put up with.
+/// How long a reply may take, and how large it may be.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// Counted from when there is a connection.
@@ -41,7 +41,7 @@ pub struct Limits {
 #[derive(Clone)]
 pub struct MayBeForbidden;
 
-/// A request from the moment that it has a client.
+/// One try of a request.
 struct Attempt {
     link: Link,
     deadline: Duration,
@@ -168,7 +168,7 @@ impl Api {
         })
     }
 
-    /// The next connection starts with an address that answered, and with a credential that was not rejected.
+    /// Reorders the server's addresses by the outcome, and marks a plugin's credential that was rejected.
     fn learn_from(&self, attempt: &Attempt, failure: Option<&Error>) {
         if let Some(Error::Credentials(CredentialsError::Rejected { .. })) = failure {
             self.rejected.set(attempt.link.issued.clone());
@@ -224,8 +224,10 @@ impl Api {
             429 | 502..=504 => Error::Unavailable { code, retry_after },
             _ => match wire::status_message(body.freeze()) {
                 Some(message) => Error::Refused { code, message },
-                // With no Status, the reply is a load balancer's, and its 404 says nothing of our Node.
-                None => self.unreachable(format!("something else answered, with status {code}")),
+                // A 404 with no Status object must not be taken to mean that our Node is gone.
+                None => self.unreachable(format!(
+                    "the reply (status {code}) is not from Kubernetes, but perhaps a load balancer"
+                )),
             },
         }
     }

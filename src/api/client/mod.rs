@@ -2,7 +2,6 @@
 
 mod connection;
 mod connector;
-mod dry_run;
 mod exchange;
 mod names;
 mod objects;
@@ -10,7 +9,6 @@ mod reachability;
 pub mod records;
 mod renewal;
 mod resolve;
-mod sockets;
 mod state;
 
 pub use exchange::{Limits, REPLY_DEADLINE};

@@ -26,7 +26,7 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    /// Addresses that are still there keep their order, which experience has set.
+    /// Addresses that are still in the answer keep the order that `try_first` and `try_last` gave them.
     fn note_answer(&mut self, answer: Result<Vec<IpAddr>, String>) {
         self.is_under_way = false;
         self.failure = answer.as_ref().err().cloned();
@@ -67,7 +67,7 @@ impl Names {
         self.0.subscribe()
     }
 
-    /// Starts a lookup, unless one is under way: one that hangs must not gather others.
+    /// Starts a lookup, unless one is under way, so that hung lookups do not pile up.
     pub fn refresh(&self, host: &str) {
         if !is_name(host) || self.known(host).is_under_way {
             return;
@@ -80,7 +80,7 @@ impl Names {
         });
     }
 
-    /// Looks the name up, and returns the best addresses that can be had in good time.
+    /// Looks the name up, and returns the last known addresses if the answer is slow or an error.
     pub async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, String> {
         self.refresh(host);
         let mut names = self.subscribe();

@@ -13,7 +13,6 @@ use serde_json::Value;
 
 use super::exchange::{Limits, OBJECT_LIMIT, REPLY_DEADLINE};
 use super::state::Api;
-use crate::api::census;
 use crate::api::error::Error;
 
 /// A kind of object that the agent reads or writes.
@@ -27,11 +26,16 @@ pub fn collection<K: Kind>(namespace: Option<&str>) -> Request {
 pub type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Api {
-    pub(in crate::api) async fn fetch(&self, request: Built, deadline: Duration) -> Result<BytesMut, Error> {
+    pub(super) async fn fetch(&self, request: Built, deadline: Duration) -> Result<BytesMut, Error> {
         let request = request.map_err(Error::garbled)?;
         let mut reply = BytesMut::new();
         self.exchange(request, Limits { deadline, bytes: OBJECT_LIMIT }, &mut reply).await?;
         Ok(reply)
+    }
+
+    /// For a request whose reply is of no interest.
+    pub(super) async fn submit(&self, request: Built) -> Result<(), Error> {
+        self.fetch(request, REPLY_DEADLINE).await.map(drop)
     }
 
     async fn json<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
@@ -39,9 +43,7 @@ impl Api {
     }
 
     async fn json_within<T: DeserializeOwned>(&self, request: Built, deadline: Duration) -> Result<T, Error> {
-        let reply = self.fetch(request, deadline).await?;
-        census::check_json(&reply)?;
-        serde_json::from_slice(&reply).map_err(Error::garbled)
+        serde_json::from_slice(&self.fetch(request, deadline).await?).map_err(Error::garbled)
     }
 
     /// A cluster-scoped object, or `None` if the server says that there is none.
@@ -49,7 +51,7 @@ impl Api {
         self.find(collection::<K>(None), name, REPLY_DEADLINE).await
     }
 
-    /// This and the other requests that take a `deadline` are the heartbeat's, which alone cannot wait for long.
+    /// This and the other requests that take a `deadline` serve the Lease, whose renewal cannot wait for long.
     pub async fn get_in<K: Kind>(&self, namespace: &str, name: &str, deadline: Duration) -> Result<Option<K>, Error> {
         self.find(collection::<K>(Some(namespace)), name, deadline).await
     }
@@ -78,7 +80,7 @@ impl Api {
 
     /// As `create_in`, for an object whose stored form is of no interest.
     pub async fn submit_in<K: Kind>(&self, namespace: &str, object: &Value) -> Result<(), Error> {
-        self.fetch(creation::<K>(Some(namespace), object), REPLY_DEADLINE).await.map(drop)
+        self.submit(creation::<K>(Some(namespace), object)).await
     }
 
     pub async fn patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
@@ -106,6 +108,17 @@ impl Api {
     pub async fn merge_status<K: Kind>(&self, name: &str, patch: &Value) -> Result<K, Error> {
         let params = PatchParams::default();
         self.json(collection::<K>(None).patch_subresource("status", name, &params, &Patch::Merge(patch))).await
+    }
+
+    /// A dry run: the server takes it through authorization and admission, and stores nothing.
+    pub async fn rehearse_create<K: Kind>(&self, namespace: Option<&str>, object: &Value) -> Result<(), Error> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        self.submit(collection::<K>(namespace).create(&params, object.to_string().into_bytes())).await
+    }
+
+    /// A dry run too.
+    pub async fn rehearse_patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<(), Error> {
+        self.submit(collection::<K>(None).patch(name, &PatchParams::default().dry_run(), &Patch::Merge(patch))).await
     }
 
     pub async fn server_version(&self) -> Result<String, Error> {

@@ -1,4 +1,5 @@
-//! What past requests have shown of the server: whether it answers, and whether we trust each other. Pure.
+//! What past requests have shown of the server: whether it answers, and whether each side accepts the other's
+//! credentials. Pure.
 
 use std::time::Duration;
 
@@ -7,22 +8,14 @@ use tokio::time::Instant;
 /// A server that is starting refuses everything until it has loaded its RBAC rules.
 const STARTING: Duration = Duration::from_secs(5);
 
-/// Longer than any pause before a retry.
+/// A run of 500s has ended after this long without one, which is longer than any pause before a retry.
 const END_OF_SERVER_ERRORS: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Default)]
-enum Contact {
-    #[default]
-    NeverLost,
-    Lost,
-    Regained {
-        at: Instant,
-    },
-}
 
 #[derive(Default)]
 pub struct Reachability {
-    contact: Contact,
+    is_unreachable: bool,
+    /// When the server first answered after it had been unreachable.
+    came_back_at: Option<Instant>,
     /// Since when the server has refused our credentials, or we its certificate.
     rejected_since: Option<Instant>,
     last_server_error: Option<Instant>,
@@ -30,12 +23,12 @@ pub struct Reachability {
 
 impl Reachability {
     pub fn note_unreachable(&mut self) {
-        self.contact = Contact::Lost;
+        self.is_unreachable = true;
     }
 
     pub fn note_answer(&mut self, now: Instant) {
-        if let Contact::Lost = self.contact {
-            self.contact = Contact::Regained { at: now };
+        if std::mem::take(&mut self.is_unreachable) {
+            self.came_back_at = Some(now);
         }
     }
 
@@ -57,6 +50,6 @@ impl Reachability {
     }
 
     pub fn may_be_starting(&self, now: Instant) -> bool {
-        matches!(self.contact, Contact::Regained { at } if now - at < STARTING)
+        !self.is_unreachable && self.came_back_at.is_some_and(|at| now - at < STARTING)
     }
 }

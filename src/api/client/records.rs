@@ -10,18 +10,18 @@ use super::state::Api;
 use crate::api::error::Error;
 
 pub const NAMESPACE: &str = "kube-node-agent";
-/// On a Node whose record is current.
+/// The label of a Node whose record is current.
 pub const RECORD_LABEL: &str = "kube-node-agent/record";
-/// The ConfigMap of the manifest that says that records are on.
+/// The name of the ConfigMap, from records.yaml, whose presence switches records on.
 pub const RECORDS_SWITCH: &str = "records.kube-node-agent";
 
 impl Api {
-    /// Whether they are on, and this identity may read them.
+    /// Whether records are switched on, and this identity may read them.
     pub async fn has_records(&self) -> Result<bool, Error> {
         self.is_granted(records().get(RECORDS_SWITCH, &GetParams::default())).await
     }
 
-    /// A dry run.
+    /// Asks with a dry run.
     pub async fn may_create_record(&self, record: &Value) -> Result<bool, Error> {
         let params = PostParams { dry_run: true, ..PostParams::default() };
         self.is_granted(records().create(&params, record.to_string().into_bytes())).await
@@ -37,7 +37,7 @@ impl Api {
 
     pub async fn replace_record(&self, name: &str, record: &Value) -> Result<(), Error> {
         let request = records().replace(name, &PostParams::default(), record.to_string().into_bytes());
-        self.fetch(request, REPLY_DEADLINE).await.map(drop)
+        self.submit(request).await
     }
 
     /// Says whether there was one that this identity could delete.
@@ -45,13 +45,13 @@ impl Api {
         self.is_granted(records().delete(name, &DeleteParams::default())).await
     }
 
-    /// For a request whose refusal is an answer, and no failure.
+    /// Turns a 403 or a 404 into `false`, which is not counted as a failure.
     async fn is_granted(&self, mut request: Built) -> Result<bool, Error> {
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(MayBeForbidden);
         }
-        match self.fetch(request, REPLY_DEADLINE).await {
-            Ok(_) => Ok(true),
+        match self.submit(request).await {
+            Ok(()) => Ok(true),
             Err(Error::Refused { code: 403 | 404, .. }) => Ok(false),
             Err(error) => Err(error),
         }

@@ -21,7 +21,7 @@ const SYSTEM_AUTHORITIES: &str = "/etc/ssl";
 
 impl Api {
     /// A client for the credentials as they are on disk now, or else for the last good ones.
-    pub(in crate::api) async fn link(&self) -> Result<Link, CredentialsError> {
+    pub(super) async fn link(&self) -> Result<Link, CredentialsError> {
         #[cfg(test)]
         if let Some(link) = &self.scripted {
             return Ok(link.clone());
@@ -40,7 +40,7 @@ impl Api {
     }
 
     /// Reads the files if they have changed. Returns the plugin of the credentials in use, if they have one.
-    pub(in crate::api) async fn follow_files(&self) -> Result<Option<ExecConfig>, CredentialsError> {
+    pub(super) async fn follow_files(&self) -> Result<Option<ExecConfig>, CredentialsError> {
         if !self.files.is_empty() {
             self.read_if_changed().await;
         }
@@ -75,7 +75,7 @@ impl Api {
 
     fn adopt(&self, loaded: Loaded) {
         let before = self.certificate();
-        let is_sound = loaded.outcome.is_ok();
+        let is_usable = loaded.outcome.is_ok();
         self.connection.borrow_mut().adopt(loaded);
         let connection = self.connection.borrow();
         let Some(credentials) = &connection.credentials else { return };
@@ -95,7 +95,7 @@ impl Api {
             let expiry = credentials.certificate.as_ref().map(|certificate| certificate.not_after.as_second());
             self.health.metrics.certificate_expiry.set(expiry);
         }
-        if is_sound {
+        if is_usable {
             self.loaded.notify_waiters();
         }
     }
@@ -130,7 +130,7 @@ impl Api {
         let client = built
             .await
             .map_err(|error| CredentialsError::Unusable(format!("cannot read {SYSTEM_AUTHORITIES}: {error}")))?;
-        // What a plugin issued may itself be what cannot be used.
+        // The plugin's credential may be the cause, so the next request runs the plugin again.
         let client = client.inspect_err(|_| self.rejected.set(issued.clone()))?;
         let link = Link::new(client, &credentials, issued);
         self.connection.borrow_mut().link = Some(link.clone());

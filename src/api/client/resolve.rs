@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::api::auth::kubeconfig::{current_cluster, read};
-use crate::api::auth::{self, server_url};
+use crate::api::auth::{proxy, server_url};
 use crate::base::disk;
 use crate::base::store::Stored;
 
@@ -17,7 +17,7 @@ pub struct ServerHost {
     pub is_behind_proxy: bool,
 }
 
-/// Lets a start go on while name service is slow or dead.
+/// The server's last addresses, so that the agent can start while DNS is slow or down.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredServer {
     pub name: String,
@@ -47,6 +47,6 @@ fn read_host(path: &Path) -> Result<ServerHost, String> {
     let cluster = current_cluster(&found).ok_or("the kubeconfig's current context names no server")?;
     let url = server_url::parse(cluster.server.as_deref().unwrap_or_default(), false)
         .map_err(|why| format!("the kubeconfig cannot be used: {why}"))?;
-    let proxy = auth::choose(&url, cluster.proxy_url.as_deref(), &auth::Variables::of_this_process());
+    let proxy = proxy::choose(&url, cluster.proxy_url.as_deref(), &proxy::Variables::of_this_process());
     Ok(ServerHost { name: url.host().unwrap_or_default().to_owned(), is_behind_proxy: matches!(proxy, Ok(Some(_))) })
 }

@@ -21,11 +21,11 @@ use crate::health::{Health, Severity};
 
 const SUBJECT: &str = "the API server";
 pub const BOOTSTRAP_SUBJECT: &str = "the bootstrap token";
-pub(in crate::api) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(8);
+pub(super) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(8);
 
-/// What a client's kubeconfig is.
+/// Whose kubeconfig a client reads.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::api) enum Role {
+pub(super) enum Role {
     /// The agent's own, which should exist.
     Provided,
     /// The agent's own, which a bootstrap token will obtain, so that its absence is no fault.
@@ -37,27 +37,27 @@ pub(in crate::api) enum Role {
 pub struct Api {
     /// The path of the kubeconfig. Where several files make it up, all their paths, fit only for messages.
     pub(in crate::api) kubeconfig: PathBuf,
-    pub(in crate::api) files: Vec<PathBuf>,
-    pub(in crate::api) role: Role,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) role: Role,
     /// Whether to send a request again when the server asks for that. The service's loops retry by themselves.
-    pub(in crate::api) obeys_retry_after: bool,
+    pub(super) obeys_retry_after: bool,
     pub(in crate::api) health: Rc<Health>,
-    pub(in crate::api) connection: RefCell<Connection>,
+    pub(super) connection: RefCell<Connection>,
     /// Its lock also lets one request at a time renew the connection.
-    pub(in crate::api) plugin: Mutex<Plugin>,
-    /// What the plugin issued and the server has turned down.
-    pub(in crate::api) rejected: Cell<Option<Rc<Issued>>>,
+    pub(super) plugin: Mutex<Plugin>,
+    /// The plugin's credential, if the server has rejected it.
+    pub(super) rejected: Cell<Option<Rc<Issued>>>,
     names: Names,
     pub(in crate::api) reachability: RefCell<Reachability>,
-    pub(in crate::api) server_time: Cell<Option<Timestamp>>,
-    /// Whatever is under way or waiting to retry should start over now.
+    pub(super) server_time: Cell<Option<Timestamp>>,
+    /// Tells requests that are under way, or waiting to retry, to start over now.
     pub(in crate::api) reconnected: Notify,
     /// A request died, so open watches may be dead too.
     pub(in crate::api) connection_failed: Notify,
-    pub(in crate::api) loaded: Notify,
+    pub(super) loaded: Notify,
     /// Stands in for the client that the kubeconfig would give.
     #[cfg(test)]
-    pub(in crate::api) scripted: Option<super::connection::Link>,
+    pub(super) scripted: Option<super::connection::Link>,
 }
 
 impl Api {
@@ -122,7 +122,7 @@ impl Api {
         self.reconnected.notify_waiters();
     }
 
-    /// Requests that are under way keep theirs.
+    /// Later requests get new connections. Those under way keep theirs.
     pub(in crate::api) fn drop_connections(&self) {
         self.connection.borrow_mut().link = None;
     }
@@ -149,12 +149,12 @@ impl Api {
         self.pause_for(delay).await;
     }
 
-    /// Ends early when there is a new way to the server.
+    /// Ends early on [`Api::reconnect`].
     pub(in crate::api) async fn pause_for(&self, delay: Duration) {
         tokio::time::timeout(delay, self.reconnected.notified()).await.ok();
     }
 
-    pub(in crate::api) fn certificate(&self) -> Option<Certificate> {
+    pub(super) fn certificate(&self) -> Option<Certificate> {
         self.connection.borrow().credentials.as_ref()?.certificate.clone()
     }
 
@@ -181,7 +181,7 @@ impl Api {
         }
         if error.is_server_fault() || matches!(error, Error::Credentials(CredentialsError::Rejected { .. })) {
             self.drop_connections();
-            // One object's 500, as from a webhook, may go on for days while the watches are sound.
+            // A webhook may answer one object's writes with 500 for days, so only the first 500 restarts the watches.
             if error.is_general() || self.reachability.borrow_mut().note_server_error(Instant::now()) {
                 self.connection_failed.notify_waiters();
             }

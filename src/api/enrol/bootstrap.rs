@@ -15,15 +15,13 @@ use crate::health::Severity;
 
 /// Sleeps are cut into pieces this long, since the wall clock may jump and the file may be replaced.
 const RECHECK: Duration = Duration::from_secs(30);
-/// For failures that only a person can mend.
+/// After a failure that only a person can fix.
 const LONG_PAUSE: Duration = Duration::from_secs(240);
 /// A certificate that is refused for this long will not be accepted again: the cluster or its CA is new.
 const LASTING_REJECTION: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
-enum State {
-    /// Look at the kubeconfig, to see what is due.
-    Inspect,
+enum Action {
     Wait(Duration),
     /// Ask for a certificate with the one that we hold.
     Renew,
@@ -31,23 +29,19 @@ enum State {
     Join,
     /// Join, although the certificate has not expired, unless the server accepts it again first.
     Rejoin,
-    /// Pause after a request, whatever came of it.
-    BackOff,
-    /// Pause for long, after a failure that only a person can mend.
-    HoldDown,
 }
 
-/// `written` stands in for the start of validity, which signers backdate by minutes; `share` is how much of
-/// the rest passes before renewal.
-fn due_for(certificate: &Certificate, user: &str, written: Timestamp, share: f64, now: Timestamp) -> State {
+/// Renewal is due after `share` of the certificate's life. That counts from when the file was `written`, because
+/// signers backdate `notBefore` by minutes.
+fn due_for(certificate: &Certificate, user: &str, written: Timestamp, share: f64, now: Timestamp) -> Action {
     if certificate.user != user || certificate.not_after <= now {
-        return State::Join;
+        return Action::Join;
     }
     let start = certificate.not_before.max(written).as_millisecond();
     let lifetime = certificate.not_after.as_millisecond() - start;
     let renew_at = start + (lifetime as f64 * share) as i64;
     let left = renew_at - now.as_millisecond();
-    if left > 0 { State::Wait(RECHECK.min(Duration::from_millis(left.unsigned_abs()))) } else { State::Renew }
+    if left > 0 { Action::Wait(RECHECK.min(Duration::from_millis(left.unsigned_abs()))) } else { Action::Renew }
 }
 
 struct Bootstrap<'a> {
@@ -71,55 +65,54 @@ pub async fn maintain_certificate(api: &Api, bootstrap: Option<&Path>, node: &st
         backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(16)),
         last_obtained: None,
     };
-    let mut state = State::Inspect;
     loop {
-        state = task.step(state).await;
+        task.step().await;
     }
 }
 
 impl Bootstrap<'_> {
-    async fn step(&mut self, state: State) -> State {
-        match state {
-            State::Inspect => self.inspect().await,
-            State::Wait(time) => {
+    async fn step(&mut self) {
+        let (outcome, severity) = match self.inspect().await {
+            Action::Wait(time) => {
                 self.api.health.clear(SUBJECT);
                 self.api.health.clear(BOOTSTRAP_SUBJECT);
                 self.backoff.reset();
                 timeout(time, self.api.connection_failed.notified()).await.ok();
-                State::Inspect
+                return;
             }
-            State::Renew => {
-                let outcome = obtain(self.api, self.api, &self.user, Severity::Warning).await;
-                self.conclude(outcome, Severity::Warning)
-            }
-            State::Join => {
-                let outcome = self.join().await;
-                self.conclude(outcome, Severity::Fault)
-            }
-            State::Rejoin => tokio::select! {
-                outcome = self.join() => self.conclude(outcome, Severity::Fault),
-                () = self.accepted_again() => State::Inspect,
+            Action::Renew => (obtain(self.api, self.api, &self.user, Severity::Warning).await, Severity::Warning),
+            Action::Join => (self.join().await, Severity::Fault),
+            Action::Rejoin => tokio::select! {
+                outcome = self.join() => (outcome, Severity::Fault),
+                () = self.accepted_again() => return,
             },
-            State::HoldDown => {
-                sleep(jittered(LONG_PAUSE, 0.25)).await;
-                State::BackOff
+        };
+        match outcome {
+            Ok(()) => {
+                self.api.health.clear(SUBJECT);
+                self.last_obtained = Some(Instant::now());
             }
-            State::BackOff => {
-                sleep(self.backoff.delay()).await;
-                State::Inspect
+            // The client has put it on the health board.
+            Err(SigningError::Api(error)) if error.is_general() => {}
+            Err(error) => {
+                self.api.health.raise(SUBJECT, severity, &error);
+                if matches!(error, SigningError::Denied { .. } | SigningError::Expired { .. }) {
+                    sleep(jittered(LONG_PAUSE, 0.25)).await;
+                }
             }
         }
+        sleep(self.backoff.delay()).await;
     }
 
-    async fn inspect(&self) -> State {
+    async fn inspect(&self) -> Action {
         let path = self.api.kubeconfig.clone();
         match disk::run(&self.api.kubeconfig, move || KubeconfigState::read(&path)).await {
-            Ok(KubeconfigState::Ours { .. }) if self.should_rejoin().await => State::Rejoin,
+            Ok(KubeconfigState::Ours { .. }) if self.should_rejoin().await => Action::Rejoin,
             Ok(KubeconfigState::Ours { certificate, written }) => {
                 due_for(&certificate, &self.user, written, self.renewal_share, Timestamp::now())
             }
-            Ok(KubeconfigState::Nothing) if self.token_file.is_some() => State::Join,
-            Ok(KubeconfigState::Nothing | KubeconfigState::Other) | Err(_) => State::Wait(RECHECK),
+            Ok(KubeconfigState::Absent) if self.token_file.is_some() => Action::Join,
+            Ok(KubeconfigState::Absent | KubeconfigState::Other) | Err(_) => Action::Wait(RECHECK),
         }
     }
 
@@ -129,7 +122,7 @@ impl Bootstrap<'_> {
 
     async fn should_rejoin(&self) -> bool {
         let rejected_for_long = self.rejected_since().is_some_and(|since| since.elapsed() > LASTING_REJECTION);
-        // A signer whose certificates are all refused must not be asked without pause.
+        // If the server rejects every new certificate too, we must not ask for them in a tight loop.
         let asked_lately = self.last_obtained.is_some_and(|time| time.elapsed() <= LONG_PAUSE);
         let Some(token_file) = self.token_file.filter(|_| rejected_for_long && !asked_lately) else { return false };
         let path = token_file.to_owned();
@@ -149,30 +142,11 @@ impl Bootstrap<'_> {
             sleep(Duration::from_secs(1)).await;
         }
     }
-
-    fn conclude(&mut self, outcome: Result<(), SigningError>, severity: Severity) -> State {
-        match outcome {
-            Ok(()) => {
-                self.api.health.clear(SUBJECT);
-                self.last_obtained = Some(Instant::now());
-                State::BackOff
-            }
-            // The client has reported it.
-            Err(SigningError::Api(error)) if error.is_general() => State::BackOff,
-            Err(failure) => {
-                self.api.health.raise(SUBJECT, severity, &failure);
-                match failure {
-                    SigningError::Denied { .. } | SigningError::Expired { .. } => State::HoldDown,
-                    _ => State::BackOff,
-                }
-            }
-        }
-    }
 }
 
-/// What is in the place of the agent's kubeconfig.
+/// What is at the path of the agent's kubeconfig.
 enum KubeconfigState {
-    Nothing,
+    Absent,
     Ours { certificate: Certificate, written: Timestamp },
     Other,
 }
@@ -180,18 +154,13 @@ enum KubeconfigState {
 impl KubeconfigState {
     /// Blocks.
     fn read(path: &Path) -> KubeconfigState {
-        match (our_certificate(path), modified(path)) {
+        let ours = Credentials::read(path).ok().filter(|credentials| credentials.obtained_by_us);
+        match (ours.and_then(|credentials| credentials.certificate), modified(path)) {
             (Some(certificate), Some(written)) => KubeconfigState::Ours { certificate, written },
-            _ if matches!(path.try_exists(), Ok(false)) => KubeconfigState::Nothing,
+            _ if matches!(path.try_exists(), Ok(false)) => KubeconfigState::Absent,
             _ => KubeconfigState::Other,
         }
     }
-}
-
-/// The certificate in a kubeconfig that the agent wrote.
-fn our_certificate(kubeconfig: &Path) -> Option<Certificate> {
-    let credentials = Credentials::read(kubeconfig).ok()?;
-    if credentials.obtained_by_us { credentials.certificate } else { None }
 }
 
 fn modified(path: &Path) -> Option<Timestamp> {
@@ -207,11 +176,11 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let certificate = Certificate { user: "a".into(), not_before: at(700), not_after: at(1100) };
         for (user, now, expected) in [
-            ("a", 1000, State::Wait(RECHECK)),
-            ("a", 1070, State::Wait(Duration::from_secs(10))),
-            ("a", 1080, State::Renew),
-            ("a", 1100, State::Join),
-            ("b", 1000, State::Join),
+            ("a", 1000, Action::Wait(RECHECK)),
+            ("a", 1070, Action::Wait(Duration::from_secs(10))),
+            ("a", 1080, Action::Renew),
+            ("a", 1100, Action::Join),
+            ("b", 1000, Action::Join),
         ] {
             assert_eq!(due_for(&certificate, user, at(1000), 0.8, at(now)), expected, "{user} at {now}");
         }

@@ -1,5 +1,5 @@
-//! kubeadm's proof that a cluster is the one that was meant: a signature made with the token, and the hash of its
-//! certificate authority. Pure.
+//! Verifies the ConfigMap `kube-public/cluster-info` as kubeadm does: by its signature, made with the token, and by the
+//! hash of its certificate authority. Pure.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -40,12 +40,12 @@ impl FromStr for Token {
 }
 
 impl Token {
-    pub(in crate::api) fn whole(&self) -> SecretString {
+    pub(super) fn whole(&self) -> SecretString {
         format!("{}.{}", self.id, self.secret.expose_secret()).into()
     }
 
-    /// `signature` is a JSON Web Signature with its payload left out. Its header is signed too, but not believed: the
-    /// algorithm is always HS256.
+    /// `signature` is a JSON Web Signature with its payload left out. The algorithm is always HS256, whatever its
+    /// header says.
     fn has_signed(&self, payload: &str, signature: &str) -> bool {
         let Some((header, tag)) = signature.split_once("..") else { return false };
         let Ok(tag) = BASE64_URL_SAFE_NO_PAD.decode(tag) else { return false };
@@ -95,13 +95,13 @@ pub enum ClusterInfoError {
     Unsigned(String),
     #[error(
         "the cluster's signature does not fit the token {0}: the token's second half is mistyped, or this server \
-         forged the signature; copy the words again from {JOIN_COMMAND}"
+         forged the signature; copy the arguments again from {JOIN_COMMAND}"
     )]
     BadSignature(String),
-    /// It does not give the right hash, which a hurried reader would paste.
+    /// The message omits the hash that was found: pasting it into the command would defeat the check.
     #[error(
         "the cluster's certificate authority does not have the hash in --discovery-token-ca-cert-hash: the hash is \
-         mistyped, or this is another cluster; copy the words again from {JOIN_COMMAND}"
+         mistyped, or this is another cluster; copy the arguments again from {JOIN_COMMAND}"
     )]
     WrongHash,
     #[error("the ConfigMap kube-public/cluster-info {0}; `kubeadm init phase bootstrap-token` writes it anew")]
@@ -208,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn words_are_read_as_pasted_and_a_bad_token_is_not_repeated() {
+    fn arguments_are_read_as_pasted_and_a_bad_token_is_not_repeated() {
         assert_eq!(format!(" {TOKEN}\r").parse::<Token>().unwrap().whole().expose_secret(), TOKEN);
         for text in ["", &TOKEN[1..], &TOKEN[..22], &TOKEN.replace('.', ":"), &TOKEN.to_uppercase()] {
             assert!(!text.parse::<Token>().err().unwrap().contains("12345"), "{text}");

@@ -1,4 +1,5 @@
-//! Follows the words of `kubeadm join` to a proven cluster. The token is sent to no other.
+//! kubeadm's token-based discovery, from the arguments of `kubeadm join`. The token is sent only to a server whose
+//! certificate authority has been verified.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -21,11 +22,12 @@ use crate::base::retry::Backoff;
 use crate::base::yaml;
 use crate::health::Health;
 
-const REPLY_DEADLINE: Duration = Duration::from_secs(15);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// Marks a bootstrap kubeconfig that `join` wrote; its value holds the format's version.
 const EXTENSION: &str = "kube-node-agent-join";
 const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Install shows";
 
+/// The endpoint, token and CA hashes of a `kubeadm join` command.
 pub struct JoinConfig {
     server: String,
     token: Token,
@@ -35,8 +37,8 @@ pub struct JoinConfig {
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
     #[error(transparent)]
-    ClusterInfoError(#[from] ClusterInfoError),
-    #[error("cannot reach the API server at {server}: {cause}; check the address, and the way to it from this host")]
+    ClusterInfo(#[from] ClusterInfoError),
+    #[error("cannot reach the API server at {server}: {cause}; check the address, and the network path from this host")]
     Unreachable { server: String, cause: String },
     #[error(
         "the server shows the right certificate authority, but a connection that relies on it fails: {0}. Use a name \
@@ -54,24 +56,24 @@ pub enum JoinError {
     Rejected(String),
     #[error("{0}")]
     Busy(Error),
-    #[error("not let in within {} s (--timeout): {last}", deadline.as_secs())]
+    #[error("could not join within {} s (--timeout): {last}", deadline.as_secs())]
     OutOfTime { deadline: Duration, last: Box<JoinError> },
     #[error("{0}")]
     Other(String),
 }
 
 impl JoinError {
-    /// What to wait for, if this may pass. A server that is starting knows neither its roles nor its tokens yet, and
-    /// kube-controller-manager signs for a token some time after it is made.
+    /// Why to try again, if the error may be temporary. A server that is starting has not loaded its roles and tokens,
+    /// and kube-controller-manager signs cluster-info for a token some time after the token is made.
     fn retry_reason(&self) -> Option<String> {
         match self {
-            JoinError::ClusterInfoError(ClusterInfoError::Unsigned(id)) => {
+            JoinError::ClusterInfo(ClusterInfoError::Unsigned(id)) => {
                 Some(format!("the cluster has no signature for the token {id}"))
             }
             JoinError::Rejected(id) => Some(format!("the cluster rejects the token {id}")),
             JoinError::NotPublic => Some("the cluster does not show kube-public/cluster-info".to_owned()),
             JoinError::Unreachable { .. } | JoinError::Unverified(_) | JoinError::Busy(_) => Some(self.to_string()),
-            JoinError::ClusterInfoError(_) | JoinError::OutOfTime { .. } | JoinError::Other(_) => None,
+            JoinError::ClusterInfo(_) | JoinError::OutOfTime { .. } | JoinError::Other(_) => None,
         }
     }
 }
@@ -89,14 +91,14 @@ impl From<Error> for JoinError {
     }
 }
 
-/// What a proven cluster gives to the holder of a token.
+/// What discovery yields.
 pub struct Discovered {
     /// Holds the token.
     pub bootstrap_kubeconfig: Vec<u8>,
     pub ranges: Ranges,
 }
 
-/// As kubeadm has them: with commas, and empty if it was given none or the token may not read them.
+/// From kubeadm-config: lists with commas, each empty if it is unset or the token may not read it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ranges {
@@ -112,7 +114,7 @@ impl JoinConfig {
         Ok(JoinConfig { server: server_url::text(&url), token: token.parse()?, hashes })
     }
 
-    /// Tries until `deadline` is over. `say` hears each reason once.
+    /// Retries for up to `deadline`, and passes each distinct reason for a retry to `say`.
     pub async fn discover(&self, deadline: Duration, say: impl Fn(&str)) -> Result<Discovered, JoinError> {
         let mut last = JoinError::Unreachable { server: self.server.clone(), cause: "no answer".to_owned() };
         let trying = async {
@@ -136,10 +138,10 @@ impl JoinConfig {
 
     async fn try_once(&self) -> Result<Discovered, JoinError> {
         let unverified = Cluster { insecure_skip_tls_verify: Some(true), ..self.cluster(None) };
-        let claimed = self.read_cluster_info(&client(unverified, AuthInfo::default())?).await?;
+        let claimed = self.read_cluster_info(&anonymous_client(unverified)?).await?;
 
-        // Whoever knows the token can sign anything, so the answer that counts comes from a pinned authority's server.
-        let verified = client(self.cluster(Some(&claimed.pinned)), AuthInfo::default())?;
+        // Anyone who knows the token can forge the signature, so read it again over TLS with the pinned authority.
+        let verified = anonymous_client(self.cluster(Some(&claimed.pinned)))?;
         let proven = self.read_cluster_info(&verified).await.map_err(|failure| match failure {
             JoinError::Unreachable { cause, .. } => JoinError::Unverified(cause),
             other => other,
@@ -168,7 +170,7 @@ impl JoinConfig {
         Ok(cluster_info::check(&data, &self.token, &self.hashes)?)
     }
 
-    /// This is also what shows that the token works.
+    /// This request also proves that the server accepts the token.
     async fn read_ranges(&self, api: &Api) -> Result<Ranges, JoinError> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -192,15 +194,9 @@ impl JoinConfig {
     /// It names the proxy that this process took, since the service does not inherit a shell's variables.
     fn kubeconfig(&self, credentials: &Credentials) -> Vec<u8> {
         let proxy_url = credentials.config.proxy_url.as_ref().map(ToString::to_string);
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "default",
-            "clusters": [{"name": "default", "cluster": Cluster { proxy_url, ..credentials.cluster.clone() }}],
-            "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
-            "users": [{"name": "default", "user": {"token": self.token.whole().expose_secret()}}],
-            "extensions": [{"name": EXTENSION, "extension": {"version": 1}}],
-        });
+        let cluster = Cluster { proxy_url, ..credentials.cluster.clone() };
+        let kubeconfig =
+            kubeconfig::document(&cluster, json!({"token": self.token.whole().expose_secret()}), EXTENSION);
         format!("{kubeconfig:#}\n").into_bytes()
     }
 }
@@ -210,14 +206,14 @@ pub fn is_written_by_join(bootstrap_kubeconfig: &Path) -> bool {
     kubeconfig::read(bootstrap_kubeconfig).is_ok_and(|found| kubeconfig::has_extension(&found, EXTENSION))
 }
 
-fn client(cluster: Cluster, user: AuthInfo) -> Result<Api, JoinError> {
-    let credentials = Credentials::of(cluster, user).map_err(JoinError::Other)?;
+fn anonymous_client(cluster: Cluster) -> Result<Api, JoinError> {
+    let credentials = Credentials::of(cluster, AuthInfo::default()).map_err(JoinError::Other)?;
     Ok(Api::with_credentials(credentials, Rc::new(Health::silent())))
 }
 
 /// `None` if there is none, or if it may not be read.
 async fn config_map(api: &Api, namespace: &str, name: &str) -> Result<Option<BTreeMap<String, String>>, Error> {
-    match api.get_in::<ConfigMap>(namespace, name, REPLY_DEADLINE).await {
+    match api.get_in::<ConfigMap>(namespace, name, REQUEST_DEADLINE).await {
         Err(Error::Refused { code: 403, .. }) => Ok(None),
         outcome => Ok(outcome?.map(|found| found.data.unwrap_or_default())),
     }

@@ -44,7 +44,7 @@ fn migrated(path: &Path, bootstrap: &Path) -> Option<Value> {
     Some(stored)
 }
 
-/// Only in a kubeconfig that the agent wrote.
+/// The authority's path, if it is relative and the agent wrote the kubeconfig.
 fn relative_authority(stored: &Value) -> Option<PathBuf> {
     let is_ours = stored["extensions"].as_array()?.iter().any(|extension| extension["name"] == EXTENSION);
     let named = PathBuf::from(stored.pointer(CLUSTER)?[FILE].as_str()?);

@@ -1,4 +1,4 @@
-//! Obtaining credentials: proving the cluster, and exchanging a bootstrap token for a certificate.
+//! Obtaining credentials: verifying the cluster, and exchanging a bootstrap token for a certificate.
 
 pub mod bootstrap;
 mod cluster_info;

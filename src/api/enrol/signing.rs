@@ -10,7 +10,7 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::api::auth::{Certificate, EXTENSION};
+use crate::api::auth::{Certificate, EXTENSION, kubeconfig};
 use crate::api::client::Api;
 use crate::api::error::Error;
 use crate::base::retry::Backoff;
@@ -28,7 +28,7 @@ pub enum SigningError {
     #[error("cannot make a key: {0}")]
     Key(#[from] rcgen::Error),
     #[error(
-        "the certificate request {name} was not granted: {why}; settle that with the cluster's administrator. \
+        "the certificate request {name} was not granted: {why}; ask the cluster's administrator why. \
          A new request follows within five minutes, or on a restart"
     )]
     Denied { name: String, why: String },
@@ -37,7 +37,7 @@ pub enum SigningError {
          control plane's. A new request follows within five minutes, or on a restart"
     )]
     Expired { name: String, end: Timestamp },
-    #[error("the certificate request {0} is gone; making another")]
+    #[error("the certificate request {0} was deleted before it was signed; making another")]
     Gone(String),
     #[error("the certificate in {0} has expired or is for another Node; give --bootstrap-kubeconfig a new token")]
     NoToken(String),
@@ -57,7 +57,7 @@ pub async fn obtain(requester: &Api, api: &Api, user: &str, while_pending: Sever
     let cluster = requester.cluster().unwrap_or_default();
     let name = request.metadata.name.unwrap_or_default();
     let certificate = issued(requester, &name, while_pending).await?;
-    let contents = kubeconfig(&cluster, &certificate, &key).to_string().into_bytes();
+    let contents = kubeconfig_with(&cluster, &certificate, &key).to_string().into_bytes();
     // The certificate is kept until it can be written, so that a full disk does not flood the cluster with requests.
     let mut backoff = Backoff::for_api();
     while let Err(error) = store::write(api.kubeconfig.clone(), contents.clone(), store::SECRET).await {
@@ -125,17 +125,7 @@ async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8
 }
 
 /// One file holds the key and the certificate, so that both are replaced at the same instant.
-fn kubeconfig(cluster: &Cluster, certificate: &[u8], key: &KeyPair) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "default",
-        "clusters": [{"name": "default", "cluster": cluster}],
-        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
-        "users": [{"name": "default", "user": {
-            "client-certificate-data": BASE64_STANDARD.encode(certificate),
-            "client-key-data": BASE64_STANDARD.encode(key.serialize_pem()),
-        }}],
-        "extensions": [{"name": EXTENSION, "extension": {"version": 1}}],
-    })
+fn kubeconfig_with(cluster: &Cluster, certificate: &[u8], key: &KeyPair) -> Value {
+    let (certificate, key) = (BASE64_STANDARD.encode(certificate), BASE64_STANDARD.encode(key.serialize_pem()));
+    kubeconfig::document(cluster, json!({"client-certificate-data": certificate, "client-key-data": key}), EXTENSION)
 }

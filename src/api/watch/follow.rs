@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::lifetime::{GRACE, Lifetime};
 use super::list::{check_count, count, in_protobuf, list, version_of};
-use super::position::{Change, Interruption, Position, Start, has_reached};
+use super::position::{Change, Check, Interruption, Position, has_reached};
 use super::selection::Selection;
 use super::stream::{Kind, Stop, Stream, change_of};
 use crate::api::client::Api;
@@ -21,11 +21,11 @@ use crate::base::publish;
 use crate::base::retry::Backoff;
 use crate::health::{Line, Severity};
 
-/// Lists that all agents need at once, as after a restart of the server, are spread at this rate.
+/// When all agents must list at once, as after a restart of the server, each waits up to this long per Node.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
 /// A watch that lasted this long was working, so the backoff starts over.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
-/// No watch lasts this long unless the agent was held up, and then its break may be old.
+/// A watch lasts this long only if the agent was suspended, and then it may have broken long ago.
 const STALE_AFTER: Duration = Duration::from_secs(45);
 /// After this many refusals in a row, the position itself may be what is refused.
 const REFUSALS_BEFORE_RELIST: u32 = 3;
@@ -62,7 +62,7 @@ pub fn longest_spread(node_count: usize) -> Duration {
     RELIST_SPREAD_PER_NODE.mul_f64(node_count as f64)
 }
 
-/// How long this agent waits before it does what all agents are about to.
+/// A random delay before a request that all agents are about to make.
 pub fn spread(node_count: usize) -> Duration {
     longest_spread(node_count).mul_f64(fastrand::f64())
 }
@@ -104,7 +104,7 @@ pub async fn follow<O: Object, T>(
     let _refusal = Line { health: &api.health, subject };
     let age = Line { health: &api.health, subject: &format!("changes to {subject}") };
     let out_of_date = format!("{subject} may be out of date, and is being read again");
-    // Peers may have come from another follower until now.
+    // A list of peers may replace that of another follower, which has stopped, so it starts out as behind.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
     let (backoff, lifetime) = (Backoff::for_api(), Lifetime::default());
     let follower = Follower {
@@ -219,7 +219,7 @@ impl<O: Object, T> Follower<'_, O, T> {
             return Ok(false);
         }
         let Some(newest) = newest else { return Ok(true) };
-        Ok(version_of::<O>(self.api, self.selection, &newest.node).await? == Some(newest.version))
+        Ok(version_of::<O>(self.api, self.selection, &newest.name).await? == Some(newest.version))
     }
 
     fn note_count(&mut self, count: usize) {
@@ -233,10 +233,10 @@ impl<O: Object, T> Follower<'_, O, T> {
     async fn watch(&mut self, position: &mut Position) -> Result<(), Stop> {
         let seconds = self.lifetime.draw_seconds();
         let params = self.selection.watch_params().timeout(seconds);
-        let start = position.start();
-        let request = in_protobuf(self.selection.collection().watch(&params, start.from()))?;
+        let (from, check) = position.start();
+        let request = in_protobuf(self.selection.collection().watch(&params, &from))?;
         let lifetime = Duration::from_secs(seconds.into());
-        // The server starts counting between the request and its answer. Its clock need not tick quite as ours.
+        // The server starts counting between the request and its answer. One second allows for clock drift.
         let earliest_end = Instant::now() + lifetime - Duration::from_secs(1);
         let body = self.api.open_stream(request).await?;
         let ends_at = Instant::now() + lifetime;
@@ -252,26 +252,26 @@ impl<O: Object, T> Follower<'_, O, T> {
             }
         });
         let mut stream = Stream::new(api, body, ends_at, cut_off);
-        match start {
-            Start::Continue { .. } => {}
-            Start::Replay(last_event) => {
-                stream.expect::<O>(&last_event.change).await?;
-                position.note_replayed(&last_event);
+        match check {
+            Check::None => {}
+            Check::Replay(change) => {
+                stream.expect::<O>(&change).await?;
+                position.note_replayed(change);
             }
-            Start::Compare { from, newest } => {
+            Check::Compare(newest) => {
                 if !self.holds_the_list(&from, newest).await? {
                     return Err(Stop::PositionLost);
                 }
                 position.note_compared();
             }
-            // The watch was opened only so that a server which refuses watches is not sent lists.
-            Start::Unprovable { .. } => return Err(Stop::PositionLost),
+            // The watch was opened first so that a server which refuses watches is not sent list after list.
+            Check::Relist => return Err(Stop::PositionLost),
         }
         publish(&self.is_behind, false);
         while let Some((kind, node)) = stream.next().await? {
             self.deliver(kind, &node, position).await?;
         }
-        // An end that is read late may be that of a server which has since been restored.
+        // If we read the end late, etcd may have been restored since, so that counts as a break.
         if (earliest_end..ends_at + GRACE).contains(&Instant::now()) { Ok(()) } else { Err(Stop::Broken) }
     }
 

@@ -1,15 +1,15 @@
 //! How long the server is asked to keep each watch open. Pure.
 //!
-//! Kubernetes promises no bookmarks, so silence says nothing. But the server ends a watch at the time that was asked
-//! for, which tells a quiet watch from a dead one through any proxy.
+//! Kubernetes promises no bookmarks, so a silent watch may be healthy. But the server ends a watch at the time that was
+//! asked for, which tells a quiet watch from a dead one through any proxy.
 
 use std::time::Duration;
 
 /// With [`GRACE`] and the tolerated lag, this keeps an agent from being ready on a dead watch for 45 s.
 const LONGEST_SECONDS: u32 = 38;
-/// For the end of a watch to arrive.
+/// How late the end of a watch may arrive.
 pub const GRACE: Duration = Duration::from_secs(4);
-/// A watch that breaks sooner met a fault, not a timeout.
+/// A break sooner than this is not taken for a proxy's timeout.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(4);
 const SAME_AGE: Duration = Duration::from_secs(1);
 
@@ -26,7 +26,7 @@ impl Default for Lifetime {
 }
 
 impl Lifetime {
-    /// At random, so that agents fall out of step.
+    /// Random, so that agents do not all reconnect at once.
     pub fn draw_seconds(&self) -> u32 {
         self.longest_seconds - fastrand::u32(..=self.longest_seconds / 8)
     }

@@ -3,10 +3,8 @@
 use bytes::BytesMut;
 use http::{HeaderValue, Request, header};
 use kube::api::ListParams;
-use prost::Message;
 
 use super::selection::{NODE_LIMIT, Selection};
-use crate::api::census;
 use crate::api::client::{Api, Built, Limits, REPLY_DEADLINE};
 use crate::api::error::Error;
 use crate::api::wire::{self, Object};
@@ -31,7 +29,7 @@ pub fn check_count(selection: Selection<'_>, count: usize) -> Result<(), Error> 
     Ok(())
 }
 
-/// With its size in bytes. `known` is how many objects came before.
+/// One page, and its size in bytes. `known` is how many objects the earlier pages had.
 async fn page(
     api: &Api,
     selection: Selection<'_>,
@@ -43,30 +41,26 @@ async fn page(
     let bytes = if params.limit.is_some() { PAGE_LIMIT } else { UNPAGED_LIMIT };
     api.exchange(request, Limits { deadline: REPLY_DEADLINE, bytes }, buffer).await?;
     let size = buffer.len();
-    let encoded = wire::contents(buffer.split().freeze())?;
-    check_count(selection, known + census::occurrences(&encoded, wire::LIST_ITEMS)?)?;
-    Ok((wire::List::decode(encoded).map_err(Error::garbled)?, size))
+    let page: wire::List = wire::unwrap(buffer.split().freeze())?;
+    check_count(selection, known + page.items.len())?;
+    Ok((page, size))
 }
 
 /// How many objects the selection's collection has, if the server says, and its resource version. It reads only one.
-pub(in crate::api) async fn count(api: &Api, selection: Selection<'_>) -> Result<(Option<usize>, String), Error> {
+pub async fn count(api: &Api, selection: Selection<'_>) -> Result<(Option<usize>, String), Error> {
     let (first, _) = page(api, selection, &ListParams::default().limit(1), 0, &mut BytesMut::new()).await?;
     let remaining = if first.metadata.next_page.is_empty() { Some(0) } else { first.metadata.remaining };
     let count = remaining.and_then(|count| usize::try_from(count).ok()?.checked_add(first.items.len()));
     Ok((count, first.metadata.resource_version))
 }
 
-/// At the cost of reading one. `None` if the server does not say.
+/// Reads only one Node. `None` if the server does not give the number of the rest.
 pub async fn count_nodes(api: &Api) -> Result<Option<usize>, Error> {
     Ok(count(api, Selection::Nodes).await?.0)
 }
 
 /// The resource version of one object in the selection's collection.
-pub(in crate::api) async fn version_of<O: Object>(
-    api: &Api,
-    selection: Selection<'_>,
-    name: &str,
-) -> Result<Option<String>, Error> {
+pub async fn version_of<O: Object>(api: &Api, selection: Selection<'_>, name: &str) -> Result<Option<String>, Error> {
     let only = Selection::Node(name).first_page();
     Ok(list_with(api, selection, only, O::resource_version).await?.0.pop())
 }
@@ -80,7 +74,7 @@ pub async fn list<O: Object, T>(
     if selection.is_listed_from_cache() {
         let whole = ListParams { limit: None, ..selection.first_page() }.match_any();
         match list_with(api, selection, whole, &mut convert).await {
-            // There are more than were expected.
+            // The reply is over the limit for an unpaged list, so it is read again in pages.
             Err(Error::Garbled(_)) => {}
             outcome => return outcome,
         }

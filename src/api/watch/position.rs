@@ -1,21 +1,21 @@
-//! How far a watch has got, and how to tell that the server still has the same past. Pure.
+//! How far a watch has got, and how to detect that etcd was restored from a backup meanwhile. Pure.
 //!
-//! A server that was restored from a backup accepts a watch from a resource version that it has not reached, or has
-//! since reached by other writes, and says nothing of what differs. So after a break the watch starts one change
-//! early, and that change must come again. If none has come since the list, what the server holds is compared instead.
+//! After a restore the server accepts a watch from any resource version, with no error. So after a break the watch
+//! starts one event early, and that event must come again. If none has come since the list, the server's objects are
+//! compared with the list instead.
 
-/// One change to a Node.
+/// An object's name and resource version.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    pub node: String,
+    pub name: String,
     pub version: String,
 }
 
 /// The last change that was delivered, and the resource version from which a watch would bring it first.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LastEvent {
-    pub from: String,
-    pub change: Change,
+#[derive(Debug)]
+struct LastEvent {
+    from: String,
+    change: Change,
 }
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub struct Position {
     interruption: Interruption,
 }
 
-/// What speaks against going on from the position.
+/// The worst break since the position was last checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Interruption {
     None,
@@ -38,25 +38,19 @@ pub enum Interruption {
     Server,
 }
 
-/// How the next watch begins.
+/// What must be checked before the events of a new watch are trusted.
 #[derive(Debug, PartialEq)]
-pub enum Start {
-    Continue {
-        from: String,
-    },
-    Replay(LastEvent),
-    /// Nothing has changed since the list. The server must have reached `from`, and still hold the list's objects.
-    Compare {
-        from: String,
-        newest: Option<Change>,
-    },
-    /// Nothing has changed since the list, so only another list can settle the doubt.
-    Unprovable {
-        from: String,
-    },
+pub enum Check {
+    None,
+    /// The first event must be this one.
+    Replay(Change),
+    /// The server must still hold the list's objects, of which this was the newest.
+    Compare(Option<Change>),
+    /// Only a new list will do.
+    Relist,
 }
 
-/// Resource versions of one kind of object are ordered as numbers. False for any that is none.
+/// Resource versions of one kind of object are ordered as numbers. False if either is not a number.
 pub fn has_reached(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version >= other)
 }
@@ -66,13 +60,14 @@ impl Position {
         Position { reached: version, last_event: None, newest, interruption: Interruption::None }
     }
 
-    pub fn start(&self) -> Start {
+    /// The resource version at which the next watch starts, and its check.
+    pub fn start(&self) -> (String, Check) {
         let from = self.reached.clone();
         match (self.interruption, &self.last_event) {
-            (Interruption::None, _) => Start::Continue { from },
-            (_, Some(last_event)) => Start::Replay(last_event.clone()),
-            (Interruption::Connection, None) => Start::Compare { from, newest: self.newest.clone() },
-            (Interruption::Server, None) => Start::Unprovable { from },
+            (Interruption::None, _) => (from, Check::None),
+            (_, Some(last)) => (last.from.clone(), Check::Replay(last.change.clone())),
+            (Interruption::Connection, None) => (from, Check::Compare(self.newest.clone())),
+            (Interruption::Server, None) => (from, Check::Relist),
         }
     }
 
@@ -84,8 +79,8 @@ impl Position {
         self.interruption = Interruption::None;
     }
 
-    pub fn note_replayed(&mut self, last_event: &LastEvent) {
-        self.reached = last_event.change.version.clone();
+    pub fn note_replayed(&mut self, change: Change) {
+        self.reached = change.version;
         self.interruption = Interruption::None;
     }
 
@@ -96,16 +91,5 @@ impl Position {
 
     pub fn note_bookmark(&mut self, version: String) {
         self.reached = version;
-    }
-}
-
-impl Start {
-    pub fn from(&self) -> &str {
-        match self {
-            Start::Continue { from }
-            | Start::Compare { from, .. }
-            | Start::Unprovable { from }
-            | Start::Replay(LastEvent { from, .. }) => from,
-        }
     }
 }

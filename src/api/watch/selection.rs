@@ -8,16 +8,16 @@ use crate::api::client::{collection, records};
 
 /// Four times what Kubernetes supports.
 pub const NODE_LIMIT: usize = 20_000;
-/// The switch and the cluster's root certificate lie among the records.
+/// The records' namespace also holds the ConfigMap that switches them on, and `kube-root-ca.crt`.
 const OTHER_CONFIG_MAPS: usize = 2;
-/// About a page.
+/// The size of a list's first page.
 pub const FEW_NODES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Selection<'a> {
     Nodes,
     Node(&'a str),
-    /// The Nodes that lack the label of a record, about how many those are, and how many there are in all.
+    /// The Nodes without the record label. `expected` estimates their number, and `total` is that of all Nodes.
     Unrecorded {
         expected: usize,
         total: usize,
@@ -26,33 +26,34 @@ pub enum Selection<'a> {
 }
 
 impl Selection<'_> {
-    pub(in crate::api) fn collection(self) -> Request {
+    pub(super) fn collection(self) -> Request {
         match self {
             Selection::Records => collection::<ConfigMap>(Some(records::NAMESPACE)),
             _ => collection::<Node>(None),
         }
     }
 
-    pub(in crate::api) fn first_page(self) -> ListParams {
+    pub(super) fn first_page(self) -> ListParams {
         let WatchParams { field_selector, label_selector, .. } = self.watch_params();
         let limit = if self == Selection::Records { 500 } else { FEW_NODES as u32 };
         ListParams { field_selector, label_selector, ..ListParams::default() }.limit(limit)
     }
 
-    /// To select by label, the server may read every Node from etcd. Its cache spares that, but knows no pages.
-    pub(in crate::api) fn is_listed_from_cache(self) -> bool {
+    /// To select by label, the server may read every Node from etcd. A list from its cache avoids that, but cannot be
+    /// paged.
+    pub(super) fn is_listed_from_cache(self) -> bool {
         matches!(self, Selection::Unrecorded { expected, .. } if expected <= FEW_NODES)
     }
 
     /// How many objects the server reads for a list that has `count`.
-    pub(in crate::api) fn objects_read(self, count: usize) -> usize {
+    pub(super) fn objects_read(self, count: usize) -> usize {
         match self {
             Selection::Unrecorded { total, .. } if !self.is_listed_from_cache() => total.max(count),
             _ => count,
         }
     }
 
-    pub(in crate::api) fn watch_params(self) -> WatchParams {
+    pub(super) fn watch_params(self) -> WatchParams {
         match self {
             Selection::Nodes | Selection::Records => WatchParams::default(),
             Selection::Node(name) => WatchParams::default().fields(&format!("metadata.name={name}")),
@@ -60,7 +61,7 @@ impl Selection<'_> {
         }
     }
 
-    pub(in crate::api) fn limit(self) -> usize {
+    pub(super) fn limit(self) -> usize {
         if self == Selection::Records { NODE_LIMIT + OTHER_CONFIG_MAPS } else { NODE_LIMIT }
     }
 }

@@ -15,12 +15,12 @@ use crate::api::error::Error;
 use crate::api::wire::{self, Object};
 
 const EVENT_LIMIT: usize = 16 << 20;
-/// The server has past changes at hand, and sends them at once.
+/// The server sends past events at once, so this is ample.
 const REPLAY_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Why a list or a watch stopped before its time.
 pub enum Stop {
-    /// The stream ended or lost its connection. The next request tells whether the server is in trouble.
+    /// The stream ended or lost its connection. The next request shows whether the server is down.
     Broken,
     /// The stream neither ended at its time nor brought anything.
     Frozen,
@@ -47,7 +47,7 @@ pub enum Kind {
 }
 
 pub fn change_of(node: &impl Object) -> Change {
-    Change { node: node.name().into_owned(), version: node.resource_version() }
+    Change { name: node.name().into_owned(), version: node.resource_version() }
 }
 
 pub struct Stream<'a, F> {
@@ -70,7 +70,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
         loop {
             if let Some(frame) = next_frame(&mut self.buffer)? {
                 let event = decode(frame);
-                // A server can be sick within a watch as well as outside one.
+                // A 5xx in an error event counts like a 5xx reply.
                 if let Err(Stop::Failed(error)) = &event
                     && error.is_server_fault()
                 {
@@ -99,7 +99,7 @@ impl<'a, F: Future<Output = ()>> Stream<'a, F> {
 
     /// Takes the first change off the stream, which must be this one.
     pub async fn expect<O: Object>(&mut self, change: &Change) -> Result<(), Stop> {
-        // A short watch must not end first, which would pass for a break and be tried again for ever.
+        // Give up before the watch ends: its end would count as a break, and the replay would be retried for ever.
         let deadline = (Instant::now() + REPLAY_DEADLINE).min(self.ends_at - Duration::from_secs(1));
         loop {
             match timeout_at(deadline, self.next::<O>()).await.map_err(|_| Stop::PositionLost)?? {

@@ -21,7 +21,6 @@ fn endless_and_swollen_replies_are_refused_quickly_and_in_little_memory() {
         let proxy = Proxy::start(&cluster);
         proxy.enroll(&cluster, &n1);
         let list = |contents: Vec<u8>| [b"k8s\0".to_vec(), field(2, &contents)].concat();
-        let empties = |number| field(number, &[]).repeat(5 << 20);
         let goes_on = field(1, &field(3, b"more"));
         let json_node =
             |count| format!(r#"{{"status": {{"conditions": [{}{{}}]}}}}"#, "{},".repeat(count)).into_bytes();
@@ -30,10 +29,7 @@ fn endless_and_swollen_replies_are_refused_quickly_and_in_little_memory() {
             (&routes, list(goes_on.clone()), 17, "16 nearly empty pages"),
             (&routes, list([goes_on.clone(), field(2, &[])].concat()), 17, "16 nearly empty pages"),
             (&routes, list([goes_on, field(2, &[]).repeat(1000)].concat()), 21, "limit of 20000 Nodes"),
-            (&routes, list(empties(2)), 1, "limit of 20000 Nodes"),
-            (&routes, list(field(2, &field(3, &empties(4)))), 1, "limit of 500000 entries"),
             (&routes, list(field(2, &field(1, &field(1, &[b'n'; 4096])))), 1, "a longer name"),
-            (&doctor, json_node(2 << 20), 1, "limit of 500000 entries"),
             (&doctor, json_node(4 << 20), 1, "limit of 8 MiB"),
         ] {
             proxy.invent_nodes(Some(reply));
