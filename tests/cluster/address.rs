@@ -220,16 +220,14 @@ fn the_command_needs_no_privilege_and_prints_three_formats() {
 #[test]
 fn the_service_waits_for_follows_and_remembers_its_addresses() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2) = (network.host(1), network.host(2));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
         let published = || cluster.addresses("n1", "InternalIP");
-        let _peer = join(&n2, DUAL, "");
+        let _peer = join(n2, DUAL, "");
 
         // IPv4 comes late: no list with IPv6 alone is ever published.
         let revisions = cluster.record("/api/v1/nodes");
         n1.sh("ip -4 addr flush dev eth0");
-        let agent = join(&n1, DUAL, "");
+        let agent = join(n1, DUAL, "");
         agent.wait_for_log("waiting briefly for an IPv4 address");
         n1.sh("ip addr add 192.0.2.11/24 dev eth0");
         wait_eq("both families", ["192.0.2.11", "2001:db8::11"], published);
@@ -240,14 +238,14 @@ fn the_service_waits_for_follows_and_remembers_its_addresses() {
 
         n1.sh("ip addr del 192.0.2.11/24 dev eth0; ip addr add 192.0.2.21/24 dev eth0");
         wait_eq("the new address", ["192.0.2.21", "2001:db8::11"], published);
-        wait_route(&n2, "10.244.1.0/24", "gateway", "192.0.2.21");
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        wait_route(n2, "10.244.1.0/24", "gateway", "192.0.2.21");
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
 
         // A floating address that was there first is the kernel's source, and only memory tells it apart.
         wait("the choice to be stored", || read(&format!("{}/address.json", n1.state_dir)).contains("192.0.2.21"));
         agent.stop();
         n1.sh("ip -4 addr flush dev eth0; ip addr add 192.0.2.5/24 dev eth0");
-        let agent = join(&n1, DUAL, "--ip-family ipv6,ipv4");
+        let agent = join(n1, DUAL, "--ip-family ipv6,ipv4");
         agent.wait_for_log("waiting briefly for 192.0.2.21");
         n1.sh("ip addr add 192.0.2.21/24 dev eth0");
         wait_eq("the new order", ["2001:db8::11", "192.0.2.21"], published);

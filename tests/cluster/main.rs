@@ -22,4 +22,5 @@ mod status;
 mod stored;
 mod support;
 mod wireguard;
-mod workload;
+
+use support as workload;

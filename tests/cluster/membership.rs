@@ -69,9 +69,7 @@ fn start_impostor(cluster: &Cluster) -> Process {
 #[test]
 fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = &network.host(1);
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         let unready = Words::new(cluster, "");
         unready.fail(n1, BRIEFLY, 1, "does not show kube-public/cluster-info");
         cluster.init_with_kubeadm();
@@ -131,9 +129,7 @@ fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
 #[test]
 fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2, clone) = (&network.host(1), &network.host(2), &network.host(3));
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [n1, n2, clone], .. } = &Rig::bare([Near(1), Near(2), Near(3)]);
         cluster.init_with_kubeadm();
         cluster.administer("kube-node-agent manifests | kubectl apply -f -");
         let words = Words::new(cluster, "");
@@ -188,8 +184,7 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
 #[test]
 fn join_waits_for_the_server_and_for_the_tokens_signature() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, cluster) = (network.host(1), Cluster::start(&network));
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         cluster.init_with_kubeadm();
         cluster.stop_controllers();
         let words = cluster.join_words("");
@@ -210,13 +205,12 @@ fn join_waits_for_the_server_and_for_the_tokens_signature() {
 #[ignore = "needs root"]
 fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let (n1, cluster) = (network.host(1), Cluster::start(&network));
-        Worker::prepare(&cluster);
-        let worker = Worker::boot(&cluster, &n1);
+        let Rig { network, cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
+        Worker::prepare(cluster);
+        let worker = Worker::boot(cluster, n1);
         n1.sh("echo 1 > /proc/sys/net/ipv4/ip_forward");
         worker.join();
-        wait_condition(&cluster, "n1", "Ready", "False");
+        wait_condition(cluster, "n1", "Ready", "False");
 
         let join = format!("kube-node-agent join {}", cluster.join_words(""));
         assert_mentions(&worker.run(&join).stderr, &["add --mode kubelet"]);
@@ -232,9 +226,7 @@ fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
 #[test]
 fn a_host_whose_address_is_on_a_vpn_withdraws_too() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let _cluster = cluster_for(&network, &[&n1]);
+        let Rig { hosts: [n1], .. } = &Rig::new([Near(1)]);
         let _vpn = n1.start("tun", "socat -u TUN:172.30.0.1/24,tun-name=t0,up OPEN:/dev/null");
         wait("the VPN to come up", || n1.run("ip link show t0 | grep LOWER_UP").ok());
         n1.run_agent("run --once --mode standalone --node-ip 172.30.0.1").success();

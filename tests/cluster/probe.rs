@@ -2,14 +2,16 @@
 
 use lab::*;
 
-use crate::agent::metrics::{ADDRESS, scrape};
 use crate::doctor::cluster::doctor;
-use crate::routing::tunnel::Site;
 use crate::support::*;
 
-const DEGRADED: &str = "PodNetworkDegraded";
 const OFTEN: &str = "--probe-interval 500ms";
-const RANGES: [&str; 4] = ["10.244.2.0/24", "fd00:244:0:2::/64", "10.244.3.0/24", "fd00:244:0:3::/64"];
+const POD_CIDRS: [&str; 4] = ["10.244.2.0/24", "fd00:244:0:2::/64", "10.244.3.0/24", "fd00:244:0:3::/64"];
+
+/// n1 and n2 share a subnet, and n3 is behind the router.
+fn rig() -> Rig<3> {
+    Rig::new([Near(1), Near(2), Far(3)]).strict().with_pods()
+}
 
 fn probe(host: &Host, arguments: &str) -> Output {
     host.run_agent(&format!("probe -o json {} {arguments}", standalone(host, DUAL)))
@@ -21,28 +23,25 @@ fn line(output: &Output, cidr: &str) -> Value {
 
 /// Returns the condition's message.
 #[track_caller]
-fn wait_reason(cluster: &Cluster, node: &str, status: &str, reason: &str) -> String {
-    let mut found = Value::Null;
-    wait_eq(&format!("{DEGRADED} of {node}"), json!([status, reason]), || {
-        found = cluster.condition(node, DEGRADED);
-        json!([found["status"], found["reason"]])
-    });
-    found["message"].as_str().unwrap().to_owned()
+fn wait_verdict(cluster: &Cluster, node: &str, status: &str, reason: &str) -> String {
+    let message = wait_reason(cluster, node, reason);
+    assert_eq!(cluster.condition(node, DEGRADED)["status"], status);
+    message
 }
 
 #[track_caller]
-fn wait_all_well(site: &Site) {
-    for host in &site.hosts {
-        wait_reason(&site.cluster, &host.name, "False", "ProbesPass");
+fn wait_all_well(rig: &Rig<3>) {
+    for host in &rig.hosts {
+        wait_verdict(&rig.cluster, &host.name, "False", "ProbesPass");
     }
     wait("every probe to pass", || {
-        let output = probe(&site.hosts[0], "");
-        output.ok() && output.stdout.matches("\"ok\"").count() == RANGES.len()
+        let output = probe(&rig.hosts[0], "");
+        output.ok() && output.stdout.matches("\"ok\"").count() == POD_CIDRS.len()
     });
 }
 
-fn status(site: &Site) -> Output {
-    site.network.router.run_agent(&format!("status --kubeconfig {}", site.cluster.admin_kubeconfig))
+fn status(rig: &Rig<3>) -> Output {
+    rig.network.router.run_agent(&format!("status --kubeconfig {}", rig.cluster.admin_kubeconfig))
 }
 
 /// A script that adds one rule in a table of its own, which `mend` removes.
@@ -50,42 +49,40 @@ fn rule(family: &str, hook: &str, rule: &str) -> String {
     format!("nft 'table {family} fault {{ chain c {{ type filter hook {hook} priority 0; {rule}; }}; }}'")
 }
 
-fn mend(site: &Site) {
+fn mend(rig: &Rig<3>) {
     let script = "for family in inet bridge; do nft delete table $family fault 2>/dev/null || true; done";
     sh(script);
-    for host in site.hosts.iter().chain([&site.network.router]) {
+    for host in rig.hosts.iter().chain([&rig.network.router]) {
         host.sh(script);
     }
 }
 
 /// Whether n1's pod exchanges full-size packets with the pod in this range.
-fn pods_talk(site: &Site, cidr: &str) -> bool {
+fn pods_talk(rig: &Rig<3>, cidr: &str) -> bool {
     let target = cidr.replace(".0/24", ".2").replace("::/64", "::2");
-    site.pods[0].ping(&format!("-M do -s {} {target}", if cidr.contains(':') { 1430 - 48 } else { 1430 - 28 }))
+    rig.pods[0].ping(&format!("-M do -s {} {target}", if cidr.contains(':') { 1430 - 48 } else { 1430 - 28 }))
 }
 
 #[test]
 fn probes_pass_before_any_pod_exists_and_skip_peers_that_cannot_answer() {
     sealed(|| {
-        let network = Network::new();
-        let hosts = [network.host(1), network.host(2), network.far_host(3)];
-        let [n1, n2, _] = &hosts;
-        let cluster = cluster_for(&network, &hosts.each_ref());
-        let agents = hosts.each_ref().map(|host| join(host, DUAL, &format!("{OFTEN} --metrics-address {ADDRESS}")));
+        let Rig { network, cluster, hosts, .. } = &Rig::new([Near(1), Near(2), Far(3)]);
+        let [n1, n2, _] = hosts;
+        let agents = hosts.each_ref().map(|host| join(host, DUAL, &format!("{OFTEN} {METRICS}")));
         cluster.add_peer("bare", &["192.0.2.14"], &["10.244.4.0/24"]);
         let mut released = peer("released", &["198.51.100.15"], &["10.244.5.0/24"]);
         let announcement = json!({"version": 1, "routing": "auto", "prefixes": [], "vni": 107, "port": 8473});
         released["metadata"]["annotations"] = json!({"kube-node-agent/network": announcement.to_string()});
         released["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
         cluster.create("/api/v1/nodes", &released);
-        for host in &hosts {
-            wait_reason(&cluster, &host.name, "False", "ProbesPass");
+        for host in hosts {
+            wait_verdict(cluster, &host.name, "False", "ProbesPass");
         }
         wait("every probe to pass", || probe(n1, "").stdout.matches("\"ok\"").count() == 4);
 
         let all = probe(n1, "");
         assert!(all.ok(), "{all:?}");
-        for (cidr, path) in RANGES.into_iter().zip(["direct", "direct", "tunnel", "tunnel"]) {
+        for (cidr, path) in POD_CIDRS.into_iter().zip(["direct", "direct", "tunnel", "tunnel"]) {
             let found = line(&all, cidr);
             assert_eq!(json!([found["path"], found["mtu"], found["reason"]]), json!([path, 1430, ""]));
             assert!(found["rttMs"].as_f64().unwrap() > 0.0);
@@ -103,7 +100,7 @@ fn probes_pass_before_any_pod_exists_and_skip_peers_that_cannot_answer() {
         let flags = format!("--mode routes-only {DUAL} --kubeconfig {}", cluster.admin_kubeconfig);
         n6.run_agent(&format!("run --once {flags}")).success();
         let outside = n6.run_agent(&format!("probe -o json {flags}"));
-        assert_eq!(RANGES.map(|cidr| line(&outside, cidr)["state"].clone()), ["ok", "ok", "skipped", "skipped"]);
+        assert_eq!(POD_CIDRS.map(|cidr| line(&outside, cidr)["state"].clone()), ["ok", "ok", "skipped", "skipped"]);
 
         let responders = || n2.sh("ip route show table local proto 107; ip -6 route show table local proto 107");
         let installed = responders();
@@ -112,7 +109,7 @@ fn probes_pass_before_any_pod_exists_and_skip_peers_that_cannot_answer() {
         agents[1].stop();
         let command = format!("setpriv --bounding-set -net_raw {} run {}", agent_binary(), standalone(n2, DUAL));
         let powerless = n2.start("powerless", &command);
-        assert_mentions(&wait_reason(&cluster, "n2", "Unknown", "CannotProbe"), &["CAP_NET_RAW"]);
+        assert_mentions(&wait_verdict(cluster, "n2", "Unknown", "CannotProbe"), &["CAP_NET_RAW"]);
         powerless.stop();
         n2.run_agent("cleanup").success();
         assert_eq!(responders(), "");
@@ -122,13 +119,13 @@ fn probes_pass_before_any_pod_exists_and_skip_peers_that_cannot_answer() {
 #[test]
 fn probe_names_the_cause_in_each_family_and_direction() {
     sealed(|| {
-        let site = Site::new();
-        let _agents = site.start(DUAL, ["--probe-interval 0"; 3]);
-        let ([n1, n2, n3], router) = (&site.hosts, &site.network.router);
+        let rig = rig();
+        let _agents = rig.start(DUAL, ["--probe-interval 0"; 3]);
+        let ([n1, n2, n3], router) = (&rig.hosts, &rig.network.router);
         wait("every probe to pass", || probe(n1, "").stdout.matches("\"ok\"").count() == 4);
-        wait_reason(&site.cluster, "n1", "Unknown", "ProbesOff");
+        wait_verdict(&rig.cluster, "n1", "Unknown", "ProbesOff");
 
-        let [near4, near6, far4, far6] = RANGES;
+        let [near4, near6, far4, far6] = POD_CIDRS;
         let routed = |text: &str| (Some(router), rule("inet", "forward", text));
         let switched = |text: &str| (None, rule("bridge", "forward", text));
         let blocked = "UDP port 8473 is blocked";
@@ -150,16 +147,16 @@ fn probe_names_the_cause_in_each_family_and_direction() {
             place.map_or_else(|| sh(&script), |host| host.sh(&script));
             let output = probe(n1, "");
             assert_eq!(output.code, 1, "{script}");
-            for cidr in RANGES {
+            for cidr in POD_CIDRS {
                 let found = line(&output, cidr);
                 if broken.contains(&cidr) {
-                    assert!(found["state"] == state && !pods_talk(&site, cidr), "{script}: {found}");
+                    assert!(found["state"] == state && !pods_talk(&rig, cidr), "{script}: {found}");
                     assert_mentions(found["reason"].as_str().unwrap(), &[cause]);
                 } else {
-                    assert!(found["state"] == "ok" && pods_talk(&site, cidr), "{script}: {found}");
+                    assert!(found["state"] == "ok" && pods_talk(&rig, cidr), "{script}: {found}");
                 }
             }
-            mend(&site);
+            mend(&rig);
         }
 
         for (change, cidr, cause) in [
@@ -168,71 +165,71 @@ fn probe_names_the_cause_in_each_family_and_direction() {
             ("ip route VERB blackhole 10.244.2.2/31", near4, "takes 10.244.2.2/31 of it elsewhere"),
         ] {
             n1.sh(&change.replace("VERB", "add"));
-            assert!(!pods_talk(&site, cidr), "{change}");
+            assert!(!pods_talk(&rig, cidr), "{change}");
             assert_mentions(&line(&probe(n1, ""), cidr).to_string(), &["unreachable", cause]);
             n1.sh(&change.replace("VERB", "del"));
         }
 
         // The pods are older than the agents, and have a larger MTU than new ones would get.
         sh(&rule("bridge", "forward", "ip length > 1440 drop"));
-        assert!(!site.pods[0].ping("-M do -s 1472 10.244.2.2"));
+        assert!(!rig.pods[0].ping("-M do -s 1472 10.244.2.2"));
         assert_mentions(&line(&probe(n1, ""), near4).to_string(), &["\"mtu\":1440", "restart the pods"]);
-        mend(&site);
+        mend(&rig);
 
         // A host that keeps pods away from itself cannot hear answers, which says nothing of the network.
         n1.sh(&rule("inet", "input", "ip saddr 10.244.0.0/16 drop"));
         let output = probe(n1, "");
-        assert!(output.ok() && pods_talk(&site, near4), "{output:?}");
-        assert_eq!(RANGES.map(|cidr| line(&output, cidr)["state"].clone()), ["skipped", "ok", "skipped", "ok"]);
-        mend(&site);
+        assert!(output.ok() && pods_talk(&rig, near4), "{output:?}");
+        assert_eq!(POD_CIDRS.map(|cidr| line(&output, cidr)["state"].clone()), ["skipped", "ok", "skipped", "ok"]);
+        mend(&rig);
 
         // Pods can talk although this host answers no echo, so nothing is broken.
         n3.sh("cd /proc/sys/net; echo 1 | tee ipv4/icmp_echo_ignore_all ipv6/icmp/echo_ignore_all");
         let output = probe(n1, "");
-        assert!(output.ok() && pods_talk(&site, far4), "{output:?}");
+        assert!(output.ok() && pods_talk(&rig, far4), "{output:?}");
         assert_mentions(&line(&output, far6).to_string(), &["full-size packets were not checked"]);
     })
 }
 
 /// Breaks the network under running agents, and returns what n1 said before it was mended again.
-fn degraded_by(fault: impl FnOnce(&Site), cidr: &str, reason: &str) -> String {
-    let site = Site::new();
-    let agents = site.start(DUAL, [&format!("{OFTEN} --metrics-address {ADDRESS}"); 3]);
-    let n1 = &site.hosts[0];
-    wait_all_well(&site);
-    assert!(status(&site).ok());
-    let (kernel, spec) = (n1.monitor("route"), site.cluster.node("n1")["spec"].take());
+fn degraded_by(fault: impl FnOnce(&Rig<3>), cidr: &str, reason: &str) -> String {
+    let rig = rig();
+    let agents = rig.start(DUAL, [&format!("{OFTEN} {METRICS}"); 3]);
+    let n1 = &rig.hosts[0];
+    wait_all_well(&rig);
+    assert!(status(&rig).ok());
+    let (kernel, spec) = (n1.monitor("route"), rig.cluster.node("n1")["spec"].take());
 
-    fault(&site);
-    assert!(!pods_talk(&site, cidr));
-    let message = wait_reason(&site.cluster, "n1", "True", reason);
+    fault(&rig);
+    assert!(!pods_talk(&rig, cidr));
+    let message = wait_verdict(&rig.cluster, "n1", "True", reason);
     agents[0].wait_for_log(&message);
     assert_eq!((scrape(n1)["pod_network_degraded"], scrape(n1)["ready"]), (1.0, 1.0));
     let cause = line(&probe(n1, ""), cidr)["reason"].as_str().unwrap().to_owned();
     doctor(n1, &standalone(n1, DUAL)).passes("peers").fails("probes", &cause);
-    let overview = status(&site);
+    let overview = status(&rig);
     assert!(overview.code == 1 && overview.stdout.contains(reason), "{overview:?}");
 
-    mend(&site);
-    wait_all_well(&site);
-    assert!(pods_talk(&site, cidr) && status(&site).ok());
+    mend(&rig);
+    wait_all_well(&rig);
+    assert!(pods_talk(&rig, cidr) && status(&rig).ok());
     let ours = |event: &Value| [reason, "ProbesPass"].contains(&event["reason"].as_str().unwrap());
     wait_eq("the Events", ["Normal", "Warning"], || {
-        let events = site.cluster.events("n1").into_iter().filter(ours);
+        let events = rig.cluster.events("n1").into_iter().filter(ours);
         let mut kinds = Vec::from_iter(events.map(|event| event["type"].as_str().unwrap().to_owned()));
         kinds.sort();
         kinds
     });
     assert!(!kernel.events().iter().any(|event| event.contains("proto 107")), "a diagnosis moved a route");
-    assert_eq!(site.cluster.node("n1")["spec"], spec);
+    assert_eq!(rig.cluster.node("n1")["spec"], spec);
     message
 }
 
 #[test]
 fn a_blocked_tunnel_port_is_reported_and_cleared() {
     sealed(|| {
-        let block = |site: &Site| _ = site.network.router.sh(&rule("inet", "forward", "udp dport 8473 drop"));
-        assert_mentions(&degraded_by(block, RANGES[2], "TunnelBlocked"), &["Node n3", "UDP port 8473"]);
+        let block = |rig: &Rig<3>| _ = rig.network.router.sh(&rule("inet", "forward", "udp dport 8473 drop"));
+        assert_mentions(&degraded_by(block, POD_CIDRS[2], "TunnelBlocked"), &["Node n3", "UDP port 8473"]);
     })
 }
 
@@ -240,7 +237,7 @@ fn a_blocked_tunnel_port_is_reported_and_cleared() {
 fn a_hop_that_drops_large_packets_is_reported_and_cleared() {
     sealed(|| {
         let narrow = rule("inet", "forward", "meta nfproto ipv4 udp dport 8473 meta length > 1400 drop");
-        let message = degraded_by(|site| _ = site.network.router.sh(&narrow), RANGES[2], "PathTooNarrow");
+        let message = degraded_by(|rig| _ = rig.network.router.sh(&narrow), POD_CIDRS[2], "PathTooNarrow");
         assert_mentions(&message, &["Node n3", "--mtu 1350"]);
     })
 }
@@ -248,31 +245,31 @@ fn a_hop_that_drops_large_packets_is_reported_and_cleared() {
 #[test]
 fn a_network_that_drops_pod_addresses_is_reported_and_cleared() {
     sealed(|| {
-        let filter = |_: &Site| _ = sh(&rule("bridge", "forward", "ip6 saddr fd00:244::/48 drop"));
-        assert_mentions(&degraded_by(filter, RANGES[1], "PodAddressesDropped"), &["Node n2", "--routing vxlan"]);
+        let filter = |_: &Rig<3>| _ = sh(&rule("bridge", "forward", "ip6 saddr fd00:244::/48 drop"));
+        assert_mentions(&degraded_by(filter, POD_CIDRS[1], "PodAddressesDropped"), &["Node n2", "--routing vxlan"]);
     })
 }
 
 #[test]
 fn lost_packets_a_restart_and_a_node_that_is_down_raise_nothing() {
     sealed(|| {
-        let site = Site::new();
-        let [_first, second, third] = site.start(DUAL, [OFTEN; 3]);
-        let [_, n2, n3] = &site.hosts;
-        wait_all_well(&site);
-        let revisions = site.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
+        let rig = rig();
+        let [_first, second, third] = rig.start(DUAL, [OFTEN; 3]);
+        let [_, n2, n3] = &rig.hosts;
+        wait_all_well(&rig);
+        let revisions = rig.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
         sh(&rule("bridge", "forward", "numgen random mod 100 < 5 drop"));
 
         second.kill();
         let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-        site.cluster.patch("/api/v1/nodes/n2/status", &down);
+        rig.cluster.patch("/api/v1/nodes/n2/status", &down);
         n2.sh("ip route flush table all proto 107");
 
         third.kill();
         n3.run_agent("cleanup").success();
-        wait("a probe to fail", || !probe(&site.hosts[0], "n3").ok());
+        wait("a probe to fail", || !probe(&rig.hosts[0], "n3").ok());
         let _third = join(n3, DUAL, OFTEN);
-        stays(25, "the condition", || site.cluster.condition("n1", DEGRADED)["status"] == "False");
+        stays(25, "the condition", || rig.cluster.condition("n1", DEGRADED)["status"] == "False");
         assert!(revisions.events().iter().all(|it| !it["object"]["status"].to_string().contains("pod CIDR")));
     })
 }
@@ -280,30 +277,30 @@ fn lost_packets_a_restart_and_a_node_that_is_down_raise_nothing() {
 #[test]
 fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
     sealed(|| {
-        let site = Site::new();
-        let [_first, second, third] = site.start(DUAL, [&format!("{OFTEN} --masquerade"); 3]);
-        let [n1, n2, n3] = &site.hosts;
+        let rig = rig();
+        let [_first, second, third] = rig.start(DUAL, [&format!("{OFTEN} --masquerade"); 3]);
+        let [n1, n2, n3] = &rig.hosts;
         for host in [n2, n3] {
             host.sh("ip link set cni0 mtu 1430");
         }
-        wait_all_well(&site);
+        wait_all_well(&rig);
 
         n2.sh("iptables -P FORWARD DROP");
-        assert!(!pods_talk(&site, RANGES[0]));
-        wait_condition(&site.cluster, "n2", DEGRADED, "True");
-        assert_mentions(&site.cluster.condition("n2", DEGRADED).to_string(), &["FORWARD"]);
+        assert!(!pods_talk(&rig, POD_CIDRS[0]));
+        wait_condition(&rig.cluster, "n2", DEGRADED, "True");
+        assert_mentions(&rig.cluster.condition("n2", DEGRADED).to_string(), &["FORWARD"]);
         assert_mentions(&probe(n2, "--masquerade").stderr, &["this host breaks pod traffic", "FORWARD"]);
-        assert_mentions(&line(&probe(n1, ""), RANGES[0]).to_string(), &["a fault of its own"]);
+        assert_mentions(&line(&probe(n1, ""), POD_CIDRS[0]).to_string(), &["a fault of its own"]);
         n2.sh("iptables -P FORWARD ACCEPT");
-        wait_all_well(&site);
+        wait_all_well(&rig);
 
         // The range is wrong in a way that still holds the host's own pod CIDR, and then in one that does not.
         second.stop();
         let narrow = "--mode standalone --cluster-cidr 10.244.2.0/24,fd00:244::/48";
         let second = n2.start_agent(&format!("run {narrow} {OFTEN}"));
-        wait_reason(&site.cluster, "n2", "True", "ClusterCIDRMismatch");
-        assert_mentions(&wait_reason(&site.cluster, "n1", "True", "PeerFault"), &["Node n2"]);
-        let overview = status(&site).stdout;
+        wait_verdict(&rig.cluster, "n2", "True", "ClusterCIDRMismatch");
+        assert_mentions(&wait_verdict(&rig.cluster, "n1", "True", "PeerFault"), &["Node n2"]);
+        let overview = status(&rig).stdout;
         assert!(overview.find("ClusterCIDRMismatch").unwrap() < overview.find("PeerFault").unwrap(), "{overview}");
         for settings in [narrow, "--mode standalone --cluster-cidr 10.9.0.0/16 --masquerade"] {
             let findings = doctor(n2, settings);
@@ -312,7 +309,7 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         }
         second.stop();
         let _second = join(n2, DUAL, OFTEN);
-        wait_all_well(&site);
+        wait_all_well(&rig);
 
         third.stop();
         n3.sh("ip link del kube-vxlan4");
@@ -321,7 +318,7 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         findings.fails("peers", "2 wanted routes are not in place");
         // Other packets draw nearly all of the refusals that n3's rate limit allows.
         let traffic = n1.start("traffic", "ping -q -i 0.005 -w 60 10.244.3.2");
-        assert_mentions(&line(&probe(n1, ""), RANGES[2]).to_string(), &["its tunnel is down"]);
+        assert_mentions(&line(&probe(n1, ""), POD_CIDRS[2]).to_string(), &["its tunnel is down"]);
         drop(traffic);
         let _third = join(n3, DUAL, OFTEN);
         wait("doctor to pass", || doctor(n3, &standalone(n3, DUAL)).code == 0);
@@ -331,17 +328,15 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
 #[test]
 fn a_host_whose_firewall_drops_probes_is_skipped() {
     sealed(|| {
-        let site = Site::new();
+        let rig = rig();
         let strict = "policy drop; ct state established,related accept; udp dport 8473 accept; \
                       icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept";
-        site.hosts[2].sh(&rule("inet", "input", strict));
-        let _agents = site.start(DUAL, [OFTEN; 3]);
-        wait("probes to skip n3", || {
-            probe(&site.hosts[0], "").stdout.matches("its firewall drops probes").count() == 2
-        });
-        assert!(pods_talk(&site, RANGES[2]) && pods_talk(&site, RANGES[3]));
-        for host in &site.hosts {
-            wait_reason(&site.cluster, &host.name, "False", "ProbesPass");
+        rig.hosts[2].sh(&rule("inet", "input", strict));
+        let _agents = rig.start(DUAL, [OFTEN; 3]);
+        wait("probes to skip n3", || probe(&rig.hosts[0], "").stdout.matches("its firewall drops probes").count() == 2);
+        assert!(pods_talk(&rig, POD_CIDRS[2]) && pods_talk(&rig, POD_CIDRS[3]));
+        for host in &rig.hosts {
+            wait_verdict(&rig.cluster, &host.name, "False", "ProbesPass");
         }
     })
 }

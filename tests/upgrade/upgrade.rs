@@ -2,15 +2,12 @@
 //!
 //! Usage: upgrade RELEASED_BINARY
 
-#[expect(dead_code, reason = "it serves the black-box tests, which use more of it")]
-#[path = "../cluster/support.rs"]
+#[expect(dead_code, unused_imports, reason = "it serves the black-box tests, which use more of it")]
+#[path = "../cluster/support/mod.rs"]
 mod support;
 
 use lab::*;
 use support::*;
-
-const FOR_PODS: &str = "--masquerade --cni-conf-dir /etc/cni/net.d";
-const METRICS: &str = "127.0.0.1:9107";
 
 fn main() {
     let Some(released) = std::env::args().nth(1).and_then(|path| std::fs::canonicalize(path).ok()) else {
@@ -22,9 +19,8 @@ fn main() {
 
 /// Starts an agent, and waits until it is ready.
 fn start_agent(host: &Host, binary: &str) -> Process {
-    let flags = format!("{} {FOR_PODS} --metrics-address {METRICS}", standalone(host, DUAL));
-    let agent = host.start("agent", &format!("'{binary}' run {flags}"));
-    wait(&format!("{} to be ready", host.name), || host.run(&format!("curl -sf http://{METRICS}/readyz")).ok());
+    let agent = host.start("agent", &format!("'{binary}' run {}", pod_settings(host, METRICS)));
+    wait_ready(host);
     agent
 }
 
@@ -35,11 +31,8 @@ fn complaints(agent: &Process) -> Vec<String> {
 }
 
 fn upgrade_and_go_back(released: &str, current: &str) {
-    let network = Network::new();
-    let hosts = [network.host(1), network.host(2), network.host(3), network.far_host(4), network.far_host(5)];
-    let cluster = cluster_for(&network, &hosts.each_ref());
-    let pods = hosts.each_ref().map(pod_on);
-    let [n1, n2, n3, n4, n5] = &hosts;
+    let Rig { cluster, hosts: [n1, n2, n3, n4, n5], pods, .. } =
+        &Rig::new([Near(1), Near(2), Near(3), Far(4), Far(5)]).with_pods();
 
     // Whichever version n1 runs, it has a direct and a tunnelled peer of the other.
     let peers =
@@ -94,29 +87,4 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         assert_eq!(complaints(agent), [""; 0]);
     }
     println!("no agent logged a warning");
-    released_agents_beside_encryption(&network, &cluster, [(n2, &pods[1]), (n4, &pods[3])], released);
-}
-
-fn released_agents_beside_encryption(network: &Network, cluster: &Cluster, peers: [(&Host, &Pod); 2], released: &str) {
-    let _agents = peers.map(|(host, _)| start_agent(host, released));
-    let vm = network.vm(6);
-    cluster.enroll_vm(&vm);
-    let settings = format!("--mode standalone {DUAL} --pod-cidr 10.244.6.0/24,fd00:244:0:6::/64");
-    let agent = vm.start_agent(&format!("run {settings} --encrypt prefer"));
-    agent.wait_for_log("set this host's key");
-    for (_, pod) in peers {
-        wait(&format!("n6 to reach {}", pod.name), || vm.ping(&pod.ip) && vm.ping(&pod.ip6));
-    }
-    assert_mentions(&cluster.node("n6")["metadata"]["annotations"].to_string(), &["wireguard"]);
-    agent.stop();
-    let agent = vm.start_agent(&format!("run {settings} --encrypt require"));
-    agent.wait_for_log("kube-node-agent-guard");
-    for (host, pod) in peers {
-        assert_mentions(
-            &agent.wait_for_log(&format!("Node {}, pod CIDR", host.name)),
-            &["its agent has --encrypt off"],
-        );
-        assert!(!vm.ping(&pod.ip) && !pod.ping("10.244.6.0"));
-    }
-    println!("released agents work beside prefer, and are named beside require");
 }

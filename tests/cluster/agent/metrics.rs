@@ -1,50 +1,33 @@
 //! `/metrics`, `/healthz` and `/readyz`: what they say, and the bounds on requests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use lab::*;
 
-pub const ADDRESS: &str = "127.0.0.1:9107";
-const PREFIX: &str = "kube_node_agent_";
-
-/// The status, 0 without an answer, and the body.
-pub fn fetch(host: &Host, options: &str, path: &str) -> (u16, String) {
-    let reply = host.run(&format!("curl -s -m 30 -w '%{{http_code}}' {options} http://{ADDRESS}{path}")).stdout;
-    let (body, status) = reply.split_at(reply.len() - 3);
-    (status.parse().unwrap(), body.to_owned())
-}
-
-/// Each series, without the common prefix.
-pub fn scrape(host: &Host) -> BTreeMap<String, f64> {
-    let (_, text) = fetch(host, "", "/metrics");
-    let samples = text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());
-    samples.map(|(name, value)| (name.strip_prefix(PREFIX).unwrap().to_owned(), value.parse().unwrap())).collect()
-}
+use crate::support::*;
 
 #[test]
 fn the_endpoints_tell_the_truth_within_bounds() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::stopped(&network);
-        cluster.enroll(&n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::stopped([Near(1)]);
+        cluster.enroll(n1);
         let metadata = write("metadata.yaml", "zone: a\n");
         let agent = n1.start_agent(&format!(
             "run --mode standalone --cluster-cidr 10.244.0.0/16 --pod-cidr 10.244.1.0/24 \
-             --cloud-provider file --metadata-file {metadata} --metrics-address {ADDRESS}"
+             --cloud-provider file --metadata-file {metadata} {METRICS}"
         ));
 
-        is_alive_but_not_ready_without_the_api_server(&n1);
+        is_alive_but_not_ready_without_the_api_server(n1);
         cluster.start_apiserver();
         cluster.let_nodes_watch_nodes();
-        wait_eq("readiness", (200, "ok\n".to_owned()), || fetch(&n1, "", "/readyz"));
-        figures_follow_events_and_series_do_not_grow(&cluster, &n1);
-        the_alerts_and_the_manual_name_real_metrics(&n1);
-        requests_are_bounded(&n1, &agent);
-        a_taken_port_is_explained(&n1);
+        wait_eq("readiness", (200, "ok\n".to_owned()), || fetch(n1, "", "/readyz"));
+        figures_follow_events_and_series_do_not_grow(cluster, n1);
+        the_alerts_and_the_manual_name_real_metrics(n1);
+        requests_are_bounded(n1, &agent);
+        a_taken_port_is_explained(n1);
     });
 }
 
@@ -89,7 +72,7 @@ fn the_alerts_and_the_manual_name_real_metrics(host: &Host) {
     let named_in = |file: &str| -> BTreeSet<String> {
         let text = read(&format!("{}/{file}", env!("CARGO_MANIFEST_DIR")));
         let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
-        words.filter_map(|word| word.strip_prefix(PREFIX)).map(String::from).collect()
+        words.filter_map(|word| word.strip_prefix(METRICS_PREFIX)).map(String::from).collect()
     };
     let alerts = named_in("packaging/prometheus/alerts.yaml");
     assert!(!alerts.is_empty() && alerts.is_subset(&served), "{alerts:?} are not all among {served:?}");
@@ -104,7 +87,7 @@ fn requests_are_bounded(host: &Host, agent: &Process) {
 
     let at_rest = agent.usage().descriptors;
     let connect = |_| {
-        let mut stream = TcpStream::connect(ADDRESS).unwrap();
+        let mut stream = TcpStream::connect(METRICS_ADDRESS).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         stream.write_all(b"GET /metrics HT").unwrap();
         stream
@@ -121,8 +104,7 @@ fn requests_are_bounded(host: &Host, agent: &Process) {
 
 fn a_taken_port_is_explained(host: &Host) {
     // Without that capability it is no rival for the network namespace, and gets as far as the port.
-    let command =
-        format!("{} run --mode standalone --state-dir {DIR}/second --metrics-address {ADDRESS}", agent_binary());
+    let command = format!("{} run --mode standalone --state-dir {DIR}/second {METRICS}", agent_binary());
     let second = host.run(&format!("setpriv --bounding-set=-net_admin {command}"));
     assert!(second.code == 1 && second.stderr.contains("choose a free port"), "{second:?}");
 }

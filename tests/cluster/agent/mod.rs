@@ -1,4 +1,4 @@
 //! The service as a process: its lock, its socket and its metrics.
 
-pub mod lock;
-pub mod metrics;
+mod lock;
+mod metrics;

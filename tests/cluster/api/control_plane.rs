@@ -12,16 +12,6 @@ use lab::*;
 
 use crate::support::*;
 
-const METRICS: &str = "--metrics-address 127.0.0.1:9107";
-
-fn is_ready(host: &Host) -> bool {
-    host.run("curl -sf -m 5 http://127.0.0.1:9107/readyz").ok()
-}
-
-fn wait_ready(host: &Host) {
-    wait(&format!("{} to be ready", host.name), || is_ready(host));
-}
-
 /// Waits for a renewal that was sent after this call. With the one before it, that is within a Lease's 40 s.
 #[track_caller]
 fn wait_renewal(cluster: &Cluster, node: &str) {

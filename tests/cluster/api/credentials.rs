@@ -6,38 +6,34 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use lab::*;
 
-use crate::agent::metrics::{ADDRESS, scrape};
+use crate::support::*;
+pub use crate::support::{TOKEN_SECRET, create_token, let_tokens_join};
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const EXPIRY: &str = "certificate_expiry_timestamp_seconds";
-pub const TOKEN_SECRET: &str = "0123456789abcdef";
 const ROTATED: &str = "system:node:n2";
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
 fn a_certificate_is_renewed_with_no_missed_heartbeat_and_once_expired_needs_a_token() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         let leases = cluster.record(LEASES);
-        let agent = join_by_token(&cluster, &n1, "--cluster-signing-duration=60s");
-        let first = Issued::read(&n1);
-        renews_without_the_token(&cluster, &n1, &agent, &first);
+        let agent = join_by_token(cluster, n1, "--cluster-signing-duration=60s");
+        let first = Issued::read(n1);
+        renews_without_the_token(cluster, n1, &agent, &first);
         assert_no_heartbeat_was_missed(&leases.events(), "n1");
-        an_expired_certificate_needs_a_token(&cluster, &n1, agent, &first);
+        an_expired_certificate_needs_a_token(cluster, n1, agent, &first);
     })
 }
 
 #[test]
 fn rotated_files_are_followed_with_no_missed_heartbeat() {
     sealed(|| {
-        let network = Network::new();
-        let n2 = network.host(2);
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n2], .. } = &Rig::bare([Near(2)]);
         let leases = cluster.record(LEASES);
-        let rotation = Rotation::waits_for_its_files(&cluster, &n2);
+        let rotation = Rotation::waits_for_its_files(cluster, n2);
         rotation.follows_a_swapped_link_past_expiry();
         rotation.outlasts_half_written_files();
         rotation.follows_the_kubeconfig_and_a_token_file();
@@ -87,32 +83,17 @@ impl Issued {
 }
 
 fn start_joining(host: &Host) -> Process {
-    let flags = format!("--bootstrap-kubeconfig /etc/bootstrap.conf --metrics-address {ADDRESS} --log-level debug");
+    let flags = format!("--bootstrap-kubeconfig /etc/bootstrap.conf {METRICS} --log-level debug");
     host.start_agent(&format!("run --mode standalone {flags}"))
 }
 
 fn provide_token(cluster: &Cluster, host: &Host) {
-    write(
-        &format!("{}/etc/bootstrap.conf", host.dir),
-        read(&cluster.kubeconfig_with(json!({"token": format!("abcdef.{TOKEN_SECRET}")}))),
-    );
+    write(&format!("{}/etc/bootstrap.conf", host.dir), read(&token_kubeconfig(cluster)));
 }
 
 fn pending_request(agent: &Process) -> String {
     let line = agent.wait_for_log("is pending; run `kubectl certificate approve ");
     line.split(' ').find(|word| word.starts_with("csr-")).unwrap().to_owned()
-}
-
-pub fn create_token(cluster: &Cluster) {
-    cluster.kubectl(&format!(
-        "-n kube-system create secret generic bootstrap-token-abcdef --type bootstrap.kubernetes.io/token \
-         --from-literal token-id=abcdef --from-literal token-secret={TOKEN_SECRET} \
-         --from-literal usage-bootstrap-authentication=true"
-    ));
-}
-
-pub fn let_tokens_join(cluster: &Cluster) {
-    cluster.kubectl(concat!("apply -f '", env!("CARGO_MANIFEST_DIR"), "/packaging/kubernetes/bootstrap.yaml'"));
 }
 
 /// Starts the controllers with `signer_flags` and an agent, and takes its token away once it has joined.
@@ -130,9 +111,7 @@ fn join_by_token(cluster: &Cluster, host: &Host, signer_flags: &str) -> Process 
 #[test]
 fn each_obstacle_to_joining_is_explained() {
     sealed(|| {
-        let network = Network::new();
-        let host = &network.host(1);
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         provide_token(cluster, host);
         let agent = start_joining(host);
         agent.wait_for_log("rejects the credentials in /etc/bootstrap.conf");
@@ -192,12 +171,10 @@ fn an_expired_certificate_needs_a_token(cluster: &Cluster, host: &Host, agent: P
 #[test]
 fn credentials_of_another_cluster_are_replaced() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n3, n4] = [1, 3, 4].map(|number| network.host(number));
-        let cluster = &Cluster::start(&network);
-        let _first = join_by_token(cluster, &n1, "");
-        let hosts = [&n3, &n4];
-        let ours: Value = Issued::read(&n1).text.parse().unwrap();
+        let Rig { cluster, hosts: [n1, n3, n4], .. } = &Rig::bare([Near(1), Near(3), Near(4)]);
+        let _first = join_by_token(cluster, n1, "");
+        let hosts = [n3, n4];
+        let ours: Value = Issued::read(n1).text.parse().unwrap();
         let agents = [(hosts[0], false), (hosts[1], true)].map(|(host, foreign_server)| {
             sh(&format!(
                 "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
@@ -231,7 +208,7 @@ struct Rotation<'a> {
 
 impl<'a> Rotation<'a> {
     fn waits_for_its_files(cluster: &'a Cluster, host: &'a Host) -> Self {
-        let flags = format!("--kubeconfig {DIR}/rotated.conf --metrics-address {ADDRESS}");
+        let flags = format!("--kubeconfig {DIR}/rotated.conf {METRICS}");
         let agent = host.start_agent(&format!("run --mode standalone --log-level debug {flags}"));
         let rotation = Rotation { cluster, host, agent };
         rotation.agent.wait_for_log("cannot read the kubeconfig");

@@ -1,6 +1,6 @@
 //! The connection to the API server: credentials, kubeconfigs, watches and failures.
 
-pub mod control_plane;
+mod control_plane;
 pub mod credentials;
-pub mod kubeconfig;
-pub mod watch;
+mod kubeconfig;
+mod watch;

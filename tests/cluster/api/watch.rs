@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use lab::*;
 
+use crate::support::*;
+
 #[path = "../../soak/mod.rs"]
 mod soak;
 
@@ -16,31 +18,27 @@ fn a_short_soak_breaks_no_invariant() {
 }
 
 /// An agent on n1 that talks through a proxy, and has routes to a crowd.
-struct Scene {
-    network: Network,
-    cluster: Cluster,
+struct Crowd {
+    rig: Rig<1>,
     proxy: Proxy,
-    n1: Host,
     agent: Process,
 }
 
-impl Scene {
+impl Crowd {
     fn new(peers: usize, kilobytes: usize) -> Self {
-        let network = Network::new();
-        let n1 = network.large_subnet_host(1);
-        let cluster = Cluster::start(&network);
-        cluster.let_nodes_watch_nodes();
+        let rig = Rig::new([Crowded(1)]);
+        let Rig { cluster, hosts: [n1], .. } = &rig;
         cluster.add_crowd(0..peers, kilobytes);
-        let proxy = Proxy::start(&cluster);
-        proxy.enroll(&cluster, &n1);
+        let proxy = Proxy::start(cluster);
+        proxy.enroll(cluster, n1);
         let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.0.0/24 --log-level debug");
         let agent = n1.start_agent(&format!("run --mode standalone {settings}"));
-        let scene = Self { network, cluster, proxy, n1, agent };
-        wait_within(180, "every route", || scene.n1.agent_routes().len() == peers + 1);
-        wait_eq("the network", "False", || scene.cluster.condition("n1", "NetworkUnavailable")["status"].clone());
-        wait("the watch", || scene.exchanges(Exchange::is_peer_watch) > 0);
-        wait("the Lease", || !scene.renewed().is_null());
-        scene
+        let crowd = Self { rig, proxy, agent };
+        wait_within(180, "every route", || crowd.rig.hosts[0].agent_routes().len() == peers + 1);
+        wait_eq("the network", "False", || crowd.rig.cluster.condition("n1", "NetworkUnavailable")["status"].clone());
+        wait("the watch", || crowd.exchanges(Exchange::is_peer_watch) > 0);
+        wait("the Lease", || !crowd.renewed().is_null());
+        crowd
     }
 
     fn exchanges(&self, matches: impl Fn(&Exchange) -> bool) -> usize {
@@ -48,16 +46,16 @@ impl Scene {
     }
 
     fn renewed(&self) -> Value {
-        self.cluster.lease("n1")["spec"]["renewTime"].clone()
+        self.rig.cluster.lease("n1")["spec"]["renewTime"].clone()
     }
 
     fn is_routed(&self, peer: usize) -> bool {
-        !self.n1.route(&crowd_member(peer).2).is_null()
+        !self.rig.hosts[0].route(&crowd_member(peer).2).is_null()
     }
 
     /// The watch delivers in order, so once a new peer is routed the agent has seen all that came before.
     fn join(&self, peer: usize) {
-        self.cluster.add_crowd(peer..peer + 1, 1);
+        self.rig.cluster.add_crowd(peer..peer + 1, 1);
         wait("a new peer's route", || self.is_routed(peer));
     }
 }
@@ -65,18 +63,18 @@ impl Scene {
 #[test]
 fn silently_dropped_connections_are_replaced() {
     sealed(|| {
-        let scene = Scene::new(100, 1);
-        let monitor = scene.n1.monitor("route");
-        assert!(scene.network.drop_connections(&scene.n1) > 0);
-        let before = scene.renewed();
-        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-        scene.join(100);
+        let crowd = Crowd::new(100, 1);
+        let monitor = crowd.rig.hosts[0].monitor("route");
+        assert!(crowd.rig.network.drop_connections(&crowd.rig.hosts[0]) > 0);
+        let before = crowd.renewed();
+        wait_within(40, "a renewal before the Lease lapses", || crowd.renewed() != before);
+        crowd.join(100);
 
         // A load balancer that has lost its far side still answers keepalives.
-        scene.proxy.drop_connections();
-        let before = scene.renewed();
-        wait_within(40, "a renewal before the Lease lapses", || scene.renewed() != before);
-        scene.join(101);
+        crowd.proxy.drop_connections();
+        let before = crowd.renewed();
+        wait_within(40, "a renewal before the Lease lapses", || crowd.renewed() != before);
+        crowd.join(101);
         assert_eq!(monitor.events().len(), 2, "{:#?}", monitor.events());
     })
 }
@@ -84,8 +82,8 @@ fn silently_dropped_connections_are_replaced() {
 #[test]
 fn an_expired_watch_removes_nothing_until_a_list_is_complete() {
     sealed(|| {
-        let scene = Scene::new(100, 1);
-        let Scene { cluster, proxy, n1, .. } = &scene;
+        let crowd = Crowd::new(100, 1);
+        let Crowd { rig: Rig { cluster, hosts: [n1], .. }, proxy, .. } = &crowd;
         let monitor = n1.monitor("route");
         let deletions = || Vec::from_iter(monitor.events().into_iter().filter(|event| event.starts_with("Deleted")));
         proxy.freeze_watches(true);
@@ -94,13 +92,13 @@ fn an_expired_watch_removes_nothing_until_a_list_is_complete() {
         proxy.cut_lists(true);
         proxy.expire_watches();
         proxy.freeze_watches(false);
-        wait("two lists that break off", || scene.exchanges(|list| list.is_peer_list() && list.sabotaged) >= 2);
-        assert_eq!(scene.exchanges(|watch| watch.is_peer_watch() && watch.sabotaged), 1);
+        wait("two lists that break off", || crowd.exchanges(|list| list.is_peer_list() && list.sabotaged) >= 2);
+        assert_eq!(crowd.exchanges(|watch| watch.is_peer_watch() && watch.sabotaged), 1);
         assert_eq!(deletions(), [""; 0]);
 
         proxy.cut_lists(false);
-        wait("what the watch missed", || scene.is_routed(102) && !scene.is_routed(7));
-        scene.join(103);
+        wait("what the watch missed", || crowd.is_routed(102) && !crowd.is_routed(7));
+        crowd.join(103);
         assert_eq!(deletions().len(), 1, "{:#?}", deletions());
     })
 }
@@ -108,19 +106,19 @@ fn an_expired_watch_removes_nothing_until_a_list_is_complete() {
 #[test]
 fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
     sealed(|| {
-        let scene = Scene::new(5000, 30);
-        let pages: Vec<_> = scene.proxy.exchanges().into_iter().filter(Exchange::is_peer_list).collect();
+        let crowd = Crowd::new(5000, 30);
+        let pages: Vec<_> = crowd.proxy.exchanges().into_iter().filter(Exchange::is_peer_list).collect();
         assert!(pages.len() >= 10 && pages.iter().all(|page| page.uri.contains("limit=")), "{pages:#?}");
 
-        scene.join(5000);
-        let monitor = scene.n1.monitor("route");
-        let (requests, plans) = (scene.cluster.requests_by(NODE).len(), scene.agent.count_in_log("planned"));
-        (0..200).for_each(|peer| scene.cluster.update_crowd_status(peer));
-        scene.join(5001);
+        crowd.join(5000);
+        let monitor = crowd.rig.hosts[0].monitor("route");
+        let (requests, plans) = (crowd.rig.cluster.requests_by(NODE).len(), crowd.agent.count_in_log("planned"));
+        (0..200).for_each(|peer| crowd.rig.cluster.update_crowd_status(peer));
+        crowd.join(5001);
         assert_eq!(monitor.events().len(), 1, "{:#?}", monitor.events());
         // The new peer takes one pass, and the slow timer may add another.
-        assert!(scene.agent.count_in_log("planned") <= plans + 3);
-        for request in scene.cluster.requests_by(NODE).split_off(requests) {
+        assert!(crowd.agent.count_in_log("planned") <= plans + 3);
+        for request in crowd.rig.cluster.requests_by(NODE).split_off(requests) {
             let is_routine = request["objectRef"]["resource"] == "leases" || request["verb"] == "watch";
             assert!(is_routine || asks_about_records(&request), "{request}");
         }
@@ -128,17 +126,17 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
 }
 
 /// Runs `unrest` beside an agent, which must move no address and no route because of it.
-fn with_a_restless_kernel(unrest: impl FnOnce(&Scene)) {
+fn with_a_restless_kernel(unrest: impl FnOnce(&Crowd)) {
     sealed(|| {
-        let scene = Scene::new(20, 1);
-        let monitor = scene.n1.monitor("route");
-        let revisions = scene.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
-        unrest(&scene);
-        scene.join(20);
+        let crowd = Crowd::new(20, 1);
+        let monitor = crowd.rig.hosts[0].monitor("route");
+        let revisions = crowd.rig.cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
+        unrest(&crowd);
+        crowd.join(20);
         let ours: Vec<_> = monitor.events().into_iter().filter(|event| event.contains("proto 107")).collect();
         assert_eq!(ours.len(), 1, "{ours:#?}");
-        let addresses = scene.cluster.node("n1")["status"]["addresses"].take();
-        assert_eq!(scene.cluster.addresses("n1", "InternalIP"), [scene.n1.ip.as_str()]);
+        let addresses = crowd.rig.cluster.node("n1")["status"]["addresses"].take();
+        assert_eq!(crowd.rig.cluster.addresses("n1", "InternalIP"), [crowd.rig.hosts[0].ip.as_str()]);
         for revision in revisions.events() {
             assert_eq!(revision["object"]["status"]["addresses"], addresses);
         }
@@ -147,8 +145,8 @@ fn with_a_restless_kernel(unrest: impl FnOnce(&Scene)) {
 
 #[test]
 fn links_of_every_kind_are_read_without_complaint() {
-    with_a_restless_kernel(|scene| {
-        let Scene { n1, agent, .. } = scene;
+    with_a_restless_kernel(|crowd| {
+        let Crowd { rig: Rig { hosts: [n1], .. }, agent, .. } = crowd;
         let complaints = || agent.log().to_lowercase().lines().filter(|line| line.contains("warn")).count();
         let before = complaints();
         let always =
@@ -184,8 +182,8 @@ fn links_of_every_kind_are_read_without_complaint() {
 
 #[test]
 fn discovery_is_right_while_addresses_come_and_go() {
-    with_a_restless_kernel(|scene| {
-        let n1 = &scene.n1;
+    with_a_restless_kernel(|crowd| {
+        let n1 = &crowd.rig.hosts[0];
         n1.add_nic("crowded", &[]);
         let held: String =
             (0..2000).map(|n| format!("address add 100.64.{}.{}/32 dev crowded\n", n / 250, n % 250)).collect();
@@ -210,15 +208,13 @@ fn discovery_is_right_while_addresses_come_and_go() {
 
 #[test]
 fn agents_that_start_together_spread_their_retries() {
-    const AGENTS: u8 = 12;
+    const AGENTS: usize = 12;
     const ATTEMPT: usize = 5;
     sealed(|| {
-        let network = Network::new();
-        let cluster = Cluster::start(&network);
-        let proxy = Proxy::start(&cluster);
+        let Rig { cluster, hosts, .. } = &Rig::<AGENTS>::bare(std::array::from_fn(|n| Near(n as u8 + 1)));
+        let proxy = Proxy::start(cluster);
         proxy.throttle(true);
-        let hosts: Vec<_> = (1..=AGENTS).map(|n| network.host(n)).collect();
-        hosts.iter().for_each(|host| _ = proxy.enroll(&cluster, host));
+        hosts.iter().for_each(|host| _ = proxy.enroll(cluster, host));
         let _agents: Vec<_> = hosts.iter().map(|host| host.start_agent("run --mode standalone")).collect();
 
         // For each agent, the seconds between two late attempts at the first request that it repeats so often.

@@ -1,6 +1,6 @@
 use super::aws::item;
-use super::mock::{Reply, Request, State};
 use super::*;
+use lab::metadata::{Reply, Request, State};
 
 /// An instance that demands tokens.
 fn gate(request: &Request, state: &mut State) -> Option<Reply> {

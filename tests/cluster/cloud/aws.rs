@@ -1,5 +1,5 @@
-use super::mock::{Reply, Request, State};
 use super::*;
+use lab::metadata::{Reply, Request, State};
 
 const PRIMARY: &str = "network/interfaces/macs/02:00:00:00:00:0b";
 const SECOND: &str = "network/interfaces/macs/02:00:00:00:00:0a";

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use super::mock::{Reply, Request, State};
 use super::*;
+use lab::metadata::{Reply, Request, State};
 
 pub const INSTANCE: &str = "/metadata/instance?api-version=2021-10-01&format=json";
 pub const LOAD_BALANCER: &str = "/metadata/loadbalancer?api-version=2020-10-01&format=json";

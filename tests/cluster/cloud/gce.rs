@@ -1,6 +1,5 @@
-use super::mock::{Reply, Request, State};
 use super::*;
-use crate::support::{assert_mentions, cluster_for, wait_condition, wait_ping};
+use lab::metadata::{Reply, Request, State};
 
 pub fn item(name: &str) -> String {
     format!("/computeMetadata/v1/{name}")
@@ -83,22 +82,21 @@ fn alias_ranges_become_pod_cidrs_only_where_they_fit() {
 #[test]
 fn a_vm_holds_the_first_address_of_its_ipv6_pod_cidr() {
     sealed(|| {
-        let (network, own) = (Network::new(), "2001:db8:0:1:0:2::");
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let own = "2001:db8:0:1:0:2::";
         n1.sh(&format!("ip address add {own}/128 dev eth0"));
         let settings = format!(
             "--mode standalone --node-name n1 {} --pod-cidr cloud --cluster-cidr 10.244.0.0/16,2001:db8:0:1::/64 \
              --cni-conf-dir /etc/cni/net.d",
-            Mock::start(&n1, cloud(&n1.ip)).flags()
+            Mock::start(n1, cloud(&n1.ip)).flags()
         );
         let agent = n1.start_agent(&format!("run {settings} --routing off"));
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
         assert_eq!(cluster.addresses("n1", "InternalIP"), [&n1.ip, own]);
         let pod = n1.cni_pod("p1");
         assert_eq!(pod.ip6, "2001:db8:0:1:0:2:0:2");
         wait_ping(&pod, own);
-        wait_ping(&n1, &pod.ip6);
+        wait_ping(n1, &pod.ip6);
         assert_eq!(agent.stop(), 0);
 
         // The tunnel then holds that address too, and must not pass for the uplink.

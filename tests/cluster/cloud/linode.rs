@@ -1,5 +1,5 @@
-use super::mock::{Reply, Request, State};
 use super::*;
+use lab::metadata::{Reply, Request, State};
 
 /// Every reply, the token too, is plain text unless JSON is asked for.
 fn gate(request: &Request, state: &mut State) -> Option<Reply> {

@@ -10,7 +10,6 @@ mod file;
 pub mod gce;
 mod hetzner;
 mod linode;
-pub mod mock;
 mod notices;
 mod openstack;
 mod oracle;
@@ -20,8 +19,10 @@ mod vultr;
 
 use std::thread;
 
+use lab::metadata::{Cloud, Fault, Mock, SECRET};
 use lab::*;
-use mock::{Cloud, Fault, Mock, SECRET};
+
+use crate::support::*;
 
 /// The address that every mock gives its instance as the public one.
 const PUBLIC_IP: &str = "203.0.113.7";
@@ -33,12 +34,6 @@ fn instance_host() -> Host {
     host.add_nic("eth1", &["198.51.100.99/24"]);
     host.sh("ip route add default via 198.51.100.1");
     host
-}
-
-/// Addresses as "Type address", joined by commas.
-pub fn listed(addresses: &Value) -> String {
-    let entry = |entry: &Value| format!("{} {}", entry["type"].as_str().unwrap(), entry["address"].as_str().unwrap());
-    addresses.as_array().into_iter().flatten().map(entry).collect::<Vec<_>>().join(", ")
 }
 
 /// What `addresses` makes of the metadata. A proxy in the environment must be ignored.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::running::Running;
+use super::running::Instance;
 use super::*;
 
-impl Running<'_> {
+impl Instance<'_> {
     fn notice(&self) -> Value {
         self.cluster.condition(&self.host.name, "InterruptionNotice")
     }
@@ -34,7 +34,7 @@ impl Running<'_> {
 }
 
 pub fn aws_notices_are_reported(cluster: &Cluster, host: Host) {
-    let aws = Running::start(cluster, host, aws::cloud, "--interruption-notices report");
+    let aws = Instance::start(cluster, host, aws::cloud, "--interruption-notices report");
     let maintenance = |state| {
         let event = json!({"Code": "system-reboot", "State": state, "NotBefore": "2 Jan 2030 03:04:05 GMT"});
         aws.mock.set(&aws::item("events/maintenance/scheduled"), json!([event]));
@@ -59,7 +59,7 @@ pub fn aws_notices_are_reported(cluster: &Cluster, host: Host) {
 }
 
 pub fn gce_notices_cordon_and_only_our_cordon_is_lifted(cluster: &Cluster, host: Host) {
-    let mut gce = Running::start(cluster, host, gce::cloud, "--interruption-notices cordon");
+    let mut gce = Instance::start(cluster, host, gce::cloud, "--interruption-notices cordon");
     let event = gce::item("instance/maintenance-event");
     gce.mock.set(&event, "MIGRATE_ON_HOST_MAINTENANCE");
     gce.wait_for_notice("LiveMigration");
@@ -91,7 +91,7 @@ pub fn gce_notices_cordon_and_only_our_cordon_is_lifted(cluster: &Cluster, host:
 }
 
 pub fn azure_events_count_only_for_this_vm(cluster: &Cluster, host: Host) {
-    let azure = Running::start(cluster, host, azure::cloud, "--interruption-notices cordon");
+    let azure = Instance::start(cluster, host, azure::cloud, "--interruption-notices cordon");
     let schedule = |ours: Option<&str>| {
         let event = |kind, vm| json!({"EventType": kind, "EventStatus": "Started", "Resources": [vm], "NotBefore": ""});
         let events: Vec<_> =

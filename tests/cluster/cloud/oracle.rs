@@ -1,5 +1,5 @@
-use super::mock::{Reply, Request, State};
 use super::*;
+use lab::metadata::{Reply, Request, State};
 
 const OCID: &str = "ocid1.instance.oc1.phx.aaaabbbbccccddddeeeeffffgggghhhhiiiijjjjkkkkllllmmmmnnnnoooo";
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::*;
 
 /// An agent with a host, a mock and a Node of its own.
-pub struct Running<'a> {
+pub struct Instance<'a> {
     pub cluster: &'a Cluster,
     pub host: Host,
     pub mock: Mock,
@@ -14,16 +14,16 @@ pub struct Running<'a> {
     nudges: Cell<u8>,
 }
 
-impl<'a> Running<'a> {
+impl<'a> Instance<'a> {
     pub fn start(cluster: &'a Cluster, host: Host, cloud: fn(&str) -> Cloud, flags: &str) -> Self {
         cluster.enroll(&host);
         host.add_nic("spare", &[]);
         let mock = Mock::start(&host, cloud(&host.ip));
         let flags =
             format!("run --mode standalone --log-level debug --node-name {} {} {flags}", host.name, mock.flags());
-        let running = Running { cluster, agent: host.start_agent(&flags), host, mock, flags, nudges: Cell::new(0) };
-        running.wait_for_public_ip(PUBLIC_IP);
-        running
+        let instance = Instance { cluster, agent: host.start_agent(&flags), host, mock, flags, nudges: Cell::new(0) };
+        instance.wait_for_public_ip(PUBLIC_IP);
+        instance
     }
 
     pub fn restart(&mut self) {
@@ -68,50 +68,50 @@ impl<'a> Running<'a> {
     }
 }
 
-fn bad_replies_keep_the_last_good_answer(running: &mut Running) {
+fn bad_replies_keep_the_last_good_answer(instance: &mut Instance) {
     let statuses = [401, 404, 410, 429, 500].map(|code| (Fault::Status(code), format!("answered {code}")));
     let others = [(Fault::Html, "is a web page".into()), (Fault::BadLabel, "in the metadata".into())];
     for (fault, logged) in statuses.into_iter().chain(others) {
-        running.assert_node_untouched_by(|running| {
-            running.mock.spoil(fault);
-            running.refresh();
-            running.agent.wait_for_log(&logged);
+        instance.assert_node_untouched_by(|instance| {
+            instance.mock.spoil(fault);
+            instance.refresh();
+            instance.agent.wait_for_log(&logged);
         });
     }
-    assert!(!running.agent.log().contains(SECRET));
+    assert!(!instance.agent.log().contains(SECRET));
 }
 
-fn a_hanging_service_does_not_hold_up_the_heartbeat(running: &mut Running) {
-    running.assert_node_untouched_by(|running| {
-        let renewal = || running.cluster.lease(&running.host.name)["spec"]["renewTime"].take();
-        running.mock.spoil(Fault::Hang);
-        running.refresh();
+fn a_hanging_service_does_not_hold_up_the_heartbeat(instance: &mut Instance) {
+    instance.assert_node_untouched_by(|instance| {
+        let renewal = || instance.cluster.lease(&instance.host.name)["spec"]["renewTime"].take();
+        instance.mock.spoil(Fault::Hang);
+        instance.refresh();
         let last = renewal();
         wait("a heartbeat", || renewal() != last);
-        running.agent.wait_for_log("no answer in");
-        assert_eq!(running.cluster.condition(&running.host.name, "Ready")["status"], "True");
+        instance.agent.wait_for_log("no answer in");
+        assert_eq!(instance.cluster.condition(&instance.host.name, "Ready")["status"], "True");
     });
 }
 
-fn the_last_good_answer_outlasts_a_restart(running: &mut Running) {
-    running.assert_node_untouched_by(|running| {
-        running.mock.spoil(Fault::Status(500));
-        running.restart();
-        assert!(running.agent.wait_for_log("answered 500").contains("keeping the last good answer"));
+fn the_last_good_answer_outlasts_a_restart(instance: &mut Instance) {
+    instance.assert_node_untouched_by(|instance| {
+        instance.mock.spoil(Fault::Status(500));
+        instance.restart();
+        assert!(instance.agent.wait_for_log("answered 500").contains("keeping the last good answer"));
     });
 }
 
-fn an_expired_token_is_replaced(running: &mut Running) {
-    let tokens = running.mock.count("/token");
-    running.assert_node_untouched_by(|running| running.mock.state().token = None);
-    assert_eq!(running.mock.count("/token"), tokens + 1);
-    assert_eq!(running.agent.count_in_log("answered 40"), 0);
+fn an_expired_token_is_replaced(instance: &mut Instance) {
+    let tokens = instance.mock.count("/token");
+    instance.assert_node_untouched_by(|instance| instance.mock.state().token = None);
+    assert_eq!(instance.mock.count("/token"), tokens + 1);
+    assert_eq!(instance.agent.count_in_log("answered 40"), 0);
 }
 
 fn a_slaac_address_outlasts_a_flap(cluster: &Cluster, host: Host) {
     host.sh("ip link set eth0 address 02:00:00:00:00:0a");
     let (ip, ip6) = (host.ip.clone(), host.ip6.clone());
-    let mut openstack = Running::start(cluster, host, openstack::cloud, "");
+    let mut openstack = Instance::start(cluster, host, openstack::cloud, "");
     assert_eq!(cluster.addresses(&openstack.host.name, "InternalIP"), [ip, ip6.clone()]);
     let vanish = format!("ip address del {ip6}/64 dev eth0");
     let return_tentative = format!(
@@ -123,14 +123,14 @@ fn a_slaac_address_outlasts_a_flap(cluster: &Cluster, host: Host) {
     }
 }
 
-fn the_order_of_aws_interfaces_does_not_matter(aws: &mut Running) {
+fn the_order_of_aws_interfaces_does_not_matter(aws: &mut Instance) {
     assert_eq!(aws.cluster.addresses(&aws.host.name, "InternalIP"), [&aws.host.ip, "192.0.2.5", "192.0.2.3"]);
     aws.assert_node_untouched_by(|aws| {
         aws.mock.set(&aws::item("network/interfaces/macs/"), "02:00:00:00:00:0b/\n02:00:00:00:00:0a/");
     });
 }
 
-fn the_order_of_azure_interfaces_does_not_matter(azure: &mut Running) {
+fn the_order_of_azure_interfaces_does_not_matter(azure: &mut Instance) {
     azure.assert_node_untouched_by(|azure| {
         let mut document: Value = azure.mock.state().items[azure::INSTANCE].parse().unwrap();
         document["network"]["interface"].as_array_mut().unwrap().reverse();
@@ -138,7 +138,7 @@ fn the_order_of_azure_interfaces_does_not_matter(azure: &mut Running) {
     });
 }
 
-fn a_throttled_load_balancer_query_keeps_the_external_ip(azure: &mut Running) {
+fn a_throttled_load_balancer_query_keeps_the_external_ip(azure: &mut Instance) {
     azure.assert_node_untouched_by(|azure| {
         azure.mock.spoil_only("loadbalancer", Fault::Status(429));
         let before = azure.mock.count("loadbalancer");
@@ -164,14 +164,13 @@ fn a_broken_file_keeps_the_last_good_answer(cluster: &Cluster, host: &Host) {
 #[test]
 fn running_agents_outlast_bad_metadata_and_pass_on_notices() {
     sealed(|| {
-        let network = Network::new();
-        let cluster = &Cluster::start(&network);
+        let Rig { network, cluster, .. } = &Rig::bare([]);
         let survivor = |n, cloud, flags| {
-            let mut running = Running::start(cluster, network.host(n), cloud, flags);
-            bad_replies_keep_the_last_good_answer(&mut running);
-            a_hanging_service_does_not_hold_up_the_heartbeat(&mut running);
-            the_last_good_answer_outlasts_a_restart(&mut running);
-            running
+            let mut instance = Instance::start(cluster, network.host(n), cloud, flags);
+            bad_replies_keep_the_last_good_answer(&mut instance);
+            a_hanging_service_does_not_hold_up_the_heartbeat(&mut instance);
+            the_last_good_answer_outlasts_a_restart(&mut instance);
+            instance
         };
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -195,7 +194,7 @@ fn running_agents_outlast_bad_metadata_and_pass_on_notices() {
             scope.spawn(|| notices::azure_events_count_only_for_this_vm(cluster, network.host(10)));
             scope.spawn(|| {
                 for (n, cloud) in [(11, alibaba::cloud as fn(&str) -> Cloud), (12, linode::cloud)] {
-                    an_expired_token_is_replaced(&mut Running::start(cluster, network.host(n), cloud, ""));
+                    an_expired_token_is_replaced(&mut Instance::start(cluster, network.host(n), cloud, ""));
                 }
                 a_slaac_address_outlasts_a_flap(cluster, network.host(13));
             });

@@ -1,3 +1,3 @@
 //! What attaching pods needs of the host.
 
-pub mod requirements;
+mod requirements;

@@ -4,25 +4,17 @@ use lab::*;
 
 use crate::doctor::cluster::doctor;
 use crate::support::*;
-use crate::workload::*;
-
-const DEGRADED: &str = "PodNetworkDegraded";
-
-#[track_caller]
-fn wait_reason(cluster: &Cluster, reason: &str) {
-    wait_eq("the reason of n1's condition", reason, || cluster.condition("n1", DEGRADED)["reason"].clone());
-}
 
 fn wait_other_reason(cluster: &Cluster, reason: &str) {
     wait(&format!("{reason} to be taken back"), || cluster.condition("n1", DEGRADED)["reason"] != reason);
 }
 
 fn services_work_with(mode: &str) {
-    let pair = Pair::new();
-    let Pair { network, cluster, n1, p2, .. } = &pair;
+    let Rig { network, cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+    let (_peer, p2) = &listening_peer(n2);
     let switch_off = "cd /proc/sys/net/bridge; echo 0 | tee bridge-nf-call-iptables bridge-nf-call-ip6tables";
     n1.sh(switch_off);
-    let agent = pair.start("");
+    let agent = join_for_pods(n1, "");
     let (client, backend) = (n1.cni_pod("client"), n1.cni_pod("backend"));
     tell_callers(&backend);
     let _proxy = n1.start("kube-proxy", &cluster.kube_proxy(mode, RANGES));
@@ -49,14 +41,14 @@ fn services_work_with(mode: &str) {
     ] {
         wait(&format!("{} to reach {address} at {port}", from.name), || !call(from, address, port).is_empty());
     }
-    doctor(n1, &pair.settings("")).passes("br-netfilter firewall tunnel-port nat");
+    doctor(n1, &pod_settings(n1, "")).passes("br-netfilter firewall tunnel-port nat");
 
     n1.sh(switch_off);
     all_work();
     agent.stop();
     n1.sh(switch_off);
     assert_eq!([call(&client, &near, PORT), call(&client, &near6, PORT)], ["", ""]);
-    doctor(n1, &pair.settings("")).paste("br-netfilter", "bridge-nf-call-ip6tables is 0");
+    doctor(n1, &pod_settings(n1, "")).paste("br-netfilter", "bridge-nf-call-ip6tables is 0");
     all_work();
 }
 
@@ -90,9 +82,7 @@ fn install_plugins_that_know(host: &Host, versions: &[&str]) {
 #[test]
 fn old_plugins_serve_and_missing_ones_or_a_range_with_no_room_are_named() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
+        let Rig { network, cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         n1.sh(&format!(
             "mkdir {DIR}/real-plugins; mount --bind {CNI_PLUGINS} {DIR}/real-plugins; mount -t tmpfs tmpfs {CNI_PLUGINS}
              mkdir /etc/containerd; echo 'bin_dir = \"{CNI_PLUGINS}\"' > /etc/containerd/config.toml"
@@ -107,22 +97,22 @@ fn old_plugins_serve_and_missing_ones_or_a_range_with_no_room_are_named() {
         };
 
         assign("10.244.1.0/31");
-        wait_reason(&cluster, "PodCIDRTooSmall");
-        doctor(&n1, &settings).fails("pod-cidr", "has no address for a pod");
+        wait_reason(cluster, "n1", "PodCIDRTooSmall");
+        doctor(n1, &settings).fails("pod-cidr", "has no address for a pod");
         cluster.delete("/api/v1/nodes/n1");
         assign("10.244.1.0/30");
-        wait_reason(&cluster, "CNIPluginsMissing");
-        doctor(&n1, &settings).passes("pod-cidr").fails("cni-plugins", "bridge, host-local, portmap, loopback");
+        wait_reason(cluster, "n1", "CNIPluginsMissing");
+        doctor(n1, &settings).passes("pod-cidr").fails("cni-plugins", "bridge, host-local, portmap, loopback");
 
-        install_plugins_that_know(&n1, &["0.1.0", "0.2.0"]);
+        install_plugins_that_know(n1, &["0.1.0", "0.2.0"]);
         assert_mentions(&n1.try_cni_pod("refused").err().unwrap(), &["incompatible"]);
-        doctor(&n1, &settings).fails("cni-plugins", "cniVersion 0.3.1");
+        doctor(n1, &settings).fails("cni-plugins", "cniVersion 0.3.1");
 
         // As release 0.9 does.
-        install_plugins_that_know(&n1, &["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0"]);
+        install_plugins_that_know(n1, &["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0"]);
         wait_ping(&n1.cni_pod("p1"), &network.router.ip);
-        doctor(&n1, &settings).passes("cni-plugins");
-        wait_other_reason(&cluster, "CNIPluginsMissing");
+        doctor(n1, &settings).passes("cni-plugins");
+        wait_other_reason(cluster, "CNIPluginsMissing");
     })
 }
 
@@ -132,17 +122,11 @@ mod vm {
     #[test]
     fn a_missing_br_netfilter_is_named_and_the_units_command_loads_it() {
         sealed(|| {
-            let network = Network::new();
-            let (n1, cluster) = std::thread::scope(|scope| {
-                let booting = scope.spawn(|| network.vm(1));
-                let cluster = cluster_for(&network, &[]);
-                (booting.join().unwrap(), cluster)
-            });
-            cluster.enroll_vm(&n1);
+            let Rig { cluster, hosts: [n1], .. } = &Rig::of_guests(Network::new(), Network::vm);
             n1.hide_module("br_netfilter");
             let settings = format!("--mode standalone {V4} --pod-cidr 10.244.1.0/24 {FOR_PODS}");
             let _agent = n1.start_agent(&format!("run {settings}"));
-            wait_reason(&cluster, "BridgeNetfilterOff");
+            wait_reason(cluster, "n1", "BridgeNetfilterOff");
             assert_mentions(&cluster.condition("n1", DEGRADED)["message"].to_string(), &["modprobe br_netfilter"]);
 
             let _proxy = n1.start("kube-proxy", &cluster.kube_proxy("nftables", "10.244.0.0/16"));
@@ -166,7 +150,7 @@ mod vm {
             n1.sh("test ! -e /sys/module/br_netfilter");
             n1.run_agent(&format!("load-modules {settings}")).success();
             wait("a pod to reach the Service", || answers("ip netns exec client"));
-            wait_other_reason(&cluster, "BridgeNetfilterOff");
+            wait_other_reason(cluster, "BridgeNetfilterOff");
         })
     }
 }

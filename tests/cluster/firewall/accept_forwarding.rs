@@ -4,7 +4,6 @@ use lab::*;
 
 use crate::doctor::cluster::doctor;
 use crate::support::*;
-use crate::workload::*;
 
 const FLAG: &str = "--accept-forwarding";
 const OFF: &str = "--accept-forwarding=false";
@@ -17,12 +16,12 @@ fn for_both_families(tool: &str, arguments: &str) -> String {
 #[test]
 fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, network, .. } = &pair;
-        let agent = pair.start(OFF);
+        let Rig { network, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
+        let agent = join_for_pods(n1, OFF);
         let (p1, neighbour) = (n1.cni_pod("p1"), n1.cni_pod("neighbour"));
         agent.stop();
-        let all_pass = || pair.talks_with(&p1) && p1.ping(&neighbour.ip) && p1.ping(&network.router.ip);
+        let all_pass = || reach_each_other(&p1, p2) && p1.ping(&neighbour.ip) && p1.ping(&network.router.ip);
         let zones = "nft 'table inet zones { chain in-transit { type filter hook forward priority 10; reject; }; }'";
         let iptables = |tool, rules| {
             let reset = for_both_families(tool, "-P FORWARD ACCEPT") + ";" + &for_both_families(tool, "-F");
@@ -43,18 +42,18 @@ fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
             n1.sh(&set);
             let before = n1.sh(&list);
             assert!(!all_pass(), "{set}");
-            let agent = pair.start(FLAG);
+            let agent = join_for_pods(n1, FLAG);
             wait(&format!("pods to pass {set}"), all_pass);
             let marks = || n1.sh(&list).matches(MARK).count();
             assert_eq!(marks(), 4, "{set}");
-            doctor(n1, &pair.settings(FLAG)).passes("firewall");
+            doctor(n1, &pod_settings(n1, FLAG)).passes("firewall");
 
             n1.sh(&reload);
             wait(&format!("pods to pass after {reload}"), all_pass);
             assert_eq!((marks(), agent.count_in_log("drops forwarded")), (4, 0), "{reload}");
             agent.stop();
             let kept = n1.sh(&list);
-            n1.run_agent(&format!("run --once {}", pair.settings(FLAG))).success();
+            n1.run_agent(&format!("run --once {}", pod_settings(n1, FLAG))).success();
             assert_eq!(n1.sh(&list), kept);
 
             assert_mentions(&n1.run_agent("cleanup").success(), &["removed the rule that accepts traffic from"]);
@@ -68,9 +67,9 @@ fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
 #[ignore = "needs root"]
 fn a_policy_that_turns_to_drop_loses_no_packet_and_others_rules_keep_their_say() {
     sealed_as_root(|| {
-        let pair = Pair::new();
-        let Pair { cluster, n1, p2, .. } = &pair;
-        let agent = pair.start(FLAG);
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
+        let agent = join_for_pods(n1, FLAG);
         let p1 = n1.cni_pod("p1");
         let _proxy = n1.start("kube-proxy", &cluster.kube_proxy("iptables", RANGES));
         let (service, _) = cluster.add_service("far", &p2.ip, PORT);
@@ -84,7 +83,7 @@ fn a_policy_that_turns_to_drop_loses_no_packet_and_others_rules_keep_their_say()
         stays(2, "a rule against one pod", || call(&p1, &p2.ip, PORT).is_empty());
 
         agent.stop();
-        let agent = pair.start(OFF);
+        let agent = join_for_pods(n1, OFF);
         wait_eq("our rules, with the setting off", 0, || rules().matches(MARK).count());
         assert_mentions(&agent.wait_for_log("drops forwarded pod traffic"), &[FLAG]);
     })
@@ -94,8 +93,8 @@ fn a_policy_that_turns_to_drop_loses_no_packet_and_others_rules_keep_their_say()
 #[ignore = "needs root"]
 fn rules_reach_long_and_mixed_tables_and_stay_behind_a_later_denial() {
     sealed_as_root(|| {
-        let pair = Pair::new();
-        let Pair { n1, network, .. } = &pair;
+        let Rig { network, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
         let refusal = |n: usize| {
             let comment =
                 format!("a-namespace/service-{n}:a-port-with-a-long-name has no endpoints, as kube-proxy would put it");
@@ -108,13 +107,13 @@ fn rules_reach_long_and_mixed_tables_and_stay_behind_a_later_denial() {
         let refusals: String = (0..4000).map(refusal).collect();
         let long = format!("*filter\n:FORWARD DROP\n:KUBE-SERVICES -\n-A FORWARD -j KUBE-SERVICES\n{refusals}COMMIT\n");
         n1.sh(&format!("iptables-nft-restore {}", write(&format!("{}/long.rules", n1.dir), long)));
-        let agent = pair.start(FLAG);
+        let agent = join_for_pods(n1, FLAG);
         let p1 = n1.cni_pod("p1");
-        wait("pods to pass the long table", || pair.talks_with(&p1) && p1.ping(&network.router.ip));
+        wait("pods to pass the long table", || reach_each_other(&p1, p2) && p1.ping(&network.router.ip));
 
         n1.sh("iptables-nft -F KUBE-SERVICES; nft add chain ip filter native '{ type filter hook input priority 0; }'");
         let rules = || n1.sh("iptables-nft -S FORWARD");
-        without_loss(&p1, &[&pair.p2.ip], || {
+        without_loss(&p1, &[&p2.ip], || {
             n1.sh(&format!("iptables-nft -A FORWARD -s 10.244.0.0/16 -d {} -j DROP", network.router.ip));
             wait("our rules to move behind it", || {
                 rules().rsplit("-j DROP").next().unwrap().matches(MARK).count() == 2
@@ -134,12 +133,12 @@ fn rules_reach_long_and_mixed_tables_and_stay_behind_a_later_denial() {
 #[test]
 fn no_change_of_the_setting_or_the_range_loses_a_packet() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, p2, .. } = &pair;
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
         // `true` leaves the tunnel's port to the operator, so only forwarded packets are dropped here.
         n1.sh(&for_both_families("nft", "-P FORWARD DROP"));
         n1.sh("nft 'table inet host { chain forward { type filter hook forward priority 10; reject; }; }'");
-        let mut agent = pair.start("");
+        let mut agent = join_for_pods(n1, "");
         let p1 = n1.cni_pod("p1");
         let rules = || n1.sh("iptables -S FORWARD; ip6tables -S FORWARD; nft list table inet host");
         let wait_rules = |marked: usize, narrow: usize, wide: usize| {
@@ -151,9 +150,9 @@ fn no_change_of_the_setting_or_the_range_loses_a_packet() {
         };
         wait_rules(3, 0, 0);
         without_loss(&p1, &[&p2.ip, &p2.ip6], || {
-            let wider = pair.settings(FLAG).replace("10.244.0.0/16", "10.244.0.0/15");
+            let wider = pod_settings(n1, FLAG).replace("10.244.0.0/16", "10.244.0.0/15");
             for (settings, [marked, narrow, wide]) in
-                [(pair.settings(FLAG), [0, 4, 0]), (wider, [0, 0, 4]), (pair.settings(""), [3, 0, 0])]
+                [(pod_settings(n1, FLAG), [0, 4, 0]), (wider, [0, 0, 4]), (pod_settings(n1, ""), [3, 0, 0])]
             {
                 agent.stop();
                 agent = n1.start_agent(&format!("run {settings}"));
@@ -171,8 +170,8 @@ fn no_change_of_the_setting_or_the_range_loses_a_packet() {
 #[test]
 fn by_default_a_huge_set_is_not_read_and_missing_programs_are_no_fault() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, .. } = &pair;
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
         let banned = Vec::from_iter((0..50_000).map(|n| format!("100.64.{}.{}", n / 256, n % 256))).join(", ");
         let table = format!(
             "table inet host {{
@@ -184,10 +183,10 @@ fn by_default_a_huge_set_is_not_read_and_missing_programs_are_no_fault() {
         let calls = write("calls", "");
         let logged = format!("#!/bin/sh\necho \"$@\" >> {calls}\nexec {} \"$@\"\n", sh("command -v nft").trim());
         sh(&format!("chmod +x {}", write("bin/nft", logged)));
-        let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {}", agent_binary(), pair.settings("")));
+        let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {}", agent_binary(), pod_settings(n1, "")));
         let p1 = n1.cni_pod("p1");
-        wait("pods to pass", || pair.talks_with(&p1));
-        wait("the service to be ready", || doctor(n1, &pair.settings("")).has_passed("service"));
+        wait("pods to pass", || reach_each_other(&p1, p2));
+        wait("the service to be ready", || doctor(n1, &pod_settings(n1, "")).has_passed("service"));
 
         let listings = || read(&calls).matches("list table inet host").count();
         let before = listings();

@@ -5,31 +5,16 @@ use std::io::Write;
 use lab::*;
 
 use crate::doctor::cluster::doctor;
-use crate::support::wait_ping;
-use crate::workload::*;
+use crate::support::*;
 
 /// Addresses of the router. It has routes back to n1's pods, so only their source tells whether calls had NAT.
 const PRIVATE: &str = "172.16.5.1";
 const OUTSIDE: &str = "198.51.100.1";
 const OUTSIDE6: &str = "2001:db8:1::1";
 
-/// Counts the packets that reach the router with a pod's address, and are for neither the private range nor the
-/// cluster's. A host that is still starting answers a peer's first probe by its default route.
-pub fn watch_for_leaks(router: &Host) -> impl Fn() -> Value {
-    router.sh("nft 'table inet watch {
-                 counter leaks {}
-                 chain in {
-                   type filter hook prerouting priority raw
-                   ip saddr 10.244.0.0/16 ip daddr != { 172.16.0.0/12, 10.244.0.0/16 } counter name leaks
-                   ip6 saddr fd00:244::/48 ip6 daddr != fd00:244::/48 counter name leaks
-                 }
-               }'");
-    || router.run("nft --json list counter inet watch leaks").json()["nftables"][1]["counter"]["packets"].clone()
-}
-
 fn exceptions_are_exact_with(mode: &str) {
-    let pair = Pair::new();
-    let Pair { network: Network { router }, cluster, n1, p2, .. } = &pair;
+    let Rig { network: Network { router }, cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+    let (_peer, p2) = &listening_peer(n2);
     router.sh(&format!(
         "ip address add {PRIVATE}/32 dev lo
          ip route add 10.244.1.0/24 via {}; ip route add fd00:244:0:1::/64 via {}",
@@ -38,7 +23,7 @@ fn exceptions_are_exact_with(mode: &str) {
     tell_callers(router);
     let leaks = watch_for_leaks(router);
     let flags = "--masquerade-except '172.16.0.0/12, 172.16.5.0/24'";
-    let agent = pair.start(flags);
+    let agent = join_for_pods(n1, flags);
     let p1 = n1.cni_pod("p1");
     let _proxy = n1.start("kube-proxy", &cluster.kube_proxy(mode, RANGES));
     let (to_private, _) = cluster.add_service("private", PRIVATE, PORT);
@@ -54,7 +39,7 @@ fn exceptions_are_exact_with(mode: &str) {
     ] {
         wait_seen_as(&p1, address, source);
     }
-    doctor(n1, &pair.settings(flags)).passes("nat");
+    doctor(n1, &pod_settings(n1, flags)).passes("nat");
 
     // Connections that the kernel has forgotten, as it does after a timeout. Their packets are invalid.
     let streams = [OUTSIDE, OUTSIDE6].map(|address| connect(&p1, address, PORT).unwrap());
@@ -68,7 +53,7 @@ fn exceptions_are_exact_with(mode: &str) {
     n1.sh("nft delete table inet kube-node-agent");
     let ping = p1.start("ping", &format!("ping -n -i 0.05 {OUTSIDE}"));
     wait("packets without NAT", || leaks() != 0);
-    let agent = pair.start(flags);
+    let agent = join_for_pods(n1, flags);
     agent.wait_for_log("wrote the nftables table");
     wait_seen_as(&p1, OUTSIDE, &n1.ip);
     let before = leaks();
@@ -80,10 +65,10 @@ fn exceptions_are_exact_with(mode: &str) {
     wait_seen_as(router, &p1.ip, &router.ip);
 
     agent.stop();
-    let _agent = pair.start("--masquerade-except ::/0");
+    let _agent = join_for_pods(n1, "--masquerade-except ::/0");
     wait_seen_as(&p1, OUTSIDE6, &p1.ip6);
     wait_seen_as(&p1, PRIVATE, &n1.ip);
-    doctor(n1, &pair.settings("--masquerade-except ::/0")).passes("nat");
+    doctor(n1, &pod_settings(n1, "--masquerade-except ::/0")).passes("nat");
 }
 
 #[test]
@@ -101,12 +86,12 @@ fn only_excepted_ranges_see_a_pods_address_with_kube_proxy_on_nftables() {
 #[test]
 fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, p2, .. } = &pair;
-        let agent = pair.start("");
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
+        let agent = join_for_pods(n1, "");
         let p1 = n1.cni_pod("p1");
         let tracked_after_calls = |count| {
-            wait("pods to reach each other", || pair.talks_with(&p1));
+            wait("pods to reach each other", || reach_each_other(&p1, p2));
             n1.sh("conntrack --flush");
             for _ in 0..count {
                 assert_eq!([&call(&p1, &p2.ip, PORT), &call(&p1, &p2.ip6, PORT)], [&p1.ip, &p1.ip6]);
@@ -128,7 +113,7 @@ fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
         };
         firewall("ct state new");
         assert_ne!(tracked_after_calls(5), 0);
-        doctor(n1, &pair.settings("")).passes("tunnel-port");
+        doctor(n1, &pod_settings(n1, "")).passes("tunnel-port");
         firewall("");
         wait("rules for both families", is_untracked);
         n1.sh("nft 'flush chain inet host in; chain inet host in { policy accept; }; table inet host { chain in {
@@ -141,18 +126,18 @@ fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
 
         agent.stop();
         firewall("ct state new");
-        assert!(!pair.talks_with(&p1));
-        doctor(n1, &pair.settings("")).paste("tunnel-port", "drops");
-        wait("the remedy to let packets through", || pair.talks_with(&p1));
+        assert!(!reach_each_other(&p1, p2));
+        doctor(n1, &pod_settings(n1, "")).paste("tunnel-port", "drops");
+        wait("the remedy to let packets through", || reach_each_other(&p1, p2));
     })
 }
 
 #[test]
 fn a_flow_that_began_without_nat_goes_on_with_it_and_a_stranded_pod_shows_no_address() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, network, .. } = &pair;
-        let agent = pair.start("");
+        let Rig { network, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let _peer = &listening_peer(n2);
+        let agent = join_for_pods(n1, "");
         let p1 = n1.cni_pod("p1");
         let outside = &network.router.ip;
         wait_ping(&p1, outside);
@@ -162,7 +147,7 @@ fn a_flow_that_began_without_nat_goes_on_with_it_and_a_stranded_pod_shows_no_add
         );
         let pinger = p1.start("ping", &format!("ping -i 0.2 -w 100 {outside}"));
         wait("an entry without NAT", || n1.sh("conntrack --dump -p icmp").contains("UNREPLIED"));
-        let _agent = pair.start("");
+        let _agent = join_for_pods(n1, "");
         pinger.wait_for_log("bytes from");
 
         let leaks = watch_for_leaks(&network.router);

@@ -6,7 +6,6 @@ use lab::*;
 
 use crate::doctor::cluster::doctor;
 use crate::support::*;
-use crate::workload::*;
 
 const TABLE: &str = "kube-node-agent-peers";
 const TUNNEL_PORT: u16 = 8473;
@@ -78,52 +77,50 @@ fn admits(host: &Host, address: &str) -> bool {
 #[test]
 fn only_a_peers_host_gets_into_the_tunnel() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2, stranger) = (network.host(1), network.far_host(2), network.host(3));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
-        let agents = [&n1, &n2].map(|host| join(host, DUAL, FOR_PODS));
-        let (victim, p2) = (Victim::on(&n1), n2.cni_pod("p2"));
+        let Rig { cluster, hosts: [n1, n2, stranger], .. } = &Rig::new([Near(1), Far(2), Near(3)]);
+        let agents = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
+        let (victim, p2) = (Victim::on(n1), n2.cni_pod("p2"));
         [&victim.pod.ip, &victim.pod.ip6].iter().for_each(|address| wait_ping(&p2, address));
-        wait("both filters", || admits(&n1, &n2.ip6) && admits(&n2, &n1.ip6));
+        wait("both filters", || admits(n1, &n2.ip6) && admits(n2, &n1.ip6));
         n1.sh("ip address add 192.0.2.111/24 dev eth0");
-        let by_peer = [("peer", &n2, &*n1.ip, TUNNEL_PORT), ("peer, IPv6", &n2, &n1.ip6, TUNNEL_PORT)];
+        let by_peer = [("peer", n2, &*n1.ip, TUNNEL_PORT), ("peer, IPv6", n2, &n1.ip6, TUNNEL_PORT)];
         let by_stranger =
-            [("stranger", &stranger, &*n1.ip, TUNNEL_PORT), ("stranger, IPv6", &stranger, &n1.ip6, TUNNEL_PORT)];
+            [("stranger", stranger, &*n1.ip, TUNNEL_PORT), ("stranger, IPv6", stranger, &n1.ip6, TUNNEL_PORT)];
         let by_others = [
-            ("peer, at another address", &n2, "192.0.2.111", TUNNEL_PORT),
+            ("peer, at another address", n2, "192.0.2.111", TUNNEL_PORT),
             ("own pod", &victim.pod, &n1.ip, TUNNEL_PORT),
             ("peer's pod", &p2, &n1.ip, TUNNEL_PORT),
             ("peer's pod, IPv6", &p2, &n1.ip6, TUNNEL_PORT),
             ("peer's pod, through the tunnel", &p2, "10.244.1.0", TUNNEL_PORT),
             ("peer's pod, by a Service", &p2, "10.96.0.10", 53),
             ("peer's pod, by our NodePort", &p2, &n1.ip, 30000),
-            ("stranger, by the peer's NodePort", &stranger, &n2.ip, 30000),
+            ("stranger, by the peer's NodePort", stranger, &n2.ip, 30000),
         ];
         let all = [&by_peer[..], &by_stranger, &by_others].concat();
-        [&n1, &n2].into_iter().for_each(add_service_for_the_tunnel);
+        [n1, n2].into_iter().for_each(add_service_for_the_tunnel);
         assert_eq!(victim.reached_by(&all), ["peer", "peer, IPv6"]);
-        doctor(&n1, &format!("{} {FOR_PODS}", standalone(&n1, DUAL))).passes("tunnel-filter");
+        doctor(n1, &format!("{} {FOR_PODS}", standalone(n1, DUAL))).passes("tunnel-filter");
 
         // A Node is admitted whatever its path, keeps a former address for a while, and loses both when it is deleted.
         cluster.add_peer("n3", &[&stranger.ip, &stranger.ip6], &[]);
-        wait("n3 to be admitted", || admits(&n1, &stranger.ip6));
+        wait("n3 to be admitted", || admits(n1, &stranger.ip6));
         let moved = json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.113"}]}});
         cluster.patch("/api/v1/nodes/n3/status", &moved);
-        wait("n3's new address", || admits(&n1, "192.0.2.113"));
+        wait("n3's new address", || admits(n1, "192.0.2.113"));
         assert_eq!(victim.reached_by(&by_stranger), ["stranger", "stranger, IPv6"]);
         cluster.delete("/api/v1/nodes/n3");
-        wait("n3 to be shut out", || !admits(&n1, "192.0.2.113"));
+        wait("n3 to be shut out", || !admits(n1, "192.0.2.113"));
         assert_eq!(victim.reached_by(&by_stranger), [""; 0]);
 
         n1.sh(&format!(
             "nft add element inet {TABLE} peers4 '{{ {} }}'; nft flush set inet {TABLE} peers6",
             stranger.ip
         ));
-        wait("the sets to be mended", || !admits(&n1, &stranger.ip) && admits(&n1, &n2.ip6));
+        wait("the sets to be mended", || !admits(n1, &stranger.ip) && admits(n1, &n2.ip6));
 
         // The shields stand in for the tables until the agents have noticed a flush.
         agents.iter().for_each(|agent| agent.signal(Signal::SIGSTOP));
-        for host in [&n1, &n2] {
+        for host in [n1, n2] {
             host.sh("nft flush ruleset");
             add_service_for_the_tunnel(host);
         }
@@ -134,19 +131,19 @@ fn only_a_peers_host_gets_into_the_tunnel() {
         n2.sh("nft 'table inet nat { chain out { type nat hook postrouting priority srcnat
                  oifname eth0 iifname cni0 masquerade; }; }'");
         assert_eq!(victim.reached_by(&all), Vec::from_iter(all.iter().map(|(text, ..)| *text)));
-        doctor(&n1, &format!("{} {FOR_PODS}", standalone(&n1, DUAL))).fails("tunnel-filter", "");
+        doctor(n1, &format!("{} {FOR_PODS}", standalone(n1, DUAL))).fails("tunnel-filter", "");
     })
 }
 
 #[test]
 fn the_filter_comes_and_follows_peers_and_outlasts_reloads_with_nothing_lost_or_leaked() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, p2, cluster, network, .. } = &pair;
-        let mut agent = pair.start("");
+        let Rig { network, cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
+        let mut agent = join_for_pods(n1, "");
         let p1 = n1.cni_pod("p1");
-        wait("pods to reach each other", || pair.talks_with(&p1));
-        let leaks = crate::firewall::nat::watch_for_leaks(&network.router);
+        wait("pods to reach each other", || reach_each_other(&p1, p2));
+        let leaks = watch_for_leaks(&network.router);
         let outside = ["198.51.100.1", "2001:db8:1::1"];
         without_loss(&p1, &[&p2.ip, &p2.ip6, outside[0], outside[1]], || {
             // As an earlier release leaves a host: with a tunnel, and no filter.
@@ -156,7 +153,7 @@ fn the_filter_comes_and_follows_peers_and_outlasts_reloads_with_nothing_lost_or_
                 if !keeps_peer_list {
                     sh(&format!("rm {}/peers.json", n1.state_dir));
                 }
-                agent = pair.start("");
+                agent = join_for_pods(n1, "");
                 wait("the filter", || admits(n1, "198.51.100.12"));
             }
             for number in 20..30 {
@@ -186,8 +183,8 @@ fn the_filter_comes_and_follows_peers_and_outlasts_reloads_with_nothing_lost_or_
 #[ignore = "needs root"]
 fn a_hosts_call_to_a_service_is_answered_through_the_tunnel() {
     sealed_as_root(|| {
-        let pair = Pair::new();
-        let Pair { n1, p2, cluster, network, .. } = &pair;
+        let Rig { network, cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
         network.router.sh("nft 'table inet cloud { chain in { type filter hook forward priority 0
                              ip saddr 10.244.0.0/16 drop; ip6 saddr fd00:244::/48 drop; }; }'");
         let _agent = join(n1, DUAL, "");

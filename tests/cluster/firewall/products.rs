@@ -9,7 +9,6 @@ use lab::*;
 
 use crate::doctor::cluster::doctor;
 use crate::support::*;
-use crate::workload::*;
 
 const HOST_PORT: u16 = 8090;
 /// Leaves of the kernel's network what a boot would.
@@ -52,15 +51,15 @@ fn for_each<'a, T: Sync, R: Send>(items: &'a [T], step: impl Fn(&'a T) -> R + Sy
     })
 }
 
-struct Machine {
-    host: Host,
+struct Machine<'a> {
+    host: &'a Host,
     firewall: Firewall,
     proxy_mode: &'static str,
 }
 
 /// What runs on a machine until its next boot.
 struct Worker<'a> {
-    machine: &'a Machine,
+    machine: &'a Machine<'a>,
     agent: Process,
     _proxy: Process,
     /// It listens, and has a hostPort.
@@ -70,7 +69,7 @@ struct Worker<'a> {
     services: [(String, u16); 2],
 }
 
-impl Machine {
+impl Machine<'_> {
     fn start(&self, cluster: &Cluster, boot: u8) -> Worker<'_> {
         let Machine { host, proxy_mode, .. } = self;
         let agent = host.start_agent(&format!("run {}", settings()));
@@ -84,9 +83,9 @@ impl Machine {
 
     /// Starts the firewall first, as systemd does.
     fn reboot(&self) {
-        self.firewall.stop(&self.host);
+        self.firewall.stop(self.host);
         self.host.sh(AS_AFTER_A_BOOT);
-        self.firewall.start(&self.host);
+        self.firewall.start(self.host);
     }
 
     fn our_rules(&self) -> usize {
@@ -121,7 +120,7 @@ impl Worker<'_> {
     }
 
     fn wait_for_host_port(&self, stranger: &Host) {
-        for (address, source) in both(&self.machine.host).into_iter().zip(both(stranger)) {
+        for (address, source) in both(self.machine.host).into_iter().zip(both(stranger)) {
             wait_eq(&format!("the source of a call to the hostPort of {address}"), source, || {
                 call(stranger, address, HOST_PORT)
             });
@@ -213,22 +212,21 @@ fn datagrams_admitted(stranger: &Host, host: &Host) -> String {
 #[ignore = "needs root"]
 fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
     sealed_as_root(|| {
-        let network = Network::new();
+        let Rig { network, cluster, hosts: [n1, n2, n3, n4], .. } = &Rig::new([Near(1), Near(2), Far(3), Far(4)]);
         let machines = [
-            (network.host(1), Firewall::Ufw, "nftables"),
-            (network.host(2), Firewall::Firewalld, "nftables"),
-            (network.far_host(3), Firewall::Docker, "iptables"),
-            (network.far_host(4), Firewall::OwningFirewalld, "iptables"),
+            (n1, Firewall::Ufw, "nftables"),
+            (n2, Firewall::Firewalld, "nftables"),
+            (n3, Firewall::Docker, "iptables"),
+            (n4, Firewall::OwningFirewalld, "iptables"),
         ];
         let machines = machines.map(|(host, firewall, proxy_mode)| Machine { host, firewall, proxy_mode });
         let strangers = [network.host(8), network.far_host(9)];
         let stranger = |worker: &Worker<'_>| &strangers[usize::from(worker.machine.host.ip.starts_with("198."))];
         let outside = &network.router;
         tell_callers(outside);
-        let cluster = cluster_for(&network, &machines.each_ref().map(|machine| &machine.host));
         for Machine { host, firewall, .. } in &machines {
-            register(&cluster, &host.name, both(host));
-            firewall.install(host);
+            register(cluster, &host.name, both(host));
+            firewall.install(*host);
             tell_callers(host);
         }
         let all_work = |workers: &[Worker<'_>]| {
@@ -238,16 +236,16 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
             })
         };
 
-        let workers = for_each(&machines, |machine| machine.start(&cluster, 1));
-        wait_route(&machines[0].host, "10.244.2.0/24", "dev", "eth0");
-        wait_route(&machines[0].host, "10.244.3.0/24", "dev", "kube-vxlan4");
-        for_each(&machines, |machine| machine.firewall.start(&machine.host));
+        let workers = for_each(&machines, |machine| machine.start(cluster, 1));
+        wait_route(machines[0].host, "10.244.2.0/24", "dev", "eth0");
+        wait_route(machines[0].host, "10.244.3.0/24", "dev", "kube-vxlan4");
+        for_each(&machines, |machine| machine.firewall.start(machine.host));
         the_one_command_unlocks_firewalld(&workers[3], &workers[2]);
         all_work(&workers);
 
         // These two keep others' rules, so their reload costs nothing.
         let [ufw, docker] = [&workers[0], &workers[2]];
-        let reload = |worker: &Worker<'_>| worker.machine.firewall.reload(&worker.machine.host);
+        let reload = |worker: &Worker<'_>| worker.machine.firewall.reload(worker.machine.host);
         without_loss(&ufw.neighbour, &both(&docker.pod), || drop(for_each(&[ufw, docker], |it| reload(it))));
         ufw.machine.host.sh("ufw default reject incoming");
         without_loss(&ufw.neighbour, &both(&docker.pod), || reload(ufw));
@@ -261,7 +259,7 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
         drop(workers);
         for_each(&machines, Machine::reboot);
         assert_mentions(&machines[2].host.sh("iptables -S FORWARD"), &["-P FORWARD DROP"]);
-        let workers = for_each(&machines, |machine| machine.start(&cluster, 2));
+        let workers = for_each(&machines, |machine| machine.start(cluster, 2));
         all_work(&workers);
         for_each(&workers, |worker| {
             worker.wait_for_host_port(stranger(worker));
@@ -270,7 +268,7 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
 
         for_each(&workers, |Worker { machine, agent, .. }| {
             wait("probes to pass", || machine.host.run_agent(&format!("probe {}", settings())).ok());
-            doctor(&machine.host, &settings()).passes("service firewall tunnel-port nat");
+            doctor(machine.host, &settings()).passes("service firewall tunnel-port nat");
             assert_eq!(agent.count_in_log(" drops ") + agent.count_in_log("--accept-forwarding"), 0, "{}", agent.log());
             agent.stop();
             machine.host.run_agent("cleanup").success();
@@ -280,7 +278,7 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
 }
 
 fn the_one_command_unlocks_firewalld(worker: &Worker<'_>, peer: &Worker<'_>) {
-    let host = &worker.machine.host;
+    let host = worker.machine.host;
     let complaint = worker.agent.wait_for_log("owns its table");
     assert!(!answers(&peer.neighbour, &worker.pod.ip, PORT));
     let findings = doctor(host, &settings());

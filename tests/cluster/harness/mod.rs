@@ -1,4 +1,4 @@
 //! The lab itself.
 
-pub mod sealing;
-pub mod setup;
+mod sealing;
+mod setup;

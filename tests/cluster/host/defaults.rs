@@ -4,7 +4,6 @@ use lab::*;
 
 use crate::doctor::cluster::doctor;
 use crate::support::*;
-use crate::workload::{PORT, RANGES, call, tell_callers, wait_seen_as};
 
 const SERVE: &str = "exec /busybox nc -ll -p 8080 -e /busybox hostname";
 
@@ -16,18 +15,17 @@ fn settings(kubeconfig: &str) -> String {
 #[ignore = "needs root"]
 fn pods_reach_each_other_services_and_the_outside_in_both_families() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let hosts = [network.host(1), network.far_host(2)];
-        let cluster = cluster_for(&network, &[]);
+        let Rig { cluster, hosts, .. } = &Rig::bare([Near(1), Far(2)]);
+        cluster.let_nodes_watch_nodes();
         cluster.start_controllers(RANGES, "");
-        let kubelets = hosts.each_ref().map(|host| Kubelet::install(&cluster, host));
+        let kubelets = hosts.each_ref().map(|host| Kubelet::install(cluster, host));
         let mut running = Vec::new();
         for (host, kubelet) in hosts.iter().zip(&kubelets) {
             running.push(host.start_agent(&format!("run {}", settings(&kubelet.kubeconfig))));
             running.push(kubelet.start(&format!("--node-ip={},{}", host.ip, host.ip6)));
         }
         running.push(hosts[0].start("kube-proxy", &cluster.kube_proxy("iptables", RANGES)));
-        hosts.iter().for_each(|host| wait_condition(&cluster, &host.name, "Ready", "True"));
+        hosts.iter().for_each(|host| wait_condition(cluster, &host.name, "Ready", "True"));
 
         let pods = [("p1", &kubelets[0]), ("neighbour", &kubelets[0]), ("p2", &kubelets[1])];
         pods.iter().for_each(|(pod, kubelet)| kubelet.run_pod(pod, SERVE));
@@ -56,9 +54,8 @@ fn pods_reach_each_other_services_and_the_outside_in_both_families() {
 #[test]
 fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
+        cluster.let_nodes_watch_nodes();
         cluster.add_peer("n1", &[&n1.ip, &n1.ip6], &["10.244.1.0/24", "fd00:244:0:1::/64"]);
         let settings = settings(&cluster.node_kubeconfig("n1"));
         n1.sh("iptables -P FORWARD DROP");
@@ -75,11 +72,11 @@ fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
         };
         assert_eq!(installed_by(""), [true; 3]);
         assert_eq!(installed_by(""), [true; 3], "its own state passed for an earlier release's");
-        assert!(!doctor(&n1, &settings).names().contains("defaults"));
+        assert!(!doctor(n1, &settings).names().contains("defaults"));
 
         // A release that had installed nothing wrote no record of that.
         start_from("registered", "0.1.0/kubelet/registered");
-        doctor(&n1, &settings).passes("defaults");
+        doctor(n1, &settings).passes("defaults");
         assert_eq!(installed_by(""), [false; 3]);
         n1.run_agent("cleanup").success();
         assert_eq!(installed_by(""), [false; 3]);
@@ -88,22 +85,21 @@ fn a_host_that_ran_without_a_default_goes_on_so_until_a_setting_names_it() {
 
         start_from("installed.json", "0.2.0/installed.json");
         assert_eq!(installed_by("--cni-conf-dir /etc/cni/net.d --masquerade"), [true, true, false]);
-        doctor(&n1, &settings).passes("defaults");
+        doctor(n1, &settings).passes("defaults");
         let record = format!("{}/installed.json", n1.state_dir);
         sh(&format!("mv {record} {record}.away; mkdir {record}"));
         assert_eq!(n1.run_agent(&format!("run --once {settings}")).code, 1, "it guessed what the record says");
         sh(&format!("rmdir {record}; mv {record}.away {record}"));
         assert_eq!(installed_by(""), [true, true, false]);
         assert_eq!(installed_by("--accept-forwarding=auto"), [true; 3]);
-        assert!(!doctor(&n1, &settings).names().contains("defaults"));
+        assert!(!doctor(n1, &settings).names().contains("defaults"));
     })
 }
 
 #[test]
 fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n2] = [1, 2].map(|n| network.large_subnet_host(n));
+        let Rig { network, hosts: [n1, n2, stranger], .. } = &Rig::new([Crowded(1), Crowded(2), Far(3)]);
         // Pods may not enter another local bridge, unless it is the way out.
         n1.sh(&format!(
             "ip link add br0 type bridge forward_delay 0; ip address flush dev eth0; ip link set eth0 master br0
@@ -111,9 +107,7 @@ fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
              ip route add default via 198.18.0.1; ip route add {API_IP} via 198.18.0.2",
             n1.ip
         ));
-        let stranger = network.far_host(3);
-        let cluster = cluster_for(&network, &[&n1, &n2]);
-        let _agents = [(&n1, "198.19.1.0/24"), (&n2, "198.19.2.64/26")].map(|(host, pods)| {
+        let _agents = [(n1, "198.19.1.0/24"), (n2, "198.19.2.64/26")].map(|(host, pods)| {
             host.sh("iptables -P FORWARD DROP");
             let flags = format!("--cluster-cidr 198.18.0.0/15 --pod-cidr {pods} --cni-conf-dir /etc/cni/net.d");
             host.start_agent(&format!("run --mode standalone {flags} --node-ip {}", host.ip))
@@ -123,7 +117,7 @@ fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
         );
         network.router.sh(&format!("ip route add 198.19.200.1 via {}", stranger.ip));
         let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
-        [&p1, &p2, &n2, &stranger, &network.router].into_iter().for_each(tell_callers);
+        [&p1, &p2, n2, stranger, &network.router].into_iter().for_each(tell_callers);
         for (from, to, source) in [
             (&p1, &*p2.ip, &p1.ip),
             (&p2, &p1.ip, &p2.ip),
@@ -135,19 +129,16 @@ fn in_a_range_that_holds_hosts_other_machines_count_as_the_outside() {
         }
 
         network.router.sh(&format!("ip route add 198.19.1.0/24 via {}", n1.ip));
-        assert_eq!(call(&stranger, &p1.ip, PORT), "");
+        assert_eq!(call(stranger, &p1.ip, PORT), "");
         n1.sh("iptables -P FORWARD ACCEPT");
-        wait_seen_as(&stranger, &p1.ip, "198.19.200.1");
-        drop(cluster);
+        wait_seen_as(stranger, &p1.ip, "198.19.200.1");
     })
 }
 
 #[test]
 fn a_service_range_inside_the_cluster_range_stays_in_the_hosts_reach() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
         wait("the Service kubernetes", || !cluster.get("/api/v1/namespaces/default/services/kubernetes").is_null());
         let fences = |cluster_cidr: &str| {

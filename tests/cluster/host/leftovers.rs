@@ -3,7 +3,6 @@
 use lab::*;
 
 use crate::support::*;
-use crate::workload::*;
 
 fn flags(ranges: &str, pod_cidrs: &str) -> String {
     format!("run --mode standalone {ranges} --pod-cidr {pod_cidrs} {FOR_PODS}")
@@ -12,20 +11,18 @@ fn flags(ranges: &str, pod_cidrs: &str) -> String {
 #[test]
 fn a_range_that_the_bridge_has_kept_is_given_up_to_the_node_that_has_it_now() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2) = (network.host(1), network.far_host(2));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
         let agent = n1.start_agent(&flags(DUAL, "10.244.2.0/24,fd00:244:0:2::/64"));
         n1.cni_pod("old").sh("ip link del eth0");
         agent.stop();
         cluster.delete("/api/v1/nodes/n1");
 
-        let agent = join(&n1, DUAL, FOR_PODS);
+        let agent = join(n1, DUAL, FOR_PODS);
         agent.wait_for_log("for 10.244.1.0/24 and fd00:244:0:1::/64");
         assert_mentions(&n1.sh("ip address show cni0"), &["10.244.2.1/24", "fd00:244:0:2::1/64"]);
-        let _peer = join(&n2, DUAL, FOR_PODS);
+        let _peer = join(n2, DUAL, FOR_PODS);
         let p2 = n2.cni_pod("p2");
-        [&p2.ip, &p2.ip6].iter().for_each(|address| wait_ping(&n1, address));
+        [&p2.ip, &p2.ip6].iter().for_each(|address| wait_ping(n1, address));
         let p1 = n1.cni_pod("p1");
         tell_callers(&p2);
         wait_seen_as(&p1, &p2.ip, &p1.ip);
@@ -42,9 +39,7 @@ fn a_range_that_the_bridge_has_kept_is_given_up_to_the_node_that_has_it_now() {
 #[test]
 fn leases_do_not_outlive_a_boot_and_a_restart_keeps_those_of_running_pods() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let _cluster = cluster_for(&network, &[&n1]);
+        let Rig { hosts: [n1], .. } = &Rig::new([Near(1)]);
         let flags = flags(DUAL, "10.244.1.0/29,fd00:244:0:1::/125");
         let start_pods = |name: &str, count| Vec::from_iter((0..count).map(|n| n1.cni_pod(&format!("{name}{n}"))));
         let leases = || n1.sh("ls /var/lib/cni/networks/cbr0 | grep -c -e '^10[.]' -e '^fd00'").trim().to_owned();
@@ -73,12 +68,12 @@ fn leases_do_not_outlive_a_boot_and_a_restart_keeps_those_of_running_pods() {
 #[test]
 fn a_family_or_a_directory_that_the_settings_drop_leaves_nothing() {
     sealed(|| {
-        let pair = Pair::new();
-        let Pair { n1, p2, .. } = &pair;
-        let agent = pair.start("--accept-forwarding");
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (_peer, p2) = &listening_peer(n2);
+        let agent = join_for_pods(n1, "--accept-forwarding");
         n1.sh("iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP");
         let old = n1.cni_pod("old");
-        wait("pods to reach each other", || pair.talks_with(&old));
+        wait("pods to reach each other", || reach_each_other(&old, p2));
         agent.stop();
 
         let ipv4_only = format!("run --mode standalone {V4} --masquerade --accept-forwarding");

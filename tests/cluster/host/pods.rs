@@ -28,10 +28,8 @@ fn the_file_is_a_link_that_a_boot_breaks(host: &Host, flags: &str) {
 #[test]
 fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        let pod = pod_on(&n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let pod = pod_on(n1);
         n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/99-other.conf; nft add table inet other
                ip link add other type vxlan id 1 dstport 8472; ip route add 10.244.9.0/24 via 192.0.2.1");
         let everything = || {
@@ -41,7 +39,7 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
 
         let flags = format!("run --mode standalone {DUAL} {FOR_PODS}");
         let agent = n1.start_agent(&flags);
-        wait_condition(&cluster, "n1", "Ready", "True");
+        wait_condition(cluster, "n1", "Ready", "True");
         assert!(!n1.run(&format!("test -e {CNI_FILE}")).ok(), "written before the pod CIDR was known");
         cluster.patch(
             "/api/v1/nodes/n1",
@@ -72,14 +70,14 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         let unchanged = identities();
         n1.run_agent(&format!("{flags} --once")).success();
         assert_eq!(identities(), unchanged);
-        the_file_is_a_link_that_a_boot_breaks(&n1, &flags);
+        the_file_is_a_link_that_a_boot_breaks(n1, &flags);
         n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
         assert_eq!(n1.sh("nft list tables | sort"), "table inet kube-node-agent-peers\ntable inet other\n");
 
         cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
         let agent = n1.start("without-nft", &format!("PATH=/nowhere {} {flags}", agent_binary()));
         agent.wait_for_log("install the nftables package");
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         agent.stop();
         n1.run_agent(&format!("{flags} --once")).success();
 
@@ -98,10 +96,8 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
 #[test]
 fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        let _pod = pod_on(&n1);
+        let Rig { network, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let _pod = pod_on(n1);
         n1.sh("ip -6 route del default; echo 1 > /proc/sys/net/ipv6/conf/eth0/accept_ra");
         let settings = write(
             "radvd.conf",
@@ -115,10 +111,9 @@ fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
         wait("an advertised default route", has_default);
         n1.sh(&SetUp::Kubeadm.example("net.ipv6"));
         assert!(has_default(), "what the manual sets for kubeadm cost the default route");
-        let agent = join(&n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
+        let agent = join(n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
         agent.wait_for_log("set net/ipv6/conf/all/forwarding to 1");
         stays(11, "the default route", has_default);
         assert_eq!(n1.sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/accept_ra cni0/accept_ra"), "1\n2\n1\n");
-        drop(cluster);
     })
 }

@@ -3,7 +3,6 @@
 use lab::*;
 
 use crate::support::*;
-use crate::workload::{FOR_PODS, PORT, call, tell_callers};
 
 fn start_agents(hosts: [&Host; 2], ranges: &str, flags: &str) -> [Process; 2] {
     hosts.map(|host| host.start_agent(&format!("run --mode standalone --cluster-cidr {ranges} {FOR_PODS} {flags}")))
@@ -26,10 +25,8 @@ fn empty(host: &Host, pod: Pod) {
 #[test]
 fn the_mtu_the_range_and_the_families_change_as_the_manual_says() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2) = (&network.host(1), &network.far_host(2));
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
         let hosts = [n1, n2];
-        let cluster = cluster_for(&network, &hosts);
         let allocate_from = |ranges: &str| {
             cluster.stop_controllers();
             cluster.start_controllers(ranges, "");
@@ -95,9 +92,7 @@ fn the_mtu_the_range_and_the_families_change_as_the_manual_says() {
 #[ignore = "needs root"]
 fn with_kube_proxy_beside_it_a_load_balancer_reaches_cluster_ips() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let (balancer, near, far) = (&network.host(1), &network.host(2), &network.far_host(3));
-        let cluster = cluster_for(&network, &[balancer, near, far]);
+        let Rig { cluster, hosts: [balancer, near, far], .. } = &Rig::new([Near(1), Near(2), Far(3)]);
         for host in [balancer, near, far] {
             host.sh("echo 1 > /proc/sys/net/ipv4/conf/all/rp_filter");
         }

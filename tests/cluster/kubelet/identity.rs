@@ -6,25 +6,12 @@ use std::time::Duration;
 
 use lab::*;
 
-use crate::cloud::mock::{Fault, Mock};
-use crate::cloud::{aws, gce, listed};
+use crate::cloud::{aws, gce};
+use crate::support::*;
+use lab::metadata::{Fault, Mock};
 
-const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 const ZONE: &str = "topology.kubernetes.io/zone";
-
-pub fn apply_manifests(cluster: &Cluster, names: &[&str]) {
-    let file = |name| format!("-f '{}/packaging/kubernetes/{name}.yaml' ", env!("CARGO_MANIFEST_DIR"));
-    cluster.kubectl(&format!("apply {}", names.iter().map(file).collect::<String>()));
-}
-
-pub fn own_kubeconfig(cluster: &Cluster, node: &str) -> String {
-    cluster.kubeconfig(&format!("kube-node-agent:{node}"), &["kube-node-agents"])
-}
-
-pub fn has_taint(node: &Value) -> bool {
-    node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == UNINITIALIZED)
-}
 
 /// As a kubelet with `--cloud-provider=external` and a taint of its own does.
 fn create_node(cluster: &Cluster, name: &str, annotations: Value) -> Value {
@@ -235,30 +222,27 @@ fn the_roles_grant_no_more_than_they_say(cluster: &Cluster) {
 #[test]
 fn the_manifests_confine_an_agent_to_its_node() {
     sealed(|| {
-        let network = Network::new();
-        let cluster = Cluster::start(&network);
-        apply_manifests(&cluster, &["rbac", "peers"]);
-        the_policy_confines_an_agent_to_its_node(&cluster);
-        the_roles_grant_no_more_than_they_say(&cluster);
+        let Rig { cluster, .. } = &Rig::bare([]);
+        apply_manifests(cluster, &["rbac", "peers"]);
+        the_policy_confines_an_agent_to_its_node(cluster);
+        the_roles_grant_no_more_than_they_say(cluster);
     })
 }
 
 #[test]
 fn the_agent_initialises_its_node() {
     sealed(|| {
-        let network = Network::new();
-        let cluster = Cluster::stopped(&network);
-        let early = network.host(1);
-        let _early_agent = nothing_waits_for_the_api_server(&cluster, &early);
+        let Rig { network, cluster, hosts: [early], .. } = &Rig::stopped([Near(1)]);
+        let _early_agent = nothing_waits_for_the_api_server(cluster, early);
         cluster.start_apiserver();
-        apply_manifests(&cluster, &["rbac", "peers"]);
+        apply_manifests(cluster, &["rbac", "peers"]);
 
-        wait_for_the_policies(&cluster);
-        with_no_cloud_in_so_many_words_the_taint_goes(&cluster, &early);
-        without_a_provider_id_the_taint_stays(&cluster, &network.host(2));
-        the_taint_goes_last(&cluster, &network.host(3));
-        a_node_identity_lands_all_but_the_taint(&cluster, &network.host(4));
-        the_kubelets_node_ip_is_honoured(&cluster, &network.host(5));
-        pod_cidrs_come_from_the_cloud_unless_the_node_has_others(&cluster, &network.host(6), &network.host(7));
+        wait_for_the_policies(cluster);
+        with_no_cloud_in_so_many_words_the_taint_goes(cluster, early);
+        without_a_provider_id_the_taint_stays(cluster, &network.host(2));
+        the_taint_goes_last(cluster, &network.host(3));
+        a_node_identity_lands_all_but_the_taint(cluster, &network.host(4));
+        the_kubelets_node_ip_is_honoured(cluster, &network.host(5));
+        pod_cidrs_come_from_the_cloud_unless_the_node_has_others(cluster, &network.host(6), &network.host(7));
     });
 }

@@ -1,5 +1,5 @@
 //! The agent beside a kubelet.
 
-pub mod identity;
-pub mod pods;
-pub mod units;
+mod identity;
+mod pods;
+mod units;

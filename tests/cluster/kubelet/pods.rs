@@ -2,9 +2,9 @@
 
 use lab::*;
 
-use crate::cloud::mock::Mock;
-use crate::cloud::{gce, listed};
-use crate::kubelet::identity::{apply_manifests, has_taint, own_kubeconfig};
+use crate::cloud::gce;
+use crate::support::*;
+use lab::metadata::Mock;
 
 const CLUSTER_CIDR: &str = "10.244.0.0/16";
 const EXTERNAL: &str = "--cloud-provider=external";
@@ -42,12 +42,8 @@ fn with_an_identity_of_its_own(cluster: &Cluster, host: &Host, kubelet: &Kubelet
 }
 
 fn registering_first(cluster: &Cluster, host: &Host, kubelet: &Kubelet) -> Running {
-    let token =
-        json!({"token-id": "abcdef", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
-    let name = json!({"name": "bootstrap-token-abcdef"});
-    let secret = json!({"metadata": name, "type": "bootstrap.kubernetes.io/token", "stringData": token});
-    cluster.create("/api/v1/namespaces/kube-system/secrets", &secret);
-    let bootstrap = cluster.kubeconfig_with(json!({"token": "abcdef.0123456789abcdef"}));
+    create_token(cluster);
+    let bootstrap = token_kubeconfig(cluster);
     let mock = Mock::start(host, gce::cloud(&host.ip));
     mock.replace("gce-1", &host.name);
     let flags = format!("--register --bootstrap-kubeconfig {bootstrap} --node-labels pool=spot {}", mock.flags());
@@ -159,29 +155,27 @@ fn dead_kubelets_show_as_dead(cluster: &Cluster, workers: &[Running; 3]) {
 #[ignore = "needs root"]
 fn three_set_ups_make_a_working_cluster() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let [n1, n2, n3] = [network.host(1), network.host(2), network.far_host(3)];
-        let cluster = Cluster::start(&network);
-        apply_manifests(&cluster, &["rbac", "peers", "peers-for-all-nodes", "bootstrap"]);
+        let Rig { cluster, hosts: [n1, n2, n3], .. } = &Rig::bare([Near(1), Near(2), Far(3)]);
+        apply_manifests(cluster, &["rbac", "peers", "peers-for-all-nodes", "bootstrap"]);
         let flags = "--controllers=endpointslice,persistentvolume-binder --node-monitor-grace-period=20s --node-monitor-period=1s";
         cluster.start_controllers(CLUSTER_CIDR, flags);
         cluster.start_scheduler();
         let revisions = cluster.record("/api/v1/nodes");
-        let kubelets = [&n1, &n2, &n3].map(|host| Kubelet::install(&cluster, host));
+        let kubelets = [n1, n2, n3].map(|host| Kubelet::install(cluster, host));
         let mut workers = [
-            with_the_kubelets_identity(&n1, &kubelets[0]),
-            with_an_identity_of_its_own(&cluster, &n2, &kubelets[1]),
-            registering_first(&cluster, &n3, &kubelets[2]),
+            with_the_kubelets_identity(n1, &kubelets[0]),
+            with_an_identity_of_its_own(cluster, n2, &kubelets[1]),
+            registering_first(cluster, n3, &kubelets[2]),
         ];
 
-        nodes_become_ready_and_untainted(&cluster);
+        nodes_become_ready_and_untainted(cluster);
         let mut tainted: Vec<_> = revisions.events().into_iter().filter(|event| has_taint(&event["object"])).collect();
         tainted.dedup_by_key(|event| event["object"]["metadata"]["name"].clone());
         assert!(tainted.len() == 1 && tainted[0]["object"]["metadata"]["name"] == "n2", "only n2 starts uninitialized");
-        pods_reach_each_other(&cluster, &n1, &kubelets);
-        services_answer_through_kube_proxy(&cluster, &n1, &kubelets[0]);
-        the_scheduler_follows_a_volumes_zone(&cluster);
-        a_kubelet_that_is_no_longer_external_gets_its_addresses_back(&cluster, &mut workers[1], &kubelets[1]);
-        dead_kubelets_show_as_dead(&cluster, &workers);
+        pods_reach_each_other(cluster, n1, &kubelets);
+        services_answer_through_kube_proxy(cluster, n1, &kubelets[0]);
+        the_scheduler_follows_a_volumes_zone(cluster);
+        a_kubelet_that_is_no_longer_external_gets_its_addresses_back(cluster, &mut workers[1], &kubelets[1]);
+        dead_kubelets_show_as_dead(cluster, &workers);
     });
 }

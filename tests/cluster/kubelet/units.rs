@@ -4,8 +4,7 @@ use std::thread;
 
 use lab::*;
 
-use crate::kubelet::identity::has_taint;
-use crate::support::{assert_mentions, wait_condition};
+use crate::support::*;
 
 const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
 const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
@@ -24,10 +23,9 @@ fn assert_doctor_fails(worker: &Worker, name: &str, detail: &str, remedy: &str) 
 }
 
 /// As on many virtual machines, the default route leaves by an address that the cluster cannot reach.
-fn with_nat_uplink(host: Host, route_to_other_subnet: &str) -> Host {
+fn add_nat_uplink(host: &Host, route_to_other_subnet: &str) {
     host.add_nic("nat", &["10.0.2.15/24"]);
     host.sh(&format!("ip route replace default via 10.0.2.2; ip route add {route_to_other_subnet}"));
-    host
 }
 
 /// On n1, as DHCP would.
@@ -180,16 +178,15 @@ fn the_agent_leaves_and_joins_beside_a_kubelet_that_stays(cluster: &Cluster, wor
 #[ignore = "needs root"]
 fn machines_set_up_by_the_manual_join_follow_their_address_and_reboot() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [n1, n2, n3], .. } = &Rig::bare([Near(1), Far(2), Near(3)]);
         Worker::prepare(cluster);
-        let n1 = with_nat_uplink(network.host(1), "198.51.100.0/24 via 192.0.2.1");
-        let n2 = with_nat_uplink(network.far_host(2), "192.0.2.0/24 via 198.51.100.1");
-        let n3 = with_nat_uplink(network.host(3), "198.51.100.0/24 via 192.0.2.1");
+        add_nat_uplink(n1, "198.51.100.0/24 via 192.0.2.1");
+        add_nat_uplink(n2, "192.0.2.0/24 via 198.51.100.1");
+        add_nat_uplink(n3, "198.51.100.0/24 via 192.0.2.1");
         let machines = [
-            (&n1, SetUp::Kubeadm, "--node-ip=192.0.2.11"),
-            (&n2, SetUp::OwnIdentity, "--cloud-provider=external"),
-            (&n3, SetUp::RegisterFirst, "--cloud-provider=external"),
+            (n1, SetUp::Kubeadm, "--node-ip=192.0.2.11"),
+            (n2, SetUp::OwnIdentity, "--cloud-provider=external"),
+            (n3, SetUp::RegisterFirst, "--cloud-provider=external"),
         ];
         let [mut first, second, third] = thread::scope(|scope| {
             let joins = machines.map(|(host, set_up, added_flag)| {

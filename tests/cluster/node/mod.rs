@@ -1,5 +1,5 @@
 //! The Node and its Lease.
 
-pub mod clones;
-pub mod ranges;
-pub mod standalone;
+mod clones;
+mod ranges;
+mod standalone;

@@ -7,14 +7,12 @@ use crate::support::*;
 #[test]
 fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n2, n3] = [1, 2, 3].map(|n| network.host(n));
-        let cluster = cluster_for(&network, &[&n1, &n2, &n3]);
-        let copied = format!("{} --provider-id metal://rack-1", standalone(&n1, DUAL));
+        let Rig { cluster, hosts: [n1, n2, n3], .. } = &Rig::new([Near(1), Near(2), Near(3)]);
+        let copied = format!("{} --provider-id metal://rack-1", standalone(n1, DUAL));
         let holder = n1.start_agent(&format!("run {copied}"));
-        let _peer = join(&n3, DUAL, "");
-        wait_route(&n3, "10.244.1.0/24", "gateway", &n1.ip);
-        assert_mentions(&doctor_check(&n2, &copied, "node").to_string(), &["fail", "Node n1 holds 10.244.1.0/24"]);
+        let _peer = join(n3, DUAL, "");
+        wait_route(n3, "10.244.1.0/24", "gateway", &n1.ip);
+        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1 holds 10.244.1.0/24"]);
 
         let newcomer = n2.start_agent(&format!("run {copied}"));
         newcomer.wait_for_log("Node n1 holds 10.244.1.0/24");
@@ -22,11 +20,11 @@ fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
         wait("an Event that names the holder", || json!(cluster.events("n2")).to_string().contains("Node n1 holds"));
         let spec = cluster.node("n2")["spec"].take();
         assert_eq!([&spec["podCIDRs"], &spec["providerID"]], [&Value::Null; 2]);
-        assert_mentions(&doctor_check(&n2, &copied, "node").to_string(), &["fail", "Node n1 holds", "the providerID"]);
-        assert_eq!(doctor_check(&n2, &copied, "pod-cidr")["status"], "skip");
-        assert_eq!(doctor_check(&n2, &copied, "service")["status"], "fail");
+        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1 holds", "the providerID"]);
+        assert_eq!(doctor_check(n2, &copied, "pod-cidr")["status"], "skip");
+        assert_eq!(doctor_check(n2, &copied, "service")["status"], "fail");
         assert_eq!(
-            [&doctor_check(&n1, &copied, "node")["status"], &doctor_check(&n1, &copied, "peers")["status"]],
+            [&doctor_check(n1, &copied, "node")["status"], &doctor_check(n1, &copied, "peers")["status"]],
             ["pass"; 2]
         );
         assert_eq!(n3.route("10.244.1.0/24")["gateway"], n1.ip);
@@ -41,10 +39,8 @@ fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
 #[test]
 fn a_kubelets_node_gets_no_part_of_a_held_range_and_none_unchecked() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::start(&network);
-        cluster.enroll(&n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
+        cluster.enroll(n1);
         cluster.add_peer("holder", &["192.0.2.50"], &["10.244.0.0/23"]);
         cluster.add_peer("n1", &[&n1.ip], &[]);
         let agent = n1.start_agent(&format!("run --mode kubelet {V4} --pod-cidr 10.244.1.0/24"));
@@ -58,15 +54,13 @@ fn a_kubelets_node_gets_no_part_of_a_held_range_and_none_unchecked() {
 #[test]
 fn of_two_nodes_on_a_range_doctor_blames_the_later_on_both_hosts() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n2] = [1, 2].map(|n| network.host(n));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
-        for host in [&n1, &n2] {
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
+        for host in [n1, n2] {
             cluster.add_peer(&host.name, &[&host.ip], &["10.244.1.0/24"]);
         }
         let flags = format!("--mode kubelet {V4}");
-        assert_mentions(&doctor_check(&n1, &flags, "peers").to_string(), &["fail", "Mend or delete Node n2"]);
-        let later = doctor_check(&n2, &flags, "peers").to_string();
+        assert_mentions(&doctor_check(n1, &flags, "peers").to_string(), &["fail", "Mend or delete Node n2"]);
+        let later = doctor_check(n2, &flags, "peers").to_string();
         assert_mentions(&later, &["fail", "which Node n1 held first", "kubectl delete node n2"]);
         assert!(!later.contains("delete Node n1"), "{later}");
     });

@@ -6,10 +6,6 @@ use crate::support::*;
 
 const NODE: &str = "/api/v1/nodes/n1";
 
-fn has_event(cluster: &Cluster, reason: &str) -> bool {
-    cluster.events("n1").iter().any(|event| event["reason"] == reason)
-}
-
 /// Adds or replaces one condition, as another writer would.
 fn set_condition(cluster: &Cluster, kind: &str, status: &str) {
     let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "reason": "Other"}]}});
@@ -19,9 +15,8 @@ fn set_condition(cluster: &Cluster, kind: &str, status: &str) {
 /// Runs `scenario` with a control plane and the host n1, which has credentials and no Node yet.
 fn with_a_host(scenario: impl FnOnce(&Cluster, &Host)) {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        scenario(&cluster_for(&network, &[&n1]), &n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        scenario(cluster, n1);
     })
 }
 
@@ -86,7 +81,7 @@ fn registers_what_the_node_command_prints(cluster: &Cluster, n1: &Host) {
     {
         assert_eq!(cluster.condition("n1", kind)["status"], status);
     }
-    wait("the Event", || has_event(cluster, "NodeReady"));
+    wait_event(cluster, "n1", "NodeReady", &[]);
     wait_eq("the Lease's owner", node["metadata"]["uid"].clone(), || {
         cluster.lease("n1")["metadata"]["ownerReferences"][0]["uid"].clone()
     });
@@ -146,7 +141,7 @@ fn pressure_comes_from_real_readings() {
         wait_eq("the capacity", "1Mi", || cluster.node("n1")["status"]["capacity"]["ephemeral-storage"].clone());
         n1.sh("head -c 950k /dev/zero > /var/lib/small/filler");
         wait_condition(cluster, "n1", "DiskPressure", "True");
-        wait("the Event", || has_event(cluster, "NodeHasDiskPressure"));
+        wait_event(cluster, "n1", "NodeHasDiskPressure", &[]);
         assert_eq!(cluster.condition("n1", "Ready")["lastTransitionTime"], ready_since);
     })
 }
@@ -173,7 +168,7 @@ fn a_rival_for_the_addresses_costs_few_writes_and_does_not_reach_the_record() {
         let agent = join(n1, V4, "--probe-interval 0");
         let record = || cluster.get("/api/v1/namespaces/kube-node-agent/configmaps/n1");
         wait("the record's label", || cluster.node("n1")["metadata"]["labels"]["kube-node-agent/record"] == "true");
-        wait("the last Event of the registration", || has_event(cluster, "RouteCreated"));
+        wait_event(cluster, "n1", "RouteCreated", &[]);
         let is_write = |request: &&Value| !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap());
         let writes = || cluster.requests_by("system:node:n1").iter().filter(is_write).count();
         let (writes_before, record_before) = (writes(), record());
@@ -235,7 +230,7 @@ fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
         &output.stderr,
         &["test://new", "metal://", "10.244.9.0/24", "10.244.1.0/24", "kubectl delete node n1"],
     );
-    assert!(has_event(cluster, "ProviderIDMismatch"));
+    assert!(has_event(cluster, "n1", "ProviderIDMismatch", &["test://new"]));
     assert_eq!(cluster.node("n1")["spec"], before["spec"]);
 
     cluster.delete(NODE);
@@ -250,33 +245,31 @@ fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
 #[test]
 fn a_node_comes_back_and_stays_free_of_pods() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         cluster.start_controllers(
             "10.244.0.0/16",
             "--controllers=daemonset --node-monitor-grace-period=13s --node-monitor-period=1s",
         );
         let agent = n1.start_agent(&format!("run --mode standalone {V4}"));
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
         assert_eq!(cluster.node("n1")["spec"]["providerID"], "kube-node-agent://n1");
-        only_daemon_sets_with_no_os_selector_want_it(&cluster);
+        only_daemon_sets_with_no_os_selector_want_it(cluster);
 
         agent.signal(Signal::SIGSTOP);
-        wait_condition(&cluster, "n1", "Ready", "Unknown");
+        wait_condition(cluster, "n1", "Ready", "Unknown");
         agent.signal(Signal::SIGCONT);
-        wait_condition(&cluster, "n1", "Ready", "True");
+        wait_condition(cluster, "n1", "Ready", "True");
 
-        returns_with_a_new_uid_and_range(&cluster, &n1, || {
+        returns_with_a_new_uid_and_range(cluster, n1, || {
             agent.signal(Signal::SIGSTOP);
             cluster.delete(NODE);
             agent.signal(Signal::SIGCONT);
         });
-        returns_with_a_new_uid_and_range(&cluster, &n1, || {
+        returns_with_a_new_uid_and_range(cluster, n1, || {
             cluster.patch(NODE, &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
             cluster.delete(NODE);
-            set_condition(&cluster, "NetworkUnavailable", "True");
-            wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+            set_condition(cluster, "NetworkUnavailable", "True");
+            wait_condition(cluster, "n1", "NetworkUnavailable", "False");
             cluster.patch(NODE, &json!({"metadata": {"finalizers": null}}));
         });
 
@@ -327,25 +320,23 @@ fn only_daemon_sets_with_no_os_selector_want_it(cluster: &Cluster) {
 #[test]
 fn the_service_waits_for_what_it_lacks_and_says_so_once() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::stopped(&network);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::stopped([Near(1)]);
         n1.sh("ip addr flush dev eth0 scope global");
-        let agent = join(&n1, V4, "");
+        let agent = join(n1, V4, "");
         let awaited = ["cannot read the kubeconfig", "no usable address", "Connection refused"];
         agent.wait_for_log(awaited[0]);
         agent.wait_for_log(awaited[1]);
         n1.sh("ip addr add 192.0.2.11/24 dev eth0");
-        cluster.enroll(&n1);
+        cluster.enroll(n1);
         agent.wait_for_log(awaited[2]);
         stays(3, "one line for each", || awaited.iter().all(|text| agent.count_in_log(text) == 1));
         cluster.start_apiserver();
-        wait_condition(&cluster, "n1", "Ready", "True");
+        wait_condition(cluster, "n1", "Ready", "True");
 
         assert_mentions(&agent.wait_for_log("cannot list resource \"nodes\""), &["403", "peers.yaml"]);
         assert_eq!(cluster.condition("n1", "NetworkUnavailable"), Value::Null);
         cluster.let_nodes_watch_nodes();
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
 
         agent.stop();
         let unfinished = n1.start_agent("run --once --mode standalone --node-ip 192.0.2.99");
@@ -354,13 +345,9 @@ fn the_service_waits_for_what_it_lacks_and_says_so_once() {
 
         let _agent = n1.start(
             "powerless",
-            &format!(
-                "setpriv --bounding-set -net_admin --inh-caps -all {} run {}",
-                agent_binary(),
-                standalone(&n1, V4)
-            ),
+            &format!("setpriv --bounding-set -net_admin --inh-caps -all {} run {}", agent_binary(), standalone(n1, V4)),
         );
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "True");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "True");
         assert_mentions(&cluster.condition("n1", "NetworkUnavailable").to_string(), &["CAP_NET_ADMIN"]);
     })
 }
@@ -369,7 +356,7 @@ fn the_service_waits_for_what_it_lacks_and_says_so_once() {
 fn at_rest_it_renews_its_lease_and_does_nothing_else() {
     with_a_host(|cluster, n1| {
         let agent = join(n1, V4, "");
-        wait("the last Event", || has_event(cluster, "RouteCreated"));
+        wait_event(cluster, "n1", "RouteCreated", &[]);
         let renewed = || cluster.lease("n1")["spec"]["renewTime"].clone();
         let next_renewal = || {
             let before = renewed();

@@ -3,7 +3,7 @@
 use lab::*;
 
 use crate::doctor::cluster::{doctor, paste_as_administrator};
-use crate::kubelet::identity::own_kubeconfig;
+use crate::support::*;
 
 const INSTALLED: &str = "/usr/share/kube-node-agent/kubernetes";
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/kubernetes");
@@ -20,8 +20,7 @@ fn follow_the_manual(kubeconfig: &str) -> Output {
 #[test]
 fn on_a_server_with_no_admission_policies_the_manual_grants_no_rights() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, cluster) = (network.host(1), Cluster::stopped(&network));
+        let Rig { cluster, hosts: [n1], .. } = &Rig::stopped([Near(1)]);
         // As Kubernetes 1.29 is.
         let group = "admissionregistration.k8s.io/v1";
         cluster.start_apiserver_with(&format!(
@@ -34,9 +33,9 @@ fn on_a_server_with_no_admission_policies_the_manual_grants_no_rights() {
 
         // What the manual of release 0.1.0 left behind.
         assert!(!cluster.try_kubectl(&format!("apply -f '{MANIFESTS}/rbac.yaml'")).ok());
-        let flags = format!("--mode kubelet --node-name n1 --kubeconfig {}", own_kubeconfig(&cluster, "n1"));
-        wait("the rights", || doctor(&n1, &flags).has_passed("permissions"));
-        let findings = doctor(&n1, &flags);
+        let flags = format!("--mode kubelet --node-name n1 --kubeconfig {}", own_kubeconfig(cluster, "n1"));
+        wait("the rights", || doctor(n1, &flags).has_passed("permissions"));
+        let findings = doctor(n1, &flags);
         assert!(findings.fails("confinement", "may write other Nodes").contains("delete clusterrolebinding"));
     });
 }
@@ -44,8 +43,7 @@ fn on_a_server_with_no_admission_policies_the_manual_grants_no_rights() {
 #[test]
 fn refused_policies_stop_the_manual_and_doctor_finds_missing_ones() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, cluster) = (network.host(1), Cluster::start(&network));
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         cluster.kubectl("create clusterrole granter --verb='*' --resource=clusterroles,clusterrolebindings");
         cluster.kubectl("create clusterrolebinding granter --clusterrole=granter --user=granter");
         wait("the role to count", || cluster.try_kubectl("auth can-i create clusterroles --as granter").ok());
@@ -55,10 +53,10 @@ fn refused_policies_stop_the_manual_and_doctor_finds_missing_ones() {
 
         follow_the_manual(&cluster.admin_kubeconfig).success();
         let node = cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}}));
-        let flags = format!("--mode kubelet --node-name n1 --kubeconfig {}", own_kubeconfig(&cluster, "n1"));
+        let flags = format!("--mode kubelet --node-name n1 --kubeconfig {}", own_kubeconfig(cluster, "n1"));
         let wait_until_confined = || {
             wait("the rights, confined", || {
-                let findings = doctor(&n1, &flags);
+                let findings = doctor(n1, &flags);
                 findings.has_passed("permissions") && findings.has_passed("confinement")
             })
         };
@@ -69,9 +67,9 @@ fn refused_policies_stop_the_manual_and_doctor_finds_missing_ones() {
             ("events", "may report Events about other Nodes"),
         ] {
             cluster.kubectl(&format!("delete validatingadmissionpolicybinding kube-node-agent-{policy}"));
-            wait("the policy to lapse", || !doctor(&n1, &flags).has_passed("confinement"));
-            let remedy = doctor(&n1, &flags).fails("confinement", allowed).replace(INSTALLED, MANIFESTS);
-            paste_as_administrator(&cluster, &remedy);
+            wait("the policy to lapse", || !doctor(n1, &flags).has_passed("confinement"));
+            let remedy = doctor(n1, &flags).fails("confinement", allowed).replace(INSTALLED, MANIFESTS);
+            paste_as_administrator(cluster, &remedy);
             wait_until_confined();
         }
         assert_eq!(cluster.list("/api/v1/nodes").len(), 1);

@@ -1,6 +1,6 @@
 //! The packages, the static binary and the manifests.
 
-pub mod confinement;
-pub mod packages;
-pub mod pod_cidr_policy;
-pub mod static_binary;
+mod confinement;
+mod packages;
+mod pod_cidr_policy;
+mod static_binary;

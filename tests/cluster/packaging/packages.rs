@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use container::Container;
 use lab::*;
 
+use crate::support::*;
+
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
 const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
@@ -51,9 +53,9 @@ fn all_packages_hold_the_same_files_and_lintian_finds_no_fault() {
     });
 }
 
-struct Scene {
-    cluster: Cluster,
-    host: Host,
+struct Installation<'a> {
+    cluster: &'a Cluster,
+    host: &'a Host,
     system: Container,
     /// Behind a router, so that it is reached through the tunnel.
     far_pod: Pod,
@@ -63,39 +65,37 @@ struct Scene {
 #[ignore = "needs root"]
 fn the_service_from_install_to_purge() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let (host, far) = (network.host(1), network.far_host(3));
-        let cluster = Cluster::start(&network);
+        let Rig { network, cluster, hosts: [host, far], .. } = &Rig::bare([Near(1), Far(3)]);
         cluster.init_with_kubeadm();
         cluster.add_peer("near", &["192.0.2.12"], &[NEAR_PODS]);
         cluster.add_peer("n3", &[&far.ip], &["10.244.203.0/24"]);
-        cluster.enroll(&far);
+        cluster.enroll(far);
         let _far_agent = far.start_agent("run --mode kubelet --cluster-cidr 10.244.0.0/16");
         let far_pod = far.add_pod("p3", &["10.244.203.2/24"]);
-        let scene = Scene { cluster, system: Container::boot(&host), host, far_pod };
+        let installation = Installation { cluster, system: Container::boot(host), host, far_pod };
 
-        let printed = scene.cluster.administer(&example("README.md", "manifests"));
+        let printed = installation.cluster.administer(&example("README.md", "manifests"));
         let words = printed.split_once("kubeadm join ").unwrap().1.trim();
         let commands = example("README.md", "apt install").replace("WORDS", words);
         let [install, join] = commands.lines().collect::<Vec<_>>()[..] else { panic!("{commands}") };
-        scene.installing_starts_nothing(install);
-        scene.bad_configuration_is_not_retried();
-        scene.joins_and_routes(join);
-        scene.the_sandbox_is_tight();
-        scene.a_filter_that_does_not_know_clone3_lets_it_run();
-        scene.the_sandbox_does_not_hide_the_lock();
-        scene.an_upgrade_disturbs_nothing();
-        scene.a_frozen_or_killed_agent_is_restarted();
-        scene.networkd_leaves_routes_and_devices_alone();
-        scene.serves_a_kubelet_from_inside_the_sandbox(&network.router);
-        scene.opens_the_firewall_from_inside_the_sandbox(&network.router);
-        scene.the_guard_comes_before_the_network_and_needs_no_service();
-        scene.purging_cleans_up();
-        scene.the_rpm_installs_and_cleans_up();
+        installation.installing_starts_nothing(install);
+        installation.bad_configuration_is_not_retried();
+        installation.joins_and_routes(join);
+        installation.the_sandbox_is_tight();
+        installation.a_filter_that_does_not_know_clone3_lets_it_run();
+        installation.the_sandbox_does_not_hide_the_lock();
+        installation.an_upgrade_disturbs_nothing();
+        installation.a_frozen_or_killed_agent_is_restarted();
+        installation.networkd_leaves_routes_and_devices_alone();
+        installation.serves_a_kubelet_from_inside_the_sandbox(&network.router);
+        installation.opens_the_firewall_from_inside_the_sandbox(&network.router);
+        installation.the_guard_comes_before_the_network_and_needs_no_service();
+        installation.purging_cleans_up();
+        installation.the_rpm_installs_and_cleans_up();
     });
 }
 
-impl Scene {
+impl Installation<'_> {
     fn property(&self, name: &str) -> String {
         self.system.sh(&format!("systemctl show --value --property {name} kube-node-agent"))
     }

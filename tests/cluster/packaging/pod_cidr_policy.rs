@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::kubelet::identity::own_kubeconfig;
 use crate::support::*;
 
 const LEAVE_IT_OUT: &str = "kube-node-agent manifests pod-cidr-policy | kubectl delete -f -";
@@ -10,16 +9,14 @@ const LEAVE_IT_OUT: &str = "kube-node-agent manifests pod-cidr-policy | kubectl 
 #[test]
 fn plain_manifests_keep_hosts_from_choosing_a_range_and_the_refusal_says_what_to_do() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n2] = [1, 2].map(|n| network.host(n));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
         cluster.administer("kube-node-agent manifests | kubectl apply -f -");
         cluster.administer("kube-node-agent manifests rbac | kubectl apply -f -");
         cluster.add_peer("n2", &[&n2.ip], &[]);
 
         for identity in [Cluster::node_kubeconfig, own_kubeconfig] {
             let kubectl = |node, arguments: &str| {
-                cluster.try_kubectl(&format!("--kubeconfig {} {arguments}", identity(&cluster, node)))
+                cluster.try_kubectl(&format!("--kubeconfig {} {arguments}", identity(cluster, node)))
             };
             let is_refused = |output: Output| !output.ok() && output.stderr.contains(LEAVE_IT_OUT);
             for spec in [json!({"podCIDR": "10.244.7.0/24"}), json!({"podCIDRs": ["10.244.7.0/24"]})] {
@@ -32,7 +29,7 @@ fn plain_manifests_keep_hosts_from_choosing_a_range_and_the_refusal_says_what_to
             }
         }
 
-        let standalone = join(&n1, V4, "");
+        let standalone = join(n1, V4, "");
         let worker = n2.start_agent(&format!("run --mode kubelet {V4} --cni-conf-dir none --pod-cidr 10.244.2.0/24"));
         for agent in [&standalone, &worker] {
             let refusal = agent.wait_for_log(LEAVE_IT_OUT);

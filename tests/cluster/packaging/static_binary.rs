@@ -3,7 +3,6 @@
 use lab::*;
 
 use crate::support::*;
-use crate::workload::FOR_PODS;
 
 #[test]
 #[ignore = "needs root"]
@@ -11,17 +10,15 @@ fn with_no_c_library_a_host_joins_by_name_and_reaches_pods() {
     sealed_as_root(|| {
         let linked = sh(&format!("readelf --dynamic '{}'", agent_binary()));
         assert!(!linked.contains("NEEDED"), "this test needs the static build: run `make test`, or set LAB_AGENT");
-        let network = Network::new();
-        let (n1, far) = (network.host(1), network.far_host(3));
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n1, far], .. } = &Rig::bare([Near(1), Far(3)]);
         cluster.init_with_kubeadm();
         // All but pod-cidr-policy, as the far host names its own range.
         cluster
             .administer("kube-node-agent manifests bootstrap peers peers-for-all-nodes records | kubectl apply -f -");
-        cluster.enroll(&far);
-        let (_far_agent, far_pod) = (join(&far, V4, FOR_PODS), pod_on(&far));
-        wait_condition(&cluster, "n3", "Ready", "True");
-        let _dns = Dns::start([&n1], &[API_IP]);
+        cluster.enroll(far);
+        let (_far_agent, far_pod) = (join(far, V4, FOR_PODS), pod_on(far));
+        wait_condition(cluster, "n3", "Ready", "True");
+        let _dns = Dns::start([n1], &[API_IP]);
 
         // Modules that glibc would load, on a host of another distribution too.
         let root = format!("{}/bare", n1.dir);
@@ -38,8 +35,8 @@ fn with_no_c_library_a_host_joins_by_name_and_reaches_pods() {
         assert!(opened.contains("/etc/resolv.conf") && !opened.contains("libnss_"), "{opened}");
 
         let agent = n1.start("agent", &format!("{inside} run"));
-        wait_condition(&cluster, "n1", "Ready", "True");
-        wait_ping(&n1, &far_pod.ip);
+        wait_condition(cluster, "n1", "Ready", "True");
+        wait_ping(n1, &far_pod.ip);
         agent.stop();
 
         write(&format!("{root}/etc/hosts"), format!("{API_IP} {API_NAME}\n"));

@@ -1,3 +1,3 @@
 //! Where peers come from.
 
-pub mod records;
+mod records;

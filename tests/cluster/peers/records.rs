@@ -4,40 +4,24 @@ use lab::*;
 
 use crate::support::*;
 
-const METRICS: &str = "--metrics-address 127.0.0.1:9107";
-
-struct Scene {
-    network: Network,
-    cluster: Cluster,
-    hosts: [Host; 3],
+fn rig() -> Rig<3> {
+    Rig::new([Near(1), Near(2), Far(3)])
 }
 
-impl Scene {
-    fn new() -> Scene {
-        let network = Network::new();
-        let hosts = [network.host(1), network.host(2), network.far_host(3)];
-        let cluster = cluster_for(&network, &hosts.each_ref());
-        for host in &hosts {
-            host.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
-        }
-        Scene { network, cluster, hosts }
-    }
+fn start(host: &Host) -> Process {
+    join(host, DUAL, &format!("{METRICS} --probe-interval 1s"))
+}
 
-    fn start(&self, n: usize) -> Process {
-        join(&self.hosts[n - 1], DUAL, &format!("{METRICS} --probe-interval 1s"))
-    }
-
-    /// It takes one agent's turn to ask, which comes within two minutes.
-    fn wait_for_records(&self, on: bool) {
-        for host in &self.hosts {
-            let what = format!("records to be {on} on {}", host.name);
-            wait_within(150, &what, || reads_records(host) == on && self.cluster.is_labelled(&host.name) == on);
-        }
+/// It takes one agent's turn to ask, which comes within two minutes.
+fn wait_for_records(rig: &Rig<3>, on: bool) {
+    for host in &rig.hosts {
+        let what = format!("records to be {on} on {}", host.name);
+        wait_within(150, &what, || reads_records(host) == on && rig.cluster.is_labelled(&host.name) == on);
     }
 }
 
 fn reads_records(host: &Host) -> bool {
-    host.run("curl -s http://127.0.0.1:9107/metrics").stdout.contains("kube_node_agent_reads_records 1")
+    metric(host, "reads_records") == Some(1.0)
 }
 
 fn lists_of_all_nodes(cluster: &Cluster, user: &str) -> usize {
@@ -58,21 +42,20 @@ fn add_released(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
 #[test]
 fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
     sealed(|| {
-        let scene = Scene::new();
-        let Scene { cluster, hosts: [n1, n2, n3], .. } = &scene;
+        let rig @ Rig { cluster, hosts: [n1, ..], pods, .. } = &rig().with_pods();
         cluster.start_controllers("", "--controllers=garbagecollector --controllers=namespace");
         add_released(cluster, "released", "192.0.2.21", "10.244.21.0/24");
         cluster.add_peer("no-agent", &["192.0.2.22"], &["10.244.22.0/24"]);
         let proxy = Proxy::start(cluster);
         proxy.enroll(cluster, n1);
-        let agents = [1, 2, 3].map(|n| scene.start(n));
-        let [p1, p2, p3] = [n1, n2, n3].map(pod_on);
+        let agents = rig.hosts.each_ref().map(start);
+        let [p1, p2, p3] = [0, 1, 2].map(|index| &pods[index]);
         wait_eq("all routes", 8, || n1.agent_routes().len());
         let routes = n1.monitor("route");
 
-        without_loss(&p1, &[&p2.ip, &p2.ip6, &p3.ip, &p3.ip6], || {
+        without_loss(p1, &[&p2.ip, &p2.ip6, &p3.ip, &p3.ip6], || {
             cluster.apply_records();
-            scene.wait_for_records(true);
+            wait_for_records(rig, true);
             let node = cluster.node("n2");
             assert_eq!(cluster.record_of("n2")["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
             assert_eq!(cluster.record_of("n2")["metadata"]["managedFields"], Value::Null);
@@ -90,13 +73,13 @@ fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
             wait_no_route(n1, "10.244.23.0/24");
 
             agents[1].stop();
-            let restarted = scene.start(2);
+            let restarted = start(&rig.hosts[1]);
             restarted.wait_for_log("reading peers from their records");
-            wait_ping(&p2, &p1.ip);
+            wait_ping(p2, &p1.ip);
             assert_eq!((cluster.record_of("n2"), restarted.count_in_log("label")), (record, 0));
 
             cluster.kubectl(&format!("delete -f '{RECORDS_MANIFEST}'"));
-            scene.wait_for_records(false);
+            wait_for_records(rig, false);
             for agent in [&agents[0], &restarted] {
                 assert_eq!(agent.count_in_log("WARN") - agent.count_in_log("skipped"), 0, "{}", agent.log());
             }
@@ -109,11 +92,11 @@ fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
 #[test]
 fn a_record_that_is_wrong_gives_way_to_its_node() {
     sealed(|| {
-        let scene = Scene::new();
-        let Scene { cluster, hosts: [n1, n2, n3], .. } = &scene;
+        let rig @ Rig { cluster, hosts: [n1, n2, n3], .. } = &rig();
+        rig.on_all("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
         cluster.apply_records();
-        let [mut first, second, third] = [1, 2, 3].map(|n| scene.start(n));
-        scene.wait_for_records(true);
+        let [mut first, second, third] = rig.hosts.each_ref().map(start);
+        wait_for_records(rig, true);
         let path = format!("{RECORDS}/n2");
         let true_data = cluster.record_of("n2")["data"].take();
         let say = |from: &str, to: &str| {
@@ -149,13 +132,13 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
         first.wait_for_log("the record of Node n2 is missing or differs");
         cluster.delete(&path);
         first.stop();
-        first = scene.start(1);
+        first = start(n1);
         first.wait_for_log("reading peers from their records");
         wait_ping(n1, "10.244.3.0");
         assert_eq!(Vec::from_iter(routes.events().into_iter().filter(|it| it.contains("proto 107"))), [""; 0]);
 
         // The label is left, and the Node moves while no agent rewrites its record. Only a probe can tell.
-        let second = scene.start(2);
+        let second = start(n2);
         wait_eq("the record", true_data.clone(), || cluster.record_of("n2")["data"].take());
         second.stop();
         cluster.patch("/api/v1/nodes/n2/status", &json!({"status": peer("n2", &["192.0.2.97"], &[])["status"]}));
@@ -179,28 +162,26 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
 #[test]
 fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_the_right() {
     sealed(|| {
-        let network = Network::new();
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [with, without], .. } = &Rig::bare([Crowded(1), Crowded(2)]);
         cluster.administer("kube-node-agent manifests peers | kubectl apply -f -");
         cluster.kubectl("create clusterrolebinding lone --clusterrole kube-node-agent:peers --user lone");
         cluster.apply_records();
         cluster.add_crowd(0..100, 1);
         cluster.write_crowd_records(0..99);
-        let (with, without) = (network.large_subnet_host(1), network.large_subnet_host(2));
         let start = |host: &Host, user, groups: &[&str], peers: usize| {
             host.sh("ip route flush proto 107");
             let flags =
                 format!("--cluster-cidr {CROWD_CIDR} --kubeconfig {} {METRICS}", cluster.kubeconfig(user, groups));
             let agent = host.start_agent(&format!("run --mode routes-only {flags}"));
-            wait("readiness", || host.run("curl -sf http://127.0.0.1:9107/readyz").ok());
+            wait_ready(host);
             let routes = host.agent_routes();
             assert_eq!(routes.iter().filter(|route| route["gateway"].is_string()).count(), peers);
             assert!(host.route("10.200.0.0/24").is_null());
             agent
         };
         let lists_of_all = || lists_of_all_nodes(cluster, "balancer");
-        let lone = start(&without, "lone", &[], 100);
-        let start = |peers| start(&with, "balancer", &["kube-node-agent:routes-only"], peers);
+        let lone = start(without, "lone", &[], 100);
+        let start = |peers| start(with, "balancer", &["kube-node-agent:routes-only"], peers);
         let claim_a_free_range = |number| {
             let (name, address, _) = crowd_member(number);
             let said = json!({"version": 1, "podCIDRs": ["10.200.0.0/24"], "internalIPs": [address]});
@@ -208,7 +189,7 @@ fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_t
         };
         claim_a_free_range(60);
         let agent = start(100);
-        assert_eq!((reads_records(&with), reads_records(&without), lists_of_all()), (true, false, 1));
+        assert_eq!((reads_records(with), reads_records(without), lists_of_all()), (true, false, 1));
         assert_eq!(lone.count_in_log("WARN"), 0);
 
         // The stored list vouches for the records that have not changed. One is gone, and another has turned false.
@@ -217,14 +198,14 @@ fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_t
         cluster.delete(&format!("{RECORDS}/peer-60"));
         claim_a_free_range(61);
         let agent = start(100);
-        assert_eq!((reads_records(&with), lists_of_all()), (true, 1));
+        assert_eq!((reads_records(with), lists_of_all()), (true, 1));
 
         // A labelled Node with no record is in neither watch.
         agent.stop();
         cluster.add_crowd(100..101, 1);
         cluster.patch("/api/v1/nodes/peer-100", &json!({"metadata": {"labels": {RECORD_LABEL: "true"}}}));
         let agent = start(101);
-        assert_eq!((reads_records(&with), lists_of_all()), (true, 2));
+        assert_eq!((reads_records(with), lists_of_all()), (true, 2));
 
         // When records come on again, they are checked against the watch that they replace.
         cluster.switch_records(false);
@@ -232,14 +213,14 @@ fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_t
         cluster.switch_records(true);
         wait("records to be read again", || {
             cluster.update_crowd_status(1);
-            reads_records(&with)
+            reads_records(with)
         });
         assert_eq!(lists_of_all(), 3);
 
         (1..50).for_each(|number| cluster.delete(&format!("{RECORDS}/peer-{number}")));
         agent.wait_for_log("watching all Nodes: more than 32");
         cluster.delete("/api/v1/nodes/peer-1");
-        for host in [&with, &without] {
+        for host in [with, without] {
             wait_eq("one route less", 100, || {
                 host.agent_routes().iter().filter(|it| it["gateway"].is_string()).count()
             });
@@ -250,13 +231,12 @@ fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_t
 #[test]
 fn an_agent_is_not_ready_while_news_waits_behind_a_slow_reading() {
     sealed(|| {
-        let scene = Scene::new();
-        let Scene { cluster, hosts: [n1, ..], .. } = &scene;
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         cluster.apply_records();
         let proxy = Proxy::start(cluster);
         proxy.enroll(cluster, n1);
         cluster.write_record(&add_released(cluster, "a", "192.0.2.21", "10.244.21.0/24"));
-        let agent = scene.start(1);
+        let agent = start(n1);
         agent.wait_for_log("reading peers from their records");
         let readiness = || n1.run("curl -s -w ' %{http_code}' http://127.0.0.1:9107/readyz").stdout;
         wait("readiness", || readiness().ends_with("200"));
@@ -276,14 +256,12 @@ fn an_agent_is_not_ready_while_news_waits_behind_a_slow_reading() {
 #[test]
 fn a_new_host_lists_all_nodes_once_and_not_among_the_heartbeats() {
     sealed(|| {
-        let network = Network::new();
-        let cluster = &Cluster::start(&network);
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Crowded(1)]);
         cluster.let_nodes_watch_nodes();
         cluster.apply_records();
         cluster.add_crowd(0..100, 1);
         cluster.write_crowd_records(0..100);
-        let host = network.large_subnet_host(1);
-        cluster.enroll(&host);
+        cluster.enroll(host);
         let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
         agent.wait_for_log("reading peers from their records");
         assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 1);
@@ -309,8 +287,7 @@ fn a_new_host_lists_all_nodes_once_and_not_among_the_heartbeats() {
 #[test]
 fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
     sealed(|| {
-        let scene = Scene::new();
-        let Scene { cluster, network, .. } = &scene;
+        let Rig { cluster, hosts: [host], .. } = &Rig::new([Near(4)]);
         cluster.apply_records();
         cluster.start_controllers("", "--controllers=garbagecollector");
         let nodes = ["a", "b"].map(|name| add_released(cluster, name, "192.0.2.21", "10.244.21.0/24"));
@@ -351,9 +328,7 @@ fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
         cluster.kubectl("delete validatingadmissionpolicybinding kube-node-agent-records");
         let other = "--as system:node:a --as-group system:nodes -n kube-node-agent create configmap b --dry-run=server";
         wait("the policy to lapse", || cluster.try_kubectl(other).ok());
-        let host = network.host(4);
-        cluster.enroll(&host);
-        let agent = join(&host, V4, "");
+        let agent = join(host, V4, "");
         agent.wait_for_log("may write the records of other Nodes");
         assert!(cluster.record_of("n4").is_null() && !cluster.is_labelled("n4"));
     })

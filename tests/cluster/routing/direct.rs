@@ -6,7 +6,6 @@ use std::time::Duration;
 use lab::*;
 
 use crate::support::*;
-use crate::workload::FOR_PODS;
 
 fn row(host: &Host, flags: &str, node: &str) -> Value {
     let report = host.run_agent(&format!("routes -o json {flags}")).json();
@@ -16,13 +15,11 @@ fn row(host: &Host, flags: &str, node: &str) -> Value {
 #[test]
 fn hosts_reach_the_ranges_that_the_controller_manager_gave_out() {
     sealed(|| {
-        let network = Network::new();
-        let hosts = [network.host(1), network.host(2)];
-        let cluster = cluster_for(&network, &hosts.each_ref());
+        let Rig { cluster, hosts, .. } = &Rig::new([Near(1), Near(2)]);
         cluster.start_controllers("10.244.0.0/16,fd00:244::/48", "");
         let _agents = hosts.each_ref().map(|host| host.start_agent(&format!("run --mode standalone {DUAL}")));
         for (host, other) in [(&hosts[0], &hosts[1]), (&hosts[1], &hosts[0])] {
-            wait_condition(&cluster, &host.name, "NetworkUnavailable", "False");
+            wait_condition(cluster, &host.name, "NetworkUnavailable", "False");
             for cidr in
                 cluster.node(&host.name)["spec"]["podCIDRs"].as_array().unwrap().iter().map(|it| it.as_str().unwrap())
             {
@@ -38,10 +35,9 @@ fn hosts_reach_the_ranges_that_the_controller_manager_gave_out() {
 }
 
 /// A dual-stack agent on n1 that has routes to its own ranges and to those of the Nodes nN in `peers`.
-fn routed_host(peers: &[u8]) -> (Network, Cluster, Host, Process) {
-    let network = Network::new();
-    let n1 = network.host(1);
-    let cluster = cluster_for(&network, &[&n1]);
+fn routed_host(peers: &[u8]) -> (Rig<1>, Process) {
+    let rig = Rig::new([Near(1)]);
+    let Rig { cluster, hosts: [n1], .. } = &rig;
     for n in peers {
         cluster.add_peer(
             &format!("n{n}"),
@@ -49,40 +45,40 @@ fn routed_host(peers: &[u8]) -> (Network, Cluster, Host, Process) {
             &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
         );
     }
-    let agent = join(&n1, DUAL, "");
-    wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+    let agent = join(n1, DUAL, "");
+    wait_condition(cluster, "n1", "NetworkUnavailable", "False");
     assert_eq!(n1.agent_routes().len(), 2 + 2 * peers.len());
-    (network, cluster, n1, agent)
+    (rig, agent)
 }
 
 #[test]
 fn routes_of_departed_peers_are_pruned_and_a_restart_changes_no_other() {
     sealed(|| {
-        let (_network, cluster, n1, agent) = routed_host(&[2, 3, 4]);
+        let (Rig { cluster, hosts: [n1], .. }, agent) = &routed_host(&[2, 3, 4]);
         cluster.delete("/api/v1/nodes/n4");
-        wait_no_route(&n1, "fd00:244:0:4::/64");
+        wait_no_route(n1, "fd00:244:0:4::/64");
         agent.wait_for_log("removed route 10.244.4.0/24 via 192.0.2.14 dev eth0: no longer the pod CIDR of Node n4");
 
         // A restart changes nothing; one after a peer left and our range changed removes just what is stale.
         let kernel = n1.monitor("route");
         agent.stop();
-        n1.run_agent(&format!("run --once {}", standalone(&n1, DUAL))).success();
+        n1.run_agent(&format!("run --once {}", standalone(n1, DUAL))).success();
         assert_eq!(kernel.events(), [""; 0]);
         cluster.delete("/api/v1/nodes/n3");
         n1.sh("ip route add unreachable 10.9.0.0/24 proto 107; ip route del 10.244.2.0/24");
         let shown = n1.run_agent(&format!("routes {DUAL}")).success();
         assert_mentions(&shown, &["10.9.0.0/24", "stale", "via 192.0.2.12 dev eth0", "not installed"]);
-        let _agent = join(&n1, DUAL, "");
+        let _agent = join(n1, DUAL, "");
         wait_eq("the number of our routes", 4, || n1.agent_routes().len());
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
-        wait_no_route(&n1, "10.244.3.0/24");
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        wait_no_route(n1, "10.244.3.0/24");
     })
 }
 
 #[test]
 fn another_daemons_ipv6_next_hop_outlives_ours() {
     sealed(|| {
-        let (_network, cluster, n1, agent) = routed_host(&[2]);
+        let (Rig { cluster, hosts: [n1], .. }, agent) = &routed_host(&[2]);
         let wanted = n1.agent_routes();
 
         // IPv6 merges another daemon's next hop into our route, and it must outlive ours.
@@ -90,7 +86,7 @@ fn another_daemons_ipv6_next_hop_outlives_ours() {
         assert_mentions(&agent.wait_for_log("another program's route"), &["fd00:244:0:2::/64"]);
         let n2 = cluster.node("n2");
         cluster.delete("/api/v1/nodes/n2");
-        wait_route(&n1, "fd00:244:0:2::/64", "gateway", "2001:db8::1");
+        wait_route(n1, "fd00:244:0:2::/64", "gateway", "2001:db8::1");
         n1.sh("ip -6 route del fd00:244:0:2::/64 proto bird");
         cluster
             .create("/api/v1/nodes", &json!({"metadata": {"name": "n2"}, "spec": n2["spec"], "status": n2["status"]}));
@@ -101,7 +97,7 @@ fn another_daemons_ipv6_next_hop_outlives_ours() {
 #[test]
 fn routes_heal_while_the_api_server_is_down() {
     sealed(|| {
-        let (_network, cluster, n1, _agent) = routed_host(&[2]);
+        let (Rig { cluster, hosts: [n1], .. }, _agent) = &routed_host(&[2]);
         let wanted = n1.agent_routes();
         cluster.stop_apiserver();
         for damage in [
@@ -120,17 +116,17 @@ fn routes_heal_while_the_api_server_is_down() {
 #[test]
 fn the_stored_list_adds_routes_after_a_reboot_and_removes_none() {
     sealed(|| {
-        let (_network, cluster, n1, agent) = routed_host(&[2]);
+        let (Rig { cluster, hosts: [n1], .. }, agent) = &routed_host(&[2]);
         cluster.stop_apiserver();
         agent.stop();
         n1.sh("ip route flush proto 107; ip -6 route flush proto 107; ip route add 10.244.77.0/24 via 192.0.2.99 proto 107");
-        let agent = join(&n1, DUAL, "");
+        let agent = join(n1, DUAL, "");
         wait_eq("the number of our routes", 5, || n1.agent_routes().len());
         agent.stop();
         let stored = format!("{}/peers.json", n1.state_dir);
         assert_mentions(&read(&stored), &["{\"version\":1,"]);
         write(&stored, &read(&stored)[..40]);
-        let agent = join(&n1, DUAL, "");
+        let agent = join(n1, DUAL, "");
         assert_mentions(&agent.wait_for_log("peers.json"), &["ignoring", "damaged"]);
         agent.wait_for_log("cannot reach the API server");
         assert_eq!(n1.agent_routes().len(), 5);
@@ -140,7 +136,7 @@ fn the_stored_list_adds_routes_after_a_reboot_and_removes_none() {
 #[test]
 fn a_list_that_is_refused_is_not_an_empty_one() {
     sealed(|| {
-        let (_network, cluster, n1, agent) = routed_host(&[2]);
+        let (Rig { cluster, hosts: [n1], .. }, agent) = &routed_host(&[2]);
         agent.stop();
         n1.sh("rm /var/lib/kube-node-agent/peers.json; ip route add 10.244.77.0/24 via 192.0.2.99 proto 107");
         let binding = cluster.list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings").into_iter().find(|it| {
@@ -151,7 +147,7 @@ fn a_list_that_is_refused_is_not_an_empty_one() {
         wait("the right to be gone", || {
             !cluster.try_kubectl("auth can-i list nodes --as system:node:n1 --as-group system:nodes").ok()
         });
-        let agent = join(&n1, DUAL, "--node-labels still=works");
+        let agent = join(n1, DUAL, "--node-labels still=works");
         agent.wait_for_log("cannot list resource \"nodes\"");
         agent.wait_for_log("set label still=works");
         assert_eq!(n1.agent_routes().len(), 5);
@@ -162,9 +158,7 @@ fn a_list_that_is_refused_is_not_an_empty_one() {
 #[test]
 fn a_bad_peer_is_named_and_costs_no_other_its_route() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         n1.add_nic("docker0", &["10.244.200.1/22"]);
         n1.sh("ip route add 10.244.30.0/24 via 192.0.2.1 proto bird; ip address add 192.0.2.111/24 dev eth0");
         let add = |name: &str, ips: &[&str], cidr: &str, annotation: Option<String>| {
@@ -175,10 +169,10 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
             cluster.create("/api/v1/nodes", &node);
         };
         add("a-first", &["192.0.2.12"], "10.244.2.0/24", None);
-        let agent = join(&n1, V4, "");
-        wait_route(&n1, "10.244.2.0/24", "gateway", "192.0.2.12");
+        let agent = join(n1, V4, "");
+        wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         // Peers are routed before this Node has its range, which it would not take if a peer held it first.
-        wait_route(&n1, "10.244.1.0/24", "protocol", "107");
+        wait_route(n1, "10.244.1.0/24", "protocol", "107");
         let newer = json!({"version": 2, "routing": "teleport"}).to_string();
         let cases: [(_, &[&str], _, _, _); _] = [
             ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "overlaps 10.244.2.0/24 of Node a-first"),
@@ -208,7 +202,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         assert_eq!(cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         assert_eq!((agent.count_in_log("Node b-second, "), agent.count_in_log("\u{1b}")), (1, 0));
         assert_eq!(
-            (&row(&n1, V4, "off-link")["state"], &row(&n1, V4, "behind-bird")["state"]),
+            (&row(n1, V4, "off-link")["state"], &row(n1, V4, "behind-bird")["state"]),
             (&json!("skipped"), &json!("conflict"))
         );
 
@@ -218,19 +212,19 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         );
         // Once a later change has been applied, so has that one.
         cluster.delete("/api/v1/nodes/newer-on-link");
-        wait_no_route(&n1, "10.244.28.0/24");
+        wait_no_route(n1, "10.244.28.0/24");
         assert_eq!(n1.route("10.244.2.0/24")["gateway"], "192.0.2.12");
         cluster.delete("/api/v1/nodes/b-second");
         n1.sh("ip address del 192.0.2.111/24 dev eth0");
-        wait_route(&n1, "10.244.29.0/24", "gateway", "192.0.2.111");
+        wait_route(n1, "10.244.29.0/24", "gateway", "192.0.2.111");
         n1.sh("ip link set docker0 down");
-        wait_route(&n1, "10.244.201.0/24", "gateway", "192.0.2.17");
+        wait_route(n1, "10.244.201.0/24", "gateway", "192.0.2.17");
 
         // Another daemon's route stays, even when it has taken the place of ours.
         n1.sh("ip route replace 10.244.2.0/24 via 192.0.2.1 proto bird");
         agent.wait_for_log("Node a-first, pod CIDR 10.244.2.0/24: another program's route");
         n1.sh("ip route del 10.244.2.0/24");
-        wait_route(&n1, "10.244.2.0/24", "protocol", "107");
+        wait_route(n1, "10.244.2.0/24", "protocol", "107");
         agent.stop();
         n1.run_agent("cleanup").success();
         assert_eq!((n1.agent_routes(), &n1.route("10.244.30.0/24")["gateway"]), (vec![], &json!("192.0.2.1")));
@@ -240,9 +234,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
 #[test]
 fn routes_only_mode_reads_and_never_writes() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         cluster.kubectl("create clusterrole reader --verb=list,watch --resource=nodes");
         cluster.kubectl("create clusterrolebinding reader --clusterrole=reader --user=reader");
         cluster.add_peer("near", &["192.0.2.12", "2001:db8::12"], &["10.244.2.0/24", "fd00:244:0:2::/64"]);
@@ -251,11 +243,11 @@ fn routes_only_mode_reads_and_never_writes() {
             cluster.kubeconfig("reader", &[])
         );
         let agent = n1.start_agent(&format!("run {flags}"));
-        wait_route(&n1, "fd00:244:0:2::/64", "gateway", "2001:db8::12");
+        wait_route(n1, "fd00:244:0:2::/64", "gateway", "2001:db8::12");
         cluster.add_peer("far", &["2001:db8:1::13"], &["fd00:244:0:3::/64"]);
         assert_mentions(&agent.wait_for_log("Node far, "), &["not on-link"]);
         assert_eq!((n1.agent_routes().len(), cluster.list("/api/v1/nodes").len()), (1, 2));
-        assert_eq!(row(&n1, &flags, "far")["state"], "skipped");
+        assert_eq!(row(n1, &flags, "far")["state"], "skipped");
         for request in cluster.requests_by("reader") {
             let lists = ["list", "watch"].contains(&request["verb"].as_str().unwrap());
             assert!(lists || asks_about_records(&request), "{request}");
@@ -266,9 +258,7 @@ fn routes_only_mode_reads_and_never_writes() {
 #[test]
 fn a_datagram_of_any_size_arrives_by_a_direct_route() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2) = (&network.host(1), &network.host(2));
-        let _cluster = cluster_for(&network, &[n1, n2]);
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
         let [first, _second] = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
         let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
         let mtu = || n1.route("fd00:244:0:2::/64")["metrics"][0]["mtu"].clone();

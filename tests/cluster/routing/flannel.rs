@@ -32,25 +32,20 @@ fn lay_out_vxlan(host: &Host, peer: &Host) {
 }
 
 /// The Node that a kubelet would have registered.
-fn add_worker(cluster: &Cluster, host: &Host) -> Pod {
+fn add_worker(cluster: &Cluster, host: &Host) {
     let n = &host.name[1..];
     cluster.add_peer(
         &host.name,
         &[&host.ip, &host.ip6],
         &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")],
     );
-    host.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
-    pod_on(host)
 }
 
 #[test]
 fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
     sealed(|| {
-        let network = Network::new();
-        let hosts = [network.host(1), network.host(2), network.far_host(3)];
-        let [n1, n2, n3] = &hosts;
-        let cluster = cluster_for(&network, &hosts.each_ref());
-        let pods = hosts.each_ref().map(|host| add_worker(&cluster, host));
+        let Rig { cluster, hosts: hosts @ [n1, n2, n3], pods, .. } = &Rig::new([Near(1), Near(2), Far(3)]).with_pods();
+        hosts.iter().for_each(|host| add_worker(cluster, host));
         let adopt =
             |host: &Host, ranges: &str| host.start_agent(&format!("run --mode kubelet {ranges} --adopt-routes"));
 
@@ -77,7 +72,7 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
         cluster.kubectl("annotate nodes --all kube-node-agent/network-");
         let flannel_everywhere = || {
             hosts.iter().for_each(add_flannel_device);
-            for host in &hosts {
+            for host in hosts {
                 hosts.iter().filter(|peer| peer.name != host.name).for_each(|peer| lay_out_vxlan(host, peer));
             }
         };
@@ -85,7 +80,7 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
         without_loss(&pods[0], &["10.244.2.2", "10.244.3.2"], || {
             let first = adopt(n1, V4);
             first.wait_for_log("adopted once that Node runs kube-node-agent");
-            wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+            wait_condition(cluster, "n1", "NetworkUnavailable", "False");
             assert_eq!(n1.route("10.244.3.0/24")["dev"], "flannel.1");
             let advice = n1.run_agent(&format!("doctor --mode kubelet {V4} --adopt-routes")).stdout;
             assert!(advice.contains("start the agent on Node n3") && !advice.contains("ip route del"), "{advice}");
@@ -97,7 +92,7 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
 
             let second = adopt(n2, V4);
             wait_route(n1, "10.244.2.0/24", "dev", "eth0");
-            for host in &hosts {
+            for host in hosts {
                 wait_eq("flannel's routes", "", || host.sh("ip route show dev flannel.1"));
                 host.sh("ip link del flannel.1");
             }

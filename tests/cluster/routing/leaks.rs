@@ -7,7 +7,6 @@ use std::thread;
 use lab::*;
 
 use crate::support::*;
-use crate::workload::{FOR_PODS, PORT, tell_callers, wait_seen_as};
 
 const WIDER: &str = "--cluster-cidr 10.244.0.0/15,fd00:244::/47";
 const FLUSH: &str = "ip route flush proto 107; ip -6 route flush proto 107";
@@ -113,10 +112,8 @@ const UNKNOWN: [&str; 2] = ["10.244.99.2", "fd00:244:0:99::2"];
 #[test]
 fn nothing_for_the_cluster_range_reaches_the_gateway() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = &network.host(1);
-        let cluster = cluster_for(&network, &[n1]);
-        let gateway = Gateway::watching(&network, "10.244.0.0/16", "fd00:244::/48");
+        let Rig { network, cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let gateway = Gateway::watching(network, "10.244.0.0/16", "fd00:244::/48");
         let start = |ranges: &str, flags: &str| join(n1, ranges, &format!("{FOR_PODS} {flags}"));
         let agent = start(DUAL, "");
         let pod = &n1.cni_pod("p1");
@@ -125,10 +122,10 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
 
         while_sending(&senders, &targets, || {
             for _ in 0..3 {
-                add_peers(&cluster, n1);
+                add_peers(cluster, n1);
                 n1.sh("ip link del kube-vxlan4; ip link del kube-vxlan6");
                 wait_eq("the number of our routes", 6, || n1.agent_routes().len());
-                delete_peers(&cluster, n1);
+                delete_peers(cluster, n1);
             }
             agent.stop();
             let wider = start(WIDER, "--routing vxlan");
@@ -178,8 +175,8 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
         // A range that holds this host, and so perhaps other machines.
         n1.sh("ip address add 10.244.0.11/24 dev eth0; ip address add fd00:244::11/64 dev eth0");
         let agent = start(DUAL, "--node-ip 10.244.0.11,fd00:244::11");
-        add_peers(&cluster, n1);
-        while_sending(&senders, &PEERS_PODS, || delete_peers(&cluster, n1));
+        add_peers(cluster, n1);
+        while_sending(&senders, &PEERS_PODS, || delete_peers(cluster, n1));
         assert_eq!((gateway.gets(&[n1], &PEERS_PODS), gateway.gets(&[n1], &UNKNOWN)), (0, 2));
         agent.stop();
         n1.run_agent("cleanup").success();
@@ -188,27 +185,23 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
 }
 
 /// n1 requires encryption, which no peer offers. The host n4 routes n1's pods directly.
-struct Guarded {
-    network: Network,
-    _cluster: Cluster,
-    n1: Host,
-    stranger: Host,
+#[derive(Clone, Copy)]
+struct Guarded<'a> {
+    n1: &'a Host,
+    stranger: &'a Host,
 }
 
-impl Guarded {
-    const STATE_DIR: &str = "/var/lib/elsewhere";
-    const STORED: &str = "/var/lib/elsewhere/guard.json /var/lib/kube-node-agent/guard.json";
-    const TRACES: &str = "for v in 4 6; do ip -$v rule | grep 107 || true; done; nft list tables | grep guard || true
+impl<'a> Guarded<'a> {
+    const STATE_DIR: &'static str = "/var/lib/elsewhere";
+    const STORED: &'static str = "/var/lib/elsewhere/guard.json /var/lib/kube-node-agent/guard.json";
+    const TRACES: &'static str = "for v in 4 6; do ip -$v rule | grep 107 || true; done; nft list tables | grep guard || true
                           find /var/lib/ -name guard.json; grep -v 0 /proc/sys/net/ipv4/conf/cni0/src_valid_mark || true";
 
-    fn new() -> Guarded {
-        let network = Network::new();
-        let (n1, stranger) = (network.host(1), network.host(4));
-        let cluster = cluster_for(&network, &[&n1]);
+    fn new(Rig { cluster, hosts: [n1, stranger], .. }: &'a Rig<2>) -> Self {
         cluster.add_peer("n4", &[&stranger.ip, &stranger.ip6], &["10.244.4.0/24", "fd00:244:0:4::/64"]);
         stranger.sh("ip address add 10.244.4.2/32 dev lo; ip address add fd00:244:0:4::2/128 dev lo
                      ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11");
-        Guarded { network, _cluster: cluster, n1, stranger }
+        Guarded { n1, stranger }
     }
 
     fn configure(&self, more: &str) {
@@ -228,7 +221,7 @@ impl Guarded {
 
     /// How many datagrams the pod gets, of two from the stranger's own addresses and two from its pod's.
     fn gets_in(&self, pod: &Pod) -> u64 {
-        let settle = || [&self.n1.ip, &self.n1.ip6].map(|address| wait_ping(&self.stranger, address));
+        let settle = || [&self.n1.ip, &self.n1.ip6].map(|address| wait_ping(self.stranger, address));
         settle();
         self.stranger.inside(|| {
             for (source, target) in [
@@ -241,7 +234,7 @@ impl Guarded {
             }
         });
         settle();
-        [&pod.ip, &pod.ip6].iter().for_each(|address| wait_ping(&self.n1, address));
+        [&pod.ip, &pod.ip6].iter().for_each(|address| wait_ping(self.n1, address));
         take_count(pod, "tap")
     }
 
@@ -256,9 +249,9 @@ impl Guarded {
 fn require_never_fails_open() {
     const REQUIRE: &str = "encrypt: require";
     sealed(|| {
-        let scene = Guarded::new();
-        let n1 = &scene.n1;
-        let gateway = Gateway::watching(&scene.network, "10.244.4.0/24", "fd00:244:0:4::/64");
+        let rig = Rig::new([Near(1), Near(4)]);
+        let scene @ Guarded { n1, .. } = Guarded::new(&rig);
+        let gateway = Gateway::watching(&rig.network, "10.244.4.0/24", "fd00:244:0:4::/64");
         let strict = |value: u8| n1.sh(&format!("echo {value} > /proc/sys/net/ipv4/conf/all/rp_filter"));
         let agent = scene.start(REQUIRE);
         let pod = &n1.cni_pod("p1");

@@ -1,8 +1,8 @@
 //! Routes and tunnels to peers.
 
-pub mod direct;
-pub mod flannel;
-pub mod leaks;
-pub mod tunnel;
-pub mod underlay;
-pub mod vm;
+mod direct;
+mod flannel;
+mod leaks;
+mod tunnel;
+mod underlay;
+mod vm;

@@ -7,64 +7,42 @@ use lab::*;
 
 use crate::support::*;
 
-const V6: &str = "--cluster-cidr fd00:244::/48";
-
-/// n1 and n2 share a subnet, and n3 is behind the router. Each has a pod, and filters reverse paths strictly.
-pub struct Site {
-    pub network: Network,
-    pub cluster: Cluster,
-    pub hosts: [Host; 3],
-    pub pods: [Pod; 3],
+/// n1 and n2 share a subnet, and n3 is behind the router.
+fn rig() -> Rig<3> {
+    Rig::new([Near(1), Near(2), Far(3)]).strict().with_pods()
 }
 
-impl Site {
-    pub fn new() -> Site {
-        let network = Network::new();
-        let hosts = [network.host(1), network.host(2), network.far_host(3)];
-        for host in &hosts {
-            host.sh("cd /proc/sys/net; echo 1 | tee ipv4/conf/all/rp_filter ipv4/ip_forward ipv6/conf/all/forwarding
-                     nft 'table ip6 strict { chain in { type filter hook prerouting priority 0; ip6 saddr fd00::/8 meta l4proto . icmpv6 type { ipv6-icmp . echo-request, ipv6-icmp . echo-reply } fib saddr . iif oif missing drop; }; }'");
-        }
-        let pods = hosts.each_ref().map(pod_on);
-        Site { cluster: cluster_for(&network, &hosts.each_ref()), network, hosts, pods }
-    }
-
-    pub fn start(&self, ranges: &str, flags: [&str; 3]) -> [Process; 3] {
-        [0, 1, 2].map(|index| join(&self.hosts[index], ranges, flags[index]))
-    }
-
-    /// Waits for the device that each end routes the other's pods through, and then for packets both ways.
-    #[track_caller]
-    fn expect(&self, a: usize, b: usize, v6: bool, path: Option<&str>) {
-        for (from, to) in [(a, b), (b, a)] {
-            let cidr = if v6 { format!("fd00:244:0:{}::/64", to + 1) } else { format!("10.244.{}.0/24", to + 1) };
-            match path {
-                Some("tunnel") => {
-                    wait_route(&self.hosts[from], &cidr, "dev", if v6 { "kube-vxlan6" } else { "kube-vxlan4" })
-                }
-                Some(_) => wait_route(&self.hosts[from], &cidr, "dev", "eth0"),
-                None => wait_no_route(&self.hosts[from], &cidr),
+/// Waits for the device that each end routes the other's pods through, and then for packets both ways.
+#[track_caller]
+fn expect(rig: &Rig<3>, a: usize, b: usize, v6: bool, path: Option<&str>) {
+    for (from, to) in [(a, b), (b, a)] {
+        let cidr = if v6 { format!("fd00:244:0:{}::/64", to + 1) } else { format!("10.244.{}.0/24", to + 1) };
+        match path {
+            Some("tunnel") => {
+                wait_route(&rig.hosts[from], &cidr, "dev", if v6 { "kube-vxlan6" } else { "kube-vxlan4" })
             }
+            Some(_) => wait_route(&rig.hosts[from], &cidr, "dev", "eth0"),
+            None => wait_no_route(&rig.hosts[from], &cidr),
         }
-        for (from, to) in [(a, b), (b, a)].into_iter().filter(|_| path.is_some()) {
-            let target = if v6 { &self.pods[to].ip6 } else { &self.pods[to].ip };
-            let payload = match (path == Some("tunnel"), v6) {
-                (true, false) => 1450 - 28,
-                (true, true) => 1430 - 48,
-                (false, false) => 1500 - 28,
-                (false, true) => 1500 - 48,
-            };
-            self.pods[from].sh("ip route flush cache; ip -6 route flush cache");
-            wait_ping(&self.pods[from], &format!("-M do -s {payload} {target}"));
-            wait_ping(&self.hosts[from], target);
-        }
+    }
+    for (from, to) in [(a, b), (b, a)].into_iter().filter(|_| path.is_some()) {
+        let target = if v6 { &rig.pods[to].ip6 } else { &rig.pods[to].ip };
+        let payload = match (path == Some("tunnel"), v6) {
+            (true, false) => 1450 - 28,
+            (true, true) => 1430 - 48,
+            (false, false) => 1500 - 28,
+            (false, true) => 1500 - 48,
+        };
+        rig.pods[from].sh("ip route flush cache; ip -6 route flush cache");
+        wait_ping(&rig.pods[from], &format!("-M do -s {payload} {target}"));
+        wait_ping(&rig.hosts[from], target);
     }
 }
 
 #[test]
 fn every_mode_carries_full_size_packets_in_every_family() {
     sealed(|| {
-        let site = Site::new();
+        let rig = &rig();
         for (ranges, families) in [(DUAL, &[false, true][..]), (V4, &[false]), (V6, &[true])] {
             for (modes, near, far) in [
                 (["auto"; 3], Some("direct"), Some("tunnel")),
@@ -74,18 +52,18 @@ fn every_mode_carries_full_size_packets_in_every_family() {
                 (["off"; 3], None, None),
             ] {
                 let flags = modes.map(|mode| format!("--routing {mode}"));
-                let _agents = site.start(ranges, flags.each_ref().map(String::as_str));
+                let _agents = rig.start(ranges, flags.each_ref().map(String::as_str));
                 for &v6 in families {
-                    site.expect(0, 1, v6, near);
-                    site.expect(0, 2, v6, far);
+                    expect(rig, 0, 1, v6, near);
+                    expect(rig, 0, 2, v6, far);
                 }
                 if modes == ["off"; 3] {
-                    for host in &site.hosts {
+                    for host in &rig.hosts {
                         wait("the tunnel to go", || !host.sh("ip link").contains("vxlan"));
                     }
                 }
             }
-            site.cluster.kubectl("delete nodes --all");
+            rig.cluster.kubectl("delete nodes --all");
         }
     })
 }
@@ -93,18 +71,18 @@ fn every_mode_carries_full_size_packets_in_every_family() {
 #[test]
 fn the_tunnel_heals_follows_changes_and_survives_restarts() {
     sealed(|| {
-        let site = Site::new();
-        let [first, second, third] = site.start(DUAL, ["--vxlan-checksum-offload=false", "", ""]);
-        let [n1, _, n3] = &site.hosts;
+        let rig = &rig();
+        let [first, second, third] = rig.start(DUAL, ["--vxlan-checksum-offload=false", "", ""]);
+        let [n1, _, n3] = &rig.hosts;
         for v6 in [false, true] {
-            site.expect(0, 1, v6, Some("direct"));
-            site.expect(0, 2, v6, Some("tunnel"));
+            expect(rig, 0, 1, v6, Some("direct"));
+            expect(rig, 0, 2, v6, Some("tunnel"));
         }
-        pods_see_a_source_that_their_host_routes_back(&site);
+        pods_see_a_source_that_their_host_routes_back(rig);
 
         let mut first = Some(first);
         let kernel = n1.monitor("route link address neigh");
-        without_loss(&site.pods[0], &["10.244.2.2", "10.244.3.2", "fd00:244:0:3::2"], || {
+        without_loss(&rig.pods[0], &["10.244.2.2", "10.244.3.2", "fd00:244:0:3::2"], || {
             first.take().unwrap().stop();
             n1.run_agent(&format!("run --once {} --vxlan-checksum-offload=false", standalone(n1, DUAL))).success();
         });
@@ -114,29 +92,29 @@ fn the_tunnel_heals_follows_changes_and_survives_restarts() {
         });
         assert_eq!(Vec::from_iter(ours), [""; 0]);
         let first = join(n1, DUAL, "--vxlan-checksum-offload=false");
-        heals_whatever_is_done_to_it(&site);
+        heals_whatever_is_done_to_it(rig);
 
         n3.sh("ip addr del 198.51.100.13/24 dev eth0; ip addr add 198.51.100.23/24 dev eth0; ip route add default via 198.51.100.1");
         wait("the new endpoint", || n1.sh("bridge fdb show dev kube-vxlan4").contains("198.51.100.23"));
-        site.expect(0, 2, false, Some("tunnel"));
+        expect(rig, 0, 2, false, Some("tunnel"));
 
         // After a reboot with the API server down, the stored list brings the tunnel back.
-        site.cluster.freeze_apiserver();
+        rig.cluster.freeze_apiserver();
         first.stop();
         n1.sh(
             "ip link del kube-vxlan4; ip link del kube-vxlan6; ip route flush proto 107; ip -6 route flush proto 107",
         );
         let first = join(n1, DUAL, "");
-        [false, true].into_iter().for_each(|v6| site.expect(0, 2, v6, Some("tunnel")));
-        site.cluster.thaw_apiserver();
+        [false, true].into_iter().for_each(|v6| expect(rig, 0, 2, v6, Some("tunnel")));
+        rig.cluster.thaw_apiserver();
 
         // This address has the tunnel MAC of n3's range, and is planned as a region of its own.
-        site.cluster.add_peer("twin", &["fd00:244:0:2::100:0"], &["fd00:244:0:9::/64"]);
+        rig.cluster.add_peer("twin", &["fd00:244:0:2::100:0"], &["fd00:244:0:9::/64"]);
         first.wait_for_log("Node twin, ");
-        assert!(site.pods[0].ping(&site.pods[2].ip6));
+        assert!(rig.pods[0].ping(&rig.pods[2].ip6));
 
         drop((second, third));
-        site.cluster.delete("/api/v1/nodes/n3");
+        rig.cluster.delete("/api/v1/nodes/n3");
         wait_eq("what is left in the tunnel", "", || {
             n1.sh(
                 "for d in kube-vxlan4 kube-vxlan6; do ip neigh show dev $d nud permanent; bridge fdb show dev $d; done",
@@ -145,18 +123,18 @@ fn the_tunnel_heals_follows_changes_and_survives_restarts() {
     })
 }
 
-fn pods_see_a_source_that_their_host_routes_back(site: &Site) {
+fn pods_see_a_source_that_their_host_routes_back(rig: &Rig<3>) {
     for (target, source) in [("10.244.1.2:7000", "10.244.3.0"), ("[fd00:244:0:1::2]:7000", "fd00:244:0:3::")] {
-        let pod = site.pods[0].inside(|| UdpSocket::bind(target).unwrap());
+        let pod = rig.pods[0].inside(|| UdpSocket::bind(target).unwrap());
         pod.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         let any = if target.starts_with('[') { "[::]:0" } else { "0.0.0.0:0" };
-        site.hosts[2].inside(|| UdpSocket::bind(any).unwrap().send_to(b"hello", target).unwrap());
+        rig.hosts[2].inside(|| UdpSocket::bind(any).unwrap().send_to(b"hello", target).unwrap());
         assert_eq!(pod.recv_from(&mut [0; 8]).unwrap().1.ip().to_string(), source);
     }
 }
 
-fn heals_whatever_is_done_to_it(site: &Site) {
-    let n1 = &site.hosts[0];
+fn heals_whatever_is_done_to_it(rig: &Rig<3>) {
+    let n1 = &rig.hosts[0];
     n1.sh("ip link add other type bridge");
     for (device, v) in [("kube-vxlan4", 4), ("kube-vxlan6", 6)] {
         let state = || {
@@ -188,42 +166,42 @@ fn heals_whatever_is_done_to_it(site: &Site) {
             n1.sh(&damage);
             wait_eq(&format!("{device} after `{damage}`"), healthy.clone(), state);
         }
-        site.expect(0, 2, v == 6, Some("tunnel"));
+        expect(rig, 0, 2, v == 6, Some("tunnel"));
     }
 }
 
 #[test]
 fn awkward_networks_have_a_setting_that_suits_them() {
     sealed(|| {
-        let site = Site::new();
-        let [n1, n2, n3] = &site.hosts;
-        let router = &site.network.router;
+        let rig = &rig();
+        let [n1, n2, n3] = &rig.hosts;
+        let router = &rig.network.router;
 
         // A fabric that drops pod addresses.
         sh(
             "nft 'table bridge fabric { chain out { type filter hook forward priority 0; ip saddr 10.244.0.0/16 drop; }; }'",
         );
-        let agents = site.start(V4, [""; 3]);
-        site.expect(0, 2, false, Some("tunnel"));
+        let agents = rig.start(V4, [""; 3]);
+        expect(rig, 0, 2, false, Some("tunnel"));
         wait_route(n1, "10.244.2.0/24", "dev", "eth0");
-        assert!(!site.pods[0].ping("10.244.2.2"));
+        assert!(!rig.pods[0].ping("10.244.2.2"));
         drop(agents);
-        let agents = site.start(V4, ["--routing vxlan"; 3]);
-        site.expect(0, 1, false, Some("tunnel"));
+        let agents = rig.start(V4, ["--routing vxlan"; 3]);
+        expect(rig, 0, 1, false, Some("tunnel"));
         sh("nft delete table bridge fabric");
 
         // A router that drops the tunnel's port. Each host may move to another in its own time.
         router.sh("nft 'table ip guard { chain out { type filter hook forward priority 0; udp dport 8473 drop; }; }'");
-        assert!(!site.pods[0].ping("10.244.3.2"));
+        assert!(!rig.pods[0].ping("10.244.3.2"));
         drop(agents);
-        let agents = site.start(V4, ["--vxlan-port 4790", "", "--vxlan-port 4791 --vxlan-vni 9"]);
-        site.expect(0, 2, false, Some("tunnel"));
+        let agents = rig.start(V4, ["--vxlan-port 4790", "", "--vxlan-port 4791 --vxlan-vni 9"]);
+        expect(rig, 0, 2, false, Some("tunnel"));
 
         // n1 sees n2 on its link, but n2 sends everything through the router: both must tunnel.
-        site.expect(0, 1, false, Some("direct"));
+        expect(rig, 0, 1, false, Some("direct"));
         router.sh("nft flush ruleset");
         n2.sh("ip -4 addr flush dev eth0; ip addr add 192.0.2.12/32 dev eth0; ip route add default via 192.0.2.1 dev eth0 onlink");
-        site.expect(0, 1, false, Some("tunnel"));
+        expect(rig, 0, 1, false, Some("tunnel"));
 
         let mtu = || n1.ip_json("link show type vxlan").first().map(|link| link["mtu"].clone());
         n1.sh("ip link set eth0 mtu 1480");
@@ -235,7 +213,7 @@ fn awkward_networks_have_a_setting_that_suits_them() {
         wait_eq("the tunnel's MTU", Some(json!(1450)), mtu);
         assert!(!n1.ping("-M do -s 1422 10.244.3.2"));
         drop(agents);
-        let _agents = site.start(V4, ["--mtu 1350 --cni-conf-dir /etc/cni/net.d"; 3]);
+        let _agents = rig.start(V4, ["--mtu 1350 --cni-conf-dir /etc/cni/net.d"; 3]);
         wait_eq("the tunnel's MTU", Some(json!(1350)), mtu);
         wait_ping(n1, "-M do -s 1322 10.244.3.2");
         assert_mentions(&n1.run("ping -c1 -M do -s 1422 10.244.3.2 2>&1").stdout, &["mtu=1350"]);
@@ -246,36 +224,36 @@ fn awkward_networks_have_a_setting_that_suits_them() {
 #[test]
 fn a_tunnel_that_cannot_be_made_leaves_direct_routes_working() {
     sealed(|| {
-        let site = Site::new();
-        let n1 = &site.hosts[0];
+        let rig = &rig();
+        let n1 = &rig.hosts[0];
         let squatter = n1.inside(|| UdpSocket::bind("0.0.0.0:8473").unwrap());
-        let agents = site.start(V4, [""; 3]);
+        let agents = rig.start(V4, [""; 3]);
         assert_mentions(&agents[0].wait_for_log("cannot set up the tunnel"), &["--vxlan-port"]);
-        wait_condition(&site.cluster, "n1", "NetworkUnavailable", "True");
-        site.expect(0, 1, false, Some("direct"));
+        wait_condition(&rig.cluster, "n1", "NetworkUnavailable", "True");
+        expect(rig, 0, 1, false, Some("direct"));
         let kernel = n1.monitor("link");
         stays(2, "the device", || !kernel.events().iter().any(|event| event.contains("kube-vxlan4")));
 
         // With no peer that needs the tunnel, there is no fault.
         agents[2].stop();
-        site.cluster.delete("/api/v1/nodes/n3");
-        wait_condition(&site.cluster, "n1", "NetworkUnavailable", "False");
+        rig.cluster.delete("/api/v1/nodes/n3");
+        wait_condition(&rig.cluster, "n1", "NetworkUnavailable", "False");
         drop(squatter);
-        let _third = join(&site.hosts[2], V4, "");
-        site.expect(0, 2, false, Some("tunnel"));
+        let _third = join(&rig.hosts[2], V4, "");
+        expect(rig, 0, 2, false, Some("tunnel"));
     })
 }
 
 #[test]
 fn a_newer_announcement_holds_the_tunnel_and_is_named() {
     sealed(|| {
-        let site = Site::new();
-        let [first, _second, third] = site.start(DUAL, [""; 3]);
-        let n1 = &site.hosts[0];
+        let rig = &rig();
+        let [first, _second, third] = rig.start(DUAL, [""; 3]);
+        let n1 = &rig.hosts[0];
         let newer = json!({"version": 2, "routing": "teleport"}).to_string();
-        without_loss(&site.pods[0], &["10.244.3.2", "fd00:244:0:3::2"], || {
+        without_loss(&rig.pods[0], &["10.244.3.2", "fd00:244:0:3::2"], || {
             third.stop();
-            site.cluster
+            rig.cluster
                 .patch("/api/v1/nodes/n3", &json!({"metadata": {"annotations": {"kube-node-agent/network": newer}}}));
             assert_mentions(&first.wait_for_log("Node n3, "), &["stays as it is", "version 2", "upgrade this agent"]);
             first.stop();

@@ -11,8 +11,7 @@ use lab::*;
 use crate::doctor::cluster::doctor;
 use crate::support::*;
 
-const FOR_PODS: &str = "--cni-conf-dir /etc/cni/net.d";
-const V6: &str = "--cluster-cidr fd00:244::/48";
+const CNI: &str = "--cni-conf-dir /etc/cni/net.d";
 const ON_VPN: &str = "--interface vpn0 --probe-interval 500ms";
 
 /// Whether TCP carries a megabyte from `client` to `server` at `address`, and back.
@@ -44,25 +43,11 @@ fn probed(host: &Host, settings: &str, cidr: &str) -> Value {
     report["peers"].as_array().unwrap().iter().find(|line| line["podCIDR"] == cidr).cloned().unwrap_or_default()
 }
 
-#[track_caller]
-fn wait_degraded(cluster: &Cluster, node: &str, reason: &str) -> String {
-    let condition = || cluster.condition(node, "PodNetworkDegraded");
-    wait_eq(&format!("the pod network of {node}"), reason, || condition()["reason"].clone());
-    condition()["message"].as_str().unwrap().to_owned()
-}
-
 /// n1 and n2 share 10.9.0.0/24 and fd09::/64 on the tun link vpn0, which carries only their own addresses.
-struct Vpn {
-    cluster: Cluster,
-    hosts: [Host; 2],
-    _daemons: [Process; 2],
-}
-
-fn with_vpn(mtu: u32, scenario: impl FnOnce(&Vpn)) {
+fn with_vpn(mtu: u32, scenario: impl FnOnce(&Rig<2>)) {
     sealed(|| {
-        let network = Network::new();
-        let hosts = [network.host(1), network.far_host(2)];
-        let daemons = [(1, 2), (2, 1)].map(|(n, other)| {
+        let rig @ Rig { hosts, .. } = &Rig::new([Near(1), Far(2)]);
+        let _daemons = [(1, 2), (2, 1)].map(|(n, other)| {
             let (host, remote) = (&hosts[n - 1], &hosts[other - 1].ip);
             host.sh(&format!(
                 "ip tuntap add vpn0 mode tun; ip link set vpn0 mtu {mtu} up
@@ -74,66 +59,56 @@ fn with_vpn(mtu: u32, scenario: impl FnOnce(&Vpn)) {
             host.start("vpn", &format!("socat UDP-DATAGRAM:{remote}:1194,bind=:1194 TUN,tun-name=vpn0,iff-no-pi"))
         });
         wait_ping(&hosts[0], "10.9.0.2");
-        scenario(&Vpn { cluster: cluster_for(&network, &hosts.each_ref()), hosts, _daemons: daemons });
+        scenario(rig);
     })
 }
 
-impl Vpn {
-    fn start(&self, ranges: &str, flags: [&str; 2]) -> [Process; 2] {
-        [0, 1].map(|index| join(&self.hosts[index], ranges, &format!("{ON_VPN} {FOR_PODS} {}", flags[index])))
-    }
+fn start_on_vpn(rig: &Rig<2>, ranges: &str, flags: [&str; 2]) -> [Process; 2] {
+    rig.start(ranges, flags.map(|flags| format!("{ON_VPN} {CNI} {flags}")).each_ref().map(String::as_str))
+}
 
-    fn settings(&self, ranges: &str) -> String {
-        format!("{} {ON_VPN} {FOR_PODS}", standalone(&self.hosts[0], ranges))
-    }
+fn vpn_settings(host: &Host, ranges: &str) -> String {
+    format!("{} {ON_VPN} {CNI}", standalone(host, ranges))
+}
 
-    fn pods(&self, prefix: &str) -> [Pod; 2] {
-        self.hosts.each_ref().map(|host| host.cni_pod(&format!("{prefix}-{}", host.name)))
-    }
+fn start_pods(rig: &Rig<2>, prefix: &str) -> [Pod; 2] {
+    rig.hosts.each_ref().map(|host| host.cni_pod(&format!("{prefix}-{}", host.name)))
+}
 
-    fn set_mtu(&self, mtu: u32) {
-        for host in &self.hosts {
-            host.sh(&format!("ip link set vpn0 mtu {mtu}"));
-        }
-    }
-
-    #[track_caller]
-    fn wait_devices(&self, v4: &str, v6: &str) {
-        for (host, other) in self.hosts.iter().zip([2, 1]) {
-            wait_route(host, &format!("10.244.{other}.0/24"), "dev", v4);
-            wait_route(host, &format!("fd00:244:0:{other}::/64"), "dev", v6);
-        }
+#[track_caller]
+fn wait_devices(rig: &Rig<2>, v4: &str, v6: &str) {
+    for (host, other) in rig.hosts.iter().zip([2, 1]) {
+        wait_route(host, &format!("10.244.{other}.0/24"), "dev", v4);
+        wait_route(host, &format!("fd00:244:0:{other}::/64"), "dev", v6);
     }
 }
 
 #[test]
 fn auto_tunnels_over_a_vpn_and_direct_is_still_obeyed() {
-    with_vpn(1420, |vpn| {
-        let n1 = &vpn.hosts[0];
-        let agents = vpn.start(DUAL, [""; 2]);
-        let [p1, p2] = vpn.pods("p");
+    with_vpn(1420, |rig| {
+        let n1 = &rig.hosts[0];
+        let agents = start_on_vpn(rig, DUAL, [""; 2]);
+        let [p1, p2] = start_pods(rig, "p");
         let all_talk = || {
             for address in [&p2.ip, &p2.ip6] {
                 wait_transfer(&p1, &p2, address);
                 wait_transfer(n1, &p2, address);
             }
         };
-        vpn.wait_devices("kube-vxlan4", "kube-vxlan6");
+        wait_devices(rig, "kube-vxlan4", "kube-vxlan6");
         all_talk();
-        wait_degraded(&vpn.cluster, "n1", "ProbesPass");
-        doctor(n1, &vpn.settings(DUAL)).passes("peers probes mtu pods");
+        wait_reason(&rig.cluster, "n1", "ProbesPass");
+        doctor(n1, &vpn_settings(&rig.hosts[0], DUAL)).passes("peers probes mtu pods");
 
-        vpn.cluster.add_peer("bare", &["10.9.0.3"], &["10.244.3.0/24"]);
+        rig.cluster.add_peer("bare", &["10.9.0.3"], &["10.244.3.0/24"]);
         wait_route(n1, "10.244.3.0/24", "gateway", "10.9.0.3");
         drop(agents);
 
         // Now the VPN carries pod addresses too.
-        for host in &vpn.hosts {
-            host.sh("nft delete table netdev vpn");
-        }
+        rig.on_all("nft delete table netdev vpn");
         for modes in [["--routing direct", ""], ["--routing direct"; 2]] {
-            let _agents = vpn.start(DUAL, modes);
-            vpn.wait_devices("vpn0", "vpn0");
+            let _agents = start_on_vpn(rig, DUAL, modes);
+            wait_devices(rig, "vpn0", "vpn0");
             all_talk();
         }
     })
@@ -141,10 +116,10 @@ fn auto_tunnels_over_a_vpn_and_direct_is_still_obeyed() {
 
 #[test]
 fn at_mtu_1280_pods_start_ipv4_works_and_ipv6_is_named() {
-    with_vpn(1280, |vpn| {
-        let (n1, settings) = (&vpn.hosts[0], vpn.settings(DUAL));
-        let agents = vpn.start(DUAL, [""; 2]);
-        let [p1, p2] = vpn.pods("p");
+    with_vpn(1280, |rig| {
+        let (n1, settings) = (&rig.hosts[0], vpn_settings(&rig.hosts[0], DUAL));
+        let agents = start_on_vpn(rig, DUAL, [""; 2]);
+        let [p1, p2] = start_pods(rig, "p");
         assert_eq!(p1.ip_json("link show eth0")[0]["mtu"], 1280);
         wait_transfer(&p1, &p2, &p2.ip);
         wait_transfer(n1, &p2, &p2.ip);
@@ -154,36 +129,34 @@ fn at_mtu_1280_pods_start_ipv4_works_and_ipv6_is_named() {
 
         let cause = "vpn0 has MTU 1280, so the tunnel drops IPv6 packets of more than 1210 bytes";
         agents[0].wait_for_log(cause);
-        let message = wait_degraded(&vpn.cluster, "n1", "PathTooNarrow");
+        let message = wait_reason(&rig.cluster, "n1", "PathTooNarrow");
         assert_mentions(&message, &["fd00:244:0:2::/64", "more than 1210 bytes", "by 70 bytes"]);
-        assert_eq!(vpn.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
+        assert_eq!(rig.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         for (cidr, expected) in [("10.244.2.0/24", json!(["ok", 1230])), ("fd00:244:0:2::/64", json!(["mtu", 1210]))] {
             let line = probed(n1, &settings, cidr);
             assert_eq!(json!([line["state"], line["mtu"]]), expected);
         }
 
         let remedy = doctor(n1, &settings).fails("mtu", cause).to_owned();
-        for host in &vpn.hosts {
-            host.sh(&remedy);
-        }
+        rig.on_all(&remedy);
         wait_transfer(&p1, &p2, &p2.ip6);
-        wait_degraded(&vpn.cluster, "n1", "ProbesPass");
+        wait_reason(&rig.cluster, "n1", "ProbesPass");
         doctor(n1, &settings).passes("mtu probes");
     })
 }
 
 #[test]
 fn an_uplink_that_narrows_costs_old_and_new_pods_no_ipv4() {
-    with_vpn(1420, |vpn| {
-        let n1 = &vpn.hosts[0];
-        let agents = vpn.start(DUAL, [""; 2]);
-        let [old1, old2] = vpn.pods("old");
+    with_vpn(1420, |rig| {
+        let n1 = &rig.hosts[0];
+        let agents = start_on_vpn(rig, DUAL, [""; 2]);
+        let [old1, old2] = start_pods(rig, "old");
         wait_transfer(&old1, &old2, &old2.ip6);
 
         // Below 1280 the kernel takes IPv6 off the link altogether.
         for (mtu, said) in [(1340, "vpn0 has MTU 1340"), (1300, "vpn0 has MTU 1300"), (1200, "no usable IPv6")] {
-            vpn.set_mtu(mtu);
-            for host in &vpn.hosts {
+            rig.on_all(&format!("ip link set vpn0 mtu {mtu}"));
+            for host in &rig.hosts {
                 wait_eq("the tunnel's MTU", json!(mtu - 50), || {
                     host.ip_json("link show kube-vxlan4")[0]["mtu"].clone()
                 });
@@ -193,34 +166,32 @@ fn an_uplink_that_narrows_costs_old_and_new_pods_no_ipv4() {
             wait_transfer(&new, &old2, &old2.ip);
             wait_transfer(&old1, &old2, &old2.ip);
             agents[0].wait_for_log(said);
-            assert_eq!(vpn.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
+            assert_eq!(rig.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         }
     })
 }
 
 #[test]
 fn ipv6_alone_at_mtu_1280_is_named_in_the_tunnel_and_works_without() {
-    with_vpn(1280, |vpn| {
-        let agents = vpn.start(V6, [""; 2]);
-        let [p1, p2] = vpn.pods("p");
+    with_vpn(1280, |rig| {
+        let agents = start_on_vpn(rig, V6, [""; 2]);
+        let [p1, p2] = start_pods(rig, "p");
         wait_ping(&p1, &p2.ip6);
         assert_mentions(&agents[0].wait_for_log("vpn0 has MTU 1280"), &["--routing direct"]);
         drop(agents);
 
-        for host in &vpn.hosts {
-            host.sh("nft delete table netdev vpn");
-        }
-        let _agents = vpn.start(V6, ["--routing direct"; 2]);
-        wait_route(&vpn.hosts[0], "fd00:244:0:2::/64", "dev", "vpn0");
+        rig.on_all("nft delete table netdev vpn");
+        let _agents = start_on_vpn(rig, V6, ["--routing direct"; 2]);
+        wait_route(&rig.hosts[0], "fd00:244:0:2::/64", "dev", "vpn0");
         wait_transfer(&p1, &p2, &p2.ip6);
-        doctor(&vpn.hosts[0], &format!("{} --routing direct", vpn.settings(V6))).passes("mtu");
+        doctor(&rig.hosts[0], &format!("{} --routing direct", vpn_settings(&rig.hosts[0], V6))).passes("mtu");
     })
 }
 
 /// n1 has a second card that leads nowhere, a direct peer n2 and a tunnelled one, n3. Each has a pod.
-struct Cards {
-    cluster: Cluster,
-    n1: Host,
+struct Cards<'a> {
+    cluster: &'a Cluster,
+    n1: &'a Host,
     pods: [Pod; 3],
     agent: Process,
     settings: String,
@@ -228,21 +199,18 @@ struct Cards {
 
 fn with_two_cards(scenario: impl FnOnce(&Cards, &Network)) {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2, n3) = (network.host(1), network.host(2), network.far_host(3));
+        let Rig { network, cluster, hosts: [n1, n2, n3], .. } = &Rig::new([Near(1), Near(2), Far(3)]);
         n1.add_nic("eth1", &["203.0.113.11/24", "2001:db8:2::11/64"]);
         n1.sh("ip route add 192.0.2.0/24 dev eth0 table 40; ip route add default via 192.0.2.1 table 40
                ip route add 2001:db8::/64 dev eth0 table 40; ip route add default via 2001:db8::1 table 40
                ip route add default dev eth1 table 41; ip -6 route add default dev eth1 table 41
                ip route add 10.244.3.0/24 dev eth1 table 52; ip route add 10.244.1.0/24 dev eth1 table 53");
-        let cluster = cluster_for(&network, &[&n1, &n2, &n3]);
-        let flags = format!("{FOR_PODS} --masquerade");
-        let [agent, _second, _third] = [&n1, &n2, &n3].map(|host| join(host, DUAL, &flags));
-        let pods = [&n1, &n2, &n3].map(|host| host.cni_pod(&format!("p-{}", host.name)));
-        let settings = format!("{} {flags}", standalone(&n1, DUAL));
+        let [agent, _second, _third] = [n1, n2, n3].map(|host| join_for_pods(host, ""));
+        let pods = [n1, n2, n3].map(|host| host.cni_pod(&format!("p-{}", host.name)));
+        let settings = pod_settings(n1, "");
         let cards = Cards { cluster, n1, pods, agent, settings };
         wait("all to talk", || cards.all_talk());
-        scenario(&cards, &network);
+        scenario(&cards, network);
     })
 }
 
@@ -253,7 +221,7 @@ fn connects(from: &Host, address: &str) -> bool {
     outcome.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
-impl Cards {
+impl Cards<'_> {
     fn all_talk(&self) -> bool {
         let Cards { n1, pods, .. } = self;
         let reaches = |from: &Host, to: &Host| connects(from, &to.ip) && connects(from, &to.ip6);
@@ -271,11 +239,11 @@ fn a_rule_for_the_nodes_address_is_named_with_a_remedy_that_works() {
     with_two_cards(|cards, network| {
         let Cards { cluster, n1, pods, agent, settings } = cards;
         cards.change("ip rule add from 192.0.2.11 lookup 40; ip -6 rule add from 2001:db8::11 lookup 40");
-        for (from, to) in [(n1, &pods[1]), (&pods[0], n1)] {
+        for (from, to) in [(*n1, &pods[1]), (&pods[0], *n1)] {
             assert!(!connects(from, &to.ip), "{} reaches {}", from.name, to.name);
         }
         assert!(!connects(&pods[0], &n1.ip6));
-        let message = wait_degraded(cluster, "n1", "Misrouted");
+        let message = wait_reason(cluster, "n1", "Misrouted");
         assert_mentions(&message, &["from 192.0.2.11 lookup 40", "ip rule add to 10.244.0.0/16 lookup main"]);
         agent.wait_for_log("from 2001:db8::11 lookup 40");
         assert_eq!(probed(n1, settings, "10.244.2.0/24")["state"], "unreachable");
@@ -283,7 +251,7 @@ fn a_rule_for_the_nodes_address_is_named_with_a_remedy_that_works() {
         findings.fails("pods", "lookup 40");
         cards.change(findings.fails("probes", "lookup 40"));
         wait("the remedy to work", || cards.all_talk());
-        wait_degraded(cluster, "n1", "ProbesPass");
+        wait_reason(cluster, "n1", "ProbesPass");
         doctor(n1, settings).passes("pods probes");
 
         // A host with no Node has no address that the agent knows of.

@@ -7,14 +7,8 @@ use crate::support::*;
 #[test]
 fn a_missing_vxlan_module_is_named_and_its_arrival_is_enough() {
     sealed(|| {
-        let network = Network::new();
-        let (n2, n3) = (network.host(2), network.far_host(3));
-        let (n1, cluster) = std::thread::scope(|scope| {
-            let booting = scope.spawn(|| network.vm(1));
-            let cluster = cluster_for(&network, &[&n2, &n3]);
-            (booting.join().unwrap(), cluster)
-        });
-        cluster.enroll_vm(&n1);
+        let rig @ Rig { cluster, hosts: [n1], .. } = &Rig::of_guests(Network::new(), Network::vm);
+        let (n2, n3) = (rig.add(Near(2)), rig.add(Far(3)));
         n1.hide_module("vxlan");
         for host in [&n2, &n3] {
             host.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
@@ -27,19 +21,19 @@ fn a_missing_vxlan_module_is_named_and_its_arrival_is_enough() {
         let agent = n1.start_agent(&format!("run --mode standalone {DUAL} --pod-cidr 10.244.1.0/24,fd00:244:0:1::/64"));
         let remedy = "install the kernel's vxlan module";
         agent.wait_for_log(remedy);
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "True");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "True");
         assert_mentions(&cluster.condition("n1", "NetworkUnavailable")["message"].to_string(), &[remedy]);
         wait_to_reach(&near);
         assert_eq!(n1.route("10.244.2.0/24")["gateway"], n2.ip);
         assert_eq!(n1.route("10.244.3.0/24"), Value::Null);
 
         n1.restore_module("vxlan");
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
         wait_to_reach(&far);
         assert_eq!(n1.route("10.244.3.0/24")["dev"], "kube-vxlan4");
         assert_eq!(agent.stop(), 0);
 
-        the_kernel_has_what_the_machines_may_lack(&n1, &n2);
+        the_kernel_has_what_the_machines_may_lack(n1, &n2);
     })
 }
 

@@ -1,4 +1,4 @@
 //! What earlier releases stored.
 
-pub mod fixtures;
-pub mod releases;
+mod fixtures;
+mod releases;

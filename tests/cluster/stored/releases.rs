@@ -8,8 +8,8 @@ use lab::*;
 
 use super::fixtures::*;
 use crate::cloud::aws;
-use crate::cloud::mock::{Fault, Mock};
 use crate::support::*;
+use lab::metadata::{Fault, Mock};
 
 const NETWORK: &str = "kube-node-agent/network";
 const OWNED: &str = "kube-node-agent/owned";
@@ -37,12 +37,10 @@ fn assert_nothing_ignored(log: &str) {
     assert!(!log.contains("ignoring"), "{log}");
 }
 
-/// n1 as it was when the release ran there.
-fn standalone_host(network: &Network) -> Host {
-    let n1 = network.host(1);
+/// Makes n1 as it was when the release ran there.
+fn prepare(n1: &Host) {
     write(&format!("{}/etc/machine-id", n1.dir), MACHINE_ID);
-    install_config(&n1);
-    n1
+    install_config(n1);
 }
 
 /// The released peer list, with the creation times that its Nodes have in this cluster.
@@ -91,15 +89,14 @@ fn tunnel(host: &Host) -> String {
 #[test]
 fn with_the_api_server_and_metadata_down_the_stored_peers_are_routed() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = standalone_host(&network);
-        let cluster = Cluster::stopped(&network);
-        cluster.enroll(&n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::stopped([Near(1)]);
+        prepare(n1);
+        cluster.enroll(n1);
         let files =
             ["address.json", "peers.json", "instance.json", "installed.json"].map(|it| format!("standalone/{it}"));
-        restore(&n1, &files.each_ref().map(String::as_str));
+        restore(n1, &files.each_ref().map(String::as_str));
         let agent = n1.start_agent("run");
-        assert_peers_are_routed(&n1, &agent);
+        assert_peers_are_routed(n1, &agent);
         assert_mentions(&agent.wait_for_log(METADATA_FILE), &["keeping the last good answer"]);
     })
 }
@@ -140,23 +137,22 @@ fn cleanup_finds_what_the_release_installed() {
 #[test]
 fn a_standalone_node_is_taken_over_and_all_is_written_again() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = standalone_host(&network);
-        provide_metadata(&n1);
-        let cluster = cluster_for(&network, &[&n1]);
-        let nodes = create_nodes(&cluster, "standalone/nodes.json");
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        prepare(n1);
+        provide_metadata(n1);
+        let nodes = create_nodes(cluster, "standalone/nodes.json");
         let released = cluster.node("n1");
 
         // With an empty state directory, the routes come from the annotations and each file is written anew.
         let agent = n1.start_agent("run");
-        assert_peers_are_routed(&n1, &agent);
-        wait_condition(&cluster, "n1", "NetworkUnavailable", "False");
-        wait("the record of the CNI file", || stored(&n1, "installed.json")["cniFile"].is_string());
+        assert_peers_are_routed(n1, &agent);
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
+        wait("the record of the CNI file", || stored(n1, "installed.json")["cniFile"].is_string());
         assert_eq!(agent.stop(), 0);
         for file in ["address.json", "instance.json", "installed.json"] {
-            assert_holds(&stored(&n1, file), &json_fixture(&format!("standalone/{file}")));
+            assert_holds(&stored(n1, file), &json_fixture(&format!("standalone/{file}")));
         }
-        assert_holds(&stored(&n1, "peers.json"), &peer_list("standalone/peers.json", &nodes));
+        assert_holds(&stored(n1, "peers.json"), &peer_list("standalone/peers.json", &nodes));
         for key in [NETWORK, OWNED] {
             assert_holds(&annotation(&cluster.node("n1"), key), &annotation(&released, key));
         }
@@ -193,28 +189,26 @@ fn the_release_understands_every_announcement_that_we_make() {
 #[test]
 fn beside_a_kubelet_its_stored_addresses_count_and_all_is_written_again() {
     sealed(|| {
-        let network = Network::new();
-        let n2 = network.host(2);
+        let Rig { cluster, hosts: [n2], .. } = &Rig::stopped([Near(2)]);
         n2.sh("ip addr add 192.0.2.22/24 dev eth0");
-        let cluster = Cluster::stopped(&network);
-        restore(&n2, &["kubelet/peers.json", "kubelet/registered"]);
+        restore(n2, &["kubelet/peers.json", "kubelet/registered"]);
         let flags = format!("run --mode kubelet --node-name n2 {V4} --kubeconfig {}", cluster.admin_kubeconfig);
         let agent = n2.start_agent(&flags);
-        wait_route(&n2, "10.244.3.0/24", "dev", "kube-vxlan4");
+        wait_route(n2, "10.244.3.0/24", "dev", "kube-vxlan4");
         assert_mentions(&n2.sh("ip -d link show kube-vxlan4"), &["local 192.0.2.22 "]);
         assert_eq!(agent.stop(), 0);
         assert_nothing_ignored(&agent.log());
 
         cluster.start_apiserver();
-        let nodes = create_nodes(&cluster, "kubelet/nodes.json");
+        let nodes = create_nodes(cluster, "kubelet/nodes.json");
         n2.sh("rm /var/lib/kube-node-agent/peers.json");
         let agent = n2.start_agent(&flags);
-        wait_condition(&cluster, "n2", "NetworkUnavailable", "False");
+        wait_condition(cluster, "n2", "NetworkUnavailable", "False");
         let mut registered = json_fixture("kubelet/registered");
         registered["uid"] = cluster.node("n2")["metadata"]["uid"].clone();
-        wait("the new Node's UID", || holds(&stored(&n2, "registered"), &registered));
+        wait("the new Node's UID", || holds(&stored(n2, "registered"), &registered));
         assert_eq!(agent.stop(), 0);
-        assert_holds(&stored(&n2, "peers.json"), &peer_list("kubelet/peers.json", &nodes));
+        assert_holds(&stored(n2, "peers.json"), &peer_list("kubelet/peers.json", &nodes));
     })
 }
 
@@ -222,13 +216,11 @@ fn beside_a_kubelet_its_stored_addresses_count_and_all_is_written_again() {
 #[test]
 fn a_clouds_stored_answer_is_used_and_the_addresses_and_cordon_stay_ours() {
     sealed(|| {
-        let network = Network::new();
-        let n2 = network.host(2);
-        let cluster = Cluster::start(&network);
-        let mock = Mock::start(&n2, aws::cloud(&n2.ip));
+        let Rig { cluster, hosts: [n2], .. } = &Rig::bare([Near(2)]);
+        let mock = Mock::start(n2, aws::cloud(&n2.ip));
         let answer = fixture("aws/instance.json").replace("{{METADATA_URL}}", &mock.url);
         write(&format!("{}/instance.json", n2.state_dir), &answer);
-        let released = create_nodes(&cluster, "aws/nodes.json").remove(0);
+        let released = create_nodes(cluster, "aws/nodes.json").remove(0);
         let name = released["metadata"]["name"].as_str().unwrap();
         let path = format!("/api/v1/nodes/{name}");
         cluster.patch(&format!("{path}/status"), &json!({"status": {"addresses": null}}));
@@ -247,8 +239,8 @@ fn a_clouds_stored_answer_is_used_and_the_addresses_and_cordon_stay_ours() {
         n2.sh("rm /var/lib/kube-node-agent/instance.json");
         mock.mend();
         wait_eq("the cordon", Value::Null, || cluster.node(name)["spec"]["unschedulable"].clone());
-        wait("a new answer", || !stored(&n2, "instance.json").is_null());
-        assert_holds(&stored(&n2, "instance.json"), &answer.parse().unwrap());
+        wait("a new answer", || !stored(n2, "instance.json").is_null());
+        assert_holds(&stored(n2, "instance.json"), &answer.parse().unwrap());
         assert_nothing_ignored(&agent.log());
     })
 }
@@ -256,9 +248,7 @@ fn a_clouds_stored_answer_is_used_and_the_addresses_and_cordon_stay_ours() {
 #[test]
 fn the_kubeconfig_that_it_obtained_works_and_is_still_ours_to_replace() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         let install = |lifetime| -> Value {
             let pair = cluster.certificate("system:node:n1", &["system:nodes"], lifetime);
             let text = fixture("standalone/kubeconfig")
@@ -274,12 +264,12 @@ fn the_kubeconfig_that_it_obtained_works_and_is_still_ours_to_replace() {
 
         // The agent never replaces a kubeconfig that lacks its mark.
         let mut expired = install(Duration::ZERO);
-        crate::kubelet::identity::apply_manifests(&cluster, &["bootstrap"]);
+        apply_manifests(cluster, &["bootstrap"]);
         cluster.start_controllers("", "");
         let token = cluster.kubeconfig("system:bootstrap:abcdef", &["system:bootstrappers"]);
         let agent = n1.start_agent(&format!("run --mode standalone --bootstrap-kubeconfig {token}"));
         agent.wait_for_log("with the certificate from request");
-        let renewed = stored(&n1, "kubeconfig");
+        let renewed = stored(n1, "kubeconfig");
         for field in ["client-certificate-data", "client-key-data"] {
             let (old, new) = (&mut expired["users"][0]["user"][field], &renewed["users"][0]["user"][field]);
             assert!(new.is_string() && new != old, "{field}");
@@ -293,7 +283,8 @@ fn the_kubeconfig_that_it_obtained_works_and_is_still_ours_to_replace() {
 fn every_config_key_and_alias_is_read() {
     sealed(|| {
         let network = Network::new();
-        let n1 = standalone_host(&network);
+        let n1 = network.host(1);
+        prepare(&n1);
         provide_metadata(&n1);
         let expected = json!({
             "metadata": {"name": "n1", "labels": {"rack": "12", "topology.kubernetes.io/zone": "north-a"}},

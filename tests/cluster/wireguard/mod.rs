@@ -1,3 +1,3 @@
 //! `--encrypt`.
 
-pub mod vm;
+mod vm;

@@ -10,31 +10,13 @@ use std::cell::RefCell;
 use lab::*;
 
 use crate::support::*;
-use crate::workload::FOR_PODS;
 
 const STRICT: &str = "echo 1 | tee /proc/sys/net/ipv4/conf/*/rp_filter";
-const METRICS: &str = "127.0.0.1:9107";
-
-/// Boots the guests while the control plane starts.
-fn boot<const N: usize>(network: &Network, guests: [&(dyn Fn() -> Vm + Sync); N]) -> (Cluster, [Vm; N]) {
-    std::thread::scope(|scope| {
-        let booting = guests.map(|guest| {
-            scope.spawn(move || {
-                let vm = guest();
-                prepare(&vm);
-                vm
-            })
-        });
-        let cluster = cluster_for(network, &[]);
-        let guests = booting.map(|thread| thread.join().unwrap());
-        guests.iter().for_each(|vm| drop(cluster.enroll_vm(vm)));
-        (cluster, guests)
-    })
-}
 
 /// On a busy machine the guest loads modules more slowly than the agent lets nft run.
-fn prepare(vm: &Vm) {
+fn prepare(vm: Vm) -> Vm {
     vm.sh(&format!("modprobe --all br_netfilter vxlan nft_chain_nat nft_masq nft_ct; {STRICT}"));
+    vm
 }
 
 /// The guest nN with its agent, and its pod p at .2 and ::2 of its ranges.
@@ -55,7 +37,7 @@ impl<'a> Member<'a> {
         self.end(Signal::SIGTERM);
         let n = self.number();
         let ranges = format!("{DUAL} --pod-cidr 10.244.{n}.0/24,fd00:244:0:{n}::/64");
-        self.flags.replace(format!("--mode standalone {ranges} {FOR_PODS} --metrics-address {METRICS} {flags}"));
+        self.flags.replace(format!("--mode standalone {ranges} {FOR_PODS} {METRICS} {flags}"));
         self.agent.replace(Some(self.vm.start_agent(&format!("run {}", self.flags.borrow()))));
     }
 
@@ -106,7 +88,7 @@ impl<'a> Member<'a> {
 
     /// Not with curl, whose libraries take a guest long to load.
     fn fetch(&self, path: &str) -> Output {
-        self.vm.run(&format!("exec busybox wget -q -O - http://{METRICS}/{path}"))
+        self.vm.run(&format!("exec busybox wget -q -O - http://{METRICS_ADDRESS}/{path}"))
     }
 
     #[track_caller]

@@ -11,6 +11,7 @@ mod firewall;
 mod host;
 mod kubeadm;
 mod kubelet;
+pub mod metadata;
 mod network;
 mod peers;
 mod pki;

@@ -5,9 +5,7 @@ use super::*;
 #[test]
 fn a_slow_plugin_serves_and_one_that_hangs_is_ended_and_named() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         let Certificate { certificate, key } =
             cluster.certificate("system:node:n1", &["system:nodes"], Duration::from_secs(3600));
         let answer = |status: Value| {
@@ -34,12 +32,12 @@ fn a_slow_plugin_serves_and_one_that_hangs_is_ended_and_named() {
             read(&format!("{dir}/hung")).lines().filter(is_alive).count()
         };
 
-        let agent = join(&n1, V4, &flags);
-        wait_ready(&n1);
+        let agent = join(n1, V4, &flags);
+        wait_ready(n1);
         sh(&format!("touch {dir}/hang"));
         cluster.stop_apiserver();
         cluster.start_apiserver();
-        wait_renewal(&cluster, "n1");
+        wait_renewal(cluster, "n1");
         assert_eq!(runs(), 1, "new connections need no new credential");
         agent.stop();
 
@@ -47,15 +45,15 @@ fn a_slow_plugin_serves_and_one_that_hangs_is_ended_and_named() {
         sh(&format!("rm {dir}/hang"));
         status["expirationTimestamp"] = json!("2020-01-01T00:00:00Z");
         answer(status);
-        let agent = join(&n1, V4, &flags);
-        wait_ready(&n1);
+        let agent = join(n1, V4, &flags);
+        wait_ready(n1);
         sh(&format!("touch {dir}/hang"));
         while agent.count_in_log("was ended") == 0 {
             assert!(runs() < 8 && still_hanging() <= 1);
-            wait_renewal(&cluster, "n1");
+            wait_renewal(cluster, "n1");
         }
         assert_mentions(&agent.wait_for_log("was ended"), &[&plugin, "keeping its last credential"]);
-        follows_a_new_peer(&cluster, &n1, 50);
+        follows_a_new_peer(cluster, n1, 50);
         wait_eq("the plugins that hang", 1, still_hanging);
         assert_eq!(agent.stop(), 0);
         wait_eq("the plugins that outlive the agent", 0, still_hanging);

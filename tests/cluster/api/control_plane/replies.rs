@@ -15,11 +15,9 @@ fn field(number: u8, contents: &[u8]) -> Vec<u8> {
 #[test]
 fn endless_and_swollen_replies_are_refused_quickly_and_in_little_memory() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[]);
-        let proxy = Proxy::start(&cluster);
-        proxy.enroll(&cluster, &n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let proxy = Proxy::start(cluster);
+        proxy.enroll(cluster, n1);
         let list = |contents: Vec<u8>| [b"k8s\0".to_vec(), field(2, &contents)].concat();
         let goes_on = field(1, &field(3, b"more"));
         let json_node =

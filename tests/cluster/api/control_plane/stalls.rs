@@ -10,7 +10,7 @@ fn flood_log(host: &Host, agent: &Process) {
     host.inside(|| {
         for _ in 0..3000 {
             agent.signal(Signal::SIGHUP);
-            let mut stream = TcpStream::connect("127.0.0.1:9107").unwrap();
+            let mut stream = TcpStream::connect(METRICS_ADDRESS).unwrap();
             stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
             stream.read_exact(&mut [0]).unwrap();
         }
@@ -20,30 +20,28 @@ fn flood_log(host: &Host, agent: &Process) {
 #[test]
 fn neither_a_hang_up_nor_a_stalled_log_stops_the_agent() {
     sealed(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[&n1]);
-        let log = LogPipe::new(&n1);
-        let agent = join(&n1, V4, &format!("{METRICS} --log-level debug >{} 2>&1", log.path));
-        wait_ready(&n1);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let log = LogPipe::new(n1);
+        let agent = join(n1, V4, &format!("{METRICS} --log-level debug >{} 2>&1", log.path));
+        wait_ready(n1);
         agent.signal(Signal::SIGHUP);
         log.reader.wait_for_log("SIGHUP changes nothing");
 
-        log.stall(&n1);
+        log.stall(n1);
         agent.signal(Signal::SIGHUP);
-        follows_a_new_peer(&cluster, &n1, 50);
-        wait_renewal(&cluster, "n1");
+        follows_a_new_peer(cluster, n1, 50);
+        wait_renewal(cluster, "n1");
         log.resume();
         wait_eq("the line that waited", 2, || log.reader.count_in_log("SIGHUP changes nothing"));
 
-        log.stall(&n1);
-        flood_log(&n1, &agent);
+        log.stall(n1);
+        flood_log(n1, &agent);
         log.resume();
         log.reader.wait_for_log("lines were dropped while the log's reader stalled");
 
-        log.stall(&n1);
-        flood_log(&n1, &agent);
-        follows_a_new_peer(&cluster, &n1, 51);
+        log.stall(n1);
+        flood_log(n1, &agent);
+        follows_a_new_peer(cluster, n1, 51);
         assert_eq!(agent.stop(), 0);
     })
 }
@@ -52,9 +50,7 @@ fn neither_a_hang_up_nor_a_stalled_log_stops_the_agent() {
 #[ignore = "needs root"]
 fn files_on_hung_mounts_hold_up_neither_the_lease_nor_routing_nor_a_stop() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let n1 = network.host(1);
-        let cluster = cluster_for(&network, &[]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         let (credentials, metadata) = (format!("{}/credentials", n1.dir), format!("{}/metadata", n1.dir));
         sh(&format!("mkdir {credentials} {metadata}"));
         n1.sh("mkdir -p /etc/containerd /etc/cni/net.d");
@@ -63,27 +59,27 @@ fn files_on_hung_mounts_hold_up_neither_the_lease_nor_routing_nor_a_stop() {
         let flags = format!(
             "{METRICS} --kubeconfig {kubeconfig} --cloud-provider file --metadata-file {facts} --cni-conf-dir /etc/cni/net.d"
         );
-        let agent = join(&n1, V4, &flags);
-        wait_ready(&n1);
+        let agent = join(n1, V4, &flags);
+        wait_ready(n1);
 
         let state = "/var/lib/kube-node-agent";
-        let hung = HungMounts::over(&n1, &[&credentials, &metadata, state, "/etc/cni/net.d", "/etc/containerd"]);
+        let hung = HungMounts::over(n1, &[&credentials, &metadata, state, "/etc/cni/net.d", "/etc/containerd"]);
         n1.sh(&format!("ss --kill dst {API_IP}"));
-        follows_a_new_peer(&cluster, &n1, 50);
-        wait_renewal(&cluster, "n1");
+        follows_a_new_peer(cluster, n1, 50);
+        wait_renewal(cluster, "n1");
         assert_mentions(&agent.wait_for_log("keeping the previous credentials"), &[&kubeconfig, "hung mount"]);
-        wait_renewal(&cluster, "n1");
-        follows_a_new_peer(&cluster, &n1, 51);
+        wait_renewal(cluster, "n1");
+        follows_a_new_peer(cluster, n1, 51);
         assert_eq!(agent.stop(), 0);
         drop(hung);
 
         // The record in the state directory is needed only for the defaults.
-        let hung = HungMounts::over(&n1, &[state]);
-        let agent = join(&n1, V4, &format!("{flags} --masquerade --accept-forwarding=auto"));
-        follows_a_new_peer(&cluster, &n1, 52);
-        wait_renewal(&cluster, "n1");
+        let hung = HungMounts::over(n1, &[state]);
+        let agent = join(n1, V4, &format!("{flags} --masquerade --accept-forwarding=auto"));
+        follows_a_new_peer(cluster, n1, 52);
+        wait_renewal(cluster, "n1");
         drop(hung);
-        wait_ready(&n1);
+        wait_ready(n1);
         assert_eq!(agent.stop(), 0);
     })
 }

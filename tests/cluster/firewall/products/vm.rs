@@ -4,7 +4,6 @@ use lab::*;
 
 use super::{AS_AFTER_A_BOOT, for_each, register, settings};
 use crate::support::*;
-use crate::workload::PORT;
 
 /// Both ends send, so each firewall would otherwise admit the other's packets as replies, with no rule of ours.
 const NO_REPLIES: &str = "nft 'table inet stateless {
@@ -34,27 +33,23 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
     sealed_for(900, || {
         let network = Network::new();
         let docker = dockers_rules();
-        let guests = for_each(&[(1, Firewall::Ufw), (2, Firewall::Firewalld)], |(n, firewall)| {
-            let vm = if *n == 1 { network.vm(*n) } else { network.far_vm(*n) };
+        let Rig { cluster, hosts: guests @ [n1, n2], .. } = &Rig::of_guests(network, |network, n| {
+            let (vm, firewall) =
+                if n == 1 { (network.vm(n), Firewall::Ufw) } else { (network.far_vm(n), Firewall::Firewalld) };
             vm.sh("modprobe --all br_netfilter wireguard nft_chain_nat nft_masq nft_ct nft_compat xt_mark xt_comment");
             vm.sh(NO_REPLIES);
             firewall.install(&vm);
-            if *firewall == Firewall::Ufw {
+            if firewall == Firewall::Ufw {
                 vm.sh(&docker);
             } else {
                 firewall.start(&vm);
             }
             vm
         });
-        let [n1, n2] = &guests[..] else { unreachable!() };
-        let cluster = cluster_for(&network, &[]);
-        for vm in &guests {
-            cluster.enroll_vm(vm);
-            register(&cluster, &vm.name, [&vm.ip, &vm.ip6]);
-        }
+        guests.iter().for_each(|vm| register(cluster, &vm.name, [&vm.ip, &vm.ip6]));
         let start = |pod: &str| {
             let agents = [n1, n2].map(|vm| vm.start_agent(&format!("run {} --encrypt require", settings())));
-            let pods = for_each(&guests, |vm| vm.cni_pod(pod));
+            let pods = for_each(guests, |vm| vm.cni_pod(pod));
             let listen = format!("nsenter --net=/run/netns/{pod} busybox nc -ll -p {PORT} -e echo here");
             (agents, pods, [n1, n2].map(|vm| vm.start(&format!("listener-{pod}"), &listen)))
         };

@@ -4,8 +4,7 @@ use lab::*;
 
 use super::container::Container;
 use super::package;
-use crate::support::{self, V4, assert_mentions, pod_on, wait_no_route, wait_ping, wait_route};
-use crate::workload::FOR_PODS;
+use crate::support::*;
 
 fn files(system: &Container) -> String {
     system.sh("{ find /etc /var/lib -path '*kube-node-agent*' -not -path '*/dpkg/*'
@@ -25,11 +24,9 @@ fn assert_undone(system: &Container, host: &Host, before: &str, output: &Output,
 #[ignore = "needs root"]
 fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
     sealed_as_root(|| {
-        let network = Network::new();
-        let (n1, far) = (network.host(1), network.far_host(3));
-        let cluster = Cluster::start(&network);
+        let Rig { cluster, hosts: [n1, far], .. } = &Rig::bare([Near(1), Far(3)]);
         cluster.init_with_kubeadm();
-        let system = Container::boot(&n1);
+        let system = Container::boot(n1);
         sh(&format!("cp {}/* {}/root", package("deb tar", "1.0"), system.root));
         let words = cluster.join_words("");
         let join = |flags: &str| system.run(&format!("kube-node-agent join {words} {flags}"));
@@ -42,7 +39,7 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
 
         let without_manifests = join("--timeout 20");
         assert_mentions(&without_manifests.stdout, &["not yet: "]);
-        assert_undone(&system, &n1, &before, &without_manifests, "kube-node-agent manifests | kubectl apply");
+        assert_undone(&system, n1, &before, &without_manifests, "kube-node-agent manifests | kubectl apply");
 
         system.sh("systemctl enable kube-node-agent");
         let enabled = files(&system);
@@ -50,28 +47,28 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
             "kube-node-agent join {words} > said & until grep -q started said; do kill -0 $!; sleep 0.1; done
              kill $!; wait $!"
         ));
-        assert_undone(&system, &n1, &enabled, &interrupted, "interrupted");
+        assert_undone(&system, n1, &enabled, &interrupted, "interrupted");
         system.sh("systemctl disable kube-node-agent");
 
         // All but pod-cidr-policy, as the far host names its own range.
         cluster
             .administer("kube-node-agent manifests bootstrap peers peers-for-all-nodes records | kubectl apply -f -");
-        cluster.enroll(&far);
-        let _far_agent = support::join(&far, V4, FOR_PODS);
-        let far_pod = pod_on(&far);
+        cluster.enroll(far);
+        let _far_agent = crate::support::join(far, V4, FOR_PODS);
+        let far_pod = pod_on(far);
         wait("the far Node's tunnel", || cluster.node("n3").to_string().contains("kube-node-agent/network"));
         let changes = cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n3");
-        assert_undone(&system, &n1, &before, &join("--node-name n3"), "this machine's agent did not register it");
+        assert_undone(&system, n1, &before, &join("--node-name n3"), "this machine's agent did not register it");
         let is_whole =
             |event: &Value| event["object"]["metadata"]["annotations"]["kube-node-agent/network"].is_string();
         assert!(changes.events().iter().all(is_whole), "the failed join wrote to another machine's Node");
 
         assert_mentions(&join("--node-name n1").success(), &["Node n1 is Ready"]);
-        wait_ping(&n1, &far_pod.ip);
+        wait_ping(n1, &far_pod.ip);
         assert_eq!(cluster.node("n1")["metadata"]["labels"]["rack"], "r1");
         assert_mentions(&join("").stderr, &["has joined already", "leave"]);
         let pod_cidr = cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().to_owned();
-        wait_route(&far, &pod_cidr, "dev", "kube-vxlan4");
+        wait_route(far, &pod_cidr, "dev", "kube-vxlan4");
 
         assert_mentions(&system.sh("kube-node-agent leave"), &["left to do:", "kubectl delete node n1"]);
         assert_eq!(files(&system).replace("/var/lib/kube-node-agent\n", ""), before);
@@ -79,7 +76,7 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
         assert_eq!(cluster.condition("n1", "Ready")["status"], "False");
         assert_eq!(cluster.condition("n1", "NetworkUnavailable"), Value::Null);
         assert_eq!(cluster.node("n1")["metadata"]["labels"]["rack"], Value::Null);
-        wait_no_route(&far, &pod_cidr);
+        wait_no_route(far, &pod_cidr);
         system.sh("kube-node-agent leave");
 
         // From cloud-init, as a fresh machine of the same name. With `auto`, the lab must not look like a cloud.
@@ -91,6 +88,6 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
             .replace("192.0.2.2:6443 --token TOKEN --discovery-token-ca-cert-hash sha256:HASH", &words)
             .replace("--cloud-provider auto", "--cloud-provider none");
         assert_mentions(&system.sh(&script), &["Node n1 is Ready"]);
-        wait_ping(&n1, &far_pod.ip);
+        wait_ping(n1, &far_pod.ip);
     });
 }

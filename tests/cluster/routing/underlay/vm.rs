@@ -8,7 +8,6 @@ mod wireguard;
 use lab::*;
 
 use crate::support::*;
-use crate::workload::*;
 
 /// What an IPv6 tunnel leaves of Ethernet's.
 const POD_MTU: u32 = 1430;
@@ -16,25 +15,25 @@ const OWN_RANGES: &str = "--pod-cidr 10.244.1.0/24,fd00:244:0:1::/64";
 
 #[test]
 fn bonds_and_vlans_are_chosen_and_may_be_made_anew() {
-    with_guest(|scene| {
-        choice::each_kind_of_link_has_its_rank(&scene.n1);
-        remade::pod_traffic_returns_by_itself(scene);
+    with_guest(|guest| {
+        choice::each_kind_of_link_has_its_rank(guest.n1);
+        remade::pod_traffic_returns_by_itself(guest);
     })
 }
 
 #[test]
 fn pods_talk_over_wireguard_and_out_of_a_vrf() {
-    with_guest(|scene| {
-        vrf::the_tunnel_carries_pods_out(scene);
-        wireguard::auto_tunnels(scene);
+    with_guest(|guest| {
+        vrf::the_tunnel_carries_pods_out(guest);
+        wireguard::auto_tunnels(guest);
     })
 }
 
 /// The guest n1 has cards that lead to a switch, and no address yet. n2 is on that network, and n3 behind the router.
-struct Scene {
-    network: Network,
-    cluster: Cluster,
-    n1: Vm,
+struct Guest<'a> {
+    network: &'a Network,
+    cluster: &'a Cluster,
+    n1: &'a Vm,
     /// On n2 and n3.
     pods: [Pod; 2],
     peer_agents: [Process; 2],
@@ -56,29 +55,17 @@ const SWITCH: &str = "
         link set eth0 up master fabric
 END";
 
-fn with_guest(scenario: impl FnOnce(&Scene)) {
+fn with_guest(scenario: impl FnOnce(&Guest)) {
     sealed_for(900, || {
-        let network = Network::new();
-        let peers = [network.host(2), network.far_host(3)];
-        let (n1, cluster) = std::thread::scope(|scope| {
-            let booting = scope.spawn(|| network.vm(1));
-            let cluster = cluster_for(&network, &peers.each_ref());
-            (booting.join().unwrap(), cluster)
-        });
-        cluster.enroll_vm(&n1);
+        let rig @ Rig { network, cluster, hosts: [n1], .. } = &Rig::of_guests(Network::new(), Network::vm);
+        let peers = [rig.add(Near(2)), rig.add(Far(3))];
         n1.sh(SWITCH);
         // On a busy machine the guest loads them more slowly than the agent lets nft run.
         n1.sh("modprobe --all br_netfilter vxlan nft_chain_nat nft_masq nft_ct");
-        let peer_agents = peers.each_ref().map(|host| join(host, DUAL, FOR_PODS));
+        let peer_agents = peers.each_ref().map(|host| join_for_pods(host, ""));
         let pods = peers.each_ref().map(|host| host.cni_pod(&format!("p-{}", host.name)));
-        scenario(&Scene { network, cluster, n1, pods, peer_agents });
+        scenario(&Guest { network, cluster, n1, pods, peer_agents });
     })
-}
-
-/// As [`wait`], with time for an agent to start on an emulated processor that other tests compete with.
-#[track_caller]
-fn wait_long(what: &str, probe: impl FnMut() -> bool) {
-    wait_within(240, what, probe);
 }
 
 fn settings(flags: &str) -> String {
@@ -95,11 +82,11 @@ fn as_uplink(link: &str, table: &str) -> String {
     )
 }
 
-impl Scene {
+impl Guest<'_> {
     /// Starts p1 once the CNI file has this MTU, and returns its addresses.
     fn start_pod(&self, mtu: u32) -> (String, String) {
         let file = format!("grep '\"mtu\": {mtu}' {CNI_FILE}");
-        wait_long(&file, || self.n1.run(&file).ok());
+        wait(&file, || self.n1.run(&file).ok());
         self.n1.cni_pod("p1")
     }
 
@@ -109,7 +96,7 @@ impl Scene {
         for address in addresses {
             let size = mtu - if address.contains(':') { 48 } else { 28 };
             let ping = format!("exec nsenter --net=/run/netns/p1 ping -n -c 1 -W 1 -M do -s {size} {address}");
-            wait_long(&format!("p1 to reach {address}"), || self.n1.run(&ping).ok());
+            wait(&format!("p1 to reach {address}"), || self.n1.run(&ping).ok());
         }
     }
 
@@ -134,11 +121,5 @@ impl Scene {
             agent.stop();
             self.cluster.delete(&format!("/api/v1/nodes/{node}"));
         }
-    }
-
-    #[track_caller]
-    fn wait_probes_pass(&self, node: &str) {
-        let reason = || self.cluster.condition(node, "PodNetworkDegraded")["reason"].clone();
-        wait_long(&format!("the probes of {node} to pass"), || reason() == "ProbesPass");
     }
 }

@@ -7,8 +7,8 @@ const VXLAN: [&str; 2] = ["kube-vxlan4", "kube-vxlan6"];
 #[test]
 fn off_prefer_require_and_back_loses_no_ping() {
     sealed_for(1200, || {
-        let network = Network::new();
-        let (cluster, guests) = boot(&network, [&|| network.vm(1), &|| network.vm(2), &|| network.far_vm(3)]);
+        let boot = |network: &Network, n| prepare(if n < 3 { network.vm(n) } else { network.far_vm(n) });
+        let Rig { cluster, hosts: guests, .. } = &Rig::of_guests(Network::new(), boot);
         let members = guests.each_ref().map(|vm| Member::start(vm, ""));
         members.iter().for_each(Member::start_pod);
         let [n1, n2, n3] = &members;
@@ -44,7 +44,7 @@ fn off_prefer_require_and_back_loses_no_ping() {
                 let probed = n1.row("probe", "n3");
                 assert_eq!([&probed["path"], &probed["state"]], ["encrypted", "ok"], "{probed}");
                 assert_eq!((&probed["endpoint"], &probed["mtu"]), (&json!("198.51.100.13:51873"), &json!(1420)));
-                assert_eq!(status(&cluster, "n3")["encryption"], "require");
+                assert_eq!(status(cluster, "n3")["encryption"], "require");
 
                 n1.end(Signal::SIGKILL);
                 set(n1, "require");
@@ -65,7 +65,7 @@ fn off_prefer_require_and_back_loses_no_ping() {
             wait_eq("rp_filter", "1\n", || {
                 vm.sh("cd /proc/sys/net/ipv4/conf; cat all/rp_filter eth0/rp_filter | sort -u")
             });
-            assert_eq!(announcement(&cluster, &vm.name)["wireguard"], Value::Null);
+            assert_eq!(announcement(cluster, &vm.name)["wireguard"], Value::Null);
         }
     })
 }

@@ -8,7 +8,8 @@ fn hosts_behind_nat_find_each_other_or_are_named() {
     sealed_for(1200, || {
         let network = Network::new();
         let sites = [1, 2, 3].map(|n| network.site(n));
-        let (cluster, guests) = boot(&network, [&|| sites[0].vm(), &|| sites[1].vm(), &|| sites[2].vm()]);
+        let Rig { cluster, hosts: guests, .. } =
+            &Rig::<3, _>::of_guests(network, |_, n| prepare(sites[usize::from(n) - 1].vm()));
         sites[..2].iter().for_each(Site::forward_everything);
         let external = |n: usize| format!("--external-ip {},{}", sites[n].router.ip, sites[n].router.ip6);
         let n1 = Member::start(&guests[0], &external(0));
@@ -41,7 +42,7 @@ fn hosts_behind_nat_find_each_other_or_are_named() {
 
             n1.without_loss(&[&n3], || {
                 n1.restart(&format!("--encrypt require {}", external(0)));
-                wait_eq("the mode of n1", "require", || announcement(&cluster, "n1")["encrypt"].take());
+                wait_eq("the mode of n1", "require", || announcement(cluster, "n1")["encrypt"].take());
                 n1.wait_metric("wireguard_peers{endpoint=\"learnt\"} 1");
             });
 

@@ -12,8 +12,8 @@ const COUNTER: &str = "nft 'table inet lab { counter got {}
 #[test]
 fn nothing_passes_in_plain_whatever_is_broken() {
     sealed_for(1200, || {
-        let network = Network::new();
-        let (cluster, [mut vm1, vm2]) = boot(&network, [&|| network.vm(1), &|| network.vm(2)]);
+        let Rig { network, cluster, hosts: [mut vm1, vm2], .. } =
+            Rig::of_guests(Network::new(), |network, n| prepare(network.vm(n)));
         let stranger = Stranger::new(&network, &cluster);
         let capture = Capture::start();
         let n2 = Member::start(&vm2, REQUIRE);
@@ -54,7 +54,7 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         drop(n1);
         cluster.stop_apiserver();
         vm1.reboot(&format!("'{}' load-guard", agent_binary()));
-        prepare(&vm1);
+        let vm1 = prepare(vm1);
         vm1.sh(COUNTER);
         let n1 = Member { vm: &vm1, flags: Default::default(), agent: Default::default() };
         nothing_in_plain("during a boot", &n1, &n2, &stranger, &capture);

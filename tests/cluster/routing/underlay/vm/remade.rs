@@ -2,7 +2,8 @@
 
 use lab::*;
 
-use super::{POD_MTU, Scene, as_uplink, settings};
+use super::{Guest, POD_MTU, as_uplink, settings};
+use crate::support::*;
 
 const VLAN: &str = "ip link set card0 up; ip link add link card0 name uplink type vlan id 7";
 const BOND: &str = "ip link add uplink type bond mode active-backup
@@ -14,8 +15,8 @@ const VLAN_ON_BOND: &str = "ip link add bond0 type bond mode active-backup
 const OTHER_CARD: &str = "ip link add public up type veth peer beyond; ip link set beyond up
                           ip address add 203.0.113.11/24 dev public; ip route add default via 203.0.113.1 metric 900";
 
-pub fn pod_traffic_returns_by_itself(scene: &Scene) {
-    let Scene { cluster, n1, .. } = scene;
+pub fn pod_traffic_returns_by_itself(guest: &Guest) {
+    let Guest { cluster, n1, .. } = guest;
     // With the same MAC, so that no neighbour's cache has to expire first.
     let make = |link: &str| {
         n1.sh(&format!("{link}\nip link set uplink address 02:00:00:00:02:11\n{}", as_uplink("uplink", "main")))
@@ -23,11 +24,11 @@ pub fn pod_traffic_returns_by_itself(scene: &Scene) {
     let index = || n1.ip_json("link show uplink")[0]["ifindex"].as_u64().unwrap();
     make(VLAN);
     let agent = n1.start_agent(&format!("run {}", settings("")));
-    let pod = scene.start_pod(POD_MTU);
+    let pod = guest.start_pod(POD_MTU);
     let all_is_well = || {
-        scene.wait_pods_talk(&pod);
-        scene.assert_devices(2, ["uplink"; 2]);
-        scene.assert_devices(3, ["kube-vxlan4", "kube-vxlan6"]);
+        guest.wait_pods_talk(&pod);
+        guest.assert_devices(2, ["uplink"; 2]);
+        guest.assert_devices(3, ["kube-vxlan4", "kube-vxlan6"]);
         assert_eq!(cluster.addresses("n1", "InternalIP"), [n1.ip.as_str(), &n1.ip6]);
     };
     all_is_well();
@@ -35,7 +36,7 @@ pub fn pod_traffic_returns_by_itself(scene: &Scene) {
     for (doomed, link) in [("uplink", VLAN), ("uplink", BOND), ("uplink", VLAN_ON_BOND), ("bond0", VLAN_ON_BOND)] {
         let before = index();
         n1.sh(&format!("ip link del {doomed}"));
-        assert!(!scene.pods[0].ping(&pod.0));
+        assert!(!guest.pods[0].ping(&pod.0));
         make(link);
         assert_ne!(index(), before);
         all_is_well();
@@ -54,7 +55,7 @@ pub fn pod_traffic_returns_by_itself(scene: &Scene) {
     agent.wait_for_log("using 203.0.113.11");
     make(BOND);
     all_is_well();
-    scene.wait_probes_pass("n1");
+    wait_reason(cluster, "n1", "ProbesPass");
     assert_eq!(cluster.condition("n1", "NetworkUnavailable")["status"], "False");
     assert_eq!(agent.stop(), 0);
 }

@@ -2,41 +2,40 @@
 
 use lab::*;
 
-use super::{POD_MTU, Scene, as_uplink, settings, wait_long};
+use super::{Guest, POD_MTU, as_uplink, settings};
 use crate::support::*;
-use crate::workload::*;
 
 /// Without these, pods reach only other pods.
 const LEAKS: &str = "ip route add default dev red; ip -6 route add default dev red
                      ip route add 10.244.1.0/24 dev cni0 vrf red; ip route add fd00:244:0:1::/64 dev cni0 vrf red";
 
-pub fn the_tunnel_carries_pods_out(scene: &Scene) {
-    let Scene { network, cluster, n1, .. } = scene;
+pub fn the_tunnel_carries_pods_out(guest: &Guest) {
+    let Guest { network, cluster, n1, .. } = guest;
     n1.sh(&format!("ip link add red up type vrf table 7; ip link set card1 master red\n{}", as_uplink("card1", "7")));
 
     // Outside the VRF, as the service runs.
     let agent = n1.start_agent(&format!("run {}", settings("--accept-forwarding=false")));
     let complaint = agent.wait_for_log("192.0.2.11 is in the VRF red");
     n1.sh(complaint.split('`').nth(1).unwrap());
-    let pod = scene.start_pod(POD_MTU);
-    scene.wait_pods_talk(&pod);
-    scene.assert_devices(2, ["kube-vxlan4", "kube-vxlan6"]);
+    let pod = guest.start_pod(POD_MTU);
+    guest.wait_pods_talk(&pod);
+    guest.assert_devices(2, ["kube-vxlan4", "kube-vxlan6"]);
     assert_eq!(cluster.addresses("n1", "InternalIP"), [n1.ip.as_str(), &n1.ip6]);
-    scene.wait_probes_pass("n1");
+    wait_reason(cluster, "n1", "ProbesPass");
     agent.wait_for_log("addresses: in order again");
-    a_firewall_is_judged_by_the_links_that_it_sees(scene, &pod);
+    a_firewall_is_judged_by_the_links_that_it_sees(guest, &pod);
     assert_eq!(agent.stop(), 0);
 
     // Inside it, with nothing to lead from the main table into the VRF.
     n1.sh(&format!("ip route del {API_IP}; sysctl net.ipv4.tcp_l3mdev_accept=0; ip link del kube-vxlan4"));
     let agent = n1.start("agent-in-vrf", &format!("ip vrf exec red '{}' run {}", agent_binary(), settings("")));
-    scene.wait_pods_talk(&pod);
+    guest.wait_pods_talk(&pod);
 
     n1.sh(LEAKS);
     tell_callers(&network.router);
     for (outside, own) in [(&network.router.ip, &n1.ip), (&network.router.ip6, &n1.ip6)] {
         let call = format!("exec nsenter --net=/run/netns/p1 bash -c 'timeout 5 cat < /dev/tcp/{outside}/{PORT}'");
-        wait_long(&format!("p1 to be seen as {own}"), || n1.run(&call).stdout.trim() == own);
+        wait(&format!("p1 to be seen as {own}"), || n1.run(&call).stdout.trim() == own);
     }
     assert_eq!(agent.stop(), 0);
 
@@ -44,8 +43,8 @@ pub fn the_tunnel_carries_pods_out(scene: &Scene) {
     n1.run_agent("cleanup").success();
 }
 
-fn a_firewall_is_judged_by_the_links_that_it_sees(scene: &Scene, pod: &(String, String)) {
-    let Scene { cluster, n1, pods, .. } = scene;
+fn a_firewall_is_judged_by_the_links_that_it_sees(guest: &Guest, pod: &(String, String)) {
+    let Guest { cluster, n1, pods, .. } = guest;
     let condition = || cluster.condition("n1", "PodNetworkDegraded");
     let drop_tunnel = |hook: &str, test: &str| {
         format!("chain {hook} {{ type filter hook {hook} priority 0; {test} udp dport 8473 drop; }};")
@@ -60,13 +59,13 @@ fn a_firewall_is_judged_by_the_links_that_it_sees(scene: &Scene, pod: &(String, 
     ] {
         load(&drop_tunnel(hook, test));
         assert!(!pods[0].ping(&pod.0), "{test}");
-        wait_long(&format!("{test} to be named"), || {
+        wait(&format!("{test} to be named"), || {
             condition()["reason"] == "FirewallDropsTunnel"
                 && condition()["message"].to_string().contains(&format!("chain {hook} "))
         });
     }
     load(&drop_tunnel("input", "iifname != red"));
     wait_ping(&pods[0], &pod.0);
-    scene.wait_probes_pass("n1");
+    wait_reason(cluster, "n1", "ProbesPass");
     n1.sh("nft delete table ip host");
 }

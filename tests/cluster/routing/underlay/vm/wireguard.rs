@@ -2,7 +2,7 @@
 
 use lab::*;
 
-use super::{Scene, as_uplink, settings, wait_long};
+use super::{Guest, as_uplink, settings};
 use crate::support::*;
 
 /// What an IPv6 tunnel leaves of WireGuard's 1420.
@@ -40,10 +40,10 @@ fn end_of_link(own: u8, other: u8) -> String {
     )
 }
 
-pub fn auto_tunnels(scene: &Scene) {
-    let Scene { cluster, n1, .. } = scene;
+pub fn auto_tunnels(guest: &Guest) {
+    let Guest { cluster, n1, .. } = guest;
     // They are not on the VPN.
-    scene.remove_peers();
+    guest.remove_peers();
     n1.sh(&format!("{}\n{N4}", as_uplink("card1", "main")));
     n1.sh(&format!("umask 077; wg genkey > /run/key1; wg genkey > /run/key4\n{}", end_of_link(1, 4)));
     n1.sh(&format!("{IN_N4} sh -e {}", write("n4.sh", end_of_link(4, 1))));
@@ -55,16 +55,16 @@ pub fn auto_tunnels(scene: &Scene) {
     );
     let _other = n1.start("n4", &format!("{IN_N4} '{}' run {flags}", agent_binary()));
     // The guest's one processor is too slow for two agents to connect at once.
-    wait_long("n4 to be ready for pods", || cluster.condition("n4", "NetworkUnavailable")["status"] == "False");
+    wait("n4 to be ready for pods", || cluster.condition("n4", "NetworkUnavailable")["status"] == "False");
     let _agent = n1.start_agent(&format!("run {}", settings(ON_VPN)));
     let pods_talk = || {
-        scene.wait_for_answers(&["10.244.4.2", "fd00:244:0:4::2"], POD_MTU);
-        scene.assert_devices(4, ["kube-vxlan4", "kube-vxlan6"]);
+        guest.wait_for_answers(&["10.244.4.2", "fd00:244:0:4::2"], POD_MTU);
+        guest.assert_devices(4, ["kube-vxlan4", "kube-vxlan6"]);
     };
-    scene.start_pod(POD_MTU);
+    guest.start_pod(POD_MTU);
     pods_talk();
     assert_eq!(cluster.addresses("n1", "InternalIP"), ["10.9.0.1", "fd09::1"]);
-    scene.wait_probes_pass("n4");
+    wait_reason(cluster, "n4", "ProbesPass");
 
     // What `auto` spares the pods.
     n1.sh("ip route add 10.244.4.2 via 10.9.0.4");
@@ -74,5 +74,5 @@ pub fn auto_tunnels(scene: &Scene) {
     // As `wg-quick down` and `up` do.
     n1.sh(&format!("ip link del wg0\n{}", end_of_link(1, 4)));
     pods_talk();
-    scene.wait_probes_pass("n1");
+    wait_reason(cluster, "n1", "ProbesPass");
 }

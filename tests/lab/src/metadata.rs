@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Instant;
 
-use lab::Host;
+use crate::host::Host;
 
 /// Stands for tokens and user data. It must never show in the agent's output.
 pub const SECRET: &str = "s3cr3t";

@@ -1,0 +1,13 @@
+//! The rig, and all else that the tests of several features share.
+
+mod agents;
+mod checks;
+mod identities;
+mod rig;
+mod traffic;
+
+pub use agents::*;
+pub use checks::*;
+pub use identities::*;
+pub use rig::{Place::*, *};
+pub use traffic::*;

@@ -1,0 +1,113 @@
+//! Pods, pings, and connections that tell where they seem to come from.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use lab::*;
+
+use super::agents::join_for_pods;
+
+pub const PORT: u16 = 8080;
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Listens on [`PORT`] until the test ends, and answers each connection with its source address.
+pub fn tell_callers(host: &Host) {
+    let listener = host.listen(&format!("[::]:{PORT}"));
+    thread::spawn(move || {
+        while let Ok((mut stream, caller)) = listener.accept() {
+            writeln!(stream, "{}", caller.ip().to_canonical()).ok();
+        }
+    });
+}
+
+pub fn connect(from: &Host, address: &str, port: u16) -> Option<TcpStream> {
+    from.inside(|| TcpStream::connect_timeout(&SocketAddr::new(address.parse().unwrap(), port), PATIENCE).ok())
+}
+
+/// The source address that the listener saw, or nothing if there was no answer.
+pub fn call(from: &Host, address: &str, port: u16) -> String {
+    let mut line = String::new();
+    if let Some(stream) = connect(from, address, port) {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        BufReader::new(stream).read_line(&mut line).ok();
+    }
+    line.trim().to_owned()
+}
+
+#[track_caller]
+pub fn wait_seen_as(from: &Host, address: &str, source: &str) {
+    wait_eq(&format!("the source of {}'s call to {address}", from.name), source, || call(from, address, PORT));
+}
+
+#[track_caller]
+pub fn wait_ping(from: &Host, target: &str) {
+    wait(&format!("{} to reach {target}", from.name), || from.ping(target));
+}
+
+/// Host nN's stand-in pod, in both families.
+pub fn pod_on(host: &Host) -> Pod {
+    let n = &host.name[1..];
+    host.add_pod(&format!("p{n}"), &[&format!("10.244.{n}.2/24"), &format!("fd00:244:0:{n}::2/64")])
+}
+
+/// Starts the host's agent, and a pod that [tells callers](tell_callers) their address.
+pub fn listening_peer(host: &Host) -> (Process, Pod) {
+    let agent = join_for_pods(host, "");
+    let pod = host.cni_pod(&format!("p{}", &host.name[1..]));
+    tell_callers(&pod);
+    (agent, pod)
+}
+
+/// Both ways, and in both families.
+pub fn reach_each_other(a: &Pod, b: &Pod) -> bool {
+    [(a, b), (b, a)].iter().all(|(from, to)| from.ping(&to.ip) && from.ping(&to.ip6))
+}
+
+/// Pings twenty times a second for as long as `disturbance` takes, and requires an answer to every one.
+pub fn without_loss(from: &Host, targets: &[&str], disturbance: impl FnOnce()) {
+    targets.iter().for_each(|target| wait_ping(from, target));
+    let pings: Vec<Process> =
+        targets.iter().map(|to| from.start(&format!("ping-{to}"), &format!("ping -n -i 0.05 {to}"))).collect();
+    all_answered(&Vec::from_iter(pings.iter().map(|ping| || ping.log())), disturbance);
+}
+
+/// `logs` give what running `ping` commands have printed.
+pub fn all_answered(logs: &[impl Fn() -> String], disturbance: impl FnOnce()) {
+    let answered = |log: String| -> Vec<u32> {
+        // The last line may be half written.
+        let lines = log.split_inclusive('\n').filter(|line| line.contains("bytes from") && line.ends_with('\n'));
+        lines.filter_map(|line| line.split_once("icmp_seq=")?.1.split(' ').next()?.parse().ok()).collect()
+    };
+    let more_answers = || {
+        for log in logs {
+            let before = answered(log()).len();
+            wait("more answers", || answered(log()).len() > before + 3);
+        }
+    };
+    more_answers();
+    disturbance();
+    more_answers();
+    for log in logs {
+        let mut numbers = answered(log());
+        numbers.sort_unstable();
+        let lost = Vec::from_iter((1..numbers[numbers.len() - 1]).filter(|it| numbers.binary_search(it).is_err()));
+        assert_eq!(lost, [0; 0], "pings were lost: {}", log().lines().take(2).collect::<String>());
+        assert!(numbers.is_sorted_by(|a, b| a < b), "pings were answered twice");
+    }
+}
+
+/// Counts the packets that reach the router with a pod's address, and are for neither the private range nor the
+/// cluster's. A host that is still starting answers a peer's first probe by its default route.
+pub fn watch_for_leaks(router: &Host) -> impl Fn() -> Value {
+    router.sh("nft 'table inet watch {
+                 counter leaks {}
+                 chain in {
+                   type filter hook prerouting priority raw
+                   ip saddr 10.244.0.0/16 ip daddr != { 172.16.0.0/12, 10.244.0.0/16 } counter name leaks
+                   ip6 saddr fd00:244::/48 ip6 daddr != fd00:244::/48 counter name leaks
+                 }
+               }'");
+    || router.run("nft --json list counter inet watch leaks").json()["nftables"][1]["counter"]["packets"].clone()
+}
