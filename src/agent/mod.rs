@@ -3,15 +3,15 @@
 mod http;
 pub mod lock;
 pub mod metadata;
-pub mod presence;
-mod server;
+mod resolver;
 mod systemd;
 mod wiring;
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use lock::Lock;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use wiring::{Tasks, Wiring};
 
@@ -31,56 +31,58 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     let listen = |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot listen for signals: {error}")));
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
-    let hang_ups = listen(SignalKind::hangup())?;
-    // One that neither routes nor could is no one's rival on this host.
-    let is_harmless = config.network.is_none() && !has_net_admin();
-    let _lock = if is_harmless { None } else { Some(lock::take("stop that one first, or do without this one").await?) };
+    let mut hang_ups = listen(SignalKind::hangup())?;
+    let lock = match lock::take("stop that one first, or do without this one").await {
+        // An agent that neither routes nor could is no one's rival on this host.
+        Err(_) if config.network.is_none() && !has_net_admin() => None,
+        taken => Some(taken?),
+    };
     let health = Rc::new(Health::default());
     let installed = Installed::hold_off_defaults(&mut config).await.map_err(Failure::Other)?;
     let config = Rc::new(config);
     let (stop, stopping) = watch::channel(false);
     let mut tasks = Tasks::new();
-    tasks.spawn_local(ignore(hang_ups));
     if !once && let Some(address) = config.metrics_address {
         let serving = http::serve(http::bind(address).await.map_err(Failure::Other)?, health.clone());
         tasks.spawn_local(serving);
     }
-    let wiring = Wiring::new(config.clone(), health.clone(), once)?;
+    let (wiring, requests) = Wiring::new(config.clone(), health.clone(), once, stopping)?;
     // It is stored before any other state, which alone would pass for an earlier release's.
     health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
-    wiring.start(once, &mut tasks);
-    if !once {
-        tasks.spawn_local(presence::answer(health.clone()));
+    wiring.start(&mut tasks);
+    if lock.as_ref().is_some_and(Lock::is_held) {
+        wiring::spawn(&mut tasks, wiring.snapshot_server().run());
     }
-    tasks.spawn_local(systemd::report(health.clone()));
     let work = async {
         let name = tokio::select! {
             name = wiring.node_name() => name?,
             failure = first_failure(&mut tasks) => return Err(failure),
         };
-        wiring.finish(name, once, stopping, &mut tasks)?;
+        wiring.finish(name, requests, &mut tasks)?;
         Err(first_failure(&mut tasks).await)
+    };
+    // To systemd an exit on SIGHUP is a clean one, after which it starts nothing.
+    let ignore_hang_ups = async {
+        while hang_ups.recv().await.is_some() {
+            tracing::info!("SIGHUP changes nothing: credentials are read as they change, and settings at a restart");
+        }
     };
     let stopped = if once { Err(Failure::Other("stopped before converging".to_owned())) } else { Ok(()) };
     let outcome = tokio::select! {
+        // systemd is told that the settings are good before anything else is tried.
+        biased;
+        _ = futures_util::future::join(systemd::report(&health), ignore_hang_ups) => Ok(()),
         outcome = work => outcome,
         outcome = convergence(&health), if once => outcome,
         _ = terminate.recv() => stopped,
         _ = interrupt.recv() => stopped,
     };
     systemd::stopping();
+    drop(wiring);
     stop.send_replace(true);
     // Whoever has something to save holds a receiver until it is saved.
     tokio::time::timeout(STOP_DEADLINE, stop.closed()).await.ok();
     outcome
-}
-
-/// To systemd an exit on SIGHUP is a clean one, after which it starts nothing.
-async fn ignore(mut hang_ups: Signal) -> Result<(), Failure> {
-    while hang_ups.recv().await.is_some() {
-        tracing::info!("SIGHUP changes nothing: credentials are read as they change, and settings at a restart");
-    }
-    Ok(())
 }
 
 async fn first_failure(tasks: &mut Tasks) -> Failure {

@@ -1,25 +1,22 @@
 //! Readiness, the status line and the watchdog. All of it does nothing outside systemd.
 
-use std::rc::Rc;
-
 use sd_notify::{NotifyState, notify};
 use tokio::time::Instant;
 
-use crate::base::failure::Failure;
 use crate::base::retry::until;
 use crate::base::text::printable;
 use crate::health::Health;
 
 /// Readiness means that the configuration is good. It never waits for the API server, which a kubelet that is
 /// ordered after this unit may be hosting.
-pub async fn report(health: Rc<Health>) -> Result<(), Failure> {
+pub async fn report(health: &Health) {
     notify(&[NotifyState::Ready]).ok();
     let interval = sd_notify::watchdog_enabled().map(|limit| limit / 3);
     let mut changes = health.subscribe();
     let mut feed_at = interval.map(|_| Instant::now());
     let mut shown = String::new();
     loop {
-        let line = status_line(&health);
+        let line = status_line(health);
         if line != shown {
             notify(&[NotifyState::Status(&line)]).ok();
             shown = line;

@@ -7,8 +7,8 @@ use crate::address::Published;
 use crate::base::failure::Failure;
 use crate::config::{Config, Mode};
 use crate::node::{HostStatus, NodeSources, Pressure, Wanted, local_node, registration};
-use crate::snapshot::Snapshot;
-use crate::snapshot::survey::{Survey, kernel_failure, quiet_api};
+use crate::snapshot::PodNetwork;
+use crate::snapshot::survey::{Survey, quiet_api};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -34,7 +34,7 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
     let mut report = None;
     if let Some(network) = &config.network {
         let local = local_node(&config, &name, None, &ips);
-        report = Some(Snapshot::take(network, local, &[]).await.map_err(kernel_failure)?.report());
+        report = Some(PodNetwork::without_peers(network, local, &[]).await?.report());
     }
     let mut host = None;
     if config.is(Mode::Standalone) {

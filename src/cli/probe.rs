@@ -10,10 +10,10 @@ use super::output::{Format, json, show, table};
 use crate::base::failure::Failure;
 use crate::base::text::{excerpt, join};
 use crate::config::Config;
-use crate::faults::{self, Findings};
+use crate::faults::Findings;
 use crate::network::Availability;
-use crate::probe::{self, Outcome, Probed, Subject};
-use crate::snapshot::{Row, Snapshot, survey};
+use crate::probe::{Outcome, Probed};
+use crate::snapshot::{PodNetwork, Row, survey};
 
 #[derive(Serialize)]
 struct Results {
@@ -30,34 +30,33 @@ struct Line {
     state: &'static str,
     rtt_ms: Option<f64>,
     mtu: Option<u32>,
+    /// The reason that the Node's condition would have for this failure.
+    code: Option<&'static str>,
     reason: String,
     endpoint: Option<SocketAddr>,
     unencrypted: String,
 }
 
 pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<(), Failure> {
-    let snapshot = survey::pod_network(config).await?;
-    let subjects = named(&snapshot, nodes)?;
-    let report = snapshot.report();
-    let findings = match &config.network {
-        Some(network) => faults::examine(network, &report).await,
-        None => Findings::default(),
-    };
-    let mut probed = probe::sweep(subjects, &findings).await.map_err(|error| Failure::Other(error.to_string()))?;
+    let mut network = PodNetwork::find(config).await?;
+    let names = known_names(&network, nodes)?;
+    let findings = network.findings().await;
+    let is_wanted = |name: &str| names.is_empty() || names.contains(name);
+    let mut probed = network.probe(&survey::quiet_api(config), &findings, is_wanted).await.map_err(Failure::Other)?;
     probed.sort_by_key(|result| !result.is_broken());
     let broken = probed.iter().filter(|result| result.is_broken()).count();
-    let encrypts = config.network.as_ref().is_some_and(|network| !network.encrypt.is_off());
-    let rows = if encrypts { snapshot.inspect().peers } else { Vec::new() };
+    let encrypts = !network.view().config.encrypt.is_off();
+    let rows = if encrypts { network.rows() } else { Vec::new() };
     let rows: BTreeMap<_, &Row> = rows.iter().map(|row| ((row.node.as_deref(), row.pod_cidr), row)).collect();
     let row_of = |result: &Probed| rows.get(&(Some(&*result.node), result.pod_cidr)).copied();
-    let results = Results { peers: probed.iter().map(|result| line(&snapshot, result, row_of(result))).collect() };
+    let results = Results { peers: probed.iter().map(|result| line(&network, result, row_of(result))).collect() };
     show(&match format {
         Format::Json => json(&results)?,
         Format::Table => as_table(results, encrypts),
     })?;
 
     // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
-    if let Some(fault) = fault_of_this_host(report.availability, &findings) {
+    if let Some(fault) = fault_of_this_host(network.report().availability, &findings) {
         return Err(Failure::Other(format!("this host breaks pod traffic: {fault}")));
     }
     if broken > 0 {
@@ -69,25 +68,20 @@ pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<
     Ok(())
 }
 
-/// All peers if none is named.
-fn named(snapshot: &Snapshot, nodes: &[String]) -> Result<Vec<Subject>, Failure> {
-    let mut subjects = snapshot.subjects();
+fn known_names(network: &PodNetwork, nodes: &[String]) -> Result<BTreeSet<String>, Failure> {
     let names: BTreeSet<String> = nodes.iter().map(|name| name.to_lowercase()).collect();
     for name in &names {
-        if snapshot.local().is_named(name) {
+        if network.view().local.is_named(name) {
             return Err(Failure::Other(format!("Node {name} is this host; name its peers, or probe it from one")));
         }
-        if snapshot.peer(name).is_none() {
+        if network.peer(name).is_none() {
             return Err(Failure::Other(format!(
                 "no peer is named {}; `kube-node-agent routes` lists them",
                 excerpt(name)
             )));
         }
     }
-    if !names.is_empty() {
-        subjects.retain(|subject| names.contains(&*subject.node));
-    }
-    Ok(subjects)
+    Ok(names)
 }
 
 fn fault_of_this_host(availability: Availability, findings: &Findings) -> Option<String> {
@@ -97,9 +91,9 @@ fn fault_of_this_host(availability: Availability, findings: &Findings) -> Option
     findings.faults.first().map(ToString::to_string)
 }
 
-fn line(snapshot: &Snapshot, result: &Probed, row: Option<&Row>) -> Line {
+fn line(network: &PodNetwork, result: &Probed, row: Option<&Row>) -> Line {
     let mut reason = result.outcome.explanation();
-    if let Some(peer) = snapshot.peer(&result.node) {
+    if let Some(peer) = network.peer(&result.node) {
         if result.is_broken() && !peer.ready {
             reason = format!("the Node is not Ready, and {reason}");
         }
@@ -114,6 +108,10 @@ fn line(snapshot: &Snapshot, result: &Probed, row: Option<&Row>) -> Line {
         state: result.outcome.state(),
         rtt_ms: result.outcome.rtt().map(|rtt| rtt.as_micros() as f64 / 1000.0),
         mtu: result.outcome.mtu(),
+        code: match &result.outcome {
+            Outcome::Failed(failure) => Some(failure.reason()),
+            _ => None,
+        },
         reason,
         endpoint: row.and_then(|row| row.endpoint),
         unencrypted: join(row.and_then(|row| row.exposure), ""),

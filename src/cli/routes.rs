@@ -1,19 +1,22 @@
 //! `routes`: wanted against installed.
 
+use std::collections::BTreeMap;
+
 use super::output::{Format, json, show, table};
 use crate::base::failure::Failure;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::netlink::wireguard::Handshake;
-use crate::snapshot::{Row, survey};
+use crate::snapshot::{PodNetwork, Row};
 
 pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
-    let inspection = survey::pod_network(config).await?.inspect();
+    let network = PodNetwork::find(config).await?;
+    let rows = network.rows();
     if format == Format::Json {
-        return show(&json(&inspection)?);
+        return show(&json(&BTreeMap::from([("peers", rows)]))?);
     }
-    let rows = inspection.peers.iter().map(cells);
-    if config.network.as_ref().is_none_or(|network| network.encrypt.is_off()) {
+    let rows = rows.iter().map(cells);
+    if network.view().config.encrypt.is_off() {
         let plain = rows
             .map(|[node, cidr, state, wanted, installed, _, reason]| [node, cidr, state, wanted, installed, reason]);
         return show(&table(["NODE", "POD-CIDR", "STATE", "WANTED", "INSTALLED", "REASON"], plain));

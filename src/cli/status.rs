@@ -1,7 +1,7 @@
 //! `status`: whether the whole cluster's pod network works.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -15,6 +15,7 @@ use crate::base::failure::Failure;
 use crate::base::text::{join, printable};
 use crate::config::{Config, Encrypt};
 use crate::health::Health;
+use crate::node::Warning;
 use crate::status::{Group, Line, Observed, Report, State};
 
 /// The agent's kubeconfig where its settings cannot be read.
@@ -70,6 +71,7 @@ struct JsonNode<'a> {
     state: State,
     reason: &'a str,
     problem: Option<&'a str>,
+    warnings: &'a [Warning],
 }
 
 fn as_json(report: &Report) -> Result<String, Failure> {
@@ -84,6 +86,7 @@ fn as_json(report: &Report) -> Result<String, Failure> {
             state: group.state,
             reason: &group.reason,
             problem: if group.state == State::Problem { Some(&line.message) } else { None },
+            warnings: line.warnings(),
         }));
     }
     json(&BTreeMap::from([("nodes", nodes)]))
@@ -118,10 +121,9 @@ fn as_table(report: &Report, shows_all: bool, now: Timestamp) -> String {
 }
 
 fn row(group: &Group, line: &Line, now: Timestamp) -> [String; 7] {
-    let problem = match group.state {
-        State::Ok => String::new(),
-        State::Problem | State::Unchecked => format!("{}: {}", group.reason, line.message),
-    };
+    let verdict = (group.state != State::Ok).then(|| format!("{}: {}", group.reason, line.message));
+    let warnings = line.warnings().iter().map(|warning| format!("warning {}: {}", warning.reason, warning.message));
+    let problem = join(verdict.into_iter().chain(warnings), ". Also, ");
     [
         line.node.clone(),
         version(line).unwrap_or_default().to_owned(),
@@ -164,6 +166,7 @@ fn summary(report: &Report) -> String {
     for (title, counts) in [
         ("Problems, causes first", reasons(report, State::Problem)),
         ("Not checked", reasons(report, State::Unchecked)),
+        ("Warnings", warnings(report)),
         ("Agents", versions(report)),
     ] {
         if !counts.is_empty() {
@@ -179,11 +182,19 @@ fn reasons(report: &Report, state: State) -> Vec<(&str, usize)> {
     groups.map(|group| (group.reason.as_str(), group.lines.len())).collect()
 }
 
-/// The commonest first.
+fn warnings(report: &Report) -> Vec<(&str, usize)> {
+    tally(report.lines().flat_map(|line| BTreeSet::from_iter(line.warnings().iter().map(|it| it.reason.as_str()))))
+}
+
 fn versions(report: &Report) -> Vec<(&str, usize)> {
+    tally(report.lines().map(|line| version(line).unwrap_or("none")))
+}
+
+/// The commonest first.
+fn tally<'a>(names: impl Iterator<Item = &'a str>) -> Vec<(&'a str, usize)> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    for line in report.lines() {
-        *counts.entry(version(line).unwrap_or("none")).or_default() += 1;
+    for name in names {
+        *counts.entry(name).or_default() += 1;
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| Reverse(*count));

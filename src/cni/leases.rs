@@ -1,8 +1,8 @@
 //! The addresses that the host-local plugin has given to pods: a file for each, which outlasts a boot. A runtime that
 //! has forgotten its pods never gives those back.
 //!
-//! They stay where the plugin keeps them by default. In another place they would be lost on flannel and on release
-//! 0.1.0, which could then give a running pod's address to a new one.
+//! They stay where the plugin keeps them by default. In another place they would be lost on flannel,
+//! which could then give a running pod's address to a new one.
 
 use std::fs::{self, File, TryLockError};
 use std::io;

@@ -60,7 +60,7 @@ pub enum LogLevel {
 }
 
 /// What our rules in the host's firewall accept.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AcceptForwarding {
     Off,
     /// `auto`: the packets that our own table has marked.

@@ -10,11 +10,11 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::confinement::{self, Trials};
 use super::finding::Seen;
 use super::rights::{Enrolment, Right, needed};
 use crate::api::{self, Api, Certificate, Credentials, CredentialsError};
-use crate::config::{Config, Mode, PodCidrs};
+use crate::config::{Config, Mode};
+use crate::faults::{Trials, try_forbidden_writes};
 use crate::health::Health;
 use crate::node::Holder;
 use crate::peers::Peer;
@@ -44,8 +44,8 @@ pub struct Cluster {
     /// Only for an identity of the agent's own.
     pub trials: Option<Trials>,
     pub node: Seen<Option<Node>>,
-    pub peers: Seen<Vec<Peer>>,
-    /// Empty where the Nodes were not listed.
+    /// Absent where the Nodes were not listed.
+    pub peers: Option<Seen<Vec<Peer>>>,
     pub holders: Vec<Holder>,
 }
 
@@ -77,6 +77,15 @@ impl Login {
         self.answer.as_ref().ok()?.as_deref()
     }
 
+    fn has_logged_in(&self) -> Seen<()> {
+        self.answer.as_ref().map(drop).map_err(|_| "needs the API server and working credentials".to_owned())
+    }
+
+    fn has_joined(&self) -> Seen<()> {
+        self.has_logged_in()?;
+        if self.joining { Err("this host has yet to join".to_owned()) } else { Ok(()) }
+    }
+
     pub fn enrolment(&self) -> Enrolment {
         if self.joining {
             Enrolment::Joining
@@ -95,41 +104,37 @@ impl Login {
 impl Cluster {
     /// After a failed login nothing more is sent, so a server that is down costs one deadline.
     pub async fn ask(api: &Api, config: &Config, login: &Login, name: &Seen<String>) -> Cluster {
-        let open = || login.answer.as_ref().map_err(|_| "needs the API server and working credentials".to_owned());
-        let joined = || open().and(if login.joining { Err("this host has yet to join".to_owned()) } else { Ok(()) });
         let denied = async {
-            open()?;
+            login.has_logged_in()?;
             let name = if config.is(Mode::RoutesOnly) { "" } else { name.as_ref()? };
             let reviews = needed(config, name, login.enrolment()).into_iter().map(|right| denial(api, right));
             let denials = try_join_all(reviews).await.map_err(|error| format!("cannot review access: {error}"))?;
             Ok(denials.into_iter().flatten().collect())
         };
         let node = async {
-            joined()?;
+            login.has_joined()?;
             api.get(name.as_ref()?).await.map_err(|error| format!("cannot read the Node: {error}"))
         };
-        let routes = config.routes_peers();
-        let others = async {
-            if !routes && config.node.pod_cidrs == PodCidrs::Allocated && config.node.provider_id.is_none() {
-                return Ok(Vec::new());
-            }
-            joined()?;
+        let trials = async { try_forbidden_writes(api, login.user()?).await };
+        let (denied, trials, node) = tokio::join!(denied, trials, node);
+        Cluster { denied, trials, node, peers: None, holders: Vec::new() }
+    }
+
+    /// This is costly in a large cluster.
+    pub async fn list_nodes(&mut self, api: &Api, login: &Login) {
+        let listed = async {
+            login.has_joined()?;
             let listing =
                 api::list(api, api::Selection::Nodes, |node| (Peer::from_node(node), Holder::from_node(node)));
             let listed = tokio::time::timeout(LIST_DEADLINE, listing).await;
             let listed = listed.map_err(|_| "cannot list Nodes: no answer in time")?;
             listed.map(|(nodes, _)| nodes).map_err(|error| format!("cannot list Nodes: {error}"))
         };
-        let (denied, trials, node, others) =
-            tokio::join!(denied, confinement::attempt(api, login.user()), node, others);
-        let (peers, holders) = match others {
-            Ok(nodes) => {
-                let (peers, holders) = nodes.into_iter().unzip();
-                (Ok(peers), holders)
-            }
-            Err(why) => (Err(why), Vec::new()),
-        };
-        Cluster { denied, trials, node, peers: if routes { peers } else { Ok(Vec::new()) }, holders }
+        self.peers = Some(listed.await.map(|nodes| {
+            let (peers, holders) = nodes.into_iter().unzip();
+            self.holders = holders;
+            peers
+        }));
     }
 }
 

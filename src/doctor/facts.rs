@@ -4,26 +4,22 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 
 use super::cluster::{Cluster, Login};
 use super::finding::Seen;
-use super::host::{self, CniDirectory};
-use super::pods::PodFacts;
-use super::service::{self, Service};
-use crate::base::ip::Family;
+use super::host;
+use crate::api::Api;
 use crate::config::{Config, Mode, NetworkConfig};
-use crate::firewall::simulator::Firewall;
+use crate::faults::Findings;
 use crate::kubelet::NodeIp;
 use crate::machine::{Machine, has_net_admin};
-use crate::network::forwarding;
-use crate::node::{self, Identity};
-use crate::peers::LocalNode;
-use crate::probe::{self, Probed};
-use crate::snapshot::survey::{self, Survey, kernel_failure};
-use crate::snapshot::{Row, Snapshot, Surroundings};
+use crate::node::{self, Identity, may_be_copied, unmet_claims};
+use crate::peers::{LocalNode, Peer};
+use crate::probe::Probed;
+use crate::snapshot::survey::Survey;
+use crate::snapshot::{PodNetwork, Row, Service, Snapshot, ask_service, survey};
 
 const METADATA_DEADLINE: Duration = Duration::from_secs(12);
 
@@ -48,29 +44,21 @@ pub struct Facts {
     pub booted_with_systemd: bool,
     /// Whether the credentials are to come from a file of kubeadm's that is not there yet.
     pub awaits_kubeadm: bool,
-    pub network: Option<NetworkFacts>,
+    /// Whether the service runs with other settings for the pod network than `doctor` was given.
+    pub has_other_settings: bool,
+    /// Absent without a cluster range.
+    pub network: Option<Seen<NetworkFacts>>,
 }
 
 pub struct NetworkFacts {
-    pub config: NetworkConfig,
-    /// Empty while unknown.
-    pub pod_cidrs: Vec<IpNet>,
-    pub surroundings: Seen<Surroundings>,
+    pub network: PodNetwork,
+    pub findings: Findings,
+    /// Whether the findings are the service's, and not `doctor`'s own.
+    pub is_from_service: bool,
     pub rows: Seen<Vec<Row>>,
     pub probed: Seen<Vec<Probed>>,
-    pub not_forwarding: Vec<Family>,
-    /// The `accept_ra` settings under which IPv6 forwarding would cost the host its default route.
-    pub accept_ra: Vec<String>,
-    pub firewall: Seen<Firewall>,
-    pub pods: Seen<PodFacts>,
-    pub cni: Option<CniFacts>,
     /// Whether the module is loaded or built in.
     pub has_wireguard: bool,
-}
-
-pub struct CniFacts {
-    pub path: PathBuf,
-    pub directory: Seen<CniDirectory>,
 }
 
 impl Facts {
@@ -95,7 +83,18 @@ impl Facts {
         let identity = name.clone().and_then(|name| {
             Identity::new(&config, &machine, &name, known).inspect_err(|why| bad_config = Some(why.clone()))
         });
-        let cluster = Cluster::ask(&api, &config, &login, &name).await;
+        let (mut cluster, (service, snapshot)) =
+            tokio::join!(Cluster::ask(&api, &config, &login, &name), ask_service());
+        // Settings that differ from the service's are ones to try out, so `doctor` then looks for itself.
+        let has_other_settings = snapshot.as_ref().is_some_and(|it| config.network.as_ref() != Some(&it.config));
+        let snapshot = snapshot.filter(|_| !has_other_settings);
+        let lacks_own_values = match (&identity, &cluster.node) {
+            (Ok(identity), Ok(own)) => unmet_claims(own.as_ref(), identity).iter().any(|it| may_be_copied(&config, it)),
+            _ => false,
+        };
+        if lacks_own_values || (config.routes_peers() && snapshot.is_none()) {
+            cluster.list_nodes(&api, &login).await;
+        }
         let own = cluster.node.as_ref().ok().and_then(Option::as_ref);
         let survey = Survey::with(&config, known.cloned(), own).await.map_err(|failure| failure.to_string());
         let mut facts = Facts {
@@ -106,7 +105,8 @@ impl Facts {
             metadata_failure: instance.err(),
             has_net_admin: has_net_admin(),
             kubelet: host::running_kubelet(),
-            service: service::find(&config.state_dir).await,
+            service,
+            has_other_settings,
             kubelets_node_ip: host::kubelets_node_ip(),
             booted_with_systemd: Path::new("/run/systemd/system").exists(),
             awaits_kubeadm: config.is(Mode::Kubelet) && host::awaits_kubeadm(&login.kubeconfig),
@@ -120,12 +120,19 @@ impl Facts {
             login,
         };
         if let Some(network) = facts.config.network.clone() {
-            facts.network = Some(facts.observe_network(network).await);
+            facts.network = Some(facts.observe_network(&network, snapshot, &api).await);
         }
         facts
     }
 
-    fn own_node(&self) -> Option<&Node> {
+    pub fn clone_conflict(&self) -> Option<&str> {
+        match &self.service {
+            Ok(Service::Answering { status, .. }) => status.clone_conflict.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn own_node(&self) -> Option<&Node> {
         self.cluster.node.as_ref().ok()?.as_ref()
     }
 
@@ -138,58 +145,42 @@ impl Facts {
         node::observed_local_node(&self.config, name, self.own_node(), &selected)
     }
 
-    async fn observe_network(&self, config: NetworkConfig) -> NetworkFacts {
-        let local = self.local_node();
-        let pod_cidrs = local.pod_cidrs.clone();
+    async fn observe_network(
+        &self,
+        config: &NetworkConfig,
+        snapshot: Option<Snapshot>,
+        api: &Api,
+    ) -> Seen<NetworkFacts> {
+        let is_from_service = snapshot.is_some();
         let server = self.survey.as_ref().map_or(&[][..], |survey| &survey.server);
-        let snapshot = Snapshot::take(&config, local, server).await.map_err(|error| kernel_failure(error).to_string());
-        let surroundings = snapshot.as_ref().map(Snapshot::surroundings).map_err(String::clone);
-        let advertised_links = surroundings.iter().flat_map(|around| &around.advertised_links);
-        let families = config.cluster_cidrs.iter().copied().map(Family::of_net);
-        let firewall = if self.has_net_admin {
-            Ok(Firewall::read().await)
+        let network = match snapshot {
+            Some(snapshot) => PodNetwork::from_snapshot(snapshot).await,
+            None => PodNetwork::without_peers(config, self.local_node(), server).await,
+        };
+        let mut network = network.map_err(|failure| failure.to_string())?;
+        let has_peers: Seen<()> = if !is_from_service {
+            self.listed_peers().map(|peers| network.set_peers(peers))
+        } else if network.is_synced() {
+            Ok(())
         } else {
-            Err("reading the firewall needs root".to_owned())
+            Err("the service has yet to get its Node and its peers from the API server; see `service`".to_owned())
         };
-        let pods = match &snapshot {
-            Ok(snapshot) => {
-                Ok(PodFacts::observe(&config, &snapshot.report(), firewall.clone().unwrap_or_default()).await)
-            }
+        let findings = network.findings().await;
+        let probed = match &has_peers {
+            Ok(()) => network.probe(api, &findings, |_| true).await,
             Err(why) => Err(why.clone()),
         };
-        let cni = config
-            .cni_conf_dir
-            .as_ref()
-            .map(|path| CniFacts { path: path.clone(), directory: CniDirectory::read(path) });
-        let with_peers = self.with_peers(snapshot);
-        let findings = pods.as_ref().map(|pods| pods.findings.clone()).unwrap_or_default();
-        let probed = match &with_peers {
-            Ok(snapshot) => probe::sweep(snapshot.subjects(), &findings).await.map_err(|error| error.to_string()),
-            Err(why) => Err(why.clone()),
-        };
-        NetworkFacts {
-            rows: with_peers.map(|snapshot| snapshot.inspect().peers),
-            probed,
-            pod_cidrs,
-            not_forwarding: families.filter(|family| !forwarding::is_on(*family)).collect(),
-            accept_ra: advertised_links.filter_map(|link| forwarding::endangered_accept_ra(link)).collect(),
-            surroundings,
-            firewall,
-            pods,
-            cni,
-            has_wireguard: Path::new("/sys/module/wireguard").exists(),
-            config,
-        }
+        let rows = has_peers.map(|()| network.rows());
+        let has_wireguard = Path::new("/sys/module/wireguard").exists();
+        Ok(NetworkFacts { network, findings, is_from_service, rows, probed, has_wireguard })
     }
 
-    fn with_peers(&self, snapshot: Seen<Snapshot>) -> Seen<Snapshot> {
-        let peers = self.cluster.peers.clone()?;
+    fn listed_peers(&self) -> Seen<Vec<Peer>> {
+        let peers = self.cluster.peers.clone().unwrap_or(Ok(Vec::new()))?;
         if !self.config.is(Mode::RoutesOnly) {
             // Without our own Node, its range would pass for a stale one.
             self.cluster.node.as_ref()?;
         }
-        let mut snapshot = snapshot?;
-        snapshot.set_peers(peers);
-        Ok(snapshot)
+        Ok(peers)
     }
 }

@@ -17,6 +17,8 @@ pub struct Check {
     pub detail: String,
     /// Shell commands, one a line. Empty unless the check failed.
     pub remedy: String,
+    /// The names under which `status` shows the faults that failed it.
+    pub reasons: Vec<&'static str>,
 }
 
 /// A fact, or why it could not be observed.
@@ -25,7 +27,7 @@ pub type Seen<T> = Result<T, String>;
 #[derive(Debug, PartialEq)]
 pub enum Finding {
     Pass(String),
-    Fail { detail: String, remedy: String },
+    Fail { detail: String, remedy: String, reasons: Vec<&'static str> },
     Skip(String),
 }
 
@@ -34,7 +36,7 @@ pub fn pass(detail: impl Into<String>) -> Finding {
 }
 
 pub fn fail(detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding::Fail { detail: detail.into(), remedy: remedy.into() }
+    Finding::Fail { detail: detail.into(), remedy: remedy.into(), reasons: Vec::new() }
 }
 
 pub fn skip(reason: impl Into<String>) -> Finding {
@@ -65,12 +67,31 @@ pub fn failures(found: impl IntoIterator<Item = (String, String)>) -> Option<Fin
 }
 
 impl Finding {
+    pub fn because(mut self, found: impl IntoIterator<Item = &'static str>) -> Finding {
+        if let Finding::Fail { reasons, .. } = &mut self {
+            reasons.extend(found);
+            reasons.dedup();
+        }
+        self
+    }
+
     pub fn named(self, name: &'static str) -> Check {
-        let (status, detail, remedy) = match self {
-            Finding::Pass(detail) => (Status::Pass, detail, String::new()),
-            Finding::Fail { detail, remedy } => (Status::Fail, detail, remedy),
-            Finding::Skip(reason) => (Status::Skip, reason, String::new()),
+        let (status, detail, remedy, reasons) = match self {
+            Finding::Pass(detail) => (Status::Pass, detail, String::new(), Vec::new()),
+            Finding::Fail { detail, remedy, reasons } => (Status::Fail, detail, remedy, reasons),
+            Finding::Skip(why) => (Status::Skip, why, String::new(), Vec::new()),
         };
-        Check { name, status, detail, remedy }
+        Check { name, status, detail, remedy, reasons }
+    }
+}
+
+#[derive(Default)]
+pub struct List(pub Vec<Check>);
+
+impl List {
+    pub fn add(&mut self, name: &'static str, applies: bool, check: impl FnOnce() -> Finding) {
+        if applies {
+            self.0.push(check().named(name));
+        }
     }
 }

@@ -2,14 +2,11 @@
 
 mod checks;
 mod cluster;
-mod confinement;
 mod facts;
 mod finding;
 mod host;
-mod pods;
 mod remedy;
 mod rights;
-mod service;
 
 use std::path::Path;
 
@@ -17,7 +14,6 @@ use facts::Facts;
 pub use finding::{Check, Status};
 pub use host::{KUBEADM_FILES, running_kubelet};
 use serde::Serialize;
-pub use service::{Service, find as find_service};
 
 use crate::config::Config;
 

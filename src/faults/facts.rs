@@ -1,30 +1,63 @@
 //! All that this host's faults are judged from.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::detours::Detour;
 use crate::base::ip::Family;
-use crate::cni::Pods;
 use crate::cni::bridge_filter::BridgeFilter;
 use crate::cni::plugins::Plugins;
+use crate::cni::{CniDirectory, Pods};
+use crate::config::{NetworkConfig, Routing};
 use crate::firewall::simulator::Firewall;
+use crate::network::Report;
 
 #[derive(Default, PartialEq)]
 pub struct HostFacts {
     pub firewall: Firewall,
+    /// Read only where pods need NAT and the agent does none.
+    pub nat_tables: Firewall,
+    /// This host's addresses at which a table that the service left takes the tunnel out of connection tracking.
+    pub untracked: Vec<IpAddr>,
     pub pods: Pods,
     pub detours: Vec<Detour>,
     pub not_forwarding: Vec<Family>,
+    /// The `accept_ra` settings under which IPv6 forwarding would cost the host its default route.
+    pub accept_ra: Vec<String>,
     /// Of the links that pod traffic arrives on, those whose own IPv4 setting is off.
     pub links_not_forwarding: Vec<String>,
     /// For each family, where pods are on a bridge.
     pub bridge_filter: BTreeMap<Family, BridgeFilter>,
     /// Absent unless the CNI file is ours.
     pub plugins: Option<Plugins>,
+    /// Absent unless the CNI file is ours. An error says why the directory cannot be read.
+    pub cni_directory: Option<Result<CniDirectory, String>>,
     pub ignoring_echoes: Vec<Family>,
-    pub lacks_nat: bool,
+    /// Absent unless the agent is to translate, and the kernel has answered.
+    pub has_nat: Option<bool>,
     /// Absent unless there is a VXLAN device, and the kernel has answered.
     pub has_tunnel_filter: Option<bool>,
     /// Absent unless encryption is required, and the kernel has answered.
     pub has_guard: Option<bool>,
+}
+
+/// What a check is given.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub config: &'a NetworkConfig,
+    pub report: &'a Report,
+    pub facts: &'a HostFacts,
+}
+
+/// This Node's pod CIDRs. Until it has any, the cluster's ranges stand in, so that a host can be checked before it joins.
+pub fn pod_ranges<'a>(config: &'a NetworkConfig, report: &'a Report) -> &'a [IpNet] {
+    if report.pod_cidrs.is_empty() { &config.cluster_cidrs } else { &report.pod_cidrs }
+}
+
+/// IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
+pub fn relies_on_others_for_nat(config: &NetworkConfig) -> bool {
+    let has_ipv4 = Family::V4.net_in(&config.cluster_cidrs).is_some();
+    config.hosts_pods && !config.masquerade && config.routing != Routing::Off && has_ipv4
 }

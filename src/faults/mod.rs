@@ -1,14 +1,23 @@
-//! The faults of this host that break its pods' traffic. The service, `doctor` and `probe` share this one list.
+//! The faults of this host. The service finds them, and the Node's condition, `status`, `doctor` and `probe` show them.
+//!
+//! A new check is a fact in `facts.rs` that `observer.rs` reads, a function in `diagnosis/`, a variant in `fault.rs`,
+//! its message in `message.rs`, and its commands in `doctor/checks/remedies.rs`.
 
+mod credentials;
 mod detours;
 mod diagnosis;
 mod facts;
 mod fault;
 mod findings;
+mod message;
 mod observer;
+mod tracker;
 
+pub use credentials::{CredentialFault, Trials, try_forbidden_writes, watch_credentials};
 pub use detours::{Detour, Traffic};
 pub use diagnosis::diagnose;
-pub use fault::{Findings, HostFault};
-pub use findings::{FindingsTask, examine};
-pub use observer::{Observer, ServiceObserver};
+pub use facts::HostFacts;
+pub use fault::{Blocked, DroppingChain, HostFault, Topic};
+pub use findings::{Checked, Findings};
+pub use observer::{Observer, examine};
+pub use tracker::Tracker;

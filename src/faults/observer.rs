@@ -1,45 +1,71 @@
-//! Reads the facts from this host. Tests of the loop put a scripted one in its place.
+//! Reads the facts from this host.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use nix::net::if_::if_nametoindex;
+use tokio::time::Instant;
 
 use super::detours;
-use super::facts::HostFacts;
+use super::diagnosis::diagnose;
+use super::facts::{HostFacts, pod_ranges, relies_on_others_for_nat};
+use super::findings::Findings;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
 use crate::base::sysctl;
 use crate::cni::plugins::PluginReader;
-use crate::cni::{PodReader, bridge_filter};
+use crate::cni::{CniDirectory, PodReader, bridge_filter};
 use crate::config::{Encrypt, NetworkConfig};
-use crate::firewall::openings::FirewallFeed;
-use crate::firewall::simulator::Firewall;
+use crate::firewall::simulator::{Firewall, Follower, read_nat_tables};
 use crate::firewall::{nat, peer_filter};
 use crate::netlink::Nftables;
 use crate::network::{Report, forwarding};
+use crate::nftables::nft;
 use crate::routing::transport::vxlan;
 use crate::wireguard::guard;
 
-pub trait Observe {
-    async fn observe(&mut self, config: &NetworkConfig, report: &Report) -> HostFacts;
+/// kube-proxy's rules make the `nat` tables costly to list.
+const REREAD_NAT: Duration = Duration::from_secs(600);
 
-    /// Has the next observation read every pod, which is otherwise done only now and then.
-    fn expire_pods(&mut self);
-
-    /// Returns when the kernel tells of a change. Most facts change unannounced.
-    async fn changed(&mut self);
+/// Looks once, for a command that has found no service to ask.
+pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
+    let firewall = Follower::open(config).read().await;
+    let mut facts = Observer::open().observe(config, report, firewall).await;
+    // A running service restores connection tracking as soon as the firewall needs it.
+    if let Ok(Some(listing)) = nft::list_table(nat::TABLE).await {
+        let addresses = report.underlays.iter().map(|underlay| underlay.address);
+        facts.untracked = addresses.filter(|address| nat::untracks(&listing, *address)).collect();
+    }
+    diagnose(config, report, &facts)
 }
 
-/// Reads all but the firewall, which has readers of its own.
 pub struct Observer {
     pods: PodReader,
     plugins: PluginReader,
     nftables: Option<Nftables>,
+    /// With when they were read.
+    nat_tables: Option<(Instant, Firewall)>,
 }
 
 impl Observer {
     pub fn open() -> Observer {
-        Observer { pods: PodReader::open(), plugins: PluginReader::default(), nftables: Nftables::open().ok() }
+        Observer {
+            pods: PodReader::open(),
+            plugins: PluginReader::default(),
+            nftables: Nftables::open().ok(),
+            nat_tables: None,
+        }
+    }
+
+    /// Has the next observation read every pod, which is otherwise done only now and then.
+    pub fn expire_pods(&mut self) {
+        self.pods.expire();
+    }
+
+    /// Has the next observation read everything anew.
+    pub fn expire_all(&mut self) {
+        self.pods.expire();
+        self.nat_tables = None;
     }
 
     pub async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts {
@@ -53,24 +79,22 @@ impl Observer {
                 Err(error) => tracing::debug!("cannot ask the kernel how it routes pods' packets: {error}"),
             }
         }
-        let needs_nat = report.pod_cidrs.iter().any(|cidr| nat::translates(config, Family::of_net(*cidr)));
-        if needs_nat && let Some(nftables) = &mut self.nftables {
-            facts.lacks_nat = matches!(nftables.has_rules(nat::TABLE).await, Ok(false));
+        if pod_ranges(config, report).iter().any(|cidr| nat::translates(config, Family::of_net(*cidr))) {
+            facts.has_nat = self.has_table(nat::TABLE).await;
+        }
+        if relies_on_others_for_nat(config) {
+            facts.nat_tables = self.nat_tables().await;
         }
         let has_device = |family: &Family| if_nametoindex(Device::Vxlan(*family).name()).is_ok();
-        if vxlan::is_allowed(config)
-            && Family::BOTH.iter().any(has_device)
-            && let Some(nftables) = &mut self.nftables
-        {
-            facts.has_tunnel_filter = nftables.has_rules(peer_filter::TABLE).await.ok();
+        if vxlan::is_allowed(config) && Family::BOTH.iter().any(has_device) {
+            facts.has_tunnel_filter = self.has_table(peer_filter::TABLE).await;
         }
-        if config.encrypt == Encrypt::Require
-            && let Some(nftables) = &mut self.nftables
-        {
-            facts.has_guard = nftables.has_rules(guard::TABLE).await.ok();
+        if config.encrypt == Encrypt::Require {
+            facts.has_guard = self.has_table(guard::TABLE).await;
         }
-        if config.cni_conf_dir.is_some() {
+        if let Some(directory) = &config.cni_conf_dir {
             facts.plugins = self.plugins.read().await;
+            facts.cni_directory = Some(CniDirectory::read(directory).await);
         }
         for family in config.cluster_cidrs.iter().copied().map(Family::of_net) {
             if sysctl::is_set(ignore_echoes(family)) {
@@ -86,28 +110,22 @@ impl Observer {
         if config.hosts_pods {
             facts.links_not_forwarding = links_not_forwarding(report);
         }
+        if facts.not_forwarding.contains(&Family::V6) {
+            let links = report.advertised_links.iter();
+            facts.accept_ra = links.filter_map(|link| forwarding::endangered_accept_ra(link)).collect();
+        }
         facts
     }
-}
 
-pub struct ServiceObserver {
-    pub observer: Observer,
-    pub firewall: FirewallFeed,
-}
-
-impl Observe for ServiceObserver {
-    async fn observe(&mut self, config: &NetworkConfig, report: &Report) -> HostFacts {
-        let firewall = self.firewall.fresh().await;
-        self.observer.observe(config, report, firewall).await
+    /// Absent if the kernel does not answer.
+    async fn has_table(&mut self, name: &str) -> Option<bool> {
+        self.nftables.as_mut()?.has_rules(name).await.ok()
     }
 
-    fn expire_pods(&mut self) {
-        self.observer.pods.expire();
-    }
-
-    async fn changed(&mut self) {
-        if self.firewall.readings.changed().await.is_err() {
-            std::future::pending().await
+    async fn nat_tables(&mut self) -> Firewall {
+        match &self.nat_tables {
+            Some((read_at, tables)) if read_at.elapsed() < REREAD_NAT => tables.clone(),
+            _ => self.nat_tables.insert((Instant::now(), read_nat_tables().await)).1.clone(),
         }
     }
 }

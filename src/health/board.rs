@@ -90,12 +90,9 @@ impl Health {
         result.ok()
     }
 
-    pub fn has(&self, subject: &str) -> bool {
+    /// For tests and [`super::Readiness`] only: no decision may rest on what the board says.
+    pub(crate) fn has(&self, subject: &str) -> bool {
         self.concerns.borrow().contains_key(subject)
-    }
-
-    pub fn message(&self, subject: &str) -> Option<String> {
-        self.concerns.borrow().get(subject).map(|concern| concern.message.clone())
     }
 
     pub fn subscribe(&self) -> watch::Receiver<BTreeMap<String, Concern>> {

@@ -25,8 +25,11 @@ impl Readiness {
         self.health.clear(self.subject);
     }
 
-    pub fn is_clear(&self) -> bool {
-        !self.health.has(self.subject)
+    /// Keeps the agent from being ready. A message that is there already says more, and stays.
+    pub fn withhold(&self, message: &str) {
+        if !self.health.has(self.subject) {
+            self.raise(Severity::Starting, message);
+        }
     }
 
     /// Runs one pass of the task under the eye of the watchdog.

@@ -1,4 +1,4 @@
-//! All that the set-up for pods asks of the kernel. Tests of the loop put a scripted host in its place.
+//! All that the host task asks of this machine, apart from its own tables. Tests put a scripted host in its place.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,11 +8,19 @@ use ipnet::IpNet;
 use crate::base::ip::Family;
 use crate::cni::{bridge_filter, file, leases};
 use crate::config::NetworkConfig;
+use crate::faults::{HostFacts, Observer};
 use crate::firewall::nat;
+use crate::firewall::openings::{self, Edit, Tables};
+use crate::firewall::simulator::{Firewall, Follower};
 use crate::netlink::{self, conntrack};
 use crate::network::{Report, forwarding};
 
-pub trait Host {
+pub trait Host: Tables {
+    async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts;
+
+    /// Has the next observation read anew what is otherwise read only now and then.
+    fn expire(&mut self, what: Expire);
+
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String>;
 
     /// Does nothing where pods are on no bridge.
@@ -27,9 +35,49 @@ pub trait Host {
     fn cni_target(&self) -> Result<PathBuf, String>;
 }
 
-pub struct ThisHost;
+#[derive(Clone, Copy)]
+pub enum Expire {
+    Pods,
+    Everything,
+}
+
+pub struct ThisHost {
+    firewall: Follower,
+    observer: Observer,
+}
+
+impl ThisHost {
+    pub fn open(config: &NetworkConfig) -> ThisHost {
+        ThisHost { firewall: Follower::open(config), observer: Observer::open() }
+    }
+}
+
+impl Tables for ThisHost {
+    async fn read(&mut self) -> Firewall {
+        self.firewall.read().await
+    }
+
+    async fn apply(&mut self, edit: &Edit) -> Result<String, String> {
+        openings::apply(edit).await
+    }
+
+    async fn changed(&mut self) {
+        self.firewall.changed().await;
+    }
+}
 
 impl Host for ThisHost {
+    async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts {
+        self.observer.observe(config, report, firewall).await
+    }
+
+    fn expire(&mut self, what: Expire) {
+        match what {
+            Expire::Pods => self.observer.expire_pods(),
+            Expire::Everything => self.observer.expire_all(),
+        }
+    }
+
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String> {
         forwarding::switch_on(family, advertised_links)
     }

@@ -1,194 +1,217 @@
-//! Keeps in place what pods on this host need: the guard, kernel settings, NAT, free addresses and the CNI file, in that order.
+//! The host task. Each pass keeps the guard, opens the firewall, sets up what pods need, and then, if a look is due,
+//! finds the faults that are left.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
 
-use super::edge::Host;
-use super::installed::Installed;
-use crate::base::ip::Family;
-use crate::base::retry::RateLimiter;
-use crate::base::store;
-use crate::cni::{self, file};
-use crate::config::{Encrypt, NetworkConfig};
-use crate::firewall::nat;
-use crate::firewall::simulator::{Firewall, untracked_addresses};
-use crate::health::{Health, Readiness, Severity};
-use crate::network::Report;
-use crate::nftables::{Kept, KeptTable, OwnTables, nft};
-use crate::wireguard::guard::{self, Guard};
+use super::edge::{Expire, Host};
+use super::set_up::{SetUp, Step};
+use crate::base::retry::{RateLimiter, until};
+use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::faults::{Findings, HostFacts, HostFault, Tracker, diagnose};
+use crate::firewall::openings::Openings;
+use crate::firewall::simulator::Firewall;
+use crate::health::Health;
+use crate::network::{Report, Synced};
+use crate::nftables::OwnTables;
 
-/// Subjects on the health board.
-pub const FORWARDING: &str = "forwarding";
-pub const BRIDGE_FILTER: &str = "netfilter on the pods' bridge";
-pub const NAT: &str = "NAT";
-pub const GUARD: &str = "the guard of --encrypt require";
+/// Sysctls, files and legacy iptables change with no event.
 const RECHECK: Duration = Duration::from_secs(10);
+const LOOK_INTERVAL: Duration = Duration::from_secs(20);
+/// Changes come in bursts, so a reading and a look each wait this long after the first.
+const BEFORE_READING: Duration = Duration::from_millis(100);
+const BEFORE_LOOKING: Duration = Duration::from_millis(500);
+/// A firewall that is being loaded, or a pod that is being attached, looks broken for a moment.
+const BEFORE_SECOND_LOOK: Duration = Duration::from_secs(2);
+/// More rules than this take too long to list once a second, while a policy engine keeps changing them.
+const FEW_RULES: usize = 2000;
+
+/// Asks for a look at once. The answer is absent until routing has reported.
+pub type LookRequest = oneshot::Sender<Option<Findings>>;
+
+pub struct HostChannels {
+    pub reports: watch::Receiver<Option<Report>>,
+    pub requests: mpsc::Receiver<LookRequest>,
+    /// Absent if the task is to look for no faults.
+    pub findings: Option<watch::Sender<Option<Findings>>>,
+}
 
 pub struct HostTask<H, T> {
     config: NetworkConfig,
-    state_dir: PathBuf,
     host: H,
-    tables: T,
-    health: Rc<Health>,
-    readiness: Readiness,
-    nat_table: KeptTable,
-    guard_table: KeptTable,
-    /// As it is stored.
-    guard: Option<Guard>,
-    /// The pod CIDRs whose stale leases have been released.
-    swept: Vec<IpNet>,
+    reports: watch::Receiver<Option<Report>>,
+    requests: mpsc::Receiver<LookRequest>,
+    set_up: SetUp<T>,
+    openings: Openings,
+    tracker: Option<Tracker>,
+    firewall: Firewall,
+    /// Set once the firewall is known to have changed.
+    read_at: Option<Instant>,
+    look_at: Instant,
+    /// Whether a change has brought the next look forward already.
+    is_look_hastened: bool,
+    /// Kept so that the firewall is not walked again while nothing changes.
+    last_look: Option<(Report, HostFacts, Findings)>,
+    limits: Limits,
+}
+
+/// They keep a fight with another program from spinning.
+struct Limits {
+    repairs: RateLimiter,
+    quick_readings: RateLimiter,
+    slow_readings: RateLimiter,
+    looks: RateLimiter,
 }
 
 impl<H: Host, T: OwnTables> HostTask<H, T> {
-    pub fn new(config: NetworkConfig, state_dir: &Path, host: H, tables: T, health: Rc<Health>) -> HostTask<H, T> {
-        let readiness = Readiness::new(health.clone(), "the set-up for pods");
+    pub fn new(
+        config: NetworkConfig,
+        state_dir: &Path,
+        host: H,
+        tables: T,
+        health: Rc<Health>,
+        channels: HostChannels,
+    ) -> HostTask<H, T> {
+        let limiter = |seconds: u64| RateLimiter::new(Duration::from_secs(seconds), 10);
         HostTask {
+            set_up: SetUp::new(config.clone(), state_dir, tables, health.clone()),
+            openings: Openings::new(config.clone(), health.clone()),
+            tracker: channels.findings.map(|output| Tracker::new(health, output)),
             config,
-            state_dir: state_dir.to_owned(),
             host,
-            tables,
-            health,
-            readiness,
-            nat_table: KeptTable::new(nat::TABLE, "--masquerade is on", nat::is_shielded),
-            guard_table: KeptTable::new(guard::TABLE, "--encrypt is require", |_| true),
-            guard: None,
-            swept: Vec::new(),
+            reports: channels.reports,
+            requests: channels.requests,
+            firewall: Firewall::default(),
+            read_at: Some(Instant::now()),
+            look_at: Instant::now(),
+            is_look_hastened: false,
+            last_look: None,
+            limits: Limits {
+                repairs: limiter(1),
+                quick_readings: limiter(1),
+                slow_readings: limiter(10),
+                looks: limiter(10),
+            },
         }
     }
 
-    /// Returns only if there is nothing to keep.
-    pub async fn run(
-        mut self,
-        mut reports: watch::Receiver<Option<Report>>,
-        mut firewalls: watch::Receiver<Option<Firewall>>,
-    ) {
-        let is_guarded = self.config.encrypt == Encrypt::Require;
-        if is_guarded {
-            self.guard = store::load(&self.state_dir).await;
-        }
-        self.record_installed().await;
-        if !self.config.hosts_pods && !is_guarded {
-            self.readiness.clear();
-            return;
-        }
-        let mut limiter = RateLimiter::new(Duration::from_secs(1), 10);
+    /// Never returns.
+    pub async fn run(mut self) {
+        self.set_up.start().await;
+        let mut request: Option<LookRequest> = None;
         loop {
-            let report = reports.borrow_and_update().clone();
-            let firewall = firewalls.borrow_and_update().clone();
-            let is_safe = !is_guarded || self.keep_guard(report.as_ref()).await;
-            if is_safe && !self.config.hosts_pods {
-                self.readiness.clear();
-            } else if is_safe
-                && let (Some(report), Some(firewall)) = (report, firewall)
-                && !report.pod_cidrs.is_empty()
-            {
-                self.readiness.clone().supervised(self.provide(&report, &firewall)).await;
-            }
+            self.pass(request.take()).await;
+            let recheck_at = Instant::now() + RECHECK;
             tokio::select! {
-                Ok(()) = reports.changed() => {}
-                Ok(()) = firewalls.changed() => {}
-                () = self.tables.touched(&[nat::TABLE, guard::TABLE]) => {
-                    limiter.wait().await;
-                    self.nat_table.doubt();
-                    self.guard_table.doubt();
+                Ok(()) = self.reports.changed() => {
+                    if self.config.accept_forwarding.is_on() {
+                        self.read_at = Some(Instant::now());
+                    }
+                    self.hasten_look();
                 }
-                () = tokio::time::sleep(RECHECK) => {}
+                () = self.set_up.tables_touched() => self.limits.repairs.wait().await,
+                () = self.host.changed(), if self.read_at.is_none() => self.note_firewall_change(),
+                Some(asked) = self.requests.recv() => request = Some(asked),
+                () = until(self.read_at) => {}
+                () = sleep_until(self.look_at) => {}
+                () = sleep_until(recheck_at) => {
+                    if self.openings.must_poll(&self.firewall) {
+                        self.read_at = Some(Instant::now());
+                    }
+                }
             }
         }
     }
 
-    /// Says whether it is in place.
-    async fn keep_guard(&mut self, report: Option<&Report>) -> bool {
-        let Some(wanted) = Guard::decide(&self.config, report, self.guard.as_ref()) else { return false };
-        let kept = self.guard_table.keep(&mut self.tables, wanted.table(), String::new, |_| false, &self.health).await;
-        let kept = kept.map_err(|error| format!("cannot refuse plain pod traffic for --encrypt require: {error}"));
-        wanted.back_up(&self.health).await;
-        if self.guard.as_ref() != Some(&wanted) {
-            let saved = store::save(&self.state_dir, &wanted).await;
-            let saved =
-                saved.map_err(|why| format!("a boot would accept plain pod traffic until the agent runs: {why}"));
-            if self.health.track("the stored guard", Severity::Unmet, saved).is_some() {
-                self.guard = Some(wanted);
-            }
+    async fn pass(&mut self, request: Option<LookRequest>) {
+        let report = self.reports.borrow_and_update().clone();
+        let failed_before = self.set_up.failed().clone();
+        let is_guarded = self.set_up.keep_guard(report.as_ref()).await;
+
+        let is_look_due = self.look_at <= Instant::now();
+        if is_look_due || request.is_some() || self.read_at.is_some_and(|due| due <= Instant::now()) {
+            self.read_at = None;
+            self.firewall = self.openings.settle(&mut self.host, report.clone()).await;
         }
-        self.health.track(GUARD, Severity::Fault, kept).is_some()
+        if is_guarded {
+            self.set_up.serve_pods(&mut self.host, report.as_ref(), &self.firewall).await;
+        }
+
+        if is_look_due {
+            self.look_on_schedule(report.as_ref()).await;
+        } else if *self.set_up.failed() != failed_before || request.is_some() {
+            self.hasten_look();
+        }
+        if let Some(request) = request {
+            self.host.expire(Expire::Everything);
+            request.send(self.look(report.as_ref()).await).ok();
+        }
     }
 
-    /// Also removes what an earlier run's settings have left.
-    async fn record_installed(&mut self) {
-        let before: Installed = store::load(&self.state_dir).await.unwrap_or_default();
-        let cni_file = self.config.cni_conf_dir.as_deref().and_then(|dir| std::path::absolute(cni::path(dir)).ok());
-        let cni_file = file::succeed(before.cni_file.clone(), cni_file, &self.health).await;
-        let mut now = Installed {
-            cni_file,
-            masquerade: self.config.masquerade,
-            accept_forwarding: self.config.accept_forwarding.is_on(),
-            held_off: before.held_off.clone(),
+    fn note_firewall_change(&mut self) {
+        let is_urgent = self.config.accept_forwarding.is_on() && self.firewall.count_rules() <= FEW_RULES;
+        let limiter = if is_urgent { &mut self.limits.quick_readings } else { &mut self.limits.slow_readings };
+        self.read_at = Some(Instant::now() + limiter.delay(Instant::now()).max(BEFORE_READING));
+        self.hasten_look();
+    }
+
+    fn hasten_look(&mut self) {
+        if !std::mem::replace(&mut self.is_look_hastened, true) {
+            let delay = self.limits.looks.delay(Instant::now()).max(BEFORE_LOOKING);
+            self.look_at = self.look_at.min(Instant::now() + delay);
+        }
+    }
+
+    async fn look_on_schedule(&mut self, report: Option<&Report>) {
+        let findings = self.look(report.filter(|_| self.tracker.is_some())).await;
+        if let (Some(tracker), Some(findings)) = (&mut self.tracker, findings) {
+            tracker.note(findings);
+        }
+        self.is_look_hastened = self.tracker.as_ref().is_some_and(Tracker::awaits_second_look);
+        self.look_at = Instant::now() + if self.is_look_hastened { BEFORE_SECOND_LOOK } else { LOOK_INTERVAL };
+    }
+
+    async fn look(&mut self, report: Option<&Report>) -> Option<Findings> {
+        let report = report?;
+        let facts = self.host.observe(&self.config, report, self.firewall.clone()).await;
+        let mut findings = match self.last_look.take() {
+            Some((last_report, last_facts, findings)) if last_report == *report && last_facts == facts => findings,
+            _ => diagnose(&self.config, report, &facts),
         };
-        if before.masquerade && !now.masquerade {
-            match self.tables.remove(nat::TABLE).await {
-                Ok(true) => tracing::info!("removed the NAT table, as --masquerade is off"),
-                Ok(false) => {}
-                Err(error) => {
-                    self.health.raise(NAT, Severity::Warning, format!("cannot remove the NAT table: {error}"));
-                    now.masquerade = true;
-                }
-            }
-        }
-        if now != before {
-            let saved = store::save(&self.state_dir, &now).await;
-            self.health.track("the record of installed files", Severity::Warning, saved);
-        }
-    }
-
-    async fn provide(&mut self, report: &Report, firewall: &Firewall) {
-        let families = || report.pod_cidrs.iter().copied().map(Family::of_net);
-        let forwarding = families().try_for_each(|it| self.host.switch_on_forwarding(it, &report.advertised_links));
-        self.health.track(FORWARDING, Severity::Fault, forwarding);
-        let filtering = families().try_for_each(|family| self.host.switch_on_bridge_filter(&self.config, family));
-        self.health.track(BRIDGE_FILTER, Severity::Warning, filtering);
-        if self.config.masquerade {
-            let kept = self.keep_nat(report, firewall).await;
-            let kept = kept.map_err(|error| format!("cannot set up --masquerade: {error}"));
-            // Pods that started now would show their addresses outside the cluster, and reach nothing there.
-            if self.health.track(NAT, Severity::Fault, kept).is_none() {
-                return self.readiness.clear();
-            }
-        }
-        if let Some(directory) = &self.config.cni_conf_dir {
-            if self.swept != report.pod_cidrs {
-                let released = self.host.release_stale_leases(&report.pod_cidrs).await;
-                if self.health.track("the pods' address leases", Severity::Warning, released).is_some() {
-                    self.swept.clone_from(&report.pod_cidrs);
-                }
-            }
-            let Some(mtu) = report.pod_mtu else { return };
-            let kept = file::keep(directory, self.host.cni_target(), report, mtu, &self.health).await;
-            self.health.track("the CNI file", Severity::Fault, kept);
-        }
-        self.readiness.clear();
-    }
-
-    async fn keep_nat(&mut self, report: &Report, firewall: &Firewall) -> Result<(), nft::Error> {
-        let untracked = untracked_addresses(&self.config, &report.underlays, firewall);
-        let wanted = nat::table(&self.config, &report.pod_cidrs, &untracked);
-        let may_stay = |found: &str| {
-            // A stored pod CIDR may be older than the table.
-            let may_be_newer = !report.synced.has_own_node() && nat::is_for_other_pods(found, &report.pod_cidrs);
-            // The table names the Node's addresses, which a first report may not know yet.
-            may_be_newer || (report.local.has_node() && report.local.addresses.is_empty())
+        self.last_look = Some((report.clone(), facts, findings.clone()));
+        // These end when the pods go, which nothing else shows.
+        let is_about_pods = |fault: &HostFault| {
+            matches!(fault, HostFault::BridgeDown | HostFault::PodsStranded { .. } | HostFault::PodsUnrouted { .. })
         };
-        if self.nat_table.keep(&mut self.tables, wanted, String::new, may_stay, &self.health).await? == Kept::Written {
-            match self.host.restart_stuck_flows(&self.config, report).await {
-                Ok(0) => {}
-                Ok(count) => tracing::info!("{count} flows from pods began without NAT, and now begin again with it"),
-                Err(error) => tracing::warn!("flows from pods that began without NAT may stay cut off: {error}"),
-            }
+        if findings.faults.iter().any(is_about_pods) || findings.old_pod_mtu.is_some() {
+            self.host.expire(Expire::Pods);
         }
-        Ok(())
+        findings.pending = findings.all().filter(|fault| self.is_pending(fault, report)).cloned().collect();
+        findings.retain(|fault| !self.is_pending(fault, report));
+        Some(findings)
+    }
+
+    /// What the agent sets up is missing through a fault only once it has tried.
+    fn is_pending(&self, fault: &HostFault, report: &Report) -> bool {
+        let has_not_failed = |step: Step| !self.set_up.failed().contains(&step);
+        // Until then the peer filter's task may still be waiting for the peers.
+        let lacks_peers = report.synced != Synced::Everything || report.local.addresses.is_empty();
+        match fault {
+            HostFault::GuardMissing => has_not_failed(Step::Guard),
+            HostFault::ForwardingOff { .. } => has_not_failed(Step::Forwarding),
+            HostFault::BridgeFilterOff(_) => has_not_failed(Step::BridgeFilter),
+            HostFault::NatMissing => has_not_failed(Step::Nat),
+            HostFault::CniFileMissing(_) | HostFault::CniFileMtu { .. } => has_not_failed(Step::CniFile),
+            HostFault::TunnelUnfiltered => lacks_peers,
+            HostFault::FirewallDrops { .. } => {
+                let needs_mark = self.config.accept_forwarding == AcceptForwarding::Marked;
+                needs_mark && !self.firewall.has_marking_table && lacks_peers
+            }
+            _ => false,
+        }
     }
 }

@@ -1,36 +1,83 @@
-//! The loop that serves this host's pods, with paused time and a scripted host.
+//! The host task, with paused time and a scripted host.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tokio::sync::watch;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::edge::Host;
-use super::task::HostTask;
+use super::edge::{Expire, Host};
+use super::task::{HostChannels, HostTask, LookRequest};
 use crate::base::ip::Family;
 use crate::base::testing::{Scratch, pass, with_paused_time};
 use crate::cni;
 use crate::config::NetworkConfig;
 use crate::config::tests::parse;
-use crate::health::Health;
-use crate::network::{Availability, Report, Synced};
+use crate::faults::{Findings, HostFacts, HostFault};
+use crate::firewall::openings::{Edit, Tables};
+use crate::firewall::simulator::Firewall;
+use crate::firewall::testing::firewall;
+use crate::health::{Health, Severity};
+use crate::network::{Report, Synced, testing};
 use crate::nftables::scripted_tables::ScriptedTables;
 use crate::peers::LocalNode;
 
 const SECOND: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
+struct State {
+    rules: &'static str,
+    is_forwarding_off: bool,
+    is_forwarding_locked: bool,
+    looks: usize,
+}
+
 #[derive(Clone, Default)]
 struct ScriptedHost {
     tables: ScriptedTables,
     run: Rc<Scratch>,
+    state: Rc<RefCell<State>>,
+    event: Rc<Notify>,
+}
+
+impl ScriptedHost {
+    fn announce(&self, rules: &'static str) {
+        self.state.borrow_mut().rules = rules;
+        self.event.notify_one();
+    }
+}
+
+impl Tables for ScriptedHost {
+    async fn read(&mut self) -> Firewall {
+        firewall(Family::V4, self.state.borrow().rules)
+    }
+
+    async fn apply(&mut self, _: &Edit) -> Result<String, String> {
+        unreachable!("acceptForwarding is off")
+    }
+
+    async fn changed(&mut self) {
+        self.event.notified().await;
+    }
 }
 
 impl Host for ScriptedHost {
+    async fn observe(&mut self, _: &NetworkConfig, _: &Report, firewall: Firewall) -> HostFacts {
+        let mut state = self.state.borrow_mut();
+        state.looks += 1;
+        let not_forwarding = Vec::from_iter(state.is_forwarding_off.then_some(Family::V4));
+        HostFacts { firewall, not_forwarding, ..HostFacts::default() }
+    }
+
+    fn expire(&mut self, _: Expire) {}
+
     fn switch_on_forwarding(&mut self, _: Family, _: &BTreeSet<String>) -> Result<(), String> {
-        Ok(())
+        let mut state = self.state.borrow_mut();
+        state.is_forwarding_off &= state.is_forwarding_locked;
+        if state.is_forwarding_off { Err("read-only".to_owned()) } else { Ok(()) }
     }
 
     fn switch_on_bridge_filter(&mut self, _: &NetworkConfig, _: Family) -> Result<(), String> {
@@ -51,33 +98,41 @@ impl Host for ScriptedHost {
 }
 
 fn report(pod_cidr: &str, synced: Synced) -> Option<Report> {
-    Some(Report {
-        local: LocalNode::default(),
-        synced,
-        availability: Availability::Available,
-        announcement: None,
-        pod_cidrs: vec![pod_cidr.parse().unwrap()],
-        pod_mtu: Some(1450),
-        advertised_links: BTreeSet::new(),
-        underlays: Vec::new(),
-        exit_bridges: BTreeSet::new(),
-        sample_routes: Vec::new(),
-        host_in_cluster_range: None,
-    })
+    Some(Report { synced, pod_cidrs: vec![pod_cidr.parse().unwrap()], underlays: Vec::new(), ..testing::report() })
+}
+
+struct Running {
+    health: Rc<Health>,
+    reports: watch::Sender<Option<Report>>,
+    findings: watch::Receiver<Option<Findings>>,
+    looks: mpsc::Sender<LookRequest>,
+}
+
+impl Running {
+    fn start(host: &ScriptedHost, state: &Scratch) -> Running {
+        let settings = format!("clusterCIDR: 10.244.0.0/16\nacceptForwarding: false\ncniConfDir: {:?}", state.path());
+        let (config, health) = (parse(&settings).unwrap().network.unwrap(), Rc::new(Health::default()));
+        let reports = watch::Sender::new(report("10.244.1.0/24", Synced::Everything));
+        let ((looks, requests), (output, findings)) = (mpsc::channel(1), watch::channel(None));
+        let channels = HostChannels { reports: reports.subscribe(), requests, findings: Some(output) };
+        let task = HostTask::new(config, state.path(), host.clone(), host.tables.clone(), health.clone(), channels);
+        tokio::task::spawn_local(task.run());
+        Running { health, reports, findings, looks }
+    }
+
+    fn reasons(&self) -> Vec<&'static str> {
+        self.findings.borrow().as_ref().unwrap().all().map(HostFault::reason).collect()
+    }
+
+    async fn ask(&self) -> Findings {
+        let (request, answer) = oneshot::channel();
+        self.looks.send(request).await.unwrap();
+        answer.await.unwrap().unwrap()
+    }
 }
 
 async fn start(host: &ScriptedHost, state: &Scratch) -> (Rc<Health>, watch::Sender<Option<Report>>) {
-    let settings = format!("clusterCIDR: 10.244.0.0/16\nmasquerade: true\ncniConfDir: {:?}", state.path());
-    let health = Rc::new(Health::default());
-    let task = HostTask::new(
-        parse(&settings).unwrap().network.unwrap(),
-        state.path(),
-        host.clone(),
-        host.tables.clone(),
-        health.clone(),
-    );
-    let (reports, receiver) = watch::channel(report("10.244.1.0/24", Synced::Everything));
-    tokio::task::spawn_local(task.run(receiver, watch::channel(Some(Default::default())).1));
+    let Running { health, reports, .. } = Running::start(host, state);
     pass(SECOND).await;
     (health, reports)
 }
@@ -176,5 +231,83 @@ fn a_kernel_that_cannot_shield_is_asked_once_and_is_no_fault() {
         let (health, _reports) = start(&host, &state).await;
         pass(3600 * SECOND).await;
         assert_eq!((host.tables.state.borrow().copies, health.concerns()), (1, vec![]));
+    })
+}
+
+const DROP: &str = "-P FORWARD DROP";
+
+fn with_running_task(rules: &'static str, test: impl AsyncFnOnce(&ScriptedHost, &mut Running)) {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        host.state.borrow_mut().rules = rules;
+        let mut agent = Running::start(&host, &state);
+        agent.findings.changed().await.unwrap();
+        test(&host, &mut agent).await;
+    })
+}
+
+#[test]
+fn a_fault_that_no_event_tells_of_is_posted_and_cleared_in_time() {
+    with_running_task("", async |host, agent| {
+        host.state.borrow_mut().rules = DROP;
+        pass(23 * SECOND).await;
+        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+        assert_eq!(Vec::from_iter(agent.health.concerns().iter().map(|it| it.severity)), [Severity::Unmet]);
+        host.state.borrow_mut().rules = "";
+        pass(20 * SECOND).await;
+        assert_eq!((agent.reasons(), agent.health.concerns()), (vec![], vec![]));
+    })
+}
+
+#[test]
+fn a_broken_host_is_never_published_as_sound() {
+    with_running_task(DROP, async |_, agent| assert_eq!(agent.reasons(), ["FirewallDropsPods"]))
+}
+
+#[test]
+fn a_firewall_that_is_being_loaded_raises_nothing() {
+    with_running_task("", async |host, agent| {
+        host.announce(DROP);
+        pass(SECOND).await;
+        host.announce("-P FORWARD DROP; -A FORWARD -j ACCEPT");
+        pass(60 * SECOND).await;
+        assert!(!agent.findings.has_changed().unwrap());
+    })
+}
+
+#[test]
+fn a_storm_of_events_costs_few_looks_and_hides_no_fault() {
+    with_running_task("", async |host, agent| {
+        for _ in 0..6000 {
+            host.announce("");
+            pass(SECOND / 10).await;
+        }
+        assert!(host.state.borrow().looks <= 72);
+        host.announce(DROP);
+        pass(13 * SECOND).await;
+        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+    })
+}
+
+#[test]
+fn a_command_gets_a_fresh_look_and_the_condition_follows() {
+    with_running_task("", async |host, agent| {
+        host.state.borrow_mut().rules = DROP;
+        assert_eq!(agent.ask().await.faults[0].reason(), "FirewallDropsPods");
+        pass(3 * SECOND).await;
+        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+    })
+}
+
+#[test]
+fn forwarding_is_a_fault_only_once_it_could_not_be_switched_on() {
+    with_running_task("", async |host, agent| {
+        let with_pod_cidr = agent.reports.send_replace(Some(Report { pod_cidrs: Vec::new(), ..testing::report() }));
+        *host.state.borrow_mut() = State { is_forwarding_off: true, is_forwarding_locked: true, ..State::default() };
+        pass(61 * SECOND).await;
+        assert_eq!((agent.reasons(), agent.ask().await.pending[0].reason()), (vec![], "ForwardingOff"));
+        agent.reports.send_replace(with_pod_cidr);
+        pass(3 * SECOND).await;
+        assert_eq!(agent.reasons(), ["ForwardingOff"]);
     })
 }

@@ -1,7 +1,6 @@
 //! Facts about the machine, from `/proc`, `/sys` and `/etc`.
 
 mod files;
-pub mod process;
 pub mod resources;
 
 use files::{field, first_of};

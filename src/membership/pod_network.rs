@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use crate::base::device::Device;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
-use crate::cni;
 use crate::config::Config;
 use crate::firewall::{nat, openings, peer_filter};
 use crate::host::Installed;
-use crate::netlink::{self, Netlink, Nftables, Route, Write};
+use crate::netlink::{Netlink, Route, Write};
 use crate::network::Linux;
 use crate::nftables::nft;
 use crate::peers::StoredPeers;
 use crate::wireguard::Loosened;
 use crate::wireguard::guard::{self, Guard, rules};
 use crate::wireguard::key::StoredKey;
+use crate::{cni, netlink};
 
 /// What was removed, or what could not be and why.
 type Line = Result<String, String>;
@@ -32,15 +32,11 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         outcome => lines.push(outcome.map(|_| "removed the guard's ip rules".to_owned())),
     }
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
-    let was_guarded = config.state_dir.join(Guard::FILE).exists();
-    let has_filter = async { Nftables::open()?.has_rules(peer_filter::TABLE).await }.await == Ok(true);
-    let tables = [(nat::TABLE, installed.masquerade), (peer_filter::TABLE, has_filter), (guard::TABLE, was_guarded)];
-    for (name, was_kept) in tables {
+    for name in [nat::TABLE, peer_filter::TABLE, guard::TABLE] {
         let table = format!("the nftables table inet {name}");
         match nft::remove_table(name).await {
             Ok(true) => lines.push(Ok(format!("removed {table}"))),
             Ok(false) => {}
-            Err(nft::Error::Missing) if !was_kept => {}
             Err(error) => lines.push(Err(format!("cannot remove {table}: {error}"))),
         }
     }
@@ -56,7 +52,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
     cni_files.extend(installed.cni_file.clone().filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
-    for file in RuntimeFile::ALL {
+    for file in RuntimeFile::LEFT_BY_SERVICE {
         match file.path() {
             Ok(path) => lines.extend(remove_file(&path)),
             Err(why) => lines.push(Err(why)),

@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 use super::Say;
 use crate::api::Credentials;
 use crate::config::{Config, Mode};
-use crate::doctor::{self, Service};
+use crate::doctor;
 use crate::node::{self, ConditionKind};
-use crate::snapshot::survey;
+use crate::snapshot::{Service, find_service, survey};
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// What passes sooner is not worth a line.
@@ -64,8 +64,8 @@ pub struct ThisHost<'a>(pub &'a Config);
 impl Observer for ThisHost<'_> {
     async fn look(&mut self) -> Progress {
         let config = self.0;
-        let obstacles = match doctor::find_service(&config.state_dir).await {
-            Ok(Service::Answering { obstacles, .. }) => obstacles,
+        let obstacles = match find_service().await {
+            Ok(Service::Answering { status, .. }) => status.obstacles,
             Ok(Service::Absent) => return Progress::Ended,
             Ok(_) => vec!["the service does not answer".to_owned()],
             Err(why) => vec![why],

@@ -13,7 +13,6 @@ pub mod offload;
 mod policy;
 mod rules;
 mod socket;
-pub mod subscribers;
 mod types;
 pub mod wireguard;
 

@@ -4,16 +4,17 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::departed::Departed;
 use super::mirror::Scope;
 use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
-use crate::peers::{LocalNode, Peer, PeerIndex};
+use crate::peers::{LocalNode, Peer, PeerIndex, StoredPeers};
 
 /// Which parts have come from the API server. The rest is from the state directory, and may be out of date.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Synced {
     Nothing,
     OwnNode,
@@ -73,6 +74,27 @@ impl Desired {
             key: None,
             is_drained: false,
         }
+    }
+
+    /// What was desired when the list was stored.
+    pub fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> Desired {
+        let local = match name {
+            Some(name) => LocalNode::decide(name, stored.own_node(), &[]),
+            None => LocalNode::default(),
+        };
+        let mut desired = Desired::new(config, local, Vec::new());
+        desired.replace_peers(stored.peers);
+        desired.service_addresses = stored.service_addresses;
+        desired.note_departures(stored.departed, Instant::now());
+        // What will never be read need not be waited for.
+        if name.is_none() {
+            desired.synced = desired.synced.with_own_node();
+        }
+        if desired.config.routing == Routing::Off {
+            desired.synced = desired.synced.with_peers();
+            desired.is_drained = true;
+        }
+        desired
     }
 
     /// `nodes` may include our own.

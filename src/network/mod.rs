@@ -6,6 +6,7 @@ pub mod forwarding;
 mod kernel;
 mod mirror;
 mod report;
+mod surroundings;
 #[cfg(test)]
 pub mod testing;
 mod transport;
@@ -17,5 +18,6 @@ pub use kernel::{Kernel, Linux, Outcomes, snapshot};
 pub use mirror::Scope;
 pub use mirror::{Impact, Mirror, WireguardMirror, taken_by};
 pub use report::{Availability, Awaited, Report, Underlay, UnfitPodCidr};
+pub use surroundings::{NarrowUplink, Surroundings, UplinkMtu};
 pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, least_mtu, undoes};
 pub use view::{Misplaced, Uplink, View};

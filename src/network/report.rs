@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::desired::Synced;
+use super::surroundings::Surroundings;
 use super::view::Misplaced;
 use crate::base::ip::Family;
 use crate::netlink::Route;
@@ -52,11 +53,17 @@ pub struct Report {
     pub exit_bridges: BTreeSet<u32>,
     /// A few of our routes to peers, each with its link's name.
     pub sample_routes: Vec<(Route, String)>,
-    /// An address of this host or the API server that lies in the cluster range.
-    pub host_in_cluster_range: Option<IpAddr>,
+    /// The addresses of this host and the API server that lie in the cluster range.
+    pub hosts_in_cluster_range: Vec<IpAddr>,
+    pub surroundings: Surroundings,
 }
 
 impl Report {
+    /// Whether this host or the API server is in this part of the cluster range, so that other machines may be too.
+    pub fn holds_host(&self, range: IpNet) -> bool {
+        self.local.addresses.iter().chain(&self.hosts_in_cluster_range).any(|host| range.contains(host))
+    }
+
     pub fn underlay(&self, family: Family) -> Option<&Underlay> {
         self.underlays.iter().find(|underlay| Family::of(underlay.address) == family)
     }

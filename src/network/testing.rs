@@ -37,6 +37,7 @@ pub fn report() -> Report {
         ],
         exit_bridges: BTreeSet::new(),
         sample_routes: Vec::new(),
-        host_in_cluster_range: None,
+        hosts_in_cluster_range: Vec::new(),
+        surroundings: Default::default(),
     }
 }

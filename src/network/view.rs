@@ -12,7 +12,7 @@ use crate::base::ip::Family;
 use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Address, Link};
-use crate::peers::{LocalNode, PeerIndex};
+use crate::peers::{LocalNode, OwnNode, PeerIndex, StoredPeers};
 
 const ETHERNET_MTU: u32 = 1500;
 
@@ -70,6 +70,20 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Without the fences, which only a boot needs.
+    pub fn stored_peers(&self) -> StoredPeers {
+        let OwnNode { pod_cidrs, kubelet_addresses } = self.local.own_node();
+        StoredPeers {
+            node: self.local.name.clone().unwrap_or_default(),
+            pod_cidrs,
+            kubelet_addresses,
+            peers: self.peers.all().cloned().collect(),
+            departed: self.departed.all(),
+            fences: Vec::new(),
+            service_addresses: self.service_addresses.map(<[IpAddr]>::to_vec),
+        }
+    }
+
     /// A stored list may add what is missing, and no more.
     pub fn may_remove(&self) -> bool {
         self.synced == Synced::Everything
@@ -114,12 +128,12 @@ impl<'a> View<'a> {
 
     /// Some clusters carve the Nodes' subnet out of the cluster range.
     pub fn nodes_live_in_cluster_range(&self) -> bool {
-        self.host_in_cluster_range().is_some()
+        self.hosts_in_cluster_range().next().is_some()
     }
 
-    /// An address of this host or the API server that lies in it.
-    pub fn host_in_cluster_range(&self) -> Option<IpAddr> {
-        self.local.addresses.iter().chain(self.server).copied().find(|address| self.in_cluster_range(*address))
+    /// The addresses of this host and the API server that lie in it.
+    pub fn hosts_in_cluster_range(&self) -> impl Iterator<Item = IpAddr> {
+        self.local.addresses.iter().chain(self.server).copied().filter(|address| self.in_cluster_range(*address))
     }
 
     /// Whether this host or the API server has an address in `range`.

@@ -2,6 +2,7 @@
 
 pub mod nft;
 mod own_tables;
+pub mod program;
 pub mod script;
 #[cfg(test)]
 pub mod scripted_tables;

@@ -1,13 +1,9 @@
-//! Runs the `nft` program.
+//! Lists, replaces and removes one of the agent's tables, with the `nft` program.
 
-use std::io;
-use std::time::Duration;
+use super::program;
+use crate::netlink;
+use crate::netlink::Nftables;
 
-use tokio::process::Command;
-
-use crate::base::child;
-
-const DEADLINE: Duration = Duration::from_secs(20);
 const OUTPUT_LIMIT: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,46 +14,42 @@ pub enum Error {
     Failed(String),
 }
 
-pub async fn run(arguments: &[&str]) -> Result<String, Error> {
-    run_with(arguments, "").await
-}
-
-async fn run_with(arguments: &[&str], input: &str) -> Result<String, Error> {
-    let mut command = Command::new("nft");
-    command.args(arguments).env("LC_ALL", "C");
-    match child::output_for(command, input, DEADLINE, OUTPUT_LIMIT).await {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        Ok(output) => {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            Err(Error::Failed(complaint.lines().next().unwrap_or_default().to_owned()))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Missing),
-        Err(error) => Err(Error::Failed(error.to_string())),
-    }
+async fn run(arguments: &[&str], input: &str) -> Result<String, Error> {
+    program::feed("nft", arguments, input, OUTPUT_LIMIT).await.map_err(|error| match error {
+        program::Error::Missing => Error::Missing,
+        other => Error::Failed(other.to_string()),
+    })
 }
 
 /// An `inet` table as nft prints it, without the elements of its sets, or `None` if there is none.
 pub async fn list_table(name: &str) -> Result<Option<String>, Error> {
-    let failure = match run(&["--terse", "list", "table", "inet", name]).await {
+    let failure = match run(&["--terse", "list", "table", "inet", name], "").await {
         Ok(listing) => return Ok(Some(listing)),
         Err(failure) => failure,
     };
     // nft exits alike for every failure, so only the list of tables tells whether this one is absent.
-    let tables = run(&["list", "tables", "inet"]).await?;
+    let tables = run(&["list", "tables", "inet"], "").await?;
     if tables.lines().any(|line| line.split(' ').nth(2) == Some(name)) { Err(failure) } else { Ok(None) }
 }
 
 /// One transaction, so no packet meets a half-made table.
 pub async fn replace_table(name: &str, definition: &str) -> Result<(), Error> {
-    run_with(&["--file", "-"], &format!("add table inet {name}\ndelete table inet {name}\n{definition}")).await?;
+    run(&["--file", "-"], &format!("add table inet {name}\ndelete table inet {name}\n{definition}")).await?;
     Ok(())
 }
 
 /// Says whether there was a table to remove.
 pub async fn remove_table(name: &str) -> Result<bool, Error> {
-    if list_table(name).await?.is_none() {
+    // Netlink answers where there is no nft program, and spares running one at every start.
+    let is_present = match async { Nftables::open()?.tables().await }.await {
+        Ok(tables) => tables.iter().any(|table| table.family.is_none() && table.name == name),
+        Err(error @ netlink::Error::Interrupted) => return Err(Error::Failed(error.to_string())),
+        // The kernel has no nftables, or this process may not use it.
+        Err(_) => false,
+    };
+    if !is_present {
         return Ok(false);
     }
-    run(&["delete", "table", "inet", name]).await?;
+    run(&["delete", "table", "inet", name], "").await?;
     Ok(true)
 }

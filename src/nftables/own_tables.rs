@@ -57,12 +57,6 @@ impl OwnTables for HostTables {
     }
 
     async fn remove(&mut self, name: &str) -> Result<bool, nft::Error> {
-        // Netlink answers where there is no nft program, and spares running one at every start.
-        if let Ok(socket) = self.socket()
-            && socket.has_rules(name).await == Ok(false)
-        {
-            return Ok(false);
-        }
         nft::remove_table(name).await
     }
 

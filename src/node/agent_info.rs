@@ -1,28 +1,58 @@
-//! Which agent runs on a Node, recorded there for `status`.
+//! The annotation that tells `status` which agent runs on a Node, and what it warns of.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "kube-node-agent/agent";
 const VERSION: u32 = 1;
+/// With these, the annotation stays far below the limit on a Node's annotations.
+const MOST_FROM_A_SOURCE: usize = 8;
+const MESSAGE_LIMIT: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AgentRecord {
+pub struct AgentInfo {
     version: u32,
     pub release: String,
     /// Text, so that a later release's modes can be shown too.
     pub mode: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub warnings: Warnings,
 }
 
-impl AgentRecord {
+/// By the name of their source. A source that has not reported since a restart keeps those that it had.
+pub type Warnings = BTreeMap<String, Vec<Warning>>;
+
+/// Something that `doctor` fails on, and that is not known to break pods' traffic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(reason: &str, message: impl ToString) -> Warning {
+        Warning { reason: reason.to_owned(), message: message.to_string().chars().take(MESSAGE_LIMIT).collect() }
+    }
+}
+
+impl AgentInfo {
     pub const KUBELET: &str = "kubelet";
     pub const STANDALONE: &str = "standalone";
 
-    pub fn of_this_release(mode: &str) -> AgentRecord {
-        AgentRecord { version: VERSION, release: env!("CARGO_PKG_VERSION").to_owned(), mode: mode.to_owned() }
+    /// `published` is the annotation that the Node has now.
+    pub fn of_this_release(mode: &str, reported: &Warnings, published: Option<&str>) -> AgentInfo {
+        let mut warnings = published.and_then(AgentInfo::parse).map(|info| info.warnings).unwrap_or_default();
+        warnings.extend(reported.clone());
+        warnings.retain(|_, found| {
+            found.truncate(MOST_FROM_A_SOURCE);
+            !found.is_empty()
+        });
+        AgentInfo { version: VERSION, release: env!("CARGO_PKG_VERSION").to_owned(), mode: mode.to_owned(), warnings }
     }
 
     /// Any version will do that has these fields, since they are only shown.
-    pub fn parse(text: &str) -> Option<AgentRecord> {
+    pub fn parse(text: &str) -> Option<AgentInfo> {
         serde_json::from_str(text).ok()
     }
 

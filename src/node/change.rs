@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::agent_info::{self, AgentRecord};
+use super::agent_info::{self, AgentInfo};
 use super::conditions::Condition;
 use super::identity::Identity;
 use super::ownership::Ownership;
@@ -28,7 +28,7 @@ pub enum Change {
     Ownership,
     Addresses(Vec<NodeAddress>),
     Announcement(Option<String>),
-    AgentRecord(String),
+    AgentInfo(String),
     Inventory(Box<Inventory>),
     Condition(Condition),
     Heartbeat,
@@ -56,7 +56,7 @@ impl Change {
             Change::Cordon(_) => Stage::Cordon,
             Change::LiftTaint => Stage::Taint,
             Change::Announcement(_)
-            | Change::AgentRecord(_)
+            | Change::AgentInfo(_)
             | Change::Inventory(_)
             | Change::Condition(_)
             | Change::Heartbeat => Stage::Status,
@@ -72,7 +72,7 @@ impl Change {
             Change::Ownership => "record of ownership",
             Change::Addresses(_) => "addresses",
             Change::Announcement(_) => "network annotation",
-            Change::AgentRecord(_) => "agent annotation",
+            Change::AgentInfo(_) => "agent annotation",
             Change::Inventory(_) => "capacity and nodeInfo",
             Change::Heartbeat => "status heartbeat",
             Change::Cordon(_) => "cordon",
@@ -87,7 +87,7 @@ impl fmt::Display for Change {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let field = self.field();
         match self {
-            Change::ProviderId(value) | Change::Announcement(Some(value)) | Change::AgentRecord(value) => {
+            Change::ProviderId(value) | Change::Announcement(Some(value)) => {
                 write!(out, "set {field} to {value}")
             }
             Change::Label(_, Some(value)) => write!(out, "set {field}={value}"),
@@ -98,7 +98,9 @@ impl fmt::Display for Change {
             Change::Label(_, None) | Change::Announcement(None) | Change::Cordon(false) | Change::LiftTaint => {
                 write!(out, "remove the {field}")
             }
-            Change::Ownership | Change::Inventory(_) | Change::Heartbeat => write!(out, "update the {field}"),
+            Change::Ownership | Change::AgentInfo(_) | Change::Inventory(_) | Change::Heartbeat => {
+                write!(out, "update the {field}")
+            }
         }
     }
 }
@@ -274,18 +276,19 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
     // While the pod network has yet to report, a write of the status is still to come, and the record waits for it.
     let shares_a_request = changes.iter().any(|change| change.stage() == Stage::Status);
     if shares_a_request || !wanted.awaits_network {
-        changes.extend(agent_record(node, wanted));
+        changes.extend(agent_info(node, wanted));
     }
     changes
 }
 
-fn agent_record(node: &Node, wanted: &Wanted) -> Option<Change> {
-    let mode = if wanted.machine.is_some() { AgentRecord::STANDALONE } else { AgentRecord::KUBELET };
-    let text = AgentRecord::of_this_release(mode).to_text();
-    if node.annotations().get(agent_info::ANNOTATION) == Some(&text) {
+fn agent_info(node: &Node, wanted: &Wanted) -> Option<Change> {
+    let mode = if wanted.machine.is_some() { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
+    let published = node.annotations().get(agent_info::ANNOTATION).map(String::as_str);
+    let text = AgentInfo::of_this_release(mode, &wanted.warnings, published).to_text();
+    if published == Some(&text) {
         return None;
     }
-    Some(Change::AgentRecord(text))
+    Some(Change::AgentInfo(text))
 }
 
 fn has_addresses(node: &Node, addresses: &[NodeAddress]) -> bool {

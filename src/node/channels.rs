@@ -9,7 +9,7 @@ use crate::address::Published;
 use crate::api::NodeEvent;
 use crate::base::publish;
 use crate::cloud::{Instance, Notice};
-use crate::faults::Findings;
+use crate::faults::{CredentialFault, Findings};
 use crate::network::Report;
 use crate::peers::{OwnNode, RecordState, WantedRecord};
 use crate::probe::Diagnosis;
@@ -22,6 +22,7 @@ pub struct Inputs {
     pub notices: watch::Receiver<Option<Vec<Notice>>>,
     pub network: watch::Receiver<Option<Report>>,
     pub findings: watch::Receiver<Option<Findings>>,
+    pub credential_faults: watch::Receiver<Option<Vec<CredentialFault>>>,
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
     pub record: watch::Receiver<RecordState>,
     /// Only in standalone mode does it change.
@@ -44,6 +45,7 @@ impl Inputs {
             Ok(()) = self.notices.changed() => None,
             Ok(()) = self.network.changed() => None,
             Ok(()) = self.findings.changed() => None,
+            Ok(()) = self.credential_faults.changed() => None,
             Ok(()) = self.diagnosis.changed() => None,
             Ok(()) = self.record.changed() => None,
             Ok(()) = self.lease_status.changed() => None,
@@ -57,6 +59,8 @@ pub struct Outputs {
     pub own: watch::Sender<Option<OwnNode>>,
     pub provided: watch::Sender<Option<String>>,
     pub record: watch::Sender<WantedRecord>,
+    /// Why the Node is left to another machine, while it is.
+    pub clone_conflict: watch::Sender<Option<String>>,
 }
 
 impl Outputs {

@@ -63,6 +63,7 @@ impl Scene {
             notices: constant(Some(Vec::new())),
             network: constant(None),
             findings: constant(None),
+            credential_faults: constant(None),
             diagnosis: diagnosis.subscribe(),
             record: constant(Default::default()),
             lease_status: lease_status.subscribe(),
@@ -72,6 +73,7 @@ impl Scene {
             record: watch::Sender::default(),
             own: watch::Sender::default(),
             provided: watch::Sender::default(),
+            clone_conflict: watch::Sender::default(),
         };
         let machine = Rc::new(Machine { machine_id: "m1".into(), ..Machine::default() });
         let task = NodeTask::new(api, Rc::new(config), health.clone(), machine, "n1".into(), inputs, outputs);

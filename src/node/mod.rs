@@ -26,13 +26,13 @@ mod withdrawal;
 mod writer;
 mod writes;
 
-pub use agent_info::{ANNOTATION as AGENT_ANNOTATION, AgentRecord};
+pub use agent_info::{ANNOTATION as AGENT_ANNOTATION, AgentInfo, Warning};
 pub use change::{Change, Problem, difference, unmet_claims};
 pub use channels::{Inputs, Outputs};
 pub use conditions::{ConditionKind, Pressure};
 pub use holders::{Holder, conflict, may_be_copied};
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
-pub use lease::{CLONE_SUBJECT, LastRenewals, LeaseChannels, LeaseTask};
+pub use lease::{LastRenewals, LeaseChannels, LeaseTask};
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
 pub use registered::Registered;
 pub use standalone::HostStatus;

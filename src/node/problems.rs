@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::agent_info::Warning;
 use super::change::Problem;
 use super::events::{Event, Queue};
 use crate::health::{Health, Severity};
@@ -39,28 +40,40 @@ pub type Problems = BTreeMap<Topic, String>;
 
 #[derive(Default)]
 pub struct Reporter {
-    reported: Problems,
+    /// Absent until the first report.
+    reported: Option<Problems>,
 }
 
 impl Reporter {
+    pub fn warnings(&self) -> Option<Vec<Warning>> {
+        Some(
+            self.reported
+                .as_ref()?
+                .iter()
+                .map(|(topic, message)| Warning::new(topic.event_reason(), message))
+                .collect(),
+        )
+    }
+
     /// `problems` are all that there are now.
     pub fn report(&mut self, problems: Problems, health: &Health, events: &mut Queue) {
+        let reported = self.reported.take().unwrap_or_default();
         for (topic, message) in &problems {
             if let Some(subject) = topic.health_subject() {
                 let severity = if matches!(topic, Topic::InDoubt { .. }) { Severity::Fault } else { Severity::Unmet };
                 health.raise(&subject, severity, message);
             }
-            if self.reported.get(topic) != Some(message) {
+            if reported.get(topic) != Some(message) {
                 events.push(Event::warning(topic.event_reason(), message));
             }
         }
-        for topic in self.reported.keys() {
+        for topic in reported.keys() {
             if !problems.contains_key(topic)
                 && let Some(subject) = topic.health_subject()
             {
                 health.clear(&subject);
             }
         }
-        self.reported = problems;
+        self.reported = Some(problems);
     }
 }

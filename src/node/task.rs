@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
+use super::agent_info::{Warning, Warnings};
 use super::channels::{Inputs, Outputs};
 use super::conditions::{ConditionKind, Pressure};
 use super::copy::NodeCopy;
@@ -53,7 +54,7 @@ enum Freshness {
 
 /// Why a pass ended early.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum PassError {
     #[error(transparent)]
     Api(#[from] api::Error),
     #[error(transparent)]
@@ -131,8 +132,8 @@ impl NodeTask {
             state = match state {
                 State::Syncing(freshness) => match readiness.supervised(self.pass(freshness)).await {
                     Ok(retry_at) => State::Idle { retry_at },
-                    Err(Failure::Api(error)) => State::BackingOff(error),
-                    Err(Failure::Foreign(foreign)) => State::Stopped(foreign),
+                    Err(PassError::Api(error)) => State::BackingOff(error),
+                    Err(PassError::Foreign(foreign)) => State::Stopped(foreign),
                 },
                 State::Idle { retry_at } => {
                     backoff.reset();
@@ -173,7 +174,7 @@ impl NodeTask {
     }
 
     /// Writes all that can be written. Returns when something that was held back is due.
-    async fn pass(&mut self, freshness: Freshness) -> Result<Option<Instant>, Failure> {
+    async fn pass(&mut self, freshness: Freshness) -> Result<Option<Instant>, PassError> {
         let server_version = if self.standalone() { Some(self.server_version.get(&self.api).await?) } else { None };
         if freshness == Freshness::Stale {
             self.read().await?;
@@ -187,7 +188,7 @@ impl NodeTask {
                 self.overwrites.count();
             }
             self.publish();
-            if self.standalone() && !self.check_standing() {
+            if self.standalone() && !self.check_lease() {
                 publish(&self.outputs.record, WantedRecord::Unknown);
                 return Ok(None);
             }
@@ -214,6 +215,9 @@ impl NodeTask {
                 Progress::Refused => self.read().await?,
                 Progress::Settled { problems, retry_at } => {
                     self.settle(&wanted, problems).await;
+                    if self.warnings() != wanted.warnings {
+                        continue;
+                    }
                     // One that is due now was held back, and `retry_at` says until when.
                     let next_heartbeat = Some(self.diagnosis_heartbeat.due_at()).filter(|due| *due > now);
                     return Ok(retry_at.into_iter().chain(next_heartbeat).min());
@@ -222,12 +226,12 @@ impl NodeTask {
         }
     }
 
-    async fn read(&mut self) -> Result<(), Failure> {
+    async fn read(&mut self) -> Result<(), PassError> {
         let answer = self.api.get(&self.name).await?;
         Ok(self.adopt(answer)?)
     }
 
-    async fn register(&mut self, wanted: &Wanted) -> Result<(), Failure> {
+    async fn register(&mut self, wanted: &Wanted) -> Result<(), PassError> {
         let node = register(&self.api, &self.config, wanted, &mut self.events).await?;
         self.registered = node.uid();
         self.ready_heartbeat.note_report(Instant::now());
@@ -274,13 +278,12 @@ impl NodeTask {
     }
 
     /// Whether the Lease lets us register or write the Node. If not, the health board says why.
-    fn check_standing(&self) -> bool {
+    fn check_lease(&self) -> bool {
         let lease_status = self.inputs.lease_status.borrow().clone();
-        if lease_status == LeaseStatus::Yielded {
-            self.health.raise(CLONE_SUBJECT, Severity::Fault, lease::yielded_message(&self.name, self.copy.node()));
-        } else {
-            self.health.clear(CLONE_SUBJECT);
-        }
+        let conflict =
+            (lease_status == LeaseStatus::Yielded).then(|| lease::yielded_message(&self.name, self.copy.node()));
+        self.health.track(CLONE_SUBJECT, Severity::Fault, conflict.clone().map_or(Ok(()), Err));
+        publish(&self.outputs.clone_conflict, conflict);
         let lease_request = self.lease_request();
         match (&lease_status, &lease_request) {
             (LeaseStatus::Idle | LeaseStatus::Held(_), None) => return true,
@@ -326,11 +329,25 @@ impl NodeTask {
         if self.copy.node().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
             wanted.identity.labels.insert(api::RECORD_LABEL.to_owned(), "true".to_owned());
         }
+        wanted.warnings = self.warnings();
         if self.kubelet_watch.wants_addresses_back() {
             wanted.owns_addresses = false;
             wanted.addresses = None;
         }
         Ok(wanted)
+    }
+
+    fn warnings(&self) -> Warnings {
+        let of_host = match &*self.inputs.findings.borrow() {
+            Some(findings) => Some(findings.warnings.iter().map(|it| Warning::new(it.reason(), it)).collect()),
+            None if self.config.network.is_none() => Some(Vec::new()),
+            None => None,
+        };
+        let credential_faults = self.inputs.credential_faults.borrow();
+        let of_credentials =
+            credential_faults.as_ref().map(|faults| faults.iter().map(|it| Warning::new(it.reason(), it)).collect());
+        let sources = [("host", of_host), ("credentials", of_credentials), ("node", self.reporter.warnings())];
+        sources.into_iter().filter_map(|(source, warnings)| Some((source.to_owned(), warnings?))).collect()
     }
 
     /// Tells the health board, the cluster and the kubelet's unit where the Node stands.
@@ -358,10 +375,8 @@ impl NodeTask {
 
     fn report_failure(&self, error: &api::Error) {
         if error.is_general() || error.is_stale_write() {
-            // The client reports the one and the next pass mends the other. Until then the agent is not ready.
-            if self.readiness.is_clear() {
-                self.readiness.raise(Severity::Starting, "updating the Node");
-            }
+            // The client reports a server that is down, and the next pass mends a stale write.
+            self.readiness.withhold("updating the Node");
             return;
         }
         let name = &self.name;

@@ -48,7 +48,8 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
 
 fn node(owned: Value, mut rest: Value) -> Node {
     rest["metadata"]["name"] = json!("n1");
-    rest["metadata"]["annotations"][AGENT_ANNOTATION] = json!(AgentRecord::of_this_release("kubelet").to_text());
+    rest["metadata"]["annotations"][AGENT_ANNOTATION] =
+        json!(AgentInfo::of_this_release("kubelet", &Default::default(), None).to_text());
     if !owned.is_null() {
         rest["metadata"]["annotations"]["kube-node-agent/owned"] = json!(owned.to_string());
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{self as core, Node, Taint};
 use kube::ResourceExt;
 
+use super::agent_info::Warnings;
 use super::conditions::{self, Condition, ConditionKind};
 use super::identity::Identity;
 use super::ownership::{Ownership, machine_key};
@@ -60,6 +61,8 @@ pub struct Wanted {
     /// Whether the operator said that this Node is to have no providerID.
     pub needs_no_provider_id: bool,
     pub cordon: Option<bool>,
+    /// Only from the sources that have reported.
+    pub warnings: Warnings,
     /// Whether the pod network has yet to report on this Node's present ranges and addresses.
     pub awaits_network: bool,
     /// Whether it has yet to say if it is available.
@@ -96,6 +99,7 @@ impl Wanted {
                 || config.node.provider_id == Some(ProviderId::None),
             cordon: cordon(config, sources.notices),
             awaits_network: config.network.is_some() && report.is_none(),
+            warnings: Warnings::new(),
             awaits_routes,
             identity: sources.identity,
         }

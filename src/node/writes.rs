@@ -59,7 +59,7 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
             }
             Change::Addresses(addresses) => body["status"]["addresses"] = json!(addresses),
             Change::Announcement(text) => body["metadata"]["annotations"][peers::ANNOTATION] = json!(text),
-            Change::AgentRecord(text) => body["metadata"]["annotations"][agent_info::ANNOTATION] = json!(text),
+            Change::AgentInfo(text) => body["metadata"]["annotations"][agent_info::ANNOTATION] = json!(text),
             Change::Inventory(inventory) => {
                 body["status"]["capacity"] = json!(inventory.capacity);
                 body["status"]["allocatable"] = json!(inventory.allocatable);

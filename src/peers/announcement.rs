@@ -1,7 +1,6 @@
 //! What an agent tells its peers, so that both ends of a pair choose the same path.
 //!
-//! Release 0.1.0 ignores unknown fields, but takes another `version` or `routing` for a Node with no agent. So
-//! this grows by new fields only.
+//! Readers ignore unknown fields, but cannot read another `version` or `routing`. So the format only gains fields.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -27,7 +26,7 @@ pub struct Announcement {
     pub prefixes: Box<[IpNet]>,
     pub vni: u32,
     pub port: u16,
-    /// Whether it answers at its [`probe_address`]. Release 0.1.0 does not, and leaves this out.
+    /// Whether it answers at its [`probe_address`]. Absent means that it does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probe: Option<bool>,
     #[serde(default, skip_serializing_if = "Encrypt::is_off")]

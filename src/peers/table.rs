@@ -174,7 +174,7 @@ impl Roster {
     /// The watch tells alike of a Node that was labelled and of one that was deleted.
     fn note_unwatched(&mut self, name: &Rc<str>, now: Instant) {
         if !self.settle(name, now) {
-            let may_have_record = self.peer(name).and_then(|peer| peer.announcement.as_ref()?.probe).is_some();
+            let may_have_record = self.peer(name).is_some_and(|peer| peer.announcement.is_some());
             self.doubt(name, now);
             if may_have_record {
                 let due = self.earliest_read(name, now + WAIT_FOR_RECORD);

@@ -131,11 +131,9 @@ pub enum Skip {
     NoPodCidr,
     #[error("the Node runs no agent, or one that routes nothing")]
     NoAgent,
-    #[error("its agent is of a release that answers no probes; upgrade it")]
-    OldAgent,
     #[error("its announcement cannot be read; `kube-node-agent routes` says why")]
     Unreadable,
-    #[error("its firewall drops probes; let it accept ICMP echo requests from the cluster range")]
+    #[error("it answers no probes; let its firewall accept ICMP echo requests from the cluster range")]
     Filtered,
     #[error("this host's firewall drops probes; let it send ICMP echoes to the cluster range, and take the answers")]
     FilteredHere,

@@ -135,10 +135,8 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     {
         return Err(without_route(view, peer, state, reason));
     }
-    match theirs.probe {
-        None => return Err(Outcome::Skipped(Skip::OldAgent)),
-        Some(false) => return Err(Outcome::Skipped(Skip::Filtered)),
-        Some(true) => {}
+    if !peer.answers_probes() {
+        return Err(Outcome::Skipped(Skip::Filtered));
     }
     let family = Family::of_net(cidr);
     let destination = probe_address(cidr).ok_or(Outcome::Skipped(Skip::RangeTooSmall))?;

@@ -12,8 +12,7 @@ use super::echo::{self, Echo, Mark};
 use super::edge::{Error, Network};
 use super::examine::Examiner;
 use super::outcome::{Detour, Skip};
-use super::sample::PEERS_PER_ROUND;
-use super::sample::Sampler;
+use super::sample::{PEERS_PER_ROUND, Sampler};
 use super::{diagnosis, streaks, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
@@ -170,7 +169,7 @@ fn each_cause_is_told_from_the_others() {
             (near(), Weather::EchoesFiltered, Outcome::PassedWithoutEchoes { rtt: RTT }),
             (agent("p", "10.9.0.0/24", "192.0.2.12/24"), Weather::Fine, failed(Failure::OutsideOurRange)),
             (peer("p", "10.244.2.0/24", "192.0.2.12/24", None), Weather::Fine, Outcome::Skipped(Skip::NoAgent)),
-            (peer("p", "10.244.2.0/24", "192.0.2.12/24", Some(Auto)), Weather::Fine, Outcome::Skipped(Skip::OldAgent)),
+            (peer("p", "10.244.2.0/24", "192.0.2.12/24", Some(Auto)), Weather::Fine, Outcome::Skipped(Skip::Filtered)),
             (agent("p", "10.244.2.2/32", "192.0.2.12/24"), Weather::Fine, Outcome::Skipped(Skip::RangeTooSmall)),
         ] {
             assert_eq!(outcome(peer, weather).await, expected, "{weather:?}");

@@ -16,6 +16,7 @@ mod retry;
 mod router;
 mod services;
 mod status;
+mod surroundings;
 mod task;
 #[cfg(test)]
 pub mod tests;
@@ -27,7 +28,7 @@ pub use fence::is_fenced;
 pub use handle::{Query, RoutingHandle};
 pub use path::{Obstacle, Reason};
 pub use plan::{own_route, plan, responder_route};
-pub use reporter::{Reporter, advertised_links, unfit_pod_cidr};
+pub use reporter::{Reporter, unfit_pod_cidr};
 pub use services::find_service_addresses;
 pub use status::{State, Statuses, Verdict};
 pub use task::{Inputs, RoutingTask};

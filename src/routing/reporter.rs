@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::fault::Fault;
+use super::surroundings::surroundings;
 use super::{transport, underlay};
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
@@ -33,7 +34,8 @@ impl Reporter {
             underlays: Family::BOTH.into_iter().filter_map(|family| underlay::of(view, family)).collect(),
             exit_bridges: exit_bridges(view),
             sample_routes: underlay::sample_routes(view),
-            host_in_cluster_range: view.host_in_cluster_range(),
+            hosts_in_cluster_range: view.hosts_in_cluster_range().collect(),
+            surroundings: surroundings(view),
         }
     }
 
@@ -67,7 +69,7 @@ impl Reporter {
 }
 
 /// The interfaces that must go on hearing router advertisements; empty until IPv6 is up.
-pub fn advertised_links(view: &View<'_>) -> BTreeSet<String> {
+fn advertised_links(view: &View<'_>) -> BTreeSet<String> {
     if view.uplink(Family::V6).is_none() {
         return BTreeSet::new();
     }
@@ -105,7 +107,7 @@ fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
         return Availability::Fault(unfit.to_string());
     }
     if view.config.encrypt == Encrypt::Require
-        && let Some(address) = view.host_in_cluster_range()
+        && let Some(address) = view.hosts_in_cluster_range().next()
     {
         return Availability::Fault(format!(
             "--encrypt require cannot tell pods from hosts, as the host address {address} is inside --cluster-cidr; \

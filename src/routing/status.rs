@@ -7,7 +7,8 @@ use ipnet::IpNet;
 
 use super::path::Reason;
 use super::transport::Path;
-use crate::base::prefix_map::PrefixMap;
+use crate::base::prefix_map::{EVERYWHERE, PrefixMap};
+use crate::base::text::join;
 use crate::health::{Health, Severity};
 use crate::netlink::Route;
 use crate::peers::Peer;
@@ -127,6 +128,13 @@ impl Statuses {
     pub fn nodes_in(&self, region: IpNet, state: State) -> impl Iterator<Item = &str> {
         let statuses = self.by_pod_cidr.within(region).map(|(_, status)| status);
         statuses.filter(move |status| status.state == state).map(|status| &*status.node)
+    }
+
+    /// The ranges whose routes the kernel has refused, each with its error.
+    pub fn refusals(&self) -> Vec<(IpNet, String)> {
+        let statuses = EVERYWHERE.into_iter().flat_map(|family| self.by_pod_cidr.within(family));
+        let failed = statuses.filter(|(_, status)| status.state == State::Failed);
+        failed.map(|(cidr, status)| (cidr, join(&status.reason, ""))).collect()
     }
 
     pub fn count(&self, state: State) -> i64 {

@@ -13,21 +13,19 @@ use super::handle::Query;
 use super::pending::Cause;
 use super::reporter::Reporter;
 use super::router::Router;
-use super::transport::vxlan::NarrowUplink;
 use crate::address::Published;
 use crate::api::{NODE_LIMIT, NodeEvent};
 use crate::base::device::Device;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::base::publish;
 use crate::base::retry::{RateLimiter, jittered, until};
-use crate::config::{Encrypt, NetworkConfig, Routing};
+use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::{Availability, Desired, Kernel, Report, Synced, View};
 use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
 use crate::wireguard::key;
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
-const ROOM_FOR_IPV6: &str = "the tunnel's room for IPv6";
 const ENCRYPTION: &str = "encryption";
 /// How long peers get to move their routes out of WireGuard, once the Node says that it no longer encrypts.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -74,7 +72,7 @@ impl<K: Kernel> RoutingTask<K> {
     ) -> RoutingTask<K> {
         RoutingTask {
             readiness: Readiness::new(health.clone(), "the pod network"),
-            desired: restore(config, StoredPeers::default(), inputs.name.as_deref()),
+            desired: Desired::restore(config, StoredPeers::default(), inputs.name.as_deref()),
             router: Router::new(kernel, state_dir),
             state_dir: state_dir.to_owned(),
             drain_ends: None,
@@ -91,7 +89,7 @@ impl<K: Kernel> RoutingTask<K> {
     pub async fn run(mut self) {
         let name = self.inputs.name.as_deref();
         if let Some(stored) = self.saver.load().await.filter(|stored| stored.is_for(name)) {
-            self.desired = restore(self.desired.config.clone(), stored, name);
+            self.desired = Desired::restore(self.desired.config.clone(), stored, name);
             self.admit_all();
         }
         if let Some(name) = name.filter(|_| !self.desired.config.encrypt.is_off()) {
@@ -281,10 +279,6 @@ impl<K: Kernel> RoutingTask<K> {
         let fault = self.publish_encryption();
         let view = View::new(&self.desired, self.router.mirror());
         let report = self.reporter.report(&view, fault);
-        match NarrowUplink::find(&view) {
-            Some(narrow) => self.health.raise(ROOM_FOR_IPV6, Severity::Warning, narrow),
-            None => self.health.clear(ROOM_FOR_IPV6),
-        }
         self.router.statuses().publish(&self.health, report.availability == Availability::Available);
         match &report.availability {
             Availability::Fault(fault) => self.readiness.raise(Severity::Fault, fault),
@@ -312,37 +306,7 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn save(&mut self) {
-        let desired = &self.desired;
-        let OwnNode { pod_cidrs, kubelet_addresses } = desired.local.own_node();
-        self.saver.start(StoredPeers {
-            node: desired.local.name.clone().unwrap_or_default(),
-            pod_cidrs,
-            kubelet_addresses,
-            peers: desired.peers.all().cloned().collect(),
-            departed: desired.departed.all(),
-            fences: self.router.mirror().fences.values().map(|fence| fence.destination).collect(),
-            service_addresses: desired.service_addresses.clone(),
-        });
+        let fences = self.router.mirror().fences.values().map(|fence| fence.destination).collect();
+        self.saver.start(StoredPeers { fences, ..View::new(&self.desired, self.router.mirror()).stored_peers() });
     }
-}
-
-/// What was desired when the agent last ran.
-fn restore(config: NetworkConfig, stored: StoredPeers, name: Option<&str>) -> Desired {
-    let local = match name {
-        Some(name) => LocalNode::decide(name, stored.own_node(), &[]),
-        None => LocalNode::default(),
-    };
-    let mut desired = Desired::new(config, local, Vec::new());
-    desired.replace_peers(stored.peers);
-    desired.service_addresses = stored.service_addresses;
-    desired.note_departures(stored.departed, Instant::now());
-    // What will never be read need not be waited for.
-    if name.is_none() {
-        desired.synced = desired.synced.with_own_node();
-    }
-    if desired.config.routing == Routing::Off {
-        desired.synced = desired.synced.with_peers();
-        desired.is_drained = true;
-    }
-    desired
 }

@@ -1,4 +1,4 @@
-//! What the service would find on this host, gathered once for the commands that explain. Writes nothing.
+//! This host's name and addresses as the service would choose them, gathered once for a command. Writes nothing.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -6,18 +6,16 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 
-use super::inspect::Snapshot;
 use crate::address::{self, Evidence, Host, Selection, StoredChoice};
 use crate::api::{self, Api, Names, StoredServer};
 use crate::base::failure::Failure;
 use crate::base::store;
 use crate::cloud::{Instance, Source};
-use crate::config::{Config, Mode, Routing};
+use crate::config::{Config, Mode};
 use crate::health::Health;
 use crate::machine::Machine;
 use crate::netlink::{self, Netlink};
 use crate::node::{self, Identity};
-use crate::peers::{LocalNode, Peer};
 
 const WAIT_FOR_FRESH_ADDRESSES: Duration = Duration::from_secs(5);
 
@@ -58,36 +56,6 @@ pub fn name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> 
         user = credentials.certificate.map(|certificate| certificate.user);
     }
     node::node_name(config, machine, instance, user.as_deref())
-}
-
-/// The pod network as the service would see it now, with every peer.
-pub async fn pod_network(config: &Config) -> Result<Snapshot, Failure> {
-    let Some(network) = &config.network else {
-        let why = "--cluster-cidr (clusterCIDR) is needed: without it the agent makes no routes";
-        return Err(Failure::Config(why.to_owned()));
-    };
-    let api = quiet_api(config);
-    let instance = instance(config).await?;
-    let mut peers: Vec<Peer> = Vec::new();
-    if network.routing != Routing::Off {
-        let unlisted = |error: api::Error| format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY));
-        (peers, _) = api::list(&api, api::Selection::Nodes, Peer::from_node)
-            .await
-            .map_err(|error| Failure::Other(unlisted(error)))?;
-    }
-    let (survey, local) = if config.is(Mode::RoutesOnly) {
-        (Survey::with(config, instance, None).await?, LocalNode::default())
-    } else {
-        let name = name(config, &Machine::read(), instance.as_ref()).map_err(Failure::Config)?;
-        let unread = |error: api::Error| Failure::Other(format!("cannot read Node {name}: {error}"));
-        let own: Option<Node> = api.find_node(&name).await.map_err(unread)?;
-        let survey = Survey::with(config, instance, own.as_ref()).await?;
-        let local = node::observed_local_node(config, &name, own.as_ref(), &survey.selection.ips());
-        (survey, local)
-    };
-    let mut snapshot = Snapshot::take(network, local, &survey.server).await.map_err(kernel_failure)?;
-    snapshot.set_peers(peers);
-    Ok(snapshot)
 }
 
 /// With why they are not known, if working name service would tell them.

@@ -4,11 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
 use crate::api::wire::{self, Object};
 use crate::config::Encrypt;
-use crate::node::{AGENT_ANNOTATION, AgentRecord, OWNERSHIP_ANNOTATION, Ownership};
+use crate::node::{AGENT_ANNOTATION, AgentInfo, OWNERSHIP_ANNOTATION, Ownership, Warning};
 use crate::peers::{self, DEGRADED, Peer};
 
 const READY: &str = "Ready";
@@ -17,9 +16,8 @@ const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 /// Agents report at least every five minutes.
 pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);
 
-/// The one release that leaves no record of itself.
-const FIRST_RELEASE: &str = "0.1.0";
 const WORD_LIMIT: usize = 40;
+const MOST_WARNINGS: usize = 16;
 const MESSAGE_LIMIT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -46,8 +44,7 @@ pub struct Agent {
     /// Unknown where its record is lost or garbled.
     pub release: Option<String>,
     pub mode: String,
-    /// Whether it is from before probes.
-    pub is_old: bool,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +81,7 @@ impl Observed {
             ownership: node.annotation(OWNERSHIP_ANNOTATION).as_deref(),
             has_condition: degraded.is_some(),
         });
-        let is_left_behind = agent.as_ref().is_some_and(|agent| agent.is_old || has_dropped_condition(agent, node));
+        let is_left_behind = agent.as_ref().is_some_and(|agent| has_dropped_condition(agent, node));
         let peer = Peer::from_node(node);
         Observed {
             name: node.name().into_owned(),
@@ -102,7 +99,7 @@ impl Observed {
     }
 
     pub fn is_standalone(&self) -> bool {
-        self.agent.as_ref().is_some_and(|agent| agent.mode == AgentRecord::STANDALONE)
+        self.agent.as_ref().is_some_and(|agent| agent.mode == AgentInfo::STANDALONE)
     }
 
     /// The latest heartbeat that is the agent's. Beside a kubelet, Ready's is not.
@@ -122,19 +119,17 @@ impl Agent {
         if record.is_none() && announcement.is_none() && ownership.is_none() && !has_condition {
             return None;
         }
-        // The announcement decides, because the first release rewrites it after a rollback and leaves the rest.
-        let is_old = match announcement {
-            Some(text) => is_of_first_release(text),
-            None => record.is_none() && !has_condition,
-        };
-        if !is_old && let Some(record) = record.and_then(AgentRecord::parse) {
-            let release = Some(clipped(&record.release, WORD_LIMIT));
-            return Some(Agent { release, mode: clipped(&record.mode, WORD_LIMIT), is_old });
+        if let Some(info) = record.and_then(AgentInfo::parse) {
+            let warnings = info.warnings.values().flatten().take(MOST_WARNINGS).map(|warning| Warning {
+                reason: clipped(&warning.reason, WORD_LIMIT),
+                message: clipped(&warning.message, MESSAGE_LIMIT),
+            });
+            let release = Some(clipped(&info.release, WORD_LIMIT));
+            return Some(Agent { release, mode: clipped(&info.mode, WORD_LIMIT), warnings: warnings.collect() });
         }
         let owns_machine = ownership.is_some_and(|text| Ownership::parse(text).machine.is_some());
-        let mode = if owns_machine { AgentRecord::STANDALONE } else { AgentRecord::KUBELET };
-        let release = if is_old { Some(FIRST_RELEASE.to_owned()) } else { None };
-        Some(Agent { release, mode: mode.to_owned(), is_old })
+        let mode = if owns_machine { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
+        Some(Agent { release: None, mode: mode.to_owned(), warnings: Vec::new() })
     }
 }
 
@@ -142,12 +137,7 @@ impl Agent {
 fn has_dropped_condition(agent: &Agent, node: &wire::Node) -> bool {
     let heartbeat = |kind| node.condition(kind)?.last_heartbeat();
     let (Some(ready), Some(degraded)) = (heartbeat(READY), heartbeat(DEGRADED)) else { return false };
-    agent.mode == AgentRecord::STANDALONE && ready.saturating_sub(degraded) > SILENT_AFTER.as_secs()
-}
-
-/// Every later release says whether it answers probes.
-fn is_of_first_release(announcement: &str) -> bool {
-    serde_json::from_str::<Value>(announcement).is_ok_and(|it| it["version"] == 1 && it.get("probe").is_none())
+    agent.mode == AgentInfo::STANDALONE && ready.saturating_sub(degraded) > SILENT_AFTER.as_secs()
 }
 
 impl Condition {

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use super::observed::{Agent, Observed};
 use super::verdict::{Rank, State, judge};
+use crate::base::text::join;
 use crate::config::Encrypt;
+use crate::node::Warning;
 
 pub struct Report {
     pub groups: Vec<Group>,
@@ -26,6 +28,12 @@ pub struct Line {
     pub encrypt: Option<Encrypt>,
     pub last_word: Option<Timestamp>,
     pub message: String,
+}
+
+impl Line {
+    pub fn warnings(&self) -> &[Warning] {
+        self.agent.as_ref().map_or(&[], |agent| &agent.warnings)
+    }
 }
 
 impl Report {
@@ -64,7 +72,8 @@ fn most_varied_first(mut lines: Vec<Line>) -> Vec<Line> {
     lines.sort_by(|a, b| a.node.cmp(&b.node));
     let mut by_wording: BTreeMap<String, Vec<Line>> = BTreeMap::new();
     for line in lines {
-        by_wording.entry(wording(&line.message)).or_default().push(line);
+        let warnings = join(line.warnings().iter().map(|warning| &warning.reason), " ");
+        by_wording.entry(wording(&line.message) + &warnings).or_default().push(line);
     }
     let mut kinds = Vec::from_iter(by_wording.into_values());
     kinds.sort_by_key(Vec::len);

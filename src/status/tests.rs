@@ -11,15 +11,15 @@ fn condition(status: Truth, reason: &str, minutes_ago: i64) -> Option<Condition>
     Some(Condition { status, reason: reason.into(), message: "why".into(), heartbeat })
 }
 
-fn agent(mode: &str, is_old: bool) -> Option<Agent> {
-    Some(Agent { release: None, mode: mode.into(), is_old })
+fn agent(mode: &str) -> Option<Agent> {
+    Some(Agent { release: None, mode: mode.into(), warnings: Vec::new() })
 }
 
 /// A Ready Node beside a kubelet, whose agent reported this.
 fn reporting(status: Truth, reason: &str, minutes_ago: i64) -> Observed {
     Observed {
         name: "n1".into(),
-        agent: agent("kubelet", false),
+        agent: agent("kubelet"),
         ready: condition(Truth::True, "KubeletReady", 0),
         degraded: condition(status, reason, minutes_ago),
         prefixes: vec!["192.0.2.0/24".parse().unwrap()],
@@ -49,8 +49,8 @@ fn without_agent(addresses: &[&str], pod_cidrs: &[&str]) -> Observed {
 fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
     let ready = |status| condition(status, "", 0);
     let unavailable = || condition(Truth::True, "NoRouteCreated", 900);
-    let standalone = || Observed { agent: agent("standalone", false), degraded: None, ..healthy() };
-    let old = || Observed { agent: agent("kubelet", true), degraded: None, ..healthy() };
+    let standalone = || Observed { agent: agent("standalone"), degraded: None, ..healthy() };
+    let unreported = || Observed { degraded: None, ..healthy() };
     let undated = healthy().degraded.map(|it| Condition { heartbeat: None, ..it });
     for (node, rank, reason) in [
         (healthy(), Rank::Ok, "ProbesPass"),
@@ -64,8 +64,7 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
         (reporting(Truth::Unknown, "ProbesOff", 1), Rank::Unchecked, "ProbesOff"),
         (reporting(Truth::Unknown, "ProbesPass", 1), Rank::Unchecked, "ProbesPass"),
         (standalone(), Rank::Unchecked, "NoReport"),
-        (old(), Rank::Unchecked, "OldAgent"),
-        (Observed { ready: condition(Truth::True, "", 60), ..old() }, Rank::Unchecked, "OldAgent"),
+        (Observed { ready: condition(Truth::True, "", 60), ..unreported() }, Rank::Unchecked, "NoReport"),
         // Silent, whatever it said last.
         (reporting(Truth::False, "ProbesPass", 8), Rank::Silent, "AgentSilent"),
         (reporting(Truth::Unknown, "ProbesOff", 8), Rank::Silent, "AgentSilent"),
@@ -77,7 +76,7 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
         (reporting(Truth::True, "ForwardingOff", -60), Rank::HostFault, "ForwardingOff"),
         (failing("TunnelBlocked"), Rank::Path, "TunnelBlocked"),
         (failing("PeerFault"), Rank::PeersFault, "PeerFault"),
-        (Observed { network_unavailable: unavailable(), ..old() }, Rank::HostFault, "NetworkUnavailable"),
+        (Observed { network_unavailable: unavailable(), ..unreported() }, Rank::HostFault, "NetworkUnavailable"),
         (
             Observed { network_unavailable: unavailable(), ..failing("PeerFault") },
             Rank::HostFault,
@@ -92,7 +91,7 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
         (without_agent(&["192.0.2.12"], &["10.244.2.0/24"]), Rank::Unchecked, "NoAgent"),
         (without_agent(&["198.51.100.13"], &["10.244.3.0/24"]), Rank::NeedsAgent, "AgentNeeded"),
         (
-            Observed { agent: agent("kubelet", false), ..without_agent(&["198.51.100.13"], &["10.244.3.0/24"]) },
+            Observed { agent: agent("kubelet"), ..without_agent(&["198.51.100.13"], &["10.244.3.0/24"]) },
             Rank::NeedsAgent,
             "AgentNeeded",
         ),
@@ -108,21 +107,18 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
 fn an_agent_is_known_by_what_it_left() {
     let record = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
     let ownership = Some(r#"{"version":1,"machine":"m1"}"#);
-    let [first, later] = [Some(r#"{"version":1}"#), Some(r#"{"version":1,"probe":false}"#)];
+    let announcement = Some(r#"{"version":1,"probe":false}"#);
     let none = Traces::default();
     assert_eq!(Agent::behind(none), None);
-    for (traces, release, mode, is_old) in [
-        (Traces { record, ..none }, Some("0.3.0"), "standalone", false),
-        (Traces { record, announcement: later, ..none }, Some("0.3.0"), "standalone", false),
-        (Traces { record, announcement: Some(r#"{"version":2}"#), ..none }, Some("0.3.0"), "standalone", false),
-        (Traces { announcement: first, ..none }, Some("0.1.0"), "kubelet", true),
-        (Traces { ownership, ..none }, Some("0.1.0"), "standalone", true),
-        (Traces { record, announcement: first, has_condition: true, ..none }, Some("0.1.0"), "kubelet", true),
-        (Traces { record: Some("garbled"), ownership, ..none }, None, "standalone", false),
-        (Traces { announcement: Some("[]"), ..none }, None, "kubelet", false),
-        (Traces { has_condition: true, ..none }, None, "kubelet", false),
+    for (traces, release, mode) in [
+        (Traces { record, ..none }, Some("0.3.0"), "standalone"),
+        (Traces { record, announcement, ..none }, Some("0.3.0"), "standalone"),
+        (Traces { record, announcement: Some(r#"{"version":2}"#), ..none }, Some("0.3.0"), "standalone"),
+        (Traces { record: Some("garbled"), ownership, ..none }, None, "standalone"),
+        (Traces { announcement: Some("[]"), ..none }, None, "kubelet"),
+        (Traces { has_condition: true, ..none }, None, "kubelet"),
     ] {
-        let expected = Agent { release: release.map(Into::into), mode: mode.into(), is_old };
+        let expected = Agent { release: release.map(Into::into), mode: mode.into(), warnings: Vec::new() };
         assert_eq!(Agent::behind(traces), Some(expected), "{traces:?}");
     }
 }

@@ -139,7 +139,6 @@ fn needs_encryption(node: &Observed, cluster: &[Observed]) -> Option<Verdict> {
     let other = cluster.iter().find(|other| other.encrypt == Some(Encrypt::Require))?;
     let remedy = match &node.agent {
         None => "run kube-node-agent on it, with --encrypt",
-        Some(agent) if agent.is_old => "upgrade its agent, whose release cannot encrypt, and give it --encrypt",
         Some(_) => "give its agent --encrypt",
     };
     let message = format!("its pods are cut off from Node {}, which requires encryption; {remedy}", other.name);
@@ -194,7 +193,6 @@ fn doubtful_heartbeat(node: &Observed, now: Timestamp) -> Option<Verdict> {
 fn unreported(node: &Observed) -> Verdict {
     let (reason, message) = match &node.agent {
         None => ("NoAgent", "no agent has reported from this Node"),
-        Some(agent) if agent.is_old => ("OldAgent", "this release sends no probes; upgrade it"),
         Some(_) => ("NoReport", "its agent has no --cluster-cidr or no pod CIDR, or has only just started"),
     };
     Verdict::new(Rank::Unchecked, reason, message)

@@ -19,8 +19,6 @@ pub enum Exposure {
     NoAgent,
     #[error("its announcement cannot be read")]
     Unreadable,
-    #[error("its agent is of a release that cannot encrypt; upgrade it, and set --encrypt there")]
-    OldAgent,
     #[error("its agent has --encrypt off; set prefer or require there")]
     OffThere,
     #[error("its agent offers no key; run `kube-node-agent doctor` there")]
@@ -33,11 +31,10 @@ pub enum Exposure {
 
 impl Exposure {
     /// Those that a host which encrypts can meet.
-    pub const COUNTED: [(Exposure, &'static str); 8] = [
+    pub const COUNTED: [(Exposure, &'static str); 7] = [
         (Exposure::NoDevice, "no_device"),
         (Exposure::NoAgent, "no_agent"),
         (Exposure::Unreadable, "unreadable"),
-        (Exposure::OldAgent, "old_agent"),
         (Exposure::OffThere, "off"),
         (Exposure::NoKey, "no_key"),
         (Exposure::HasOurKey, "our_key"),
@@ -60,7 +57,7 @@ pub fn exposure(view: &View<'_>, peer: &Peer, cidr: IpNet) -> Option<Exposure> {
         return Some(if peer.bad_announcement.is_some() { Exposure::Unreadable } else { Exposure::NoAgent });
     };
     if theirs.encrypt == Encrypt::Off {
-        return Some(if theirs.probe.is_none() { Exposure::OldAgent } else { Exposure::OffThere });
+        return Some(Exposure::OffThere);
     }
     let Some(offer) = &theirs.wireguard else { return Some(Exposure::NoKey) };
     if view.kernel.wireguard.as_ref().is_some_and(|mirror| mirror.interface.public_key == Some(offer.key)) {

@@ -89,11 +89,11 @@ mod tests {
                 spoil(&path).unwrap();
                 let restore = async {
                     pass(Duration::from_secs(60)).await;
-                    assert!(health.message(SUBJECT).unwrap().contains("delete it to get a new key"));
+                    assert!(health.concerns()[0].message.contains("delete it to get a new key"));
                     fs::rename(&away, &path).unwrap();
                 };
                 let (second, ()) = tokio::join!(load_or_make(state.path(), "n1", &health), restore);
-                assert!(first.is_some() && second == first && !health.has(SUBJECT));
+                assert!(first.is_some() && second == first && health.concerns().is_empty());
             })
         }
     }

@@ -154,7 +154,7 @@ impl Api {
         tokio::time::timeout(delay, self.reconnected.notified()).await.ok();
     }
 
-    pub(super) fn certificate(&self) -> Option<Certificate> {
+    pub fn certificate(&self) -> Option<Certificate> {
         self.connection.borrow().credentials.as_ref()?.certificate.clone()
     }
 

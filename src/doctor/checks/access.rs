@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::api::{Certificate, CredentialsError, Error};
 use crate::config::{Config, Mode};
 use crate::doctor::cluster::Login;
 use crate::doctor::finding::{Finding, fail, pass, skip};
 use crate::doctor::remedy::{self, RESTART, note, quote};
-
-const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
+use crate::faults::CredentialFault;
 
 /// Commands that give this host credentials fit for its mode.
 pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) -> String {
@@ -104,18 +103,16 @@ pub fn server(login: &Login) -> Finding {
     }
 }
 
-/// The agent and the kubelet both renew before nine tenths of the lifetime have passed.
 pub fn certificate(certificate: &Certificate, now: Timestamp, issue: &str, renew: &str) -> Finding {
     let Certificate { user, not_before, not_after } = certificate;
-    let warning = (not_after.duration_since(*not_before) / 10).min(LONGEST_WARNING);
     let subject = format!("the certificate for {user}");
     if now < *not_before {
         let why = format!("{subject} is not valid before {not_before}, and this host's clock says {now:.0}");
         fail(why, "timedatectl set-ntp true")
     } else if *not_after <= now {
         fail(format!("{subject} expired at {not_after}"), issue)
-    } else if not_after.duration_since(now) < warning {
-        fail(format!("{subject} expires soon, at {not_after}, and has not been renewed"), renew)
+    } else if let Some(fault) = CredentialFault::of_certificate(certificate, now) {
+        fail(fault.to_string(), renew).because([fault.reason()])
     } else {
         pass(format!("{subject} is valid until {not_after}"))
     }

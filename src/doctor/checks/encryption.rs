@@ -6,45 +6,37 @@ use super::peers::{Trouble, first_few};
 use crate::base::device::Device;
 use crate::config::{Encrypt, NetworkConfig};
 use crate::doctor::finding::{Finding, Seen, fail, failures, given, pass, skip};
-use crate::doctor::pods::PodFacts;
-use crate::doctor::remedy::{self, RESTART, edit, note, quote};
-use crate::faults::HostFault;
+use crate::doctor::remedy::{RESTART, edit, note, quote};
 use crate::netlink::wireguard::Handshake;
+use crate::network::View;
 use crate::routing::State;
-use crate::snapshot::{Remark, Row, RowState, WireguardDevice};
+use crate::snapshot::{Remark, Row, RowState};
+use crate::wireguard;
 use crate::wireguard::Exposure;
 
-pub fn device(device: &WireguardDevice, config: &NetworkConfig, has_module: bool, file: &Path) -> Finding {
+pub fn device(view: &View<'_>, has_module: bool, file: &Path) -> Finding {
     let name = Device::Wireguard;
-    match device {
-        WireguardDevice::Listening(offer) if offer.port == config.wireguard_port => {
+    let config = view.config;
+    match (wireguard::ready(view), wireguard::offer(view)) {
+        (_, Some(offer)) if offer.port == config.wireguard_port => {
             pass(format!("{name} listens on UDP port {} with the public key {}", offer.port, offer.key))
         }
-        WireguardDevice::Listening(offer) => fail(
+        (_, Some(offer)) => fail(
             format!("{name} listens on UDP port {}, not {}", offer.port, config.wireguard_port),
             edit(file, "If another program holds that port, set wireguardPort to a free one."),
         ),
-        WireguardDevice::Unread => skip(format!("reading {name} needs root")),
-        WireguardDevice::Down if has_module => fail(
+        (Some(_), None) => skip(format!("reading {name} needs root")),
+        (None, None) if has_module => fail(
             format!("{name} is not up"),
             format!("{}\n{RESTART}", note("If it stays down, the service's log says why.")),
         ),
-        WireguardDevice::Down => fail(
+        (None, None) => fail(
             format!("{name} is not up, and the kernel has not loaded WireGuard"),
             format!(
                 "{}\nmodprobe wireguard",
                 note("It is part of Linux since 5.6. Install the kernel's modules, then:")
             ),
         ),
-    }
-}
-
-pub fn guard(pods: &PodFacts, lacks_nft: bool) -> Finding {
-    match pods.has_guard {
-        None => skip("nftables cannot be read, which needs root"),
-        Some(true) => pass("the table that drops plain pod traffic is in place"),
-        Some(false) if lacks_nft => fail(HostFault::GuardMissing.to_string(), remedy::install("nftables")),
-        Some(false) => fail(HostFault::GuardMissing.to_string(), RESTART),
     }
 }
 
@@ -57,8 +49,7 @@ pub fn peers(rows: &Seen<Vec<Row>>, config: &NetworkConfig) -> Finding {
             return skip("needs WireGuard on this host; see `wireguard`");
         }
         let is_by_choice = |exposure: Exposure| {
-            config.encrypt == Encrypt::Prefer
-                && matches!(exposure, Exposure::NoAgent | Exposure::OldAgent | Exposure::OffThere)
+            config.encrypt == Encrypt::Prefer && matches!(exposure, Exposure::NoAgent | Exposure::OffThere)
         };
         let mut found: Vec<Trouble> = rows.iter().filter_map(shared_key).collect();
         found.extend(exposed.iter().filter(|(_, exposure)| !is_by_choice(*exposure)).map(|it| trouble(*it, config)));

@@ -14,7 +14,6 @@ use crate::config::{Config, Mode};
 use crate::doctor::facts::Facts;
 use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
-use crate::doctor::service::Service;
 use crate::node::{
     Change, Identity, NodeSources, Problem, Wanted, check_ownership, conflict, difference, internal_ips,
     is_uninitialized, local_node, may_be_copied, unmet_claims,
@@ -59,7 +58,7 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
         (Ok(name), Ok(identity)) => (name, identity.clone()),
         (Err(why), _) | (_, Err(why)) => return skip(why),
     };
-    if let Ok(Service::Answering { yields: Some(why), .. }) = &facts.service {
+    if let Some(why) = facts.clone_conflict() {
         return fail(printable(why), new_identity(config));
     }
     if let Some(failure) = failures(held_by_others(facts, name, &identity, found)) {

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
 use crate::base::text::join;
-use crate::config::NetworkConfig;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, exempt, list_rules, note, quote};
 use crate::network::Misplaced;
-use crate::peers::Peer;
 use crate::probe::{Failure, Outcome, Probed};
 use crate::routing::{Obstacle, Reason, State};
-use crate::snapshot::{Remark, Row, RowState};
+use crate::snapshot::{PodNetwork, Remark, Row, RowState};
 use crate::wireguard::Exposure;
 
 const PEERS_NAMED: usize = 5;
@@ -19,16 +20,16 @@ const PEERS_NAMED: usize = 5;
 /// A detail and its remedy.
 pub type Trouble = (String, String);
 
-pub fn routes(rows: &[Row], peers: &[Peer], own: Option<&str>, config: &NetworkConfig, file: &Path) -> Finding {
+pub fn routes(rows: &[Row], network: &PodNetwork, own: Option<&Node>, file: &Path) -> Finding {
     let peer_rows: Vec<&Row> = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_))).collect();
-    if let Some(finding) = wrong_cluster_range(&peer_rows, peers, config, file) {
+    if let Some(finding) = wrong_cluster_range(&peer_rows, network, file) {
         return finding;
     }
     let mut found: Vec<Trouble> = Vec::from_iter(missing_routes(rows));
     found.extend(first_few(
         peer_rows
             .iter()
-            .filter_map(|row| late_claim(row, peers, own, file).or_else(|| route_trouble(row, file)))
+            .filter_map(|row| late_claim(row, network, own, file).or_else(|| route_trouble(row, file)))
             .collect(),
         "kube-node-agent routes",
     ));
@@ -40,7 +41,8 @@ pub fn routes(rows: &[Row], peers: &[Peer], own: Option<&str>, config: &NetworkC
 
 /// One stray Node is that Node's fault. But if most are outside our range, or one whose own agent accepts its pod
 /// CIDR, the range is what is wrong.
-fn wrong_cluster_range(rows: &[&Row], peers: &[Peer], config: &NetworkConfig, file: &Path) -> Option<Finding> {
+fn wrong_cluster_range(rows: &[&Row], network: &PodNetwork, file: &Path) -> Option<Finding> {
+    let config = network.view().config;
     let outside = Some(Remark::Planned(Reason::Misplaced(Misplaced::OutsideCluster)));
     let is_routed_family = |row: &&&Row| {
         row.pod_cidr.is_some_and(|cidr| {
@@ -51,7 +53,7 @@ fn wrong_cluster_range(rows: &[&Row], peers: &[Peer], config: &NetworkConfig, fi
     let strays: Vec<&&Row> = claims.iter().copied().filter(|row| row.reason == outside).collect();
     let example = strays.first()?.pod_cidr?;
     let names: BTreeSet<&str> = strays.iter().filter_map(|row| row.node.as_deref()).collect();
-    let mut stray_peers = peers.iter().filter(|peer| names.contains(&*peer.name));
+    let mut stray_peers = network.peers().filter(|peer| names.contains(&*peer.name));
     let is_vouched_for = stray_peers.any(|peer| peer.announcement.is_some() && !peer.has_fault);
     if !is_vouched_for && strays.len() * 2 <= claims.len() {
         return None;
@@ -68,7 +70,13 @@ fn wrong_cluster_range(rows: &[&Row], peers: &[Peer], config: &NetworkConfig, fi
 /// All in one finding, as they have one cause: the service has not put them there.
 fn missing_routes(rows: &[Row]) -> Option<Trouble> {
     let is_missing = |row: &&Row| match &row.reason {
-        Some(Remark::NotInstalled | Remark::RouteDiffers | Remark::RestDiffers | Remark::NoResponder) => true,
+        Some(
+            Remark::NotInstalled
+            | Remark::RouteDiffers
+            | Remark::RestDiffers
+            | Remark::NoResponder
+            | Remark::Refused(_),
+        ) => true,
         Some(Remark::Planned(_)) => row.state == RowState::Peer(State::Waiting),
         Some(Remark::NoPodCidr | Remark::Unclaimed | Remark::SharesKey(_)) | None => false,
     };
@@ -85,17 +93,16 @@ fn missing_routes(rows: &[Row]) -> Option<Trouble> {
 }
 
 /// Of two Nodes on one range, the one that came later is at fault, and that may be ours.
-fn late_claim(row: &Row, peers: &[Peer], own: Option<&str>, file: &Path) -> Option<Trouble> {
+fn late_claim(row: &Row, network: &PodNetwork, own: Option<&Node>, file: &Path) -> Option<Trouble> {
     let Some(Remark::Planned(Reason::OverlapsOwn(own_cidr))) = &row.reason else { return None };
     let (own, other) = (own?, row.node.as_deref()?);
-    let seniority = |name: &str| peers.iter().find(|peer| &*peer.name == name).map(|peer| (peer.created, peer.rank()));
-    if seniority(own)? < seniority(other)? {
+    if (own.creation_timestamp()?.0.as_second(), own.name_any().as_str()) < (network.peer(other)?.created, other) {
         return None;
     }
     let detail = format!("this Node's pod CIDR {own_cidr} overlaps {}, which Node {other} held first", row.pod_cidr?);
     let delete = note("Then, as the cluster's administrator, and with this Node's pods moved away:");
     let change = edit(file, "Set podCIDR to a free range, or remove it.");
-    Some((detail, format!("{change}\n{delete}\nkubectl delete node {}", quote(own))))
+    Some((detail, format!("{change}\n{delete}\nkubectl delete node {}", quote(own.name_any()))))
 }
 
 fn route_trouble(row: &Row, file: &Path) -> Option<Trouble> {
@@ -130,24 +137,26 @@ fn route_trouble(row: &Row, file: &Path) -> Option<Trouble> {
 }
 
 /// Ranges whose routes are amiss are left to [`routes`], and Nodes that are not Ready to their own hosts.
-pub fn probes(probed: &[Probed], rows: &[Row], peers: &[Peer], file: &Path) -> Finding {
+pub fn probes(probed: &[Probed], rows: &[Row], network: &PodNetwork, file: &Path) -> Finding {
     let amiss: BTreeSet<_> =
         rows.iter().filter(|row| row.reason.is_some()).map(|row| (row.node.as_deref(), row.pod_cidr)).collect();
-    let down: BTreeSet<&str> = peers.iter().filter(|peer| !peer.ready).map(|peer| &*peer.name).collect();
+    let down: BTreeSet<&str> = network.peers().filter(|peer| !peer.ready).map(|peer| &*peer.name).collect();
     let mut found: Vec<Trouble> = Vec::new();
+    let mut reasons: BTreeSet<&'static str> = BTreeSet::new();
     let mut passed: usize = 0;
     for Probed { node, pod_cidr, outcome, .. } in probed {
         match outcome {
             Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => passed += 1,
             Outcome::Failed(failure) if !down.contains(&**node) && !amiss.contains(&(Some(&**node), *pod_cidr)) => {
                 let detail = format!("Node {node}, pod CIDR {}: {failure}", join(pod_cidr, ""));
+                reasons.insert(failure.reason());
                 found.push((detail, probe_remedy(node, failure, file)));
             }
             Outcome::Failed(_) | Outcome::Skipped(_) => {}
         }
     }
     if let Some(failure) = failures(first_few(found, "kube-node-agent probe")) {
-        return failure;
+        return failure.because(reasons);
     }
     if passed == 0 {
         return skip("no Ready peer can be probed; `kube-node-agent probe` says why");

@@ -3,10 +3,10 @@
 use crate::base::text::join;
 use crate::config::{Config, Mode};
 use crate::doctor::cluster::Login;
-use crate::doctor::confinement::Trials;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{MANIFESTS, apply_rbac, as_administrator, note, quote};
 use crate::doctor::rights::Right;
+use crate::faults::{CredentialFault, Trials};
 
 /// `issue` gives this host new credentials.
 pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login, issue: &str) -> Finding {
@@ -46,16 +46,14 @@ pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login,
 }
 
 pub fn confinement(trials: &Trials, user: &str) -> Finding {
-    let admitted: Vec<&str> = trials.iter().filter(|(_, seen)| *seen == Ok(true)).map(|(write, _)| *write).collect();
-    if !admitted.is_empty() {
+    if let Some(fault) = CredentialFault::of_trials(trials, user) {
         let remedy = [
             apply_rbac(),
             note("If that fails, as before Kubernetes 1.30, or this check still does, take the rights back:"),
             note("kubectl delete clusterrolebinding kube-node-agent"),
             note("The policies need the ValidatingAdmissionPolicy plugin, and bind only the group kube-node-agents."),
         ];
-        let detail = format!("no admission policy confines {user}: it may {}", join(admitted, ", "));
-        return fail(detail, as_administrator(remedy.join("\n")));
+        return fail(fault.to_string(), as_administrator(remedy.join("\n"))).because([fault.reason()]);
     }
     match trials.iter().find_map(|(_, seen)| seen.as_ref().err()) {
         Some(why) => skip(why),

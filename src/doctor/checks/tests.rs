@@ -2,17 +2,16 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{access, cni, network, rights};
+use super::{access, remedies, rights};
 use crate::api::Certificate;
 use crate::base::text::join;
-use crate::cni::plugins::{PLUGINS, Plugins};
 use crate::config::tests::parse;
-use crate::doctor::Status::{self, Fail, Pass, Skip};
+use crate::doctor::Status;
+use crate::doctor::Status::{Fail, Pass};
 use crate::doctor::cluster::{Login, LoginFile};
 use crate::doctor::finding::Finding;
-use crate::doctor::host::CniDirectory;
 use crate::doctor::rights::needed;
-use crate::snapshot::{Exit, Surroundings};
+use crate::faults::HostFault;
 
 fn status(finding: Finding) -> Status {
     finding.named("any").status
@@ -90,54 +89,14 @@ fn an_identity_for_another_node_fails_whatever_the_reviews_say() {
 }
 
 #[test]
-fn the_mtu_must_fit_the_uplink_and_be_the_one_in_use() {
-    let exit = Exit { address: [192, 0, 2, 11].into(), link: "eth0".into(), vrf: None, mtu: 1500, room: 1450 };
-    for (writes_cni, wanted, written, bridge_mtu, expected) in [
-        (true, Some(1450), Some(1450), Some(1450), Pass),
-        (true, Some(1451), None, None, Fail),
-        (true, Some(1400), Some(1450), None, Fail),
-        (true, Some(1450), None, Some(1400), Fail),
-        (false, Some(1450), None, Some(1400), Pass),
-        (false, Some(1450), None, Some(1500), Fail),
-        (false, None, None, None, Skip),
-    ] {
-        let mut config = parse("clusterCIDR: 10.0.0.0/8").unwrap().network.unwrap();
-        config.cni_conf_dir = writes_cni.then(PathBuf::new);
-        let around = Surroundings { exits: vec![exit.clone()], pod_mtu: wanted, bridge_mtu, ..Default::default() };
-        let found = status(network::mtu(&config, &around, written, Path::new("/c")));
-        assert_eq!(found, expected, "{writes_cni} {wanted:?} {written:?} {bridge_mtu:?}");
-    }
-}
-
-#[test]
-fn only_a_network_file_that_sorts_first_shadows_ours() {
-    for (name, expected) in [
-        ("10-flannel.conflist", Fail),
-        ("05-a.conf", Fail),
-        ("00.json", Fail),
-        ("10-flannel.conflist.disabled", Pass),
-        ("10-kube-node-agent.conflist", Pass),
-        ("87-podman.conflist", Pass),
-    ] {
-        let seen = CniDirectory { files: vec![name.into()], mtu: Some(1450), ..Default::default() };
-        assert_eq!(status(cni::file(Path::new("/d"), &seen)), expected, "{name}");
-    }
-}
-
-#[test]
-fn under_crio_a_later_network_file_is_a_rival_too() {
-    for (name, expected) in [("87-podman.conflist", Fail), ("10-kube-node-agent.conflist", Pass), ("99.bak", Pass)] {
-        let seen =
-            CniDirectory { files: vec![name.into()], mtu: Some(1450), runtime_falls_back: true, ..Default::default() };
-        assert_eq!(status(cni::file(Path::new("/d"), &seen)), expected, "{name}");
-    }
-}
-
-#[test]
 fn plugins_are_linked_if_they_are_elsewhere_and_installed_if_not() {
-    let all_in = |directory: &str| PLUGINS.map(|name| Path::new(directory).join(name)).to_vec();
-    for (found, remedy) in [(all_in("/a"), ""), (all_in("/b"), "mkdir"), (all_in("/a")[1..].to_vec(), "apt-get")] {
-        let check = cni::plugins(&Plugins { stated: vec!["/a".into()], found, ..Plugins::default() }).named("any");
-        assert_eq!(check.remedy.split(' ').next(), Some(remedy), "{check:?}");
+    let config = crate::network::testing::config();
+    for (elsewhere, expected) in [(&["/b/bridge", "/b/portmap"][..], "mkdir"), (&["/b/bridge"], "apt-get")] {
+        let fault = HostFault::PluginsMissing {
+            names: vec!["bridge".into(), "portmap".into()],
+            searched: vec!["/a".into()],
+            installed_elsewhere: elsewhere.iter().map(PathBuf::from).collect(),
+        };
+        assert_eq!(remedies::of(&fault, &config, Path::new("/c")).split(' ').next(), Some(expected));
     }
 }

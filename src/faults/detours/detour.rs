@@ -4,13 +4,14 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::base::text::printable;
-use crate::netlink::Rule;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Detour {
-    pub rule: Rule,
+    /// As `ip rule` prints it.
+    pub rule: String,
     pub traffic: Traffic,
     pub cluster_cidr: IpNet,
     /// The kernel sends the packets elsewhere, as opposed to refusing them.
@@ -20,7 +21,7 @@ pub struct Detour {
     pub is_certain: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Traffic {
     HostToPeer(IpNet),
     /// This includes the answers to pods that call the Node's address.
@@ -52,7 +53,7 @@ impl Detour {
 /// The cause and its remedy, on one line.
 impl fmt::Display for Detour {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (rule, exemption) = (printable(&self.rule.to_string()).to_string(), self.exemption());
+        let (rule, exemption) = (printable(&self.rule), self.exemption());
         if !self.is_certain {
             return write!(out, "the `ip rule` \"{rule}\" may be sending the packets astray; if so, run `{exemption}`");
         }

@@ -152,7 +152,7 @@ impl<'a> Scene<'a> {
         let has_route = answer.is_some();
         let may_work = has_route && matches!(packet.way, Way::Uplink(_));
         Some(Detour {
-            rule: culprit(packet, answer, rules)?.clone(),
+            rule: culprit(packet, answer, rules)?.to_string(),
             traffic: packet.traffic,
             cluster_cidr: self.cluster_cidr,
             has_route,

@@ -1,13 +1,17 @@
 use super::*;
+use crate::base::ip::Family;
 use crate::base::ip::Family::{V4, V6};
-use crate::cni::Pod;
+use crate::cni::bridge_filter::BridgeFilter;
 use crate::cni::plugins::{Answer, PLUGINS, Plugins};
-use crate::config::AcceptForwarding;
-use crate::faults::detours::Traffic;
+use crate::cni::{CniDirectory, Pod, Pods};
+use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::faults::detours::{Detour, Traffic};
+use crate::faults::{Checked, HostFault, Topic};
+use crate::firewall::simulator::Firewall;
 use crate::firewall::testing::firewall;
 use crate::netlink::Link;
-use crate::network::Synced;
 use crate::network::testing::{config, report};
+use crate::network::{Report, Synced, UplinkMtu};
 
 fn reasons(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String {
     crate::base::text::join(diagnose(config, report, facts).faults.iter().map(HostFault::reason), " ")
@@ -122,7 +126,8 @@ fn probes_are_dropped_only_if_no_rule_may_let_them_pass() {
         assert_eq!(diagnose(&config(), &report(), &behind(family, rules)).drops_probes, expected, "{family} {rules}");
     }
     let ignoring = HostFacts { ignoring_echoes: vec![V6], ..HostFacts::default() };
-    assert_eq!(diagnose(&config(), &report(), &ignoring), Findings { drops_probes: true, ..Findings::default() });
+    let findings = diagnose(&config(), &report(), &ignoring);
+    assert_eq!((findings.drops_probes, findings.all().count()), (true, 0));
 }
 
 #[test]
@@ -190,7 +195,10 @@ fn forwarding_that_is_off_everywhere_is_one_fault() {
     let mut facts = HostFacts { links_not_forwarding: links.clone(), ..HostFacts::default() };
     assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::LinkForwardingOff { links }]);
     facts.not_forwarding = vec![V4];
-    assert_eq!(diagnose(&config(), &report(), &facts).faults, [HostFault::ForwardingOff(V4)]);
+    assert_eq!(
+        diagnose(&config(), &report(), &facts).faults,
+        [HostFault::ForwardingOff { family: V4, accept_ra: Vec::new() }]
+    );
 }
 
 #[test]
@@ -198,7 +206,7 @@ fn a_message_is_one_short_line_whatever_the_host_holds() {
     let pods = (2..250).rev().map(|n| pod(&format!("10.244.7.{n}"), "")).collect();
     let stranded = diagnose(&config(), &report(), &with_pods(true, pods)).faults[0].to_string();
     assert!(stranded.contains("at 10.244.7.2, 10.244.7.3, 10.244.7.4, 10.244.7.5, 10.244.7.6 and 243 more,"));
-    let odd = HostFault::FirewallDropsTunnel { chain: "\n\u{1b}".repeat(256), family: V4, port: 1 }.to_string();
+    let odd = HostFault::PluginBroken { file: "/a".into(), why: "\n\u{1b}".repeat(256) }.to_string();
     assert!(odd.len() < 300 && !odd.contains(char::is_control), "{odd}");
 }
 
@@ -227,5 +235,73 @@ fn what_pods_need_of_the_host_is_a_fault_when_it_is_missing() {
     ] {
         let report = Report { pod_cidrs: vec![pod_cidr.parse().unwrap()], ..report() };
         assert_eq!(reasons(&config(), &report, &with(plugins)), expected, "{pod_cidr}");
+    }
+}
+
+fn warnings(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String {
+    crate::base::text::join(diagnose(config, report, facts).warnings.iter().map(HostFault::reason), " ")
+}
+
+#[test]
+fn a_drop_on_a_path_that_is_not_yet_in_use_is_a_warning() {
+    for (family, rules, expected) in [
+        (V4, ONLY_THE_TUNNEL, "FirewallDropsPods"),
+        (V6, "-P INPUT DROP", "FirewallDropsTunnel"),
+        (V4, "-P FORWARD DROP", ""),
+        (V4, "-P FORWARD ACCEPT", ""),
+    ] {
+        assert_eq!(warnings(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
+    }
+    let doubtful = behind(V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT");
+    assert!(matches!(diagnose(&config(), &report(), &doubtful).checked[&Topic::Firewall], Checked::Unknown(_)));
+}
+
+#[test]
+fn wireguards_closed_port_is_a_fault_while_a_peer_lacks_a_handshake() {
+    let config = NetworkConfig { encrypt: crate::config::Encrypt::Prefer, ..config() };
+    let facts =
+        behind(V4, &format!("-P INPUT ACCEPT; -A INPUT -p udp -m udp --dport {} -j DROP", config.wireguard_port));
+    for (lacks_handshake, expected) in [(true, ["FirewallDropsTunnel", ""]), (false, ["", "FirewallDropsTunnel"])] {
+        let mut report = report();
+        report.surroundings.peer_addresses = vec![[192, 0, 2, 12].into()];
+        report.surroundings.lacks_handshake = lacks_handshake;
+        assert_eq!([reasons(&config, &report, &facts), warnings(&config, &report, &facts)], expected);
+        assert!(diagnose(&config, &report, &facts).all().all(|fault| fault.topic() == Topic::WireguardPort));
+    }
+}
+
+#[test]
+fn the_mtu_must_fit_the_uplink_and_be_the_one_in_use() {
+    for (writes_cni, wanted, written, bridge_mtu, expected) in [
+        (true, 1450, Some(1450), Some(1450), ""),
+        (true, 1451, None, None, "MTUMismatch"),
+        (true, 1400, Some(1450), None, "MTUMismatch"),
+        (true, 1450, None, Some(1400), "MTUMismatch"),
+        (false, 1450, None, Some(1400), ""),
+        (false, 1450, None, Some(1500), "MTUMismatch"),
+    ] {
+        let config = NetworkConfig { cni_conf_dir: writes_cni.then(Default::default), ..config() };
+        let mut report = Report { pod_mtu: Some(wanted), ..report() };
+        report.surroundings.tightest_uplink = Some(UplinkMtu { link: "eth0".into(), mtu: 1500, room: 1450 });
+        let mut facts = with_pods(true, vec![pod("10.244.1.2", "")]);
+        facts.pods.bridge = bridge_mtu.map(|mtu| Link { enabled: true, mtu, ..Link::default() });
+        facts.cni_directory = Some(Ok(CniDirectory { mtu: written, ..CniDirectory::default() }));
+        assert_eq!(warnings(&config, &report, &facts), expected, "{writes_cni} {wanted} {written:?} {bridge_mtu:?}");
+    }
+}
+
+#[test]
+fn another_cni_file_is_a_rival_if_it_sorts_first_or_crio_falls_back_on_it() {
+    for (name, runtime_falls_back, expected) in [
+        ("10-flannel.conflist", false, "OtherCNIFile"),
+        ("00.json", false, "OtherCNIFile"),
+        ("87-podman.conflist", false, ""),
+        ("87-podman.conflist", true, "OtherCNIFile"),
+        ("10-kube-node-agent.conflist", true, ""),
+    ] {
+        let networks = vec![std::path::Path::new("/etc/cni/net.d").join(name)];
+        let directory = CniDirectory { networks, mtu: Some(1450), is_link: true, runtime_falls_back };
+        let facts = HostFacts { cni_directory: Some(Ok(directory)), ..HostFacts::default() };
+        assert_eq!(warnings(&config(), &report(), &facts), expected, "{name}");
     }
 }

@@ -9,8 +9,8 @@ use super::plan::{self, Change, Edit, Opening};
 use crate::base::ip::Family;
 use crate::base::text::printable;
 use crate::firewall::peer_filter::ACCEPT_MARK;
-use crate::firewall::simulator;
-use crate::firewall::simulator::{COMMENT, Firewall, Tool, mark_test};
+use crate::firewall::simulator::{COMMENT, Follower, Tool, mark_test};
+use crate::nftables::program;
 use crate::nftables::script::nft_keyword;
 
 const OUTPUT_BYTES: u64 = 64 << 10;
@@ -19,7 +19,7 @@ const OUTPUT_BYTES: u64 = 64 << 10;
 pub async fn apply(edit: &Edit) -> Result<String, String> {
     let (name, outcome) = match edit.table.tool {
         Tool::Iptables(name) => (name, with_iptables(name, edit).await),
-        Tool::Nft => ("nft", simulator::output("nft", &["--json", &nft_command(edit).to_string()], OUTPUT_BYTES).await),
+        Tool::Nft => ("nft", program::output("nft", &["--json", &nft_command(edit).to_string()], OUTPUT_BYTES).await),
     };
     let (verb, done) = match edit.change {
         Change::Append | Change::InsertBefore(_) => ("add", "added"),
@@ -35,21 +35,19 @@ pub async fn apply(edit: &Edit) -> Result<String, String> {
 
 /// A line for each of our rules, wherever it is.
 pub async fn remove_openings(are_expected: bool) -> Vec<Result<String, String>> {
-    let firewall = Firewall::read().await;
+    let firewall = Follower::for_editing().read().await;
     let mut lines = Vec::new();
     for edit in plan::edits(&firewall, &[]) {
         lines.push(apply(&edit).await);
     }
-    // A host may do with iptables alone.
-    let needs_no_nft = firewall.lacks_nft && !firewall.tables.is_empty();
-    if are_expected && let Some(gap) = firewall.gaps.get(usize::from(needs_no_nft)) {
+    if are_expected && let Some(gap) = firewall.gaps.first() {
         lines.push(Err(format!("rules of --accept-forwarding may be left: {gap}. Is /usr/sbin in PATH?")));
     }
     lines
 }
 
 /// A rule is removed by its words. Its line may be another's by now. iptables itself names the tables and base chains.
-async fn with_iptables(name: &str, edit: &Edit) -> Result<String, simulator::Error> {
+async fn with_iptables(name: &str, edit: &Edit) -> Result<String, program::Error> {
     let test = match edit.opening {
         Opening::From(range) => format!("-s {range}"),
         Opening::To(range) => format!("-d {range}"),
@@ -63,7 +61,7 @@ async fn with_iptables(name: &str, edit: &Edit) -> Result<String, simulator::Err
         Change::Remove(_) => format!("-D {chain} {rule}"),
     };
     let script = format!("*{}\n{commands}\nCOMMIT\n", edit.table.name);
-    simulator::feed(&format!("{name}-restore"), &["--noflush", "--wait", "5"], &script, OUTPUT_BYTES).await
+    program::feed(&format!("{name}-restore"), &["--noflush", "--wait", "5"], &script, OUTPUT_BYTES).await
 }
 
 /// In JSON, where the names of others' tables and chains stay text.

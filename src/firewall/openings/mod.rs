@@ -1,8 +1,9 @@
 //! The accept rules that `--accept-forwarding` keeps in other programs' chains.
 
 mod edit;
+mod keeper;
 mod plan;
-mod task;
 
-pub use edit::remove_openings;
-pub use task::{FirewallFeed, FirewallTask};
+pub use edit::{apply, remove_openings};
+pub use keeper::{Openings, Tables};
+pub use plan::Edit;

@@ -10,7 +10,7 @@ use crate::base::ip::{self, Family};
 use crate::base::prefix_map::{ALL_IPV4, ALL_IPV6};
 use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::firewall::simulator::{
-    Action, Chain, Fate, Field, Firewall, Hook, Packet, Passage, Payload, PodTraffic, Rule, Table, Tool, blocks,
+    Action, Chain, ChainResult, Field, Firewall, Hook, Packet, Payload, PodTraffic, Rule, Table, Tool, Verdict, blocks,
     filters_in_general, mark_test, tunnel_packets,
 };
 use crate::network::Report;
@@ -177,14 +177,15 @@ impl Site<'_> {
         let may_drop = |rule: &Rule| match &rule.action {
             // ufw empties its chains while it reloads, and a rule that moved meanwhile would end up behind their drops.
             Action::Jump(target) => self.table.chains.get(target).is_none_or(|chain| !chain.rules.is_empty()),
-            action => matches!(action, Action::End(Fate::Dropped) | Action::Goto(_)),
+            action => matches!(action, Action::End(Verdict::Dropped) | Action::Goto(_)),
         };
         self.chain.rules.get(place..latest).is_some_and(|rules| rules.iter().any(may_drop))
     }
 
     fn drops(&self, need: &Need<'_>) -> bool {
-        let passage = |packet| Passage::through(self.table, self.name, self.chain, packet, self.firewall.tags(packet));
-        need.packets.iter().any(|packet| passage(packet).may_drop())
+        let result =
+            |packet| ChainResult::through(self.table, self.name, self.chain, packet, self.firewall.tags(packet));
+        need.packets.iter().any(|packet| result(packet).may_drop())
     }
 
     /// The place of the first rule that may drop one of the packets.

@@ -11,4 +11,4 @@ mod tests;
 
 pub use marks::ACCEPT_MARK;
 pub use rules::{TABLE, is_wanted};
-pub use task::{PeerTableTask, TUNNEL_FILTER, is_tracking_connections};
+pub use task::{PeerFilterTask, is_tracking_connections};

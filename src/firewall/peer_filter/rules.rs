@@ -110,6 +110,6 @@ fn within_range(scene: &Scene<'_>) -> String {
     let mut rules = scene.if_peers_pod("daddr", "return");
     rules += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} daddr {range} return\n"));
     rules += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} masquerade fully-random\n"));
-    let shared = Vec::from_iter(config.cluster_cidrs.iter().copied().filter(|range| scene.holds_hosts(*range)));
+    let shared = Vec::from_iter(config.cluster_cidrs.iter().copied().filter(|range| scene.report.holds_host(*range)));
     rules + &for_each_range(&shared, |ip, range| format!("{ip} daddr {range} masquerade fully-random\n"))
 }

@@ -36,9 +36,4 @@ impl Scene<'_> {
         };
         netmasks.into_iter().map(rule).collect()
     }
-
-    /// Whether this host or the API server is in `range`, so that other machines may be too.
-    pub fn holds_hosts(&self, range: IpNet) -> bool {
-        self.report.local.addresses.iter().chain(&self.report.host_in_cluster_range).any(|host| range.contains(host))
-    }
 }

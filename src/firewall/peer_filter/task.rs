@@ -20,8 +20,7 @@ use crate::network::{Report, Synced};
 use crate::nftables::{Kept, KeptTable, OwnTables};
 use crate::peers::Peer;
 
-/// The subject on the health board.
-pub const TUNNEL_FILTER: &str = "the tunnel's filter";
+const TUNNEL_FILTER: &str = "the tunnel's filter";
 const RECHECK: Duration = Duration::from_secs(10);
 
 /// Whether anything has switched conntrack on in this network namespace. Our own connections then have entries.
@@ -29,7 +28,7 @@ pub fn is_tracking_connections() -> bool {
     std::fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").is_ok_and(|count| count.trim() != "0")
 }
 
-pub struct PeerTableTask<T> {
+pub struct PeerFilterTask<T> {
     config: NetworkConfig,
     tables: T,
     is_tracking: fn() -> bool,
@@ -43,9 +42,9 @@ pub struct PeerTableTask<T> {
     are_sets_current: bool,
 }
 
-impl<T: OwnTables> PeerTableTask<T> {
-    pub fn new(config: NetworkConfig, tables: T, is_tracking: fn() -> bool, health: Rc<Health>) -> PeerTableTask<T> {
-        PeerTableTask {
+impl<T: OwnTables> PeerFilterTask<T> {
+    pub fn new(config: NetworkConfig, tables: T, is_tracking: fn() -> bool, health: Rc<Health>) -> PeerFilterTask<T> {
+        PeerFilterTask {
             members: Members::new(config.cluster_cidrs.clone()),
             config,
             tables,

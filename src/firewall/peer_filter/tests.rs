@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::members::{Element, GRACE, Members};
 use super::rules;
 use super::scene::Scene;
-use super::task::PeerTableTask;
+use super::task::PeerFilterTask;
 use crate::api::NodeEvent;
 use crate::base::testing::{pass, seeded, with_paused_time};
 use crate::config::tests::parse;
@@ -83,7 +83,7 @@ impl Rig {
         let config = parse(&format!("clusterCIDR: 10.244.0.0/16\n{settings}")).unwrap().network.unwrap();
         let health = Rc::new(Health::default());
         let (reports, (peers, events)) = (watch::Sender::new(None), mpsc::unbounded_channel());
-        let task = PeerTableTask::new(config, tables.clone(), || false, health.clone());
+        let task = PeerFilterTask::new(config, tables.clone(), || false, health.clone());
         tokio::task::spawn_local(task.run(reports.subscribe(), events));
         let rig = Rig { tables: tables.clone(), health, reports, peers };
         rig.report(Synced::Nothing).await;

@@ -1,4 +1,4 @@
-//! The service's view of the firewall. It lists only the tables that may filter pod traffic in general, and an
+//! Reads the host's firewall. It lists only the tables that may filter pod traffic in general, and an
 //! nftables table only when it has changed: kube-proxy's rules can run to tens of megabytes.
 
 use std::collections::BTreeMap;
@@ -12,11 +12,12 @@ use tokio::time::Instant;
 use super::nft::Detail;
 use super::rules::{Table, filters_in_general};
 use super::ruleset::Firewall;
-use super::{iptables, listing, program};
+use super::{iptables, listing};
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::firewall::peer_filter;
 use crate::netlink::{FirewallEvent, FirewallMonitor, Nftables, TableId};
+use crate::nftables::program;
 
 /// Room for some two thousand rules. Parsing takes many times this for a moment.
 const LISTING_BYTES: u64 = 512 << 10;
@@ -104,10 +105,18 @@ pub struct Follower {
 
 impl Follower {
     pub fn open(config: &NetworkConfig) -> Follower {
+        Follower::with_limit(if config.accept_forwarding.is_on() { EDITED_LISTING_BYTES } else { LISTING_BYTES })
+    }
+
+    pub fn for_editing() -> Follower {
+        Follower::with_limit(EDITED_LISTING_BYTES)
+    }
+
+    fn with_limit(limit: u64) -> Follower {
         Follower {
             sockets: FirewallMonitor::open().ok().zip(Nftables::open().ok()),
             listings: Listings::default(),
-            limit: if config.accept_forwarding.is_on() { EDITED_LISTING_BYTES } else { LISTING_BYTES },
+            limit,
         }
     }
 
@@ -143,10 +152,29 @@ impl Follower {
             }
         }
         for family in Family::BOTH {
-            add_legacy_tables(&mut firewall, family, self.limit).await;
+            add_legacy_tables(&mut firewall, family, filters_in_general, self.limit).await;
         }
         firewall
     }
+}
+
+/// The tables named `nat`, which a [`Follower`] leaves out. kube-proxy's chains for Services are dropped.
+pub async fn read_nat_tables() -> Firewall {
+    let mut firewall = Firewall::default();
+    let present = async { Nftables::open()?.tables().await }.await.unwrap_or_default();
+    for id in present.iter().filter(|id| id.name == "nat") {
+        match list(id, LISTING_BYTES).await {
+            Listing::Read(tables) | Listing::Terse(tables) => firewall.tables.extend(tables),
+            _ => firewall.gaps.push("the table nat cannot be listed, or is too long".to_owned()),
+        }
+    }
+    for family in Family::BOTH {
+        add_legacy_tables(&mut firewall, family, |name| name == "nat", LISTING_BYTES).await;
+    }
+    for table in firewall.tables.iter_mut().filter_map(Rc::get_mut) {
+        table.chains.retain(|name, _| !name.starts_with("KUBE-") || name == "KUBE-POSTROUTING");
+    }
+    firewall
 }
 
 async fn list(id: &TableId, limit: u64) -> Listing {
@@ -174,10 +202,10 @@ async fn list(id: &TableId, limit: u64) -> Listing {
     }
 }
 
-async fn add_legacy_tables(firewall: &mut Firewall, family: Family, limit: u64) {
+async fn add_legacy_tables(firewall: &mut Firewall, family: Family, is_wanted: fn(&str) -> bool, limit: u64) {
     let programs = iptables::Programs::of(family);
     let names = fs::read_to_string(programs.legacy_tables).unwrap_or_default();
-    for name in names.lines().filter(|name| filters_in_general(name)) {
+    for name in names.lines().filter(|name| is_wanted(name)) {
         match program::output(&format!("{}-save", programs.legacy), &["-t", name], limit).await {
             Ok(saved) => {
                 firewall.tables.extend(iptables::parse(&saved, programs.legacy, family).into_iter().map(Rc::new));

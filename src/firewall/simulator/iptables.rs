@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rules::{Action, COMMENT, Chain, Fate, Field, Hook, Rule, Table, Test, Tool};
+use super::rules::{Action, COMMENT, Chain, Field, Hook, Rule, Table, Test, Tool, Verdict};
 use crate::base::ip::Family;
 
 pub struct Programs {
@@ -106,11 +106,11 @@ fn rule(words: &[String], id: u64) -> Option<Rule> {
 pub fn target(name: &str) -> Action {
     match name {
         // The program behind a queue decides, and is taken to let traffic in general pass.
-        "ACCEPT" | "NFQUEUE" | "QUEUE" => Action::End(Fate::Accepted),
+        "ACCEPT" | "NFQUEUE" | "QUEUE" => Action::End(Verdict::Accepted),
         "MARK" | "CONNMARK" | "NOTRACK" | "CT" => Action::Tag,
-        "DROP" | "REJECT" => Action::End(Fate::Dropped),
-        "MASQUERADE" | "SNAT" => Action::End(Fate::Translated),
-        "RETURN" => Action::End(Fate::Returned),
+        "DROP" | "REJECT" => Action::End(Verdict::Dropped),
+        "MASQUERADE" | "SNAT" => Action::End(Verdict::Translated),
+        "RETURN" => Action::End(Verdict::Returned),
         chain => Action::Jump(chain.to_owned()),
     }
 }

@@ -1,9 +1,10 @@
 //! Lists one table of nftables, with either program.
 
+use super::iptables;
 use super::nft::{self, Detail};
 use super::rules::Table;
-use super::{iptables, program};
 use crate::netlink::TableId;
+use crate::nftables::program;
 use crate::nftables::script::nft_keyword;
 
 /// `None` if the table is dormant.
@@ -11,7 +12,7 @@ pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<T
     // nft reads its arguments as a script, and has no quoting for a table's name.
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
     if id.name.starts_with('-') || !id.name.chars().all(is_plain) {
-        return Err(program::Error::Refused("its name cannot be given to nft".to_owned()));
+        return Err(program::Error::Failed("its name cannot be given to nft".to_owned()));
     }
     let mut arguments = vec!["--json", "list", "table", id.family.map_or("inet", nft_keyword), &id.name];
     if detail == Detail::Terse {
@@ -19,14 +20,14 @@ pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<T
     }
     let listing = program::output("nft", &arguments, limit).await?;
     let mut tables =
-        nft::parse(&listing, detail).ok_or(program::Error::Refused("its listing cannot be read".to_owned()))?;
+        nft::parse(&listing, detail).ok_or(program::Error::Failed("its listing cannot be read".to_owned()))?;
     Ok(tables.pop())
 }
 
 /// nft shows the rules of iptables' tables with less detail.
 pub async fn by_iptables(id: &TableId, limit: u64) -> Option<Table> {
     let family = id.family?;
-    if !["filter", "mangle", "raw", "security"].contains(&id.name.as_str()) {
+    if !["filter", "mangle", "nat", "raw", "security"].contains(&id.name.as_str()) {
         return None;
     }
     // iptables-nft-save would fetch the nat table too, whichever it is asked for.

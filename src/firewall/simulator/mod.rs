@@ -5,7 +5,6 @@ mod iptables;
 mod listing;
 mod nft;
 mod packet;
-mod program;
 mod rules;
 mod ruleset;
 #[cfg(test)]
@@ -14,18 +13,17 @@ mod tracking;
 mod traffic;
 mod walk;
 
-pub use follower::Follower;
+pub use follower::{Follower, read_nat_tables};
 #[cfg(test)]
 pub use iptables::parse as parse_iptables;
 pub use packet::{Packet, Payload};
-pub use program::{Error, feed, output};
 pub use rules::{
-    Action, COMMENT, Chain, Fate, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, filters_in_general, mark_test,
+    Action, COMMENT, Chain, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, Verdict, filters_in_general, mark_test,
 };
 pub use ruleset::Firewall;
 pub use tracking::untracked_addresses;
 pub use traffic::{PodTraffic, seen_in_vrf, tunnel_packets};
-pub use walk::{Passage, blocks};
+pub use walk::{ChainResult, blocks};
 
 /// Reads `listing` as either tool's, and walks a packet through it.
 #[cfg(fuzzing)]
@@ -37,5 +35,5 @@ pub fn fuzz(listing: &str) {
     let (from_link, to_link, payload) = (Some("cni0"), Some("eth0"), Payload::ANY_TCP);
     let packet =
         Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload, is_marked: true };
-    firewall.passages(&packet).iter().for_each(|passage| drop(passage.to_string()));
+    firewall.chain_results(&packet).iter().for_each(|result| drop(result.to_string()));
 }

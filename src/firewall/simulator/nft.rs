@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::iptables;
-use super::rules::{Action, COMMENT, Chain, Fate, Field, Hook, MARKING_PRIORITY, Rule, Table, Test, Tool, mark_test};
+use super::rules::{
+    Action, COMMENT, Chain, Field, Hook, MARKING_PRIORITY, Rule, Table, Test, Tool, Verdict, mark_test,
+};
 use crate::base::ip::Family;
 use crate::firewall::peer_filter::ACCEPT_MARK;
 use crate::nftables::script::nft_keyword;
@@ -97,10 +99,10 @@ fn rules(rule: &Value, sets: &Sets<'_>) -> Vec<Rule> {
 fn action(statement: &Value) -> Option<Action> {
     let (kind, detail) = statement.as_object()?.iter().next()?;
     Some(match kind.as_str() {
-        "accept" | "queue" => Action::End(Fate::Accepted),
-        "drop" | "reject" => Action::End(Fate::Dropped),
-        "masquerade" | "snat" => Action::End(Fate::Translated),
-        "return" => Action::End(Fate::Returned),
+        "accept" | "queue" => Action::End(Verdict::Accepted),
+        "drop" | "reject" => Action::End(Verdict::Dropped),
+        "masquerade" | "snat" => Action::End(Verdict::Translated),
+        "return" => Action::End(Verdict::Returned),
         "jump" => Action::Jump(text(&detail["target"])),
         "goto" => Action::Goto(text(&detail["target"])),
         "xt" if detail["type"] == "target" => iptables::target(&text(&detail["name"])),

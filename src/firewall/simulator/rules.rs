@@ -66,13 +66,13 @@ pub struct Rule {
 pub enum Action {
     /// Sets a mark or stops connection tracking, for later rules to go by, and lets the packet go on.
     Tag,
-    End(Fate),
+    End(Verdict),
     Jump(String),
     Goto(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum Verdict {
     Accepted,
     Dropped,
     Translated,
@@ -107,7 +107,7 @@ pub struct Test {
 
 impl Rule {
     pub fn skips_the_rest(&self) -> bool {
-        matches!(self.action, Action::Goto(_) | Action::End(Fate::Returned))
+        matches!(self.action, Action::Goto(_) | Action::End(Verdict::Returned))
     }
 }
 

@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::packet::Payload;
-use super::rules::Fate::{Accepted, Dropped, Translated};
 use super::rules::Table;
+use super::rules::Verdict::{Accepted, Dropped, Translated};
 use super::{iptables, nft, *};
 use crate::base::ip::Family;
 
@@ -19,9 +19,9 @@ fn from_a_pod(hook: Hook) -> Packet<'static> {
     }
 }
 
-fn fates(tables: Vec<Table>, packet: Packet<'_>) -> Vec<Fate> {
+fn verdicts(tables: Vec<Table>, packet: Packet<'_>) -> Vec<Verdict> {
     let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
-    firewall.passages(&packet).into_iter().flat_map(|passage| passage.fates).collect()
+    firewall.chain_results(&packet).into_iter().flat_map(|result| result.verdicts).collect()
 }
 
 /// A table with the base chain `chain` and a chain named SUB. Rules are separated by semicolons.
@@ -68,7 +68,7 @@ fn a_forwarded_packet_meets_the_fate_that_iptables_gives_it() {
         ),
         ("ACCEPT", "-A FORWARD -m set --match-set banned src -j DROP", &[Accepted]),
     ] {
-        assert_eq!(fates(saved("FORWARD", policy, rules), from_a_pod(Hook::Forward)), expected, "{policy} {rules}");
+        assert_eq!(verdicts(saved("FORWARD", policy, rules), from_a_pod(Hook::Forward)), expected, "{policy} {rules}");
     }
 }
 
@@ -82,7 +82,7 @@ fn ports_match_in_lists_and_ranges() {
         ("-A INPUT -p udp -m multiport --dports 53,8000:9000 -j ACCEPT", Accepted),
         ("-A INPUT -m addrtype --dst-type BROADCAST -j ACCEPT", Dropped),
     ] {
-        assert_eq!(fates(saved("INPUT", "DROP", rules), packet), [expected], "{rules}");
+        assert_eq!(verdicts(saved("INPUT", "DROP", rules), packet), [expected], "{rules}");
     }
 }
 
@@ -90,7 +90,11 @@ fn ports_match_in_lists_and_ranges() {
 fn kube_proxys_masquerade_is_not_nat_for_pods() {
     let marked = "-A POSTROUTING -j SUB; -A SUB -m mark ! --mark 0x4000/0x4000 -j RETURN; -A SUB -j MASQUERADE";
     for (rules, expected) in [(marked, Accepted), ("-A POSTROUTING -o eth0 -j MASQUERADE", Translated)] {
-        assert_eq!(fates(saved("POSTROUTING", "ACCEPT", rules), from_a_pod(Hook::Postrouting)), [expected], "{rules}");
+        assert_eq!(
+            verdicts(saved("POSTROUTING", "ACCEPT", rules), from_a_pod(Hook::Postrouting)),
+            [expected],
+            "{rules}"
+        );
     }
 }
 
@@ -122,6 +126,6 @@ fn nft_rules_are_judged_with_their_sets_and_maps() {
             {"rule": {"family": "inet", "table": "t", "chain": "c", "expr": statements}},
         ]});
         let tables = nft::parse(&listing.to_string(), nft::Detail::Full).unwrap();
-        assert_eq!(fates(tables, from_a_pod(Hook::Forward)), expected, "{statements}");
+        assert_eq!(verdicts(tables, from_a_pod(Hook::Forward)), expected, "{statements}");
     }
 }

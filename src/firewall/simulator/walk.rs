@@ -4,40 +4,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::packet::{Match, Packet, Tags};
-use super::rules::{Action, Chain, Fate, Rule, Table};
+use super::rules::{Action, Chain, Rule, Table, Verdict};
 
 /// The kernel's own limit on nested jumps in nftables is 16.
 const DEPTH_LIMIT: usize = 64;
 
-/// What one base chain may do with a packet. Several fates mean that it depends on rules that we cannot judge.
-pub struct Passage<'a> {
+/// What one base chain may do with a packet. Several verdicts mean that it depends on rules that we cannot judge.
+pub struct ChainResult<'a> {
     pub table: &'a Table,
     pub chain: &'a str,
-    pub fates: BTreeSet<Fate>,
+    pub verdicts: BTreeSet<Verdict>,
     /// Whether the packet is sure to meet a rule that is appended to the chain.
     pub reaches_end: bool,
     /// Whether the packet bears our mark in this chain.
     pub sees_mark: bool,
 }
 
-impl<'a> Passage<'a> {
-    pub fn through(table: &'a Table, name: &'a str, chain: &Chain, packet: &Packet<'_>, tags: Tags) -> Passage<'a> {
+impl<'a> ChainResult<'a> {
+    pub fn through(table: &'a Table, name: &'a str, chain: &Chain, packet: &Packet<'_>, tags: Tags) -> ChainResult<'a> {
         let packet = packet.marked(packet.is_marked && !chain.precedes_mark);
-        let mut fates = Walk::new(table, &packet, tags).chain(name, 0);
-        let meets_policy = fates.remove(&Fate::Returned);
-        let reaches_end = meets_policy && fates.is_empty() && !chain.rules.iter().any(Rule::skips_the_rest);
+        let mut verdicts = Walk::new(table, &packet, tags).chain(name, 0);
+        let meets_policy = verdicts.remove(&Verdict::Returned);
+        let reaches_end = meets_policy && verdicts.is_empty() && !chain.rules.iter().any(Rule::skips_the_rest);
         if meets_policy {
-            fates.insert(if chain.drops_the_rest { Fate::Dropped } else { Fate::Accepted });
+            verdicts.insert(if chain.drops_the_rest { Verdict::Dropped } else { Verdict::Accepted });
         }
-        Passage { table, chain: name, fates, reaches_end, sees_mark: packet.is_marked }
+        ChainResult { table, chain: name, verdicts, reaches_end, sees_mark: packet.is_marked }
     }
 
     pub fn may_drop(&self) -> bool {
-        self.fates.contains(&Fate::Dropped)
+        self.verdicts.contains(&Verdict::Dropped)
     }
 
     pub fn is_certain(&self) -> bool {
-        self.fates.len() == 1
+        self.verdicts.len() == 1
     }
 
     pub fn is_sure_to_drop(&self) -> bool {
@@ -45,7 +45,7 @@ impl<'a> Passage<'a> {
     }
 }
 
-impl fmt::Display for Passage<'_> {
+impl fmt::Display for ChainResult<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.table.describe(self.chain))
     }
@@ -53,15 +53,15 @@ impl fmt::Display for Passage<'_> {
 
 /// Whether one rule of a base chain may drop the packet, or hand it to a policy that does.
 pub fn blocks(table: &Table, chain: &Chain, rule: &Rule, packet: &Packet<'_>, tags: Tags) -> bool {
-    let fates = Walk::new(table, packet, tags).rules(std::slice::from_ref(rule), tags, 0);
+    let verdicts = Walk::new(table, packet, tags).rules(std::slice::from_ref(rule), tags, 0);
     let meets_policy = rule.skips_the_rest() && packet.matches(&rule.tests, tags) != Match::No;
-    fates.contains(&Fate::Dropped) || (meets_policy && chain.drops_the_rest)
+    verdicts.contains(&Verdict::Dropped) || (meets_policy && chain.drops_the_rest)
 }
 
-/// Counts the drops that may or may not apply, which a passage leaves out.
-pub fn could_drop(passage: &Passage<'_>, packet: &Packet<'_>, tags: Tags) -> bool {
-    let mut walk = Walk { counts_doubtful_drops: true, ..Walk::new(passage.table, packet, tags) };
-    walk.chain(passage.chain, 0).contains(&Fate::Dropped)
+/// Counts the drops that may or may not apply, which a result leaves out.
+pub fn could_drop(result: &ChainResult<'_>, packet: &Packet<'_>, tags: Tags) -> bool {
+    let mut walk = Walk { counts_doubtful_drops: true, ..Walk::new(result.table, packet, tags) };
+    walk.chain(result.chain, 0).contains(&Verdict::Dropped)
 }
 
 struct Walk<'a> {
@@ -70,7 +70,7 @@ struct Walk<'a> {
     packet: &'a Packet<'a>,
     tags: Tags,
     /// So that a chain is walked once, however many rules jump to it.
-    walked: BTreeMap<&'a str, BTreeSet<Fate>>,
+    walked: BTreeMap<&'a str, BTreeSet<Verdict>>,
 }
 
 impl<'a> Walk<'a> {
@@ -78,23 +78,23 @@ impl<'a> Walk<'a> {
         Walk { counts_doubtful_drops: false, table, packet, tags, walked: BTreeMap::new() }
     }
 
-    /// Every fate that the packet may meet in this chain and those that it leads to.
-    fn chain(&mut self, name: &'a str, depth: usize) -> BTreeSet<Fate> {
+    /// Every verdict that the packet may meet in this chain and those that it leads to.
+    fn chain(&mut self, name: &'a str, depth: usize) -> BTreeSet<Verdict> {
         if let Some(known) = self.walked.get(name) {
             return known.clone();
         }
         // kube-proxy accepts there what it has marked itself, which is only traffic to Services.
         let tags = if name == "KUBE-FORWARD" { Tags::None } else { self.tags };
-        let fates = match self.table.chains.get(name) {
+        let verdicts = match self.table.chains.get(name) {
             Some(chain) if depth < DEPTH_LIMIT => self.rules(&chain.rules, tags, depth),
-            _ => BTreeSet::from([Fate::Returned]),
+            _ => BTreeSet::from([Verdict::Returned]),
         };
-        self.walked.insert(name, fates.clone());
-        fates
+        self.walked.insert(name, verdicts.clone());
+        verdicts
     }
 
-    fn rules(&mut self, rules: &'a [Rule], tags: Tags, depth: usize) -> BTreeSet<Fate> {
-        let mut fates = BTreeSet::new();
+    fn rules(&mut self, rules: &'a [Rule], tags: Tags, depth: usize) -> BTreeSet<Verdict> {
+        let mut verdicts = BTreeSet::new();
         for rule in rules {
             let matched = self.packet.matches(&rule.tests, tags);
             if matched == Match::No {
@@ -102,27 +102,27 @@ impl<'a> Walk<'a> {
             }
             let mut outcomes = match &rule.action {
                 Action::Tag => continue,
-                Action::End(fate) => BTreeSet::from([*fate]),
+                Action::End(verdict) => BTreeSet::from([*verdict]),
                 Action::Jump(target) | Action::Goto(target) => self.chain(target, depth + 1),
             };
             // After a jump, a return leads to the next rule here. After a goto, it leaves this chain too.
             let mut may_go_on = false;
             if matches!(rule.action, Action::Jump(_)) {
-                may_go_on = outcomes.remove(&Fate::Returned);
+                may_go_on = outcomes.remove(&Verdict::Returned);
             }
             if matched == Match::Maybe {
                 // A drop that may or may not apply is aimed at particular traffic, such as a Service with no endpoints.
                 if !self.counts_doubtful_drops {
-                    outcomes.remove(&Fate::Dropped);
+                    outcomes.remove(&Verdict::Dropped);
                 }
                 may_go_on = true;
             }
-            fates.extend(outcomes);
+            verdicts.extend(outcomes);
             if !may_go_on {
-                return fates;
+                return verdicts;
             }
         }
-        fates.insert(Fate::Returned);
-        fates
+        verdicts.insert(Verdict::Returned);
+        verdicts
     }
 }

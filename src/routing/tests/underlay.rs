@@ -8,7 +8,6 @@ use crate::routing::path::Reason;
 use crate::routing::reporter::Reporter;
 use crate::routing::status::State;
 use crate::routing::transport;
-use crate::routing::transport::vxlan::NarrowUplink;
 
 const VRF: u32 = 9;
 
@@ -107,6 +106,10 @@ fn an_uplink_is_too_narrow_only_while_ipv6_is_tunnelled() {
         let mut world = World::new("", vec![peer("p", "fd00:244:0:2::/64", "2001:db8::12/64", Some(theirs))]);
         world.converge();
         uplink(&mut world).mtu = link_mtu;
-        assert_eq!(NarrowUplink::find(&world.view()).is_some(), expected, "{link_mtu} {theirs:?}");
+        assert_eq!(
+            Reporter::default().report(&world.view(), None).surroundings.narrow_uplink.is_some(),
+            expected,
+            "{link_mtu} {theirs:?}"
+        );
     }
 }

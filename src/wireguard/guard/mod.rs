@@ -15,7 +15,6 @@ use crate::base::retry::Backoff;
 use crate::base::store::{self, Stored};
 use crate::config::DEFAULT_STATE_DIR;
 use crate::health::{Health, Readiness, Severity};
-use crate::netlink::Nftables;
 use crate::nftables::nft;
 
 /// Removes what an earlier run with `require` has left, and tries until it has gone.
@@ -40,9 +39,7 @@ async fn remove(files: &BTreeSet<PathBuf>) -> Result<(), String> {
     if rules::remove().await? {
         tracing::info!("removed the guard's ip rules, as --encrypt is not require");
     }
-    // Netlink answers where there is no nft program, and spares running one at every start.
-    let is_seen = async { Nftables::open()?.has_rules(TABLE).await }.await.unwrap_or(!stored.is_empty());
-    if is_seen && nft::remove_table(TABLE).await.map_err(|error| error.to_string())? {
+    if nft::remove_table(TABLE).await.map_err(|error| error.to_string())? {
         tracing::info!("removed the nftables table inet {TABLE}, as --encrypt is not require");
     }
     for file in stored {

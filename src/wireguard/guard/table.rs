@@ -9,7 +9,7 @@ use crate::base::ip::Family;
 use crate::base::store::Stored;
 use crate::config::NetworkConfig;
 use crate::network::Report;
-use crate::nftables::script::{as_nft_prints, nft_keyword};
+use crate::nftables::script::{as_nft_prints, chain, nft_keyword};
 
 pub const TABLE: &str = "kube-node-agent-guard";
 
@@ -49,9 +49,8 @@ impl Guard {
     pub fn decide(config: &NetworkConfig, report: Option<&Report>, before: Option<&Guard>) -> Option<Guard> {
         let before = before.filter(|before| !before.is_empty());
         let Some(report) = report.filter(|report| !report.local.addresses.is_empty()) else { return before.cloned() };
-        let hosts = || report.local.addresses.iter().chain(&report.host_in_cluster_range);
         let (shared_cidrs, cluster_cidrs): (Vec<IpNet>, Vec<IpNet>) =
-            config.cluster_cidrs.iter().partition(|range| hosts().any(|host| range.contains(host)));
+            config.cluster_cidrs.iter().partition(|range| report.holds_host(**range));
         // A stored pod CIDR may be older than the guard, or missing.
         let pods = match before.map(|before| [&before.pod_cidrs[..], &before.own_cidrs].concat()) {
             Some(known) if !report.synced.has_own_node() && !known.is_empty() => known,
@@ -121,7 +120,7 @@ impl Guard {
             }
         }
         let chains = [("inbound", inbound), ("outbound", outbound), ("judged", judged)];
-        let chains = String::from_iter(chains.map(|(name, body)| format!("chain {name} {{\n{body}}}\n")));
+        let chains = String::from_iter(chains.map(|(name, body)| chain(name, &body)));
         format!("table inet {TABLE} {{\n{chains}}}\n")
     }
 }
@@ -158,7 +157,8 @@ mod tests {
 
     #[test]
     fn in_a_range_that_holds_a_host_the_nodes_own_pods_are_guarded() {
-        let server_inside = Report { host_in_cluster_range: "10.244.0.2".parse().ok(), ..report_from("192.0.2.11") };
+        let server_inside =
+            Report { hosts_in_cluster_range: vec![[10, 244, 0, 2].into()], ..report_from("192.0.2.11") };
         for report in [report_from("10.244.0.11"), server_inside] {
             let guard = Guard::decide(&config(), Some(&report), None).unwrap();
             let guarded = Vec::from_iter(guard.guarded().map(|range| range.to_string()));

@@ -2,10 +2,6 @@
 
 mod device;
 mod entries;
-mod narrow;
 
-pub use device::{
-    device_writes, is_allowed, is_allowed as may_tunnel, is_always_needed, is_listening, overhead, ready, remedy,
-};
+pub use device::{device_writes, is_allowed, is_always_needed, is_listening, overhead, ready, remedy};
 pub use entries::{Entries, Path, installed_remote};
-pub use narrow::NarrowUplink;

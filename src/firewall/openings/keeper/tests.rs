@@ -1,6 +1,7 @@
-//! The loop, with paused time and a scripted FORWARD chain.
+//! Passes as the host task makes them, with paused time and a scripted FORWARD chain.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use super::*;
 use crate::base::ip::Family;
@@ -60,20 +61,27 @@ impl Tables for Scripted {
     }
 }
 
-async fn start(tables: &Scripted, accept_forwarding: AcceptForwarding) -> (Rc<Health>, FirewallFeed) {
-    let health = Rc::new(Health::default());
-    let task = FirewallTask::new(NetworkConfig { accept_forwarding, ..config() }, tables.clone(), health.clone());
-    let feed = task.feed();
-    tokio::task::spawn_local(task.run(watch::channel(Some(report())).1));
+async fn start(tables: &Scripted, accept_forwarding: AcceptForwarding) -> Rc<Health> {
+    let (health, mut tables) = (Rc::new(Health::default()), tables.clone());
+    let mut openings = Openings::new(NetworkConfig { accept_forwarding, ..config() }, health.clone());
+    tokio::task::spawn_local(async move {
+        loop {
+            let firewall = openings.settle(&mut tables, Some(report())).await;
+            if !openings.must_poll(&firewall) {
+                break;
+            }
+            pass(10 * SECOND).await;
+        }
+    });
     pass(SECOND).await;
-    (health, feed)
+    health
 }
 
 #[test]
 fn rules_come_back_after_a_silent_flush_and_move_ahead_of_a_new_drop() {
     with_paused_time(async {
         let tables = Scripted::default();
-        let (health, _feed) = start(&tables, All).await;
+        let health = start(&tables, All).await;
         pass(3600 * SECOND).await;
         assert_eq!((tables.0.borrow().edits, health.concerns()), (2, vec![]));
 
@@ -92,7 +100,7 @@ fn a_table_that_refuses_the_rules_keeps_the_agent_from_being_ready() {
     with_paused_time(async {
         let tables = Scripted::default();
         tables.0.borrow_mut().refuses = true;
-        let (health, _feed) = start(&tables, All).await;
+        let health = start(&tables, All).await;
         assert!(health.obstacles()[0].message.contains("--accept-forwarding cannot add the rule"));
         tables.0.borrow_mut().refuses = false;
         pass(10 * SECOND).await;
@@ -106,7 +114,7 @@ fn by_default_a_table_that_is_unread_or_refuses_leaves_the_agent_ready_and_an_id
         let tables = Scripted::default();
         *tables.0.borrow_mut() =
             State { is_nft: true, gaps: vec!["too long".into()], refuses: true, ..State::default() };
-        let (health, _feed) = start(&tables, Marked).await;
+        let health = start(&tables, Marked).await;
         assert_eq!((health.obstacles().len(), health.concerns().len()), (0, 1));
         tables.0.borrow_mut().refuses = false;
         pass(10 * SECOND).await;
@@ -118,13 +126,12 @@ fn by_default_a_table_that_is_unread_or_refuses_leaves_the_agent_ready_and_an_id
 }
 
 #[test]
-fn without_the_setting_the_firewall_is_read_only_when_asked_for() {
+fn without_the_setting_the_firewall_is_not_polled() {
     with_paused_time(async {
         let tables = Scripted::default();
-        let (health, mut feed) = start(&tables, Off).await;
+        let health = start(&tables, Off).await;
         pass(3600 * SECOND).await;
-        assert_eq!(feed.fresh().await.tables.len(), 1);
         let state = tables.0.borrow();
-        assert_eq!((state.reads, state.edits, health.concerns()), (2, 0, vec![]));
+        assert_eq!((state.reads, state.edits, health.concerns()), (1, 0, vec![]));
     })
 }

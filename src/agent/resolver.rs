@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(300);
 /// Routes from the stored peer list wait no longer than this for a first answer.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(2);
 
-pub struct ServerTask {
+pub struct Resolver {
     pub config: Rc<Config>,
     pub api: Rc<Api>,
     pub health: Rc<Health>,
@@ -29,7 +29,7 @@ pub struct ServerTask {
     pub is_awaited: watch::Sender<bool>,
 }
 
-impl ServerTask {
+impl Resolver {
     pub async fn run(self) {
         let mut stored: StoredServer = store::load(&self.config.state_dir).await.unwrap_or_default();
         if self.trusts_stored {

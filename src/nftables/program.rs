@@ -1,4 +1,4 @@
-//! Runs a program that lists or edits rules.
+//! Runs `nft`, or one of the iptables programs.
 
 use std::io;
 use std::time::Duration;
@@ -7,16 +7,16 @@ use tokio::process::Command;
 
 use crate::base::child;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("its listing is too long")]
     TooLong,
+    #[error("it is not installed")]
+    Missing,
     #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Io(#[from] io::Error),
+    Failed(String),
 }
 
 /// What the program prints, if that is less than `limit` bytes.
@@ -30,10 +30,13 @@ pub async fn feed(program: &str, arguments: &[&str], input: &str, limit: u64) ->
     command.args(arguments).env("LC_ALL", "C");
     let ended = match child::output_for(command, input, DEADLINE, limit).await {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(Error::TooLong),
-        outcome => outcome?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Missing),
+        outcome => outcome.map_err(|error| Error::Failed(error.to_string()))?,
     };
     if !ended.status.success() {
-        return Err(Error::Refused(String::from_utf8_lossy(&ended.stderr).trim().to_owned()));
+        // nft goes on to quote its input.
+        let complaint = String::from_utf8_lossy(&ended.stderr);
+        return Err(Error::Failed(complaint.lines().next().unwrap_or_default().to_owned()));
     }
     Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
 }

@@ -1,36 +1,22 @@
-//! Wanted against installed, for the commands that explain. It plans as the service does, and writes nothing.
+//! Each pod CIDR's wanted route beside the installed one, as `routes` prints them. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 
-use super::surroundings::Surroundings;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::base::text::join;
-use crate::config::NetworkConfig;
+use crate::netlink::Route;
 use crate::netlink::wireguard::Handshake;
-use crate::netlink::{self, Route};
-use crate::network;
-use crate::network::{Desired, Mirror, Report, Synced, View};
-use crate::peers::{LocalNode, Peer};
-use crate::probe::Subject;
-use crate::routing::{self, Reason, Reporter, State, Statuses, Verdict};
+use crate::network::View;
+use crate::peers::Peer;
+use crate::routing;
+use crate::routing::{Reason, State, Verdict};
 use crate::wireguard::{self, Exposure};
-
-/// The pod network at one moment, as the service would see it.
-pub struct Snapshot {
-    desired: Desired,
-    mirror: Mirror,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Inspection {
-    pub peers: Vec<Row>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Row {
@@ -62,6 +48,8 @@ pub enum RowState {
 pub enum Remark {
     #[error(transparent)]
     Planned(Reason),
+    #[error("{0}")]
+    Refused(String),
     #[error("the Node has no pod CIDR")]
     NoPodCidr,
     #[error("not installed; is the service running?")]
@@ -98,73 +86,34 @@ fn as_text<S: Serializer>(remark: &Option<impl Display>, serializer: S) -> Resul
     serializer.serialize_str(&join(remark, ""))
 }
 
-impl Snapshot {
-    /// Needs no API server.
-    pub async fn take(config: &NetworkConfig, local: LocalNode, server: &[IpAddr]) -> Result<Snapshot, netlink::Error> {
-        let desired = Desired { synced: Synced::OwnNode, ..Desired::new(config.clone(), local, server.to_vec()) };
-        let mirror = network::snapshot(desired.scope()).await?;
-        Ok(Snapshot { desired, mirror })
+/// `refused` are the routes that the service could not install, with the kernel's errors.
+pub fn rows(view: View<'_>, refused: &[(IpNet, String)]) -> Vec<Row> {
+    let mut verdicts: Vec<Verdict> = Vec::new();
+    let mut table = Table { view, differing: BTreeSet::new(), rows: Vec::new() };
+    for region in EVERYWHERE {
+        let plan = routing::plan(&view, region);
+        table.differing.extend(plan.steps.iter().filter_map(|step| step.destination));
+        verdicts.extend(plan.verdicts);
     }
+    verdicts.sort_by(|a, b| (&a.node, a.pod_cidr).cmp(&(&b.node, b.pod_cidr)));
 
-    /// `nodes` is the complete list, and may include our own.
-    pub fn set_peers(&mut self, nodes: Vec<Peer>) {
-        self.desired.replace_peers(nodes.into_iter().map(Rc::new));
-        self.desired.synced = self.desired.synced.with_peers();
+    for cidr in view.local.pod_cidrs.iter().copied() {
+        table.add_own(cidr);
     }
-
-    fn view(&self) -> View<'_> {
-        View::new(&self.desired, &self.mirror)
+    for verdict in verdicts {
+        table.add_peer(verdict);
     }
-
-    pub fn report(&self) -> Report {
-        Reporter::default().report(&self.view(), None)
+    for peer in view.peers.all().filter(|peer| peer.pod_cidrs.is_empty()) {
+        table.add_without_range(peer);
     }
-
-    pub fn surroundings(&self) -> Surroundings {
-        Surroundings::new(&self.view())
-    }
-
-    /// What there is to probe of each peer, in the order of their names.
-    pub fn subjects(&self) -> Vec<Subject> {
-        let view = self.view();
-        let mut statuses = Statuses::default();
-        for region in EVERYWHERE {
-            statuses.replace(region, routing::plan(&view, region).verdicts);
+    table.add_stale();
+    let refused: BTreeMap<IpNet, &String> = refused.iter().map(|(cidr, why)| (*cidr, why)).collect();
+    for row in table.rows.iter_mut().filter(|row| row.wanted.is_some() && row.reason.is_some()) {
+        if let Some(why) = row.pod_cidr.and_then(|cidr| refused.get(&cidr)) {
+            (row.state, row.reason) = (RowState::Peer(State::Failed), Some(Remark::Refused(why.to_string())));
         }
-        view.peers.all().flat_map(|peer| Subject::all_of(&view, &statuses, peer)).collect()
     }
-
-    pub fn local(&self) -> &LocalNode {
-        &self.desired.local
-    }
-
-    pub fn peer(&self, name: &str) -> Option<&Peer> {
-        self.desired.peers.get(name).map(|peer| &**peer)
-    }
-
-    pub fn inspect(&self) -> Inspection {
-        let view = self.view();
-        let mut verdicts: Vec<Verdict> = Vec::new();
-        let mut table = Table { view, differing: BTreeSet::new(), rows: Vec::new() };
-        for region in EVERYWHERE {
-            let plan = routing::plan(&view, region);
-            table.differing.extend(plan.steps.iter().filter_map(|step| step.destination));
-            verdicts.extend(plan.verdicts);
-        }
-        verdicts.sort_by(|a, b| (&a.node, a.pod_cidr).cmp(&(&b.node, b.pod_cidr)));
-
-        for cidr in view.local.pod_cidrs.iter().copied() {
-            table.add_own(cidr);
-        }
-        for verdict in verdicts {
-            table.add_peer(verdict);
-        }
-        for peer in view.peers.all().filter(|peer| peer.pod_cidrs.is_empty()) {
-            table.add_without_range(peer);
-        }
-        table.add_stale();
-        Inspection { peers: table.rows }
-    }
+    table.rows
 }
 
 struct Table<'a> {

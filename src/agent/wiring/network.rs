@@ -1,0 +1,130 @@
+//! Starts the tasks of the pod network.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use futures_util::future::{OptionFuture, join3};
+use tokio::sync::{mpsc, watch};
+
+use super::{EVENTS_IN_FLIGHT, Requests, Tasks, Wiring, netlink_failure, spawn};
+use crate::api::NodeEvent;
+use crate::base::failure::Failure;
+use crate::config::{Encrypt, NetworkConfig, Routing};
+use crate::firewall::peer_filter::{self, PeerFilterTask};
+use crate::health::Readiness;
+use crate::host::{HostChannels, HostTask, ThisHost};
+use crate::network::Linux;
+use crate::nftables::HostTables;
+use crate::peers::{Peer, PeerSource, RecordTask};
+use crate::probe::{ProbeInputs, ProbeTask, Sockets};
+use crate::routing::{self, RoutingTask};
+use crate::wireguard::guard;
+
+/// What the peers' task tells routing.
+struct FromCluster {
+    peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
+}
+
+impl Wiring {
+    pub(super) fn lift_guard(&self, tasks: &mut Tasks) {
+        if self.config.network.as_ref().is_none_or(|network| network.encrypt != Encrypt::Require) {
+            let readiness = Readiness::new(self.health.clone(), "the removal of the guard");
+            spawn(tasks, guard::lift(self.config.state_dir.clone(), readiness));
+        }
+    }
+
+    pub(super) fn start_pod_network(
+        &self,
+        network: &NetworkConfig,
+        name: Option<String>,
+        requests: Requests,
+        tasks: &mut Tasks,
+    ) -> Result<(), Failure> {
+        let Wiring { config, health, latest, .. } = self;
+
+        let channels = HostChannels {
+            reports: latest.report.subscribe(),
+            requests: requests.looks,
+            findings: (!self.once).then(|| latest.findings.clone()),
+        };
+        let tables = self.open_tables(network.masquerade || network.encrypt == Encrypt::Require);
+        let host = ThisHost::open(network);
+        spawn(tasks, HostTask::new(network.clone(), &config.state_dir, host, tables, health.clone(), channels).run());
+
+        let (admissions, admitted) = mpsc::unbounded_channel();
+        let tables = self.open_tables(peer_filter::is_wanted(network));
+        let task = PeerFilterTask::new(network.clone(), tables, peer_filter::is_tracking_connections, health.clone());
+        spawn(tasks, task.run(latest.report.subscribe(), admitted));
+
+        // A suspect's Node is read at a limited rate, and changes a route only where its record was wrong.
+        let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let FromCluster { peers, service_addresses } = self.start_peers(network, name.as_deref(), failing, tasks);
+        let inputs = routing::Inputs {
+            name,
+            peers,
+            admissions,
+            own: latest.own.subscribe(),
+            addresses: latest.addresses.subscribe(),
+            server: latest.server.subscribe(),
+            service_addresses,
+            queries: requests.queries,
+            stopping: self.stopping.clone(),
+        };
+        let kernel = Linux::open(&network.cluster_cidrs).map_err(netlink_failure)?;
+        let task =
+            RoutingTask::new(network.clone(), &config.state_dir, kernel, health.clone(), inputs, latest.report.clone());
+        spawn(tasks, task.run());
+
+        if !self.once {
+            let (report, findings) = (latest.report.subscribe(), latest.findings.subscribe());
+            let inputs = ProbeInputs { routing: self.routing.clone(), suspects, report, findings };
+            let task =
+                ProbeTask::new(network.clone(), Sockets::new(), health.clone(), inputs, latest.diagnosis.clone());
+            spawn(tasks, task.run());
+        }
+        Ok(())
+    }
+
+    fn open_tables(&self, keeps_any: bool) -> HostTables {
+        if keeps_any { HostTables::watched(&self.health) } else { HostTables::open() }
+    }
+
+    /// Reads the peers, publishes this Node's record, and asks once where Services are.
+    fn start_peers(
+        &self,
+        network: &NetworkConfig,
+        name: Option<&str>,
+        suspects: mpsc::Receiver<Rc<str>>,
+        tasks: &mut Tasks,
+    ) -> FromCluster {
+        let Wiring { api, config, health, latest, .. } = self;
+        let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let needs_services = routing::is_fenced(network) && network.service_cidrs.is_empty();
+        let (output, service_addresses) = watch::channel(if needs_services { None } else { Some(Vec::new()) });
+        if network.routing != Routing::Off {
+            let source = PeerSource {
+                api: api.clone(),
+                health: health.clone(),
+                state_dir: config.state_dir.clone(),
+                name: name.map(str::to_owned),
+                peers: events,
+                suspects,
+                records: latest.records.clone(),
+            };
+            let publisher = name.filter(|_| self.keeps_record()).map(|name| RecordTask {
+                api: api.clone(),
+                health: health.clone(),
+                name: name.into(),
+                wanted: latest.wanted_record.subscribe(),
+                records: latest.records.subscribe(),
+                published: latest.record.clone(),
+            });
+            let publishing = OptionFuture::from(publisher.map(RecordTask::run));
+            let lookup =
+                OptionFuture::from(needs_services.then(|| routing::find_service_addresses(api.clone(), output)));
+            spawn(tasks, join3(source.run(), publishing, lookup));
+        }
+        FromCluster { peers, service_addresses }
+    }
+}

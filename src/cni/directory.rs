@@ -1,0 +1,53 @@
+//! The directory of CNI files, as a container runtime finds it.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::conf;
+use crate::base::disk;
+
+/// The service's unit hides what is in it.
+const CRIO_DIRECTORY: &str = "/run/crio";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CniDirectory {
+    /// The files that a runtime takes for networks, in the order in which it tries them.
+    pub networks: Vec<PathBuf>,
+    /// The MTU in our file, if that is there and sound.
+    pub mtu: Option<u32>,
+    pub is_link: bool,
+    /// CRI-O takes the next file while ours leads nowhere. containerd takes none.
+    pub runtime_falls_back: bool,
+}
+
+impl CniDirectory {
+    pub async fn read(directory: &Path) -> Result<CniDirectory, String> {
+        let owned = directory.to_owned();
+        let outcome = disk::run(directory, move || CniDirectory::read_now(&owned)).await.and_then(|outcome| outcome);
+        match outcome {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(CniDirectory::default()),
+            outcome => outcome.map_err(|error| format!("cannot read {}: {error}", directory.display())),
+        }
+    }
+
+    fn read_now(directory: &Path) -> io::Result<CniDirectory> {
+        let is_network = |file: &PathBuf| {
+            file.extension().is_some_and(|it| ["conf", "conflist", "json"].iter().any(|known| it == *known))
+                && !file.is_dir()
+        };
+        let mut networks: Vec<PathBuf> =
+            fs::read_dir(directory)?.flatten().map(|entry| entry.path()).filter(is_network).collect();
+        networks.sort();
+        let ours = match fs::read(conf::path(directory)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        let ours: serde_json::Value = serde_json::from_slice(&ours).unwrap_or_default();
+        Ok(CniDirectory {
+            networks,
+            mtu: ours["plugins"][0]["mtu"].as_u64().and_then(|mtu| mtu.try_into().ok()),
+            is_link: conf::path(directory).is_symlink(),
+            runtime_falls_back: Path::new(CRIO_DIRECTORY).exists(),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Faults of credentials that still work: a certificate that is not renewed, and rights that no policy confines.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Event, Node};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::api::{self, Api, Certificate};
+use crate::base::publish;
+use crate::base::retry::jittered;
+use crate::base::text::join;
+use crate::health::{Health, Severity};
+
+const OTHER_NODE: &str = "kube-node-agent-dry-run";
+const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// Agents that start together must not all ask together.
+const FIRST_CHECK: Duration = Duration::from_secs(300);
+const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CredentialFault {
+    #[error("the certificate for {user} expires soon, at {not_after}, and has not been renewed")]
+    NotRenewed { user: String, not_after: Timestamp },
+    #[error("no admission policy confines {user}: it may {}", writes.join(", "))]
+    Unconfined { user: String, writes: Vec<&'static str> },
+}
+
+impl CredentialFault {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            CredentialFault::NotRenewed { .. } => "CertificateExpiring",
+            CredentialFault::Unconfined { .. } => "Unconfined",
+        }
+    }
+
+    /// The agent and the kubelet both renew before nine tenths of the lifetime have passed.
+    pub fn of_certificate(certificate: &Certificate, now: Timestamp) -> Option<CredentialFault> {
+        let Certificate { user, not_before, not_after } = certificate;
+        let warning = (not_after.duration_since(*not_before) / 10).min(LONGEST_WARNING);
+        let fault = CredentialFault::NotRenewed { user: user.clone(), not_after: *not_after };
+        (not_after.duration_since(now) < warning).then_some(fault)
+    }
+
+    pub fn of_trials(trials: &Trials, user: &str) -> Option<CredentialFault> {
+        let writes: Vec<&str> = trials.iter().filter(|(_, seen)| *seen == Ok(true)).map(|(write, _)| *write).collect();
+        (!writes.is_empty()).then(|| CredentialFault::Unconfined { user: user.to_owned(), writes })
+    }
+}
+
+/// Never returns.
+pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender<Option<Vec<CredentialFault>>>) {
+    sleep(jittered(FIRST_CHECK, 1.0)).await;
+    loop {
+        let mut faults: Vec<CredentialFault> = Vec::new();
+        if let Some(certificate) = api.certificate() {
+            faults.extend(CredentialFault::of_certificate(&certificate, Timestamp::now()));
+            if let Some(trials) = try_forbidden_writes(api, &certificate.user).await {
+                faults.extend(CredentialFault::of_trials(&trials, &certificate.user));
+            }
+        }
+        let message = format!("{}; `kube-node-agent doctor` prints the remedy", join(&faults, ". Also, "));
+        health.track(
+            "the credentials' checks",
+            Severity::Warning,
+            if faults.is_empty() { Ok(()) } else { Err(message) },
+        );
+        publish(&output, Some(faults));
+        sleep(jittered(CHECK_INTERVAL, 0.1)).await;
+    }
+}
+
+/// Each write in words, and whether the server would let it through.
+pub type Trials = Vec<(&'static str, Result<bool, String>)>;
+
+/// Tries, as dry runs, the writes that the admission policies in rbac.yaml must refuse. `None` for a user that the
+/// policies are not about.
+pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<Trials> {
+    let own = user.strip_prefix("kube-node-agent:")?;
+    let node = json!({"metadata": {"name": OTHER_NODE}});
+    let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{OTHER_NODE}"): ""}}});
+    let event = json!({"metadata": {"name": OTHER_NODE}, "involvedObject": {"kind": "Node", "name": OTHER_NODE}});
+    let (node, role, event) = tokio::join!(
+        api.rehearse_create::<Node>(None, &node),
+        api.rehearse_patch::<Node>(own, &role),
+        api.rehearse_create::<Event>(Some("default"), &event),
+    );
+    Some(vec![
+        ("write other Nodes", is_admitted(node)),
+        ("give its Node a role", is_admitted(role)),
+        ("report Events about other Nodes", is_admitted(event)),
+    ])
+}
+
+fn is_admitted(outcome: Result<(), api::Error>) -> Result<bool, String> {
+    match outcome {
+        // The server looks for an object of the same name only after admission.
+        Ok(()) | Err(api::Error::Refused { code: 409, .. }) => Ok(true),
+        // Our Node may not be there yet. The policy that would guard it is the one that guards the others.
+        Err(api::Error::Refused { code: 403 | 404, .. }) => Ok(false),
+        Err(error) => Err(format!("a dry run failed: {error}")),
+    }
+}

@@ -1,0 +1,30 @@
+//! Whether the cluster's range and this Node's pod CIDRs leave room for pods.
+
+use crate::base::text::join;
+use crate::cni;
+use crate::faults::facts::Evidence;
+use crate::faults::fault::{HostFault, Topic};
+use crate::faults::findings::Findings;
+
+pub fn check(Evidence { config, report, .. }: Evidence<'_>, findings: &mut Findings) {
+    // Another program's CNI file may have other needs.
+    if config.cni_conf_dir.is_some() {
+        let too_small = report.pod_cidrs.iter().copied().filter(|cidr| !cni::has_room_for_a_pod(*cidr));
+        findings.faults.extend(too_small.map(HostFault::PodCidrTooSmall));
+    }
+
+    findings.in_order(Topic::Overlap, "no connected network overlaps the cluster range");
+    let overlapping = report.surroundings.overlapping.iter().cloned();
+    findings.warnings.extend(overlapping.map(|(net, link)| HostFault::NetworkOverlaps { net, link }));
+
+    if !config.service_cidrs.is_empty() {
+        findings.in_order(Topic::ServiceRange, format!("{} leaves room for pods", join(&config.service_cidrs, ",")));
+    } else if report.local.has_node() {
+        findings.unknown(Topic::ServiceRange, "the Service range is unknown; set --service-cidr");
+    }
+    // A Service range inside the cluster range does no harm: the allocator and the fence both leave it out.
+    for services in config.service_cidrs.iter().copied() {
+        let covered = config.cluster_cidrs.iter().copied().filter(|range| services.contains(range));
+        findings.warnings.extend(covered.map(|range| HostFault::ServiceRangeCovers { range, services }));
+    }
+}

@@ -1,0 +1,196 @@
+//! Each fault in words: its cause and its remedy, on one line.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::fault::{Blocked, HostFault};
+use crate::base::device::POD_BRIDGE;
+use crate::base::ip::Family;
+use crate::base::text::{join, printable};
+use crate::cni;
+use crate::cni::bridge_filter::{self, MODULE};
+use crate::firewall::simulator::UNLOCK_FIREWALLD;
+use crate::network::{NarrowUplink, forwarding, least_mtu};
+
+const ADDRESSES_NAMED: usize = 5;
+const SEE_DOCTOR: &str = "`kube-node-agent doctor` prints the commands";
+
+impl fmt::Display for HostFault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            HostFault::PodCidrTooSmall(cidr) => write!(
+                out,
+                "this Node's pod CIDR {cidr} has no address for a pod, so none starts; give Nodes a /{} or wider, and \
+                 delete this one so that it gets another",
+                cidr.max_prefix_len() - 2,
+            ),
+            HostFault::PluginsMissing { names, searched, .. } => write!(
+                out,
+                "no pod can start without the CNI plugins {}, which are not in {}; install them there: {SEE_DOCTOR}",
+                names.join(", "),
+                files(searched),
+            ),
+            HostFault::PluginsTooOld(old) => write!(
+                out,
+                "no pod can start, as {} does not know cniVersion {}; install CNI plugins 0.8 or later",
+                files(old),
+                cni::VERSION,
+            ),
+            HostFault::BridgeFilterMissing => write!(
+                out,
+                "the kernel module {MODULE} is not loaded, so pods reach no Service, such as DNS, whose backend is on \
+                 this Node; run `modprobe {MODULE}`, after installing the kernel's modules if need be",
+            ),
+            HostFault::BridgeFilterOff(family) => write!(
+                out,
+                "{} is 0, so pods reach no Service, such as DNS, whose backend is on this Node; set it to 1 in \
+                 /etc/sysctl.d",
+                bridge_filter::setting(*family),
+            ),
+            HostFault::BridgeDown => {
+                write!(out, "{POD_BRIDGE} is down while pods are attached to it; run `ip link set {POD_BRIDGE} up`")
+            }
+            HostFault::PodsStranded { addresses, pod_cidrs } => write!(
+                out,
+                "running pods are stranded at {}, outside this Node's pod CIDR {}; delete those pods, so that they \
+                 are made again with new addresses",
+                a_few(addresses),
+                join(pod_cidrs, " and "),
+            ),
+            HostFault::PodsUnrouted { addresses } => write!(
+                out,
+                "this host has no route that leads to its pods at {}; remove any other route that covers them, or \
+                 if {POD_BRIDGE} or its address was removed, delete those pods so that they are made again",
+                a_few(addresses),
+            ),
+            HostFault::ForwardingOff { family, .. } => write!(
+                out,
+                "{family} forwarding is off, so pods reach no other host; set {} to 1 in /etc/sysctl.d",
+                forwarding::setting(*family),
+            ),
+            HostFault::LinkForwardingOff { links } => write!(
+                out,
+                "IPv4 forwarding is off on {}, so pod traffic that arrives there is dropped; set {} to 1",
+                printable(&a_few(links)),
+                printable(&a_few(&Vec::from_iter(links.iter().map(|link| forwarding::link_setting(link))))),
+            ),
+            HostFault::FirewallDrops { traffic: traffic @ Blocked::Pods(range), chain } => write!(
+                out,
+                "{} drops {traffic}; accept that of {range} there, by hand where --accept-forwarding does not: \
+                 {SEE_DOCTOR}",
+                shortened(&chain.description),
+            ),
+            HostFault::FirewallDrops { traffic, chain } => {
+                write!(out, "{} drops {traffic}; accept that port there: {SEE_DOCTOR}", shortened(&chain.description))
+            }
+            HostFault::FirewalldLocked(traffic) => write!(
+                out,
+                "firewalld drops {traffic}, and owns its table, so the agent cannot add its rule; run \
+                 `{UNLOCK_FIREWALLD}`",
+            ),
+            HostFault::PluginBroken { file, why } => {
+                write!(out, "{} does not answer as a CNI plugin: {}; install it again", path(file), shortened(why),)
+            }
+            HostFault::CniFileMissing(file) => write!(
+                out,
+                "{} is missing or damaged, so the Node takes no pods; the service's log says why",
+                path(file),
+            ),
+            HostFault::CniFileShadowed(other) => write!(
+                out,
+                "{} sorts before {}, so the container runtime takes it instead; rename it",
+                path(other),
+                cni::FILE,
+            ),
+            HostFault::CniFileFollowed(other) => write!(
+                out,
+                "after a boot, CRI-O would put pods on {} until the service has run; rename that file",
+                path(other),
+            ),
+            HostFault::NothingTranslates(pod_cidr) => write!(
+                out,
+                "nothing translates traffic from {pod_cidr} that leaves the cluster, so replies may not reach pods; \
+                 set --masquerade, unless your network routes pod addresses",
+            ),
+            HostFault::NetworkOverlaps { net, link } => write!(
+                out,
+                "the cluster range overlaps the connected network {net} on {}, so no peer's pod CIDR there is routed; \
+                 move one of the two",
+                printable(link),
+            ),
+            HostFault::ServiceRangeCovers { range, services } => write!(
+                out,
+                "the cluster range {range} lies inside the Service range {services}, so pods and Services may get the \
+                 same address; correct --cluster-cidr or --service-cidr",
+            ),
+            HostFault::MtuTooLarge { wanted, uplink, most } => write!(
+                out,
+                "--mtu is {wanted}, but {} (MTU {}) has room for only {}; remove the setting, or set it to {most}",
+                printable(&uplink.link),
+                uplink.mtu,
+                uplink.room,
+            ),
+            HostFault::UplinkTooNarrow(NarrowUplink { link, mtu, needed }) => write!(
+                out,
+                "{} has MTU {mtu}, so the tunnel drops IPv6 packets of more than {} bytes, and pods send {least}; \
+                 raise that MTU to {needed} on every Node, or use --routing direct if the link carries pod addresses. \
+                 IPv4 is not affected",
+                printable(link),
+                (mtu + least_mtu(Family::V6)).saturating_sub(*needed),
+                least = least_mtu(Family::V6),
+            ),
+            HostFault::CniFileMtu { found, wanted } => {
+                write!(out, "the CNI file has MTU {found}, not {wanted}, and new pods get that; restart the service")
+            }
+            HostFault::BridgeMtu { found, wanted } => write!(
+                out,
+                "{POD_BRIDGE} has MTU {found}, not {wanted}; run `ip link set {POD_BRIDGE} mtu {wanted}`, and create \
+                 the pods on this host again",
+            ),
+            HostFault::Misrouted(detour) => detour.fmt(out),
+            HostFault::GuardMissing => out.write_str(
+                "the nftables table that --encrypt require needs is not in place, so plain pod traffic is accepted; \
+                 install nftables, or see the service's log for why nft failed",
+            ),
+            HostFault::TunnelUnfiltered => out.write_str(
+                "the nftables table that admits only peers to the tunnel is not in place, so any machine can send \
+                 packets through it; install nftables, or see the service's log for why nft failed",
+            ),
+            HostFault::NatMissing => out.write_str(
+                "the NAT that --masquerade asks for is not in place, so pods reach nothing outside the cluster; \
+                 install nftables, or see the service's log for why nft failed",
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Blocked::Pods(_) => out.write_str("forwarded pod traffic"),
+            Blocked::Vxlan(family, port) => write!(out, "the {family} tunnel's UDP port {port}"),
+            Blocked::Wireguard(family, port) => write!(out, "WireGuard's UDP port {port} in {family}"),
+        }
+    }
+}
+
+fn a_few(items: &[impl fmt::Display]) -> String {
+    let named = join(items.iter().take(ADDRESSES_NAMED), ", ");
+    match items.len().saturating_sub(ADDRESSES_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+fn path(file: &Path) -> String {
+    shortened(&file.to_string_lossy())
+}
+
+fn files(paths: &[PathBuf]) -> String {
+    printable(&a_few(&Vec::from_iter(paths.iter().map(|path| path.display()))))
+}
+
+/// For text that another program has chosen, such as the name of a chain.
+fn shortened(text: &str) -> String {
+    printable(text).chars().take(160).collect()
+}

@@ -1,0 +1,111 @@
+//! The service's end of the socket.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::state::{ServiceStatus, Snapshot};
+use crate::base::retry::RateLimiter;
+use crate::base::runtime_dir::RuntimeFile;
+use crate::base::store;
+use crate::health::Health;
+use crate::host::LookRequest;
+use crate::network::{Availability, Report};
+use crate::peers::Records;
+use crate::routing::RoutingHandle;
+
+/// Any user may connect, so connections are paced.
+const PACE: Duration = Duration::from_millis(10);
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Where a snapshot's parts come from.
+pub struct SnapshotServer {
+    pub health: Rc<Health>,
+    pub clone_conflict: watch::Receiver<Option<String>>,
+    pub report: watch::Receiver<Option<Report>>,
+    pub records: watch::Receiver<Records>,
+    pub routing: RoutingHandle,
+    pub looks: mpsc::Sender<LookRequest>,
+}
+
+impl SnapshotServer {
+    /// Only for the holder of the lock, as it replaces the socket of an earlier run. The service can do without it.
+    pub async fn run(self) {
+        let listener = match RuntimeFile::Socket.path().and_then(|path| listen(&path).map_err(|it| it.to_string())) {
+            Ok(listener) => listener,
+            Err(why) => {
+                return tracing::warn!("cannot listen for commands, so `doctor` will not find the service: {why}");
+            }
+        };
+        let server = Rc::new(self);
+        let mut limiter = RateLimiter::new(PACE, 10);
+        loop {
+            limiter.wait().await;
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::task::spawn_local(timeout(CONNECTION_DEADLINE, server.clone().answer(stream))))
+                }
+                Err(_) => sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+
+    async fn answer(self: Rc<Self>, mut stream: UnixStream) -> io::Result<()> {
+        let obstacles = self.health.obstacles().into_iter().map(|concern| concern.message).collect();
+        let clone_conflict = self.clone_conflict.borrow().clone();
+        send(&mut stream, ServiceStatus { obstacles, clone_conflict }).await?;
+        if ![0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
+            return Ok(());
+        }
+        // Any byte asks for the snapshot.
+        stream.read_u8().await?;
+        send(&mut stream, self.snapshot().await).await
+    }
+
+    /// Absent until routing has made its first pass, and always without a cluster range.
+    async fn snapshot(&self) -> Option<Snapshot> {
+        let routing_fault = match &self.report.borrow().as_ref()?.availability {
+            Availability::Fault(fault) => Some(fault.clone()),
+            Availability::Available | Availability::Pending(_) => None,
+        };
+        let (request, answer) = oneshot::channel();
+        self.looks.send(request).await.ok()?;
+        let findings = answer.await.ok()??;
+        let reads_records = *self.records.borrow() == Records::On;
+        let snapshot = self.routing.read(move |view, statuses| Snapshot {
+            config: view.config.clone(),
+            name: view.local.name.clone(),
+            addresses: view.local.addresses.clone(),
+            server: view.server.to_vec(),
+            peers: view.stored_peers(),
+            synced: view.synced,
+            is_drained: view.is_drained,
+            reads_records,
+            refused_routes: statuses.refusals(),
+            routing_fault,
+            findings,
+        });
+        Some(snapshot.await)
+    }
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    store::remove(path)?;
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+async fn send(stream: &mut UnixStream, value: impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&value)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
+}

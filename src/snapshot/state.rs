@@ -1,0 +1,39 @@
+//! What the service tells a command, as two lines of JSON. Both ends are one release, so the format is free to change.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::config::NetworkConfig;
+use crate::faults::Findings;
+use crate::network::Synced;
+use crate::peers::StoredPeers;
+
+/// Sent at once, to anyone.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    /// What stands between the service and readiness, the gravest first, as `/readyz` has it.
+    pub obstacles: Vec<String>,
+    /// Why the service leaves its Node to another machine, which takes longer to see than `doctor` has.
+    pub clone_conflict: Option<String>,
+}
+
+/// The pod network as the service has it. Sent on request, to root and to the service's own user.
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    pub config: NetworkConfig,
+    /// Absent in routes-only mode.
+    pub name: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub server: Vec<IpAddr>,
+    pub peers: StoredPeers,
+    pub synced: Synced,
+    pub is_drained: bool,
+    /// If so, a peer is taken for Ready and sound until its probes fail, since a record holds no health.
+    pub reads_records: bool,
+    pub refused_routes: Vec<(IpNet, String)>,
+    pub routing_fault: Option<String>,
+    /// From a look that was taken for this request.
+    pub findings: Findings,
+}
