@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::api::error::CredentialsError;
@@ -57,7 +57,7 @@ pub fn parse(bytes: &[u8]) -> Option<Kubeconfig> {
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text(bytes)?, options).ok()?;
     let mut document = documents.into_iter().next().unwrap_or(json!({}));
-    drop_empty_fields(&mut document);
+    tidy(document.as_object_mut()?);
     serde_json::from_value(document).ok()
 }
 
@@ -72,16 +72,38 @@ fn text(bytes: &[u8]) -> Option<String> {
     char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
-/// Makes a null or empty field the same as an absent one, except for those that kube's types require.
-fn drop_empty_fields(value: &mut Value) {
-    const REQUIRED: [&str; 4] = ["name", "value", "cluster", "extension"];
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|key, value| REQUIRED.contains(&key.as_str()) || !(value.is_null() || value == ""));
-            fields.values_mut().for_each(drop_empty_fields);
+/// To kubectl a field that is null, empty or absent is the same, and kube's types tell them apart.
+fn tidy(fields: &mut Map<String, Value>) {
+    fields.retain(|_, value| !value.is_null() && value != "");
+    for (key, value) in fields {
+        match (key.as_str(), value) {
+            ("clusters" | "contexts" | "users", Value::Array(entries)) => {
+                entries.retain(|entry| !entry.is_null());
+                for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+                    tidy(entry);
+                    entry.entry("name").or_insert("".into());
+                }
+            }
+            ("context", Value::Object(context)) => {
+                tidy(context);
+                context.entry("cluster").or_insert("".into());
+            }
+            ("cluster" | "user" | "exec" | "auth-provider" | "config" | "preferences", Value::Object(inner)) => {
+                tidy(inner);
+            }
+            ("extensions", Value::Array(entries)) => {
+                entries.retain(|entry| entry["name"].is_string() && entry.get("extension").is_some());
+            }
+            ("insecure-skip-tls-verify" | "disable-compression" | "provideClusterInfo" | "colors", flag) => {
+                // kubectl reads YAML 1.1, which has more words for true and false.
+                match flag.as_str().map(str::to_ascii_lowercase).as_deref() {
+                    Some("y" | "yes" | "on" | "true") => *flag = true.into(),
+                    Some("n" | "no" | "off" | "false") => *flag = false.into(),
+                    _ => {}
+                }
+            }
+            _ => {}
         }
-        Value::Array(entries) => entries.iter_mut().for_each(drop_empty_fields),
-        _ => {}
     }
 }
 
@@ -169,8 +191,9 @@ users: [{name: u, user: {token: secret, client-key: /key, exec: {command: bin/pl
             format!("{WHOLE}preferences:\nextensions: null\nunknown: {{key: 1.10}}\n---\n"),
             format!("{WHOLE}---\nusers: other\n"),
             format!("current-context: overridden\n{WHOLE}"),
+            WHOLE.replace("contexts: [", "extensions: [{name: bare}]\ncontexts: [{context: {}}, "),
             WHOLE.replace("contexts: [", "contexts: [{name: '', context: {cluster: '', user: ''}}, "),
-            WHOLE.replace("command:", "interactiveMode: '', provideClusterInfo: null, env: null, command:"),
+            WHOLE.replace("command:", "interactiveMode: '', provideClusterInfo: off, env: null, command:"),
             format!("{as_json:#}").replace("  ", "\t"),
         ] {
             let mut kubeconfig = read_bytes(&text).unwrap();

@@ -181,7 +181,7 @@ fn servers(stage: &Stage) -> Vec<Shape> {
         shape("IPv6", with_cluster(&at("https://[2001:db8::2]:6443")), SEC1),
         shape("a login in the URL", with_cluster(&at(&format!("https://me:{SECRET}@{API_IP}:6443"))), SEC1),
         shape("tls-server-name", with_cluster(&format!("{named}\ntls-server-name: 10.96.0.1")), SEC1),
-        shape("a YAML 1.1 boolean", insecure("yes"), OnlyKubectl("not a valid kubeconfig")),
+        shape("insecure, in YAML 1.1", insecure("yes"), SEC1),
         with_roots("/dev/null", shape("insecure, on a host with no roots", insecure("true"), SEC1)),
         with_roots(&format!("{DIR}/user/ca.crt"), shape("the host's roots", no_ca, SEC1)),
         shape("kubectl proxy", no_user(&format!("http://{API_IP}:8001{RANCHER_PATH}")), Both(SECOND)),
