@@ -83,9 +83,9 @@ pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<Trials> {
     let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{OTHER_NODE}"): ""}}});
     let event = json!({"metadata": {"name": OTHER_NODE}, "involvedObject": {"kind": "Node", "name": OTHER_NODE}});
     let (node, role, event) = tokio::join!(
-        api.rehearse_create::<Node>(None, &node),
-        api.rehearse_patch::<Node>(own, &role),
-        api.rehearse_create::<Event>(Some("default"), &event),
+        api.dry_run_create::<Node>(None, &node),
+        api.dry_run_patch::<Node>(own, &role),
+        api.dry_run_create::<Event>(Some("default"), &event),
     );
     Some(vec![
         ("write other Nodes", is_admitted(node)),

@@ -38,14 +38,14 @@ pub async fn find(
 async fn first(kernel: &mut Containers, scene: &Scene<'_>, rules: &[Rule]) -> Result<Vec<Detour>, Error> {
     let (mut certain, mut suspect) = (None, None);
     for mut packet in scene.packets().into_iter().flat_map(|packet| judge::in_each_protocol(packet, rules)) {
-        let mut answer = kernel.answer(packet.question()).await?;
+        let mut answer = kernel.answer(packet.route_query()).await?;
         // A connection is routed once to learn its source, and then again with it.
         if packet.source.is_none()
             && let Some(chosen) = answer.and_then(|answer| answer.route.source)
             && judge::culprit(&packet, answer, rules).is_none()
         {
             packet.source = Some(chosen);
-            answer = kernel.answer(packet.question()).await?;
+            answer = kernel.answer(packet.route_query()).await?;
         }
         if let Some(detour) = scene.detour(&packet, answer, rules) {
             if detour.is_certain {
@@ -56,7 +56,7 @@ async fn first(kernel: &mut Containers, scene: &Scene<'_>, rules: &[Rule]) -> Re
         }
         for marked in judge::marked(packet, rules) {
             if suspect.is_none() {
-                suspect = scene.detour(&marked, kernel.answer(marked.question()).await?, rules);
+                suspect = scene.detour(&marked, kernel.answer(marked.route_query()).await?, rules);
             }
         }
     }

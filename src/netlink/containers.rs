@@ -10,7 +10,7 @@ use super::decode::{self, decode};
 use super::encode::{self, nested};
 use super::rules::{self, Rule};
 use super::socket::{Error, Message, Request, Socket, number};
-use super::types::{Link, Object, Question, Route};
+use super::types::{Link, Object, Route, RouteQuery};
 use crate::base::ip::{self, Family};
 
 /// The sizes of `struct ifinfomsg` and `struct rtmsg`.
@@ -27,7 +27,7 @@ pub struct Veth {
 
 /// The route that the kernel would take, and the table that it found it in.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Answer {
+pub struct RouteLookup {
     pub route: Route,
     pub table: u32,
 }
@@ -87,11 +87,11 @@ impl Containers {
 
     /// The link by which the kernel would send to `address`, if it would.
     pub async fn link_towards(&mut self, address: IpAddr) -> Result<Option<u32>, Error> {
-        Ok(self.answer(Question::to(address)).await?.and_then(|answer| answer.route.link))
+        Ok(self.answer(RouteQuery::to(address)).await?.and_then(|answer| answer.route.link))
     }
 
     /// As `ip route get`: the route and table that the kernel would use for such a packet, if any.
-    pub async fn answer(&mut self, question: Question) -> Result<Option<Answer>, Error> {
+    pub async fn answer(&mut self, question: RouteQuery) -> Result<Option<RouteLookup>, Error> {
         let mut found = None;
         let request = [encode::look_up(question)];
         self.0.exchange(&request, |message| found = answer(message)).await?;
@@ -104,8 +104,8 @@ impl Containers {
     }
 }
 
-fn answer(message: Message<'_>) -> Option<Answer> {
-    Some(Answer {
+fn answer(message: Message<'_>) -> Option<RouteLookup> {
+    Some(RouteLookup {
         route: decode::route(message.payload)?,
         table: number(message.payload.get(ROUTE_HEADER..)?, libc::RTA_TABLE)?,
     })

@@ -17,7 +17,7 @@ use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_
 use rtnetlink::{LinkUnspec, LinkVxlan, LinkWireguard};
 
 use super::socket::Request;
-use super::types::{FdbEntry, Mac, Neighbour, OUR_PROTOCOL, Question, Route, RouteKind, Vxlan, Write};
+use super::types::{FdbEntry, Mac, Neighbour, OUR_PROTOCOL, Route, RouteKind, RouteQuery, Vxlan, Write};
 use crate::base::ip::Family;
 
 const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
@@ -85,8 +85,8 @@ pub fn dump_our_local_routes(family: Family) -> Request {
 
 const RTA_IP_PROTO: u16 = 27;
 
-pub fn look_up(question: Question) -> Request {
-    let Question { source, destination, from_link, vrf, mark, protocol } = question;
+pub fn look_up(question: RouteQuery) -> Request {
+    let RouteQuery { source, destination, from_link, vrf, mark, protocol } = question;
     let mut message = route_to(destination.into());
     // Without this IPv4 says "main" whichever table answered. IPv6 always tells, and refuses the flag.
     message.header.flags.set(RouteFlags::LookupTable, destination.is_ipv4());

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub use containers::{Answer, Containers};
+pub use containers::{Containers, RouteLookup};
 pub use filter::Interest;
 #[cfg(fuzzing)]
 pub use monitor::events;
@@ -189,7 +189,7 @@ impl Netlink {
     }
 
     /// The route that the kernel would use for such a packet, as `ip route get` shows it, or `None` if it has none.
-    pub async fn look_up(&mut self, question: Question) -> Result<Option<Route>, Error> {
+    pub async fn look_up(&mut self, question: RouteQuery) -> Result<Option<Route>, Error> {
         let mut found = None;
         let request = [encode::look_up(question)];
         self.socket.exchange(&request, |message| found = decode::route(message.payload)).await?;

@@ -10,7 +10,7 @@ use rtnetlink::packet_core::{Emitable, Parseable};
 
 use super::encode;
 use super::socket::{Error, Message, Socket, attributes};
-use super::types::{OUR_PROTOCOL, Question};
+use super::types::{OUR_PROTOCOL, RouteQuery};
 use crate::base::ip::Family;
 
 const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
@@ -47,8 +47,8 @@ pub fn is_standard_table(table: u32) -> bool {
 }
 
 impl Rule {
-    pub fn matches(&self, packet: Question, in_link: &str) -> bool {
-        let Question { source, destination, mark, protocol, .. } = packet;
+    pub fn matches(&self, packet: RouteQuery, in_link: &str) -> bool {
+        let RouteQuery { source, destination, mark, protocol, .. } = packet;
         let selected = !self.is_selective
             && self.mark.is_none_or(|wanted| mark == Some(wanted))
             && self.protocol.is_none_or(|wanted| protocol == Some(wanted))

@@ -186,7 +186,7 @@ impl Route {
 
 /// The packet of a route lookup, as the arguments of `ip route get` describe it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Question {
+pub struct RouteQuery {
     pub source: Option<IpAddr>,
     pub destination: IpAddr,
     /// Absent for this host's own packets.
@@ -196,9 +196,9 @@ pub struct Question {
     pub protocol: Option<u8>,
 }
 
-impl Question {
-    pub fn to(destination: IpAddr) -> Question {
-        Question { source: None, destination, from_link: None, vrf: None, mark: None, protocol: None }
+impl RouteQuery {
+    pub fn to(destination: IpAddr) -> RouteQuery {
+        RouteQuery { source: None, destination, from_link: None, vrf: None, mark: None, protocol: None }
     }
 }
 

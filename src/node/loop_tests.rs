@@ -264,7 +264,8 @@ async fn after_a_conflict_the_node_is_read_again_and_the_other_write_survives() 
         scene.server.take_requests();
 
         pass(30).await;
-        let expected = [Call::PatchNode, Call::GetNode, Call::PatchNode, Call::CreateEvent];
+        // The last takes back the warning that the taint was held back.
+        let expected = [Call::PatchNode, Call::GetNode, Call::PatchNode, Call::CreateEvent, Call::PatchStatus];
         assert_eq!(calls(&scene.server.take_requests()), expected);
         assert_eq!(scene.node()["spec"]["taints"], json!([other]));
         assert_eq!(scene.health.concerns(), []);

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::echo::{self, Echo, Mark};
 use super::refusal;
 use crate::base::ip::Family;
-use crate::netlink::{self, Netlink, Question, Route};
+use crate::netlink::{self, Netlink, Route, RouteQuery};
 
 /// With 5% loss each way, one echo in 10,000 goes unanswered after this many.
 const ATTEMPTS: u8 = 4;
@@ -103,7 +103,7 @@ impl Network for Sockets {
     }
 
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
-        Ok(Netlink::open()?.look_up(Question { source, ..Question::to(destination) }).await?)
+        Ok(Netlink::open()?.look_up(RouteQuery { source, ..RouteQuery::to(destination) }).await?)
     }
 }
 

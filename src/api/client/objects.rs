@@ -111,13 +111,13 @@ impl Api {
     }
 
     /// A dry run: the server takes it through authorization and admission, and stores nothing.
-    pub async fn rehearse_create<K: Kind>(&self, namespace: Option<&str>, object: &Value) -> Result<(), Error> {
+    pub async fn dry_run_create<K: Kind>(&self, namespace: Option<&str>, object: &Value) -> Result<(), Error> {
         let params = PostParams { dry_run: true, ..PostParams::default() };
         self.submit(collection::<K>(namespace).create(&params, object.to_string().into_bytes())).await
     }
 
     /// A dry run too.
-    pub async fn rehearse_patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<(), Error> {
+    pub async fn dry_run_patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<(), Error> {
         self.submit(collection::<K>(None).patch(name, &PatchParams::default().dry_run(), &Patch::Merge(patch))).await
     }
 

@@ -9,7 +9,7 @@ use super::detour::{Detour, Traffic};
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::cni::Pods;
-use crate::netlink::{Action, Answer, Question, Route, Rule, is_standard_table};
+use crate::netlink::{Action, Route, RouteLookup, RouteQuery, Rule, is_standard_table};
 use crate::network::Report;
 
 /// Each costs a question for every packet.
@@ -33,14 +33,14 @@ impl Packet<'_> {
         Packet { source, destination, arrival: None, mark: None, protocol: None, way, traffic }
     }
 
-    pub fn question(&self) -> Question {
+    pub fn route_query(&self) -> RouteQuery {
         let from_link = self.arrival.map(|(index, _)| index);
-        Question {
+        RouteQuery {
             source: self.source,
             from_link,
             mark: self.mark,
             protocol: self.protocol,
-            ..Question::to(self.destination)
+            ..RouteQuery::to(self.destination)
         }
     }
 }
@@ -74,10 +74,10 @@ pub enum Way {
 }
 
 /// The one of `rules` that keeps a packet from its way. A table that leads the same way does no harm.
-pub fn culprit<'a>(packet: &Packet<'_>, answer: Option<Answer>, rules: &'a [Rule]) -> Option<&'a Rule> {
+pub fn culprit<'a>(packet: &Packet<'_>, answer: Option<RouteLookup>, rules: &'a [Rule]) -> Option<&'a Rule> {
     let in_link = packet.arrival.map_or("lo", |(_, name)| name);
-    let mut matching = rules.iter().filter(|rule| rule.matches(packet.question(), in_link));
-    let Some(Answer { route, table }) = answer else {
+    let mut matching = rules.iter().filter(|rule| rule.matches(packet.route_query(), in_link));
+    let Some(RouteLookup { route, table }) = answer else {
         // A refusal names no table.
         let refusing = matching.clone().find(|rule| matches!(rule.action, Action::Reject(_)));
         return match packet.way {
@@ -148,7 +148,7 @@ impl<'a> Scene<'a> {
         packets
     }
 
-    pub fn detour(&self, packet: &Packet<'_>, answer: Option<Answer>, rules: &[Rule]) -> Option<Detour> {
+    pub fn detour(&self, packet: &Packet<'_>, answer: Option<RouteLookup>, rules: &[Rule]) -> Option<Detour> {
         let has_route = answer.is_some();
         let may_work = has_route && matches!(packet.way, Way::Uplink(_));
         Some(Detour {

@@ -1,15 +1,15 @@
 use super::detour::Traffic;
 use super::judge::{Packet, Scene, Way, culprit, marked};
 use crate::cni::Pods;
-use crate::netlink::{Action, Answer, Route, Rule};
+use crate::netlink::{Action, Route, RouteLookup, Rule};
 use crate::network::testing::report;
 use crate::routing::tests::{ip, net};
 
 const ETH0: u32 = 2;
 const MAIN_TABLE: u32 = 254;
 
-fn answer(table: u32, gateway: &str) -> Option<Answer> {
-    Some(Answer { route: Route { link: Some(ETH0), gateway: Some(ip(gateway)), ..Route::default() }, table })
+fn answer(table: u32, gateway: &str) -> Option<RouteLookup> {
+    Some(RouteLookup { route: Route { link: Some(ETH0), gateway: Some(ip(gateway)), ..Route::default() }, table })
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_mark_or_another_way_for_the_tunnel_is_only_a_suspect() {
     let (report, pods) = (report(), Pods::default());
     let scene = Scene { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
     let tunnelled = *scene.packets().last().unwrap();
-    let elsewhere = Some(Answer { route: Route { link: Some(9), ..Route::default() }, table: 40 });
+    let elsewhere = Some(RouteLookup { route: Route { link: Some(9), ..Route::default() }, table: 40 });
     for (mark, action, answer, expected) in [
         (None, Action::LookUp(40), elsewhere, false),
         (None, Action::Reject("prohibit"), None, true),
