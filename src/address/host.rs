@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 use super::stored::StoredChoice;
 use crate::base::ip;
 use crate::cloud::LocalAddress;
-use crate::netlink::{self, Address, Link, Links, Netlink, Question, Route, RouteKind};
+use crate::netlink::{self, Address, Link, Links, Netlink, Route, RouteKind, RouteQuery};
 
 /// Documentation addresses, which only a default route should match.
 const FAR_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 254);
@@ -46,13 +46,13 @@ impl Host {
         // A route through a nexthop object may not show its link.
         for route in default_routes.iter_mut().filter(|route| route.link.is_none()) {
             let far = if route.destination.addr().is_ipv4() { FAR_V4.into() } else { FAR_V6.into() };
-            if let Some(found) = netlink.look_up(Question::to(far)).await? {
+            if let Some(found) = netlink.look_up(RouteQuery::to(far)).await? {
                 route.link = found.link;
                 route.gateway = found.gateway;
             }
         }
         for address in server {
-            if let Some(route) = netlink.look_up(Question { vrf: host.vrf, ..Question::to(*address) }).await?
+            if let Some(route) = netlink.look_up(RouteQuery { vrf: host.vrf, ..RouteQuery::to(*address) }).await?
                 && route.kind == RouteKind::Unicast
             {
                 host.toward_server.push(route);
