@@ -8,16 +8,12 @@ use crate::base::ip::{self, Family};
 use crate::config::{AddressConfig, Filter};
 use crate::netlink::Address;
 
-/// Why an address is out of the running.
+/// Why an address is not a candidate.
 pub fn ineligible(host: &Host, config: &AddressConfig, address: &Address) -> Option<String> {
-    if let Some(reason) = unusable(host, address) {
-        return Some(reason);
-    }
-    if let Some(reason) = filtered_out(config, address.ip(), Some(&host.interface(address))) {
-        return Some(reason);
-    }
-    let range = config.cluster_cidrs.iter().find(|range| range.contains(&address.ip()))?;
-    Some(format!("inside the cluster range {range}"))
+    let cluster_range = config.cluster_cidrs.iter().find(|range| range.contains(&address.ip()));
+    unusable(host, address)
+        .or_else(|| filtered_out(config, address.ip(), Some(&host.interface(address))))
+        .or_else(|| cluster_range.map(|range| format!("inside the cluster range {range}")))
 }
 
 /// Why an address cannot be used at this moment.

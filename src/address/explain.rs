@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::eligibility::{filtered_out, ineligible};
 use super::evidence::Evidence;
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use super::ranking::Ranking;
 use super::selection::{Candidate, Selection};
 use crate::base::ip::Family;
@@ -38,7 +38,7 @@ fn held_by_host(evidence: Evidence<'_>, selection: &Selection, ranking: &Ranking
         && pick.address == address
         && pick.interface == interface
     {
-        return Candidate { address, interface, chosen: true, reason: pick.basis.to_string() };
+        return Candidate { address, interface, chosen: true, reason: pick.rule.to_string() };
     }
     if evidence.provider_lists(address) {
         return listed_by_provider(evidence, selection, address, Some(interface));
@@ -54,7 +54,7 @@ fn listed_by_provider(
 ) -> Candidate {
     let chosen = selection.publishes(address);
     let reason = if chosen {
-        Basis::Provider.to_string()
+        Rule::Provider.to_string()
     } else if let Some(reason) = filtered_out(evidence.config, address, interface.as_deref()) {
         reason
     } else {
@@ -73,7 +73,7 @@ fn why_passed_over(evidence: Evidence<'_>, selection: &Selection, ranking: &Rank
     }
     if evidence.has_provider() {
         if selection.publishes(held.ip()) {
-            return Basis::Provider.to_string();
+            return Rule::Provider.to_string();
         }
         return "not listed by the cloud provider".to_owned();
     }

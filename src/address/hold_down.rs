@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::eligibility::unusable;
 use super::host::Host;
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use super::selection::Selection;
 use super::stored::{StoredAddress, StoredChoice};
 use crate::base::ip::Family;
@@ -97,22 +97,19 @@ impl HoldDown {
         }
         let took_its_place = pick.interface == before.interface
             && pick.family() == Family::of(before.address)
-            && pick.basis != Basis::Provisional;
+            && pick.rule != Rule::Provisional;
         // At start, an interface may still be receiving its addresses one by one.
         let was_replaced = took_its_place && self.has_published;
         !was_replaced
     }
 }
 
-/// The stored address that a freshly ranked pick would succeed.
+/// The stored address that a freshly ranked pick would replace.
 fn displaced_by<'a>(pick: &Pick, stored: &'a StoredChoice) -> Option<&'a StoredAddress> {
-    if matches!(pick.basis, Basis::Pinned(_) | Basis::Provider | Basis::Remembered) {
+    if matches!(pick.rule, Rule::Pinned(_) | Rule::Provider | Rule::Remembered) {
         return None;
     }
-    match stored.of(pick.family()) {
-        Some(before) => Some(before),
-        // With no family stated, an IPv6 pick may stand in for the only address that there was.
-        None if stored.chosen.len() == 1 => stored.of(Family::V4),
-        None => None,
-    }
+    // With no family stated, an IPv6 pick may replace a lone IPv4 address.
+    let lone_ipv4 = stored.of(Family::V4).filter(|_| stored.chosen.len() == 1);
+    stored.of(pick.family()).or(lone_ipv4)
 }

@@ -1,4 +1,4 @@
-//! What the kernel says about this host's addresses and the routes that vouch for them.
+//! What the kernel says about this host's addresses, and the routes that select among them.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -11,8 +11,8 @@ use crate::cloud::LocalAddress;
 use crate::netlink::{self, Address, Link, Links, Netlink, Route, RouteKind, RouteQuery};
 
 /// Documentation addresses, which only a default route should match.
-const FAR_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 254);
-const FAR_V6: Ipv6Addr = Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1);
+const OFF_LINK_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 254);
+const OFF_LINK_V6: Ipv6Addr = Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1);
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
@@ -20,7 +20,7 @@ pub struct Host {
     pub addresses: Vec<Address>,
     /// The best first.
     pub default_routes: Vec<Route>,
-    /// Addresses that someone named as a route's source.
+    /// Addresses that are set explicitly as a route's preferred source (`src`).
     pub named_sources: BTreeSet<IpAddr>,
     pub server: Vec<IpAddr>,
     /// How the kernel reaches the API server, unless that is on this host.
@@ -38,15 +38,15 @@ impl Host {
                 if !route.is_automatic() && !route.is_ours() {
                     host.named_sources.extend(route.source);
                 }
-                // The main table's say nothing of a VRF.
+                // The main table's default routes do not apply inside a VRF.
                 route.is_default() && host.vrf.is_none()
             })
             .await?;
         default_routes.sort_by_key(|route| route.metric);
         // A route through a nexthop object may not show its link.
         for route in default_routes.iter_mut().filter(|route| route.link.is_none()) {
-            let far = if route.destination.addr().is_ipv4() { FAR_V4.into() } else { FAR_V6.into() };
-            if let Some(found) = netlink.look_up(RouteQuery::to(far)).await? {
+            let off_link = if route.destination.addr().is_ipv4() { OFF_LINK_V4.into() } else { OFF_LINK_V6.into() };
+            if let Some(found) = netlink.look_up(RouteQuery::to(off_link)).await? {
                 route.link = found.link;
                 route.gateway = found.gateway;
             }
@@ -58,8 +58,9 @@ impl Host {
                 host.toward_server.push(route);
             }
         }
-        let vouched: BTreeSet<u32> = default_routes.iter().chain(&host.toward_server).filter_map(|r| r.link).collect();
-        let matters = |link: &Link| vouched.contains(&link.index) || stored.has_interface(&link.name);
+        let routed_links: BTreeSet<u32> =
+            default_routes.iter().chain(&host.toward_server).filter_map(|r| r.link).collect();
+        let matters = |link: &Link| routed_links.contains(&link.index) || stored.has_interface(&link.name);
         host.addresses = netlink.addresses(&host.links, matters).await?;
         host.default_routes = default_routes;
         Ok(host)
@@ -100,7 +101,7 @@ impl Host {
     }
 
     /// No route leads to the API server, and it is not on this host either.
-    pub fn has_lost_server(&self) -> bool {
+    pub fn lacks_route_to_server(&self) -> bool {
         let is_local = |ip: &IpAddr| ip.is_loopback() || self.find(*ip).is_some();
         self.toward_server.is_empty() && !self.server.iter().all(is_local)
     }
@@ -111,7 +112,7 @@ impl Host {
     }
 }
 
-/// `ip vrf exec` binds every new socket of a process to the VRF, but not its questions to the kernel.
+/// `ip vrf exec` binds every new socket of a process to the VRF, but not its netlink route look-ups.
 fn own_vrf(links: &Links) -> Option<u32> {
     let name = Socket::new(Domain::IPV4, Type::DGRAM, None).ok()?.device().ok()??;
     links.values().find(|link| link.is_vrf() && link.name.as_bytes() == name).map(|link| link.index)

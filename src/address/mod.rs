@@ -3,6 +3,7 @@
 mod eligibility;
 mod evidence;
 mod explain;
+mod fallback;
 mod hold_down;
 mod host;
 mod kernel;
@@ -12,7 +13,6 @@ mod provider;
 mod ranking;
 mod select;
 mod selection;
-mod stand_in;
 mod stored;
 mod task;
 #[cfg(test)]

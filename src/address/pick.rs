@@ -10,7 +10,7 @@ pub struct Pick {
     pub address: IpAddr,
     /// Empty for an address that the cloud provider lists and no interface holds.
     pub interface: String,
-    pub basis: Basis,
+    pub rule: Rule,
 }
 
 impl Pick {
@@ -18,15 +18,15 @@ impl Pick {
         Family::of(self.address)
     }
 
-    /// Whether a route to the API server would have had the last word, had one been known.
-    pub fn could_follow_the_server(&self) -> bool {
-        matches!(self.basis, Basis::DefaultRoute | Basis::Provisional)
+    /// Whether a route to the API server, had one been known, would have taken precedence over this rule.
+    pub fn is_made_without_server_route(&self) -> bool {
+        matches!(self.rule, Rule::DefaultRoute | Rule::Provisional)
     }
 }
 
 /// The rule that chose an address.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Basis {
+pub enum Rule {
     Pinned(PinnedBy),
     Provider,
     Remembered,
@@ -41,15 +41,17 @@ pub enum PinnedBy {
     Kubelet,
 }
 
-impl fmt::Display for Basis {
+impl fmt::Display for Rule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Basis::Pinned(by) => write!(out, "named by {by}"),
-            Basis::Provider => out.write_str("listed by the cloud provider"),
-            Basis::Remembered => out.write_str("chosen before and still usable"),
-            Basis::TowardServer => out.write_str("on the interface that leads to the API server"),
-            Basis::DefaultRoute => out.write_str("on the interface of the best default route"),
-            Basis::Provisional => out.write_str("first in the fixed order; provisional, as no route vouches for it"),
+            Rule::Pinned(by) => write!(out, "named by {by}"),
+            Rule::Provider => out.write_str("listed by the cloud provider"),
+            Rule::Remembered => out.write_str("chosen before and still usable"),
+            Rule::TowardServer => out.write_str("on the interface that leads to the API server"),
+            Rule::DefaultRoute => out.write_str("on the interface of the best default route"),
+            Rule::Provisional => {
+                out.write_str("first in the fixed order; provisional, as no route selects its interface")
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::eligibility::{filtered_out, unusable};
 use super::evidence::Evidence;
-use super::pick::{Basis, Pick, PinnedBy};
+use super::pick::{Pick, PinnedBy, Rule};
 use crate::base::ip;
 use crate::base::text::excerpt;
 
@@ -25,7 +25,7 @@ fn pin(evidence: Evidence<'_>, address: IpAddr, by: PinnedBy) -> Result<Pick, St
         return Err(format!("{address}, named by {by}, cannot be used: {flaw}; correct one or the other"));
     }
     let interface = evidence.host.interface_holding(address).unwrap_or_default();
-    Ok(Pick { address, interface, basis: Basis::Pinned(by) })
+    Ok(Pick { address, interface, rule: Rule::Pinned(by) })
 }
 
 fn flaw(evidence: Evidence<'_>, address: IpAddr) -> Option<String> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::eligibility::filtered_out;
 use super::evidence::Evidence;
-use super::pick::{Basis, Pick, PinnedBy};
+use super::pick::{Pick, PinnedBy, Rule};
 use super::selection::Selection;
 use crate::base::ip::Family;
 use crate::base::node_address::{AddressType, NodeAddress};
@@ -22,7 +22,7 @@ pub fn from_provider(evidence: Evidence<'_>, pins: &[Pick]) -> Selection {
             addresses.push(NodeAddress::new(AddressType::InternalIP, pin.address));
             warning = Some(format!(
                 "{} is {} and is on this host, but the cloud provider does not list it",
-                pin.address, pin.basis
+                pin.address, pin.rule
             ));
         } else if !keeps_whole_list {
             addresses.extend(evidence.from_provider.iter().filter(|entry| entry.ip() == Some(pin.address)).cloned());
@@ -65,7 +65,7 @@ fn first_of_each_family(evidence: Evidence<'_>, addresses: &[NodeAddress], pins:
             picks.push(pin.clone());
         } else {
             let interface = evidence.host.interface_holding(address).unwrap_or_default();
-            picks.push(Pick { address, interface, basis: Basis::Provider });
+            picks.push(Pick { address, interface, rule: Rule::Provider });
         }
     }
     picks
@@ -76,8 +76,8 @@ fn in_family_order(mut picks: Vec<Pick>, families: &[Family]) -> Vec<Pick> {
     if families.is_empty() {
         return picks;
     }
-    let place = |pick: &Pick| match pick.basis {
-        Basis::Pinned(PinnedBy::Kubelet) => Some(0),
+    let place = |pick: &Pick| match pick.rule {
+        Rule::Pinned(PinnedBy::Kubelet) => Some(0),
         _ => families.iter().position(|family| *family == pick.family()),
     };
     picks.retain(|pick| place(pick).is_some());
@@ -85,7 +85,7 @@ fn in_family_order(mut picks: Vec<Pick>, families: &[Family]) -> Vec<Pick> {
     picks
 }
 
-/// An ExternalIP answers for its family, except that pods are routed between InternalIPs.
+/// An ExternalIP satisfies its family, unless that family has a cluster range: pods are routed between InternalIPs.
 fn missing_families(config: &AddressConfig, addresses: &[NodeAddress], picks: &[Pick]) -> Vec<Family> {
     let is_served = |family: Family| {
         let routes_pods = family.net_in(&config.cluster_cidrs).is_some();

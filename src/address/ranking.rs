@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::eligibility::ineligible;
 use super::host::Host;
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use crate::base::ip::Family;
 use crate::config::AddressConfig;
 use crate::netlink::{self, Address, Route};
@@ -14,11 +14,11 @@ use crate::netlink::{self, Address, Route};
 const CONTAINER_LINKS: [&str; 13] =
     ["docker", "br-", "cni", "cbr", "podman", "virbr", "lxc", "lxd", "incus", "kube-", "flannel", "cali", "cilium"];
 
-/// Orders the addresses of the interface that a route vouches for. The least wins: each field is a flaw, and
+/// Orders the addresses of the interface that a route selects. The least wins: each field is a flaw, and
 /// outweighs all those below it. The kernel's order breaks ties.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct RankOnInterface {
-    /// Anything but a source that someone named for the route, which is a statement of intent.
+    /// It is not the route's explicit `src`, which shows the operator's intent.
     not_the_named_source: bool,
     /// It may move to another host, and take the Node's traffic with it.
     may_float: bool,
@@ -34,11 +34,11 @@ struct RankOnInterface {
     secondary: bool,
 }
 
-/// Orders addresses that no route vouches for, in the same way.
+/// Orders the addresses when no route selects an interface, in the same way.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct RankWithoutRoute {
     /// `None`, which is least, for an ordinary interface or a route's named source.
-    side_link: Option<SideLink>,
+    non_uplink: Option<NonUplink>,
     may_float: bool,
     deprecated: bool,
     secondary: bool,
@@ -50,7 +50,7 @@ struct RankWithoutRoute {
 
 /// Links that are seldom a host's uplink, the least likely last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SideLink {
+pub enum NonUplink {
     Tunnel,
     OtherVrf,
     ContainerBridge,
@@ -58,19 +58,19 @@ pub enum SideLink {
     Port,
 }
 
-impl SideLink {
-    pub fn holding(host: &Host, address: &Address) -> Option<SideLink> {
+impl NonUplink {
+    pub fn holding(host: &Host, address: &Address) -> Option<NonUplink> {
         let link = host.link(address)?;
         if host.is_on_port(address) {
-            Some(SideLink::Port)
+            Some(NonUplink::Port)
         } else if link.leads_nowhere() {
-            Some(SideLink::LoopbackOrDummy)
+            Some(NonUplink::LoopbackOrDummy)
         } else if CONTAINER_LINKS.iter().any(|name| link.name.starts_with(name)) {
-            Some(SideLink::ContainerBridge)
+            Some(NonUplink::ContainerBridge)
         } else if netlink::vrf_of(&host.links, link).map(|vrf| vrf.index) != host.vrf {
-            Some(SideLink::OtherVrf)
+            Some(NonUplink::OtherVrf)
         } else if link.is_tunnel() {
-            Some(SideLink::Tunnel)
+            Some(NonUplink::Tunnel)
         } else {
             None
         }
@@ -78,11 +78,11 @@ impl SideLink {
 
     fn describe(self) -> &'static str {
         match self {
-            SideLink::Tunnel => "on a tunnel or VPN",
-            SideLink::OtherVrf => "in another VRF than the agent",
-            SideLink::Port => "on a port of a bond or bridge",
-            SideLink::ContainerBridge => "on a container bridge",
-            SideLink::LoopbackOrDummy => "on a loopback or dummy interface",
+            NonUplink::Tunnel => "on a tunnel or VPN",
+            NonUplink::OtherVrf => "in another VRF than the agent",
+            NonUplink::Port => "on a port of a bond or bridge",
+            NonUplink::ContainerBridge => "on a container bridge",
+            NonUplink::LoopbackOrDummy => "on a loopback or dummy interface",
         }
     }
 }
@@ -120,68 +120,66 @@ impl<'a> Ranking<'a> {
     /// The first rule that gives an answer wins.
     pub fn choose(&self, remembered: Option<IpAddr>, in_use: &[IpAddr]) -> Option<Pick> {
         let pick =
-            |address: &Address, basis| Pick { address: address.ip(), interface: self.host.interface(address), basis };
+            |address: &Address, rule| Pick { address: address.ip(), interface: self.host.interface(address), rule };
         let best_copy = remembered.and_then(|address| self.host.find(address));
         let copies = self.eligible.iter().filter(|address| Some(address.ip()) == remembered);
         if let Some(address) = copies.min_by_key(|address| Some(**address) != best_copy) {
-            return Some(pick(address, Basis::Remembered));
+            return Some(pick(address, Rule::Remembered));
         }
         let other_family = match self.family {
             Family::V4 => Family::V6,
             Family::V6 => Family::V4,
         };
-        let from_peers = self.ways_to_local_server();
-        for (routes, family, basis) in [
-            (&self.host.toward_server, self.family, Basis::TowardServer),
-            (&from_peers, self.family, Basis::TowardServer),
-            (&self.host.default_routes, self.family, Basis::DefaultRoute),
-            (&self.host.toward_server, other_family, Basis::TowardServer),
+        let from_peers = self.routes_to_local_server();
+        for (routes, family, rule) in [
+            (&self.host.toward_server, self.family, Rule::TowardServer),
+            (&from_peers, self.family, Rule::TowardServer),
+            (&self.host.default_routes, self.family, Rule::DefaultRoute),
+            (&self.host.toward_server, other_family, Rule::TowardServer),
         ] {
             for route in routes.iter().filter(|route| Family::of_net(route.destination) == family) {
-                if let Some(address) = self.vouched_by(route) {
-                    return Some(pick(address, basis));
+                if let Some(address) = self.best_for_route(route) {
+                    return Some(pick(address, rule));
                 }
             }
         }
         let first = self.eligible.iter().min_by_key(|address| self.rank_without_route(address, in_use))?;
-        Some(pick(first, Basis::Provisional))
+        Some(pick(first, Rule::Provisional))
     }
 
-    /// Other Nodes reach an API server on this host by the interface that has its address. That is news only of an
-    /// ordinary interface which has no default route, and only if the address is of a subnet there.
-    fn ways_to_local_server(&self) -> Vec<Route> {
+    /// Other Nodes reach an API server on this host by the interface that has its address. This counts only for an
+    /// ordinary interface without a default route, and only if the address has a subnet there (no /32 or /128).
+    fn routes_to_local_server(&self) -> Vec<Route> {
         let host = self.host;
-        let tells = |address: &&Address| {
-            SideLink::holding(host, address).is_none()
+        let is_informative = |address: &&Address| {
+            NonUplink::holding(host, address).is_none()
                 && address.net.prefix_len() < address.net.max_prefix_len()
                 && host.default_routes.iter().all(|route| route.link != Some(address.link))
         };
-        let way = |address: &Address| Route { destination: address.net, link: Some(address.link), ..Route::default() };
-        host.server.iter().filter_map(|server| host.find(*server)).filter(tells).map(way).collect()
+        let as_route =
+            |address: &Address| Route { destination: address.net, link: Some(address.link), ..Route::default() };
+        host.server.iter().filter_map(|server| host.find(*server)).filter(is_informative).map(as_route).collect()
     }
 
-    /// A route vouches for the interface of its source, since the source itself may be a floating address.
-    fn vouched_by(&self, route: &Route) -> Option<&'a Address> {
+    /// The best address on the interface that has the route's source. The source itself may be a floating address.
+    fn best_for_route(&self, route: &Route) -> Option<&'a Address> {
         let outgoing = route.link?;
         if self.host.links.get(&outgoing).is_some_and(|link| link.leads_nowhere() || !link.carrier) {
             return None;
         }
-        let link = match route.source.and_then(|source| self.host.find(source)) {
-            Some(source) => source.link,
-            None => outgoing,
-        };
+        let link = route.source.and_then(|source| self.host.find(source)).map_or(outgoing, |source| source.link);
         let on_link = self.eligible.iter().copied().filter(|address| address.link == link);
         on_link.min_by_key(|address| self.rank_on_interface(address, route))
     }
 
     fn rank_on_interface(&self, address: &Address, route: &Route) -> RankOnInterface {
         let is_source = Some(address.ip()) == route.source;
-        let landmark = route.source.or(route.gateway);
+        let reference = route.source.or(route.gateway);
         RankOnInterface {
             not_the_named_source: !(is_source && self.is_named_source(address)),
             may_float: self.why_it_may_float(address).is_some(),
             deprecated: address.deprecated,
-            in_another_subnet: !landmark.is_some_and(|landmark| subnet(address).contains(&landmark)),
+            in_another_subnet: !reference.is_some_and(|reference| subnet(address).contains(&reference)),
             autoconfigured: self.family == Family::V6 && !address.permanent,
             not_the_source: !is_source,
             secondary: address.secondary,
@@ -190,7 +188,7 @@ impl<'a> Ranking<'a> {
 
     fn rank_without_route(&self, address: &Address, in_use: &[IpAddr]) -> RankWithoutRoute {
         RankWithoutRoute {
-            side_link: if self.is_named_source(address) { None } else { SideLink::holding(self.host, address) },
+            non_uplink: if self.is_named_source(address) { None } else { NonUplink::holding(self.host, address) },
             may_float: self.why_it_may_float(address).is_some(),
             deprecated: address.deprecated,
             secondary: address.secondary,
@@ -221,14 +219,14 @@ impl<'a> Ranking<'a> {
     }
 
     pub fn why_it_lost(&self, address: &Address, winner: &Pick) -> String {
-        let won = format!("{} is {}", winner.address, winner.basis);
+        let won = format!("{} is {}", winner.address, winner.rule);
         if let Some(flaw) = self.why_it_may_float(address) {
             return format!("{flaw}; {won}");
         }
-        if let Some(side_link) = SideLink::holding(self.host, address) {
-            return format!("{}; {won}", side_link.describe());
+        if let Some(non_uplink) = NonUplink::holding(self.host, address) {
+            return format!("{}; {won}", non_uplink.describe());
         }
-        let won_by_rank = !matches!(winner.basis, Basis::Pinned(_) | Basis::Remembered);
+        let won_by_rank = !matches!(winner.rule, Rule::Pinned(_) | Rule::Remembered);
         if won_by_rank && self.host.interface(address) == winner.interface {
             let flaw = if address.permanent { "not the interface's main address" } else { "not permanent" };
             return format!("{flaw}; {} comes first on {}", winner.address, winner.interface);

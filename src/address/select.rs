@@ -3,10 +3,10 @@
 use super::evidence::Evidence;
 use super::explain::explain;
 use super::host::Host;
-use super::pick::{Basis, Pick, PinnedBy};
+use super::pick::{Pick, PinnedBy, Rule};
 use super::pins::pins;
 use super::provider::from_provider;
-use super::ranking::{Ranking, SideLink};
+use super::ranking::{NonUplink, Ranking};
 use super::selection::Selection;
 use super::vrf;
 use crate::base::ip::Family;
@@ -32,7 +32,8 @@ pub fn select(evidence: Evidence<'_>) -> Selection {
         selection.failure = Some(NO_ADDRESS.to_owned());
     }
     if selection.warning.is_none() {
-        selection.warning = selection.picks.iter().find_map(|pick| vrf::shut_out(evidence.host, pick));
+        selection.warning =
+            selection.picks.iter().find_map(|pick| vrf::unreachable_server_warning(evidence.host, pick));
     }
     selection.from_provider = evidence.has_provider();
     selection.candidates = explain(evidence, &selection);
@@ -59,7 +60,7 @@ fn from_host(evidence: Evidence<'_>, pins: &[Pick]) -> Selection {
 
 /// The kubelet's order stands, since it decides which address pods see as their host's.
 fn wanted_families(configured: &[Family], pins: &[Pick]) -> Vec<Family> {
-    let by_kubelet = pins.iter().filter(|pin| pin.basis == Basis::Pinned(PinnedBy::Kubelet));
+    let by_kubelet = pins.iter().filter(|pin| pin.rule == Rule::Pinned(PinnedBy::Kubelet));
     let mut families: Vec<Family> = by_kubelet.map(Pick::family).collect();
     for family in configured {
         if !families.contains(family) {
@@ -77,21 +78,20 @@ fn choose(evidence: Evidence<'_>, pins: &[Pick], family: Family) -> Option<Pick>
     Ranking::new(evidence.host, evidence.config, family).choose(remembered, evidence.current)
 }
 
-/// IPv4, except that an address that nothing vouches for, such as docker0's, must not hide a working IPv6 uplink.
+/// IPv4, except that an address that no route selects, such as docker0's, must not hide a working IPv6 uplink.
 fn choose_either_family(evidence: Evidence<'_>, pins: &[Pick]) -> Option<Pick> {
     let is_last_resort = |pick: &Pick| {
-        let side_link = evidence.host.find(pick.address).and_then(|held| SideLink::holding(evidence.host, held));
-        pick.basis == Basis::Provisional && side_link.is_some()
+        let non_uplink = evidence.host.find(pick.address).and_then(|held| NonUplink::holding(evidence.host, held));
+        pick.rule == Rule::Provisional && non_uplink.is_some()
     };
     match (choose(evidence, pins, Family::V4), choose(evidence, pins, Family::V6)) {
         (Some(v4), Some(v6)) if is_last_resort(&v4) && !is_last_resort(&v6) => Some(v6),
-        (Some(v4), _) => Some(v4),
-        (None, v6) => v6,
+        (v4, v6) => v4.or(v6),
     }
 }
 
 /// Whether knowing the way to the API server could have moved the selection to another interface.
 pub fn turns_on_the_server(selection: &Selection, host: &Host, config: &AddressConfig) -> bool {
     let has_rivals = |pick: &Pick| Ranking::new(host, config, pick.family()).spans_interfaces();
-    selection.picks.iter().any(|pick| pick.could_follow_the_server() && has_rivals(pick))
+    selection.picks.iter().any(|pick| pick.is_made_without_server_route() && has_rivals(pick))
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use crate::base::ip::Family;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::join;
@@ -42,8 +42,8 @@ impl Selection {
     }
 
     /// The main addresses, if none is missing and none is a guess that routing evidence would overturn.
-    pub fn firm_ips(&self) -> Option<Vec<IpAddr>> {
-        let has_guess = self.picks.iter().any(|pick| pick.basis == Basis::Provisional);
+    pub fn definite_ips(&self) -> Option<Vec<IpAddr>> {
+        let has_guess = self.picks.iter().any(|pick| pick.rule == Rule::Provisional);
         if has_guess || self.picks.is_empty() || self.shortfall().is_some() {
             return None;
         }

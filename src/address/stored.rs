@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use crate::base::ip::Family;
 use crate::base::store::Stored;
 use crate::netlink::Links;
@@ -43,14 +43,14 @@ impl StoredChoice {
         self.chosen.iter().any(|stored| stored.interface == name)
     }
 
-    /// Keeps the picks that rest on evidence.
+    /// Stores the picks that are not guesses.
     pub fn remember(&mut self, picks: &[Pick], links: &Links, knows_server: bool) {
         for pick in picks {
-            let has_evidence = match pick.basis {
-                Basis::Provisional => false,
+            let has_evidence = match pick.rule {
+                Rule::Provisional => false,
                 // Until the API server's address is known, a default route is no proof of the right interface.
-                Basis::DefaultRoute => knows_server,
-                Basis::Pinned(_) | Basis::Provider | Basis::Remembered | Basis::TowardServer => true,
+                Rule::DefaultRoute => knows_server,
+                Rule::Pinned(_) | Rule::Provider | Rule::Remembered | Rule::TowardServer => true,
             };
             if has_evidence {
                 self.chosen.retain(|old| Family::of(old.address) != pick.family());

@@ -1,4 +1,4 @@
-//! Keeps the selection current as the host, the cloud and the kubelet's wishes change.
+//! Keeps the selection current as the host, the cloud's metadata and the kubelet's `--node-ip` change.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -60,18 +60,18 @@ async fn follow(
     let mut limiter = RateLimiter::new(READ_INTERVAL, READ_BURST);
     inputs.server.wait_for(Option::is_some).await.ok();
     loop {
-        // The choice of an earlier run counts for more than one that was made for want of it.
+        // Once the stored choice can be read, it replaces the one that was made without it.
         if store::is_unread::<StoredChoice>(&config.state_dir)
             && let Ok(Some(stored)) = store::try_load(&config.state_dir).await
         {
             on_disk = stored;
-            tracker.recall(on_disk.clone());
+            tracker.choice = on_disk.clone();
             health.clear(STORED);
         }
         let server = inputs.server.borrow_and_update().clone().unwrap_or_default();
-        tracker.set_awaits_server(*inputs.awaits_server.borrow_and_update());
+        tracker.awaits_server = *inputs.awaits_server.borrow_and_update();
         kernel.resubscribe(&server)?;
-        let mut next_read = match health.supervised(SUBJECT, kernel.read_host(&server, tracker.choice())).await {
+        let mut next_read = match health.supervised(SUBJECT, kernel.read_host(&server, &tracker.choice)).await {
             Ok(host) => {
                 health.clear("netlink");
                 if tracker.has_new_source(&host) {
@@ -81,7 +81,7 @@ async fn follow(
                 let provided = inputs.provided.borrow_and_update().clone();
                 match tracker.update(host, instance.as_ref(), provided, Instant::now()) {
                     State::HeldDown { until } => until,
-                    State::Starting | State::Searching | State::Settled | State::RoutesOnly => Instant::now() + RESYNC,
+                    State::Searching | State::Settled => Instant::now() + RESYNC,
                 }
             }
             Err(error) => {
@@ -89,10 +89,10 @@ async fn follow(
                 Instant::now() + RETRY_READ
             }
         };
-        if *tracker.choice() != on_disk {
-            let saved = store::save(&config.state_dir, tracker.choice()).await;
+        if tracker.choice != on_disk {
+            let saved = store::save(&config.state_dir, &tracker.choice).await;
             match health.track(STORED, Severity::Warning, saved) {
-                Some(()) => on_disk = tracker.choice().clone(),
+                Some(()) => on_disk = tracker.choice.clone(),
                 None => next_read = next_read.min(Instant::now() + RETRY_SAVE),
             }
         }

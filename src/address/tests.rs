@@ -36,7 +36,7 @@ fn chosen_before(address: &str) -> StoredChoice {
     StoredChoice { chosen: vec![stored] }
 }
 
-fn ask(
+fn selected(
     host: &Host,
     settings: &str,
     provided: Option<&str>,
@@ -53,6 +53,11 @@ fn ask(
     })
 }
 
+/// With no settings, no annotation, no provider and no earlier choice.
+fn first_selection(host: &Host) -> Selection {
+    selected(host, "", None, &[], &StoredChoice::default())
+}
+
 #[test]
 fn the_api_servers_own_host_takes_the_card_on_which_others_reach_it() {
     let nat = (2, "10.0.2.15/24");
@@ -63,7 +68,7 @@ fn the_api_servers_own_host_takes_the_card_on_which_others_reach_it() {
         (&[nat, (1, "192.0.2.2/24")], "10.0.2.15"),
     ] {
         let host = Host { server: vec!["192.0.2.2".parse().unwrap()], ..host(addresses) };
-        assert_eq!(join(ask(&host, "", None, &[], &StoredChoice::default()).ips(), ","), expected, "{addresses:?}");
+        assert_eq!(join(first_selection(&host).ips(), ","), expected, "{addresses:?}");
     }
 }
 
@@ -93,7 +98,7 @@ fn a_providers_list_passes_through_the_external_rule() {
         ("", Some("192.0.2.11, 2001:db8::b"), ""),
         ("", Some("192.0.2.11,192.0.2.12"), ""),
     ] {
-        let selection = ask(&host, settings, provided, &listed, &StoredChoice::default());
+        let selection = selected(&host, settings, provided, &listed, &StoredChoice::default());
         assert_eq!(
             join(selection.addresses.iter().map(|entry| &entry.address), " "),
             expected,
@@ -102,10 +107,13 @@ fn a_providers_list_passes_through_the_external_rule() {
         assert_eq!(selection.failure.is_some(), expected.is_empty());
     }
     for (settings, missing) in [("ipFamily: ipv6,ipv4", "IPv6"), ("clusterCIDR: 10.244.0.0/16", "IPv4"), ("", "")] {
-        assert_eq!(join(ask(&host, settings, None, &listed[2..3], &StoredChoice::default()).missing, ","), missing);
+        assert_eq!(
+            join(selected(&host, settings, None, &listed[2..3], &StoredChoice::default()).missing, ","),
+            missing
+        );
     }
     for (families, expected) in [("ipv4", "192.0.2.11"), ("ipv6,ipv4", "2001:db8::b,192.0.2.11")] {
-        let selection = ask(&host, &format!("ipFamily: {families}"), None, &listed, &StoredChoice::default());
+        let selection = selected(&host, &format!("ipFamily: {families}"), None, &listed, &StoredChoice::default());
         assert_eq!(join(selection.ips(), ","), expected);
     }
 }
@@ -118,7 +126,7 @@ fn a_lost_address_is_waited_for_unless_it_was_plainly_replaced() {
     {
         let mut hold_down = HoldDown::default();
         let mut holds = |host: &Host, at| {
-            hold_down.judge(&ask(host, "", None, &[], &stored), host, &stored, at) != Verdict::Publish
+            hold_down.judge(&selected(host, "", None, &[], &stored), host, &stored, at) != Verdict::Publish
         };
         assert!(!running || !holds(&host(&[(2, "192.0.2.11/24")]), start));
         assert_eq!(holds(&host(&[now_held]), start), waits, "{running} {now_held:?}");
@@ -133,7 +141,7 @@ fn a_family_that_never_came_does_not_use_up_the_wait_for_an_address() {
         [(0, (2, "192.0.2.11/24"), true), (10, (2, "192.0.2.11/24"), false), (60, (3, "198.51.100.7/24"), true)]
     {
         let host = host(&[held]);
-        let selection = ask(&host, "ipFamily: ipv4,ipv6", None, &[], &stored);
+        let selection = selected(&host, "ipFamily: ipv4,ipv6", None, &[], &stored);
         let verdict = hold_down.judge(&selection, &host, &stored, start + Duration::from_secs(seconds));
         assert_eq!(verdict != Verdict::Publish, waits);
     }
@@ -146,11 +154,7 @@ fn a_choice_with_no_evidence_is_not_remembered() {
     {
         let mut stored = StoredChoice::default();
         let host = Host { server: Vec::from_iter(knows_server.then(|| [192, 0, 2, 2].into())), ..host(&[held]) };
-        stored.remember(
-            &ask(&host, "", None, &[], &StoredChoice::default()).picks,
-            &host.links,
-            !host.server.is_empty(),
-        );
+        stored.remember(&first_selection(&host).picks, &host.links, !host.server.is_empty());
         assert_eq!(stored.chosen.len(), remembered, "{held:?} {knows_server}");
     }
 }
@@ -161,14 +165,14 @@ fn a_link_that_is_gone_is_waited_for_only_if_it_can_be_made_anew() {
         let (mut host, mut stored) = (host(&[(2, "198.51.100.7/24"), (3, "192.0.2.11/24")]), StoredChoice::default());
         host.links.get_mut(&3).unwrap().kind = kind.into();
         stored.remember(
-            &ask(&host, "nodeIP: 192.0.2.11", None, &[], &stored).picks,
+            &selected(&host, "nodeIP: 192.0.2.11", None, &[], &stored).picks,
             &host.links,
             !host.server.is_empty(),
         );
         host.links.remove(&3);
         host.addresses.pop();
-        let picks = ask(&host, "", None, &[], &stored).picks;
-        assert_eq!(stand_in::is_stand_in(&picks[0], &host, &stored), expected, "{kind}");
+        let picks = selected(&host, "", None, &[], &stored).picks;
+        assert_eq!(fallback::is_temporary_fallback(&picks[0], &host, &stored), expected, "{kind}");
     }
 }
 
@@ -182,7 +186,7 @@ fn of_two_copies_of_an_address_the_one_that_works_counts() {
         flaw(host.links.get_mut(&2).unwrap());
         let (nothing, before) = (StoredChoice::default(), chosen_before("192.0.2.11"));
         for (settings, stored) in [("", &nothing), ("", &before), ("nodeIP: 192.0.2.11", &nothing)] {
-            let picks = ask(&host, settings, None, &[], stored).picks;
+            let picks = selected(&host, settings, None, &[], stored).picks;
             assert_eq!(join(picks.iter().map(|pick| &pick.interface), ","), "eth1", "{case} {settings} {stored:?}");
         }
     }
@@ -196,7 +200,7 @@ fn with_no_route_an_address_in_the_agents_own_vrf_comes_first() {
     host.links.get_mut(&2).unwrap().controller = Some(9);
     for (vrf, expected) in [(None, "192.0.2.11"), (Some(9), "198.51.100.7")] {
         host.vrf = vrf;
-        assert_eq!(join(ask(&host, "", None, &[], &StoredChoice::default()).ips(), ","), expected);
+        assert_eq!(join(first_selection(&host).ips(), ","), expected);
     }
 }
 
@@ -205,7 +209,7 @@ fn a_vrf_is_named_only_while_it_keeps_the_agent_from_the_server() {
     let mut host = host(&[(2, "192.0.2.11/24")]);
     host.default_routes.clear();
     host.server = vec!["192.0.2.2".parse().unwrap()];
-    let warning = |host: &Host| ask(host, "", None, &[], &StoredChoice::default()).warning;
+    let warning = |host: &Host| first_selection(host).warning;
     assert_eq!(warning(&host), None);
 
     host.links.insert(9, Link { index: 9, name: "red".into(), kind: "vrf".into(), ..Link::default() });
@@ -239,7 +243,7 @@ proptest! {
     fn a_remembered_address_outlasts_any_newcomers(newcomers in prop::collection::vec(any_address(), 0..8)) {
         let mut host = host(&[(3, "192.0.2.11/32")]);
         host.addresses.splice(..0, newcomers);
-        let selection = ask(&host, "", None, &[], &chosen_before("192.0.2.11"));
+        let selection = selected(&host, "", None, &[], &chosen_before("192.0.2.11"));
         prop_assert_eq!(join(selection.ips(), ","), "192.0.2.11");
         prop_assert_eq!(selection.candidates.len(), host.addresses.len());
         prop_assert!(selection.candidates.iter().all(|candidate| !candidate.reason.is_empty()));
@@ -253,7 +257,7 @@ proptest! {
                 Address { net, ..*address }
             };
             let host = Host { addresses: addresses.iter().enumerate().map(renumber).collect(), ..host(&[]) };
-            let ips = ask(&host, "", None, &[], &StoredChoice::default()).ips();
+            let ips = first_selection(&host).ips();
             host.addresses.iter().position(|address| ips.contains(&address.ip()))
         };
         prop_assert_eq!(winner(|index| 1 + index), winner(|index| 200 - index));

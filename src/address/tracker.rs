@@ -7,12 +7,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::evidence::Evidence;
+use super::fallback::is_temporary_fallback;
 use super::hold_down::{HoldDown, Verdict};
 use super::host::Host;
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use super::select::select;
 use super::selection::Selection;
-use super::stand_in::is_stand_in;
 use super::stored::StoredChoice;
 use crate::base::node_address::NodeAddress;
 use crate::base::{ip, publish};
@@ -29,23 +29,19 @@ pub struct Published {
     pub ips: Vec<IpAddr>,
     /// Absent while the Node's addresses must be left as they are.
     pub addresses: Option<Vec<NodeAddress>>,
-    /// The kubelet's annotation that this answers.
+    /// The value of the kubelet's `provided-node-ip` annotation when this selection was made.
     pub provided: Option<String>,
     pub problem: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    /// The host has not been read yet, or the cloud has not answered.
-    Starting,
-    /// There is no selection, or one that is incomplete or provisional. Any address could improve it.
+    /// There is no selection yet, or one that is incomplete or provisional. Any address could improve it.
     Searching,
     /// A new selection is held back, in case what it lacks turns up.
     HeldDown { until: Instant },
     /// Only a change to an address in use could alter the selection.
     Settled,
-    /// No address is published. The loop runs only to learn when connections to the API server are dead.
-    RoutesOnly,
 }
 
 pub struct Tracker {
@@ -55,9 +51,10 @@ pub struct Tracker {
     state: State,
     /// The last reading that succeeded.
     host: Host,
-    choice: StoredChoice,
+    /// What the state directory should hold.
+    pub choice: StoredChoice,
     hold_down: HoldDown,
-    awaits_server: bool,
+    pub awaits_server: bool,
 }
 
 impl Tracker {
@@ -67,30 +64,16 @@ impl Tracker {
         output: watch::Sender<Published>,
         choice: StoredChoice,
     ) -> Tracker {
-        let hold_down = HoldDown::default();
         Tracker {
             config,
             health,
             output,
-            state: State::Starting,
+            state: State::Searching,
             host: Host::default(),
             choice,
-            hold_down,
+            hold_down: HoldDown::default(),
             awaits_server: false,
         }
-    }
-
-    pub fn set_awaits_server(&mut self, awaits_server: bool) {
-        self.awaits_server = awaits_server;
-    }
-
-    pub fn recall(&mut self, choice: StoredChoice) {
-        self.choice = choice;
-    }
-
-    /// What the state directory should hold.
-    pub fn choice(&self) -> &StoredChoice {
-        &self.choice
     }
 
     /// Whether the same API server is now reached from another address.
@@ -107,10 +90,11 @@ impl Tracker {
 
     fn decide(&mut self, instance: Option<&Instance>, provided: Option<String>, now: Instant) -> State {
         if self.config.is(Mode::RoutesOnly) {
-            return State::RoutesOnly;
+            // No address is published. The loop runs only to learn when connections to the API server are dead.
+            return State::Settled;
         }
         if self.config.cloud.is_some() && instance.is_none() {
-            return State::Starting;
+            return State::Searching;
         }
         let current = self.output.borrow().ips.clone();
         let selection = select(Evidence {
@@ -130,16 +114,16 @@ impl Tracker {
             self.health.raise(SUBJECT, Severity::Waiting, format!("waiting briefly for {awaited}"));
             return State::HeldDown { until };
         }
-        if self.awaits_server && selection.picks.iter().any(Pick::could_follow_the_server) {
-            // Routes from the stored list may go by the guess, but the Node must not show it.
+        if self.awaits_server && selection.picks.iter().any(Pick::is_made_without_server_route) {
+            // Routes to stored peers may use the guessed address, but it is not published on the Node.
             self.health.raise(SUBJECT, Severity::Starting, "waiting for the API server's name to resolve");
             publish(&self.output, Published { ips: selection.ips(), addresses: None, provided, problem: None });
             return State::Searching;
         }
         let mut lasting = selection.picks.clone();
-        lasting.retain(|pick| !is_stand_in(pick, &self.host, &self.choice));
+        lasting.retain(|pick| !is_temporary_fallback(pick, &self.host, &self.choice));
         self.choice.remember(&lasting, &self.host.links, !self.host.server.is_empty());
-        let is_final = selection.missing.is_empty() && selection.picks.iter().all(|pick| self.is_firm(pick));
+        let is_final = selection.missing.is_empty() && selection.picks.iter().all(|pick| self.is_stable(pick));
         // A guess that was held back has not been announced.
         let was_held_back = self.output.borrow().addresses.is_none() && self.output.borrow().problem.is_none();
         self.announce(selection, if was_held_back { &[] } else { &current }, provided);
@@ -148,7 +132,7 @@ impl Tracker {
 
     fn announce(&self, selection: Selection, before: &[IpAddr], provided: Option<String>) {
         for pick in selection.picks.iter().filter(|pick| !before.contains(&pick.address)) {
-            tracing::info!("using {} ({})", pick.address, pick.basis);
+            tracing::info!("using {} ({})", pick.address, pick.rule);
         }
         let problem = selection.shortfall().or(selection.warning.clone());
         match &problem {
@@ -159,12 +143,12 @@ impl Tracker {
         publish(&self.output, Published { ips, addresses: Some(selection.addresses), provided, problem });
     }
 
-    /// Whether no newcomer could displace the pick.
-    fn is_firm(&self, pick: &Pick) -> bool {
+    /// Whether the pick would stay even if new addresses appeared.
+    fn is_stable(&self, pick: &Pick) -> bool {
         // With no family stated, IPv6 only stands in until there is an IPv4 address.
-        let stands_in =
-            self.config.addresses.families.is_empty() && pick.address.is_ipv6() && pick.basis != Basis::Provider;
-        !stands_in && self.choice.has_address(pick.address)
+        let is_fallback =
+            self.config.addresses.families.is_empty() && pick.address.is_ipv6() && pick.rule != Rule::Provider;
+        !is_fallback && self.choice.has_address(pick.address)
     }
 
     /// Whether an event calls for reading the host again.
@@ -202,8 +186,8 @@ impl Tracker {
             return false;
         }
         match self.state {
-            State::Starting | State::Searching | State::HeldDown { .. } => true,
-            State::Settled | State::RoutesOnly => self.host.has_lost_server() || self.is_in_use(address),
+            State::Searching | State::HeldDown { .. } => true,
+            State::Settled => self.host.lacks_route_to_server() || self.is_in_use(address),
         }
     }
 

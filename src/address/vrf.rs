@@ -5,8 +5,8 @@ use super::pick::Pick;
 use crate::netlink;
 
 /// Replies arrive in the VRF, and reach a socket outside it only with `tcp_l3mdev_accept`, in either family.
-pub fn shut_out(host: &Host, pick: &Pick) -> Option<String> {
-    if host.vrf.is_some() || !host.has_lost_server() {
+pub fn unreachable_server_warning(host: &Host, pick: &Pick) -> Option<String> {
+    if host.vrf.is_some() || !host.lacks_route_to_server() {
         return None;
     }
     let server = host.server.first()?;

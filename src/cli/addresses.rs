@@ -38,28 +38,27 @@ pub async fn print(config: &Config, format: Format) -> Result<(), Failure> {
     if let Some(warning) = &selection.warning {
         tracing::warn!("{warning}");
     }
-    let mut failure = selection.shortfall();
     match format {
         Format::Json => show(&json(&report(config, &survey))?)?,
         Format::Table => show(&as_table(&report(config, &survey)))?,
-        // A kubelet must not start with half of the answer.
-        Format::NodeIp if failure.is_some() => {}
-        Format::NodeIp if survey.doubt.is_some() => {
-            let remedy = "mend DNS, or name the address with --interface, --subnet or --node-ip";
-            failure = survey
-                .doubt
-                .as_ref()
-                .map(|why| format!("cannot tell which interface leads to the API server, as {why}; {remedy}"));
-        }
-        Format::NodeIp if selection.picks.is_empty() => {
-            failure = Some("the cloud provider lists no InternalIP".to_owned())
-        }
-        Format::NodeIp => show(&format!("{}\n", join(selection.ips(), ",")))?,
+        Format::NodeIp => show(&(node_ip(&survey).map_err(Failure::Other)? + "\n"))?,
     }
-    match failure {
-        Some(why) => Err(Failure::Other(why)),
-        None => Ok(()),
+    selection.shortfall().map_or(Ok(()), |why| Err(Failure::Other(why)))
+}
+
+/// The value for the kubelet's `--node-ip`. A kubelet must not start with a partial or guessed one.
+fn node_ip(survey: &Survey) -> Result<String, String> {
+    if let Some(why) = survey.selection.shortfall() {
+        return Err(why);
     }
+    if let Some(why) = &survey.doubt {
+        let remedy = "fix DNS, or name the address with --interface, --subnet or --node-ip";
+        return Err(format!("cannot tell which interface leads to the API server, as {why}; {remedy}"));
+    }
+    if survey.selection.picks.is_empty() {
+        return Err("the cloud provider lists no InternalIP".to_owned());
+    }
+    Ok(join(survey.selection.ips(), ","))
 }
 
 /// The addresses matter most here, so a name or a providerID that cannot be made is only a warning.
@@ -74,7 +73,7 @@ fn report<'a>(config: &Config, survey: &'a Survey) -> Report<'a> {
     Report {
         provider_id: identity.as_ref().and_then(|identity| identity.provider_id.clone()),
         labels: identity
-            .map(|identity| identity.spare_labels.into_iter().chain(identity.labels).collect())
+            .map(|identity| identity.extra_labels.into_iter().chain(identity.labels).collect())
             .unwrap_or_default(),
         addresses,
         candidates: &survey.selection.candidates,

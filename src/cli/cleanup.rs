@@ -21,6 +21,6 @@ pub fn print(lines: Vec<membership::Line>, command: &str) -> Result<(), Failure>
     show(&lines.iter().flatten().map(|line| printable(line) + "\n").collect::<String>())?;
     match lines.into_iter().filter_map(Result::err).inspect(|failure| tracing::error!("{failure}")).count() {
         0 => Ok(()),
-        left => Err(Failure::Other(format!("{left} left in place; mend the causes above and run {command} again"))),
+        left => Err(Failure::Other(format!("{left} left in place; fix the causes above and run {command} again"))),
     }
 }

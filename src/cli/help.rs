@@ -97,7 +97,7 @@ impl Page {
     }
 }
 
-pub fn fitted(mut program: Command) -> Command {
+pub fn tailored(mut program: Command) -> Command {
     let globals: Vec<Arg> = program.get_arguments().filter(|arg| arg.is_global_set()).cloned().collect();
     for page in &PAGES {
         program = program.mut_subcommand(page.command, |command| page.apply(command, &globals));
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     fn help(name: &str) -> String {
-        fitted(command()).try_get_matches_from(["kube-node-agent", name, "--help"]).unwrap_err().to_string()
+        tailored(command()).try_get_matches_from(["kube-node-agent", name, "--help"]).unwrap_err().to_string()
     }
 
     #[test]
@@ -122,7 +122,7 @@ mod tests {
         for page in &PAGES {
             let example = page.example.split('|').next().unwrap().replace("\\\n", "");
             let words = shlex::split(&format!("kube-node-agent {example}")).unwrap();
-            assert!(fitted(command()).try_get_matches_from(words).is_ok(), "{}", page.example);
+            assert!(tailored(command()).try_get_matches_from(words).is_ok(), "{}", page.example);
             assert!(help(page.command).contains(page.example));
             for name in page.settings {
                 let is_named = |arg: &Arg| [arg.get_long(), arg.get_help_heading()].contains(&Some(name));
@@ -138,7 +138,7 @@ mod tests {
             assert!(help("run").contains(&format!("--{}", arg.get_long().unwrap())), "{arg}");
         }
         for words in [["addresses", "--mtu=1400"], ["--mtu=1400", "addresses"]] {
-            let matches = fitted(command()).get_matches_from(["kube-node-agent"].into_iter().chain(words));
+            let matches = tailored(command()).get_matches_from(["kube-node-agent"].into_iter().chain(words));
             assert_eq!(Vec::from_iter(matches.get_raw("mtu").unwrap()), ["1400"]);
         }
     }

@@ -40,7 +40,7 @@ pub async fn run(options: Options, config_file: PathBuf, flags: Keys) -> Result<
         config_file: std::path::absolute(config_file).map_err(|error| Failure::Usage(format!("--config: {error}")))?,
         flags,
         starts_service: !options.no_start,
-        patience: Duration::from_secs(options.timeout),
+        time_limit: Duration::from_secs(options.timeout),
     };
     // A terminal that is gone must not stop a join halfway.
     membership::join(request, &|line| drop(show(&(printable(line) + "\n")))).await

@@ -15,7 +15,7 @@ pub async fn print(config: &Config, pid: u32) -> Result<(), Failure> {
     }
     let node_ip = NodeIp::of_process(pid).map_err(Failure::Other)?;
     let survey = Survey::take(config).await?;
-    let verdict = kubelet::judge(&node_ip, &survey.usable, survey.selection.firm_ips().as_deref());
+    let verdict = kubelet::judge(&node_ip, &survey.usable, survey.selection.definite_ips().as_deref());
     tracing::info!("{verdict}");
     show(if matches!(verdict, Verdict::Restart { .. }) { "restart\n" } else { "leave\n" })
 }

@@ -8,9 +8,9 @@ use crate::config::Config;
 use crate::membership;
 
 pub async fn run(config: &Config, config_file: &Path) -> Result<(), Failure> {
-    let farewell = membership::leave(config, config_file).await;
-    let mut lines = farewell.lines;
-    lines.extend(farewell.left_to_do.iter().map(|task| Ok(format!("left to do: {task}"))));
+    let report = membership::leave(config, config_file).await;
+    let mut lines = report.lines;
+    lines.extend(report.left_to_do.iter().map(|task| Ok(format!("left to do: {task}"))));
     if lines.is_empty() {
         lines.push(Ok("nothing to undo".to_owned()));
     }

@@ -19,7 +19,7 @@ pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Fai
             requires: config.network.as_ref().is_some_and(|network| network.encrypt == Encrypt::Require),
             cluster_cidrs: config.addresses.cluster_cidrs.clone(),
         },
-        Err(_) => salvage(&yaml::read_limited(file, config::SIZE_LIMIT).unwrap_or_default()),
+        Err(_) => read_leniently(&yaml::read_limited(file, config::SIZE_LIMIT).unwrap_or_default()),
     };
     let is_guarded = guard::restore(settings)
         .await
@@ -34,8 +34,8 @@ pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Fai
     }
 }
 
-/// What a config file that was refused still says: as a whole if it is YAML, and otherwise line by line.
-fn salvage(file: &[u8]) -> BootSettings {
+/// Reads the guard's settings from an invalid config file: as a whole if it is YAML, and otherwise line by line.
+fn read_leniently(file: &[u8]) -> BootSettings {
     let entries = |text: &[u8]| yaml::parse::<BTreeMap<String, Value>>(text).ok();
     let lines = || file.split(|byte| *byte == b'\n').filter_map(entries).flatten().collect();
     let mut settings = BootSettings::default();
@@ -65,8 +65,8 @@ mod tests {
             "state_dir: /srv/agent\nclusterCidr:\n- 10.244.0.0/16\n- fd00:244::/48",
             "stateDir: /srv/agent\nnodeName: \"n1\nclusterCIDR: [10.244.0.0/16, \"fd00:244::/48\"]",
         ] {
-            assert_eq!(salvage(format!("encrypt: require\n{rest}").as_bytes()), expected, "{rest}");
+            assert_eq!(read_leniently(format!("encrypt: require\n{rest}").as_bytes()), expected, "{rest}");
         }
-        assert_eq!(salvage(b"\xff\0"), BootSettings::default());
+        assert_eq!(read_leniently(b"\xff\0"), BootSettings::default());
     }
 }

@@ -8,7 +8,7 @@ use crate::cni::bridge_filter::{self, BridgeFilter, MODULE};
 use crate::config::Config;
 
 /// The module puts every bridge's traffic through the firewall, which could cut off the guests of a host that runs no
-/// pods. Settings with no mode are given as flags to the service, and say nothing of that.
+/// pods. If the file has no mode, the service is configured by flags and may run pods, so the module is loaded.
 pub fn run(config: &Config) -> Result<(), Failure> {
     let has_no_pods = config.mode.is_some() && !config.network.as_ref().is_some_and(|network| network.hosts_pods);
     if has_no_pods || bridge_filter::read(Family::V4) != BridgeFilter::NoModule {

@@ -103,7 +103,7 @@ enum Action {
     Join(join::Options),
     /// Retire this host: stop the service, withdraw from the Node, clean up, and delete the agent's credentials
     Leave,
-    /// Print whether a restart would mend the address of this kubelet, for kube-node-agent-kubelet.service
+    /// Print whether a restart would correct this kubelet's node IP, for kube-node-agent-kubelet.service
     #[command(hide = true)]
     JudgeKubelet { pid: u32 },
     /// Load the kernel modules that pods need, for kube-node-agent.service
@@ -135,7 +135,7 @@ fn without_token(mut error: clap::Error) -> clap::Error {
 
 /// Runs the command line of this process, and returns its exit code.
 pub fn main() -> ExitCode {
-    let matches = help::fitted(command())
+    let matches = help::tailored(command())
         .try_get_matches()
         .unwrap_or_else(|error| without_token(join::explain_kubeadms_flag(error)).exit());
     let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -16,11 +16,6 @@ use crate::probe::{Outcome, Probed};
 use crate::snapshot::{PodNetwork, Row, survey};
 
 #[derive(Serialize)]
-struct Results {
-    peers: Vec<Line>,
-}
-
-#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
     node: String,
@@ -49,10 +44,10 @@ pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<
     let rows = if encrypts { network.rows() } else { Vec::new() };
     let rows: BTreeMap<_, &Row> = rows.iter().map(|row| ((row.node.as_deref(), row.pod_cidr), row)).collect();
     let row_of = |result: &Probed| rows.get(&(Some(&*result.node), result.pod_cidr)).copied();
-    let results = Results { peers: probed.iter().map(|result| line(&network, result, row_of(result))).collect() };
+    let lines: Vec<Line> = probed.iter().map(|result| line(&network, result, row_of(result))).collect();
     show(&match format {
-        Format::Json => json(&results)?,
-        Format::Table => as_table(results, encrypts),
+        Format::Json => json(&BTreeMap::from([("peers", lines)]))?,
+        Format::Table => as_table(lines, encrypts),
     })?;
 
     // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
@@ -118,9 +113,9 @@ fn line(network: &PodNetwork, result: &Probed, row: Option<&Row>) -> Line {
     }
 }
 
-fn as_table(results: Results, encrypts: bool) -> String {
-    let rows = results.peers.into_iter().map(|line| {
-        let is_remarked = line.reason.is_empty() && !line.unencrypted.is_empty();
+fn as_table(lines: Vec<Line>, encrypts: bool) -> String {
+    let rows = lines.into_iter().map(|line| {
+        let shows_unencrypted = line.reason.is_empty() && !line.unencrypted.is_empty();
         [
             line.node,
             join(line.pod_cidr, ""),
@@ -129,7 +124,7 @@ fn as_table(results: Results, encrypts: bool) -> String {
             line.rtt_ms.map(|rtt| format!("{rtt:.2} ms")).unwrap_or_default(),
             join(line.mtu, ""),
             join(line.endpoint, ""),
-            if is_remarked { format!("not encrypted: {}", line.unencrypted) } else { line.reason },
+            if shows_unencrypted { format!("not encrypted: {}", line.unencrypted) } else { line.reason },
         ]
     });
     if encrypts {

@@ -3,7 +3,7 @@
 
 use super::ec2_tree::{interface_item, item};
 use super::error::{BadValue, Error, require};
-use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, require_label_value};
 use super::service::{Client, Service, TokenExchange};
 use super::settings::Settings;
 use crate::base::ip::Family;
@@ -53,12 +53,12 @@ async fn primary_ipv6s(client: &Client) -> Result<String, Error> {
 
 pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, BadValue> {
     for (part, field) in [(&metadata.region, "region-id"), (&metadata.id, "instance-id")] {
-        require_word(part, field)?;
+        require_label_value(part, field)?;
         // The controller splits the providerID at its dots.
         require(!part.contains('.'), field, "free of dots")?;
     }
-    require_word(&metadata.zone, "zone-id")?;
-    require_word(&metadata.instance_type, "instance/instance-type")?;
+    require_label_value(&metadata.zone, "zone-id")?;
+    require_label_value(&metadata.instance_type, "instance/instance-type")?;
     require(!metadata.private_ipv4.is_empty() || settings.families == [Family::V6], "private-ipv4", "present")?;
 
     // The controller writes no scheme, and its guide names the Node by the same text.
@@ -71,7 +71,7 @@ pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, Ba
     instance.add_address(ExternalIP, &metadata.elastic_ipv4);
     instance.add_address(InternalIP, &metadata.private_ipv4);
     let ipv6s = metadata.ipv6s.split(|c: char| c.is_whitespace() || "[],\"".contains(c));
-    for address in ipv6s.filter(|address| !address.is_empty()).take(settings.most_of_a_kind()) {
+    for address in ipv6s.filter(|address| !address.is_empty()).take(settings.limit_per_kind()) {
         instance.add_address(InternalIP, address);
     }
     Ok(instance)

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::ec2_tree::{interface_item, item};
 use super::error::{BadValue, Error, require};
-use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_label_value};
 use super::notice::Notice;
 use super::service::{Client, Service, TokenExchange};
 use super::settings::Settings;
@@ -21,7 +21,7 @@ pub const SERVICE: Service = Service {
 };
 
 /// Far more than any instance type takes; it bounds the requests that one reply can cause.
-const MOST_INTERFACES: usize = 256;
+const MAX_INTERFACES: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -48,7 +48,7 @@ pub struct Interface {
 
 pub async fn instance(client: &Client, settings: &Settings, previous: &Instance) -> Result<Instance, Error> {
     let primary = client.text(&item("mac")).await?;
-    let further = if settings.secondary_addresses { further_macs(client, &primary).await? } else { Vec::new() };
+    let further = if settings.secondary_addresses { secondary_macs(client, &primary).await? } else { Vec::new() };
     let mut interfaces = Vec::new();
     for mac in [&primary].into_iter().chain(&further) {
         let ipv4s = client.optional_text(&interface_item(mac, "local-ipv4s")?).await?;
@@ -73,9 +73,9 @@ pub async fn instance(client: &Client, settings: &Settings, previous: &Instance)
 }
 
 /// In device order, which the listing does not follow.
-async fn further_macs(client: &Client, primary: &str) -> Result<Vec<String>, Error> {
+async fn secondary_macs(client: &Client, primary: &str) -> Result<Vec<String>, Error> {
     let listing = client.text(&item("network/interfaces/macs/")).await?;
-    require(listing.lines().count() <= MOST_INTERFACES, "the list of interfaces", "of a plausible length")?;
+    require(listing.lines().count() <= MAX_INTERFACES, "the list of interfaces", "of a plausible length")?;
     let mut numbered = Vec::new();
     for mac in listing.split_whitespace().map(|line| line.trim_end_matches('/')).filter(|mac| *mac != primary) {
         let number = client.text(&interface_item(mac, "device-number")?).await?;
@@ -90,9 +90,9 @@ pub fn describe(metadata: &Metadata, settings: &Settings, previous: &Instance) -
     let digits = metadata.id.strip_prefix("i-").unwrap_or_default();
     let is_id = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_alphanumeric());
     require(is_id, "instance-id", "an EC2 instance ID")?;
-    require_word(&metadata.zone, "placement/availability-zone")?;
-    require_word(&metadata.region, "placement/region")?;
-    require_word(&metadata.instance_type, "instance-type")?;
+    require_label_value(&metadata.zone, "placement/availability-zone")?;
+    require_label_value(&metadata.region, "placement/region")?;
+    require_label_value(&metadata.instance_type, "instance-type")?;
     let name = private_dns_name(&metadata.local_hostname, &metadata.region)?;
 
     let mut instance = Instance::new(format!("aws:///{}/{}", metadata.zone, metadata.id), &name);
@@ -108,7 +108,7 @@ pub fn describe(metadata: &Metadata, settings: &Settings, previous: &Instance) -
     let default_family = [if has_ipv4 { Family::V4 } else { Family::V6 }];
     let families = if settings.families.is_empty() { &default_family[..] } else { &settings.families };
 
-    let per_interface = settings.most_of_a_kind();
+    let per_interface = settings.limit_per_kind();
     for family in families {
         if *family == Family::V4 {
             for address in metadata.interfaces.iter().flat_map(|nic| nic.ipv4s.split_whitespace().take(per_interface)) {
@@ -135,7 +135,7 @@ pub fn describe(metadata: &Metadata, settings: &Settings, previous: &Instance) -
 /// The name in the EC2 API. `local-hostname` has its first label, but the domains of the VPC's DHCP options.
 fn private_dns_name(local_hostname: &str, region: &str) -> Result<String, BadValue> {
     let host = local_hostname.split(['.', ' ']).next().unwrap_or_default();
-    require_word(host, "local-hostname")?;
+    require_label_value(host, "local-hostname")?;
     Ok(if region == "us-east-1" { format!("{host}.ec2.internal") } else { format!("{host}.{region}.compute.internal") })
 }
 

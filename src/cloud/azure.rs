@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::error::{BadValue, Error, require};
-use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, require_label_value};
 use super::notice::Notice;
 use super::service::{Client, Service};
 use crate::base::ip::{self, Family};
@@ -120,8 +120,8 @@ pub fn describe(Document { compute, .. }: &Document) -> Result<Instance, BadValu
     let lower_id = compute.resource_id.to_lowercase();
     let is_vm = lower_id.starts_with("/subscriptions/") && lower_id.rsplit('/').nth(1) == Some("virtualmachines");
     require(is_vm && !lower_id.ends_with('/'), "compute.resourceId", "the ID of a virtual machine")?;
-    require_word(&compute.location, "compute.location")?;
-    require_word(&compute.vm_size, "compute.vmSize")?;
+    require_label_value(&compute.location, "compute.location")?;
+    require_label_value(&compute.vm_size, "compute.vmSize")?;
     // As upstream: every occurrence is lower-cased, even one inside the VM's name.
     let id = [&compute.subscription_id, &compute.resource_group_name]
         .into_iter()
@@ -147,8 +147,8 @@ pub fn describe(Document { compute, .. }: &Document) -> Result<Instance, BadValu
     Ok(instance)
 }
 
-/// The first address of each family on the primary interface. Azure promises no order of interfaces, but
-/// answers only the primary's address. Behind a relay that tells nothing, so the earlier choice stands.
+/// The first address of each family on the primary interface. Azure lists interfaces in any order, but answers only
+/// requests from the primary's address. Through a relay our source address matches none, so the earlier choice is kept.
 fn primary_mappings(document: &Document, source: Option<IpAddr>, previous: &Instance) -> Vec<Mapping> {
     let interfaces = &document.network.interface;
     let holder = |wanted| {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::error::{BadValue, Error, require};
 use super::id;
-use super::instance::{Instance, REGION, require_word};
+use super::instance::{Instance, REGION, require_label_value};
 use super::service::Client;
 use crate::base::node_address::AddressType::*;
 
@@ -42,7 +42,7 @@ pub async fn instance(client: &Client) -> Result<Instance, Error> {
 
 pub fn describe(droplet: &Droplet) -> Result<Instance, BadValue> {
     let id = id::number(&droplet.droplet_id, "droplet_id")?;
-    require_word(&droplet.region, "region")?;
+    require_label_value(&droplet.region, "region")?;
     // The controller, too, refuses a droplet outside a VPC.
     let private = droplet.interfaces.private.first().map_or("", |interface| &interface.ipv4.ip_address);
     require(!private.is_empty(), "the droplet's private address", "present")?;

@@ -28,7 +28,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// How long the service asked to be left alone.
+    /// How long to wait before the next request, if the service throttled this one.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Error::Refused { retry_after, .. } => *retry_after,

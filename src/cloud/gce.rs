@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::error::{BadValue, Error, require};
-use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_word};
+use super::instance::{self, INSTANCE_TYPE, Instance, REGION, ZONE, require_label_value};
 use super::notice::Notice;
 use super::service::{Client, Service};
 use super::settings::Settings;
@@ -57,8 +57,8 @@ pub async fn instance(client: &Client, settings: &Settings) -> Result<Instance, 
 
 pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, BadValue> {
     // A project may be scoped by a domain, as in example.com:demo.
-    metadata.project.splitn(2, ':').try_for_each(|part| require_word(part, "project/project-id"))?;
-    require_word(&metadata.name, "instance/name")?;
+    metadata.project.splitn(2, ':').try_for_each(|part| require_label_value(part, "project/project-id"))?;
+    require_label_value(&metadata.name, "instance/name")?;
     let zone = last_segment(&metadata.zone, "instance/zone")?;
     let (region, _) = zone.rsplit_once('-').ok_or_else(|| BadValue::new("instance/zone", "a zone"))?;
 
@@ -67,7 +67,7 @@ pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, Ba
     instance.set_topology(ZONE, zone);
     instance.set_topology(INSTANCE_TYPE, last_segment(&metadata.machine_type, "instance/machine-type")?);
 
-    for interface in metadata.interfaces.iter().take(settings.most_of_a_kind()) {
+    for interface in metadata.interfaces.iter().take(settings.limit_per_kind()) {
         instance.add_address(InternalIP, &interface.ip);
         for access in &interface.access_configs {
             instance.add_address(ExternalIP, &access.external_ip);
@@ -89,7 +89,7 @@ pub fn describe(metadata: &Metadata, settings: &Settings) -> Result<Instance, Ba
 
 fn last_segment<'a>(path: &'a str, field: &str) -> Result<&'a str, BadValue> {
     let segment = path.rsplit('/').next().unwrap_or_default();
-    require_word(segment, field).map(|()| segment)
+    require_label_value(segment, field).map(|()| segment)
 }
 
 pub async fn notices(client: &Client, notices: &mut Vec<Notice>) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::error::{BadValue, Error, require};
 use super::id;
-use super::instance::{self, Instance, REGION, ZONE, require_word};
+use super::instance::{self, Instance, REGION, ZONE, require_label_value};
 use super::service::Client;
 use super::settings::Settings;
 use crate::base::ip::Family;
@@ -76,7 +76,7 @@ pub async fn instance(client: &Client, settings: &Settings) -> Result<Instance, 
 
 pub fn describe(document: &Document, settings: &Settings) -> Result<Instance, BadValue> {
     let id = id::number(&document.instance_id, "instance-id")?;
-    require_word(&document.availability_zone, "availability-zone")?;
+    require_label_value(&document.availability_zone, "availability-zone")?;
     // The metadata's own "region" is the network zone, which is not the label.
     let location = document.availability_zone.split('-').next().unwrap_or_default();
     let zone = ZONES.into_iter().find(|zone| zone.split('-').next() == Some(location)).unwrap_or(location);

@@ -8,16 +8,16 @@ use super::error::BadValue;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Spelling {
+enum NumberOrText {
     Number(u64),
     Text(String),
 }
 
 /// For `deserialize_with`.
 pub fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Ok(match Spelling::deserialize(deserializer)? {
-        Spelling::Number(number) => number.to_string(),
-        Spelling::Text(text) => text,
+    Ok(match NumberOrText::deserialize(deserializer)? {
+        NumberOrText::Number(number) => number.to_string(),
+        NumberOrText::Text(text) => text,
     })
 }
 

@@ -77,7 +77,7 @@ impl Instance {
         self.addresses.iter().filter(move |entry| entry.kind == kind).filter_map(NodeAddress::ip)
     }
 
-    /// Refuses whatever the API server would, or would store although it is wrong.
+    /// Refuses values that the API server would reject, and wrong ones that it would accept.
     pub(super) fn checked(mut self) -> Result<Instance, BadValue> {
         if let Some(id) = &self.provider_id {
             let is_word = (1..=1024).contains(&id.len()) && !id.contains(|c: char| c.is_whitespace() || c.is_control());
@@ -123,7 +123,7 @@ pub(super) fn node_name(name: &str) -> Option<String> {
 }
 
 /// For the parts of a providerID, where an empty or odd value would make a wrong one for ever.
-pub(super) fn require_word(value: &str, field: &str) -> Result<(), BadValue> {
+pub(super) fn require_label_value(value: &str, field: &str) -> Result<(), BadValue> {
     require(!value.is_empty() && names::is_label_value(value), field, "a valid label value")
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::error::{BadValue, Error};
 use super::id;
-use super::instance::{INSTANCE_TYPE, Instance, REGION, require_word};
+use super::instance::{INSTANCE_TYPE, Instance, REGION, require_label_value};
 use super::service::{Client, Service, TokenExchange};
 use super::settings::Settings;
 use crate::base::node_address::AddressType::{self, *};
@@ -99,13 +99,13 @@ pub async fn instance(client: &Client, settings: &Settings) -> Result<Instance, 
 
 pub fn describe(Metadata { instance: linode, network }: &Metadata, settings: &Settings) -> Result<Instance, BadValue> {
     let id = id::number(&linode.id, "id")?;
-    require_word(&linode.region, "region")?;
+    require_label_value(&linode.region, "region")?;
 
     let mut instance = Instance::new(format!("linode://{id}"), &linode.label);
     instance.set_topology(REGION, &linode.region);
     instance.set_topology(INSTANCE_TYPE, &linode.plan);
     instance.add_name_as_hostname(&linode.label);
-    for (kind, address) in addresses(network, settings.most_of_a_kind()) {
+    for (kind, address) in addresses(network, settings.limit_per_kind()) {
         instance.add_address(kind, address.split_once('/').map_or(address.as_str(), |(address, _)| address));
     }
     Ok(instance)

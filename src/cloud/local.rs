@@ -14,19 +14,19 @@ pub struct LocalAddress {
     pub tentative: bool,
 }
 
-/// The addresses to go by. When a link flaps, its IPv6 addresses vanish and come back tentative, while the cloud
-/// still assigns them. So a published address stands until its port has another.
-pub fn steady(now: &[LocalAddress], before: &[LocalAddress], previous: &Instance) -> Vec<LocalAddress> {
+/// The host's usable addresses. When a link flaps, its IPv6 addresses vanish and come back tentative, while the cloud
+/// still assigns them. So a published address is kept until its port has another.
+pub fn stabilized(now: &[LocalAddress], before: &[LocalAddress], previous: &Instance) -> Vec<LocalAddress> {
     let is_published = |entry: &LocalAddress| previous.has_internal_ip(entry.address);
-    let mut steady: Vec<_> = now.iter().copied().filter(|entry| !entry.tentative || is_published(entry)).collect();
+    let mut kept: Vec<_> = now.iter().copied().filter(|entry| !entry.tentative || is_published(entry)).collect();
     for old in before.iter().copied().filter(is_published) {
         let is_successor =
             |new: &LocalAddress| new.mac == old.mac && Family::of(new.address) == Family::of(old.address);
-        if !steady.iter().any(is_successor) {
-            steady.push(old);
+        if !kept.iter().any(is_successor) {
+            kept.push(old);
         }
     }
-    steady
+    kept
 }
 
 /// A port's addresses of one family, a published one first: a floating address may sit on the port too.
@@ -68,7 +68,7 @@ mod tests {
             (vec![LocalAddress::on(10, "192.0.2.10"), LocalAddress::on(11, "fd00::1")], vec![published], "2001:db8::a"),
             (vec![other], vec![published], "2001:db8::b"),
         ] {
-            let found = on_port(&steady(&now, &before, &previous), "02:00:00:00:00:0A", Family::V6, &previous);
+            let found = on_port(&stabilized(&now, &before, &previous), "02:00:00:00:00:0A", Family::V6, &previous);
             assert_eq!(text::join(found, " "), expected, "{now:?} after {before:?}");
         }
     }

@@ -13,7 +13,7 @@ use super::ec2_tree::item;
 use super::error::{BadValue, Error, require};
 use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE};
 use super::local::{self, LocalAddress};
-use super::reply::shape_fault;
+use super::reply::parse_fault;
 use super::service::{Client, Service};
 use super::settings::Settings;
 use super::{file, id};
@@ -111,7 +111,7 @@ async fn read_drive(drive: &Path) -> Result<Metadata, Error> {
 async fn read_json<T: DeserializeOwned>(path: &Path, if_absent: Option<T>) -> Result<T, Error> {
     let parsed = match file::read(path).await {
         Ok(bytes) => {
-            serde_json::from_slice(&bytes).map_err(|error| format!("it {}", shape_fault("JSON", &error.to_string())))
+            serde_json::from_slice(&bytes).map_err(|error| format!("it {}", parse_fault("JSON", &error.to_string())))
         }
         Err(error) if error.kind() == ErrorKind::NotFound => if_absent.ok_or_else(|| error.to_string()),
         Err(error) => Err(error.to_string()),
@@ -140,7 +140,7 @@ pub fn describe(
     instance.set_topology(INSTANCE_TYPE, flavor.or(known).map_or("", String::as_str));
 
     let ports = ports(metadata, local, previous)?;
-    for address in ports.iter().take(settings.most_of_a_kind()).flatten() {
+    for address in ports.iter().take(settings.limit_per_kind()).flatten() {
         instance.add_address(InternalIP, &address.to_string());
     }
     instance.add_address(Hostname, server.meta.as_ref().and_then(|meta| meta.hostname.as_deref()).unwrap_or_default());

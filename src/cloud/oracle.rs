@@ -72,7 +72,7 @@ pub fn describe(Metadata { instance: document, vnics }: &Metadata, settings: &Se
         for address in &primary.ipv6_addresses {
             let is_private = address.parse().is_ok_and(|address: Ipv6Addr| address.is_unique_local());
             let kind = if is_private { InternalIP } else { ExternalIP };
-            if instance.ips(kind).filter(IpAddr::is_ipv6).count() < settings.most_of_a_kind() {
+            if instance.ips(kind).filter(IpAddr::is_ipv6).count() < settings.limit_per_kind() {
                 instance.add_address(kind, address);
             }
         }

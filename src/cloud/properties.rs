@@ -2,13 +2,13 @@
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 use super::reply::Reply;
 use super::*;
 use crate::base::ip::Family;
 use crate::base::names;
+use crate::base::testing::seeded;
 
 fn odd_text() -> impl Strategy<Value = String> {
     prop_oneof!["(?s).{0,12}", "[-./:_ a-fA-F0-9]{0,20}", "[a-z]{60,70}", "(::|0\\.0\\.0\\.0|2001:db8::)/[0-9]{1,3}"]
@@ -68,12 +68,7 @@ const DOCUMENTS: [&str; 10] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 512,
-        rng_seed: RngSeed::Fixed(107),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(512))]
 
     #[test]
     fn documents_with_an_odd_value(which: Index, place: Index, value in odd_value()) {

@@ -4,8 +4,9 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Provider {
+    #[default]
     None,
     Auto,
     Aws,

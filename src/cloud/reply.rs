@@ -33,11 +33,11 @@ impl Reply {
             remove_null_fields(&mut document);
             serde_json::from_value(document)
         });
-        parsed.map_err(|error| self.malformed(&shape_fault("JSON", &error.to_string())))
+        parsed.map_err(|error| self.malformed(&parse_fault("JSON", &error.to_string())))
     }
 
     pub fn yaml<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        yaml::parse(self.text.as_bytes()).map_err(|error| self.malformed(&shape_fault("YAML", &error)))
+        yaml::parse(self.text.as_bytes()).map_err(|error| self.malformed(&parse_fault("YAML", &error)))
     }
 
     pub fn malformed(&self, fault: &str) -> Error {
@@ -56,8 +56,8 @@ fn remove_null_fields(value: &mut Value) {
     }
 }
 
-/// A parser's message may quote the document. The name of a missing field is ours, so only that is kept.
-pub fn shape_fault(format: &str, message: &str) -> String {
+/// A parser's message may quote the document. Only the name of a missing field is kept, as it comes from our types.
+pub fn parse_fault(format: &str, message: &str) -> String {
     match message.strip_prefix("missing field `").and_then(|rest| rest.split_once('`')) {
         Some((field, _)) => format!("lacks the field {field}"),
         None => format!("is not the expected {format}"),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::error::{BadValue, Error, require};
 use super::id;
-use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, node_name, require_word};
+use super::instance::{INSTANCE_TYPE, Instance, REGION, ZONE, node_name, require_label_value};
 use super::local::{self, LocalAddress};
 use super::service::{Client, Service};
 use super::settings::Settings;
@@ -76,7 +76,7 @@ pub fn describe(
     previous: &Instance,
 ) -> Result<Instance, Error> {
     let Server { id, .. } = server;
-    require_word(id, "id")?;
+    require_label_value(id, "id")?;
     let (region, zone) = region_and_zone(if server.zone.is_empty() { &server.location.zone_id } else { &server.zone })?;
 
     let mut instance = Instance::new(format!("scaleway://instance/{zone}/{id}"), &server.name);
@@ -105,14 +105,14 @@ pub fn describe(
 }
 
 fn region_and_zone(given: &str) -> Result<(String, String), BadValue> {
-    require_word(given, "the zone")?;
+    require_label_value(given, "the zone")?;
     let by_city = REGIONS_BY_CITY.into_iter().find_map(|(city, region)| Some((region, given.strip_prefix(city)?)));
     let (region, number) = given.rsplit_once('-').or(by_city).unwrap_or_default();
     require(region.contains('-') && number.parse::<u8>().is_ok(), "the zone", "a zone such as fr-par-1")?;
     Ok((region.to_owned(), format!("{region}-{number}")))
 }
 
-/// The first that configures itself. One that was attached by hand may be on its way to another server.
+/// The first that is provisioned automatically. One that was attached by hand may be moving to another server.
 fn public_address(server: &Server, family: Family) -> Option<&str> {
     let listed = if family == Family::V4 { &server.public_ips_v4 } else { &server.public_ips_v6 };
     let older = [&server.public_ip, &server.ipv6].into_iter().filter(|_| listed.is_empty());
@@ -131,7 +131,7 @@ fn private_addresses(
     let lease = |nic: &PrivateNic| local::on_port(local, &nic.mac_address, Family::V4, previous).first().copied();
     let Some(wanted) = &settings.network else {
         // A later network does not stand in for the first, or the InternalIP would depend on which lease came sooner.
-        return Ok(server.private_nics.iter().take(settings.most_of_a_kind()).filter_map(lease).collect());
+        return Ok(server.private_nics.iter().take(settings.limit_per_kind()).filter_map(lease).collect());
     };
     let name = text::excerpt(wanted);
     let nic = server.private_nics.iter().find(|nic| nic.private_network_id.eq_ignore_ascii_case(wanted));

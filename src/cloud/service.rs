@@ -22,16 +22,16 @@ use crate::base::text;
 /// Some documents embed user data and vendor data, of up to 64 KiB each before encoding.
 pub const SIZE_LIMIT: usize = 1 << 20;
 /// A longer `Retry-After` would hide interruption notices for too long.
-const LONGEST_HOLD: Duration = Duration::from_secs(60);
-const DEFAULT_HOLD: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const DEFAULT_PAUSE: Duration = Duration::from_secs(2);
 
 type Header = (&'static str, &'static str);
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// How one cloud's service wants to be asked.
+/// How requests to one cloud's metadata service are made.
 pub struct Service {
     pub host: &'static str,
-    /// Goes with every GET. Linode's would turn the token, too, into JSON.
+    /// Sent with every GET, but not with the token request: Linode's `Accept` would turn the token into JSON.
     pub header: Option<Header>,
     pub token: Option<TokenExchange>,
     /// The least time between the starts of two requests.
@@ -54,12 +54,6 @@ pub struct TokenExchange {
     pub path: &'static str,
     pub lifetime: Header,
     pub header: &'static str,
-}
-
-/// Which request failed. A 404 for the token says nothing about the item.
-enum Failed {
-    Token(Error),
-    Item(Error),
 }
 
 pub struct Client {
@@ -88,10 +82,9 @@ impl Client {
     /// For an item that an instance may lack. A service in trouble can answer 404 to everything, so
     /// callers fetch a required item afterwards, before they believe in the absence.
     pub async fn get_optional(&self, path: &str) -> Result<Option<Reply>, Error> {
-        match self.fetch(path, self.service.deadline).await {
-            Ok(reply) => Ok(Some(reply)),
-            Err(Failed::Item(Error::Refused { status: StatusCode::NOT_FOUND, .. })) => Ok(None),
-            Err(Failed::Item(error) | Failed::Token(error)) => Err(error),
+        match self.fetch(path, self.service.deadline).await? {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(None),
+            outcome => outcome.map(Some),
         }
     }
 
@@ -105,29 +98,27 @@ impl Client {
     }
 
     pub async fn get_within(&self, path: &str, deadline: Duration) -> Result<Reply, Error> {
-        match self.fetch(path, deadline).await {
-            Ok(reply) => Ok(reply),
-            Err(Failed::Item(error) | Failed::Token(error)) => Err(error),
-        }
+        self.fetch(path, deadline).await?
     }
 
-    async fn fetch(&self, path: &str, deadline: Duration) -> Result<Reply, Failed> {
+    /// The outer error is the token request's, since a 404 for the token does not mean that the item is absent.
+    async fn fetch(&self, path: &str, deadline: Duration) -> Result<Result<Reply, Error>, Error> {
         let Some(exchange) = &self.service.token else {
-            return self.request(Method::GET, path, None, deadline).await.map_err(Failed::Item);
+            return Ok(self.request(Method::GET, path, None, deadline).await);
         };
         let known = self.token.borrow().clone();
         if let Some(token) = known {
             match self.request(Method::GET, path, Some((exchange.header, &token)), deadline).await {
-                // Not every cloud says which of the two an expired token gets.
+                // Not every cloud documents whether an expired token gets 401 or 403.
                 Err(Error::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. }) => {
                     self.token.take()
                 }
-                other => return other.map_err(Failed::Item),
+                other => return Ok(other),
             };
         }
-        let token = self.new_token(exchange, deadline).await.map_err(Failed::Token)?;
+        let token = self.new_token(exchange, deadline).await?;
         self.token.replace(Some(token.clone()));
-        self.request(Method::GET, path, Some((exchange.header, &token)), deadline).await.map_err(Failed::Item)
+        Ok(self.request(Method::GET, path, Some((exchange.header, &token)), deadline).await)
     }
 
     async fn new_token(&self, exchange: &TokenExchange, deadline: Duration) -> Result<String, Error> {
@@ -183,7 +174,7 @@ impl Client {
         if self.base.as_ref().and_then(Uri::scheme_str).is_some_and(|scheme| scheme != "http") {
             return Err(Error::Setting("metadata services speak plain HTTP; start --metadata-url with http://".into()));
         }
-        self.wait_for_turn().await;
+        self.wait_for_rate_limit().await;
         let url = self.url(path);
         let response = match timeout(deadline, self.exchange(method, path, header)).await {
             Ok(Ok(response)) => response,
@@ -204,7 +195,7 @@ impl Client {
         Err(Error::Refused { url, status, retry_after })
     }
 
-    async fn wait_for_turn(&self) {
+    async fn wait_for_rate_limit(&self) {
         while Instant::now() < self.next_start.get() {
             sleep_until(self.next_start.get()).await;
         }
@@ -260,8 +251,8 @@ fn interface_of(zone: &str) -> String {
 fn pause_asked_for(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs);
     match asked {
-        Some(pause) => Some(pause.min(LONGEST_HOLD)),
-        None if status == StatusCode::TOO_MANY_REQUESTS => Some(DEFAULT_HOLD),
+        Some(pause) => Some(pause.min(LONGEST_PAUSE)),
+        None if status == StatusCode::TOO_MANY_REQUESTS => Some(DEFAULT_PAUSE),
         None => None,
     }
 }

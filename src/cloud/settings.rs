@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::provider::Provider;
 use crate::base::ip::Family;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub provider: Provider,
     pub metadata_url: Option<http::Uri>,
@@ -20,7 +20,7 @@ pub struct Settings {
 
 impl Settings {
     /// How many to publish where a machine may have several addresses or interfaces of one kind.
-    pub(super) fn most_of_a_kind(&self) -> usize {
+    pub(super) fn limit_per_kind(&self) -> usize {
         if self.secondary_addresses { usize::MAX } else { 1 }
     }
 
@@ -33,15 +33,6 @@ impl Settings {
 #[cfg(test)]
 impl Settings {
     pub(super) fn for_families(families: &[Family]) -> Settings {
-        Settings {
-            provider: Provider::None,
-            metadata_url: None,
-            metadata_file: None,
-            config_drive: None,
-            region: None,
-            network: None,
-            families: families.to_vec(),
-            secondary_addresses: false,
-        }
+        Settings { families: families.to_vec(), ..Settings::default() }
     }
 }

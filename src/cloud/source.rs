@@ -36,7 +36,10 @@ impl Source {
         let Source { client, settings, .. } = self;
         let nothing = Instance::default();
         let previous = previous.unwrap_or(&nothing);
-        let local = local.map(|now| self.steady(&now, previous));
+        let local = local.map(|now| local::stabilized(&now, &self.last_local.borrow(), previous));
+        if let Ok(local) = &local {
+            self.last_local.replace(local.clone());
+        }
         let instance = match settings.provider {
             Provider::Aws => aws::instance(client, settings, previous).await?,
             Provider::Gce => gce::instance(client, settings).await?,
@@ -57,12 +60,6 @@ impl Source {
             return Err(Error::NoAddress);
         }
         Ok(instance.checked()?)
-    }
-
-    fn steady(&self, now: &[LocalAddress], previous: &Instance) -> Vec<LocalAddress> {
-        let steady = local::steady(now, &self.last_local.borrow(), previous);
-        self.last_local.replace(steady.clone());
-        steady
     }
 
     /// The notices in force, disruptive ones first.

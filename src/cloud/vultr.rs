@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::error::Error;
 use super::id;
-use super::instance::{Instance, REGION, require_word};
+use super::instance::{Instance, REGION, require_label_value};
 use super::service::{Client, Service};
 use crate::base::node_address::AddressType::*;
 
@@ -51,8 +51,8 @@ pub fn describe(document: &Document) -> Result<Instance, Error> {
                    server with --cloud-provider file";
         return Err(Error::Setting(why.into()));
     }
-    require_word(&document.id, "instance-v2-id")?;
-    require_word(&document.region.regioncode, "region.regioncode")?;
+    require_label_value(&document.id, "instance-v2-id")?;
+    require_label_value(&document.region.regioncode, "region.regioncode")?;
     let of_type = |wanted: &'static str| document.interfaces.iter().filter(move |it| it.network_type == wanted);
     let first_ipv4 = |wanted| of_type(wanted).map(|it| it.ipv4.address.as_str()).find(|address| !address.is_empty());
     let (private, public) = (first_ipv4("private"), first_ipv4("public"));

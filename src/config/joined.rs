@@ -47,10 +47,10 @@ pub fn with_block(file: &str, keys: &Keys) -> Result<String, String> {
     Ok(format!("{file}{separator}{BEGIN}\n{lines}{END}\n"))
 }
 
-/// The file without the block, and the lines that were in it. `None` unless both of its marks are there.
+/// The file without the block, and the lines that were in it. `None` unless both of its markers are there.
 pub fn without_block(file: &str) -> Option<(String, Vec<&str>)> {
     let lines: Vec<&str> = file.split_inclusive('\n').collect();
-    let is = |mark: &'static str| move |line: &&str| line.trim_start_matches('\u{feff}').trim() == mark;
+    let is = |marker: &'static str| move |line: &&str| line.trim_start_matches('\u{feff}').trim() == marker;
     let begin = lines.iter().position(is(BEGIN))?;
     let end = begin + lines[begin..].iter().position(is(END))?;
     let rest = lines[..begin].concat() + &lines[end + 1..].concat();

@@ -17,12 +17,12 @@ use crate::base::text::join;
 use crate::cloud::{self, Provider};
 
 const IPV6_MINIMUM_MTU: u32 = 1280;
-/// Each is a rule that a new connection passes.
-const MOST_NAT_EXCEPTIONS: usize = 256;
+/// Each exception is an nftables rule that every new connection is matched against.
+const MAX_NAT_EXCEPTIONS: usize = 256;
 
-pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Result<Config, String> {
-    let mut addresses = addresses(&mut settings)?;
-    let node = node(&mut settings, &addresses.cluster_cidrs)?;
+pub fn validate(settings: Settings, detect: fn() -> Option<Provider>) -> Result<Config, String> {
+    let mut addresses = addresses(&settings)?;
+    let node = node(&settings, &addresses.cluster_cidrs)?;
     if addresses.cluster_cidrs.is_empty() {
         check_without_cluster_range(&settings, &node)?;
     }
@@ -31,7 +31,7 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
     }
     if !node.taints.is_empty() && !node.register {
         let why = "applies only to a Node that the agent creates; add --register, or give the taints to the kubelet";
-        return Err(wrong("register-with-taints", why));
+        return Err(invalid("register-with-taints", why));
     }
     check_cloud_settings(&settings)?;
     let cloud = cloud(&settings, &addresses, detect);
@@ -39,26 +39,26 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
     let gives_pod_cidrs =
         |cloud: &cloud::Settings| matches!(cloud.provider, Provider::Aws | Provider::Gce | Provider::File);
     if node.pod_cidrs == PodCidrs::FromCloud && !cloud.as_ref().is_some_and(gives_pod_cidrs) {
-        return Err(wrong("pod-cidr", "cloud needs --cloud-provider aws, gce or file"));
+        return Err(invalid("pod-cidr", "cloud needs --cloud-provider aws, gce or file"));
     }
     let pod_setup = PodSetup {
-        cni_conf_dir: settings.cni_conf_dir.take(),
+        cni_conf_dir: settings.cni_conf_dir.clone(),
         masquerade: settings.masquerade,
         accept_forwarding: settings.accept_forwarding,
     };
-    let has_exceptions = !flatten(settings.masquerade_except.clone()).is_empty();
-    let mut network = network(&mut settings, &addresses, &node.service_cidrs, cloud.as_ref())?;
+    let has_exceptions = !flatten(&settings.masquerade_except).is_empty();
+    let mut network = network(&settings, &addresses, &node.service_cidrs, cloud.as_ref())?;
     if let Some(network) = &mut network {
         pod_setup.apply(settings.mode, &BTreeSet::new(), network);
     }
     // A flag that switches NAT off for one run need not undo the file's exceptions too.
     if has_exceptions && settings.masquerade.is_none() && !network.as_ref().is_some_and(|it| it.masquerade) {
-        return Err(wrong("masquerade-except", "needs --masquerade"));
+        return Err(invalid("masquerade-except", "needs --masquerade"));
     }
     let state_dir = settings.state_dir.unwrap_or_else(|| DEFAULT_STATE_DIR.into());
     let kubeconfig = settings.kubeconfig.unwrap_or_else(|| state_dir.join("kubeconfig"));
     if settings.bootstrap_kubeconfig.as_ref() == Some(&kubeconfig) {
-        return Err(wrong("bootstrap-kubeconfig", "must differ from --kubeconfig, which the agent writes"));
+        return Err(invalid("bootstrap-kubeconfig", "must differ from --kubeconfig, which the agent writes"));
     }
     Ok(Config {
         mode: settings.mode,
@@ -77,31 +77,31 @@ pub fn validate(mut settings: Settings, detect: fn() -> Option<Provider>) -> Res
     })
 }
 
-fn wrong(flag: &str, why: &str) -> String {
+fn invalid(flag: &str, why: &str) -> String {
     format!("--{flag} ({}): {why}", config_key(flag))
 }
 
 fn one_per_family(flag: &str, families: impl Iterator<Item = Family>) -> Result<Vec<Family>, String> {
     let families: Vec<Family> = families.collect();
     if BTreeSet::from_iter(&families).len() < families.len() {
-        return Err(wrong(flag, "give at most one for IPv4 and one for IPv6"));
+        return Err(invalid(flag, "give at most one for IPv4 and one for IPv6"));
     }
     Ok(families)
 }
 
-fn addresses(settings: &mut Settings) -> Result<AddressConfig, String> {
-    let cluster_cidrs = flatten(std::mem::take(&mut settings.cluster_cidr));
-    let node_ips = flatten(std::mem::take(&mut settings.node_ip));
-    let external = flatten(std::mem::take(&mut settings.external_ip));
+fn addresses(settings: &Settings) -> Result<AddressConfig, String> {
+    let cluster_cidrs = flatten(&settings.cluster_cidr);
+    let node_ips = flatten(&settings.node_ip);
+    let external = flatten(&settings.external_ip);
     let routed = one_per_family("cluster-cidr", cluster_cidrs.iter().copied().map(Family::of_net))?;
     let pinned = one_per_family("node-ip", node_ips.iter().copied().map(Family::of))?;
-    let stated = one_per_family("ip-family", flatten(std::mem::take(&mut settings.ip_family)).into_iter())?;
+    let stated = one_per_family("ip-family", flatten(&settings.ip_family).into_iter())?;
     one_per_family("external-ip", external.iter().copied().map(Family::of))?;
     if node_ips.len() == 2 && node_ips.iter().any(IpAddr::is_unspecified) {
-        return Err(wrong("node-ip", "a pair must be two real addresses; use --ip-family to name families"));
+        return Err(invalid("node-ip", "a pair must be two real addresses; use --ip-family to name families"));
     }
     if !stated.is_empty() && pinned.iter().any(|family| !stated.contains(family)) {
-        return Err(wrong("node-ip", "has an address of a family that --ip-family leaves out"));
+        return Err(invalid("node-ip", "has an address of a family that --ip-family leaves out"));
     }
     let mut implied = pinned;
     for family in routed {
@@ -111,8 +111,8 @@ fn addresses(settings: &mut Settings) -> Result<AddressConfig, String> {
     }
     Ok(AddressConfig {
         pinned: node_ips.into_iter().filter(|address| !address.is_unspecified()).collect(),
-        interfaces: flatten(std::mem::take(&mut settings.interface)),
-        subnets: flatten(std::mem::take(&mut settings.subnet)),
+        interfaces: flatten(&settings.interface),
+        subnets: flatten(&settings.subnet),
         families: if stated.is_empty() { implied } else { stated },
         external,
         cluster_cidrs,
@@ -120,32 +120,33 @@ fn addresses(settings: &mut Settings) -> Result<AddressConfig, String> {
     })
 }
 
-fn node(settings: &mut Settings, cluster_cidrs: &[IpNet]) -> Result<NodeConfig, String> {
-    let service_cidrs = flatten(std::mem::take(&mut settings.service_cidr));
-    let pod_cidrs = match flatten(std::mem::take(&mut settings.pod_cidr)).as_slice() {
+fn node(settings: &Settings, cluster_cidrs: &[IpNet]) -> Result<NodeConfig, String> {
+    let service_cidrs = flatten(&settings.service_cidr);
+    let pod_cidrs = match flatten(&settings.pod_cidr).as_slice() {
         [] => PodCidrs::Allocated,
         [PodCidr::Cloud] => PodCidrs::FromCloud,
         items => {
             let range = |item: &PodCidr| if let PodCidr::Range(range) = item { Some(*range) } else { None };
             let ranges: Option<Vec<IpNet>> = items.iter().map(range).collect();
-            PodCidrs::Fixed(ranges.ok_or_else(|| wrong("pod-cidr", "give either ranges or cloud, not both"))?)
+            let ranges = ranges.ok_or_else(|| invalid("pod-cidr", "give either ranges or cloud, not both"))?;
+            if cluster_cidrs.is_empty() {
+                // `check_without_cluster_range` refuses this.
+                PodCidrs::Fixed(ranges)
+            } else {
+                let checked = check_pod_cidrs(&ranges, cluster_cidrs, &service_cidrs);
+                PodCidrs::Fixed(checked.map_err(|why| invalid("pod-cidr", &why))?)
+            }
         }
     };
-    let pod_cidrs = match pod_cidrs {
-        PodCidrs::Fixed(ranges) if !cluster_cidrs.is_empty() => PodCidrs::Fixed(
-            check_pod_cidrs(&ranges, cluster_cidrs, &service_cidrs).map_err(|why| wrong("pod-cidr", &why))?,
-        ),
-        other => other,
-    };
-    let taints = flatten(std::mem::take(&mut settings.register_with_taints));
+    let taints = flatten(&settings.register_with_taints);
     if taints.iter().map(|taint| (&taint.key, &taint.effect)).collect::<BTreeSet<_>>().len() < taints.len() {
-        return Err(wrong("register-with-taints", "two taints have the same key and effect; remove one"));
+        return Err(invalid("register-with-taints", "two taints have the same key and effect; remove one"));
     }
     Ok(NodeConfig {
-        name: settings.node_name.take(),
-        labels: flatten(std::mem::take(&mut settings.node_labels)).into_iter().collect(),
+        name: settings.node_name.clone(),
+        labels: flatten(&settings.node_labels).into_iter().collect(),
         taints,
-        provider_id: settings.provider_id.take(),
+        provider_id: settings.provider_id.clone(),
         register: settings.mode != Some(Mode::Kubelet) || settings.register == Some(true),
         reregister: settings.reregister.unwrap_or(true),
         pod_cidrs,
@@ -195,7 +196,7 @@ fn wants_encryption(settings: &Settings) -> bool {
 }
 
 fn check_without_cluster_range(settings: &Settings, node: &NodeConfig) -> Result<(), String> {
-    let void = if let Some(flag) = flag_for_pods(settings, node) {
+    let flag = if let Some(flag) = flag_for_pods(settings, node) {
         flag
     } else if settings.mode == Some(Mode::RoutesOnly) {
         "mode"
@@ -206,11 +207,11 @@ fn check_without_cluster_range(settings: &Settings, node: &NodeConfig) -> Result
     } else {
         return Ok(());
     };
-    Err(wrong(void, "needs --cluster-cidr (clusterCIDR)"))
+    Err(invalid(flag, "needs --cluster-cidr (clusterCIDR)"))
 }
 
 fn check_routes_only(settings: &Settings, node: &NodeConfig) -> Result<(), String> {
-    let void = if let Some(flag) = flag_for_pods(settings, node) {
+    let flag = if let Some(flag) = flag_for_pods(settings, node) {
         flag
     } else if settings.register == Some(true) {
         "register"
@@ -225,7 +226,7 @@ fn check_routes_only(settings: &Settings, node: &NodeConfig) -> Result<(), Strin
     } else {
         return Ok(());
     };
-    Err(wrong(void, "does not fit routes-only mode, which has no Node and makes only direct routes"))
+    Err(invalid(flag, "does not fit routes-only mode, which has no Node and makes only direct routes"))
 }
 
 /// Refuses a setting that the stated provider would ignore.
@@ -233,25 +234,25 @@ fn check_cloud_settings(settings: &Settings) -> Result<(), String> {
     let provider = settings.cloud_provider.unwrap_or(Provider::None);
     let may_be = |wanted: Provider| provider == wanted || provider == Provider::Auto;
     if provider == Provider::File && settings.metadata_file.is_none() {
-        return Err(wrong("cloud-provider", "file needs --metadata-file"));
+        return Err(invalid("cloud-provider", "file needs --metadata-file"));
     }
     if settings.metadata_file.is_some() && provider != Provider::File {
-        return Err(wrong("metadata-file", "needs --cloud-provider file"));
+        return Err(invalid("metadata-file", "needs --cloud-provider file"));
     }
     if settings.metadata_url.is_some() && matches!(provider, Provider::File | Provider::None) {
-        return Err(wrong("metadata-url", "needs a cloud's --cloud-provider"));
+        return Err(invalid("metadata-url", "needs a cloud's --cloud-provider"));
     }
     if settings.config_drive.is_some() && !may_be(Provider::Openstack) {
-        return Err(wrong("config-drive", "needs --cloud-provider openstack"));
+        return Err(invalid("config-drive", "needs --cloud-provider openstack"));
     }
     if settings.cloud_region.is_some() && !may_be(Provider::Openstack) {
-        return Err(wrong("cloud-region", "needs --cloud-provider openstack"));
+        return Err(invalid("cloud-region", "needs --cloud-provider openstack"));
     }
     if settings.cloud_network.is_some() && !may_be(Provider::Hetzner) && !may_be(Provider::Scaleway) {
-        return Err(wrong("cloud-network", "needs --cloud-provider hetzner or scaleway"));
+        return Err(invalid("cloud-network", "needs --cloud-provider hetzner or scaleway"));
     }
     if wants_notices(settings) && provider != Provider::Auto && !provider.has_notices() {
-        return Err(wrong("interruption-notices", "needs --cloud-provider aws, gce or azure"));
+        return Err(invalid("interruption-notices", "needs --cloud-provider aws, gce or azure"));
     }
     Ok(())
 }
@@ -278,17 +279,17 @@ fn cloud(settings: &Settings, addresses: &AddressConfig, detect: fn() -> Option<
     })
 }
 
-fn nat_exceptions(settings: &mut Settings) -> Result<Vec<IpNet>, String> {
-    let ranges = IpNet::aggregate(&flatten(std::mem::take(&mut settings.masquerade_except)));
-    if ranges.len() > MOST_NAT_EXCEPTIONS {
-        let why = format!("{} ranges are more than the limit of {MOST_NAT_EXCEPTIONS}; give wider ones", ranges.len());
-        return Err(wrong("masquerade-except", &why));
+fn nat_exceptions(settings: &Settings) -> Result<Vec<IpNet>, String> {
+    let ranges = IpNet::aggregate(&flatten(&settings.masquerade_except));
+    if ranges.len() > MAX_NAT_EXCEPTIONS {
+        let why = format!("{} ranges are more than the limit of {MAX_NAT_EXCEPTIONS}; give wider ones", ranges.len());
+        return Err(invalid("masquerade-except", &why));
     }
     Ok(ranges)
 }
 
 fn network(
-    settings: &mut Settings,
+    settings: &Settings,
     addresses: &AddressConfig,
     service_cidrs: &[IpNet],
     cloud: Option<&cloud::Settings>,
@@ -299,7 +300,7 @@ fn network(
         return Ok(None);
     }
     if Family::V6.net_in(cluster).is_some() && settings.mtu.is_some_and(|mtu| mtu < IPV6_MINIMUM_MTU) {
-        return Err(wrong("mtu", "IPv6 needs at least 1280"));
+        return Err(invalid("mtu", "IPv6 needs at least 1280"));
     }
     let routing = match settings.routing.unwrap_or(Routing::Auto) {
         Routing::Auto if settings.mode == Some(Mode::RoutesOnly) => Routing::Direct,
@@ -310,10 +311,10 @@ fn network(
     let port = settings.vxlan_port.unwrap_or(8473);
     let wireguard_port = settings.wireguard_port.unwrap_or(51873);
     if wants_encryption(settings) && routing == Routing::Off {
-        return Err(wrong("encrypt", "needs a --routing other than off, as only what the agent routes is encrypted"));
+        return Err(invalid("encrypt", "needs a --routing other than off, as only what the agent routes is encrypted"));
     }
     if wants_encryption(settings) && wireguard_port == port {
-        return Err(wrong("wireguard-port", "must differ from --vxlan-port"));
+        return Err(invalid("wireguard-port", "must differ from --vxlan-port"));
     }
     Ok(Some(NetworkConfig {
         cluster_cidrs: cluster.to_vec(),

@@ -26,8 +26,8 @@ pub fn list<T>(item: fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<List<T>> 
     }
 }
 
-pub fn flatten<T>(lists: Vec<List<T>>) -> Vec<T> {
-    lists.into_iter().flat_map(|list| list.0).collect()
+pub fn flatten<T: Clone>(lists: &[List<T>]) -> Vec<T> {
+    lists.iter().flat_map(|list| &list.0).cloned().collect()
 }
 
 fn expected(what: &str, text: &str) -> String {

@@ -12,9 +12,9 @@ const DROP_IN_VARIABLE: &str = "KUBELET_NODE_IP_ARGS=";
 pub enum NodeIp {
     /// The kubelet finds an address itself.
     Unset,
-    /// The agent's choice when the kubelet started. Another start takes the present one.
+    /// The agent's choice when the kubelet started. A restart takes the agent's present choice.
     FromDropIn(Vec<IpAddr>),
-    /// Another start would change nothing.
+    /// The operator set the flag, so a restart would not change it.
     FromOperator,
 }
 
@@ -27,7 +27,7 @@ impl NodeIp {
         Ok(NodeIp::parse(&read("cmdline")?, &read("environ")?))
     }
 
-    /// Both are lists that NUL separates.
+    /// Both arguments are NUL-separated lists.
     fn parse(command_line: &str, environment: &str) -> NodeIp {
         let flags: Vec<&str> = command_line.split('\0').filter(|word| is_node_ip_flag(word)).collect();
         let from_drop_in = environment.split('\0').find_map(|entry| entry.strip_prefix(DROP_IN_VARIABLE));

@@ -1,4 +1,4 @@
-//! Whether restarting the kubelet would mend its address. Pure.
+//! Whether restarting the kubelet would correct its node IP. Pure.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -9,17 +9,17 @@ use crate::base::text::join;
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Restart { from: Vec<IpAddr>, to: Vec<IpAddr> },
-    FindsItsOwn,
-    OperatorsFlagWins,
+    NoNodeIp,
+    NodeIpFromOperator,
     AddressStillWorks,
-    NothingBetter,
+    NoUsableAddress,
 }
 
-/// `choice` is what the drop-in would pass now, if it is fit to move to; `usable` are the host's working addresses.
+/// `choice` is what the drop-in would pass now, unless that is a guess; `usable` are the host's working addresses.
 pub fn judge(node_ip: &NodeIp, usable: &[IpAddr], choice: Option<&[IpAddr]>) -> Verdict {
     let running = match node_ip {
-        NodeIp::Unset => return Verdict::FindsItsOwn,
-        NodeIp::FromOperator => return Verdict::OperatorsFlagWins,
+        NodeIp::Unset => return Verdict::NoNodeIp,
+        NodeIp::FromOperator => return Verdict::NodeIpFromOperator,
         NodeIp::FromDropIn(running) => running,
     };
     if running.iter().all(|address| usable.contains(address)) {
@@ -30,7 +30,7 @@ pub fn judge(node_ip: &NodeIp, usable: &[IpAddr], choice: Option<&[IpAddr]>) -> 
         Some(choice) if choice.iter().all(|address| usable.contains(address)) => {
             Verdict::Restart { from: running.clone(), to: choice.to_vec() }
         }
-        _ => Verdict::NothingBetter,
+        _ => Verdict::NoUsableAddress,
     }
 }
 
@@ -40,10 +40,10 @@ impl fmt::Display for Verdict {
             Verdict::Restart { from, to } => {
                 return write!(out, "the kubelet must restart, to move from {} to {}", join(from, ","), join(to, ","));
             }
-            Verdict::FindsItsOwn => "it has no --node-ip, and finds an address itself",
-            Verdict::OperatorsFlagWins => "it has a --node-ip of the operator's, which a restart would not change",
-            Verdict::AddressStillWorks => "this host has the address that it runs with",
-            Verdict::NothingBetter => "this host has no address fit to move to; see `kube-node-agent addresses`",
+            Verdict::NoNodeIp => "it has no --node-ip, and finds an address itself",
+            Verdict::NodeIpFromOperator => "it has a --node-ip of the operator's, which a restart would not change",
+            Verdict::AddressStillWorks => "this host still has its --node-ip address",
+            Verdict::NoUsableAddress => "this host has no usable address to give it; see `kube-node-agent addresses`",
         };
         write!(out, "the kubelet is left alone: {why}")
     }
@@ -62,10 +62,10 @@ mod tests {
             (ours(&[old]), vec![new], Some(vec![new]), restart(&[old], &[new])),
             (ours(&[old, v6]), vec![new, v6], Some(vec![new, v6]), restart(&[old, v6], &[new, v6])),
             (ours(&[old]), vec![old, new], Some(vec![new]), Verdict::AddressStillWorks),
-            (ours(&[old]), vec![new], None, Verdict::NothingBetter),
-            (ours(&[old]), vec![new], Some(vec![old]), Verdict::NothingBetter),
-            (NodeIp::FromOperator, vec![new], Some(vec![new]), Verdict::OperatorsFlagWins),
-            (NodeIp::Unset, vec![new], Some(vec![new]), Verdict::FindsItsOwn),
+            (ours(&[old]), vec![new], None, Verdict::NoUsableAddress),
+            (ours(&[old]), vec![new], Some(vec![old]), Verdict::NoUsableAddress),
+            (NodeIp::FromOperator, vec![new], Some(vec![new]), Verdict::NodeIpFromOperator),
+            (NodeIp::Unset, vec![new], Some(vec![new]), Verdict::NoNodeIp),
         ] {
             assert_eq!(judge(&node_ip, &usable, choice.as_deref()), expected, "{node_ip:?} {usable:?} {choice:?}");
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::edge::Host;
+use super::host::Host;
 use crate::address::Published;
 use crate::base::ip;
 use crate::base::retry::until;
@@ -20,7 +20,7 @@ const SUBJECT: &str = "the kubelet's address";
 const SETTLE: Duration = Duration::from_secs(2);
 /// Leaves a restarted kubelet the time to report.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
-const LAST_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Inputs {
     pub addresses: watch::Receiver<Published>,
@@ -41,47 +41,41 @@ impl Inputs {
     }
 }
 
-enum Outcome {
-    InOrder,
-    LookAgain,
-}
-
 pub async fn run(host: impl Host, health: Rc<Health>, mut inputs: Inputs) {
-    let mut look_at = None;
+    let mut check_at = None;
     let mut retry = FIRST_RETRY;
     loop {
         tokio::select! {
             Ok(()) = inputs.addresses.changed() => {}
             Ok(()) = inputs.own.changed() => {}
             Ok(()) = inputs.provided.changed() => {}
-            () = until(look_at) => {
-                look_at = match look(&host, &health, inputs.kubelets_addresses()).await {
-                    Outcome::InOrder => None,
-                    Outcome::LookAgain => Some(Instant::now() + retry),
-                };
-                retry = LAST_RETRY.min(retry * 2);
+            () = until(check_at) => {
+                let needs_recheck = check(&host, &health, inputs.kubelets_addresses()).await;
+                check_at = needs_recheck.then(|| Instant::now() + retry);
+                retry = LONGEST_RETRY.min(retry * 2);
                 continue;
             }
         }
-        look_at = Some(Instant::now() + SETTLE);
+        check_at = Some(Instant::now() + SETTLE);
         retry = FIRST_RETRY;
     }
 }
 
-async fn look(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr>) -> Outcome {
+/// Requests a restart if the kubelet uses a lost address. Returns whether to check again later.
+async fn check(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr>) -> bool {
     let mut lost = kubelets_addresses;
     if !lost.is_empty() {
         match host.usable_addresses().await {
             Ok(usable) => lost.retain(|address| !usable.contains(address)),
             Err(why) => {
                 health.raise(SUBJECT, Severity::Warning, why);
-                return Outcome::LookAgain;
+                return true;
             }
         }
     }
     if lost.is_empty() {
         health.clear(SUBJECT);
-        return Outcome::InOrder;
+        return false;
     }
     let next_step = if host.server_answers().await {
         match host.request_restart().await {
@@ -94,7 +88,7 @@ async fn look(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr>
     };
     let lost = join(lost, " and ");
     health.raise(SUBJECT, Severity::Warning, format!("the kubelet uses {lost}, which this host has lost; {next_step}"));
-    Outcome::LookAgain
+    true
 }
 
 #[cfg(test)]

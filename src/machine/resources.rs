@@ -9,7 +9,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use super::files::{field, first_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Supply {
+pub struct Capacity {
     pub total: u64,
     pub free: u64,
 }
@@ -18,10 +18,10 @@ pub struct Supply {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resources {
     pub cpus: Option<u64>,
-    pub memory: Option<Supply>,
-    pub disk: Option<Supply>,
-    pub inodes: Option<Supply>,
-    pub pids: Option<Supply>,
+    pub memory: Option<Capacity>,
+    pub disk: Option<Capacity>,
+    pub inodes: Option<Capacity>,
+    pub pids: Option<Capacity>,
     /// Page size and total, in bytes.
     pub huge_pages: Vec<(u64, u64)>,
 }
@@ -32,12 +32,12 @@ impl Resources {
         let nearest = state_dir.to_owned();
         let examine = move || nearest.ancestors().chain([Path::new(".")]).find_map(|directory| statvfs(directory).ok());
         let disk = crate::base::disk::run(state_dir, examine).await.ok().flatten();
-        let supply = |total, free, unit| Supply { total: wide(total) * unit, free: wide(free) * unit };
+        let capacity = |total, free, unit| Capacity { total: wide(total) * unit, free: wide(free) * unit };
         Resources {
             cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().and_then(|count| count.try_into().ok()),
             memory: memory(&first_of(&["/proc/meminfo"])),
-            disk: disk.map(|disk| supply(disk.blocks(), disk.blocks_available(), wide(disk.fragment_size()))),
-            inodes: disk.map(|disk| supply(disk.files(), disk.files_available(), 1)),
+            disk: disk.map(|disk| capacity(disk.blocks(), disk.blocks_available(), wide(disk.fragment_size()))),
+            inodes: disk.map(|disk| capacity(disk.files(), disk.files_available(), 1)),
             pids: pids(),
             huge_pages: huge_pages(),
         }
@@ -49,20 +49,20 @@ fn wide(count: impl Into<u64>) -> u64 {
     count.into()
 }
 
-fn memory(meminfo: &str) -> Option<Supply> {
+fn memory(meminfo: &str) -> Option<Capacity> {
     let bytes = |key| field(meminfo, key)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024);
-    Some(Supply { total: bytes("MemTotal:")?, free: bytes("MemAvailable:")? })
+    Some(Capacity { total: bytes("MemTotal:")?, free: bytes("MemAvailable:")? })
 }
 
 fn number(path: &Path) -> Option<u64> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
-fn pids() -> Option<Supply> {
+fn pids() -> Option<Capacity> {
     let limit = |name| number(&Path::new("/proc/sys/kernel").join(name));
     let total = limit("pid_max")?.min(limit("threads-max")?);
     let tasks: u64 = first_of(&["/proc/loadavg"]).split([' ', '/']).nth(4)?.parse().ok()?;
-    Some(Supply { total, free: total.saturating_sub(tasks) })
+    Some(Capacity { total, free: total.saturating_sub(tasks) })
 }
 
 fn huge_pages() -> Vec<(u64, u64)> {

@@ -1,4 +1,4 @@
-//! `join`: checks the host, proves the cluster, and only then writes. What fails after that is undone.
+//! `join`: checks the host, verifies the cluster, and only then writes. A failure after that undoes the join.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::leave::{Farewell, retire};
+use super::leave::{LeaveReport, retire};
 use super::plan::Plan;
 use super::pod_network::remove_file;
-use super::progress::{self, Setback, ThisHost};
-use super::{Say, config_file, unit};
+use super::progress::{self, WaitError};
+use super::{Print, config_file, unit};
 use crate::address::StoredChoice;
 use crate::agent::lock;
 use crate::api::JoinConfig;
@@ -29,11 +29,11 @@ pub struct Request {
     pub flags: Keys,
     pub starts_service: bool,
     /// How long to wait for the cluster, and then again for the service.
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
-pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
-    let Request { join_config, config_file, flags, starts_service, patience } = request;
+pub async fn join(request: Request, print: Print<'_>) -> Result<(), Failure> {
+    let Request { join_config, config_file, flags, starts_service, time_limit } = request;
     let before = config_file::read(&config_file).await.map_err(Failure::Config)?;
     let plan = Plan::new(&config_file, before.as_deref().unwrap_or_default(), flags).map_err(Failure::Config)?;
     if plan.is_standalone() {
@@ -44,8 +44,8 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
     }
 
     let discovered =
-        join_config.discover(patience, say).await.map_err(|failure| Failure::Other(failure.to_string()))?;
-    say("the cluster's signature and certificate authority are right, and it accepts the token");
+        join_config.discover(time_limit, print).await.map_err(|failure| Failure::Other(failure.to_string()))?;
+    print("the cluster's signature and certificate authority are right, and it accepts the token");
     let (text, config) = plan.complete(discovered.ranges).map_err(Failure::Config)?;
     if config.network.is_none() {
         tracing::warn!(
@@ -57,18 +57,18 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
 
     let interruption = interruption()?;
     if let Err(why) = attempt.write(discovered.bootstrap_kubeconfig, &text).await {
-        return Err(attempt.fail(format!("{why}, or run join as root"), Farewell::default(), say).await);
+        return Err(attempt.fail(format!("{why}, or run join as root"), LeaveReport::default(), print).await);
     }
-    say(&format!("wrote {} and {}", config_file.display(), attempt.token_file.display()));
+    print(&format!("wrote {} and {}", config_file.display(), attempt.token_file.display()));
     if !starts_service {
-        say(
+        print(
             "to go on, run `systemctl enable --now kube-node-agent`, and delete the second file once the Node is Ready",
         );
         return Ok(());
     }
     let was_enabled = unit::is_enabled(unit::NAME).await == Ok(true);
     let outcome = tokio::select! {
-        outcome = start(&config, patience, say) => outcome,
+        outcome = start(&config, time_limit, print) => outcome,
         () = interruption => Err("interrupted".to_owned()),
     };
     match outcome {
@@ -77,16 +77,16 @@ pub async fn join(request: Request, say: Say<'_>) -> Result<(), Failure> {
             if let Some(Err(why)) = remove_file(attempt.token_file) {
                 tracing::warn!("{why}");
             }
-            say(&line);
+            print(&line);
             Ok(())
         }
         Err(why) => {
-            let mut farewell = Farewell::default();
-            retire(&config, &mut farewell).await;
+            let mut report = LeaveReport::default();
+            retire(&config, &mut report).await;
             if was_enabled {
-                farewell.lines.extend(unit::enable().await.err().map(Err));
+                report.lines.extend(unit::enable().await.err().map(Err));
             }
-            Err(attempt.fail(why, farewell, say).await)
+            Err(attempt.fail(why, report, print).await)
         }
     }
 }
@@ -138,20 +138,20 @@ fn interruption() -> Result<impl Future<Output = ()>, Failure> {
     })
 }
 
-async fn start(config: &Config, patience: Duration, say: Say<'_>) -> Result<String, String> {
+async fn start(config: &Config, time_limit: Duration, print: Print<'_>) -> Result<String, String> {
     let started = Timestamp::now();
     if let Err(why) = unit::enable_and_start().await {
         return Err(unit::last_error(started).await.unwrap_or(why));
     }
-    say("enabled and started kube-node-agent.service");
-    match progress::follow(ThisHost(config), patience, say).await {
+    print("enabled and started kube-node-agent.service");
+    match progress::follow(async || progress::poll_host(config).await, time_limit, print).await {
         Ok(line) => Ok(line),
-        Err(Setback::ServiceEnded) => {
+        Err(WaitError::ServiceEnded) => {
             let unexplained = || "the service has ended; `journalctl -u kube-node-agent` says why".to_owned();
             Err(unit::last_error(started).await.unwrap_or_else(unexplained))
         }
-        Err(Setback::OutOfTime { obstacles }) => {
-            Err(format!("not ready in {} s (--timeout): {}", patience.as_secs(), obstacles.join("; ")))
+        Err(WaitError::TimedOut { obstacles }) => {
+            Err(format!("not ready in {} s (--timeout): {}", time_limit.as_secs(), obstacles.join("; ")))
         }
     }
 }
@@ -168,14 +168,15 @@ struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     fn new(config: &'a Config, config_file: &'a Path, before: Option<String>) -> Result<Attempt<'a>, Failure> {
         let token_file = config.bootstrap_kubeconfig.as_deref().filter(|file| *file != config_file);
-        let token_file = token_file.ok_or_else(|| Failure::Config("the token needs a file of its own".to_owned()))?;
+        let token_file =
+            token_file.ok_or_else(|| Failure::Config("--bootstrap-kubeconfig must differ from --config".to_owned()))?;
         if let Some(file) = [token_file, &config.kubeconfig].iter().find(|file| file.symlink_metadata().is_ok()) {
             return Err(Failure::Config(format!(
                 "{} exists, and join overwrites no credentials; run `kube-node-agent leave` first, or remove it",
                 file.display()
             )));
         }
-        // Undoing a join takes away all that any agent has made here.
+        // Undoing a failed join would also remove what an earlier agent made on this host.
         if config.state_dir.join(StoredChoice::FILE).exists() {
             let state_dir = config.state_dir.display();
             let why = format!("an agent has run on this host, as {state_dir} shows; run `kube-node-agent leave` first");
@@ -193,9 +194,9 @@ impl<'a> Attempt<'a> {
         config_file::write(self.config_file, settings).await
     }
 
-    /// Puts the files back. `farewell` is how the service was taken down.
-    async fn fail(&self, why: String, farewell: Farewell, say: Say<'_>) -> Failure {
-        let mut lines = farewell.lines;
+    /// Puts the files back. `report` is how the service was taken down.
+    async fn fail(&self, why: String, report: LeaveReport, print: Print<'_>) -> Failure {
+        let mut lines = report.lines;
         lines.extend(remove_file(self.token_file));
         match &self.before {
             Some(text) => lines.extend(config_file::write(self.config_file, text).await.err().map(Err)),
@@ -204,8 +205,8 @@ impl<'a> Attempt<'a> {
         for directory in &self.new_directories {
             fs::remove_dir(directory).ok();
         }
-        for task in farewell.left_to_do {
-            say(&format!("unless you join again, {task}"));
+        for task in report.left_to_do {
+            print(&format!("unless you join again, {task}"));
         }
         let failures = Vec::from_iter(lines.into_iter().filter_map(Result::err));
         if failures.is_empty() {

@@ -22,115 +22,113 @@ use crate::{address, node, peers};
 const API_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct Farewell {
+pub struct LeaveReport {
     pub lines: Vec<Line>,
-    /// What this host cannot or may not do.
+    /// Steps for the operator, which this host cannot or may not take.
     pub left_to_do: Vec<String>,
 }
 
-pub async fn leave(config: &Config, config_file: &Path) -> Farewell {
+pub async fn leave(config: &Config, config_file: &Path) -> LeaveReport {
     // These go first, or a kubelet that restarts would start the service again.
-    let mut farewell = Farewell { lines: drop_ins::remove(), left_to_do: Vec::new() };
-    if !farewell.lines.is_empty() && unit::is_installed().await == Ok(true) {
-        farewell.lines.extend(unit::reload().await.err().map(Err));
+    let mut report = LeaveReport { lines: drop_ins::remove(), left_to_do: Vec::new() };
+    if !report.lines.is_empty() && unit::is_installed().await == Ok(true) {
+        report.lines.extend(unit::reload().await.err().map(Err));
     }
-    retire(config, &mut farewell).await;
+    retire(config, &mut report).await;
     // After a failure the settings are still needed, for the next try.
-    if farewell.lines.iter().any(Result::is_err) {
-        return farewell;
+    if report.lines.iter().any(Result::is_err) {
+        return report;
     }
-    farewell.lines.extend(config_file::remove_block(config_file).await);
+    report.lines.extend(config_file::remove_block(config_file).await);
     if let Ok(Some(rest)) = config_file::read(config_file).await
         && let Err(why) = Config::of_file(rest.as_bytes())
     {
         let file = config_file.display();
-        farewell.left_to_do.push(format!("unless you join again, mend the settings that remain in {file}: {why}"));
+        report.left_to_do.push(format!("unless you join again, correct the settings that remain in {file}: {why}"));
     }
     let credentials = [Some(&config.kubeconfig), config.bootstrap_kubeconfig.as_ref()].into_iter().flatten();
     for file in credentials.filter(|file| file.exists() && !KUBEADM_FILES.iter().any(|theirs| file == theirs)) {
-        farewell.left_to_do.push(format!("delete {} if nothing else needs these credentials", file.display()));
+        report.left_to_do.push(format!("delete {} if nothing else needs these credentials", file.display()));
     }
-    farewell
+    report
 }
 
 /// Stops the service, and takes back all that it did.
-pub(super) async fn retire(config: &Config, farewell: &mut Farewell) {
-    let lock = match stop(farewell).await {
+pub(super) async fn retire(config: &Config, report: &mut LeaveReport) {
+    let lock = match stop(report).await {
         Ok(lock) => lock,
-        Err(why) => return farewell.lines.push(Err(why)),
+        Err(why) => return report.lines.push(Err(why)),
     };
     if has_had_a_node(config) {
-        withdraw(config, farewell).await;
+        withdraw(config, report).await;
     }
     let cleaned = cleanup(config, &lock).await;
     let is_clean = cleaned.iter().all(Result::is_ok);
-    farewell.lines.extend(cleaned);
+    report.lines.extend(cleaned);
     // A host that joins again is a new one, and gets every default.
     if is_clean {
-        farewell.lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
+        report.lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
     }
     if api::is_obtained_by_us(&config.kubeconfig) {
-        farewell.lines.extend(remove_file(&config.kubeconfig));
+        report.lines.extend(remove_file(&config.kubeconfig));
     }
     if let Some(file) = config.bootstrap_kubeconfig.as_deref().filter(|file| api::is_written_by_join(file)) {
-        farewell.lines.extend(remove_file(file));
+        report.lines.extend(remove_file(file));
     }
 }
 
-async fn stop(farewell: &mut Farewell) -> Result<Lock, String> {
+async fn stop(report: &mut LeaveReport) -> Result<Lock, String> {
     if unit::is_installed().await? {
         unit::stop_and_disable().await.map_err(|why| format!("{why}; run leave as root"))?;
-        farewell.lines.push(Ok("stopped and disabled kube-node-agent.service".to_owned()));
+        report.lines.push(Ok("stopped and disabled kube-node-agent.service".to_owned()));
     }
     lock::take("its routes and credentials stay. Stop it first").await.map_err(|failure| failure.to_string())
 }
 
-/// `kubeadm reset` takes the credentials away, but not the agent's mark.
+/// `kubeadm reset` removes the credentials, but not the agent's registration file.
 fn has_had_a_node(config: &Config) -> bool {
-    let is_marked = config.state_dir.join(node::Registered::FILE).exists();
-    !config.is(Mode::RoutesOnly) && (is_marked || config.kubeconfig.exists())
+    let was_registered = config.state_dir.join(node::Registered::FILE).exists();
+    !config.is(Mode::RoutesOnly) && (was_registered || config.kubeconfig.exists())
 }
 
 enum Withdrawal {
     Done,
     NoNode,
-    AnotherMachines,
+    NodeOfAnotherMachine,
 }
 
-async fn withdraw(config: &Config, farewell: &mut Farewell) {
+async fn withdraw(config: &Config, report: &mut LeaveReport) {
     let name = match node_name(config).await {
         Ok(name) => name,
-        Err(why) => return farewell.left_to_do.push(format!("delete this host's Node, whose name is unknown: {why}")),
+        Err(why) => return report.left_to_do.push(format!("delete this host's Node, whose name is unknown: {why}")),
     };
     let unanswered = format!("no answer in {} s", API_DEADLINE.as_secs());
     let deletion = format!("kubectl delete node {name}");
     match timeout(API_DEADLINE, patch_node(config, &name)).await.unwrap_or(Err(unanswered)) {
         Ok(Withdrawal::NoNode) => {}
         Ok(Withdrawal::Done) => {
-            farewell
-                .lines
-                .push(Ok(format!("withdrew the agent's annotations, labels and conditions from Node {name}")));
+            report.lines.push(Ok(format!("withdrew the agent's annotations, labels and conditions from Node {name}")));
             let task = if config.is(Mode::Kubelet) { "if the kubelet goes too, delete" } else { "delete" };
-            farewell.left_to_do.push(format!("{task} the Node, which a host may not: {deletion}"));
+            report.left_to_do.push(format!("{task} the Node, which a host may not: {deletion}"));
         }
-        Ok(Withdrawal::AnotherMachines) => {
-            farewell.lines.push(Ok(format!("left Node {name} alone, since it describes another machine or address")));
-            farewell.left_to_do.push(format!("only if that Node is this host's all the same, delete it: {deletion}"));
+        Ok(Withdrawal::NodeOfAnotherMachine) => {
+            report.lines.push(Ok(format!("left Node {name} alone, since it describes another machine or address")));
+            report.left_to_do.push(format!("only if that Node is this host's all the same, delete it: {deletion}"));
         }
         Err(why) => {
             tracing::warn!("cannot withdraw from Node {name}: {why}");
-            farewell.left_to_do.push(format!("delete the Node, which may still advertise this host: {deletion}"));
+            report.left_to_do.push(format!("delete the Node, which may still advertise this host: {deletion}"));
             if config.is(Mode::Kubelet) {
                 let annotations = format!("{}- {}-", peers::ANNOTATION, node::AGENT_ANNOTATION);
-                farewell
-                    .left_to_do
-                    .push(format!("or, if the kubelet stays: kubectl annotate node {name} {annotations} && kubectl label node {name} {}-", api::RECORD_LABEL));
+                let unlabel = format!("kubectl label node {name} {}-", api::RECORD_LABEL);
+                let commands = format!("kubectl annotate node {name} {annotations} && {unlabel}");
+                report.left_to_do.push(format!("or, if the kubelet stays: {commands}"));
             }
         }
     }
 }
 
-/// The certificate's name spares a request to the cloud.
+/// The name in the certificate is tried before the cloud's, which needs a request.
 async fn node_name(config: &Config) -> Result<String, String> {
     let certificate = Credentials::read(&config.kubeconfig).ok().and_then(|credentials| credentials.certificate);
     let certified = certificate.and_then(|certificate| node::certified_name(&certificate.user));
@@ -149,7 +147,7 @@ async fn patch_node(config: &Config, name: &str) -> Result<Withdrawal, String> {
     let host = address::Host::read_addresses().await.map_err(|error| survey::kernel_failure(error).to_string())?;
     let local = Vec::from_iter(host.addresses.iter().filter(|held| !held.duplicate).map(|held| held.ip()));
     if !node::describes_this_host(&node, config, &Machine::read(), &local) {
-        return Ok(Withdrawal::AnotherMachines);
+        return Ok(Withdrawal::NodeOfAnotherMachine);
     }
     let patch = node::withdrawal(&node, config, Timestamp::now());
     api.patch_status::<Node>(name, &patch).await.map_err(|error| error.to_string())?;

@@ -15,7 +15,7 @@ pub use join::{Request, join};
 pub use leave::leave;
 
 /// Prints a line for the person at the terminal.
-pub type Say<'a> = &'a dyn Fn(&str);
+pub type Print<'a> = &'a dyn Fn(&str);
 
 /// What was done, or what could not be and why.
 pub type Line = Result<String, String>;

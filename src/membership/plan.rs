@@ -7,7 +7,7 @@ use crate::api::Ranges;
 use crate::config::joined::{self, Keys};
 use crate::config::{self, Config};
 
-/// A file with one of these is a finished set-up, of which a join would make a mixture.
+/// A file with one of these keys is already set up, and a join would mix two set-ups.
 const SET_UP: [&str; 3] = ["mode", "kubeconfig", "bootstrapKubeconfig"];
 
 pub struct Plan<'a> {
@@ -19,7 +19,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// `path` is absolute. Fails for all that can be known without the cluster.
+    /// `path` is absolute. Makes every check that does not need the cluster.
     pub fn new(path: &'a Path, text: &'a str, mut flags: Keys) -> Result<Plan<'a>, String> {
         let shown = path.display();
         if joined::without_block(text).is_some() {
@@ -32,7 +32,7 @@ impl<'a> Plan<'a> {
         let mode = flags.entry("mode".to_owned()).or_insert_with(|| "standalone".to_owned());
         mode.make_ascii_lowercase();
         if mode == "routes-only" {
-            return Err("join makes a Node, and a routes-only host is none; give that host a kubeconfig".to_owned());
+            return Err("join makes a Node, and a routes-only host has none; give that host a kubeconfig".to_owned());
         }
         let token_file = path.with_file_name("bootstrap.conf").to_string_lossy().into_owned();
         flags.entry("bootstrapKubeconfig".to_owned()).or_insert(token_file);

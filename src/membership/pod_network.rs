@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::Line;
 use crate::base::device::Device;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
@@ -18,10 +19,7 @@ use crate::wireguard::guard::{self, Guard, rules};
 use crate::wireguard::key::StoredKey;
 use crate::{cni, netlink};
 
-/// What was removed, or what could not be and why.
-type Line = Result<String, String>;
-
-/// A failure stops nothing else.
+/// A step that fails does not stop the others.
 pub async fn cleanup(config: &Config) -> Vec<Line> {
     let mut lines = match remove_from_kernel().await {
         Ok(lines) => lines,
@@ -62,7 +60,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     let remove_state = |file: &str| remove_file(&config.state_dir.join(file));
     lines.extend([StoredPeers::FILE, StoredKey::FILE].into_iter().filter_map(remove_state));
     lines.extend(Guard::files(&config.state_dir).iter().filter_map(|file| remove_file(file)));
-    // After a failure these records are still needed, for the next try.
+    // After a failure these files are still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
         lines.extend(remove_state(Loosened::FILE));
         match installed.after_cleanup() {

@@ -6,16 +6,16 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use tokio::time::{sleep, timeout};
 
-use super::Say;
+use super::Print;
 use crate::api::Credentials;
 use crate::config::{Config, Mode};
 use crate::doctor;
 use crate::node::{self, ConditionKind};
 use crate::snapshot::{Service, find_service, survey};
 
-const PAUSE: Duration = Duration::from_millis(250);
-/// What passes sooner is not worth a line.
-const LOOKS_BEFORE_SAYING: usize = 4;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// An obstacle is printed only once it has lasted for this many polls.
+const POLLS_BEFORE_PRINTING: usize = 4;
 
 #[derive(Debug, PartialEq)]
 pub enum Progress {
@@ -24,69 +24,65 @@ pub enum Progress {
     Ended,
 }
 
-pub enum Setback {
+pub enum WaitError {
     ServiceEnded,
-    OutOfTime { obstacles: Vec<String> },
-}
-
-pub trait Observer {
-    async fn look(&mut self) -> Progress;
+    TimedOut { obstacles: Vec<String> },
 }
 
 /// Returns the closing line.
-pub async fn follow(mut observer: impl Observer, patience: Duration, say: Say<'_>) -> Result<String, Setback> {
+pub async fn follow(
+    mut poll: impl AsyncFnMut() -> Progress,
+    time_limit: Duration,
+    print: Print<'_>,
+) -> Result<String, WaitError> {
     let mut obstacles = vec!["the service has not answered".to_owned()];
     let following = async {
         let mut said = BTreeSet::new();
-        let mut looks = 0;
+        let mut polls = 0;
         loop {
-            match observer.look().await {
+            match poll().await {
                 Progress::Done(line) => return Ok(line),
-                Progress::Ended => return Err(Setback::ServiceEnded),
+                Progress::Ended => return Err(WaitError::ServiceEnded),
                 Progress::Waiting(now) => {
-                    looks = if now == obstacles { looks + 1 } else { 1 };
+                    polls = if now == obstacles { polls + 1 } else { 1 };
                     obstacles = now;
                 }
             }
-            for obstacle in obstacles.iter().filter(|_| looks >= LOOKS_BEFORE_SAYING) {
+            for obstacle in obstacles.iter().filter(|_| polls >= POLLS_BEFORE_PRINTING) {
                 if said.insert(obstacle.clone()) {
-                    say(&format!("not yet: {obstacle}"));
+                    print(&format!("not yet: {obstacle}"));
                 }
             }
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
-    timeout(patience, following).await.unwrap_or(Err(Setback::OutOfTime { obstacles }))
+    timeout(time_limit, following).await.unwrap_or(Err(WaitError::TimedOut { obstacles }))
 }
 
-pub struct ThisHost<'a>(pub &'a Config);
-
-impl Observer for ThisHost<'_> {
-    async fn look(&mut self) -> Progress {
-        let config = self.0;
-        let obstacles = match find_service().await {
-            Ok(Service::Answering { status, .. }) => status.obstacles,
-            Ok(Service::Absent) => return Progress::Ended,
-            Ok(_) => vec!["the service does not answer".to_owned()],
-            Err(why) => vec![why],
-        };
-        let certificate = Credentials::read(&config.kubeconfig).ok().and_then(|found| found.certificate);
-        let Some(name) = certificate.and_then(|certificate| node::certified_name(&certificate.user)) else {
-            return Progress::Waiting(obstacles);
-        };
-        let has_kubelet = doctor::running_kubelet() != Ok(None);
-        if !config.node.register && !has_kubelet {
-            return Progress::Done(format!(
-                "the agent has its certificate, and waits for a kubelet to register Node {name}"
-            ));
-        }
-        if !obstacles.is_empty() {
-            return Progress::Waiting(obstacles);
-        }
-        match survey::quiet_api(config).get::<Node>(&name).await {
-            Ok(node) => judge(&name, node.as_ref(), config, has_kubelet),
-            Err(error) => Progress::Waiting(vec![format!("cannot read Node {name}: {error}")]),
-        }
+/// Reads the state of the service and of its Node.
+pub async fn poll_host(config: &Config) -> Progress {
+    let obstacles = match find_service().await {
+        Ok(Service::Answering { status, .. }) => status.obstacles,
+        Ok(Service::Absent) => return Progress::Ended,
+        Ok(_) => vec!["the service does not answer".to_owned()],
+        Err(why) => vec![why],
+    };
+    let certificate = Credentials::read(&config.kubeconfig).ok().and_then(|found| found.certificate);
+    let Some(name) = certificate.and_then(|certificate| node::certified_name(&certificate.user)) else {
+        return Progress::Waiting(obstacles);
+    };
+    let has_kubelet = doctor::running_kubelet() != Ok(None);
+    if !config.node.register && !has_kubelet {
+        return Progress::Done(format!(
+            "the agent has its certificate, and waits for a kubelet to register Node {name}"
+        ));
+    }
+    if !obstacles.is_empty() {
+        return Progress::Waiting(obstacles);
+    }
+    match survey::quiet_api(config).get::<Node>(&name).await {
+        Ok(node) => judge(&name, node.as_ref(), config, has_kubelet),
+        Err(error) => Progress::Waiting(vec![format!("cannot read Node {name}: {error}")]),
     }
 }
 
@@ -113,17 +109,16 @@ mod tests {
 
     use super::*;
 
-    impl<I: Iterator<Item = Progress>> Observer for I {
-        async fn look(&mut self) -> Progress {
-            match self.next() {
-                Some(progress) => progress,
-                None => std::future::pending().await,
-            }
+    /// Hangs after its last step.
+    fn scripted(mut steps: impl Iterator<Item = Progress>) -> impl AsyncFnMut() -> Progress {
+        async move || match steps.next() {
+            Some(progress) => progress,
+            None => std::future::pending().await,
         }
     }
 
-    fn waiting(text: &str, looks: usize) -> impl Iterator<Item = Progress> {
-        (0..looks).map(move |_| Progress::Waiting(vec![text.to_owned()]))
+    fn waiting(text: &str, polls: usize) -> impl Iterator<Item = Progress> {
+        (0..polls).map(move |_| Progress::Waiting(vec![text.to_owned()]))
     }
 
     #[test]
@@ -142,15 +137,17 @@ mod tests {
     async fn what_lasts_is_said_once() {
         let said = RefCell::new(Vec::new());
         let script = waiting("brief", 2).chain(waiting("long", 20)).chain([Progress::Done("done".into())]);
-        let outcome = follow(script, Duration::from_secs(60), &|line| said.borrow_mut().push(line.to_owned())).await;
+        let outcome =
+            follow(scripted(script), Duration::from_secs(60), &|line| said.borrow_mut().push(line.to_owned())).await;
         assert_eq!((outcome.ok().as_deref(), said.take()), (Some("done"), vec!["not yet: long".to_owned()]));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn the_deadline_holds_for_a_look_that_hangs_and_gives_the_last_obstacle() {
-        let outcome = follow(waiting("first", 1).chain(waiting("last", 1)), Duration::from_secs(60), &|_| {}).await;
-        assert!(matches!(outcome, Err(Setback::OutOfTime { obstacles }) if obstacles == ["last"]));
-        let outcome = follow([Progress::Ended].into_iter(), Duration::from_secs(60), &|_| {}).await;
-        assert!(matches!(outcome, Err(Setback::ServiceEnded)));
+    async fn the_deadline_holds_for_a_poll_that_hangs_and_gives_the_last_obstacle() {
+        let outcome =
+            follow(scripted(waiting("first", 1).chain(waiting("last", 1))), Duration::from_secs(60), &|_| {}).await;
+        assert!(matches!(outcome, Err(WaitError::TimedOut { obstacles }) if obstacles == ["last"]));
+        let outcome = follow(async || Progress::Ended, Duration::from_secs(60), &|_| {}).await;
+        assert!(matches!(outcome, Err(WaitError::ServiceEnded)));
     }
 }

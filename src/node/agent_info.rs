@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const ANNOTATION: &str = "kube-node-agent/agent";
 const VERSION: u32 = 1;
 /// With these, the annotation stays far below the limit on a Node's annotations.
-const MOST_FROM_A_SOURCE: usize = 8;
+const MAX_WARNINGS_PER_SOURCE: usize = 8;
 const MESSAGE_LIMIT: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ impl AgentInfo {
         let mut warnings = published.and_then(AgentInfo::parse).map(|info| info.warnings).unwrap_or_default();
         warnings.extend(reported.clone());
         warnings.retain(|_, found| {
-            found.truncate(MOST_FROM_A_SOURCE);
+            found.truncate(MAX_WARNINGS_PER_SOURCE);
             !found.is_empty()
         });
         AgentInfo { version: VERSION, release: env!("CARGO_PKG_VERSION").to_owned(), mode: mode.to_owned(), warnings }

@@ -18,13 +18,13 @@ use crate::base::text::join;
 use crate::peers::{node_addresses, node_pod_cidrs};
 use crate::{api, peers};
 
-/// One field to write, which can be refused or fought over without holding up the rest.
+/// One field to write. If it is refused or overwritten, the other changes still go ahead.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     ProviderId(String),
     PodCidrs(Vec<IpNet>),
     Label(String, Option<String>),
-    /// Brings our record of ownership up to date.
+    /// Brings the ownership annotation up to date.
     Ownership,
     Addresses(Vec<NodeAddress>),
     Announcement(Option<String>),
@@ -33,7 +33,7 @@ pub enum Change {
     Condition(Condition),
     Heartbeat,
     Cordon(bool),
-    LiftTaint,
+    RemoveTaint,
 }
 
 /// Changes of one stage go in one request, and the stages go in this order.
@@ -54,7 +54,7 @@ impl Change {
             Change::Label(..) | Change::Ownership => Stage::Labels,
             Change::Addresses(_) => Stage::Addresses,
             Change::Cordon(_) => Stage::Cordon,
-            Change::LiftTaint => Stage::Taint,
+            Change::RemoveTaint => Stage::Taint,
             Change::Announcement(_)
             | Change::AgentInfo(_)
             | Change::Inventory(_)
@@ -69,14 +69,14 @@ impl Change {
             Change::Condition(condition) => return format!("condition {}", condition.kind.name()),
             Change::ProviderId(_) => "providerID",
             Change::PodCidrs(_) => "pod CIDRs",
-            Change::Ownership => "record of ownership",
+            Change::Ownership => "ownership annotation",
             Change::Addresses(_) => "addresses",
             Change::Announcement(_) => "network annotation",
             Change::AgentInfo(_) => "agent annotation",
             Change::Inventory(_) => "capacity and nodeInfo",
             Change::Heartbeat => "status heartbeat",
             Change::Cordon(_) => "cordon",
-            Change::LiftTaint => "uninitialized taint",
+            Change::RemoveTaint => "uninitialized taint",
         }
         .to_owned()
     }
@@ -95,7 +95,7 @@ impl fmt::Display for Change {
             Change::Addresses(addresses) => write!(out, "set {field} to {}", join(addresses, ", ")),
             Change::Condition(condition) => write!(out, "set {field} to {}: {}", condition.status(), condition.message),
             Change::Cordon(true) => out.write_str("set a cordon for the cloud's interruption notice"),
-            Change::Label(_, None) | Change::Announcement(None) | Change::Cordon(false) | Change::LiftTaint => {
+            Change::Label(_, None) | Change::Announcement(None) | Change::Cordon(false) | Change::RemoveTaint => {
                 write!(out, "remove the {field}")
             }
             Change::Ownership | Change::AgentInfo(_) | Change::Inventory(_) | Change::Heartbeat => {
@@ -105,7 +105,7 @@ impl fmt::Display for Change {
     }
 }
 
-/// Something that no write can mend.
+/// A problem that the agent cannot fix by writing the Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
     InvalidPodCidr,
@@ -140,7 +140,7 @@ pub struct Difference {
 pub fn ownership(node: &Node, wanted: &Wanted) -> Ownership {
     let mut owned = Ownership::of(node);
     owned.labels.retain(|key| node.labels().contains_key(key));
-    // Whoever set it, this one must go with the record, and with a return to release 0.1.0.
+    // This label counts as ours whoever set it, so that it is removed when the Node has no record.
     if node.labels().contains_key(api::RECORD_LABEL) {
         owned.labels.insert(api::RECORD_LABEL.to_owned());
     }
@@ -190,7 +190,7 @@ fn write_once_fields(node: &Node, wanted: &Wanted, found: &mut Difference) {
     }
     let present = node_pod_cidrs(node);
     match &wanted.identity.pod_cidrs {
-        Ok(ours) if ours.is_empty() || ours.iter().all(|cidr| present.contains(cidr)) => {}
+        Ok(ours) if ours.iter().all(|cidr| present.contains(cidr)) => {}
         Ok(ours) if present.is_empty() => found.changes.push(Change::PodCidrs(ours.clone())),
         Ok(ours) => {
             let problem =
@@ -227,7 +227,7 @@ fn provider_id(node: &Node) -> Option<&str> {
 fn labels(node: &Node, wanted: &Wanted) -> Vec<Change> {
     let owned = Ownership::of(node).labels;
     let present = node.labels();
-    let mut labels = wanted.identity.spare_labels.clone();
+    let mut labels = wanted.identity.extra_labels.clone();
     labels.retain(|key, _| owned.contains(key) || !present.contains_key(key));
     labels.extend(wanted.identity.labels.clone());
 
@@ -237,7 +237,7 @@ fn labels(node: &Node, wanted: &Wanted) -> Vec<Change> {
             changes.push(Change::Label(key.clone(), Some(value.clone())));
         }
     }
-    // Until the cloud has answered, a label that we lack may be one of its.
+    // Until the cloud has answered, a label that is not wanted so far may still be one that it gives.
     if !wanted.identity.awaits_cloud {
         for key in owned {
             if present.contains_key(&key) && !labels.contains_key(&key) {
@@ -273,7 +273,7 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
             changes.push(Change::Condition(condition.clone()));
         }
     }
-    // While the pod network has yet to report, a write of the status is still to come, and the record waits for it.
+    // The pod network's first report will cause a status write, so the agent annotation waits to share that request.
     let shares_a_request = changes.iter().any(|change| change.stage() == Stage::Status);
     if shares_a_request || !wanted.awaits_network {
         changes.extend(agent_info(node, wanted));
@@ -296,7 +296,7 @@ fn has_addresses(node: &Node, addresses: &[NodeAddress]) -> bool {
     present.eq(addresses.iter().map(NodeAddress::to_string))
 }
 
-/// The taint goes only when the server's copy shows the identity in place. A refused label does not hold it.
+/// The taint is removed only once the server's copy has the providerID and addresses. A refused label is no obstacle.
 fn initialisation(node: &Node, wanted: &Wanted, found: &mut Difference) {
     if wanted.machine.is_some() || !is_uninitialized(node) || wanted.identity.awaits_cloud {
         return;
@@ -313,6 +313,6 @@ fn initialisation(node: &Node, wanted: &Wanted, found: &mut Difference) {
         |change: &Change| matches!(change, Change::ProviderId(_) | Change::Addresses(_) | Change::Ownership);
     let wrong_machine = found.problems.contains_key(&Problem::ProviderIdMismatch);
     if wanted.addresses.is_some() && !wrong_machine && !found.changes.iter().any(unfinished) {
-        found.changes.push(Change::LiftTaint);
+        found.changes.push(Change::RemoveTaint);
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::base::text::join;
 use crate::cloud::Notice;
-use crate::machine::resources::{Resources, Supply};
+use crate::machine::resources::{Capacity, Resources};
 use crate::peers;
 use crate::probe::Diagnosis;
 
@@ -18,7 +18,7 @@ pub const DISK_RESERVE_DIVISOR: u64 = 10;
 /// Also used for process IDs, for which the kubelet has no default.
 const INODE_RESERVE_DIVISOR: u64 = 20;
 /// The kubelet's pressure transition period.
-const CALM_BEFORE_CLEARING: Duration = Duration::from_secs(300);
+const PRESSURE_TRANSITION_PERIOD: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ConditionKind {
@@ -47,22 +47,14 @@ impl ConditionKind {
 
     /// Whether a kubelet would report it, if there were one.
     pub fn is_kubelets(self) -> bool {
-        match self {
-            ConditionKind::Ready
-            | ConditionKind::MemoryPressure
-            | ConditionKind::DiskPressure
-            | ConditionKind::PidPressure => true,
-            ConditionKind::NetworkUnavailable
-            | ConditionKind::PodNetworkDegraded
-            | ConditionKind::InterruptionNotice => false,
-        }
+        matches!(self, Self::Ready | Self::MemoryPressure | Self::DiskPressure | Self::PidPressure)
     }
 
     pub fn find(self, node: &Node) -> Option<&NodeCondition> {
         node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == self.name())
     }
 
-    /// The Node's condition, if the server's record of managed fields credits its status to another program.
+    /// The Node's condition, if `managedFields` shows that another program set its status.
     pub fn set_by_another(self, node: &Node) -> Option<&NodeCondition> {
         let key = format!(r#"k:{{"type":"{}"}}"#, self.name());
         let mut writers = node.metadata.managed_fields.iter().flatten().filter(|entry| {
@@ -76,7 +68,7 @@ impl ConditionKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub kind: ConditionKind,
-    /// Absent if that is not known.
+    /// The condition's status. `None` is Unknown.
     pub holds: Option<bool>,
     pub reason: &'static str,
     pub message: String,
@@ -95,7 +87,7 @@ impl Condition {
         }
     }
 
-    pub fn is_bad_news(&self) -> bool {
+    pub fn is_unhealthy(&self) -> bool {
         self.holds == Some(self.kind != ConditionKind::Ready)
     }
 
@@ -133,17 +125,17 @@ impl Pressure {
         conditions
     }
 
-    /// Pressure starts with one low reading, and ends only after a calm.
+    /// Pressure starts with one low reading, and ends after a transition period without one.
     fn holds(&mut self, kind: ConditionKind, is_low: bool, now: Instant) -> bool {
         if is_low {
             self.0.insert(kind, now);
         }
-        self.0.get(&kind).is_some_and(|seen| now - *seen < CALM_BEFORE_CLEARING)
+        self.0.get(&kind).is_some_and(|seen| now - *seen < PRESSURE_TRANSITION_PERIOD)
     }
 }
 
-fn is_below(supply: Supply, reserve_divisor: u64) -> bool {
-    supply.free < supply.total / reserve_divisor
+fn is_below(capacity: Capacity, reserve_divisor: u64) -> bool {
+    capacity.free < capacity.total / reserve_divisor
 }
 
 fn memory_pressure(holds: bool) -> Condition {

@@ -45,7 +45,7 @@ fn for_change(before: &Node, change: &Change) -> Option<Event> {
         Change::Addresses(_) if before.status.is_some() => Some(Event::normal("AddressesChanged", &change.to_string())),
         Change::Cordon(true) => Some(Event::normal("Cordoned", &change.to_string())),
         Change::Cordon(false) => Some(Event::normal("Uncordoned", "the interruption notice is gone")),
-        Change::LiftTaint => Some(Event::normal("Synced", "the Node has its providerID, labels and addresses")),
+        Change::RemoveTaint => Some(Event::normal("Synced", "the Node has its providerID, labels and addresses")),
         _ => None,
     }
 }
@@ -54,12 +54,12 @@ fn is_transition(before: &Node, condition: &Condition) -> bool {
     let old = condition.kind.find(before);
     let has_flipped = old.is_some_and(|old| old.status != condition.status());
     match condition.kind {
-        // Each new notice is news, but having none from the start is not.
-        ConditionKind::InterruptionNotice => condition.is_bad_news() || has_flipped,
-        // So is each new cause, and its end.
+        // Each new notice gets an Event, and so does the end of the last one.
+        ConditionKind::InterruptionNotice => condition.is_unhealthy() || has_flipped,
+        // Each new cause gets an Event, and so does the recovery.
         ConditionKind::PodNetworkDegraded => {
             let old_cause = old.filter(|old| old.status == "True").map(|old| old.reason.as_deref().unwrap_or_default());
-            let new_cause = if condition.is_bad_news() { Some(condition.reason) } else { None };
+            let new_cause = if condition.is_unhealthy() { Some(condition.reason) } else { None };
             old_cause != new_cause
         }
         _ => old.is_none() || has_flipped,
@@ -70,7 +70,7 @@ fn for_condition(condition: &Condition) -> Event {
     if condition.kind.is_kubelets() {
         // The kubelet's own transitions are all of type Normal, and named for the Node.
         Event::normal(&condition.reason.replace("Kubelet", "Node"), &condition.message)
-    } else if condition.is_bad_news() {
+    } else if condition.is_unhealthy() {
         Event::warning(condition.reason, &condition.message)
     } else {
         Event::normal(condition.reason, &condition.message)

@@ -1,4 +1,4 @@
-//! Holds back a write that is in doubt, that the server refuses or that another writer keeps undoing. Pure.
+//! Defers a write that may duplicate another Node's value, that is refused, or that another writer keeps undoing. Pure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,38 +6,42 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::change::Change;
-use super::holders::Doubt;
+use super::duplicates::PossibleDuplicate;
 use crate::api;
 use crate::base::retry::{Backoff, jittered};
 
 const CONTEST_WINDOW: Duration = Duration::from_secs(60);
-/// A server error says nothing against the write, so it does not earn the long backoff of a refusal.
+/// A server error does not mean that the write is wrong, so it is retried sooner than a refusal.
 const AFTER_SERVER_ERROR: Duration = Duration::from_secs(5);
-/// Each look costs a list of all Nodes.
-const LONGEST_DOUBT: Duration = Duration::from_secs(30);
+/// Each check for a duplicate lists all Nodes.
+const LONGEST_DUPLICATE_RECHECK: Duration = Duration::from_secs(30);
 const WRITES_PER_WINDOW: u32 = 6;
-const NEWS_PER_WINDOW: u32 = 2;
+const EVENTS_PER_WINDOW: u32 = 2;
 
 /// Why a change may not be written, and until when.
 #[derive(Clone)]
-pub struct Hold {
+pub struct Deferral {
     pub message: String,
     pub until: Instant,
-    /// Another Node has the value, or may have.
-    pub is_doubt: bool,
+    pub cause: Cause,
 }
 
-struct Refusal {
-    hold: Hold,
-    is_server_error: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Refused,
+    ServerError,
+    /// Another Node has the value, or that could not be checked.
+    PossibleDuplicate,
+    /// Another writer keeps undoing the write.
+    Contested,
 }
 
 struct History {
     change: Change,
     window_ends: Instant,
     writes_in_window: u32,
-    /// The last, unless a write has succeeded since.
-    refusal: Option<Refusal>,
+    /// The last refusal, unless a write has succeeded since.
+    refusal: Option<Deferral>,
     backoff: Backoff,
 }
 
@@ -71,7 +75,7 @@ impl HoldDown {
         history
     }
 
-    /// Says whether the write is news. One that a rival keeps undoing is not.
+    /// Returns whether to send an Event for the write. One that another writer keeps undoing gets only the first few.
     pub fn note_written(&mut self, change: &Change, now: Instant) -> bool {
         let history = self.history_mut(change, now);
         if history.window_ends <= now {
@@ -81,34 +85,31 @@ impl HoldDown {
         history.writes_in_window += 1;
         history.refusal = None;
         history.backoff.reset();
-        history.writes_in_window <= NEWS_PER_WINDOW
+        history.writes_in_window <= EVENTS_PER_WINDOW
     }
 
     pub fn note_refused(&mut self, change: &Change, error: &api::Error, node: &str, now: Instant) {
         let history = self.history_mut(change, now);
-        let is_server_error = matches!(error, api::Error::Refused { code: 500.., .. });
-        let mut delay = history.backoff.delay();
-        if is_server_error {
-            delay = delay.min(jittered(AFTER_SERVER_ERROR, 1.0));
-        }
+        let (cause, delay) = match (error, history.backoff.delay()) {
+            (api::Error::Refused { code: 500.., .. }, delay) => {
+                (Cause::ServerError, delay.min(jittered(AFTER_SERVER_ERROR, 1.0)))
+            }
+            (_, delay) => (Cause::Refused, delay),
+        };
         let message = format!("cannot {change}: {}", error.advise(&remedy(change, node)));
-        history.refusal =
-            Some(Refusal { hold: Hold { message, until: now + delay, is_doubt: false }, is_server_error });
+        history.refusal = Some(Deferral { message, until: now + delay, cause });
     }
 
-    pub fn note_doubt(&mut self, doubt: Doubt, now: Instant) {
-        let history = self.history_mut(&doubt.change, now);
-        let until = now + history.backoff.delay().min(LONGEST_DOUBT);
-        history.refusal =
-            Some(Refusal { hold: Hold { message: doubt.message, until, is_doubt: true }, is_server_error: false });
+    pub fn note_possible_duplicate(&mut self, PossibleDuplicate { change, message }: PossibleDuplicate, now: Instant) {
+        let history = self.history_mut(&change, now);
+        let until = now + history.backoff.delay().min(LONGEST_DUPLICATE_RECHECK);
+        history.refusal = Some(Deferral { message, until, cause: Cause::PossibleDuplicate });
     }
 
-    pub fn hold(&self, change: &Change, now: Instant) -> Option<Hold> {
+    pub fn deferral(&self, change: &Change, now: Instant) -> Option<Deferral> {
         let history = self.history(change)?;
-        if let Some(refusal) = &history.refusal
-            && now < refusal.hold.until
-        {
-            return Some(refusal.hold.clone());
+        if let Some(refusal) = history.refusal.as_ref().filter(|refusal| now < refusal.until) {
+            return Some(refusal.clone());
         }
         if history.is_contested(now) {
             let message = format!(
@@ -116,7 +117,7 @@ impl HoldDown {
                  `kubectl get node --show-managed-fields -o yaml` names it. Stop one of the two",
                 change.field()
             );
-            return Some(Hold { message, until: history.window_ends, is_doubt: false });
+            return Some(Deferral { message, until: history.window_ends, cause: Cause::Contested });
         }
         None
     }
@@ -131,10 +132,10 @@ impl HoldDown {
     }
 
     pub fn met_server_error(&self, change: &Change) -> bool {
-        self.refusal(change).is_some_and(|refusal| refusal.is_server_error)
+        self.refusal(change).is_some_and(|refusal| refusal.cause == Cause::ServerError)
     }
 
-    fn refusal(&self, change: &Change) -> Option<&Refusal> {
+    fn refusal(&self, change: &Change) -> Option<&Deferral> {
         self.history(change)?.refusal.as_ref()
     }
 }
@@ -145,9 +146,11 @@ fn remedy(change: &Change, node: &str) -> String {
         Change::Label(key, Some(value)) => {
             format!("an administrator can run `kubectl label node {node} {key}={value}`")
         }
-        Change::LiftTaint => "a node identity may not change taints. Give the agent its own identity from rbac.yaml, \
+        Change::RemoveTaint => {
+            "a node identity may not change taints. Give the agent its own identity from rbac.yaml, \
                               or let it create the Node with --register"
-            .to_owned(),
+                .to_owned()
+        }
         _ => "give the agent this Node's identity, or its own from rbac.yaml".to_owned(),
     }
 }

@@ -1,4 +1,4 @@
-//! Who this machine is, from the settings and the cloud. Pure.
+//! The Node's name, providerID, labels and pod CIDRs, from the settings and the cloud. Pure.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,8 @@ pub struct Identity {
     pub awaits_cloud: bool,
     pub provider_id: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// Set only where nobody else has.
-    pub spare_labels: BTreeMap<String, String>,
+    /// These never overwrite a label that another writer has set.
+    pub extra_labels: BTreeMap<String, String>,
     pub pod_cidrs: Result<Vec<IpNet>, String>,
 }
 
@@ -63,8 +63,9 @@ impl Identity {
             Some(ProviderId::None) => None,
             Some(ProviderId::Template(template)) => Some(expand(template, machine, name)?),
             None if config.cloud.is_some() => instance.and_then(|instance| instance.provider_id.clone()),
-            // Some cloud controllers spare a Node whose scheme is not theirs. A cloud that `auto` missed gets none.
+            // `auto` may have missed a cloud, and a providerID cannot be corrected, so none is made up.
             None if config.stated_provider == Some(crate::cloud::Provider::Auto) => None,
+            // Some cloud controllers do not delete a Node whose providerID has another scheme than theirs.
             None if standalone => Some(format!("kube-node-agent://{name}")),
             None => None,
         };
@@ -75,13 +76,13 @@ impl Identity {
             awaits_cloud: config.cloud.is_some() && instance.is_none(),
             provider_id,
             labels,
-            spare_labels: instance.map(|instance| instance.extra_labels.clone()).unwrap_or_default(),
+            extra_labels: instance.map(|instance| instance.extra_labels.clone()).unwrap_or_default(),
             pod_cidrs: pod_cidrs(config, instance),
         })
     }
 }
 
-/// There is no `kubernetes.io/os`, so that most DaemonSets pass the Node by.
+/// There is no `kubernetes.io/os`, so that most DaemonSets do not select the Node.
 pub fn standalone_labels(name: &str) -> BTreeMap<String, String> {
     let labels = [
         ("kubernetes.io/hostname", name),
@@ -102,8 +103,8 @@ fn expand(template: &str, machine: &Machine, name: &str) -> Result<String, Strin
     ];
     let mut text = template.to_owned();
     for (placeholder, value, source) in values {
-        let sound = !value.is_empty() && value != "uninitialized" && !value.contains(char::is_whitespace);
-        if text.contains(placeholder) && !sound {
+        let is_valid = !value.is_empty() && value != "uninitialized" && !value.contains(char::is_whitespace);
+        if text.contains(placeholder) && !is_valid {
             return Err(format!("--provider-id (providerID) uses {placeholder}, but {source} gives no value"));
         }
         text = text.replace(placeholder, value);

@@ -1,6 +1,6 @@
 //! Notices a kubelet that writes the addresses again, as one does without `--cloud-provider=external`. Pure.
 //!
-//! Nothing on the Node says which flags its kubelet has. But an external one leaves addresses that are set alone.
+//! The Node does not show its kubelet's flags, but a kubelet with that flag does not change addresses that are set.
 
 use k8s_openapi::api::core::v1::Node;
 
@@ -9,8 +9,8 @@ use super::ownership::Ownership;
 use super::wanted::{is_uninitialized, provided_node_ip};
 use crate::peers::node_addresses;
 
-/// Once proves nothing: an external kubelet may have read the Node while it had no addresses.
-const OVERWRITES_AS_PROOF: u32 = 2;
+/// One overwrite is not enough: an external kubelet may have read the Node while it had no addresses.
+const OVERWRITE_THRESHOLD: u32 = 2;
 
 #[derive(Default)]
 pub struct KubeletWatch {
@@ -30,7 +30,7 @@ impl KubeletWatch {
     }
 
     pub fn wants_addresses_back(&self) -> bool {
-        self.overwrites >= OVERWRITES_AS_PROOF
+        self.overwrites >= OVERWRITE_THRESHOLD
     }
 }
 

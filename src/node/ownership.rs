@@ -1,4 +1,4 @@
-//! What of a Node is ours, recorded on the Node itself so that it survives the loss of the state directory.
+//! The annotation that lists which of a Node's fields the agent owns. It survives the loss of the state directory.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::standalone::VERSION_MARK;
+use super::standalone::VERSION_SUFFIX;
 use crate::base::store::version_of;
 use crate::machine::Machine;
 
@@ -30,7 +30,7 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// A record that cannot be read claims nothing.
+    /// An annotation that cannot be parsed counts as empty.
     pub fn of(node: &Node) -> Ownership {
         node.annotations().get(ANNOTATION).map(|text| Ownership::parse(text)).unwrap_or_default()
     }
@@ -40,7 +40,7 @@ impl Ownership {
             .unwrap_or_else(|_| Ownership { version: version_of(text.as_bytes()).unwrap_or(0), ..Ownership::default() })
     }
 
-    /// A newer release's record must not be overwritten with less.
+    /// A newer release's annotation must not be rewritten, since that would drop the fields that we do not know.
     pub fn is_newer(&self) -> bool {
         self.version > VERSION
     }
@@ -67,7 +67,7 @@ pub fn check_ownership(node: &Node, machine: &Machine, provider_id: Option<&str>
     }
     let ours = match Ownership::of(node).machine {
         Some(recorded) => recorded == machine_key(machine),
-        None => info.kubelet_version.contains(VERSION_MARK) && info.machine_id == machine_key(machine),
+        None => info.kubelet_version.contains(VERSION_SUFFIX) && info.machine_id == machine_key(machine),
     };
     if ours {
         return Ok(());

@@ -10,9 +10,9 @@ use crate::health::{Health, Severity};
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Addresses,
-    Unmendable(Problem),
+    NeedsOperator(Problem),
     HeldBack { field: String },
-    InDoubt { field: String },
+    PossibleDuplicate { field: String },
 }
 
 impl Topic {
@@ -20,17 +20,17 @@ impl Topic {
         match self {
             // The address task has put this one on the board already.
             Topic::Addresses => None,
-            Topic::Unmendable(problem) => Some(problem.reason().to_owned()),
+            Topic::NeedsOperator(problem) => Some(problem.reason().to_owned()),
             Topic::HeldBack { field } => Some(format!("the Node's {field}")),
-            Topic::InDoubt { field } => Some(format!("the claim to the {field}")),
+            Topic::PossibleDuplicate { field } => Some(format!("the uniqueness of the Node's {field}")),
         }
     }
 
     fn event_reason(&self) -> &'static str {
         match self {
             Topic::Addresses => "AddressProblem",
-            Topic::Unmendable(problem) => problem.reason(),
-            Topic::HeldBack { .. } | Topic::InDoubt { .. } => "UpdateHeldBack",
+            Topic::NeedsOperator(problem) => problem.reason(),
+            Topic::HeldBack { .. } | Topic::PossibleDuplicate { .. } => "UpdateHeldBack",
         }
     }
 }
@@ -46,13 +46,8 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn warnings(&self) -> Option<Vec<Warning>> {
-        Some(
-            self.reported
-                .as_ref()?
-                .iter()
-                .map(|(topic, message)| Warning::new(topic.event_reason(), message))
-                .collect(),
-        )
+        let reported = self.reported.as_ref()?;
+        Some(reported.iter().map(|(topic, message)| Warning::new(topic.event_reason(), message)).collect())
     }
 
     /// `problems` are all that there are now.
@@ -60,7 +55,8 @@ impl Reporter {
         let reported = self.reported.take().unwrap_or_default();
         for (topic, message) in &problems {
             if let Some(subject) = topic.health_subject() {
-                let severity = if matches!(topic, Topic::InDoubt { .. }) { Severity::Fault } else { Severity::Unmet };
+                let severity =
+                    if matches!(topic, Topic::PossibleDuplicate { .. }) { Severity::Fault } else { Severity::Unmet };
                 health.raise(&subject, severity, message);
             }
             if reported.get(topic) != Some(message) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::store::{self, Stored};
 use crate::health::{Health, Severity};
 
-const SUBJECT: &str = "the mark of registration";
+const SUBJECT: &str = "the registration file";
 
 /// Exists while the Node does, for a kubelet's unit to wait on.
 #[derive(Serialize, Deserialize)]
@@ -22,7 +22,7 @@ impl Stored for Registered {
 
 /// What the file holds.
 #[derive(Default, PartialEq)]
-pub enum Mark {
+pub enum RegisteredFile {
     /// At the start, and after a write that failed.
     #[default]
     Unknown,
@@ -32,21 +32,21 @@ pub enum Mark {
     },
 }
 
-impl Mark {
+impl RegisteredFile {
     /// `uid` is the Node's, if there is one.
     pub async fn update(&mut self, uid: Option<String>, state_dir: &Path, health: &Health) {
         let wanted = match uid {
-            Some(uid) => Mark::Present { uid },
-            None => Mark::Absent,
+            Some(uid) => RegisteredFile::Present { uid },
+            None => RegisteredFile::Absent,
         };
         if *self == wanted {
             return;
         }
         let outcome = match &wanted {
-            Mark::Present { uid } => store::save(state_dir, &Registered { uid: uid.clone() }).await,
+            RegisteredFile::Present { uid } => store::save(state_dir, &Registered { uid: uid.clone() }).await,
             _ => store::delete(&state_dir.join(Registered::FILE)).await.map(drop).map_err(|error| error.to_string()),
         };
-        *self = if outcome.is_ok() { wanted } else { Mark::Unknown };
+        *self = if outcome.is_ok() { wanted } else { RegisteredFile::Unknown };
         health.track(SUBJECT, Severity::Warning, outcome);
     }
 }

@@ -7,9 +7,8 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::time::Instant;
 
 use super::change::{Change, difference};
-use super::copy::NodeCopy;
+use super::duplicates::possible_duplicates;
 use super::events::Queue;
-use super::holders::doubts;
 use super::identity::standalone_labels;
 use super::wanted::Wanted;
 use super::writes::registration;
@@ -20,89 +19,55 @@ use crate::config::{Config, NodeConfig};
 use crate::health::Severity;
 
 /// Why a missing Node is not registered now.
-pub enum Obstacle {
-    LeftToKubelet,
-    ReregisterOff,
-    NotReady,
-    RateLimited { until: Instant },
+pub struct Obstacle {
+    pub severity: Severity,
+    pub message: String,
+    /// When it ends by itself, if it does.
+    pub ends_at: Option<Instant>,
 }
 
-impl Obstacle {
-    pub fn severity(&self) -> Severity {
-        match self {
-            Obstacle::LeftToKubelet | Obstacle::RateLimited { .. } => Severity::Waiting,
-            Obstacle::ReregisterOff => Severity::Fault,
-            Obstacle::NotReady => Severity::Starting,
-        }
-    }
-
-    pub fn message(&self, name: &str) -> String {
-        match self {
-            Obstacle::LeftToKubelet => format!("waiting for the kubelet to register Node {name}"),
-            Obstacle::ReregisterOff => {
-                format!("Node {name} was deleted and --reregister is off; restart the agent to register it again")
-            }
-            Obstacle::NotReady => format!("getting ready to register Node {name}"),
-            Obstacle::RateLimited { .. } => {
-                format!("Node {name} keeps being deleted; pausing before registering it again")
-            }
-        }
-    }
-
-    /// When it passes by itself, if it does.
-    pub fn ends_at(&self) -> Option<Instant> {
-        if let Obstacle::RateLimited { until } = self { Some(*until) } else { None }
-    }
-}
-
-enum Turn {
-    NotTaken,
-    /// Kept until the Node exists, so that a request which fails costs no second turn.
-    From(Instant),
-}
-
-/// Keeps us from racing a controller that deletes the Node on sight. Pure.
+/// Rate-limits registration, so that the agent does not race a controller that keeps deleting the Node. Pure.
 pub struct Registrar {
     limiter: RateLimiter,
-    turn: Turn,
+    /// When the next registration may start. Kept until the Node exists, so that retries are not counted again.
+    allowed_at: Option<Instant>,
+    has_seen_node: bool,
 }
 
 impl Registrar {
     pub fn new() -> Registrar {
-        Registrar { limiter: RateLimiter::new(Duration::from_secs(10), 4), turn: Turn::NotTaken }
+        Registrar { limiter: RateLimiter::new(Duration::from_secs(10), 4), allowed_at: None, has_seen_node: false }
     }
 
     pub fn note_node_exists(&mut self) {
-        self.turn = Turn::NotTaken;
+        self.allowed_at = None;
+        self.has_seen_node = true;
     }
 
-    pub fn permit(
-        &mut self,
-        config: &NodeConfig,
-        copy: &NodeCopy,
-        wanted: &Wanted,
-        now: Instant,
-    ) -> Result<(), Obstacle> {
+    /// Whether the Node, which is missing, may be registered now.
+    pub fn permit(&mut self, config: &NodeConfig, wanted: &Wanted, now: Instant) -> Result<(), Obstacle> {
+        let name = &wanted.name;
+        let refuse = |severity, message| Err(Obstacle { severity, message, ends_at: None });
         if !config.register {
-            return Err(Obstacle::LeftToKubelet);
+            return refuse(Severity::Waiting, format!("waiting for the kubelet to register Node {name}"));
         }
-        if matches!(copy, NodeCopy::Deleted) && !config.reregister {
-            return Err(Obstacle::ReregisterOff);
+        if self.has_seen_node && !config.reregister {
+            let remedy = "restart the agent to register it again";
+            return refuse(Severity::Fault, format!("Node {name} was deleted and --reregister is off; {remedy}"));
         }
         if wanted.addresses.is_none() || wanted.identity.awaits_cloud || wanted.awaits_network {
-            return Err(Obstacle::NotReady);
+            return refuse(Severity::Starting, format!("getting ready to register Node {name}"));
         }
-        let start = match self.turn {
-            Turn::From(start) => start,
-            Turn::NotTaken => now + jittered(self.limiter.delay(now), 0.5),
-        };
-        self.turn = Turn::From(start);
-        if now < start { Err(Obstacle::RateLimited { until: start }) } else { Ok(()) }
+        if now < *self.allowed_at.get_or_insert_with(|| now + jittered(self.limiter.delay(now), 0.5)) {
+            let message = format!("Node {name} keeps being deleted; pausing before registering it again");
+            return Err(Obstacle { severity: Severity::Waiting, message, ends_at: self.allowed_at });
+        }
+        Ok(())
     }
 }
 
 pub async fn register(api: &Api, config: &Config, wanted: &Wanted, events: &mut Queue) -> Result<Node, api::Error> {
-    let wanted = &beyond_doubt(api, config, wanted).await?;
+    let wanted = &without_duplicates(api, config, wanted).await?;
     let plain = with_built_in_labels_only(wanted);
     let node = match api.create(&registration(wanted, Timestamp::now())).await {
         // One refused label must not keep the Node out. The others follow one by one.
@@ -120,23 +85,23 @@ pub async fn register(api: &Api, config: &Config, wanted: &Wanted, events: &mut 
 }
 
 /// What is left out here is tried again once the Node exists, and then reported.
-async fn beyond_doubt(api: &Api, config: &Config, wanted: &Wanted) -> Result<Wanted, api::Error> {
+async fn without_duplicates(api: &Api, config: &Config, wanted: &Wanted) -> Result<Wanted, api::Error> {
     let changes = difference(&Node::default(), wanted).changes;
-    let mut certain = wanted.clone();
-    for doubt in doubts(api, config, &wanted.name, &changes).await? {
-        match doubt.change {
-            Change::ProviderId(_) => certain.identity.provider_id = None,
-            Change::PodCidrs(_) => certain.identity.pod_cidrs = Ok(Vec::new()),
+    let mut unique = wanted.clone();
+    for duplicate in possible_duplicates(api, config, &wanted.name, &changes).await? {
+        match duplicate.change {
+            Change::ProviderId(_) => unique.identity.provider_id = None,
+            Change::PodCidrs(_) => unique.identity.pod_cidrs = Ok(Vec::new()),
             _ => {}
         }
     }
-    Ok(certain)
+    Ok(unique)
 }
 
 fn with_built_in_labels_only(wanted: &Wanted) -> Wanted {
     let built_in = standalone_labels(&wanted.name);
     let mut plain = wanted.clone();
     plain.identity.labels.retain(|key, _| built_in.contains_key(key));
-    plain.identity.spare_labels.clear();
+    plain.identity.extra_labels.clear();
     plain
 }

@@ -10,14 +10,13 @@ use tokio::time::Instant;
 use super::agent_info::{Warning, Warnings};
 use super::channels::{Inputs, Outputs};
 use super::conditions::{ConditionKind, Pressure};
-use super::copy::NodeCopy;
 use super::events::Queue;
 use super::identity::Identity;
 use super::kubelet_watch::KubeletWatch;
 use super::lease::{self, CLONE_SUBJECT, LeaseRequest, LeaseStatus, Overwrites, OwnerHint};
 use super::ownership::check_ownership;
 use super::problems::{Problems, Reporter, Topic};
-use super::registered::Mark;
+use super::registered::RegisteredFile;
 use super::registrar::{Registrar, register};
 use super::standalone::{Heartbeat, HostStatus, READ_INTERVAL, ServerVersion};
 use super::wanted::{NodeSources, Wanted};
@@ -35,24 +34,7 @@ use crate::peers::WantedRecord;
 #[error("{0}")]
 pub struct Foreign(pub String);
 
-enum State {
-    Syncing(Freshness),
-    /// Nothing more can be written until an input changes, or until something that was held back is due.
-    Idle {
-        retry_at: Option<Instant>,
-    },
-    BackingOff(api::Error),
-    Stopped(Foreign),
-}
-
-#[derive(PartialEq)]
-enum Freshness {
-    Current,
-    /// The server's copy may differ from ours.
-    Stale,
-}
-
-/// Why a pass ended early.
+/// Why a reconciliation pass ended early.
 #[derive(Debug, thiserror::Error)]
 enum PassError {
     #[error(transparent)]
@@ -70,7 +52,8 @@ pub struct NodeTask {
     name: Rc<str>,
     inputs: Inputs,
     outputs: Outputs,
-    copy: NodeCopy,
+    /// Our copy of the Node, as the server last showed it.
+    node: Option<Node>,
     registrar: Registrar,
     /// The UID of the last Node that this process created.
     registered: Option<String>,
@@ -85,7 +68,7 @@ pub struct NodeTask {
     pressure: Pressure,
     reporter: Reporter,
     events: Queue,
-    mark: Mark,
+    registered_file: RegisteredFile,
 }
 
 impl NodeTask {
@@ -107,7 +90,7 @@ impl NodeTask {
             name,
             inputs,
             outputs,
-            copy: NodeCopy::default(),
+            node: None,
             registrar: Registrar::new(),
             registered: None,
             overwrites: Overwrites::default(),
@@ -119,7 +102,7 @@ impl NodeTask {
             pressure: Pressure::default(),
             reporter: Reporter::default(),
             events: Queue::default(),
-            mark: Mark::default(),
+            registered_file: RegisteredFile::default(),
         }
     }
 
@@ -127,25 +110,20 @@ impl NodeTask {
     pub async fn run(mut self) -> Foreign {
         let readiness = self.readiness.clone();
         let mut backoff = Backoff::for_api();
-        let mut state = State::Syncing(Freshness::Stale);
+        let mut is_stale = true;
         loop {
-            state = match state {
-                State::Syncing(freshness) => match readiness.supervised(self.pass(freshness)).await {
-                    Ok(retry_at) => State::Idle { retry_at },
-                    Err(PassError::Api(error)) => State::BackingOff(error),
-                    Err(PassError::Foreign(foreign)) => State::Stopped(foreign),
-                },
-                State::Idle { retry_at } => {
+            match readiness.supervised(self.pass(is_stale)).await {
+                Ok(retry_at) => {
                     backoff.reset();
-                    State::Syncing(self.wait(retry_at).await)
+                    is_stale = self.wait(retry_at).await;
                 }
-                State::BackingOff(error) => {
+                Err(PassError::Api(error)) => {
                     self.report_failure(&error);
                     self.api.pause(&mut backoff, &error).await;
-                    State::Syncing(Freshness::Stale)
+                    is_stale = true;
                 }
-                State::Stopped(foreign) => return foreign,
-            };
+                Err(PassError::Foreign(foreign)) => return foreign,
+            }
         }
     }
 
@@ -153,7 +131,8 @@ impl NodeTask {
         self.config.is(Mode::Standalone)
     }
 
-    async fn wait(&mut self, retry_at: Option<Instant>) -> Freshness {
+    /// Waits until an input changes or a pass is due. Returns whether our copy of the Node is stale.
+    async fn wait(&mut self, retry_at: Option<Instant>) -> bool {
         let next_reading = if self.standalone() { Some(Instant::now() + jittered(READ_INTERVAL, 0.04)) } else { None };
         let event = tokio::select! {
             event = self.inputs.changed() => event,
@@ -161,7 +140,7 @@ impl NodeTask {
             () = until(next_reading) => None,
         };
         let seen_version = match event {
-            None => return Freshness::Current,
+            None => return false,
             Some(NodeEvent::Listed(mut versions)) => {
                 // A new list often follows a restart of the server, which may be an upgrade.
                 self.server_version.forget_unless_recent();
@@ -170,13 +149,13 @@ impl NodeTask {
             Some(NodeEvent::Changed(version)) => Some(version),
             Some(NodeEvent::Deleted(_)) => None,
         };
-        if seen_version == self.copy.resource_version() { Freshness::Current } else { Freshness::Stale }
+        seen_version != self.node.as_ref().and_then(Node::resource_version)
     }
 
     /// Writes all that can be written. Returns when something that was held back is due.
-    async fn pass(&mut self, freshness: Freshness) -> Result<Option<Instant>, PassError> {
+    async fn pass(&mut self, is_stale: bool) -> Result<Option<Instant>, PassError> {
         let server_version = if self.standalone() { Some(self.server_version.get(&self.api).await?) } else { None };
-        if freshness == Freshness::Stale {
+        if is_stale {
             self.read().await?;
         }
         let host = match server_version {
@@ -184,7 +163,7 @@ impl NodeTask {
             None => None,
         };
         loop {
-            if !self.writer.backs_off_from_machine(Instant::now()) {
+            if !self.writer.backs_off_from_host_fields(Instant::now()) {
                 self.overwrites.count();
             }
             self.publish();
@@ -192,15 +171,15 @@ impl NodeTask {
                 publish(&self.outputs.record, WantedRecord::Unknown);
                 return Ok(None);
             }
-            self.overwrites.note_turn_to_write();
+            self.overwrites.note_chance_to_write();
             let wanted = self.wanted(host.as_ref())?;
-            let as_wanted = self.copy.node().map(|node| wanted.with_addresses(node));
+            let as_wanted = self.node.as_ref().map(|node| wanted.with_addresses(node));
             publish(&self.outputs.record, WantedRecord::of(as_wanted.as_ref()));
-            let Some(node) = self.copy.node() else {
-                if let Err(obstacle) = self.registrar.permit(&self.config.node, &self.copy, &wanted, Instant::now()) {
-                    self.readiness.raise(obstacle.severity(), obstacle.message(&self.name));
-                    self.update_mark().await;
-                    return Ok(obstacle.ends_at());
+            let Some(node) = &self.node else {
+                if let Err(obstacle) = self.registrar.permit(&self.config.node, &wanted, Instant::now()) {
+                    self.readiness.raise(obstacle.severity, obstacle.message);
+                    self.update_registered_file().await;
+                    return Ok(obstacle.ends_at);
                 }
                 self.register(&wanted).await?;
                 continue;
@@ -211,14 +190,14 @@ impl NodeTask {
             let heartbeat_due = (self.standalone() && self.ready_heartbeat.is_due(now))
                 || (has_diagnosis && self.diagnosis_heartbeat.is_due(now));
             match self.writer.step(&self.api, &self.config, node, &wanted, heartbeat_due, &mut self.events).await? {
-                Progress::Wrote(node) => self.adopt(Some(*node))?,
+                Progress::Wrote(node) => self.update_copy(Some(*node))?,
                 Progress::Refused => self.read().await?,
                 Progress::Settled { problems, retry_at } => {
                     self.settle(&wanted, problems).await;
                     if self.warnings() != wanted.warnings {
                         continue;
                     }
-                    // One that is due now was held back, and `retry_at` says until when.
+                    // A heartbeat that is still due was held back, and `retry_at` says until when.
                     let next_heartbeat = Some(self.diagnosis_heartbeat.due_at()).filter(|due| *due > now);
                     return Ok(retry_at.into_iter().chain(next_heartbeat).min());
                 }
@@ -228,7 +207,7 @@ impl NodeTask {
 
     async fn read(&mut self) -> Result<(), PassError> {
         let answer = self.api.get(&self.name).await?;
-        Ok(self.adopt(answer)?)
+        Ok(self.update_copy(answer)?)
     }
 
     async fn register(&mut self, wanted: &Wanted) -> Result<(), PassError> {
@@ -236,21 +215,21 @@ impl NodeTask {
         self.registered = node.uid();
         self.ready_heartbeat.note_report(Instant::now());
         self.diagnosis_heartbeat.note_report(Instant::now());
-        Ok(self.adopt(Some(node))?)
+        Ok(self.update_copy(Some(node))?)
     }
 
     /// Makes the server's answer our copy.
-    fn adopt(&mut self, answer: Option<Node>) -> Result<(), Foreign> {
+    fn update_copy(&mut self, answer: Option<Node>) -> Result<(), Foreign> {
         if let Some(node) = &answer {
             if self.standalone() {
                 check_ownership(node, &self.machine, self.identity()?.provider_id.as_deref()).map_err(Foreign)?;
             }
             self.registrar.note_node_exists();
         }
-        if let Some(before) = self.copy.node() {
+        if let Some(before) = &self.node {
             if answer.as_ref().and_then(ResourceExt::uid) != before.uid() {
                 tracing::warn!("Node {} was deleted", self.name);
-                self.writer.start_over();
+                self.writer.reset();
             }
             if let Some(after) = &answer {
                 self.overwrites.note_update(before, after, &self.machine, &self.inputs.addresses.borrow().ips);
@@ -261,19 +240,25 @@ impl NodeTask {
         } else if let Some(node) = &answer {
             self.diagnosis_heartbeat.catch_up(node, Instant::now(), Timestamp::now());
         }
-        self.copy.replace(answer);
+        self.node = answer;
         Ok(())
     }
 
     fn lease_request(&self) -> Option<LeaseRequest> {
         let chosen = &self.inputs.addresses.borrow().ips;
-        Some(LeaseRequest::new(self.copy.node()?, self.registered.as_deref(), &self.machine, chosen, &self.overwrites))
+        Some(LeaseRequest::new(
+            self.node.as_ref()?,
+            self.registered.as_deref(),
+            &self.machine,
+            chosen,
+            &self.overwrites,
+        ))
     }
 
     fn publish(&self) {
         // The ranges of a Node that another machine holds are not this host's to use.
         let has_yielded = *self.inputs.lease_status.borrow() == LeaseStatus::Yielded;
-        self.outputs.publish(if has_yielded { None } else { self.copy.node() }, self.standalone());
+        self.outputs.publish(if has_yielded { None } else { self.node.as_ref() }, self.standalone());
         publish(&self.outputs.lease_request, self.lease_request());
     }
 
@@ -281,7 +266,7 @@ impl NodeTask {
     fn check_lease(&self) -> bool {
         let lease_status = self.inputs.lease_status.borrow().clone();
         let conflict =
-            (lease_status == LeaseStatus::Yielded).then(|| lease::yielded_message(&self.name, self.copy.node()));
+            (lease_status == LeaseStatus::Yielded).then(|| lease::yielded_message(&self.name, self.node.as_ref()));
         self.health.track(CLONE_SUBJECT, Severity::Fault, conflict.clone().map_or(Ok(()), Err));
         publish(&self.outputs.clone_conflict, conflict);
         let lease_request = self.lease_request();
@@ -292,7 +277,7 @@ impl NodeTask {
             }
             _ => {}
         }
-        // A restart is known for one as soon as the address is, and is not worth a line in the log.
+        // A restart is recognised only once the address is chosen, and should not log a wait for the Lease.
         let may_be_restart = self.inputs.addresses.borrow().ips.is_empty()
             || lease_request.is_some_and(|lease_request| lease_request.hint != OwnerHint::Unknown);
         if lease_status == LeaseStatus::Checking && !may_be_restart {
@@ -325,8 +310,8 @@ impl NodeTask {
             notices: notices.as_deref(),
             host,
         };
-        let mut wanted = Wanted::new(sources, self.copy.node());
-        if self.copy.node().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
+        let mut wanted = Wanted::new(sources, self.node.as_ref());
+        if self.node.as_ref().is_some_and(|node| self.inputs.record.borrow().wants_label(node)) {
             wanted.identity.labels.insert(api::RECORD_LABEL.to_owned(), "true".to_owned());
         }
         wanted.warnings = self.warnings();
@@ -350,7 +335,7 @@ impl NodeTask {
         sources.into_iter().filter_map(|(source, warnings)| Some((source.to_owned(), warnings?))).collect()
     }
 
-    /// Tells the health board, the cluster and the kubelet's unit where the Node stands.
+    /// Reports the Node's state: on the health board, in Events and in the registration file.
     async fn settle(&mut self, wanted: &Wanted, mut problems: Problems) {
         if wanted.owns_addresses
             && let Some(message) = &self.inputs.addresses.borrow().problem
@@ -358,24 +343,27 @@ impl NodeTask {
             problems.insert(Topic::Addresses, message.clone());
         }
         self.reporter.report(problems, &self.health, &mut self.events);
-        self.update_mark().await;
+        self.update_registered_file().await;
         self.events.send(&self.api, &self.name).await;
         if wanted.is_fully_known() {
             self.readiness.clear();
         } else {
-            self.readiness.raise(Severity::Starting, "completing the Node");
+            self.readiness
+                .raise(Severity::Starting, "the Node still awaits its addresses, its routes or cloud metadata");
         }
     }
 
-    async fn update_mark(&mut self) {
+    async fn update_registered_file(&mut self) {
         if !self.standalone() {
-            self.mark.update(self.copy.uid(), &self.config.state_dir, &self.health).await;
+            self.registered_file
+                .update(self.node.as_ref().and_then(Node::uid), &self.config.state_dir, &self.health)
+                .await;
         }
     }
 
     fn report_failure(&self, error: &api::Error) {
         if error.is_general() || error.is_stale_write() {
-            // The client reports a server that is down, and the next pass mends a stale write.
+            // The client reports a server that is down, and the next pass repeats a write that met a conflict.
             self.readiness.withhold("updating the Node");
             return;
         }

@@ -18,7 +18,7 @@ use crate::base::testing::seeded;
 use crate::cloud::Notice;
 use crate::config::tests::parse;
 use crate::machine::Machine;
-use crate::machine::resources::{Resources, Supply};
+use crate::machine::resources::{Capacity, Resources};
 
 fn machine() -> Machine {
     Machine { machine_id: "m1".into(), ..Machine::default() }
@@ -73,7 +73,7 @@ fn the_taint_goes_only_from_a_node_that_has_its_identity() {
         )
     };
     for (settings, node, expected) in [
-        ("providerID: a://b", fresh, vec!["providerID", "record of ownership", "addresses"]),
+        ("providerID: a://b", fresh, vec!["providerID", "ownership annotation", "addresses"]),
         ("providerID: a://b", done("a://b"), vec!["uninitialized taint"]),
         ("providerID: a://b", done("a://old"), vec!["ProviderIDMismatch"]),
         ("", done(""), vec!["NoProviderID"]),
@@ -86,7 +86,7 @@ fn the_taint_goes_only_from_a_node_that_has_its_identity() {
 }
 
 #[test]
-fn only_what_the_record_claims_is_taken_back() {
+fn only_what_the_ownership_annotation_lists_is_removed() {
     let rest = json!({"metadata": {"labels": {"ours": "1", "theirs": "2"}}, "spec": {"unschedulable": true}});
     for (settings, owned, expected) in [
         ("", Value::Null, vec![]),
@@ -100,7 +100,7 @@ fn only_what_the_record_claims_is_taken_back() {
 }
 
 #[test]
-fn the_agent_record_goes_with_the_pod_networks_write_if_one_is_to_come() {
+fn the_agent_annotation_goes_with_the_pod_networks_write_if_one_is_to_come() {
     let mut upgraded = node(Value::Null, json!({}));
     let earlier = json!({"version": 1, "release": "0.0.1", "mode": "kubelet"}).to_string();
     upgraded.metadata.annotations = Some([(AGENT_ANNOTATION.to_owned(), earlier)].into());
@@ -175,7 +175,7 @@ fn quantities_are_spelt_as_the_server_stores_them() {
         assert_eq!(bytes(count).0, text);
     }
     let resources = Resources {
-        memory: Some(Supply { total: 1 << 30, free: 0 }),
+        memory: Some(Capacity { total: 1 << 30, free: 0 }),
         huge_pages: vec![(2 << 20, 24 << 20)],
         ..Resources::default()
     };
@@ -186,20 +186,20 @@ fn quantities_are_spelt_as_the_server_stores_them() {
 
 #[test]
 fn pressure_starts_at_once_and_clears_after_five_calm_minutes() {
-    let supply = |free| Some(Supply { total: 1000 << 20, free });
+    let capacity = |free| Some(Capacity { total: 1000 << 20, free });
     let calm = Resources {
         cpus: Some(1),
-        memory: supply(100 << 20),
-        disk: supply(100 << 20),
-        inodes: supply(50 << 20),
-        pids: supply(50 << 20),
+        memory: capacity(100 << 20),
+        disk: capacity(100 << 20),
+        inodes: capacity(50 << 20),
+        pids: capacity(50 << 20),
         huge_pages: Vec::new(),
     };
     for (kind, pressed) in [
-        ("MemoryPressure", Resources { memory: supply(99 << 20), ..calm.clone() }),
-        ("DiskPressure", Resources { disk: supply(99 << 20), ..calm.clone() }),
-        ("DiskPressure", Resources { inodes: supply(49 << 20), ..calm.clone() }),
-        ("PIDPressure", Resources { pids: supply(49 << 20), ..calm.clone() }),
+        ("MemoryPressure", Resources { memory: capacity(99 << 20), ..calm.clone() }),
+        ("DiskPressure", Resources { disk: capacity(99 << 20), ..calm.clone() }),
+        ("DiskPressure", Resources { inodes: capacity(49 << 20), ..calm.clone() }),
+        ("PIDPressure", Resources { pids: capacity(49 << 20), ..calm.clone() }),
     ] {
         let (mut pressure, start) = (Pressure::default(), Instant::now());
         for (seconds, resources, expected) in
@@ -207,7 +207,7 @@ fn pressure_starts_at_once_and_clears_after_five_calm_minutes() {
         {
             let conditions = pressure.conditions(resources, start + Duration::from_secs(seconds));
             assert_eq!(
-                Vec::from_iter(conditions.iter().filter(|it| it.is_bad_news()).map(|it| it.kind.name())),
+                Vec::from_iter(conditions.iter().filter(|it| it.is_unhealthy()).map(|it| it.kind.name())),
                 expected
             );
         }

@@ -1,4 +1,4 @@
-//! What the Node should say, given all that is known. Pure. An absent field is one to leave alone.
+//! The desired state of the Node. Pure. A field that is `None` is left as it is on the server.
 
 use std::net::IpAddr;
 
@@ -49,7 +49,7 @@ pub enum WantedAnnotation {
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub name: String,
-    /// The machine that a standalone Node is recorded as belonging to.
+    /// The machine that a standalone Node's ownership annotation names.
     pub machine: Option<String>,
     pub identity: Identity,
     pub taints: Vec<Taint>,
@@ -65,7 +65,7 @@ pub struct Wanted {
     pub warnings: Warnings,
     /// Whether the pod network has yet to report on this Node's present ranges and addresses.
     pub awaits_network: bool,
-    /// Whether it has yet to say if it is available.
+    /// Whether the pod network has yet to report if it is available.
     awaits_routes: bool,
 }
 
@@ -76,7 +76,7 @@ impl Wanted {
         let standalone = config.is(Mode::Standalone);
         let local = local_node(config, name, node, &sources.addresses.ips);
         let owns_addresses = local.address_owner == AddressOwner::Agent;
-        // A report that was made for other ranges or addresses than the Node has now says nothing of it.
+        // A report that was made for other ranges or addresses than the Node has now is out of date.
         let report = sources.network.filter(|report| report.local == local);
 
         let mut conditions = host.map(|host| host.conditions.clone()).unwrap_or_default();
@@ -116,7 +116,7 @@ impl Wanted {
         node
     }
 
-    /// Whether every source has had its say.
+    /// Whether every source has reported.
     pub fn is_fully_known(&self) -> bool {
         let awaits_notices = self.cordon.is_none();
         let awaits_addresses = self.owns_addresses && self.addresses.is_none();
@@ -136,22 +136,22 @@ fn network_condition(report: &Report) -> Option<Condition> {
 }
 
 /// With `--routing off` only another program, such as a cloud's route controller, knows whether the Node has its routes.
-/// Its word stands, except that a fault of this host overrides its good news.
+/// Its condition is kept, unless it says that the network is available and this host has a fault.
 fn yields_to_another(config: &Config, ours: &Condition, node: Option<&Node>) -> bool {
     let theirs = node.filter(|_| !config.routes_peers()).and_then(|node| ours.kind.set_by_another(node));
-    theirs.is_some_and(|theirs| theirs.status == "True" || !ours.is_bad_news())
+    theirs.is_some_and(|theirs| theirs.status == "True" || !ours.is_unhealthy())
 }
 
 fn degraded_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<Condition> {
     if sources.config.network.is_some() {
         return sources.diagnosis.map(conditions::degraded);
     }
-    // One that is left from when there was a cluster range must not stand for ever.
+    // A condition left from when a cluster range was set is reset, or it would stay stale.
     let is_left_over = node.is_some_and(|node| ConditionKind::PodNetworkDegraded.find(node).is_some());
     if is_left_over { Some(conditions::degraded(&Diagnosis::not_routing())) } else { None }
 }
 
-/// Until the firewall has been read, peers go on hearing what they were told before.
+/// Until the firewall has been read, the value in the Node's present announcement is kept.
 fn answers_probes(sources: &NodeSources<'_>, node: Option<&Node>) -> bool {
     if let Some(findings) = sources.findings {
         return !findings.drops_probes;
@@ -187,7 +187,7 @@ fn interruption_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Opt
     if sources.config.notices != Notices::Off {
         return sources.notices.map(conditions::interruption);
     }
-    // One that is left from when notices were on must not stay true for ever.
+    // A condition left from when notices were on is reset, or it could stay True.
     let is_left_over = node.is_some_and(|node| ConditionKind::InterruptionNotice.find(node).is_some());
     if is_left_over { Some(conditions::interruption(&[])) } else { None }
 }
@@ -233,14 +233,14 @@ pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
     OwnNode { pod_cidrs: node_pod_cidrs(node), kubelet_addresses }
 }
 
-/// What this Node is to its peers, given the server's copy and the addresses that the agent would choose.
+/// This Node's name, pod CIDRs and addresses, given the server's copy and the addresses that the agent would choose.
 pub fn local_node(config: &Config, name: &str, node: Option<&Node>, chosen: &[IpAddr]) -> LocalNode {
     let own = node.map(|node| own_node(node, config.is(Mode::Standalone))).unwrap_or_default();
     LocalNode::decide(name, own, chosen)
 }
 
-/// As [`local_node`], for a command that runs beside the service. What the service chose is on the Node, and
-/// `selected` stands in until it is.
+/// As [`local_node`], for a command that runs beside the service. It uses the addresses that the service has put on the
+/// Node, or `selected` while there are none.
 pub fn observed_local_node(config: &Config, name: &str, node: Option<&Node>, selected: &[IpAddr]) -> LocalNode {
     let published = node.map(internal_ips).unwrap_or_default();
     let mut local = local_node(config, name, node, &published);

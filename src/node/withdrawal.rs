@@ -1,4 +1,4 @@
-//! What a host that leaves takes off its Node. Pure.
+//! What `leave` removes from the Node. Pure.
 
 use std::net::IpAddr;
 
@@ -32,7 +32,7 @@ fn is_standalone(node: &Node, config: &Config) -> bool {
     }
 }
 
-/// A patch for the Node's status. A cordon stays, and so does the record of it and of whose the addresses are.
+/// A patch for the Node's status. A cordon stays, and so do `cordon` and `addresses` in the ownership annotation.
 pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
     let mut patch = json!({"metadata": {
         "uid": node.uid(),
@@ -47,8 +47,8 @@ pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
         for key in owned.labels.extract_if(.., |key| !kept.contains_key(key)) {
             patch["metadata"]["labels"][key] = Value::Null;
         }
-        let record = if owned.is_empty() { None } else { Some(owned.to_text()) };
-        patch["metadata"]["annotations"][ownership::ANNOTATION] = json!(record);
+        let annotation = if owned.is_empty() { None } else { Some(owned.to_text()) };
+        patch["metadata"]["annotations"][ownership::ANNOTATION] = json!(annotation);
     }
 
     let mut ours = vec![ConditionKind::PodNetworkDegraded, ConditionKind::InterruptionNotice];
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn only_what_is_ours_is_withdrawn() {
         let labels = ["kubernetes.io/arch", "rack"];
-        for (settings, owned, removed, record, conditions) in [
+        for (settings, owned, removed, annotation, conditions) in [
             ("mode: kubelet", json!({"labels": labels}), &labels[..], None, 2),
             (
                 "mode: kubelet\nclusterCIDR: 10.244.0.0/16",
@@ -102,13 +102,13 @@ mod tests {
             let patch = withdrawal(&node(owned), &parse(settings).unwrap(), Timestamp::UNIX_EPOCH);
             let keys = patch["metadata"]["labels"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
             assert_eq!(Vec::from_iter(keys), removed, "{settings}");
-            assert_eq!(patch["metadata"]["annotations"].get(ownership::ANNOTATION), Some(&json!(record)));
+            assert_eq!(patch["metadata"]["annotations"].get(ownership::ANNOTATION), Some(&json!(annotation)));
             assert_eq!(patch["status"]["conditions"].as_array().unwrap().len(), conditions, "{settings}");
         }
     }
 
     #[test]
-    fn a_newer_record_is_left_alone() {
+    fn a_newer_ownership_annotation_is_left_alone() {
         let newer = node(json!({"version": 2, "labels": ["rack"]}));
         let patch = withdrawal(&newer, &parse("mode: kubelet").unwrap(), Timestamp::UNIX_EPOCH);
         assert_eq!(patch["metadata"]["annotations"].get(ownership::ANNOTATION), None);

@@ -5,9 +5,9 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::time::Instant;
 
 use super::change::{Change, Difference, Stage, difference};
+use super::duplicates::possible_duplicates;
 use super::events::{Event, Queue};
-use super::hold_down::HoldDown;
-use super::holders::doubts;
+use super::hold_down::{Cause, HoldDown};
 use super::ownership::Ownership;
 use super::problems::{Problems, Topic};
 use super::wanted::Wanted;
@@ -19,20 +19,12 @@ const GIVEN_BACK: &str =
     "the kubelet writes the addresses, as it does without --cloud-provider=external, so the agent leaves them to it";
 
 pub enum Progress {
-    /// A request was made, so look again.
+    /// The write succeeded, and this is the Node after it.
     Wrote(Box<Node>),
-    /// Read the Node, and look again.
+    /// The write was refused or deferred. The Node must be read again before the next step.
     Refused,
     /// No more can be written now.
     Settled { problems: Problems, retry_at: Option<Instant> },
-}
-
-#[derive(Default, PartialEq)]
-enum Batching {
-    #[default]
-    ByStage,
-    /// After a request with several changes is refused, to find the one at fault.
-    OneByOne,
 }
 
 /// The changes for one request.
@@ -44,17 +36,18 @@ struct Batch {
 #[derive(Default)]
 pub struct Writer {
     hold_down: HoldDown,
-    batching: Batching,
+    /// Set after a request with several changes is refused, to find the one at fault.
+    one_by_one: bool,
 }
 
 impl Writer {
-    /// What happened to one Node says nothing of its successor.
-    pub fn start_over(&mut self) {
+    /// Forgets refusals and contested fields, which do not apply to a new Node of the same name.
+    pub fn reset(&mut self) {
         self.hold_down = HoldDown::default();
     }
 
-    /// Whether it leaves the addresses or the boot ID to a rival for now.
-    pub fn backs_off_from_machine(&self, now: Instant) -> bool {
+    /// Whether it is backing off from the addresses or the boot ID, because another writer keeps overwriting them.
+    pub fn backs_off_from_host_fields(&self, now: Instant) -> bool {
         self.hold_down.contested(now).any(|change| matches!(change, Change::Addresses(_) | Change::Inventory(_)))
     }
 
@@ -74,13 +67,13 @@ impl Writer {
             found.changes.push(Change::Heartbeat);
         }
         let Some(batch) = self.next_batch(&found.changes, now) else {
-            self.batching = Batching::ByStage;
+            self.one_by_one = false;
             return Ok(self.settled(found, now));
         };
-        let in_doubt = doubts(api, config, &wanted.name, &batch.changes).await?;
-        if !in_doubt.is_empty() {
-            for doubt in in_doubt {
-                self.hold_down.note_doubt(doubt, Instant::now());
+        let duplicates = possible_duplicates(api, config, &wanted.name, &batch.changes).await?;
+        if !duplicates.is_empty() {
+            for duplicate in duplicates {
+                self.hold_down.note_possible_duplicate(duplicate, Instant::now());
             }
             return Ok(Progress::Refused);
         }
@@ -104,7 +97,7 @@ impl Writer {
             Err(error) => {
                 match batch.changes.as_slice() {
                     [change] => self.hold_down.note_refused(change, &error, &wanted.name, Instant::now()),
-                    _ => self.batching = Batching::OneByOne,
+                    _ => self.one_by_one = true,
                 }
                 Ok(Progress::Refused)
             }
@@ -112,7 +105,7 @@ impl Writer {
     }
 
     fn next_batch(&self, changes: &[Change], now: Instant) -> Option<Batch> {
-        let mut open: Vec<&Change> = changes.iter().filter(|it| self.hold_down.hold(it, now).is_none()).collect();
+        let mut open: Vec<&Change> = changes.iter().filter(|it| self.hold_down.deferral(it, now).is_none()).collect();
         // A label that only met a server error will still land, and must do so before the taint goes.
         if changes.iter().any(|change| change.stage() < Stage::Taint && self.hold_down.met_server_error(change)) {
             open.retain(|change| change.stage() != Stage::Taint);
@@ -120,7 +113,7 @@ impl Writer {
         let first = *open.iter().min_by_key(|change| change.stage())?;
         let stage = first.stage();
         // A change that was refused before goes alone, so that it cannot take others down with it.
-        if self.batching == Batching::OneByOne || self.hold_down.was_refused(first) {
+        if self.one_by_one || self.hold_down.was_refused(first) {
             return Some(Batch { stage, changes: vec![first.clone()] });
         }
         open.retain(|change| change.stage() == stage && !self.hold_down.was_refused(change));
@@ -130,15 +123,19 @@ impl Writer {
     fn settled(&self, left: Difference, now: Instant) -> Progress {
         let mut problems = Problems::new();
         for (problem, message) in left.problems {
-            problems.insert(Topic::Unmendable(problem), message);
+            problems.insert(Topic::NeedsOperator(problem), message);
         }
         let mut ends = Vec::new();
         for change in &left.changes {
-            if let Some(hold) = self.hold_down.hold(change, now) {
+            if let Some(deferral) = self.hold_down.deferral(change, now) {
                 let field = change.field();
-                let topic = if hold.is_doubt { Topic::InDoubt { field } } else { Topic::HeldBack { field } };
-                problems.insert(topic, hold.message);
-                ends.push(hold.until);
+                let topic = if deferral.cause == Cause::PossibleDuplicate {
+                    Topic::PossibleDuplicate { field }
+                } else {
+                    Topic::HeldBack { field }
+                };
+                problems.insert(topic, deferral.message);
+                ends.push(deferral.until);
             }
         }
         Progress::Settled { problems, retry_at: ends.into_iter().min() }

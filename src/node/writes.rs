@@ -69,7 +69,7 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
                 body["spec"]["unschedulable"] = if *cordon { json!(true) } else { Value::Null };
                 owned.cordon = *cordon;
             }
-            Change::LiftTaint => {
+            Change::RemoveTaint => {
                 let others = node_taints(node).iter().filter(|taint| taint.key != UNINITIALIZED);
                 body["spec"]["taints"] = json!(others.collect::<Vec<_>>());
             }
@@ -86,7 +86,7 @@ fn fields(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> V
     body
 }
 
-/// Conditions merge by type, so other writers' stay. Any status write is a heartbeat for those of ours that stand.
+/// Conditions merge by type, so other writers' stay. Any status write renews the heartbeat of our unchanged ones.
 fn conditions_to_send(node: &Node, wanted: &Wanted, changes: &[Change], now: Timestamp) -> Vec<Value> {
     if !changes.iter().any(|change| change.stage() == Stage::Status) {
         return Vec::new();

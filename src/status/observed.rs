@@ -16,8 +16,8 @@ const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 /// Agents report at least every five minutes.
 pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);
 
-const WORD_LIMIT: usize = 40;
-const MOST_WARNINGS: usize = 16;
+const NAME_LIMIT: usize = 40;
+const MAX_WARNINGS: usize = 16;
 const MESSAGE_LIMIT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ pub struct Observed {
     pub addresses: Vec<IpAddr>,
     /// The networks that its agent reaches with no tunnel.
     pub prefixes: Vec<IpNet>,
-    /// Whether an agent there offers peers a way in.
+    /// Whether the Node has an agent's announcement.
     pub announces: bool,
     /// Its agent's setting; absent if its announcement cannot be read.
     pub encrypt: Option<Encrypt>,
@@ -41,14 +41,14 @@ pub struct Observed {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Agent {
-    /// Unknown where its record is lost or garbled.
+    /// `None` if the agent annotation is missing or cannot be parsed.
     pub release: Option<String>,
     pub mode: String,
     pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
@@ -56,17 +56,17 @@ pub enum Truth {
 
 #[derive(Clone, Debug)]
 pub struct Condition {
-    pub status: Truth,
+    pub status: ConditionStatus,
     pub reason: String,
     pub message: String,
     /// By the API server's clock where it has kept the time, and else by the Node's.
     pub heartbeat: Option<Timestamp>,
 }
 
-/// The marks that agents leave on a Node.
+/// The annotations and the condition that show that a Node has an agent.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Traces<'a> {
-    pub record: Option<&'a str>,
+pub struct AgentFields<'a> {
+    pub agent_info: Option<&'a str>,
     pub announcement: Option<&'a str>,
     pub ownership: Option<&'a str>,
     pub has_condition: bool,
@@ -75,8 +75,8 @@ pub struct Traces<'a> {
 impl Observed {
     pub fn from_node(node: &wire::Node) -> Observed {
         let degraded = Condition::of(node, DEGRADED);
-        let agent = Agent::behind(Traces {
-            record: node.annotation(AGENT_ANNOTATION).as_deref(),
+        let agent = Agent::from_fields(AgentFields {
+            agent_info: node.annotation(AGENT_ANNOTATION).as_deref(),
             announcement: node.annotation(peers::ANNOTATION).as_deref(),
             ownership: node.annotation(OWNERSHIP_ANNOTATION).as_deref(),
             has_condition: degraded.is_some(),
@@ -103,7 +103,7 @@ impl Observed {
     }
 
     /// The latest heartbeat that is the agent's. Beside a kubelet, Ready's is not.
-    pub fn last_word(&self) -> Option<Timestamp> {
+    pub fn last_heartbeat(&self) -> Option<Timestamp> {
         let heartbeat = |condition: &Option<Condition>| condition.as_ref()?.heartbeat;
         if self.is_standalone() {
             heartbeat(&self.degraded).max(heartbeat(&self.ready))
@@ -114,18 +114,18 @@ impl Observed {
 }
 
 impl Agent {
-    pub fn behind(traces: Traces<'_>) -> Option<Agent> {
-        let Traces { record, announcement, ownership, has_condition } = traces;
-        if record.is_none() && announcement.is_none() && ownership.is_none() && !has_condition {
+    pub fn from_fields(fields: AgentFields<'_>) -> Option<Agent> {
+        let AgentFields { agent_info, announcement, ownership, has_condition } = fields;
+        if agent_info.is_none() && announcement.is_none() && ownership.is_none() && !has_condition {
             return None;
         }
-        if let Some(info) = record.and_then(AgentInfo::parse) {
-            let warnings = info.warnings.values().flatten().take(MOST_WARNINGS).map(|warning| Warning {
-                reason: clipped(&warning.reason, WORD_LIMIT),
+        if let Some(info) = agent_info.and_then(AgentInfo::parse) {
+            let warnings = info.warnings.values().flatten().take(MAX_WARNINGS).map(|warning| Warning {
+                reason: clipped(&warning.reason, NAME_LIMIT),
                 message: clipped(&warning.message, MESSAGE_LIMIT),
             });
-            let release = Some(clipped(&info.release, WORD_LIMIT));
-            return Some(Agent { release, mode: clipped(&info.mode, WORD_LIMIT), warnings: warnings.collect() });
+            let release = Some(clipped(&info.release, NAME_LIMIT));
+            return Some(Agent { release, mode: clipped(&info.mode, NAME_LIMIT), warnings: warnings.collect() });
         }
         let owns_machine = ownership.is_some_and(|text| Ownership::parse(text).machine.is_some());
         let mode = if owns_machine { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
@@ -144,14 +144,14 @@ impl Condition {
     fn of(node: &wire::Node, kind: &str) -> Option<Condition> {
         let found = node.condition(kind)?;
         let status = match found.status().as_ref() {
-            "True" => Truth::True,
-            "False" => Truth::False,
-            _ => Truth::Unknown,
+            "True" => ConditionStatus::True,
+            "False" => ConditionStatus::False,
+            _ => ConditionStatus::Unknown,
         };
         let heartbeat = node.heartbeat_received(kind).or(found.last_heartbeat());
         Some(Condition {
             status,
-            reason: clipped(&found.reason(), WORD_LIMIT),
+            reason: clipped(&found.reason(), NAME_LIMIT),
             message: clipped(&found.message(), MESSAGE_LIMIT),
             heartbeat: heartbeat.and_then(|seconds| Timestamp::from_second(seconds).ok()),
         })

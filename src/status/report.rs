@@ -18,7 +18,7 @@ pub struct Report {
 pub struct Group {
     pub state: State,
     pub reason: String,
-    /// One of each kind of message comes before the second of any, so that the first few stand for all.
+    /// One of each kind of message comes before the second of any, so that the first few lines show the variety.
     pub lines: Vec<Line>,
 }
 
@@ -26,7 +26,7 @@ pub struct Line {
     pub node: String,
     pub agent: Option<Agent>,
     pub encrypt: Option<Encrypt>,
-    pub last_word: Option<Timestamp>,
+    pub last_heartbeat: Option<Timestamp>,
     pub message: String,
 }
 
@@ -45,7 +45,7 @@ impl Report {
                 node: node.name.clone(),
                 agent: node.agent.clone(),
                 encrypt: node.encrypt,
-                last_word: node.last_word(),
+                last_heartbeat: node.last_heartbeat(),
                 message: verdict.message,
             });
         }
@@ -78,12 +78,12 @@ fn most_varied_first(mut lines: Vec<Line>) -> Vec<Line> {
     let mut kinds = Vec::from_iter(by_wording.into_values());
     kinds.sort_by_key(Vec::len);
 
-    let mut in_turns: Vec<(usize, Line)> = kinds.into_iter().flat_map(|kind| kind.into_iter().enumerate()).collect();
-    in_turns.sort_by_key(|(turn, _)| *turn);
-    in_turns.into_iter().map(|(_, line)| line).collect()
+    let mut interleaved: Vec<(usize, Line)> = kinds.into_iter().flat_map(|kind| kind.into_iter().enumerate()).collect();
+    interleaved.sort_by_key(|(index, _)| *index);
+    interleaved.into_iter().map(|(_, line)| line).collect()
 }
 
-/// A message less its words with a digit, which most names, addresses and counts are.
+/// A message without the words that hold a digit, which removes most names, addresses and counts.
 fn wording(message: &str) -> String {
     message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect()
 }

@@ -1,12 +1,12 @@
 use jiff::{SignedDuration, Timestamp};
 
-use super::observed::{Agent, Condition, Traces, Truth};
+use super::observed::{Agent, AgentFields, Condition, ConditionStatus};
 use super::verdict::{Rank, judge};
 use super::*;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-fn condition(status: Truth, reason: &str, minutes_ago: i64) -> Option<Condition> {
+fn condition(status: ConditionStatus, reason: &str, minutes_ago: i64) -> Option<Condition> {
     let heartbeat = Some(NOW - SignedDuration::from_mins(minutes_ago));
     Some(Condition { status, reason: reason.into(), message: "why".into(), heartbeat })
 }
@@ -16,11 +16,11 @@ fn agent(mode: &str) -> Option<Agent> {
 }
 
 /// A Ready Node beside a kubelet, whose agent reported this.
-fn reporting(status: Truth, reason: &str, minutes_ago: i64) -> Observed {
+fn reporting(status: ConditionStatus, reason: &str, minutes_ago: i64) -> Observed {
     Observed {
         name: "n1".into(),
         agent: agent("kubelet"),
-        ready: condition(Truth::True, "KubeletReady", 0),
+        ready: condition(ConditionStatus::True, "KubeletReady", 0),
         degraded: condition(status, reason, minutes_ago),
         prefixes: vec!["192.0.2.0/24".parse().unwrap()],
         announces: true,
@@ -29,11 +29,11 @@ fn reporting(status: Truth, reason: &str, minutes_ago: i64) -> Observed {
 }
 
 fn healthy() -> Observed {
-    reporting(Truth::False, "ProbesPass", 1)
+    reporting(ConditionStatus::False, "ProbesPass", 1)
 }
 
 fn failing(reason: &str) -> Observed {
-    reporting(Truth::True, reason, 1)
+    reporting(ConditionStatus::True, reason, 1)
 }
 
 fn without_agent(addresses: &[&str], pod_cidrs: &[&str]) -> Observed {
@@ -48,32 +48,32 @@ fn without_agent(addresses: &[&str], pod_cidrs: &[&str]) -> Observed {
 #[test]
 fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
     let ready = |status| condition(status, "", 0);
-    let unavailable = || condition(Truth::True, "NoRouteCreated", 900);
+    let unavailable = || condition(ConditionStatus::True, "NoRouteCreated", 900);
     let standalone = || Observed { agent: agent("standalone"), degraded: None, ..healthy() };
     let unreported = || Observed { degraded: None, ..healthy() };
     let undated = healthy().degraded.map(|it| Condition { heartbeat: None, ..it });
     for (node, rank, reason) in [
         (healthy(), Rank::Ok, "ProbesPass"),
-        (reporting(Truth::False, "ProbesPass", 7), Rank::Ok, "ProbesPass"),
-        (reporting(Truth::False, "ProbesPass", -2), Rank::Ok, "ProbesPass"),
+        (reporting(ConditionStatus::False, "ProbesPass", 7), Rank::Ok, "ProbesPass"),
+        (reporting(ConditionStatus::False, "ProbesPass", -2), Rank::Ok, "ProbesPass"),
         // Not observed.
-        (reporting(Truth::False, "ProbesPass", -3), Rank::Unchecked, "ClockAhead"),
+        (reporting(ConditionStatus::False, "ProbesPass", -3), Rank::Unchecked, "ClockAhead"),
         (Observed { degraded: undated, ..healthy() }, Rank::Unchecked, "NoHeartbeat"),
-        (reporting(Truth::False, "NothingToProbe", 1), Rank::Unchecked, "NothingToProbe"),
-        (reporting(Truth::False, "", 1), Rank::Unchecked, "NoReason"),
-        (reporting(Truth::Unknown, "ProbesOff", 1), Rank::Unchecked, "ProbesOff"),
-        (reporting(Truth::Unknown, "ProbesPass", 1), Rank::Unchecked, "ProbesPass"),
+        (reporting(ConditionStatus::False, "NothingToProbe", 1), Rank::Unchecked, "NothingToProbe"),
+        (reporting(ConditionStatus::False, "", 1), Rank::Unchecked, "NoReason"),
+        (reporting(ConditionStatus::Unknown, "ProbesOff", 1), Rank::Unchecked, "ProbesOff"),
+        (reporting(ConditionStatus::Unknown, "ProbesPass", 1), Rank::Unchecked, "ProbesPass"),
         (standalone(), Rank::Unchecked, "NoReport"),
-        (Observed { ready: condition(Truth::True, "", 60), ..unreported() }, Rank::Unchecked, "NoReport"),
+        (Observed { ready: condition(ConditionStatus::True, "", 60), ..unreported() }, Rank::Unchecked, "NoReport"),
         // Silent, whatever it said last.
-        (reporting(Truth::False, "ProbesPass", 8), Rank::Silent, "AgentSilent"),
-        (reporting(Truth::Unknown, "ProbesOff", 8), Rank::Silent, "AgentSilent"),
-        (reporting(Truth::True, "ForwardingOff", 8), Rank::Silent, "AgentSilent"),
-        (Observed { ready: ready(Truth::Unknown), ..standalone() }, Rank::Silent, "AgentSilent"),
-        (Observed { ready: condition(Truth::True, "", 8), ..standalone() }, Rank::Silent, "AgentSilent"),
+        (reporting(ConditionStatus::False, "ProbesPass", 8), Rank::Silent, "AgentSilent"),
+        (reporting(ConditionStatus::Unknown, "ProbesOff", 8), Rank::Silent, "AgentSilent"),
+        (reporting(ConditionStatus::True, "ForwardingOff", 8), Rank::Silent, "AgentSilent"),
+        (Observed { ready: ready(ConditionStatus::Unknown), ..standalone() }, Rank::Silent, "AgentSilent"),
+        (Observed { ready: condition(ConditionStatus::True, "", 8), ..standalone() }, Rank::Silent, "AgentSilent"),
         // Reported.
         (failing("ForwardingOff"), Rank::HostFault, "ForwardingOff"),
-        (reporting(Truth::True, "ForwardingOff", -60), Rank::HostFault, "ForwardingOff"),
+        (reporting(ConditionStatus::True, "ForwardingOff", -60), Rank::HostFault, "ForwardingOff"),
         (failing("TunnelBlocked"), Rank::Path, "TunnelBlocked"),
         (failing("PeerFault"), Rank::PeersFault, "PeerFault"),
         (Observed { network_unavailable: unavailable(), ..unreported() }, Rank::HostFault, "NetworkUnavailable"),
@@ -84,9 +84,17 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
         ),
         // Not Ready.
         (Observed { ready: None, ..healthy() }, Rank::NotReady, "NotReady"),
-        (Observed { ready: ready(Truth::False), ..failing("PeerUnreachable") }, Rank::NotReady, "NotReady"),
-        (Observed { ready: ready(Truth::False), ..failing("ForwardingOff") }, Rank::HostFault, "ForwardingOff"),
-        (Observed { ready: ready(Truth::Unknown), ..reporting(Truth::True, "X", 9) }, Rank::NotReady, "NotReady"),
+        (Observed { ready: ready(ConditionStatus::False), ..failing("PeerUnreachable") }, Rank::NotReady, "NotReady"),
+        (
+            Observed { ready: ready(ConditionStatus::False), ..failing("ForwardingOff") },
+            Rank::HostFault,
+            "ForwardingOff",
+        ),
+        (
+            Observed { ready: ready(ConditionStatus::Unknown), ..reporting(ConditionStatus::True, "X", 9) },
+            Rank::NotReady,
+            "NotReady",
+        ),
         // No agent, beside one that routes IPv4 from 192.0.2.0/24.
         (without_agent(&["192.0.2.12"], &["10.244.2.0/24"]), Rank::Unchecked, "NoAgent"),
         (without_agent(&["198.51.100.13"], &["10.244.3.0/24"]), Rank::NeedsAgent, "AgentNeeded"),
@@ -105,21 +113,21 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
 
 #[test]
 fn an_agent_is_known_by_what_it_left() {
-    let record = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
+    let agent_info = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
     let ownership = Some(r#"{"version":1,"machine":"m1"}"#);
     let announcement = Some(r#"{"version":1,"probe":false}"#);
-    let none = Traces::default();
-    assert_eq!(Agent::behind(none), None);
-    for (traces, release, mode) in [
-        (Traces { record, ..none }, Some("0.3.0"), "standalone"),
-        (Traces { record, announcement, ..none }, Some("0.3.0"), "standalone"),
-        (Traces { record, announcement: Some(r#"{"version":2}"#), ..none }, Some("0.3.0"), "standalone"),
-        (Traces { record: Some("garbled"), ownership, ..none }, None, "standalone"),
-        (Traces { announcement: Some("[]"), ..none }, None, "kubelet"),
-        (Traces { has_condition: true, ..none }, None, "kubelet"),
+    let none = AgentFields::default();
+    assert_eq!(Agent::from_fields(none), None);
+    for (fields, release, mode) in [
+        (AgentFields { agent_info, ..none }, Some("0.3.0"), "standalone"),
+        (AgentFields { agent_info, announcement, ..none }, Some("0.3.0"), "standalone"),
+        (AgentFields { agent_info, announcement: Some(r#"{"version":2}"#), ..none }, Some("0.3.0"), "standalone"),
+        (AgentFields { agent_info: Some("garbled"), ownership, ..none }, None, "standalone"),
+        (AgentFields { announcement: Some("[]"), ..none }, None, "kubelet"),
+        (AgentFields { has_condition: true, ..none }, None, "kubelet"),
     ] {
         let expected = Agent { release: release.map(Into::into), mode: mode.into(), warnings: Vec::new() };
-        assert_eq!(Agent::behind(traces), Some(expected), "{traces:?}");
+        assert_eq!(Agent::from_fields(fields), Some(expected), "{fields:?}");
     }
 }
 
@@ -129,10 +137,14 @@ fn causes_come_first_and_thousands_bury_nothing() {
         let degraded = failing(reason).degraded.map(|it| Condition { message: message.into(), ..it });
         Observed { name: name.into(), degraded, ..healthy() }
     };
-    let mut nodes = vec![healthy(), reporting(Truth::Unknown, "ProbesOff", 1), failing("PeerFault")];
+    let mut nodes = vec![healthy(), reporting(ConditionStatus::Unknown, "ProbesOff", 1), failing("PeerFault")];
     nodes.extend((0..5000).map(|n| saying(&format!("a{n}"), "PathTooNarrow", &format!("to a{n}; lower --mtu"))));
     nodes.push(saying("z1", "PathTooNarrow", "to a1; raise the link's MTU"));
-    nodes.extend([failing("TunnelBlocked"), reporting(Truth::False, "ProbesPass", 60), failing("ForwardingOff")]);
+    nodes.extend([
+        failing("TunnelBlocked"),
+        reporting(ConditionStatus::False, "ProbesPass", 60),
+        failing("ForwardingOff"),
+    ]);
 
     let report = Report::new(&nodes, NOW);
     assert_eq!(

@@ -1,4 +1,4 @@
-//! The one thing to say about a Node. It is in order only if an agent that is alive has seen its probes pass.
+//! The most important finding about a Node. It is ok only if its agent is alive and reports that its probes pass.
 
 use std::net::IpAddr;
 
@@ -6,12 +6,12 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::observed::{Condition, Observed, SILENT_AFTER, Truth};
+use super::observed::{Condition, ConditionStatus, Observed, SILENT_AFTER};
 use crate::base::ip::Family;
 use crate::config::Encrypt;
 use crate::peers::{Blame, PROBES_PASS};
 
-/// A heartbeat that lies further ahead than this says nothing of when it was sent.
+/// A heartbeat further in the future than this comes from a wrong clock, so its age is unknown.
 const SKEW_ALLOWED: SignedDuration = SignedDuration::from_mins(2);
 
 /// In the order of a report: each kind of problem may be an effect of those above it.
@@ -59,7 +59,7 @@ impl Verdict {
         Verdict { rank, reason: reason.to_owned(), message: message.into() }
     }
 
-    /// In the agent's own words.
+    /// With the condition's own reason and message.
     fn quoting(rank: Rank, condition: &Condition) -> Verdict {
         let reason = if condition.reason.is_empty() { "NoReason" } else { &condition.reason };
         Verdict::new(rank, reason, &condition.message)
@@ -84,7 +84,7 @@ pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
         return verdict;
     }
     match reported {
-        Some(verdict) if verdict.rank == Rank::Ok => doubtful_heartbeat(node, now).unwrap_or(verdict),
+        Some(verdict) if verdict.rank == Rank::Ok => invalid_heartbeat(node, now).unwrap_or(verdict),
         Some(verdict) => verdict,
         None => unreported(node),
     }
@@ -92,7 +92,7 @@ pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
 
 /// The node controller sets Ready to Unknown when the Node's Lease runs out.
 fn lost_host(node: &Observed) -> Option<Verdict> {
-    if node.ready.as_ref()?.status != Truth::Unknown {
+    if node.ready.as_ref()?.status != ConditionStatus::Unknown {
         return None;
     }
     Some(if node.is_standalone() {
@@ -104,29 +104,29 @@ fn lost_host(node: &Observed) -> Option<Verdict> {
 }
 
 fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
-    if now.duration_since(node.last_word()?) <= SILENT_AFTER {
+    if now.duration_since(node.last_heartbeat()?) <= SILENT_AFTER {
         return None;
     }
     let minutes = SILENT_AFTER.as_mins();
-    let message = format!("no word for over {minutes} minutes; run `systemctl status kube-node-agent` there");
+    let message = format!("no heartbeat for over {minutes} minutes; run `systemctl status kube-node-agent` there");
     Some(Verdict::new(Rank::Silent, "AgentSilent", message))
 }
 
 fn reported(degraded: &Condition) -> Verdict {
     let rank = match (degraded.status, degraded.reason.as_str()) {
-        (Truth::True, reason) => match Blame::of(reason) {
+        (ConditionStatus::True, reason) => match Blame::of(reason) {
             Blame::Host => Rank::HostFault,
             Blame::Path => Rank::Path,
             Blame::Peer => Rank::PeersFault,
         },
-        (Truth::False, PROBES_PASS) => Rank::Ok,
-        (Truth::False | Truth::Unknown, _) => Rank::Unchecked,
+        (ConditionStatus::False, PROBES_PASS) => Rank::Ok,
+        (ConditionStatus::False | ConditionStatus::Unknown, _) => Rank::Unchecked,
     };
     Verdict::quoting(rank, degraded)
 }
 
 fn network_unavailable(node: &Observed) -> Option<Verdict> {
-    let condition = node.network_unavailable.as_ref().filter(|condition| condition.status == Truth::True)?;
+    let condition = node.network_unavailable.as_ref().filter(|condition| condition.status == ConditionStatus::True)?;
     Some(Verdict::new(Rank::HostFault, "NetworkUnavailable", &condition.message))
 }
 
@@ -176,16 +176,18 @@ fn is_off_link(address: IpAddr, prefixes: &[IpNet]) -> bool {
 
 fn not_ready(node: &Observed) -> Option<Verdict> {
     match &node.ready {
-        Some(ready) if ready.status == Truth::True => None,
+        Some(ready) if ready.status == ConditionStatus::True => None,
         Some(ready) => Some(Verdict::new(Rank::NotReady, "NotReady", &ready.message)),
         None => Some(Verdict::new(Rank::NotReady, "NotReady", "it has never reported whether it is Ready")),
     }
 }
 
-fn doubtful_heartbeat(node: &Observed, now: Timestamp) -> Option<Verdict> {
-    match node.last_word() {
+fn invalid_heartbeat(node: &Observed, now: Timestamp) -> Option<Verdict> {
+    match node.last_heartbeat() {
         Some(time) if time.duration_since(now) <= SKEW_ALLOWED => None,
-        Some(_) => Some(Verdict::new(Rank::Unchecked, "ClockAhead", "its last word lies in the future; set its clock")),
+        Some(_) => {
+            Some(Verdict::new(Rank::Unchecked, "ClockAhead", "its last heartbeat is in the future; set its clock"))
+        }
         None => Some(Verdict::new(Rank::Unchecked, "NoHeartbeat", "its report does not say when it was made")),
     }
 }

@@ -30,7 +30,8 @@ fn address(link: u32, net: &str) -> Address {
 
 /// A host with 192.0.2.11 on eth0, which leads to the API server, and 198.51.100.7 on eth1; and all that the
 /// loop did on it.
-struct World {
+#[derive(Default)]
+struct FakeHost {
     host: RefCell<Host>,
     events: RefCell<VecDeque<Event>>,
     event_sent: Notify,
@@ -45,7 +46,7 @@ struct World {
     scratch: Scratch,
 }
 
-impl Kernel for &World {
+impl Kernel for &FakeHost {
     fn resubscribe(&mut self, _: &[IpAddr]) -> Result<(), netlink::Error> {
         self.events.borrow_mut().clear();
         Ok(())
@@ -70,8 +71,8 @@ impl Kernel for &World {
     }
 }
 
-impl World {
-    fn new() -> World {
+impl FakeHost {
+    fn new() -> FakeHost {
         let link =
             |index, name: &str| Link { index, name: name.into(), enabled: true, carrier: true, ..Link::default() };
         let host = Host {
@@ -79,19 +80,7 @@ impl World {
             addresses: vec![address(ETH0, "192.0.2.11/24"), address(ETH1, "198.51.100.7/24")],
             ..Host::default()
         };
-        World {
-            host: RefCell::new(host),
-            events: RefCell::default(),
-            event_sent: Notify::new(),
-            reads_fail: Cell::new(false),
-            reads: Cell::new(0),
-            new_sources: Cell::new(0),
-            published: RefCell::default(),
-            health: Rc::default(),
-            instance: watch::Sender::default(),
-            provided: watch::Sender::default(),
-            scratch: Scratch::new(),
-        }
+        FakeHost { host: RefCell::new(host), ..FakeHost::default() }
     }
 
     /// Runs the loop for as long as `scenario` lasts, which starts after the first reading.
@@ -169,217 +158,217 @@ impl World {
 
 #[tokio::test(start_paused = true)]
 async fn a_flap_shorter_than_the_hold_down_publishes_nothing() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.set_carrier(ETH0, false);
+        fake.set_carrier(ETH0, false);
         sleep(seconds(4)).await;
-        assert_eq!(world.concerns(), "waiting briefly for 192.0.2.11, the address chosen before");
-        world.set_carrier(ETH0, true);
+        assert_eq!(fake.concerns(), "waiting briefly for 192.0.2.11, the address chosen before");
+        fake.set_carrier(ETH0, true);
         sleep(seconds(60)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11"]);
-    assert_eq!(world.concerns(), "");
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11"]);
+    assert_eq!(fake.concerns(), "");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_longer_outage_moves_to_the_next_best_address_and_back() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.set_carrier(ETH0, false);
+        fake.set_carrier(ETH0, false);
         sleep(seconds(5)).await;
-        assert_eq!(world.published(), ["192.0.2.11"]);
+        assert_eq!(fake.published(), ["192.0.2.11"]);
         sleep(MOMENT).await;
-        assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7"]);
-        assert_eq!(world.stored(), "192.0.2.11", "a provisional choice is not stored");
-        world.set_carrier(ETH0, true);
+        assert_eq!(fake.published(), ["192.0.2.11", "198.51.100.7"]);
+        assert_eq!(fake.stored(), "192.0.2.11", "a provisional choice is not stored");
+        fake.set_carrier(ETH0, true);
         sleep(MOMENT).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7", "192.0.2.11"]);
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "198.51.100.7", "192.0.2.11"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_default_routes_address_only_stands_in_for_a_lease_that_is_late() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let default = Route { destination: "0.0.0.0/0".parse().unwrap(), link: Some(ETH1), ..Route::default() };
-    world.host.borrow_mut().default_routes.push(default);
+    fake.host.borrow_mut().default_routes.push(default);
     let scenario = async {
-        world.remove(ETH0, "192.0.2.11/24");
+        fake.remove(ETH0, "192.0.2.11/24");
         sleep(seconds(60)).await;
-        assert_eq!(world.stored(), "192.0.2.11");
-        world.add(ETH0, "192.0.2.21/24");
+        assert_eq!(fake.stored(), "192.0.2.11");
+        fake.add(ETH0, "192.0.2.21/24");
         sleep(MOMENT).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7", "192.0.2.21"]);
-    assert_eq!(world.stored(), "192.0.2.21");
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "198.51.100.7", "192.0.2.21"]);
+    assert_eq!(fake.stored(), "192.0.2.21");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replaced_address_is_published_at_once_and_renews_connections() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        assert_eq!(world.new_sources.get(), 0);
-        world.remove(ETH0, "192.0.2.11/24");
-        world.add(ETH0, "192.0.2.21/24");
+        assert_eq!(fake.new_sources.get(), 0);
+        fake.remove(ETH0, "192.0.2.11/24");
+        fake.add(ETH0, "192.0.2.21/24");
         sleep(MOMENT).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "192.0.2.21"]);
-    assert_eq!(world.new_sources.get(), 1);
-    assert_eq!(world.stored(), "192.0.2.21");
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "192.0.2.21"]);
+    assert_eq!(fake.new_sources.get(), 1);
+    assert_eq!(fake.stored(), "192.0.2.21");
 }
 
 #[tokio::test(start_paused = true)]
 async fn routes_only_mode_renews_connections_and_publishes_nothing() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.remove(ETH0, "192.0.2.11/24");
-        world.add(ETH0, "192.0.2.21/24");
+        fake.remove(ETH0, "192.0.2.11/24");
+        fake.add(ETH0, "192.0.2.21/24");
         sleep(MOMENT).await;
     };
-    world.run("mode: routes-only\nclusterCIDR: 10.244.0.0/16", scenario).await;
-    assert!(world.published().is_empty());
-    assert_eq!(world.new_sources.get(), 1);
+    fake.run("mode: routes-only\nclusterCIDR: 10.244.0.0/16", scenario).await;
+    assert!(fake.published().is_empty());
+    assert_eq!(fake.new_sources.get(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_read_keeps_the_last_answer_and_is_retried() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.reads_fail.set(true);
-        world.remove(ETH0, "192.0.2.11/24");
-        world.add(ETH0, "192.0.2.21/24");
+        fake.reads_fail.set(true);
+        fake.remove(ETH0, "192.0.2.11/24");
+        fake.add(ETH0, "192.0.2.21/24");
         sleep(seconds(5)).await;
-        assert_eq!(world.reads.get(), 4, "at start, after the event, and 2 s and 4 s later");
-        assert_eq!(world.published(), ["192.0.2.11"]);
-        assert!(world.concerns().starts_with("cannot read this host's addresses"));
-        world.reads_fail.set(false);
+        assert_eq!(fake.reads.get(), 4, "at start, after the event, and 2 s and 4 s later");
+        assert_eq!(fake.published(), ["192.0.2.11"]);
+        assert!(fake.concerns().starts_with("cannot read this host's addresses"));
+        fake.reads_fail.set(false);
         sleep(seconds(2)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "192.0.2.21"]);
-    assert_eq!(world.concerns(), "");
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "192.0.2.21"]);
+    assert_eq!(fake.concerns(), "");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_save_holds_nothing_up_and_is_retried() {
-    let world = World::new();
-    fs::write(world.state_dir(), "a file where the directory belongs").unwrap();
+    let fake = FakeHost::new();
+    fs::write(fake.state_dir(), "a file where the directory belongs").unwrap();
     let scenario = async {
-        fs::remove_file(world.state_dir()).unwrap();
-        assert_eq!(world.published(), ["192.0.2.11"]);
-        assert!(world.concerns().starts_with("cannot write"));
+        fs::remove_file(fake.state_dir()).unwrap();
+        assert_eq!(fake.published(), ["192.0.2.11"]);
+        assert!(fake.concerns().starts_with("cannot write"));
         sleep(seconds(30)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.stored(), "192.0.2.11");
-    assert_eq!(world.concerns(), "");
+    fake.run("", scenario).await;
+    assert_eq!(fake.stored(), "192.0.2.11");
+    assert_eq!(fake.concerns(), "");
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_event_storm_is_rate_limited_and_its_last_change_is_seen() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
         for _ in 0..3000 {
-            world.send(Event::Lost);
+            fake.send(Event::Lost);
             sleep(Duration::from_millis(10)).await;
         }
-        let reads = world.reads.get();
+        let reads = fake.reads.get();
         assert!((78..=82).contains(&reads), "a burst of 20, then two a second for 30 s, not {reads}");
-        world.remove(ETH0, "192.0.2.11/24");
-        world.add(ETH0, "192.0.2.21/24");
+        fake.remove(ETH0, "192.0.2.11/24");
+        fake.add(ETH0, "192.0.2.21/24");
         sleep(seconds(1)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "192.0.2.21"]);
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "192.0.2.21"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn at_rest_the_host_is_read_every_five_minutes() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
         for reads in 1..=3 {
             sleep(seconds(299)).await;
-            assert_eq!(world.reads.get(), reads);
+            assert_eq!(fake.reads.get(), reads);
             sleep(seconds(1)).await;
-            assert_eq!(world.reads.get(), reads + 1);
+            assert_eq!(fake.reads.get(), reads + 1);
         }
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11"]);
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn once_settled_other_addresses_and_renewed_leases_cause_no_read() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.add(ETH1, "198.51.100.8/24");
-        world.set_carrier(ETH1, false);
-        world.send(Event::Changed(Verb::Added, Object::Address(address(ETH0, "192.0.2.11/24"))));
+        fake.add(ETH1, "198.51.100.8/24");
+        fake.set_carrier(ETH1, false);
+        fake.send(Event::Changed(Verb::Added, Object::Address(address(ETH0, "192.0.2.11/24"))));
         sleep(seconds(60)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.reads.get(), 1);
+    fake.run("", scenario).await;
+    assert_eq!(fake.reads.get(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_late_family_is_waited_for_then_named_then_added() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
         sleep(seconds(9)).await;
-        assert_eq!(world.concerns(), "waiting briefly for an IPv6 address");
-        assert!(world.published().is_empty());
+        assert_eq!(fake.concerns(), "waiting briefly for an IPv6 address");
+        assert!(fake.published().is_empty());
         sleep(seconds(1)).await;
-        assert!(world.concerns().starts_with("no usable IPv6 address"));
-        world.add(ETH0, "2001:db8::b/64");
+        assert!(fake.concerns().starts_with("no usable IPv6 address"));
+        fake.add(ETH0, "2001:db8::b/64");
         sleep(MOMENT).await;
     };
-    world.run("ipFamily: ipv4,ipv6", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "192.0.2.11,2001:db8::b"]);
-    assert_eq!(world.concerns(), "");
+    fake.run("ipFamily: ipv4,ipv6", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "192.0.2.11,2001:db8::b"]);
+    assert_eq!(fake.concerns(), "");
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_address_that_the_kubelet_names_is_awaited_without_touching_the_node() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
-        world.provided.send_replace(Some("198.51.100.8".to_owned()));
+        fake.provided.send_replace(Some("198.51.100.8".to_owned()));
         sleep(MOMENT).await;
-        world.add(ETH1, "198.51.100.8/24");
+        fake.add(ETH1, "198.51.100.8/24");
         sleep(MOMENT).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "left alone", "198.51.100.8"]);
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "left alone", "198.51.100.8"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_published_before_the_cloud_answers() {
-    let world = World::new();
+    let fake = FakeHost::new();
     let scenario = async {
         sleep(seconds(600)).await;
         let addresses = vec![NodeAddress::new(AddressType::InternalIP, "198.51.100.7")];
-        world.instance.send_replace(Some(Instance { addresses, ..Instance::default() }));
+        fake.instance.send_replace(Some(Instance { addresses, ..Instance::default() }));
         sleep(MOMENT).await;
     };
-    world.run("cloudProvider: file\nmetadataFile: /unread", scenario).await;
-    assert_eq!(world.published(), ["198.51.100.7"]);
+    fake.run("cloudProvider: file\nmetadataFile: /unread", scenario).await;
+    assert_eq!(fake.published(), ["198.51.100.7"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_choice_that_cannot_be_read_is_kept_and_counts_once_it_can() {
-    let world = World::new();
-    let (path, target) = (world.state_dir().join("address.json"), world.scratch.path().join("late"));
-    std::fs::create_dir(world.state_dir()).unwrap();
+    let fake = FakeHost::new();
+    let (path, target) = (fake.state_dir().join("address.json"), fake.scratch.path().join("late"));
+    std::fs::create_dir(fake.state_dir()).unwrap();
     std::os::unix::fs::symlink(&target, &path).unwrap();
     let scenario = async {
         sleep(seconds(60)).await;
-        assert!(path.is_symlink() && world.concerns().contains("could not be read"));
+        assert!(path.is_symlink() && fake.concerns().contains("could not be read"));
         std::fs::write(&target, r#"{"version":1,"chosen":[{"address":"198.51.100.7","interface":"eth1"}]}"#).unwrap();
         sleep(seconds(31)).await;
     };
-    world.run("", scenario).await;
-    assert_eq!(world.published(), ["192.0.2.11", "198.51.100.7"]);
-    assert_eq!(world.concerns(), "");
+    fake.run("", scenario).await;
+    assert_eq!(fake.published(), ["192.0.2.11", "198.51.100.7"]);
+    assert_eq!(fake.concerns(), "");
 }

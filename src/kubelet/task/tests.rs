@@ -10,9 +10,9 @@ const OLD: [u8; 4] = [192, 0, 2, 11];
 const NEW: [u8; 4] = [192, 0, 2, 99];
 
 #[derive(Default)]
-struct Scene {
+struct FakeHost {
     usable: RefCell<Vec<IpAddr>>,
-    is_cut_off: Cell<bool>,
+    is_server_unreachable: Cell<bool>,
     requests: Cell<usize>,
     health: Rc<Health>,
     addresses: watch::Sender<Published>,
@@ -20,13 +20,13 @@ struct Scene {
     provided: watch::Sender<Option<String>>,
 }
 
-impl Host for Rc<Scene> {
+impl Host for Rc<FakeHost> {
     async fn usable_addresses(&self) -> Result<Vec<IpAddr>, String> {
         Ok(self.usable.borrow().clone())
     }
 
     async fn server_answers(&self) -> bool {
-        !self.is_cut_off.get()
+        !self.is_server_unreachable.get()
     }
 
     async fn request_restart(&self) -> Result<(), String> {
@@ -35,19 +35,19 @@ impl Host for Rc<Scene> {
     }
 }
 
-impl Scene {
-    async fn start() -> Rc<Scene> {
-        let scene = Rc::new(Scene::default());
+impl FakeHost {
+    async fn start() -> Rc<FakeHost> {
+        let host = Rc::new(FakeHost::default());
         let inputs = Inputs {
-            addresses: scene.addresses.subscribe(),
-            own: scene.own.subscribe(),
-            provided: scene.provided.subscribe(),
+            addresses: host.addresses.subscribe(),
+            own: host.own.subscribe(),
+            provided: host.provided.subscribe(),
         };
-        tokio::task::spawn_local(run(scene.clone(), scene.health.clone(), inputs));
-        scene.host_has(OLD);
-        scene.node_has(OLD);
+        tokio::task::spawn_local(run(host.clone(), host.health.clone(), inputs));
+        host.host_has(OLD);
+        host.node_has(OLD);
         pass(60 * SECOND).await;
-        scene
+        host
     }
 
     fn host_has(&self, address: [u8; 4]) {
@@ -63,56 +63,56 @@ impl Scene {
 #[test]
 fn a_changed_address_is_asked_for_until_the_node_has_it() {
     with_paused_time(async {
-        let scene = Scene::start().await;
-        scene.host_has(NEW);
+        let host = FakeHost::start().await;
+        host.host_has(NEW);
         pass(3 * SECOND).await;
-        assert_eq!(scene.requests.get(), 1);
-        assert!(scene.health.concerns()[0].message.contains("192.0.2.11"));
+        assert_eq!(host.requests.get(), 1);
+        assert!(host.health.concerns()[0].message.contains("192.0.2.11"));
         pass(10 * SECOND).await;
-        assert_eq!(scene.requests.get(), 2);
-        scene.node_has(NEW);
+        assert_eq!(host.requests.get(), 2);
+        host.node_has(NEW);
         pass(3600 * SECOND).await;
-        assert_eq!((scene.requests.get(), scene.health.concerns()), (2, vec![]));
+        assert_eq!((host.requests.get(), host.health.concerns()), (2, vec![]));
     })
 }
 
 #[test]
 fn a_flap_asks_for_nothing() {
     with_paused_time(async {
-        let scene = Scene::start().await;
+        let host = FakeHost::start().await;
         for address in [NEW, OLD].repeat(10) {
-            scene.host_has(address);
+            host.host_has(address);
             pass(SECOND).await;
         }
         pass(3600 * SECOND).await;
-        assert_eq!((scene.requests.get(), scene.health.concerns()), (0, vec![]));
+        assert_eq!((host.requests.get(), host.health.concerns()), (0, vec![]));
     })
 }
 
 #[test]
 fn nothing_is_asked_for_while_the_api_server_is_out_of_reach() {
     with_paused_time(async {
-        let scene = Scene::start().await;
-        scene.is_cut_off.set(true);
-        scene.host_has(NEW);
+        let host = FakeHost::start().await;
+        host.is_server_unreachable.set(true);
+        host.host_has(NEW);
         pass(3600 * SECOND).await;
-        assert_eq!(scene.requests.get(), 0);
-        scene.is_cut_off.set(false);
-        pass(LAST_RETRY).await;
-        assert_eq!(scene.requests.get(), 1);
+        assert_eq!(host.requests.get(), 0);
+        host.is_server_unreachable.set(false);
+        pass(LONGEST_RETRY).await;
+        assert_eq!(host.requests.get(), 1);
     })
 }
 
 #[test]
 fn addresses_that_are_the_agents_concern_the_kubelet_only_through_its_annotation() {
     with_paused_time(async {
-        let scene = Scene::start().await;
-        scene.own.send_replace(Some(OwnNode::default()));
-        scene.host_has(NEW);
+        let host = FakeHost::start().await;
+        host.own.send_replace(Some(OwnNode::default()));
+        host.host_has(NEW);
         pass(60 * SECOND).await;
-        assert_eq!(scene.requests.get(), 0);
-        scene.provided.send_replace(Some("192.0.2.11".to_owned()));
+        assert_eq!(host.requests.get(), 0);
+        host.provided.send_replace(Some("192.0.2.11".to_owned()));
         pass(3 * SECOND).await;
-        assert_eq!(scene.requests.get(), 1);
+        assert_eq!(host.requests.get(), 1);
     })
 }

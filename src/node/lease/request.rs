@@ -50,7 +50,7 @@ impl Overwrites {
         }
     }
 
-    pub fn note_turn_to_write(&mut self) {
+    pub fn note_chance_to_write(&mut self) {
         self.awaits_write = false;
     }
 }
@@ -80,9 +80,9 @@ impl LeaseRequest {
             overwrites: overwrites.counted,
             chosen: chosen.to_vec(),
         };
-        let is_given_up = ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "Unknown");
+        let is_ready_unknown = ConditionKind::Ready.find(node).is_some_and(|ready| ready.status == "Unknown");
         let has_our_address = internal_ips(node).iter().any(|address| chosen.contains(address));
-        let hint = if is_given_up || registered == Some(&fingerprint.uid) {
+        let hint = if is_ready_unknown || registered == Some(&fingerprint.uid) {
             OwnerHint::Free
         } else if has_our_address && boot_id(node) == machine.boot_id {
             OwnerHint::Restart

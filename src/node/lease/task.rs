@@ -46,7 +46,7 @@ pub struct LeaseTask {
     state: LeaseState,
     deadline: Deadline,
     /// Whether our last request was a renewal that succeeded, so that the next needs no read.
-    is_in_step: bool,
+    is_in_sync: bool,
 }
 
 impl LeaseTask {
@@ -56,7 +56,7 @@ impl LeaseTask {
             state: LeaseState::new(None),
             deadline: Deadline::default(),
             state_dir: state_dir.to_owned(),
-            is_in_step: false,
+            is_in_sync: false,
             api,
             health,
             name,
@@ -64,7 +64,7 @@ impl LeaseTask {
         }
     }
 
-    /// Returns once `stopping` is set and the last renewal is recorded.
+    /// Returns once `stopping` is set and the last renewal is stored.
     pub async fn run(mut self) {
         self.state = LeaseState::new(store::load(&self.state_dir).await);
         let mut stopping = self.channels.stopping.clone();
@@ -120,7 +120,7 @@ impl LeaseTask {
         if request.is_none() && matches!(self.state.phase(), Phase::Unread | Phase::Holding) {
             return Ok(next_renewal);
         }
-        if !self.is_in_step {
+        if !self.is_in_sync {
             self.read(request.map_or(OwnerHint::Unknown, |request| request.hint)).await?;
         }
         if let Some(free_at) = self.state.free_at() {
@@ -136,7 +136,7 @@ impl LeaseTask {
         };
         let sent_at = Instant::now();
         let outcome = self.renew(&request.fingerprint.uid).await;
-        self.is_in_step = outcome.is_ok();
+        self.is_in_sync = outcome.is_ok();
         // A refused renewal, as for a missing right, is reported but does not stop writes to the Node.
         if !outcome.as_ref().is_err_and(|error| error.is_general() || error.is_stale_write()) {
             publish(&self.channels.status, LeaseStatus::Held(request.fingerprint.clone()));

@@ -15,14 +15,14 @@ use crate::node::conditions::ConditionKind;
 const REPORT_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Heartbeat {
-    /// The condition whose `lastHeartbeatTime` shows that a report has landed.
-    witness: ConditionKind,
+    /// The condition whose `lastHeartbeatTime` shows that a report was stored.
+    condition: ConditionKind,
     due_at: Instant,
 }
 
 impl Heartbeat {
-    pub fn new(witness: ConditionKind, now: Instant) -> Heartbeat {
-        Heartbeat { witness, due_at: now + jittered(REPORT_INTERVAL / 2, 1.0) }
+    pub fn new(condition: ConditionKind, now: Instant) -> Heartbeat {
+        Heartbeat { condition, due_at: now + jittered(REPORT_INTERVAL / 2, 1.0) }
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -53,6 +53,6 @@ impl Heartbeat {
     }
 
     fn last_time<'a>(&self, node: &'a Node) -> Option<&'a Time> {
-        self.witness.find(node)?.last_heartbeat_time.as_ref()
+        self.condition.find(node)?.last_heartbeat_time.as_ref()
     }
 }

@@ -29,34 +29,23 @@ impl HostStatus {
     }
 }
 
-/// The API server's version, asked for once an hour.
+/// The API server's version and when it was read. It is read again after an hour.
 #[derive(Default)]
-pub enum ServerVersion {
-    #[default]
-    Unknown,
-    Known {
-        version: String,
-        read_at: Instant,
-    },
-}
+pub struct ServerVersion(Option<(String, Instant)>);
 
 impl ServerVersion {
     pub async fn get(&mut self, api: &Api) -> Result<String, api::Error> {
-        if let ServerVersion::Known { version, read_at } = self
+        if let Some((version, read_at)) = &self.0
             && read_at.elapsed() <= VERSION_INTERVAL
         {
             return Ok(version.clone());
         }
         let version = api.server_version().await?;
-        *self = ServerVersion::Known { version: version.clone(), read_at: Instant::now() };
+        self.0 = Some((version.clone(), Instant::now()));
         Ok(version)
     }
 
     pub fn forget_unless_recent(&mut self) {
-        if let ServerVersion::Known { read_at, .. } = self
-            && read_at.elapsed() > READ_INTERVAL
-        {
-            *self = ServerVersion::Unknown;
-        }
+        self.0.take_if(|(_, read_at)| read_at.elapsed() > READ_INTERVAL);
     }
 }

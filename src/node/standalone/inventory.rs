@@ -9,7 +9,7 @@ use crate::machine::resources::Resources;
 use crate::machine::{Machine, architecture};
 use crate::node::conditions::{DISK_RESERVE_DIVISOR, MEMORY_RESERVE};
 
-pub const VERSION_MARK: &str = "kube-node-agent";
+pub const VERSION_SUFFIX: &str = "kube-node-agent";
 
 type Quantities = BTreeMap<String, Quantity>;
 
@@ -57,7 +57,7 @@ impl Inventory {
                 os_image: machine.os_image.clone(),
                 operating_system: "linux".to_owned(),
                 architecture: architecture().to_owned(),
-                kubelet_version: format!("{server_version}{separator}{VERSION_MARK}.{}", env!("CARGO_PKG_VERSION")),
+                kubelet_version: format!("{server_version}{separator}{VERSION_SUFFIX}.{}", env!("CARGO_PKG_VERSION")),
                 ..NodeSystemInfo::default()
             },
         }

@@ -8,4 +8,4 @@ pub use heartbeat::Heartbeat;
 pub use host_status::{HostStatus, READ_INTERVAL, ServerVersion};
 #[cfg(test)]
 pub use inventory::bytes;
-pub use inventory::{Inventory, VERSION_MARK};
+pub use inventory::{Inventory, VERSION_SUFFIX};

@@ -1,10 +1,10 @@
 //! The Lease's loop under paused time, alone and against another on the same server.
 
-use tokio::task::{JoinHandle, LocalSet, spawn_local};
+use tokio::task::{JoinHandle, spawn_local};
 
 use super::*;
 use crate::api::fake::{Call, FakeServer, assert_backs_off, calls, gaps, pass};
-use crate::base::testing::Scratch;
+use crate::base::testing::{Scratch, with_paused_time};
 use crate::node::lease::request::Fingerprint;
 
 /// It starts when the test first waits.
@@ -42,17 +42,16 @@ impl Agent {
     }
 }
 
-async fn with_holder(test: impl AsyncFnOnce(FakeServer, Agent, &Scratch)) {
-    let run = async {
+fn with_holder(test: impl AsyncFnOnce(FakeServer, Agent, &Scratch)) {
+    with_paused_time(async {
         let (server, state_dir) = (FakeServer::default(), Scratch::new());
         let holder = Agent::start(&server, &state_dir, OwnerHint::Free);
         test(server, holder, &state_dir).await;
-    };
-    LocalSet::new().run_until(run).await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_lease_is_created_once_and_renewed_every_ten_seconds() {
+#[test]
+fn the_lease_is_created_once_and_renewed_every_ten_seconds() {
     with_holder(async |server, _holder, _| {
         pass(600).await;
         let requests = server.take_requests();
@@ -60,12 +59,11 @@ async fn the_lease_is_created_once_and_renewed_every_ten_seconds() {
         assert!(requests[2..].iter().all(|request| request.call == Call::PatchLease));
         let gaps = gaps(&requests, Call::PatchLease);
         assert!(gaps.len() >= 56 && gaps.iter().all(|gap| (10.0..10.41).contains(gap)), "{gaps:?}");
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_deadline_is_long_only_while_the_server_proves_slow() {
+#[test]
+fn the_deadline_is_long_only_while_the_server_proves_slow() {
     with_holder(async |server, holder, _| {
         pass(1).await;
         for seconds in [6, 10, 30] {
@@ -82,24 +80,22 @@ async fn the_deadline_is_long_only_while_the_server_proves_slow() {
         server.slow_down(Duration::from_secs(3600));
         pass(16).await;
         assert!(holder.health.obstacles()[0].message.contains("no answer in 5 s"));
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_lease_that_is_read_but_not_renewed_is_not_ready() {
+#[test]
+fn a_lease_that_is_read_but_not_renewed_is_not_ready() {
     with_holder(async |server, holder, _| {
         pass(1).await;
         server.refuse(|request| (request.call == Call::PatchLease).then_some(503));
         pass(11).await;
         server.api(&holder.health).server_version().await.unwrap();
         assert!(holder.health.obstacles()[0].message.contains("its last renewal failed"));
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_refused_renewal_backs_off_and_is_a_fault_until_one_succeeds() {
+#[test]
+fn a_refused_renewal_backs_off_and_is_a_fault_until_one_succeeds() {
     with_holder(async |server, holder, _| {
         server.refuse(|request| (request.call != Call::GetLease).then_some(403));
         pass(60).await;
@@ -112,23 +108,21 @@ async fn a_refused_renewal_backs_off_and_is_a_fault_until_one_succeeds() {
         pass(8).await;
         assert_eq!(holder.health.concerns(), []);
         assert!(holder.health.metrics.last_heartbeat.get().is_some());
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_identity_that_may_not_read_the_lease_does_not_take_it() {
+#[test]
+fn an_identity_that_may_not_read_the_lease_does_not_take_it() {
     with_holder(async |server, holder, _| {
         server.refuse(|request| (request.call == Call::GetLease).then_some(403));
         pass(60).await;
         assert!(!holder.holds() && server.lease().is_none());
         assert!(holder.health.obstacles()[0].message.contains("system:node:n1"));
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_lease_is_not_renewed_without_a_node_and_follows_a_new_one_at_once() {
+#[test]
+fn the_lease_is_not_renewed_without_a_node_and_follows_a_new_one_at_once() {
     with_holder(async |server, holder, _| {
         let owner = || server.lease().unwrap()["metadata"]["ownerReferences"][0]["uid"].clone();
         pass(1).await;
@@ -142,12 +136,11 @@ async fn the_lease_is_not_renewed_without_a_node_and_follows_a_new_one_at_once()
         holder.request.send_replace(request("second", OwnerHint::Free));
         pass(1).await;
         assert_eq!(owner(), "second");
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_clone_yields_through_outages_and_takes_over_only_from_a_dead_holder() {
+#[test]
+fn a_clone_yields_through_outages_and_takes_over_only_from_a_dead_holder() {
     with_holder(async |server, holder, state_dir| {
         pass(5).await;
         server.refuse(|_| Some(503));
@@ -171,12 +164,11 @@ async fn a_clone_yields_through_outages_and_takes_over_only_from_a_dead_holder()
         let returned = Agent::start(&server, state_dir, OwnerHint::Unknown);
         pass(60).await;
         assert!(clone.holds() && returned.has_yielded());
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn of_two_that_both_believe_that_they_hold_it_one_is_left() {
+#[test]
+fn of_two_that_both_believe_that_they_hold_it_one_is_left() {
     with_holder(async |server, holder, _| {
         pass(5).await;
         let twin_dir = Scratch::new();
@@ -186,12 +178,11 @@ async fn of_two_that_both_believe_that_they_hold_it_one_is_left() {
             assert!(twin.holds() && holder.has_yielded());
             pass(3).await;
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn after_a_crash_and_a_reboot_it_waits_for_one_missed_renewal() {
+#[test]
+fn after_a_crash_and_a_reboot_it_waits_for_one_missed_renewal() {
     with_holder(async |server, holder, state_dir| {
         pass(5).await;
         holder.task.abort();
@@ -200,12 +191,11 @@ async fn after_a_crash_and_a_reboot_it_waits_for_one_missed_renewal() {
         assert_eq!(*rebooted.status.borrow(), LeaseStatus::Checking);
         pass(2).await;
         assert!(rebooted.holds());
-    })
-    .await;
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn after_an_orderly_stop_it_does_not_wait() {
+#[test]
+fn after_an_orderly_stop_it_does_not_wait() {
     with_holder(async |server, holder, state_dir| {
         pass(25).await;
         holder.stop.send_replace(true);
@@ -214,6 +204,5 @@ async fn after_an_orderly_stop_it_does_not_wait() {
         pass(1).await;
         assert!(rebooted.holds());
         assert!(!state_dir.path().join(LastRenewals::FILE).exists());
-    })
-    .await;
+    });
 }

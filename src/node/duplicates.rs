@@ -9,7 +9,7 @@ use crate::base::ip;
 use crate::base::text::printable;
 use crate::config::{Config, ProviderId};
 
-/// What one Node holds for good.
+/// The fields of a Node that cannot be changed and must be unique in the cluster.
 #[derive(Clone, Debug)]
 pub struct Holder {
     pub name: String,
@@ -27,15 +27,15 @@ impl Holder {
     }
 }
 
-/// A change that must not be written now.
+/// A change that is not written, because another Node has its value or that could not be checked.
 #[derive(Debug, PartialEq)]
-pub struct Doubt {
+pub struct PossibleDuplicate {
     pub change: Change,
     pub message: String,
 }
 
-/// Whether a copied config file could give another Node the same. A cloud's providerID is the machine's own, and
-/// may still be on the Node of its earlier name.
+/// Whether a copied config file could give another Node the same value. A cloud's providerID is not checked: it is
+/// unique to the machine, and may still be on a Node that the machine registered under an earlier name.
 pub fn may_be_copied(config: &Config, change: &Change) -> bool {
     match change {
         Change::PodCidrs(_) => true,
@@ -44,7 +44,7 @@ pub fn may_be_copied(config: &Config, change: &Change) -> bool {
     }
 }
 
-/// Why the change is not for Node `name`, if another holds its value.
+/// Why Node `name` must not get the change, if another Node has its value.
 pub fn conflict(change: &Change, name: &str, holders: &[Holder]) -> Option<String> {
     for holder in holders.iter().filter(|holder| holder.name != name) {
         let node = printable(&holder.name);
@@ -71,34 +71,38 @@ pub fn conflict(change: &Change, name: &str, holders: &[Holder]) -> Option<Strin
     None
 }
 
-/// Those of the changes that are in doubt. Lists the Nodes only if one of them may be.
-pub async fn doubts(api: &Api, config: &Config, name: &str, changes: &[Change]) -> Result<Vec<Doubt>, api::Error> {
-    let at_stake: Vec<&Change> = changes.iter().filter(|change| may_be_copied(config, change)).collect();
-    if at_stake.is_empty() {
+/// The changes that may duplicate another Node's value. Lists the Nodes only if a change needs the check.
+pub async fn possible_duplicates(
+    api: &Api,
+    config: &Config,
+    name: &str,
+    changes: &[Change],
+) -> Result<Vec<PossibleDuplicate>, api::Error> {
+    let to_check: Vec<&Change> = changes.iter().filter(|change| may_be_copied(config, change)).collect();
+    if to_check.is_empty() {
         return Ok(Vec::new());
     }
-    let routes = config.routes_peers();
     let mut found = Vec::new();
     match api::list(api, api::Selection::Nodes, Holder::from_node).await {
         Ok((holders, _)) => {
-            for change in at_stake {
+            for change in to_check {
                 if let Some(message) = conflict(change, name, &holders) {
-                    found.push(Doubt { change: change.clone(), message });
+                    found.push(PossibleDuplicate { change: change.clone(), message });
                 }
             }
         }
         Err(error) if error.is_general() => return Err(error),
         // Only routing calls for the right to list Nodes.
-        Err(error) if error.code() == Some(403) && !routes => {
-            for change in at_stake {
-                tracing::warn!("the agent may not list Nodes, so it cannot tell if another has its {}", change.field());
+        Err(error) if error.code() == Some(403) && !config.routes_peers() => {
+            for change in to_check {
+                tracing::warn!("the agent may not list Nodes, so it cannot check for a duplicate {}", change.field());
             }
         }
         Err(error) => {
             let why = error.advise("apply peers.yaml and bind it to the agent's user");
-            for change in at_stake {
+            for change in to_check {
                 let message = format!("cannot {change} without seeing that no other Node has the same: {why}");
-                found.push(Doubt { change: change.clone(), message });
+                found.push(PossibleDuplicate { change: change.clone(), message });
             }
         }
     }

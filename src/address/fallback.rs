@@ -2,13 +2,13 @@
 
 use super::eligibility::unusable;
 use super::host::Host;
-use super::pick::{Basis, Pick};
+use super::pick::{Pick, Rule};
 use super::stored::StoredChoice;
 
 /// While the cluster's interface has no address, the way to the API server falls to the default route, which may be
 /// a public or NAT uplink. If that choice were remembered, it would hold the Node after the interface is back.
-pub fn is_stand_in(pick: &Pick, host: &Host, stored: &StoredChoice) -> bool {
-    if !matches!(pick.basis, Basis::TowardServer | Basis::DefaultRoute) {
+pub fn is_temporary_fallback(pick: &Pick, host: &Host, stored: &StoredChoice) -> bool {
+    if !matches!(pick.rule, Rule::TowardServer | Rule::DefaultRoute) {
         return false;
     }
     let Some(before) = stored.of(pick.family()) else { return false };

@@ -1,4 +1,4 @@
-//! All that the loop asks of the outside. Its tests put a scripted host in its place.
+//! The I/O of the kubelet task, behind a trait so that tests can fake it.
 
 use std::net::IpAddr;
 use std::rc::Rc;
