@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::departed::Departed;
+use super::deleted_cidrs::DeletedCidrs;
 use super::mirror::Scope;
 use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
@@ -48,13 +48,13 @@ pub struct Desired {
     pub config: NetworkConfig,
     pub local: LocalNode,
     pub peers: PeerIndex,
-    pub departed: Departed,
+    pub deleted_cidrs: DeletedCidrs,
     /// The API server's addresses, which no pod CIDR may cover.
     pub server: Vec<IpAddr>,
     /// Addresses that are known to lie in the Service range. Absent until the API server has been asked.
     pub service_addresses: Option<Vec<IpAddr>>,
     pub synced: Synced,
-    /// Absent with `--encrypt off`, and for the commands that explain.
+    /// Absent with `--encrypt off`, and outside the service.
     pub key: Option<PrivateKey>,
     /// `--encrypt` is off, and peers have had time to stop sending to a WireGuard device from before.
     pub is_drained: bool,
@@ -67,7 +67,7 @@ impl Desired {
             config,
             local,
             peers: PeerIndex::default(),
-            departed: Departed::default(),
+            deleted_cidrs: DeletedCidrs::default(),
             server,
             service_addresses: Some(Vec::new()),
             synced: Synced::Nothing,
@@ -85,8 +85,8 @@ impl Desired {
         let mut desired = Desired::new(config, local, Vec::new());
         desired.replace_peers(stored.peers);
         desired.service_addresses = stored.service_addresses;
-        desired.note_departures(stored.departed, Instant::now());
-        // What will never be read need not be waited for.
+        desired.note_deleted_cidrs(stored.deleted_cidrs, Instant::now());
+        // A host with no Node does not wait for one, and one that routes nothing does not wait for peers.
         if name.is_none() {
             desired.synced = desired.synced.with_own_node();
         }
@@ -106,23 +106,26 @@ impl Desired {
         }
     }
 
-    /// Remembers those of these former claims that no peer has any more.
-    pub fn note_departures(&mut self, claims: Vec<IpNet>, now: Instant) {
+    /// Remembers those of `claims` that no peer has any more.
+    pub fn note_deleted_cidrs(&mut self, claims: Vec<IpNet>, now: Instant) {
         for range in claims.into_iter().filter(|range| self.peers.claims().at(*range).is_empty()) {
-            self.departed.insert(range, now);
+            self.deleted_cidrs.insert(range, now);
         }
     }
 
     /// The ranges to plan again for those that a peer's change has touched. A peer's address in a range that is fenced
     /// whole makes a gap, which changes the fence all around it.
     pub fn widen(&self, touched: Vec<IpNet>) -> Vec<IpNet> {
-        let is_fenced_whole =
-            |range: &IpNet| !self.local.addresses.iter().chain(&self.server).any(|it| range.contains(it));
         let around = |part: IpNet| {
-            let mut ranges = self.config.cluster_cidrs.iter().copied().filter(is_fenced_whole);
+            let mut ranges = self.config.cluster_cidrs.iter().copied().filter(|range| !self.holds_host(*range));
             ranges.find(|range| part.prefix_len() == part.max_prefix_len() && range.contains(&part)).unwrap_or(part)
         };
         touched.into_iter().map(around).collect()
+    }
+
+    /// Whether this host or the API server has an address in `range`.
+    pub fn holds_host(&self, range: IpNet) -> bool {
+        self.local.addresses.iter().chain(&self.server).any(|address| range.contains(address))
     }
 
     pub fn scope(&self) -> Scope<'_> {

@@ -118,7 +118,7 @@ impl Kernel for Linux {
     }
 }
 
-/// A mirror that nothing keeps current, for the commands that explain.
+/// A mirror that is read once, for the commands.
 pub async fn snapshot(scope: Scope<'_>) -> Result<Mirror, Error> {
     let mut netlink = Netlink::open()?;
     let mut mirror = read_links_and_routes(&mut netlink, scope).await?;

@@ -3,7 +3,7 @@
 
 mod wireguard;
 
-pub use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -36,7 +36,7 @@ impl Scope<'_> {
     }
 }
 
-/// What an event may have put wrong.
+/// What must be planned again after an event.
 #[derive(Debug, PartialEq)]
 pub enum Impact {
     None,
@@ -67,7 +67,7 @@ pub struct Mirror {
     pub fdb: BTreeMap<(u32, Mac), FdbEntry>,
     /// Absent if there is no such device, or we may not read it.
     pub wireguard: Option<WireguardMirror>,
-    /// Every address of this host under each of its [`taken_by`], with its link.
+    /// Every address of this host with its link, indexed by each address that it is [`taken_by`].
     taken: PrefixMap<(u32, IpNet)>,
     /// The links that bear our devices' names.
     named_links: BTreeMap<Device, u32>,
@@ -96,7 +96,7 @@ impl Mirror {
     /// Completes a dump with our devices' neighbours and FDB entries.
     pub fn add_entries(&mut self, scope: Scope<'_>, entries: Vec<Object>) {
         for entry in entries {
-            self.absorb(scope, Event::Changed(Verb::Added, entry));
+            self.note_event(scope, Event::Changed(Verb::Added, entry));
         }
     }
 
@@ -117,6 +117,10 @@ impl Mirror {
     /// Each link that our routes to peers have led through, with the destinations of those that do now.
     pub fn peer_ranges(&self) -> &BTreeMap<u32, BTreeSet<IpNet>> {
         &self.peer_ranges
+    }
+
+    pub fn has_peer_routes(&self, link: u32) -> bool {
+        self.peer_ranges.get(&link).is_some_and(|ranges| !ranges.is_empty())
     }
 
     pub fn link_name(&self, index: u32) -> String {
@@ -144,11 +148,11 @@ impl Mirror {
     }
 
     /// The address of this host that is `address`, or whose subnet broadcasts at it; and its link.
-    pub fn taker_of(&self, address: IpAddr) -> Option<(u32, IpNet)> {
+    pub fn holder_of(&self, address: IpAddr) -> Option<(u32, IpNet)> {
         self.taken.at(address.into()).first().copied()
     }
 
-    /// In the words of `ip route`.
+    /// As `ip route` prints it.
     pub fn describe(&self, route: &Route) -> String {
         let mut words: Vec<String> = Vec::new();
         if let Some(gateway) = route.gateway {
@@ -170,7 +174,7 @@ impl Mirror {
         words.join(" ")
     }
 
-    pub fn absorb(&mut self, scope: Scope<'_>, event: Event) -> Impact {
+    pub fn note_event(&mut self, scope: Scope<'_>, event: Event) -> Impact {
         let Event::Changed(verb, object) = event else { return Impact::Unknown };
         match object {
             Object::Route(route) if route.is_default() => Impact::Unknown,
@@ -187,8 +191,8 @@ impl Mirror {
         }
     }
 
-    /// Records a write that the kernel accepted. Those to links and addresses call for a new dump instead.
-    pub fn record(&mut self, scope: Scope<'_>, write: Write) {
+    /// Applies a write that the kernel accepted. Writes to links and addresses need a new dump instead.
+    pub fn note_write(&mut self, scope: Scope<'_>, write: Write) {
         let (verb, object) = match write {
             Write::AddRoute(route) => (Verb::Added, Object::Route(route)),
             Write::ReplaceRoute(route) => (Verb::Replaced, Object::Route(route)),
@@ -199,7 +203,7 @@ impl Mirror {
             Write::DeleteFdbEntry(entry) => (Verb::Removed, Object::FdbEntry(entry)),
             _ => return,
         };
-        self.absorb(scope, Event::Changed(verb, object));
+        self.note_event(scope, Event::Changed(verb, object));
     }
 
     fn has_our_name(&self, link: u32) -> bool {
@@ -276,7 +280,7 @@ impl Mirror {
         if !went_down {
             return Impact::None;
         }
-        // IPv4 routes go with their link unannounced.
+        // The kernel deletes the IPv4 routes of a link that goes down, and sends no event for them.
         let gone: Vec<Route> = self.connected.values().filter(|route| route.link == Some(index)).copied().collect();
         let mut impact = Impact::None;
         for route in &gone {
@@ -311,7 +315,7 @@ impl Mirror {
             let unchanged = verb != Verb::Removed && self.addresses.contains(address);
             return if unchanged { Impact::None } else { Impact::Unknown };
         }
-        // A link that loses its last IPv4 address loses its routes unannounced; one that holds ours keeps them.
+        // A link that loses its last IPv4 address loses its routes with no event. One that has the Node's keeps them.
         let holds_ours = self.addresses.iter().any(|own| own.link == address.link && own.ip().is_ipv4());
         let may_be_last = verb == Verb::Removed && address.ip().is_ipv4() && !address.secondary && !holds_ours;
         if may_be_last && self.used_links.contains(&address.link) {

@@ -1,6 +1,6 @@
 //! The pod network as plain data: what is desired, a mirror of the kernel's tables, and the report that other tasks read.
 
-mod departed;
+mod deleted_cidrs;
 mod desired;
 pub mod forwarding;
 mod kernel;
@@ -19,5 +19,5 @@ pub use mirror::Scope;
 pub use mirror::{Impact, Mirror, WireguardMirror, taken_by};
 pub use report::{Availability, Awaited, Report, Underlay, UnfitPodCidr};
 pub use surroundings::{NarrowUplink, Surroundings, UplinkMtu};
-pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, least_mtu, undoes};
+pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, is_disruptive, least_mtu};
 pub use view::{Misplaced, Uplink, View};

@@ -37,7 +37,7 @@ pub fn least_mtu(family: Family) -> u32 {
     }
 }
 
-/// What can be put right without making a device anew. `None` leaves a value as it is.
+/// The writes that correct a device without recreating it. `None` leaves a value as it is.
 pub fn adjustments(
     view: &View<'_>,
     link: &Link,
@@ -61,7 +61,8 @@ pub fn adjustments(
     writes
 }
 
-pub fn undoes(write: &Write) -> bool {
+/// Whether the write can break traffic that goes through the device.
+pub fn is_disruptive(write: &Write) -> bool {
     matches!(write, Write::DeleteLink(_) | Write::DeleteAddress { .. } | Write::ConfigureLink { mac: Some(_), .. })
 }
 

@@ -2,32 +2,34 @@
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
+use std::ops::Deref;
 
 use ipnet::IpNet;
 
-use super::departed::Departed;
 use super::desired::{Desired, Synced};
 use super::mirror::Mirror;
 use crate::base::ip::Family;
-use crate::base::key::PrivateKey;
 use crate::config::{NetworkConfig, Routing};
 use crate::netlink::{self, Address, Link};
-use crate::peers::{LocalNode, OwnNode, PeerIndex, StoredPeers};
+use crate::peers::{OwnNode, StoredPeers};
 
 const ETHERNET_MTU: u32 = 1500;
 
+/// Dereferences to [`Desired`].
 #[derive(Clone, Copy)]
 pub struct View<'a> {
+    desired: &'a Desired,
     pub config: &'a NetworkConfig,
-    pub local: &'a LocalNode,
-    pub peers: &'a PeerIndex,
-    pub departed: &'a Departed,
-    pub server: &'a [IpAddr],
-    pub service_addresses: Option<&'a [IpAddr]>,
-    pub synced: Synced,
-    pub key: Option<PrivateKey>,
-    pub is_drained: bool,
     pub kernel: &'a Mirror,
+}
+
+impl<'a> Deref for View<'a> {
+    // A reference, so that what is borrowed from it can outlive the view.
+    type Target = &'a Desired;
+
+    fn deref(&self) -> &&'a Desired {
+        &self.desired
+    }
 }
 
 /// How one family's packets leave this host.
@@ -54,23 +56,10 @@ pub enum Misplaced {
 
 impl<'a> View<'a> {
     pub fn new(desired: &'a Desired, kernel: &'a Mirror) -> View<'a> {
-        let Desired { config, local, peers, departed, server, service_addresses, synced, key, is_drained } = desired;
-        let service_addresses = service_addresses.as_deref();
-        View {
-            config,
-            local,
-            peers,
-            departed,
-            server,
-            service_addresses,
-            synced: *synced,
-            key: *key,
-            is_drained: *is_drained,
-            kernel,
-        }
+        View { desired, config: &desired.config, kernel }
     }
 
-    /// Without the fences, which only a boot needs.
+    /// Without the fence routes, which only a boot needs.
     pub fn stored_peers(&self) -> StoredPeers {
         let OwnNode { pod_cidrs, kubelet_addresses } = self.local.own_node();
         StoredPeers {
@@ -78,13 +67,13 @@ impl<'a> View<'a> {
             pod_cidrs,
             kubelet_addresses,
             peers: self.peers.all().cloned().collect(),
-            departed: self.departed.all(),
+            deleted_cidrs: self.deleted_cidrs.all(),
             fences: Vec::new(),
-            service_addresses: self.service_addresses.map(<[IpAddr]>::to_vec),
+            service_addresses: self.service_addresses.clone(),
         }
     }
 
-    /// A stored list may add what is missing, and no more.
+    /// Until the API server has answered, the stored peer list may only add what is missing.
     pub fn may_remove(&self) -> bool {
         self.synced == Synced::Everything
     }
@@ -93,7 +82,7 @@ impl<'a> View<'a> {
         family.net_in(&self.config.cluster_cidrs)
     }
 
-    /// Our own pod CIDR, if it is fit to use.
+    /// Our own pod CIDR, if it is usable.
     pub fn pod_cidr(&self, family: Family) -> Option<IpNet> {
         family.net_in(&self.local.pod_cidrs).filter(|cidr| self.misplaced(*cidr).is_none())
     }
@@ -115,7 +104,7 @@ impl<'a> View<'a> {
         if let Some(address) = covered(&self.local.addresses) {
             return Some(Misplaced::CoversThisHost(address));
         }
-        covered(self.server).map(Misplaced::CoversServer)
+        covered(&self.server).map(Misplaced::CoversServer)
     }
 
     pub fn in_cluster_range(&self, address: IpAddr) -> bool {
@@ -133,12 +122,7 @@ impl<'a> View<'a> {
 
     /// The addresses of this host and the API server that lie in it.
     pub fn hosts_in_cluster_range(&self) -> impl Iterator<Item = IpAddr> {
-        self.local.addresses.iter().chain(self.server).copied().filter(|address| self.in_cluster_range(*address))
-    }
-
-    /// Whether this host or the API server has an address in `range`.
-    pub fn holds_host(&self, range: IpNet) -> bool {
-        self.local.addresses.iter().chain(self.server).any(|address| range.contains(address))
+        self.local.addresses.iter().chain(&self.server).copied().filter(|address| self.in_cluster_range(*address))
     }
 
     /// The mode that this Node announces and decides by. Where direct routes cannot be expected to work, `auto`

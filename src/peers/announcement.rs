@@ -16,13 +16,13 @@ use crate::netlink::Mac;
 pub const ANNOTATION: &str = "kube-node-agent/network";
 const VERSION: u32 = 1;
 const SIZE_LIMIT: usize = 1024;
-const LARGEST_VNI: u32 = (1 << 24) - 1;
+const MAX_VNI: u32 = (1 << 24) - 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Announcement {
     version: u32,
     pub routing: Routing,
-    /// The networks that it reaches with no router between, one per family.
+    /// Its on-link networks, one per family.
     pub prefixes: Box<[IpNet]>,
     pub vni: u32,
     pub port: u16,
@@ -79,7 +79,7 @@ impl Announcement {
             return Err(Unreadable::TooLarge);
         }
         if let Ok(announcement) = serde_json::from_str::<Announcement>(text)
-            && announcement.is_sound()
+            && announcement.is_valid()
         {
             return Ok(announcement);
         }
@@ -89,13 +89,9 @@ impl Announcement {
         }
     }
 
-    fn is_sound(&self) -> bool {
-        let has_sound_offer = self.wireguard.as_ref().is_none_or(|offer| offer.port != 0 && offer.external.len() <= 2);
-        self.version == VERSION
-            && self.vni <= LARGEST_VNI
-            && self.port != 0
-            && self.prefixes.len() <= 2
-            && has_sound_offer
+    fn is_valid(&self) -> bool {
+        let has_valid_offer = self.wireguard.as_ref().is_none_or(|offer| offer.port != 0 && offer.external.len() <= 2);
+        self.version == VERSION && self.vni <= MAX_VNI && self.port != 0 && self.prefixes.len() <= 2 && has_valid_offer
     }
 }
 

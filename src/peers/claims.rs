@@ -12,13 +12,13 @@ use crate::base::prefix_map::{ALL_IPV6, PrefixMap};
 use crate::netlink::Mac;
 
 #[derive(Clone, Debug, Default)]
-pub struct Claims {
+pub struct ClaimIndex {
     pub by_pod_cidr: PrefixMap<Rc<Peer>>,
     /// The IPv6 pod CIDRs by their tunnel MAC, which is too short to tell all of them apart.
     by_mac: BTreeSet<(Mac, IpNet)>,
 }
 
-impl Claims {
+impl ClaimIndex {
     pub fn insert(&mut self, peer: &Rc<Peer>) {
         for cidr in &peer.pod_cidrs {
             self.by_pod_cidr.insert(*cidr, peer.clone());

@@ -1,8 +1,25 @@
-//! What agents and `status` read of a Node's `PodNetworkDegraded` condition.
+//! The reasons that probes give for a Node's `PodNetworkDegraded` condition, which agents and `status` read.
 
 pub const DEGRADED: &str = "PodNetworkDegraded";
 /// The only reason that says that packets were seen to get through.
 pub const PROBES_PASS: &str = "ProbesPass";
+
+/// The reason of a condition that failed probes have made true.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProbeReason {
+    ClusterCidrMismatch,
+    NoUplink,
+    Misrouted,
+    PeerNotRouted,
+    EncryptionNeeded,
+    SharedKey,
+    PeerUnreachable,
+    TunnelBlocked,
+    PeerTunnelDown,
+    PodAddressesDropped,
+    PathTooNarrow,
+    PeerFault,
+}
 
 /// Where a degraded Node says that the fault lies. Each may be an effect of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,20 +29,45 @@ pub enum Blame {
     Peer,
 }
 
-impl Blame {
-    /// A reason that is not known here is taken for a fault of that host.
-    pub fn of(reason: &str) -> Blame {
-        match reason {
-            "PeerFault" => Blame::Peer,
-            "PeerNotRouted"
-            | "EncryptionNeeded"
-            | "SharedKey"
-            | "PeerUnreachable"
-            | "TunnelBlocked"
-            | "PeerTunnelDown"
-            | "PodAddressesDropped"
-            | "PathTooNarrow" => Blame::Path,
-            _ => Blame::Host,
+impl ProbeReason {
+    const NAMES: [(ProbeReason, &'static str); 12] = [
+        (ProbeReason::ClusterCidrMismatch, "ClusterCIDRMismatch"),
+        (ProbeReason::NoUplink, "NoUplink"),
+        (ProbeReason::Misrouted, "Misrouted"),
+        (ProbeReason::PeerNotRouted, "PeerNotRouted"),
+        (ProbeReason::EncryptionNeeded, "EncryptionNeeded"),
+        (ProbeReason::SharedKey, "SharedKey"),
+        (ProbeReason::PeerUnreachable, "PeerUnreachable"),
+        (ProbeReason::TunnelBlocked, "TunnelBlocked"),
+        (ProbeReason::PeerTunnelDown, "PeerTunnelDown"),
+        (ProbeReason::PodAddressesDropped, "PodAddressesDropped"),
+        (ProbeReason::PathTooNarrow, "PathTooNarrow"),
+        (ProbeReason::PeerFault, "PeerFault"),
+    ];
+
+    /// As it is written on the Node.
+    pub fn name(self) -> &'static str {
+        ProbeReason::NAMES.iter().find(|(reason, _)| *reason == self).map_or("Unknown", |(_, name)| name)
+    }
+
+    fn parse(text: &str) -> Option<ProbeReason> {
+        ProbeReason::NAMES.iter().find(|(_, name)| *name == text).map(|(reason, _)| *reason)
+    }
+
+    pub fn location(self) -> Blame {
+        use ProbeReason::*;
+        match self {
+            ClusterCidrMismatch | NoUplink | Misrouted => Blame::Host,
+            PeerNotRouted | EncryptionNeeded | SharedKey | PeerUnreachable | TunnelBlocked | PeerTunnelDown
+            | PodAddressesDropped | PathTooNarrow => Blame::Path,
+            PeerFault => Blame::Peer,
         }
+    }
+}
+
+impl Blame {
+    /// For a reason that was read from a Node. One that does not come from probes is a fault of that host.
+    pub fn of(reason: &str) -> Blame {
+        ProbeReason::parse(reason).map_or(Blame::Host, ProbeReason::location)
     }
 }

@@ -1,4 +1,4 @@
-//! All peers, indexed so that a change to one names just the ranges to plan again.
+//! All peers, indexed by prefix, so that a change to one yields just the ranges to plan again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::claims::Claims;
+use super::claims::ClaimIndex;
 use super::peer::Peer;
 use crate::api::NodeEvent;
 use crate::base::key::PublicKey;
@@ -15,7 +15,7 @@ use crate::base::prefix_map::PrefixMap;
 #[derive(Clone, Debug, Default)]
 pub struct PeerIndex {
     by_name: BTreeMap<Rc<str>, Rc<Peer>>,
-    claims: Claims,
+    claims: ClaimIndex,
     by_address: PrefixMap<Rc<Peer>>,
     /// Names by WireGuard key. Any Node can announce any key.
     by_key: BTreeSet<(PublicKey, Rc<str>)>,
@@ -51,8 +51,8 @@ impl PeerIndex {
         &self.claims.by_pod_cidr
     }
 
-    /// The pod CIDRs that an event may take from their Nodes.
-    pub fn claims_at_stake(&self, event: &NodeEvent<Rc<Peer>>) -> Vec<IpNet> {
+    /// The pod CIDRs that their Nodes may no longer have after this event.
+    pub fn affected_claims(&self, event: &NodeEvent<Rc<Peer>>) -> Vec<IpNet> {
         let claims = |peer: &Rc<Peer>| peer.pod_cidrs.to_vec();
         match event {
             NodeEvent::Listed(_) => self.all().flat_map(claims).collect(),

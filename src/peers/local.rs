@@ -1,4 +1,4 @@
-//! What this Node is to its peers. The service, the Node's writer and the commands that explain all decide it here.
+//! This Node as its peers see it. The service, the Node's writer and the commands all derive it here.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,4 @@
-//! The other Nodes: what is kept of each, their index, and the list that outlasts a reboot.
+//! The other Nodes: where they are read from, what is kept of each, their index, and the list that outlasts a reboot.
 
 mod announcement;
 mod claims;
@@ -16,7 +16,7 @@ mod table;
 pub mod testing;
 
 pub use announcement::{ANNOTATION, Announcement, Offer, probe_address, tunnel_mac};
-pub use degraded::{Blame, DEGRADED, PROBES_PASS};
+pub use degraded::{Blame, DEGRADED, PROBES_PASS, ProbeReason};
 pub use index::PeerIndex;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use node_fields::{first_ips, node_addresses, node_pod_cidrs};

@@ -25,11 +25,11 @@ pub struct Peer {
     pub created: i64,
     #[serde(rename = "podCIDRs")]
     pub pod_cidrs: Box<[IpNet]>,
-    /// Its first sound InternalIP in each family.
+    /// Its first valid InternalIP in each family.
     pub addresses: Box<[IpAddr]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub announcement: Option<Announcement>,
-    /// An InternalIP that is not sound, for messages.
+    /// An invalid InternalIP, for messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bad_address: Option<Box<str>>,
     /// What is wrong with an announcement that is there and cannot be read, for messages.
@@ -37,15 +37,8 @@ pub struct Peer {
     pub bad_announcement: Option<Box<str>>,
 }
 
-/// Of two overlapping claims, the lower rank wins. The fields are compared in this order, and a Node can change neither.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank<'a> {
-    created: i64,
-    name: &'a str,
-}
-
 impl Peer {
-    /// With no address, and taken for Ready and as old as can be.
+    /// A Ready peer with no address and the earliest creation time.
     pub(super) fn new(name: Rc<str>, pod_cidrs: impl Iterator<Item = IpNet>, announcement: Option<&str>) -> Peer {
         let (announcement, bad_announcement) = match announcement.map(Announcement::parse) {
             None => (None, None),
@@ -81,7 +74,7 @@ impl Peer {
         peer
     }
 
-    /// Only the first sound one of each family counts.
+    /// Only the first valid one of each family counts.
     pub(super) fn add_internal_ip(&mut self, address: IpAddr) {
         if ip::unfit_for_node(address).is_none() && Family::of(address).address_in(&self.addresses).is_none() {
             self.addresses = [&*self.addresses, &[address]].concat().into();
@@ -96,7 +89,7 @@ impl Peer {
         }
     }
 
-    /// Whether the two agree in all that a record tells.
+    /// Whether the two agree in every field that a record holds.
     pub fn is_routed_as(&self, other: &Peer) -> bool {
         (&self.pod_cidrs, &self.addresses, &self.announcement)
             == (&other.pod_cidrs, &other.addresses, &other.announcement)
@@ -114,8 +107,9 @@ impl Peer {
         self.announcement.as_ref()?.wireguard.as_deref()
     }
 
-    pub fn rank(&self) -> Rank<'_> {
-        Rank { created: self.created, name: &self.name }
+    /// Of two overlapping claims, the lower rank wins. A Node can change neither its age nor its name.
+    pub fn rank(&self) -> (i64, &str) {
+        (self.created, &self.name)
     }
 }
 

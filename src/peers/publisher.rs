@@ -1,4 +1,4 @@
-//! Keeps this Node's record equal to the Node, and says when the Node may bear the label that tells peers so.
+//! Keeps this Node's record equal to the Node, and says when the Node may have the label that sends peers to it.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -73,10 +73,10 @@ impl RecordState {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum PublishError {
     #[error(transparent)]
     Api(#[from] api::Error),
-    /// The record may well be right.
+    /// The record could not be read, and may still be right.
     #[error(transparent)]
     Unread(api::Error),
     #[error(
@@ -86,12 +86,12 @@ enum Failure {
     Unconfined,
 }
 
-impl Failure {
-    fn may_pass(&self) -> bool {
+impl PublishError {
+    fn is_transient(&self) -> bool {
         match self {
-            Failure::Api(error) => error.is_general() || error.code() == Some(409),
-            Failure::Unread(error) => error.is_general() || error.is_server_fault(),
-            Failure::Unconfined => false,
+            PublishError::Api(error) => error.is_general() || error.code() == Some(409),
+            PublishError::Unread(error) => error.is_general() || error.is_server_fault(),
+            PublishError::Unconfined => false,
         }
     }
 }
@@ -120,11 +120,13 @@ impl RecordTask {
                     self.health.clear(SUBJECT);
                     backoff = new_backoff();
                 }
-                // Peers go by a record that may be stale, so this must not wait for long.
-                Err(failure) if failure.may_pass() => retry_at = Some(Instant::now() + jittered(RETRY, 1.0)),
+                // Peers are using a record that may be stale, so the retry comes soon.
+                Err(failure) if failure.is_transient() => retry_at = Some(Instant::now() + jittered(RETRY, 1.0)),
                 Err(failure) => {
                     publish(&self.published, RecordState::No);
-                    let message = format!("peers must watch this whole Node, as it has no record: {failure}");
+                    let message = format!(
+                        "this Node's record cannot be written, so peers watch the Node object instead: {failure}"
+                    );
                     self.health.raise(SUBJECT, Severity::Warning, message);
                     retry_at = Some(Instant::now() + backoff.delay());
                 }
@@ -138,7 +140,7 @@ impl RecordTask {
         }
     }
 
-    async fn pass(&self, records: Records, wanted: &WantedRecord) -> Result<(), Failure> {
+    async fn pass(&self, records: Records, wanted: &WantedRecord) -> Result<(), PublishError> {
         match (records, wanted) {
             (Records::Off, _) => publish(&self.published, RecordState::No),
             (Records::Unknown, _) | (Records::On, WantedRecord::Unknown) => {}
@@ -155,20 +157,20 @@ impl RecordTask {
         Ok(())
     }
 
-    async fn write(&self, node_uid: &str, data: &BTreeMap<String, String>) -> Result<(), Failure> {
+    async fn write(&self, node_uid: &str, data: &BTreeMap<String, String>) -> Result<(), PublishError> {
         let is_right = |found: &ConfigMap| {
             found.data.as_ref() == Some(data) && found.owner_references().iter().map(|it| &it.uid).eq([node_uid])
         };
         let record = config_map(&self.name, node_uid, data);
-        match self.api.get_record(&self.name).await.map_err(Failure::Unread)? {
+        match self.api.get_record(&self.name).await.map_err(PublishError::Unread)? {
             Some(found) if is_right(&found) => return Ok(()),
             Some(_) => self.api.replace_record(&self.name, &record).await?,
             None if self.api.may_create_record(&config_map(OTHER_NODE, node_uid, data)).await? => {
-                return Err(Failure::Unconfined);
+                return Err(PublishError::Unconfined);
             }
             None => {
                 self.api.create_record(&record).await?;
-                // Only an update can clear the list of managers.
+                // Only an update can clear `managedFields`.
                 self.api.replace_record(&self.name, &record).await?;
             }
         }
@@ -179,7 +181,7 @@ impl RecordTask {
 
 fn config_map(name: &str, node_uid: &str, data: &BTreeMap<String, String>) -> Value {
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid});
-    // One empty entry has the server keep no list of managers, which would be much of what every peer reads.
+    // One empty entry makes the server keep no `managedFields`, which would be much of what every peer reads.
     let metadata = json!({"name": name, "ownerReferences": [owner], "managedFields": [{}]});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 }

@@ -1,4 +1,4 @@
-//! A record: what peers need of a Node, as its own agent tells it in a ConfigMap. It holds no health.
+//! A record: the ConfigMap in which an agent publishes what peers need of its Node. It says nothing of health.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -41,7 +41,8 @@ impl Record {
 /// What one ConfigMap of the records' namespace says.
 pub struct Recorded {
     pub name: Rc<str>,
-    /// Absent if it is no record, or cannot be read. Its age is the record's, which tells one record from its successor.
+    /// Absent if it is not a record, or cannot be read. `created` is the ConfigMap's, so it shows when one was
+    /// recreated.
     pub peer: Option<Rc<Peer>>,
 }
 

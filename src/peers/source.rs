@@ -1,4 +1,8 @@
-//! Where peers come from: a watch on all Nodes, or records and the Nodes that have none.
+//! Where peers come from: a watch on all Nodes or, where records are on, a watch on the records and one on the Nodes
+//! that have none.
+//!
+//! Records are cheaper at scale, because a Node's status updates then reach no agent. The Nodes without a record are
+//! listed from the API server's cache, which may lag, so a peer is dropped only after its Node was read by name.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -13,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::peer::Peer;
 use super::record::Recorded;
 use super::stored::StoredPeers;
-use super::table::Roster;
+use super::table::PeerTable;
 use crate::api::{self, Api, NodeEvent, Selection, wire};
 use crate::base::retry::{Backoff, jittered, until};
 use crate::base::{publish, store};
@@ -22,16 +26,16 @@ use crate::health::{Health, Line, Severity, TOLERATED_LAG};
 const SUBJECT: &str = "the source of peers";
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
-/// With more Nodes than this to read again and again, a watch on all is cheaper.
-const MOST_DISPUTES: usize = 32;
-const CENSUS_INTERVAL: Duration = Duration::from_secs(600);
-/// For the watches to bring a Node that has just come or gone.
-const RECOUNT: Duration = Duration::from_secs(5);
-/// The same at a start, where routes wait for it.
-const FIRST_RECOUNT: Duration = Duration::from_millis(200);
-/// Some agent asks this often whether records are on, and the others see the label that it sets.
-const ASKED_EVERY: Duration = Duration::from_secs(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// With more Nodes than this to poll, a watch on all Nodes is cheaper.
+const MAX_POLLED: usize = 32;
+const COUNT_INTERVAL: Duration = Duration::from_secs(600);
+/// The time that the watches get to deliver a Node that was just created or deleted, before Nodes are counted again.
+const RECOUNT_DELAY: Duration = Duration::from_secs(5);
+/// Shorter at start-up, where routes wait for it.
+const FIRST_RECOUNT_DELAY: Duration = Duration::from_millis(200);
+/// On average one agent of the cluster asks this often whether records are on. The others see the label that it sets.
+const RECORDS_CHECK_INTERVAL: Duration = Duration::from_secs(20);
+const MAX_PAUSE: Duration = Duration::from_secs(600);
 
 /// What this agent knows of records, for the task that publishes its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,29 +61,29 @@ pub struct PeerSource {
 
 /// Why the agent goes back to watching all Nodes.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-enum Retreat {
+enum Fallback {
     #[error("records are off, or this identity may not read them")]
     Off,
-    #[error("more than {MOST_DISPUTES} Nodes have a record that is missing or wrong, or a contested pod CIDR")]
-    Disputes,
+    #[error("more than {MAX_POLLED} Nodes have a record that is missing or wrong, or a contested pod CIDR")]
+    TooManyPolled,
 }
 
-/// What the two watches have brought, and the roster has yet to hear.
-struct Inbox {
+/// The events of the two watches that are not yet in the table.
+struct WatchQueues {
     records: mpsc::Receiver<NodeEvent<Recorded>>,
     nodes: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
 }
 
-enum News {
+enum WatchEvent {
     Records(NodeEvent<Recorded>),
     Nodes(NodeEvent<Rc<Peer>>),
 }
 
-impl Inbox {
-    async fn next(&mut self) -> Option<News> {
+impl WatchQueues {
+    async fn next(&mut self) -> Option<WatchEvent> {
         tokio::select! {
-            Some(event) = self.records.recv() => Some(News::Records(event)),
-            Some(event) = self.nodes.recv() => Some(News::Nodes(event)),
+            Some(event) = self.records.recv() => Some(WatchEvent::Records(event)),
+            Some(event) = self.nodes.recv() => Some(WatchEvent::Nodes(event)),
             else => None,
         }
     }
@@ -104,37 +108,37 @@ fn remember(known: &mut BTreeMap<Rc<str>, Rc<Peer>>, event: &NodeEvent<Rc<Peer>>
 }
 
 /// Whether a list of all Nodes is cheaper than reading so many by name.
-fn is_too_many(reads: usize, roster: &Roster) -> bool {
-    reads > MOST_DISPUTES && reads > roster.count() / 10
+fn is_too_many(reads: usize, table: &PeerTable) -> bool {
+    reads > MAX_POLLED && reads > table.count() / 10
 }
 
 impl PeerSource {
     /// Never returns.
     pub async fn run(mut self) {
-        let mut roster = if self.has_records().await {
+        let mut table = if self.has_records().await {
             let stored = store::load::<StoredPeers>(&self.state_dir).await.unwrap_or_default();
-            Roster::from_stored(stored.peers, Instant::now())
+            PeerTable::from_stored(stored.peers, Instant::now())
         } else {
             self.watch_nodes(Duration::ZERO).await
         };
-        let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
+        let mut backoff = Backoff::new(Duration::from_secs(1), MAX_PAUSE);
         loop {
             let began = Instant::now();
-            let why = self.watch_records(&mut roster).await;
-            if began.elapsed() > LONGEST_PAUSE {
+            let why = self.watch_records(&mut table).await;
+            if began.elapsed() > MAX_PAUSE {
                 backoff.reset();
             }
             tracing::info!("watching all Nodes: {why}");
             self.health.metrics.reads_records.set(0);
-            let delay = api::spread(roster.count());
-            drop(roster);
+            let delay = api::spread(table.count());
+            drop(table);
             if delay > TOLERATED_LAG {
                 self.health.raise(SUBJECT, Severity::Starting, "the peer list is about to be read again");
             }
             sleep(delay).await;
             // Each try costs a list of all Nodes.
-            let pause = if why == Retreat::Disputes { jittered(LONGEST_PAUSE, 0.5) } else { backoff.delay() };
-            roster = self.watch_nodes(pause).await;
+            let pause = if why == Fallback::TooManyPolled { jittered(MAX_PAUSE, 0.5) } else { backoff.delay() };
+            table = self.watch_nodes(pause).await;
         }
     }
 
@@ -150,8 +154,9 @@ impl PeerSource {
         }
     }
 
-    /// Returns `pause` after records were found to be on, with the Nodes to check them against.
-    async fn watch_nodes(&self, pause: Duration) -> Roster {
+    /// Watches all Nodes until `pause` after records were found to be on. Returns the Nodes, to check the records
+    /// against.
+    async fn watch_nodes(&self, pause: Duration) -> PeerTable {
         let (sender, mut events) = mpsc::channel::<NodeEvent<(Rc<Peer>, bool)>>(EVENTS_IN_FLIGHT);
         let convert = |node: &wire::Node| (peer_of(node), node.has_label(api::RECORD_LABEL));
         let (size, labels) = (watch::Sender::new(None), watch::Sender::new(false));
@@ -176,9 +181,9 @@ impl PeerSource {
             () = pass_on => {}
             () = self.await_records(pause, size.subscribe(), labels.subscribe()) => {}
         }
-        let mut roster = Roster::default();
-        roster.note_nodes(NodeEvent::Listed(known.into_values().collect()), Instant::now());
-        roster
+        let mut table = PeerTable::default();
+        table.note_nodes(NodeEvent::Listed(known.into_values().collect()), Instant::now());
+        table
     }
 
     async fn await_records(
@@ -189,37 +194,38 @@ impl PeerSource {
     ) {
         size.wait_for(Option::is_some).await.map(drop).ok();
         let size = || size.borrow().unwrap_or_default();
-        // With labels in sight, the last answer may have come from a server that had not yet loaded its roles.
+        // If Nodes have the label, the last answer may have come from a server that had not yet loaded its RBAC roles.
         let has_labels = *labels.borrow_and_update();
         let mut is_on = has_labels && self.has_records().await;
-        let mut backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
-        let mut heed_labels_from = Instant::now() + backoff.delay();
+        let mut backoff = Backoff::new(Duration::from_secs(1), MAX_PAUSE);
+        let mut ignore_labels_until = Instant::now() + backoff.delay();
         while !is_on {
             publish(&self.records, Records::Off);
-            let interval = LONGEST_PAUSE.min(ASKED_EVERY * size().max(3) as u32);
+            let interval = MAX_PAUSE.min(RECORDS_CHECK_INTERVAL * size().max(3) as u32);
             let turn = Instant::now() + interval.mul_f64(2.0 * fastrand::f64());
-            let sighting = async {
-                sleep_until(heed_labels_from).await;
+            let label_seen = async {
+                sleep_until(ignore_labels_until).await;
                 labels.changed().await.ok();
             };
             tokio::select! {
                 () = sleep_until(turn) => {}
                 // A label may be left over, or this identity may not read records.
-                () = sighting => heed_labels_from = Instant::now() + backoff.delay(),
+                () = label_seen => ignore_labels_until = Instant::now() + backoff.delay(),
             }
             is_on = self.has_records().await;
         }
-        // Agents publish within one spread, and switch in the next, when few Nodes are left to list.
+        // All agents first publish their records, at random moments, and only then switch, when few Nodes are left to
+        // list.
         sleep(api::spread(size())).await;
         self.records.send_replace(Records::On);
         sleep(api::longest_spread(size()) + pause).await;
     }
 
-    async fn watch_records(&mut self, roster: &mut Roster) -> Retreat {
+    async fn watch_records(&mut self, table: &mut PeerTable) -> Fallback {
         let (api, health) = (self.api.clone(), self.health.clone());
         let (record_sender, records) = mpsc::channel(EVENTS_IN_FLIGHT);
         let (node_sender, nodes) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let mut inbox = Inbox { records, nodes };
+        let mut queues = WatchQueues { records, nodes };
         let unrecorded = watch::Sender::new(None);
         let mut selection = unrecorded.subscribe();
         let follow_nodes = async {
@@ -228,122 +234,124 @@ impl PeerSource {
             }
         };
         let (is_busy, lag) = watch::channel(false);
-        let keep = async {
-            let (total, first) = tokio::join!(self.count_nodes(), inbox.records.recv());
-            self.note_records(roster, first.ok_or(Retreat::Off)?)?;
-            let expected = total.map_or(usize::MAX, |total| total.saturating_sub(roster.records()));
-            unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(roster.records()) }));
-            roster.note_nodes(inbox.nodes.recv().await.ok_or(Retreat::Off)?, Instant::now());
-            // A few Nodes cost no more than a page.
-            if total.unwrap_or(roster.count()) <= api::FEW_NODES || is_too_many(roster.doubts(), roster) {
-                self.read_all(roster).await;
-            } else if total != Some(roster.count()) {
-                self.recount(roster, &mut inbox).await?;
+        let follow_peers = async {
+            let (total, first) = tokio::join!(self.count_nodes(), queues.records.recv());
+            self.note_records(table, first.ok_or(Fallback::Off)?)?;
+            let expected = total.map_or(usize::MAX, |total| total.saturating_sub(table.records()));
+            unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(table.records()) }));
+            table.note_nodes(queues.nodes.recv().await.ok_or(Fallback::Off)?, Instant::now());
+            // A small cluster fits in one page, so listing it is cheap.
+            if total.unwrap_or(table.count()) <= api::FEW_NODES || is_too_many(table.pending_reads(), table) {
+                self.read_all(table).await;
+            } else if total != Some(table.count()) {
+                self.recount(table, &mut queues).await?;
             }
-            self.keep(roster, &mut inbox, &is_busy).await
+            self.follow_changes(table, &mut queues, &is_busy).await
         };
         let follow_records = api::follow(&api, Selection::Records, Recorded::from_config_map, record_sender);
-        // The watches' news waits behind each reading, so a slow server must not leave the agent ready.
-        let backlog = Line { health: &health, subject: "the news of peers" };
+        // Watch events queue up while Nodes are read, so a slow server must make the agent unready.
+        let backlog = Line { health: &health, subject: "peer updates" };
+        let backlog_message =
+            "routes wait for the API server, which is slow to return peers' Nodes, so route changes are late";
         tokio::select! {
-            Err(why) = keep => why,
-            () = follow_records => Retreat::Off,
-            () = follow_nodes => Retreat::Off,
-            () = backlog.report_lag("routes wait for the API server to send some peers' Nodes", lag) => Retreat::Off,
+            Err(why) = follow_peers => why,
+            () = follow_records => Fallback::Off,
+            () = follow_nodes => Fallback::Off,
+            () = backlog.report_lag(backlog_message, lag) => Fallback::Off,
         }
     }
 
-    /// A Node may have come between the count and the lists, as a new host's own does.
-    async fn recount(&self, roster: &mut Roster, inbox: &mut Inbox) -> Result<(), Retreat> {
-        let caught_up = Instant::now() + FIRST_RECOUNT;
-        while let Ok(Some(news)) = timeout_at(caught_up, inbox.next()).await {
-            self.note(roster, news)?;
+    /// Counts again, as a Node may have been created between the count and the lists. A new host's own often is.
+    async fn recount(&self, table: &mut PeerTable, queues: &mut WatchQueues) -> Result<(), Fallback> {
+        let caught_up = Instant::now() + FIRST_RECOUNT_DELAY;
+        while let Ok(Some(event)) = timeout_at(caught_up, queues.next()).await {
+            self.note(table, event)?;
         }
-        self.read_due(roster).await?;
-        if self.count_nodes().await != Some(roster.count()) {
-            self.read_all(roster).await;
+        self.read_due(table).await?;
+        if self.count_nodes().await != Some(table.count()) {
+            self.read_all(table).await;
         }
         Ok(())
     }
 
-    async fn keep(
+    async fn follow_changes(
         &mut self,
-        roster: &mut Roster,
-        inbox: &mut Inbox,
+        table: &mut PeerTable,
+        queues: &mut WatchQueues,
         is_busy: &watch::Sender<bool>,
-    ) -> Result<Infallible, Retreat> {
-        self.tell(roster).await?;
+    ) -> Result<Infallible, Fallback> {
+        self.send_changes(table).await?;
         tracing::info!("reading peers from their records");
         self.health.metrics.reads_records.set(1);
-        let mut census = pin!(sleep(jittered(CENSUS_INTERVAL, 0.2)));
+        let mut next_count = pin!(sleep(jittered(COUNT_INTERVAL, 0.2)));
         let mut was_miscounted = false;
         loop {
             tokio::select! {
-                Some(news) = inbox.next() => self.note(roster, news)?,
-                Some(name) = self.suspects.recv() => roster.suspect(&name, Instant::now()),
-                () = until(roster.next_check()) => {}
-                // No watch shows a labelled Node with no record, nor the end of one whose record stays.
-                () = &mut census => {
+                Some(event) = queues.next() => self.note(table, event)?,
+                Some(name) = self.suspects.recv() => table.suspect(&name, Instant::now()),
+                () = until(table.next_check()) => {}
+                // Only a count reveals a labelled Node with no record, or a deleted Node whose record stays.
+                () = &mut next_count => {
                     publish(is_busy, true);
-                    let is_miscounted = self.count_nodes().await.is_some_and(|total| total != roster.count());
+                    let is_miscounted = self.count_nodes().await.is_some_and(|total| total != table.count());
                     if is_miscounted && was_miscounted {
-                        self.read_all(roster).await;
+                        self.read_all(table).await;
                     }
                     was_miscounted = is_miscounted && !was_miscounted;
-                    let pause = if was_miscounted { RECOUNT } else { jittered(CENSUS_INTERVAL, 0.2) };
-                    census.as_mut().reset(Instant::now() + pause);
+                    let pause = if was_miscounted { RECOUNT_DELAY } else { jittered(COUNT_INTERVAL, 0.2) };
+                    next_count.as_mut().reset(Instant::now() + pause);
                 }
             }
             publish(is_busy, true);
-            self.tell(roster).await?;
-            publish(is_busy, !inbox.is_empty());
+            self.send_changes(table).await?;
+            publish(is_busy, !queues.is_empty());
         }
     }
 
-    fn note(&self, roster: &mut Roster, news: News) -> Result<(), Retreat> {
-        match news {
-            News::Records(event) => self.note_records(roster, event)?,
-            News::Nodes(event) => roster.note_nodes(event, Instant::now()),
+    fn note(&self, table: &mut PeerTable, event: WatchEvent) -> Result<(), Fallback> {
+        match event {
+            WatchEvent::Records(event) => self.note_records(table, event)?,
+            WatchEvent::Nodes(event) => table.note_nodes(event, Instant::now()),
         }
         Ok(())
     }
 
-    fn note_records(&self, roster: &mut Roster, event: NodeEvent<Recorded>) -> Result<(), Retreat> {
+    fn note_records(&self, table: &mut PeerTable, event: NodeEvent<Recorded>) -> Result<(), Fallback> {
         let is_about = |name: &str| event.objects().iter().any(|record| *record.name == *name);
         let is_list = matches!(event, NodeEvent::Listed(_));
         let is_deletion = matches!(event, NodeEvent::Deleted(_));
         if (is_list && !is_about(api::RECORDS_SWITCH)) || (is_deletion && is_about(api::RECORDS_SWITCH)) {
-            return Err(Retreat::Off);
+            return Err(Fallback::Off);
         }
         if is_list || self.name.as_deref().is_some_and(is_about) {
             self.records.send_replace(Records::On);
         }
-        roster.note_records(event, Instant::now());
+        table.note_records(event, Instant::now());
         Ok(())
     }
 
-    /// Reads the Nodes that are in doubt, and only then tells routing what has changed.
-    async fn tell(&self, roster: &mut Roster) -> Result<(), Retreat> {
-        self.read_due(roster).await?;
-        for event in roster.take_news() {
+    /// Reads the Nodes that are due, and only then sends the changes to routing.
+    async fn send_changes(&self, table: &mut PeerTable) -> Result<(), Fallback> {
+        self.read_due(table).await?;
+        for event in table.take_events() {
             self.peers.send(event).await.ok();
         }
         Ok(())
     }
 
-    async fn read_due(&self, roster: &mut Roster) -> Result<(), Retreat> {
+    async fn read_due(&self, table: &mut PeerTable) -> Result<(), Fallback> {
         let now = Instant::now();
         loop {
-            let due = roster.due(now);
-            // All agents meet this at once, and a retreat spreads their lists.
-            if is_too_many(due.len(), roster) {
-                return Err(Retreat::Disputes);
+            let due = table.due(now);
+            // All agents get here at once, and falling back spreads their lists over time.
+            if is_too_many(due.len(), table) {
+                return Err(Fallback::TooManyPolled);
             }
             for name in &due {
-                self.read_one(roster, name, now).await;
+                self.read_one(table, name, now).await;
             }
-            if roster.disputes() > MOST_DISPUTES {
-                return Err(Retreat::Disputes);
+            if table.polled() > MAX_POLLED {
+                return Err(Fallback::TooManyPolled);
             }
             if due.is_empty() {
                 return Ok(());
@@ -351,25 +359,29 @@ impl PeerSource {
         }
     }
 
-    async fn read_one(&self, roster: &mut Roster, name: &Rc<str>, now: Instant) {
-        let node = self.insist(async || api::list(&self.api, Selection::Node(name), peer_of).await).await.0.pop();
-        let verdict = if node.is_some() { "is missing or differs from it" } else { "has outlived it" };
-        if roster.note_read(name, node, now) {
-            tracing::warn!("the record of Node {name} {verdict}, so the Node itself is believed");
+    async fn read_one(&self, table: &mut PeerTable, name: &Rc<str>, now: Instant) {
+        let node = self.retry(async || api::list(&self.api, Selection::Node(name), peer_of).await).await.0.pop();
+        let problem = if node.is_some() {
+            "is missing or differs from the Node"
+        } else {
+            "has outlived it, as the Node was deleted"
+        };
+        if table.note_read(name, node, now) {
+            tracing::warn!("the record of Node {name} {problem}, so the record is ignored");
         }
     }
 
-    async fn read_all(&self, roster: &mut Roster) {
-        let (nodes, _) = self.insist(async || api::list(&self.api, Selection::Nodes, peer_of).await).await;
-        roster.note_all_read(nodes, Instant::now());
+    async fn read_all(&self, table: &mut PeerTable) {
+        let (nodes, _) = self.retry(async || api::list(&self.api, Selection::Nodes, peer_of).await).await;
+        table.note_all_read(nodes, Instant::now());
     }
 
     async fn count_nodes(&self) -> Option<usize> {
-        self.insist(async || api::count_nodes(&self.api).await).await
+        self.retry(async || api::count_nodes(&self.api).await).await
     }
 
     /// Routes stay as they are until there is an answer.
-    async fn insist<T>(&self, ask: impl AsyncFn() -> Result<T, api::Error>) -> T {
+    async fn retry<T>(&self, ask: impl AsyncFn() -> Result<T, api::Error>) -> T {
         let mut backoff = Backoff::for_api();
         loop {
             match ask().await {
@@ -379,7 +391,11 @@ impl PeerSource {
                 }
                 Err(error) => {
                     if error.is_general() {
-                        self.health.raise(SUBJECT, Severity::Starting, "some peers' Nodes have yet to be read");
+                        self.health.raise(
+                            SUBJECT,
+                            Severity::Starting,
+                            "some peers' Nodes cannot be read yet, so their routes stay as they are",
+                        );
                     } else {
                         let message = format!("cannot read the peer list: {}", error.advise(api::PEERS_REMEDY));
                         self.health.raise(SUBJECT, Severity::Fault, message);

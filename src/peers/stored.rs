@@ -29,12 +29,12 @@ pub struct StoredPeers {
     pub kubelet_addresses: Option<Vec<IpAddr>>,
     pub peers: Vec<Rc<Peer>>,
     /// The pod CIDRs of Nodes that were lately deleted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub departed: Vec<IpNet>,
-    /// For the next boot, before the service runs.
+    #[serde(rename = "departed", default, skip_serializing_if = "Vec::is_empty")]
+    pub deleted_cidrs: Vec<IpNet>,
+    /// The fence routes, which a boot restores before the service runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fences: Vec<IpNet>,
-    /// Those of the Service `kubernetes`. Absent if the API server has not been asked.
+    /// The addresses of the Service `kubernetes`. Absent if the API server has not been asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_addresses: Option<Vec<IpAddr>>,
 }
@@ -66,10 +66,6 @@ pub struct Saver {
 impl Saver {
     pub fn new(state_dir: PathBuf, health: Rc<Health>) -> Saver {
         Saver { state_dir, health, due: None, writing: None }
-    }
-
-    pub async fn load(&self) -> Option<StoredPeers> {
-        store::load(&self.state_dir).await
     }
 
     pub fn due(&self) -> Option<Instant> {

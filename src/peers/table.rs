@@ -1,7 +1,7 @@
 //! Each peer, put together from its record and from what is known of its Node. Pure.
 //!
-//! A record is a node's own word. It serves only once the Node was seen to agree with it, and while nothing speaks
-//! against it. Otherwise the Node is to be read, and its word stands.
+//! A node writes its own record, so the record is used only after the Node was seen to agree with it, and until there
+//! is a reason to check again. Otherwise the Node is read, and takes precedence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::claims::Claims;
+use super::claims::ClaimIndex;
 use super::peer::Peer;
 use super::record::Recorded;
 use crate::api::NodeEvent;
@@ -18,40 +18,40 @@ use crate::base::retry::{RateLimiter, jittered};
 /// A record is written before its Node is labelled, but the two come by different watches.
 const WAIT_FOR_RECORD: Duration = Duration::from_secs(1);
 const FIRST_REREAD: Duration = Duration::from_secs(2);
-const LONGEST_REREAD: Duration = Duration::from_secs(30);
-/// How long a Node's ill health is remembered. If it lasts, probes fail again and it is read again.
-const HEALTH_LASTS: Duration = Duration::from_secs(30);
+const MAX_REREAD: Duration = Duration::from_secs(30);
+/// How long it is remembered that a Node is unhealthy. If it still is, probes fail again and it is read again.
+const HEALTH_TTL: Duration = Duration::from_secs(30);
 /// However often a record changes or a probe fails, every agent reads that Node no more than this.
 const READ_INTERVAL: Duration = Duration::from_secs(10);
-const READS_AT_ONCE: u32 = 10;
+const READ_BURST: u32 = 10;
 
 #[derive(Default)]
-pub struct Roster {
+pub struct PeerTable {
     entries: BTreeMap<Rc<str>, Entry>,
-    claims: Claims,
-    /// One for each entry whose Node's word is [`Word::Read`].
+    claims: ClaimIndex,
+    /// One for each entry that is in the state [`NodeState::Read`].
     checks: BTreeMap<Rc<str>, Check>,
-    /// For the Nodes that were read of late.
-    paces: BTreeMap<Rc<str>, RateLimiter>,
-    /// What routing last heard of each peer that has changed since. Absent until it has had the whole list.
+    /// For the Nodes that were read recently.
+    read_limits: BTreeMap<Rc<str>, RateLimiter>,
+    /// The state last sent to routing, for each peer that has changed since. Absent until the whole list was sent.
     changed: Option<BTreeMap<Rc<str>, Option<Rc<Peer>>>>,
 }
 
 #[derive(Default)]
 struct Entry {
     record: Option<Rc<Peer>>,
-    node: Word,
+    node: NodeState,
 }
 
 /// What is known of the Node itself.
 #[derive(Default)]
-enum Word {
-    /// It agreed with the record, which stands for it.
+enum NodeState {
+    /// It agreed with the record, which is used in its place.
     #[default]
-    Unknown,
+    MatchesRecord,
     /// It has no label, so a watch keeps this current.
     Watched(Rc<Peer>),
-    /// As it was last read, or `None` if it was not there. Until the first reading, what was believed before.
+    /// As it was last read, or `None` if it did not exist. Until the first read, the peer as it was known before.
     Read(Option<Rc<Peer>>),
 }
 
@@ -59,20 +59,20 @@ enum Word {
 enum Check {
     /// The Node has left the watch, and its record may be on the way.
     Await { due: Instant },
-    /// The record is new, or something speaks against it.
+    /// The record is new, has changed, or is suspect.
     Read { due: Instant },
-    /// A reading has shown that the record will not do.
+    /// The record cannot be used, so the Node is polled.
     Reread { due: Instant, delay: Duration },
-    /// The record is right, and only says nothing of the Node's ill health.
+    /// The record is right, but the Node is unhealthy, which a record cannot show.
     Forget { due: Instant },
 }
 
 impl Entry {
     fn peer(&self) -> Option<&Rc<Peer>> {
         match &self.node {
-            Word::Unknown => self.record.as_ref(),
-            Word::Watched(peer) => Some(peer),
-            Word::Read(peer) => peer.as_ref(),
+            NodeState::MatchesRecord => self.record.as_ref(),
+            NodeState::Watched(peer) => Some(peer),
+            NodeState::Read(peer) => peer.as_ref(),
         }
     }
 
@@ -89,14 +89,14 @@ impl Check {
     }
 }
 
-impl Roster {
-    /// Starts from the peers that were routed before a restart, so that only the records that differ are in doubt.
-    pub fn from_stored(peers: Vec<Rc<Peer>>, now: Instant) -> Roster {
-        let mut roster = Roster::default();
+impl PeerTable {
+    /// Starts from the peers that were routed before a restart, so that only Nodes whose records differ are read.
+    pub fn from_stored(peers: Vec<Rc<Peer>>, now: Instant) -> PeerTable {
+        let mut table = PeerTable::default();
         for peer in peers {
-            roster.edit(&peer.name.clone(), now, |entry| entry.record = Some(peer));
+            table.edit(&peer.name.clone(), now, |entry| entry.record = Some(peer));
         }
-        roster
+        table
     }
 
     pub fn records(&self) -> usize {
@@ -112,13 +112,12 @@ impl Roster {
         self.entries.values().filter_map(Entry::peer)
     }
 
-    /// The Nodes that must be read again and again.
-    pub fn disputes(&self) -> usize {
+    /// How many Nodes are polled because their records cannot be used.
+    pub fn polled(&self) -> usize {
         self.checks.values().filter(|check| matches!(check, Check::Reread { .. })).count()
     }
 
-    /// The Nodes that have yet to be read.
-    pub fn doubts(&self) -> usize {
+    pub fn pending_reads(&self) -> usize {
         self.checks.values().filter(|check| matches!(check, Check::Await { .. } | Check::Read { .. })).count()
     }
 
@@ -126,14 +125,14 @@ impl Roster {
         self.checks.values().map(|check| check.due()).min()
     }
 
-    /// The Nodes to read now. Each must be answered with [`Roster::note_read`] before the news is taken.
+    /// The Nodes to read now. Pass each to [`PeerTable::note_read`] before the next [`PeerTable::take_events`].
     pub fn due(&mut self, now: Instant) -> Vec<Rc<str>> {
-        self.paces.retain(|_, pace| !pace.is_rested(now));
+        self.read_limits.retain(|_, limit| !limit.is_rested(now));
         let due = self.checks.iter().filter(|(_, check)| check.due() <= now);
         let mut to_read = Vec::new();
         for (name, check) in Vec::from_iter(due.map(|(name, check)| (name.clone(), *check))) {
-            if !(matches!(check, Check::Forget { .. }) && self.settle(&name, now)) {
-                self.paces.entry(name.clone()).or_insert(RateLimiter::new(READ_INTERVAL, READS_AT_ONCE)).delay(now);
+            if !(matches!(check, Check::Forget { .. }) && self.try_use_record(&name, now)) {
+                self.read_limits.entry(name.clone()).or_insert(RateLimiter::new(READ_INTERVAL, READ_BURST)).delay(now);
                 to_read.push(name);
             }
         }
@@ -141,15 +140,15 @@ impl Roster {
     }
 
     /// For routing: at first the whole list, and then what has changed.
-    pub fn take_news(&mut self) -> Vec<NodeEvent<Rc<Peer>>> {
+    pub fn take_events(&mut self) -> Vec<NodeEvent<Rc<Peer>>> {
         let Some(changed) = self.changed.replace(BTreeMap::new()) else {
             return vec![NodeEvent::Listed(self.peers().cloned().collect())];
         };
-        let news = changed.into_iter().filter_map(|(name, before)| match self.peer(&name) {
+        let events = changed.into_iter().filter_map(|(name, before)| match self.peer(&name) {
             Some(peer) => Some(NodeEvent::Changed(peer.clone())),
             None => before.map(NodeEvent::Deleted),
         });
-        news.collect()
+        events.collect()
     }
 
     /// From the watch on the Nodes that have no label.
@@ -157,7 +156,9 @@ impl Roster {
         match event {
             NodeEvent::Listed(nodes) => {
                 let listed: BTreeSet<&str> = nodes.iter().map(|node| &*node.name).collect();
-                for name in self.names(|name, entry| matches!(entry.node, Word::Watched(_)) && !listed.contains(name)) {
+                for name in
+                    self.names(|name, entry| matches!(entry.node, NodeState::Watched(_)) && !listed.contains(name))
+                {
                     self.note_unwatched(&name, now);
                 }
                 nodes.into_iter().for_each(|node| self.note_nodes(NodeEvent::Changed(node), now));
@@ -165,17 +166,17 @@ impl Roster {
             NodeEvent::Changed(node) => {
                 let name = node.name.clone();
                 self.checks.remove(&name);
-                self.edit(&name, now, |entry| entry.node = Word::Watched(node));
+                self.edit(&name, now, |entry| entry.node = NodeState::Watched(node));
             }
             NodeEvent::Deleted(node) => self.note_unwatched(&node.name, now),
         }
     }
 
-    /// The watch tells alike of a Node that was labelled and of one that was deleted.
+    /// The watch sends the same event for a Node that was labelled and for one that was deleted.
     fn note_unwatched(&mut self, name: &Rc<str>, now: Instant) {
-        if !self.settle(name, now) {
+        if !self.try_use_record(name, now) {
             let may_have_record = self.peer(name).is_some_and(|peer| peer.announcement.is_some());
-            self.doubt(name, now);
+            self.schedule_read(name, now);
             if may_have_record {
                 let due = self.earliest_read(name, now + WAIT_FOR_RECORD);
                 self.checks.insert(name.clone(), Check::Await { due });
@@ -205,20 +206,20 @@ impl Roster {
             return;
         }
         let is_harmless = before.zip(record.as_ref()).is_some_and(|(old, new)| self.is_harmless(old, new));
-        let is_watched = entry.is_some_and(|entry| matches!(entry.node, Word::Watched(_)));
+        let is_watched = entry.is_some_and(|entry| matches!(entry.node, NodeState::Watched(_)));
         let last = self.checks.get(name).copied();
-        let is_in_doubt = !is_watched && (!is_harmless || last.is_some());
-        if is_in_doubt {
-            self.doubt(name, now);
+        let needs_read = !is_watched && (!is_harmless || last.is_some());
+        if needs_read {
+            self.schedule_read(name, now);
         }
         self.edit(name, now, |entry| entry.record = record);
-        // Only a recent word of the Node's spares a reading: a record that was made again may have outlived it.
-        if is_in_doubt && matches!(last, Some(Check::Await { .. } | Check::Reread { .. } | Check::Forget { .. })) {
-            self.settle(name, now);
+        // The read is skipped only if the Node was seen recently: a recreated record may belong to a deleted Node.
+        if needs_read && matches!(last, Some(Check::Await { .. } | Check::Reread { .. } | Check::Forget { .. })) {
+            self.try_use_record(name, now);
         }
     }
 
-    /// Whether this change of a record concerns only the way to its own Node. Ranges, addresses and keys can be another's.
+    /// Whether a change affects only the path to the record's own Node. A new range, address or key could be another's.
     fn is_harmless(&self, old: &Peer, new: &Peer) -> bool {
         let key = |peer: &Peer| peer.offer().map(|offer| offer.key);
         let takes_key = key(new).is_some() && key(new) != key(old) && self.peers().any(|peer| key(peer) == key(new));
@@ -227,33 +228,34 @@ impl Roster {
 
     /// A probe of this peer has failed.
     pub fn suspect(&mut self, name: &Rc<str>, now: Instant) {
-        let is_watched = self.entries.get(name).is_none_or(|entry| matches!(entry.node, Word::Watched(_)));
+        let is_watched = self.entries.get(name).is_none_or(|entry| matches!(entry.node, NodeState::Watched(_)));
         let is_read_anyway = matches!(self.checks.get(name), Some(Check::Reread { .. }));
-        // A peer that has moved fails its probes first, which must not use up the readings that its record will need.
-        let is_rested = self.paces.get(name).is_none_or(|pace| pace.is_rested(now));
+        // A peer with a new address fails its probes first. That must not use up the reads that its new record will
+        // need.
+        let is_rested = self.read_limits.get(name).is_none_or(|limit| limit.is_rested(now));
         if !is_watched && !is_read_anyway && is_rested {
-            self.doubt(name, now);
+            self.schedule_read(name, now);
         }
     }
 
-    /// `node` is absent if the server has none of that name. Returns whether its record is newly found wanting.
+    /// `node` is absent if it does not exist. Returns true once for a record that is wrong in two reads in a row.
     pub fn note_read(&mut self, name: &Rc<str>, node: Option<Rc<Peer>>, now: Instant) -> bool {
-        if self.entries.get(name).is_some_and(|entry| matches!(entry.node, Word::Watched(_))) {
+        if self.entries.get(name).is_some_and(|entry| matches!(entry.node, NodeState::Watched(_))) {
             return false;
         }
         let last = self.checks.remove(name);
         let is_healthy = node.as_ref().is_some_and(|node| node.ready && !node.has_fault);
-        self.edit(name, now, |entry| entry.node = Word::Read(node));
+        self.edit(name, now, |entry| entry.node = NodeState::Read(node));
         let Some(entry) = self.entries.get(name) else { return false };
         let agrees = entry.record_agrees();
         let check = match last {
-            _ if self.may_use_record(name) => Check::Forget { due: now + HEALTH_LASTS },
-            Some(Check::Reread { delay, .. }) => reread(now, LONGEST_REREAD.min(delay * 2)),
+            _ if self.may_use_record(name) => Check::Forget { due: now + HEALTH_TTL },
+            Some(Check::Reread { delay, .. }) => reread(now, MAX_REREAD.min(delay * 2)),
             _ => reread(now, FIRST_REREAD),
         };
         self.checks.insert(name.clone(), check);
         if is_healthy {
-            self.settle(name, now);
+            self.try_use_record(name, now);
         }
         !agrees && matches!((last, check), (Some(Check::Reread { delay: FIRST_REREAD, .. }), Check::Reread { .. }))
     }
@@ -262,7 +264,7 @@ impl Roster {
     pub fn note_all_read(&mut self, nodes: Vec<Rc<Peer>>, now: Instant) {
         let nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
         let names: BTreeSet<Rc<str>> = self.entries.keys().chain(nodes.keys()).cloned().collect();
-        // The first round takes the stale claims away, which made rivals of Nodes that have none.
+        // The first round removes stale claims, which make Nodes seem to overlap.
         for _ in 0..2 {
             for name in &names {
                 self.checks.remove(name);
@@ -279,34 +281,34 @@ impl Roster {
         self.entries.iter().filter(|(name, entry)| keep(name, entry)).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Rivals are ranked by age, which only their Nodes tell.
+    /// Overlapping claims are ranked by the Nodes' ages, which records do not hold.
     fn may_use_record(&self, name: &str) -> bool {
         let entry = self.entries.get(name).filter(|entry| entry.record_agrees());
         entry.and_then(Entry::peer).is_some_and(|peer| self.claims.rivals(peer).next().is_none())
     }
 
-    /// Goes back to the record if that will do, and says whether it did.
-    fn settle(&mut self, name: &Rc<str>, now: Instant) -> bool {
+    /// Goes back to the record if it can be used, and says whether it did.
+    fn try_use_record(&mut self, name: &Rc<str>, now: Instant) -> bool {
         let may = self.may_use_record(name);
         if may {
             self.checks.remove(name);
-            self.edit(name, now, |entry| entry.node = Word::Unknown);
+            self.edit(name, now, |entry| entry.node = NodeState::MatchesRecord);
         }
         may
     }
 
-    /// Holds on to what is believed now, until the Node has been read.
-    fn doubt(&mut self, name: &Rc<str>, due: Instant) {
+    /// The peer stays as it is known now until its Node has been read.
+    fn schedule_read(&mut self, name: &Rc<str>, due: Instant) {
         let entry = self.entries.entry(name.clone()).or_default();
-        entry.node = Word::Read(entry.peer().cloned());
+        entry.node = NodeState::Read(entry.peer().cloned());
         self.checks.insert(name.clone(), Check::Read { due: self.earliest_read(name, due) });
     }
 
     fn earliest_read(&self, name: &str, from: Instant) -> Instant {
-        self.paces.get(name).map_or(from, |pace| pace.free_at(from))
+        self.read_limits.get(name).map_or(from, |limit| limit.free_at(from))
     }
 
-    /// Changes an entry, and keeps all else in step with it.
+    /// Changes an entry, updates the claims and the pending events, and schedules reads of Nodes that now overlap.
     fn edit(&mut self, name: &Rc<str>, now: Instant, change: impl FnOnce(&mut Entry)) {
         let entry = self.entries.entry(name.clone()).or_default();
         let before = entry.peer().cloned();
@@ -329,8 +331,8 @@ impl Roster {
             contenders.push(name.clone());
         }
         for name in contenders {
-            if self.entries.get(&name).is_some_and(|entry| matches!(entry.node, Word::Unknown)) {
-                self.doubt(&name, now);
+            if self.entries.get(&name).is_some_and(|entry| matches!(entry.node, NodeState::MatchesRecord)) {
+                self.schedule_read(&name, now);
             }
         }
     }

@@ -2,11 +2,11 @@
 
 mod diagnosis;
 mod echo;
-mod edge;
-mod examine;
 mod outcome;
+mod prober;
 mod refusal;
 mod sample;
+mod sockets;
 mod streaks;
 mod sweep;
 mod target;
@@ -16,11 +16,11 @@ mod tests;
 
 pub use diagnosis::Diagnosis;
 #[cfg(test)]
-pub use diagnosis::Verdict;
-pub use edge::Sockets;
-pub use outcome::{Failure, Outcome, Probed};
+pub use diagnosis::ProbeVerdict as Verdict;
+pub use outcome::{Outcome, ProbeFailure as Failure, Probed};
+pub use sockets::Sockets;
 pub use sweep::sweep;
-pub use target::Subject;
+pub use target::PeerRange as Subject;
 pub use task::{ProbeInputs, ProbeTask};
 
 #[cfg(fuzzing)]

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use crate::base::text::join;
 use crate::faults;
+use crate::peers::ProbeReason;
 use crate::routing::Reason;
 
 const NAT_HINT: &str = "If NAT lies between the two, use --encrypt on both, as nothing else crosses it";
@@ -33,13 +34,13 @@ pub enum Outcome {
     PassedWithoutEchoes {
         rtt: Duration,
     },
-    Failed(Failure),
+    Failed(ProbeFailure),
     Skipped(Skip),
 }
 
 /// Each message follows the Node's name and the range.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Failure {
+pub enum ProbeFailure {
     #[error(
         "it is outside this host's --cluster-cidr, and inside that of its own agent; give both the cluster's range"
     )]
@@ -54,11 +55,11 @@ pub enum Failure {
         "the kernel {0}, and not by the agent's route; see that the service runs here, and look for an `ip rule` \
          that comes before the main table"
     )]
-    Misrouted(Detour),
+    Misrouted(KernelPath),
     #[error("{0}")]
     RuleInTheWay(Box<faults::Detour>),
     #[error("{failure}. Also, {rule}")]
-    WithSuspectRule { failure: Box<Failure>, rule: Box<faults::Detour> },
+    WithSuspectRule { failure: Box<ProbeFailure>, rule: Box<faults::Detour> },
     #[error("probes fail, and that Node reports a fault of its own; `kube-node-agent status` names it")]
     PeerFault,
     #[error(
@@ -116,7 +117,7 @@ pub enum Failure {
 
 /// Where the kernel sends packets that the agent's route should take.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Detour {
+pub enum KernelPath {
     #[error("sends its packets nowhere")]
     Nowhere,
     #[error("sends its packets via {0}")]
@@ -156,7 +157,7 @@ impl Probed {
 }
 
 impl Outcome {
-    /// A sample holds nothing that is skipped.
+    /// The metric labels. Skipped ranges are never sampled.
     pub const SAMPLED_STATES: [&str; 3] = ["ok", "unreachable", "mtu"];
 
     pub fn state(&self) -> &'static str {
@@ -198,41 +199,47 @@ impl Outcome {
     }
 }
 
-impl Failure {
+impl ProbeFailure {
     /// The round trip and the largest size, where small packets do get through.
     fn what_passes(&self) -> Option<(Duration, u32)> {
         match *self {
-            Failure::Narrow { rtt, passes, .. }
-            | Failure::PodsTooWide { rtt, passes, .. }
-            | Failure::TooNarrowForIpv6 { rtt, passes, .. } => Some((rtt, passes)),
+            ProbeFailure::Narrow { rtt, passes, .. }
+            | ProbeFailure::PodsTooWide { rtt, passes, .. }
+            | ProbeFailure::TooNarrowForIpv6 { rtt, passes, .. } => Some((rtt, passes)),
             _ => None,
         }
     }
 
-    /// What the probes saw, less any guess at why.
-    pub fn symptom(&self) -> &Failure {
+    /// The failure without the `ip rule` that is suspected of causing it.
+    pub fn symptom(&self) -> &ProbeFailure {
         match self {
-            Failure::WithSuspectRule { failure, .. } => failure,
+            ProbeFailure::WithSuspectRule { failure, .. } => failure,
             _ => self,
         }
     }
 
-    /// For the Node's condition.
+    /// As the Node's condition and the commands name it.
     pub fn reason(&self) -> &'static str {
+        self.kind().name()
+    }
+
+    pub fn kind(&self) -> ProbeReason {
         match self {
-            Failure::OutsideOurRange => "ClusterCIDRMismatch",
-            Failure::ThisHostNotReady(_) => "NoUplink",
-            Failure::Misrouted(_) | Failure::RuleInTheWay(_) => "Misrouted",
-            Failure::WithSuspectRule { failure, .. } => failure.reason(),
-            Failure::NotRouted(_) => "PeerNotRouted",
-            Failure::PeerFault => "PeerFault",
-            Failure::MustEncrypt(_) => "EncryptionNeeded",
-            Failure::SharedKey(_) => "SharedKey",
-            Failure::HostSilent { .. } | Failure::NoEndpoint(_) => "PeerUnreachable",
-            Failure::TunnelBlocked { .. } | Failure::WireguardBlocked { .. } => "TunnelBlocked",
-            Failure::TunnelRefused(_) => "PeerTunnelDown",
-            Failure::PodAddressesDropped => "PodAddressesDropped",
-            Failure::Narrow { .. } | Failure::PodsTooWide { .. } | Failure::TooNarrowForIpv6 { .. } => "PathTooNarrow",
+            ProbeFailure::OutsideOurRange => ProbeReason::ClusterCidrMismatch,
+            ProbeFailure::ThisHostNotReady(_) => ProbeReason::NoUplink,
+            ProbeFailure::Misrouted(_) | ProbeFailure::RuleInTheWay(_) => ProbeReason::Misrouted,
+            ProbeFailure::WithSuspectRule { failure, .. } => failure.kind(),
+            ProbeFailure::NotRouted(_) => ProbeReason::PeerNotRouted,
+            ProbeFailure::PeerFault => ProbeReason::PeerFault,
+            ProbeFailure::MustEncrypt(_) => ProbeReason::EncryptionNeeded,
+            ProbeFailure::SharedKey(_) => ProbeReason::SharedKey,
+            ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) => ProbeReason::PeerUnreachable,
+            ProbeFailure::TunnelBlocked { .. } | ProbeFailure::WireguardBlocked { .. } => ProbeReason::TunnelBlocked,
+            ProbeFailure::TunnelRefused(_) => ProbeReason::PeerTunnelDown,
+            ProbeFailure::PodAddressesDropped => ProbeReason::PodAddressesDropped,
+            ProbeFailure::Narrow { .. } | ProbeFailure::PodsTooWide { .. } | ProbeFailure::TooNarrowForIpv6 { .. } => {
+                ProbeReason::PathTooNarrow
+            }
         }
     }
 }

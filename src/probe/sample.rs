@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::target::Subject;
+use super::target::PeerRange;
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::network::View;
@@ -14,11 +14,9 @@ use crate::routing::{State, Statuses};
 
 pub const PEERS_PER_ROUND: usize = 8;
 /// Leaves room for the rest of the sample, however many peers fail.
-pub const MOST_SUSPECTS: usize = 3;
+pub const MAX_SUSPECTS: usize = 3;
 /// Bounds each search in a cluster where few peers can be probed. The next round goes on from there.
-const MOST_TRIES: usize = 64;
-
-pub type Sample = Vec<Subject>;
+const MAX_TRIES: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Sampler {
@@ -27,45 +25,44 @@ pub struct Sampler {
     round: usize,
 }
 
-struct Picker<'a> {
+struct SampleBuilder<'a> {
     view: &'a View<'a>,
     statuses: &'a Statuses,
     nodes: BTreeSet<Rc<str>>,
-    sample: Sample,
+    sample: Vec<PeerRange>,
 }
 
 impl Sampler {
-    pub fn take(&mut self, view: &View<'_>, statuses: &Statuses, suspects: &[Rc<str>]) -> Sample {
-        let mut picker = Picker { view, statuses, nodes: BTreeSet::new(), sample: Vec::new() };
+    pub fn take(&mut self, view: &View<'_>, statuses: &Statuses, suspects: &[Rc<str>]) -> Vec<PeerRange> {
+        let mut builder = SampleBuilder { view, statuses, nodes: BTreeSet::new(), sample: Vec::new() };
         let own_name = view.local.name.as_deref().unwrap_or_default();
         self.round += 1;
 
-        for peer in suspects.iter().take(MOST_SUSPECTS).filter_map(|name| view.peers.get(name)) {
-            picker.add(peer);
+        for peer in suspects.iter().take(MAX_SUSPECTS).filter_map(|name| view.peers.get(name)) {
+            builder.add(peer);
         }
         // Each agent takes the next Node by name, so every Node is in someone's sample in every round.
-        for peer in view.peers.ring_after(own_name).filter(|peer| peer.ready && peer.answers_probes()).take(MOST_TRIES)
-        {
-            if picker.add(peer) {
+        for peer in view.peers.ring_after(own_name).filter(|peer| peer.ready && peer.answers_probes()).take(MAX_TRIES) {
+            if builder.add(peer) {
                 break;
             }
         }
         for state in State::ALL {
-            picker.cover(state, self.round);
+            builder.cover(state, self.round);
         }
         let start = self.cursor.clone().unwrap_or_else(|| own_name.into());
-        for peer in view.peers.ring_after(&start).take(MOST_TRIES) {
-            if picker.is_full() {
+        for peer in view.peers.ring_after(&start).take(MAX_TRIES) {
+            if builder.is_full() {
                 break;
             }
-            picker.add(peer);
+            builder.add(peer);
             self.cursor = Some(peer.name.clone());
         }
-        picker.sample
+        builder.sample
     }
 }
 
-impl Picker<'_> {
+impl SampleBuilder<'_> {
     fn is_full(&self) -> bool {
         self.nodes.len() >= PEERS_PER_ROUND
     }
@@ -78,13 +75,13 @@ impl Picker<'_> {
         if self.is_full() || !peer.ready {
             return false;
         }
-        let mut subjects = Subject::all_of(self.view, self.statuses, peer);
-        subjects.retain(|subject| !subject.is_skipped());
-        if subjects.is_empty() {
+        let mut ranges = PeerRange::all_of(self.view, self.statuses, peer);
+        ranges.retain(|range| !range.is_skipped());
+        if ranges.is_empty() {
             return false;
         }
         self.nodes.insert(peer.name.clone());
-        self.sample.append(&mut subjects);
+        self.sample.append(&mut ranges);
         true
     }
 
@@ -95,18 +92,15 @@ impl Picker<'_> {
         }
         for region in EVERYWHERE {
             let family = Some(Family::of_net(region));
-            if self
-                .sample
-                .iter()
-                .any(|subject| subject.state == state && subject.pod_cidr.map(Family::of_net) == family)
-            {
+            let is_covered = |range: &PeerRange| range.state == state && range.pod_cidr.map(Family::of_net) == family;
+            if self.sample.iter().any(is_covered) {
                 continue;
             }
-            let peers = self.view.peers;
+            let peers = &self.view.peers;
             let mut nodes: Vec<&str> = self.statuses.nodes_in(region, state).collect();
-            let first = (round * MOST_TRIES).checked_rem(nodes.len()).unwrap_or_default();
+            let first = (round * MAX_TRIES).checked_rem(nodes.len()).unwrap_or_default();
             nodes.rotate_left(first);
-            for peer in nodes.into_iter().take(MOST_TRIES).filter_map(|name| peers.get(name)) {
+            for peer in nodes.into_iter().take(MAX_TRIES).filter_map(|name| peers.get(name)) {
                 if self.add(peer) {
                     break;
                 }

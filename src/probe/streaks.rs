@@ -6,13 +6,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::time::Instant;
 
-use super::outcome::{Failure, Outcome, Probed};
-use super::sample::MOST_SUSPECTS;
+use super::outcome::{Outcome, ProbeFailure, Probed};
+use super::sample::MAX_SUSPECTS;
 
-const LEAST_ROUNDS: u32 = 3;
-/// Outlasts an agent's start after a boot, and the spread of a Node's new address.
+const MIN_ROUNDS: u32 = 3;
+/// Longer than an agent takes to start after a boot, and than a Node's new address takes to reach its peers.
 const GRACE: Duration = Duration::from_secs(15);
-/// A host that is down stays Ready for 40 to 55 s. This is as long as still leaves time to report within a minute.
+/// A host that is down stays Ready for 40 to 55 s. This is the longest wait that still reports within a minute.
 const GRACE_FOR_SILENT_HOST: Duration = Duration::from_secs(45);
 
 /// One pod CIDR that has failed every round since some moment.
@@ -20,7 +20,7 @@ pub struct Streak {
     pub node: Rc<str>,
     pub pod_cidr: Option<IpNet>,
     /// The latest.
-    pub failure: Failure,
+    pub failure: ProbeFailure,
     since: Instant,
     /// Since when it has failed for the latest reason.
     same_reason_since: Instant,
@@ -47,7 +47,7 @@ impl Streaks {
             self.0.push(streak);
         }
         self.0.sort_by(|a, b| (a.since, &a.node, a.pod_cidr).cmp(&(b.since, &b.node, b.pod_cidr)));
-        // Others would drop out of the sample and come back, and the message would change with every round.
+        // Only suspects are probed in every round. Other Nodes would come and go, and change the message each time.
         let suspects = self.suspects();
         self.0.retain(|streak| suspects.contains(&streak.node));
     }
@@ -56,7 +56,7 @@ impl Streaks {
     pub fn suspects(&self) -> Vec<Rc<str>> {
         let mut nodes: Vec<Rc<str>> = Vec::new();
         for streak in &self.0 {
-            if nodes.len() < MOST_SUSPECTS && !nodes.contains(&streak.node) {
+            if nodes.len() < MAX_SUSPECTS && !nodes.contains(&streak.node) {
                 nodes.push(streak.node.clone());
             }
         }
@@ -73,21 +73,21 @@ impl Streaks {
 }
 
 impl Streak {
-    fn new(node: Rc<str>, pod_cidr: Option<IpNet>, failure: Failure, since: Instant) -> Streak {
+    fn new(node: Rc<str>, pod_cidr: Option<IpNet>, failure: ProbeFailure, since: Instant) -> Streak {
         Streak { node, pod_cidr, failure, since, same_reason_since: since, rounds: 0, confirmed: false }
     }
 
-    fn extend(&mut self, failure: &Failure, started: Instant, now: Instant) {
+    fn extend(&mut self, failure: &ProbeFailure, started: Instant, now: Instant) {
         // A host that comes back from a reboot answers a little before its agent does.
-        if failure.reason() != self.failure.reason() {
+        if failure.kind() != self.failure.kind() {
             self.same_reason_since = started;
         }
         self.failure = failure.clone();
         self.rounds += 1;
-        let is_silent = matches!(failure.symptom(), Failure::HostSilent { .. } | Failure::NoEndpoint(_));
+        let is_silent = matches!(failure.symptom(), ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_));
         let grace = if is_silent { GRACE_FOR_SILENT_HOST } else { GRACE };
         let has_lasted = now - self.same_reason_since >= grace || now - self.since >= GRACE_FOR_SILENT_HOST + GRACE;
-        if self.rounds >= LEAST_ROUNDS && has_lasted {
+        if self.rounds >= MIN_ROUNDS && has_lasted {
             self.confirmed = true;
         }
     }

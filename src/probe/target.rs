@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::outcome::{Failure, Outcome, Probed, Skip};
+use super::outcome::{Outcome, ProbeFailure, Probed, Skip};
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::faults::{Detour, Findings, HostFault, Traffic};
@@ -16,17 +16,17 @@ use crate::wireguard;
 
 /// One pod CIDR of one peer.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct PeerRange {
     pub node: Rc<str>,
     pub pod_cidr: Option<IpNet>,
     pub state: State,
-    pub approach: Approach,
+    pub plan: ProbePlan,
 }
 
 #[derive(Clone, Debug)]
-pub enum Approach {
+pub enum ProbePlan {
     Send(Target),
-    /// Packets could tell no more.
+    /// The outcome is known without a probe.
     Known(Outcome),
 }
 
@@ -40,7 +40,7 @@ pub struct Target {
     pub host: IpAddr,
     /// The link on which that is a neighbour.
     pub host_link: Option<u32>,
-    pub way: Way,
+    pub path: ProbePath,
     /// The size of the full-size probe.
     pub mtu: u32,
     pub new_pod_mtu: u32,
@@ -52,7 +52,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Way {
+pub enum ProbePath {
     Direct,
     Tunnel {
         link: u32,
@@ -69,26 +69,26 @@ pub enum Way {
     Foreign(Reason),
 }
 
-impl Subject {
+impl PeerRange {
     /// One for each pod CIDR of the peer, or one that says that it has none.
-    pub fn all_of(view: &View<'_>, statuses: &Statuses, peer: &Peer) -> Vec<Subject> {
+    pub fn all_of(view: &View<'_>, statuses: &Statuses, peer: &Peer) -> Vec<PeerRange> {
         if peer.pod_cidrs.is_empty() {
-            let approach = Approach::Known(Outcome::Skipped(Skip::NoPodCidr));
-            return vec![Subject { node: peer.name.clone(), pod_cidr: None, state: State::Waiting, approach }];
+            let plan = ProbePlan::Known(Outcome::Skipped(Skip::NoPodCidr));
+            return vec![PeerRange { node: peer.name.clone(), pod_cidr: None, state: State::Waiting, plan }];
         }
-        let mut subjects = Vec::new();
+        let mut ranges = Vec::new();
         for cidr in peer.pod_cidrs.iter().copied() {
             // A family that this host was not told to route is none of its business.
             let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
             if is_routed_family && let Some(status) = statuses.get(&peer.name, cidr) {
-                let approach = match target(view, peer, cidr, status.state, status.reason.as_deref()) {
-                    Ok(target) => Approach::Send(target),
-                    Err(outcome) => Approach::Known(outcome),
+                let plan = match target(view, peer, cidr, status.state, status.reason.as_deref()) {
+                    Ok(target) => ProbePlan::Send(target),
+                    Err(outcome) => ProbePlan::Known(outcome),
                 };
-                subjects.push(Subject { node: peer.name.clone(), pod_cidr: Some(cidr), state: status.state, approach });
+                ranges.push(PeerRange { node: peer.name.clone(), pod_cidr: Some(cidr), state: status.state, plan });
             }
         }
-        subjects
+        ranges
     }
 
     /// Takes into account what is known of this host's rules, firewall and running pods.
@@ -98,17 +98,18 @@ impl Subject {
             if let HostFault::Misrouted(detour) = fault
                 && self.pod_cidr.is_some_and(|cidr| detour.peer_range() == Some(cidr))
             {
-                self.approach = Approach::Known(Outcome::Failed(Failure::RuleInTheWay(Box::new(detour.clone()))));
+                self.plan = ProbePlan::Known(Outcome::Failed(ProbeFailure::RuleInTheWay(Box::new(detour.clone()))));
             }
         }
-        let Approach::Send(target) = &mut self.approach else { return };
+        let ProbePlan::Send(target) = &mut self.plan else { return };
         target.suspect_rule = findings.suspect_rules.iter().find_map(|rule| applied_to(target, rule)).map(Box::new);
         if findings.cannot_probe.contains(&Family::of(target.destination)) {
-            self.approach = Approach::Known(Outcome::Skipped(Skip::FilteredHere));
+            self.plan = ProbePlan::Known(Outcome::Skipped(Skip::FilteredHere));
             return;
         }
-        // Of a packet that the tunnel or the link cannot take, this host itself tells the pod.
-        if target.way == Way::Direct
+        // Probes are as large as older pods' packets, up to the link's MTU. This host itself reports larger ones to the
+        // pod.
+        if target.path == ProbePath::Direct
             && let (Some(old_pod_mtu), Some(link_mtu)) = (findings.old_pod_mtu, target.host_link_mtu)
         {
             target.mtu = target.mtu.max(old_pod_mtu.min(link_mtu));
@@ -116,7 +117,7 @@ impl Subject {
     }
 
     pub fn is_skipped(&self) -> bool {
-        matches!(self.approach, Approach::Known(Outcome::Skipped(_)))
+        matches!(self.plan, ProbePlan::Known(Outcome::Skipped(_)))
     }
 
     pub fn with(&self, outcome: Outcome) -> Probed {
@@ -141,28 +142,28 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     let family = Family::of_net(cidr);
     let destination = probe_address(cidr).ok_or(Outcome::Skipped(Skip::RangeTooSmall))?;
     let source = if view.local.has_node() { Some(own_address(view, family)?) } else { None };
-    let way = match foreign {
-        Some(reason) => Way::Foreign(reason.clone()),
-        None => encrypted_way(view, state, peer).unwrap_or_else(|| plain_way(view, family, state, theirs)),
+    let path = match foreign {
+        Some(reason) => ProbePath::Foreign(reason.clone()),
+        None => encrypted_path(view, state, peer).unwrap_or_else(|| plain_path(view, family, state, theirs)),
     };
-    let host = match &way {
+    let host = match &path {
         // Behind NAT, its InternalIP may be that of another machine here.
-        Way::Encrypted { endpoints, .. } => {
+        ProbePath::Encrypted { endpoints, .. } => {
             let addresses = || endpoints.iter().map(SocketAddr::ip).chain(peer.addresses.iter().copied());
             addresses().find(|address| !peer.addresses.contains(address)).or(addresses().next())
         }
         _ => family.address_in(&peer.addresses),
     };
-    let host = host.ok_or(Outcome::Failed(Failure::NotRouted(Reason::NoAddress(family))))?;
+    let host = host.ok_or(Outcome::Failed(ProbeFailure::NotRouted(Reason::NoAddress(family))))?;
     let host_link = view.link_to(host);
     let link_mtu = host_link.and_then(|link| view.kernel.links.get(&link)).map(|link| link.mtu);
-    let mtu = full_size(view, &way, link_mtu).ok_or(Outcome::Skipped(Skip::NoSource))?;
+    let mtu = full_size(view, &path, link_mtu).ok_or(Outcome::Skipped(Skip::NoSource))?;
     Ok(Target {
         source,
         destination,
         host,
         host_link,
-        way,
+        path,
         mtu,
         new_pod_mtu: mtu,
         ipv6_floor: transport::ipv6_floor(view),
@@ -177,8 +178,8 @@ fn applied_to(target: &Target, suspect: &Detour) -> Option<Detour> {
     if !suspect.cluster_cidr.contains(&target.destination) {
         return None;
     }
-    match (suspect.traffic, &target.way) {
-        (Traffic::Tunnel(_), Way::Tunnel { .. }) => {
+    match (suspect.traffic, &target.path) {
+        (Traffic::Tunnel(_), ProbePath::Tunnel { .. }) => {
             Some(Detour { traffic: Traffic::Tunnel(target.host), ..suspect.clone() })
         }
         (Traffic::Tunnel(_), _) => None,
@@ -187,13 +188,13 @@ fn applied_to(target: &Target, suspect: &Detour) -> Option<Detour> {
 }
 
 /// The pods' MTU, unless IPv6 forces more on them than the first link takes. This host then tells them to send less.
-fn full_size(view: &View<'_>, way: &Way, host_link_mtu: Option<u32>) -> Option<u32> {
+fn full_size(view: &View<'_>, path: &ProbePath, host_link_mtu: Option<u32>) -> Option<u32> {
     let pod_mtu = transport::pod_mtu(view).or(host_link_mtu)?;
-    let first_link_mtu = match way {
-        Way::Tunnel { link, .. } => view.kernel.links.get(link).map(|link| link.mtu),
+    let first_link_mtu = match path {
+        ProbePath::Tunnel { link, .. } => view.kernel.links.get(link).map(|link| link.mtu),
         // Pods may be set up for a plain path already, while the device waits for peers to leave it.
-        Way::Encrypted { link, .. } => return Some(pod_mtu.min(view.kernel.links.get(link)?.mtu)),
-        Way::Direct | Way::Foreign(_) => host_link_mtu,
+        ProbePath::Encrypted { link, .. } => return Some(pod_mtu.min(view.kernel.links.get(link)?.mtu)),
+        ProbePath::Direct | ProbePath::Foreign(_) => host_link_mtu,
     };
     match first_link_mtu {
         Some(link_mtu) if Some(pod_mtu) == transport::ipv6_floor(view) => Some(pod_mtu.min(link_mtu)),
@@ -204,16 +205,18 @@ fn full_size(view: &View<'_>, way: &Way, host_link_mtu: Option<u32>) -> Option<u
 /// For a peer that runs an agent, and so expects a route from us.
 fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) -> Outcome {
     Outcome::Failed(match reason {
-        Reason::PeerRequires(_) | Reason::PeerRequiresNode => Failure::MustEncrypt(reason.clone()),
+        Reason::PeerRequires(_) | Reason::PeerRequiresNode => ProbeFailure::MustEncrypt(reason.clone()),
         Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
-        _ if state == State::Waiting => Failure::ThisHostNotReady(reason.clone()),
-        // Both ends of a mismatch see the other outside, and whichever reported first may be the sound one.
+        _ if state == State::Waiting => ProbeFailure::ThisHostNotReady(reason.clone()),
+        // Each end of a mismatch sees the other outside its range, and the first to report may be the correct one.
         Reason::Misplaced(Misplaced::OutsideCluster) if peer.has_fault && leaves_most_peers_out(view) => {
-            Failure::OutsideOurRange
+            ProbeFailure::OutsideOurRange
         }
-        Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => Failure::PeerFault,
-        Reason::Misplaced(Misplaced::OutsideCluster) => Failure::OutsideOurRange,
-        _ => Failure::NotRouted(reason.clone()),
+        Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => {
+            ProbeFailure::PeerFault
+        }
+        Reason::Misplaced(Misplaced::OutsideCluster) => ProbeFailure::OutsideOurRange,
+        _ => ProbeFailure::NotRouted(reason.clone()),
     })
 }
 
@@ -223,7 +226,7 @@ fn leaves_most_peers_out(view: &View<'_>) -> bool {
     outside > 1 && outside * 2 > view.peers.all().len()
 }
 
-/// Only if replies to it will be delivered.
+/// This Node's probe address, if its local route is installed.
 fn own_address(view: &View<'_>, family: Family) -> Result<IpAddr, Outcome> {
     match view.pod_cidr(family).and_then(responder_route) {
         Some(route) if view.kernel.routes.at(route.destination).contains(&route) => Ok(route.destination.addr()),
@@ -231,9 +234,9 @@ fn own_address(view: &View<'_>, family: Family) -> Result<IpAddr, Outcome> {
     }
 }
 
-fn encrypted_way(view: &View<'_>, state: State, peer: &Peer) -> Option<Way> {
+fn encrypted_path(view: &View<'_>, state: State, peer: &Peer) -> Option<ProbePath> {
     let link = wireguard::ready(view).filter(|_| state == State::Encrypted)?;
-    Some(Way::Encrypted {
+    Some(ProbePath::Encrypted {
         link,
         their_port: peer.offer()?.port,
         our_port: view.config.wireguard_port,
@@ -242,11 +245,11 @@ fn encrypted_way(view: &View<'_>, state: State, peer: &Peer) -> Option<Way> {
     })
 }
 
-fn plain_way(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> Way {
+fn plain_path(view: &View<'_>, family: Family, state: State, theirs: &Announcement) -> ProbePath {
     match view.kernel.link_named(Device::Vxlan(family)) {
         Some(device) if state == State::Tunnel => {
-            Way::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }
+            ProbePath::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }
         }
-        _ => Way::Direct,
+        _ => ProbePath::Direct,
     }
 }

@@ -1,4 +1,4 @@
-//! The probing loop. It only tells: a failed probe moves no route and sets no taint.
+//! The probing loop. It only reports: a failed probe moves no route and sets no taint.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::diagnosis::{self, Diagnosis, Standing, Verdict};
-use super::edge::{Error, Network};
-use super::examine::Examiner;
+use super::diagnosis::{self, Diagnosis, Precheck, ProbeVerdict};
 use super::outcome::{Outcome, Probed};
+use super::prober::Prober;
 use super::sample::Sampler;
+use super::sockets::{Error, Network};
 use super::streaks::Streaks;
 use crate::base::publish;
 use crate::base::retry::until;
@@ -37,7 +37,7 @@ pub struct ProbeTask<N> {
     health: Rc<Health>,
     inputs: ProbeInputs,
     output: watch::Sender<Option<Diagnosis>>,
-    examiner: Examiner<N>,
+    prober: Prober<N>,
     sampler: Sampler,
     streaks: Streaks,
     next_round: Instant,
@@ -57,13 +57,13 @@ impl<N: Network> ProbeTask<N> {
         for state in Outcome::SAMPLED_STATES {
             health.metrics.count_probes(state, 0);
         }
-        let examiner = Examiner::new(network);
+        let prober = Prober::new(network);
         ProbeTask {
             config,
             health,
             inputs,
             output,
-            examiner,
+            prober,
             sampler: Sampler::default(),
             streaks: Streaks::default(),
             next_round: Instant::now(),
@@ -74,11 +74,11 @@ impl<N: Network> ProbeTask<N> {
     pub async fn run(mut self) {
         loop {
             let mut wake_at = None;
-            match self.standing() {
-                Standing::Unknown => self.start_over(None),
-                Standing::Settled(diagnosis) => self.start_over(Some(diagnosis)),
-                Standing::ToBeProbed if Instant::now() < self.next_round => wake_at = Some(self.next_round),
-                Standing::ToBeProbed => {
+            match self.precheck() {
+                Precheck::Unknown => self.start_over(None),
+                Precheck::Settled(diagnosis) => self.start_over(Some(diagnosis)),
+                Precheck::ToBeProbed if Instant::now() < self.next_round => wake_at = Some(self.next_round),
+                Precheck::ToBeProbed => {
                     self.health.clone().supervised(SUBJECT, self.probe()).await;
                     continue;
                 }
@@ -91,16 +91,16 @@ impl<N: Network> ProbeTask<N> {
         }
     }
 
-    fn standing(&mut self) -> Standing {
+    fn precheck(&mut self) -> Precheck {
         let report = self.inputs.report.borrow_and_update();
         let findings = self.inputs.findings.borrow_and_update();
         match report.as_ref() {
             Some(report) => diagnosis::before_probing(&self.config, report, findings.as_ref()),
-            None => Standing::Unknown,
+            None => Precheck::Unknown,
         }
     }
 
-    /// What failed before was an effect of what stops the probes, or is out of date by the time that they go on.
+    /// Forgets earlier failures. They were effects of what now stops the probes, or will be stale when probes resume.
     fn start_over(&mut self, diagnosis: Option<Diagnosis>) {
         self.streaks = Streaks::default();
         self.next_round = Instant::now();
@@ -111,14 +111,14 @@ impl<N: Network> ProbeTask<N> {
     async fn probe(&mut self) {
         let started = Instant::now();
         let findings = self.inputs.findings.borrow().clone().unwrap_or_default();
-        match self.examine_sample(&findings).await {
+        match self.probe_sample(&findings).await {
             Ok(probed) => {
                 for result in &probed {
                     self.health.metrics.count_probes(result.outcome.state(), 1);
                 }
                 self.streaks.note_round(&probed, started, Instant::now());
                 if let Some(diagnosis) = diagnosis::after_probing(&probed, &self.streaks, &findings) {
-                    if diagnosis.verdict == Verdict::Degraded {
+                    if diagnosis.verdict == ProbeVerdict::Degraded {
                         self.health.raise(SUBJECT, Severity::Unmet, &diagnosis.message);
                     } else {
                         self.health.clear(SUBJECT);
@@ -138,7 +138,7 @@ impl<N: Network> ProbeTask<N> {
         self.next_round = started + pause;
     }
 
-    async fn examine_sample(&mut self, findings: &Findings) -> Result<Vec<Probed>, Error> {
+    async fn probe_sample(&mut self, findings: &Findings) -> Result<Vec<Probed>, Error> {
         let suspects = self.streaks.suspects();
         for name in &suspects {
             self.inputs.suspects.try_send(name.clone()).ok();
@@ -147,9 +147,9 @@ impl<N: Network> ProbeTask<N> {
         let taken = self.inputs.routing.read(move |view, statuses| (sampler.take(view, statuses, &suspects), sampler));
         let (mut sample, sampler) = taken.await;
         self.sampler = sampler;
-        sample.iter_mut().for_each(|subject| subject.adapt_to(findings));
-        sample.retain(|subject| !subject.is_skipped());
-        self.examiner.examine(&sample).await
+        sample.iter_mut().for_each(|range| range.adapt_to(findings));
+        sample.retain(|range| !range.is_skipped());
+        self.prober.probe(&sample).await
     }
 
     fn publish(&self, diagnosis: Option<Diagnosis>) {

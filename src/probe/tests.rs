@@ -8,11 +8,13 @@ use proptest::prelude::*;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::diagnosis::ProbeVerdict;
 use super::echo::{self, Echo, Mark};
-use super::edge::{Error, Network};
-use super::examine::Examiner;
-use super::outcome::{Detour, Skip};
+use super::outcome::{KernelPath, ProbeFailure, Skip};
+use super::prober::Prober;
 use super::sample::{PEERS_PER_ROUND, Sampler};
+use super::sockets::{Error, Network};
+use super::target::PeerRange;
 use super::{diagnosis, streaks, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
@@ -31,7 +33,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// What is wrong with the scripted network.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Weather {
+enum Scenario {
     #[default]
     Fine,
     HostsDown,
@@ -47,19 +49,19 @@ enum Weather {
 }
 
 #[derive(Clone)]
-struct Scripted(Rc<RefCell<(Weather, fastrand::Rng, usize)>>);
+struct Scripted(Rc<RefCell<(Scenario, fastrand::Rng, usize)>>);
 
 impl Scripted {
-    fn new(weather: Weather) -> Scripted {
-        Scripted(Rc::new(RefCell::new((weather, fastrand::Rng::with_seed(107), 0))))
+    fn new(scenario: Scenario) -> Scripted {
+        Scripted(Rc::new(RefCell::new((scenario, fastrand::Rng::with_seed(107), 0))))
     }
 
-    fn weather(&self) -> Weather {
+    fn scenario(&self) -> Scenario {
         self.0.borrow().0
     }
 
-    fn set(&self, weather: Weather) {
-        self.0.borrow_mut().0 = weather;
+    fn set(&self, scenario: Scenario) {
+        self.0.borrow_mut().0 = scenario;
     }
 
     fn echoes_sent(&self) -> usize {
@@ -67,23 +69,23 @@ impl Scripted {
     }
 
     fn answers(&self, echo: &Echo) -> bool {
-        let (weather, random, sent) = &mut *self.0.borrow_mut();
+        let (scenario, random, sent) = &mut *self.0.borrow_mut();
         *sent += 1;
-        match *weather {
-            Weather::Fine | Weather::NoCapability => true,
-            Weather::HostsDown | Weather::EchoesFiltered => false,
-            Weather::PodsCutOff | Weather::PodsRejected | Weather::TunnelPortClosed | Weather::NoRoute => {
+        match *scenario {
+            Scenario::Fine | Scenario::NoCapability => true,
+            Scenario::HostsDown | Scenario::EchoesFiltered => false,
+            Scenario::PodsCutOff | Scenario::PodsRejected | Scenario::TunnelPortClosed | Scenario::NoRoute => {
                 echo.source.is_none()
             }
-            Weather::Narrow(mtu) => echo.size <= mtu,
-            Weather::Lossy(share) => (0..4).any(|_| random.f64() > share && random.f64() > share),
+            Scenario::Narrow(mtu) => echo.size <= mtu,
+            Scenario::Lossy(share) => (0..4).any(|_| random.f64() > share && random.f64() > share),
         }
     }
 }
 
 impl Network for Scripted {
     async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error> {
-        if self.weather() == Weather::NoCapability {
+        if self.scenario() == Scenario::NoCapability {
             return Err(Error::NoCapability);
         }
         let rtts: Vec<_> = echoes.iter().map(|echo| self.answers(echo).then_some(RTT)).collect();
@@ -91,17 +93,17 @@ impl Network for Scripted {
         Ok(rtts)
     }
 
-    async fn knock(&self, _: Option<IpAddr>, _: IpAddr) -> Option<Duration> {
-        matches!(self.weather(), Weather::EchoesFiltered | Weather::PodsRejected).then_some(RTT)
+    async fn connect_tcp(&self, _: Option<IpAddr>, _: IpAddr) -> Option<Duration> {
+        matches!(self.scenario(), Scenario::EchoesFiltered | Scenario::PodsRejected).then_some(RTT)
     }
 
     async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
-        Ok(if self.weather() == Weather::TunnelPortClosed { ports.clone() } else { BTreeSet::new() })
+        Ok(if self.scenario() == Scenario::TunnelPortClosed { ports.clone() } else { BTreeSet::new() })
     }
 
     async fn look_up(&self, _: Option<IpAddr>, _: IpAddr) -> Result<Option<Route>, Error> {
         let route = Route { gateway: Some(ip("192.0.2.12")), link: Some(TUNNEL4), ..Route::default() };
-        Ok((self.weather() != Weather::NoRoute).then_some(route))
+        Ok((self.scenario() != Scenario::NoRoute).then_some(route))
     }
 }
 
@@ -140,39 +142,47 @@ fn statuses(world: &World) -> Statuses {
     statuses
 }
 
-async fn outcome(peer: Peer, weather: Weather) -> Outcome {
+async fn outcome(peer: Peer, scenario: Scenario) -> Outcome {
     let (world, statuses) = routed(vec![peer.clone()]);
-    let subjects = Subject::all_of(&world.view(), &statuses, &peer);
-    Examiner::new(Scripted::new(weather)).examine(&subjects).await.unwrap().remove(0).outcome
+    let ranges = PeerRange::all_of(&world.view(), &statuses, &peer);
+    Prober::new(Scripted::new(scenario)).probe(&ranges).await.unwrap().remove(0).outcome
 }
 
 #[test]
 fn each_cause_is_told_from_the_others() {
     with_paused_time(async {
         let failed = Outcome::Failed;
-        for (peer, weather, expected) in [
-            (near(), Weather::Fine, Outcome::Passed { rtt: RTT, mtu: 1430 }),
-            (near(), Weather::HostsDown, failed(Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None })),
+        for (peer, scenario, expected) in [
+            (near(), Scenario::Fine, Outcome::Passed { rtt: RTT, mtu: 1430 }),
+            (
+                near(),
+                Scenario::HostsDown,
+                failed(ProbeFailure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None }),
+            ),
             (
                 far(),
-                Weather::HostsDown,
-                failed(Failure::HostSilent { host: ip("198.51.100.13"), tunnel_port: Some(8473) }),
+                Scenario::HostsDown,
+                failed(ProbeFailure::HostSilent { host: ip("198.51.100.13"), tunnel_port: Some(8473) }),
             ),
-            (near(), Weather::PodsRejected, failed(Failure::PodAddressesDropped)),
-            (near(), Weather::PodsCutOff, failed(Failure::PodAddressesDropped)),
-            (far(), Weather::PodsCutOff, failed(Failure::TunnelBlocked { theirs: 8473, ours: 8473 })),
-            (far(), Weather::TunnelPortClosed, failed(Failure::TunnelRefused(8473))),
-            (Peer { has_fault: true, ..far() }, Weather::PodsCutOff, failed(Failure::PeerFault)),
-            (far(), Weather::NoRoute, failed(Failure::Misrouted(Detour::Nowhere))),
-            (far(), Weather::Narrow(1350), failed(Failure::Narrow { rtt: RTT, passes: 1350, wanted: 1430 })),
-            (far(), Weather::Narrow(1230), failed(Failure::TooNarrowForIpv6 { rtt: RTT, passes: 1230, least: 1280 })),
-            (near(), Weather::EchoesFiltered, Outcome::PassedWithoutEchoes { rtt: RTT }),
-            (agent("p", "10.9.0.0/24", "192.0.2.12/24"), Weather::Fine, failed(Failure::OutsideOurRange)),
-            (peer("p", "10.244.2.0/24", "192.0.2.12/24", None), Weather::Fine, Outcome::Skipped(Skip::NoAgent)),
-            (peer("p", "10.244.2.0/24", "192.0.2.12/24", Some(Auto)), Weather::Fine, Outcome::Skipped(Skip::Filtered)),
-            (agent("p", "10.244.2.2/32", "192.0.2.12/24"), Weather::Fine, Outcome::Skipped(Skip::RangeTooSmall)),
+            (near(), Scenario::PodsRejected, failed(ProbeFailure::PodAddressesDropped)),
+            (near(), Scenario::PodsCutOff, failed(ProbeFailure::PodAddressesDropped)),
+            (far(), Scenario::PodsCutOff, failed(ProbeFailure::TunnelBlocked { theirs: 8473, ours: 8473 })),
+            (far(), Scenario::TunnelPortClosed, failed(ProbeFailure::TunnelRefused(8473))),
+            (Peer { has_fault: true, ..far() }, Scenario::PodsCutOff, failed(ProbeFailure::PeerFault)),
+            (far(), Scenario::NoRoute, failed(ProbeFailure::Misrouted(KernelPath::Nowhere))),
+            (far(), Scenario::Narrow(1350), failed(ProbeFailure::Narrow { rtt: RTT, passes: 1350, wanted: 1430 })),
+            (
+                far(),
+                Scenario::Narrow(1230),
+                failed(ProbeFailure::TooNarrowForIpv6 { rtt: RTT, passes: 1230, least: 1280 }),
+            ),
+            (near(), Scenario::EchoesFiltered, Outcome::PassedWithoutEchoes { rtt: RTT }),
+            (agent("p", "10.9.0.0/24", "192.0.2.12/24"), Scenario::Fine, failed(ProbeFailure::OutsideOurRange)),
+            (peer("p", "10.244.2.0/24", "192.0.2.12/24", None), Scenario::Fine, Outcome::Skipped(Skip::NoAgent)),
+            (peer("p", "10.244.2.0/24", "192.0.2.12/24", Some(Auto)), Scenario::Fine, Outcome::Skipped(Skip::Filtered)),
+            (agent("p", "10.244.2.2/32", "192.0.2.12/24"), Scenario::Fine, Outcome::Skipped(Skip::RangeTooSmall)),
         ] {
-            assert_eq!(outcome(peer, weather).await, expected, "{weather:?}");
+            assert_eq!(outcome(peer, scenario).await, expected, "{scenario:?}");
         }
     })
 }
@@ -180,16 +190,16 @@ fn each_cause_is_told_from_the_others() {
 #[test]
 fn only_this_hosts_faults_are_taken_for_first_causes() {
     for (failure, is_own) in [
-        (Failure::OutsideOurRange, true),
-        (Failure::ThisHostNotReady(Reason::NoUplink), true),
-        (Failure::Misrouted(Detour::Nowhere), true),
-        (Failure::NotRouted(Reason::NoUplink), false),
-        (Failure::PeerFault, false),
-        (Failure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None }, false),
-        (Failure::TunnelBlocked { theirs: 1, ours: 1 }, false),
-        (Failure::TunnelRefused(1), false),
-        (Failure::PodAddressesDropped, false),
-        (Failure::Narrow { rtt: RTT, passes: 1, wanted: 2 }, false),
+        (ProbeFailure::OutsideOurRange, true),
+        (ProbeFailure::ThisHostNotReady(Reason::NoUplink), true),
+        (ProbeFailure::Misrouted(KernelPath::Nowhere), true),
+        (ProbeFailure::NotRouted(Reason::NoUplink), false),
+        (ProbeFailure::PeerFault, false),
+        (ProbeFailure::HostSilent { host: ip("192.0.2.12"), tunnel_port: None }, false),
+        (ProbeFailure::TunnelBlocked { theirs: 1, ours: 1 }, false),
+        (ProbeFailure::TunnelRefused(1), false),
+        (ProbeFailure::PodAddressesDropped, false),
+        (ProbeFailure::Narrow { rtt: RTT, passes: 1, wanted: 2 }, false),
     ] {
         assert_eq!(Blame::of(failure.reason()) == Blame::Host, is_own, "{failure:?}");
     }
@@ -199,22 +209,22 @@ fn only_this_hosts_faults_are_taken_for_first_causes() {
 fn a_route_that_takes_part_of_a_range_elsewhere_is_a_failure_that_no_probe_would_show() {
     let (mut world, _) = routed(vec![near()]);
     let part = Route { destination: net("10.244.2.128/25"), protocol: BIRD, link: Some(FLANNEL), ..Route::default() };
-    world.record(Write::AddRoute(part));
-    let subject = Subject::all_of(&world.view(), &statuses(&world), &near()).remove(0);
+    world.note_write(Write::AddRoute(part));
+    let range = PeerRange::all_of(&world.view(), &statuses(&world), &near()).remove(0);
     assert!(matches!(
-        subject.approach,
-        target::Approach::Known(Outcome::Failed(Failure::NotRouted(Reason::Shadowed { .. })))
+        range.plan,
+        target::ProbePlan::Known(Outcome::Failed(ProbeFailure::NotRouted(Reason::Shadowed { .. })))
     ));
 }
 
 #[test]
-fn the_host_whose_range_leaves_most_peers_out_takes_the_blame_whoever_reported_first() {
+fn the_host_whose_range_leaves_most_peers_out_reports_the_mismatch_whoever_reported_first() {
     let outside =
         |n: u8| Peer { has_fault: true, ..agent(&format!("o{n}"), &format!("10.9.{n}.0/24"), "192.0.2.12/24") };
-    for (others, expected) in [(vec![outside(2)], Failure::OutsideOurRange), (crowd(3), Failure::PeerFault)] {
+    for (others, expected) in [(vec![outside(2)], ProbeFailure::OutsideOurRange), (crowd(3), ProbeFailure::PeerFault)] {
         let (world, statuses) = routed([others, vec![outside(1)]].concat());
-        let subject = Subject::all_of(&world.view(), &statuses, &outside(1)).remove(0);
-        assert!(matches!(subject.approach, target::Approach::Known(Outcome::Failed(found)) if found == expected));
+        let range = PeerRange::all_of(&world.view(), &statuses, &outside(1)).remove(0);
+        assert!(matches!(range.plan, target::ProbePlan::Known(Outcome::Failed(found)) if found == expected));
     }
 }
 
@@ -224,23 +234,23 @@ fn probes_are_as_large_as_old_pods_send_and_are_not_sent_into_this_hosts_firewal
         let old_pods = Findings { old_pod_mtu: Some(9000), ..Findings::default() };
         let filtered = Findings { cannot_probe: vec![Family::V4], ..Findings::default() };
         for (peer, findings, expected) in [
-            (near(), &old_pods, Outcome::Failed(Failure::PodsTooWide { rtt: RTT, passes: 1440, wanted: 1500 })),
+            (near(), &old_pods, Outcome::Failed(ProbeFailure::PodsTooWide { rtt: RTT, passes: 1440, wanted: 1500 })),
             (far(), &old_pods, Outcome::Passed { rtt: RTT, mtu: 1430 }),
             (near(), &filtered, Outcome::Skipped(Skip::FilteredHere)),
         ] {
             let (world, statuses) = routed(vec![peer.clone()]);
-            let mut subjects = Subject::all_of(&world.view(), &statuses, &peer);
-            subjects[0].adapt_to(findings);
-            let probed = Examiner::new(Scripted::new(Weather::Narrow(1440))).examine(&subjects).await.unwrap();
+            let mut ranges = PeerRange::all_of(&world.view(), &statuses, &peer);
+            ranges[0].adapt_to(findings);
+            let probed = Prober::new(Scripted::new(Scenario::Narrow(1440))).probe(&ranges).await.unwrap();
             assert_eq!(probed[0].outcome, expected);
         }
         let said = diagnosis::after_probing(&[], &streaks::Streaks::default(), &filtered).unwrap();
-        assert_eq!((said.verdict, said.reason), (Verdict::NotChecked, "CannotProbe"));
+        assert_eq!((said.verdict, said.reason), (ProbeVerdict::NotChecked, "CannotProbe"));
     })
 }
 
 fn sampled(sampler: &mut Sampler, world: &World, statuses: &Statuses) -> BTreeSet<String> {
-    sampler.take(&world.view(), statuses, &[]).iter().map(|subject| subject.node.to_string()).collect()
+    sampler.take(&world.view(), statuses, &[]).iter().map(|range| range.node.to_string()).collect()
 }
 
 #[test]
@@ -290,7 +300,7 @@ struct Rig {
 }
 
 impl Rig {
-    async fn start(settings: &str, peers: Vec<Peer>, weather: Weather) -> Rig {
+    async fn start(settings: &str, peers: Vec<Peer>, scenario: Scenario) -> Rig {
         let (world, statuses) = routed(peers);
         let report = watch::Sender::new(Some(Reporter::default().report(&world.view(), None)));
         let (routing, mut queries) = RoutingHandle::new();
@@ -302,7 +312,7 @@ impl Rig {
         let findings = watch::channel(Some(Findings::default())).1;
         let inputs = ProbeInputs { routing, suspects: mpsc::channel(1).0, report: report.subscribe(), findings };
         let (network, health, (output, diagnosis)) =
-            (Scripted::new(weather), Rc::new(Health::default()), watch::channel(None));
+            (Scripted::new(scenario), Rc::new(Health::default()), watch::channel(None));
         tokio::task::spawn_local(
             ProbeTask::new(config(settings), network.clone(), health.clone(), inputs, output).run(),
         );
@@ -324,20 +334,20 @@ impl Rig {
 #[test]
 fn each_lasting_failure_is_reported_within_a_minute_said_once_and_cleared() {
     with_paused_time(async {
-        for (weather, reason) in [
-            (Weather::PodsCutOff, "TunnelBlocked"),
-            (Weather::Narrow(1350), "PathTooNarrow"),
-            (Weather::HostsDown, "PeerUnreachable"),
+        for (scenario, reason) in [
+            (Scenario::PodsCutOff, "TunnelBlocked"),
+            (Scenario::Narrow(1350), "PathTooNarrow"),
+            (Scenario::HostsDown, "PeerUnreachable"),
         ] {
             // It breaks just after a round, which is the worst moment.
-            let mut rig = Rig::start("", vec![far()], Weather::Fine).await;
+            let mut rig = Rig::start("", vec![far()], Scenario::Fine).await;
             assert_eq!(rig.reason(), Some("ProbesPass"));
-            rig.network.set(weather);
-            assert!(rig.seconds_until(reason).await < 59, "{weather:?}");
+            rig.network.set(scenario);
+            assert!(rig.seconds_until(reason).await < 59, "{scenario:?}");
             assert_eq!((rig.health.concerns().len(), rig.health.obstacles().len()), (1, 0));
             pass(600 * SECOND).await;
             assert!(!rig.diagnosis.has_changed().unwrap());
-            rig.network.set(Weather::Fine);
+            rig.network.set(Scenario::Fine);
             assert!(rig.seconds_until("ProbesPass").await <= 10);
             assert_eq!(rig.health.concerns(), []);
         }
@@ -347,7 +357,7 @@ fn each_lasting_failure_is_reported_within_a_minute_said_once_and_cleared() {
 #[test]
 fn the_message_stays_the_same_while_thousands_of_peers_fail() {
     with_paused_time(async {
-        let mut rig = Rig::start("", crowd(2000), Weather::PodsCutOff).await;
+        let mut rig = Rig::start("", crowd(2000), Scenario::PodsCutOff).await;
         rig.seconds_until("PodAddressesDropped").await;
         pass(600 * SECOND).await;
         assert!(!rig.diagnosis.has_changed().unwrap());
@@ -357,7 +367,7 @@ fn the_message_stays_the_same_while_thousands_of_peers_fail() {
 #[test]
 fn five_percent_loss_raises_nothing_in_a_day() {
     with_paused_time(async {
-        let mut rig = Rig::start("", crowd(8), Weather::Lossy(0.05)).await;
+        let mut rig = Rig::start("", crowd(8), Scenario::Lossy(0.05)).await;
         rig.seconds_until("ProbesPass").await;
         pass(86_400 * SECOND).await;
         assert!(!rig.diagnosis.has_changed().unwrap());
@@ -367,11 +377,11 @@ fn five_percent_loss_raises_nothing_in_a_day() {
 #[test]
 fn a_peer_that_reboots_raises_nothing() {
     with_paused_time(async {
-        let mut rig = Rig::start("", vec![far()], Weather::Fine).await;
+        let mut rig = Rig::start("", vec![far()], Scenario::Fine).await;
         rig.reason();
         pass(9 * SECOND).await;
-        for (weather, seconds) in [(Weather::HostsDown, 40), (Weather::TunnelPortClosed, 10), (Weather::Fine, 60)] {
-            rig.network.set(weather);
+        for (scenario, seconds) in [(Scenario::HostsDown, 40), (Scenario::TunnelPortClosed, 10), (Scenario::Fine, 60)] {
+            rig.network.set(scenario);
             pass(seconds * SECOND).await;
         }
         assert!(!rig.diagnosis.has_changed().unwrap());
@@ -381,16 +391,16 @@ fn a_peer_that_reboots_raises_nothing() {
 #[test]
 fn nothing_is_said_to_work_before_it_was_seen_to() {
     with_paused_time(async {
-        let mut rig = Rig::start("", vec![far()], Weather::PodsCutOff).await;
+        let mut rig = Rig::start("", vec![far()], Scenario::PodsCutOff).await;
         pass(10 * SECOND).await;
         assert_eq!(rig.reason(), None);
-        for (settings, peers, weather, expected) in [
-            ("", vec![Peer { ready: false, ..far() }], Weather::HostsDown, "NothingToProbe"),
-            ("", vec![far()], Weather::NoCapability, "CannotProbe"),
-            ("probeInterval: 0", vec![far()], Weather::Fine, "ProbesOff"),
-            ("routing: off", vec![far()], Weather::Fine, "NotRouting"),
+        for (settings, peers, scenario, expected) in [
+            ("", vec![Peer { ready: false, ..far() }], Scenario::HostsDown, "NothingToProbe"),
+            ("", vec![far()], Scenario::NoCapability, "CannotProbe"),
+            ("probeInterval: 0", vec![far()], Scenario::Fine, "ProbesOff"),
+            ("routing: off", vec![far()], Scenario::Fine, "NotRouting"),
         ] {
-            let mut rig = Rig::start(settings, peers, weather).await;
+            let mut rig = Rig::start(settings, peers, scenario).await;
             pass(600 * SECOND).await;
             assert_eq!((rig.reason(), rig.network.echoes_sent()), (Some(expected), 0));
         }
@@ -400,13 +410,13 @@ fn nothing_is_said_to_work_before_it_was_seen_to() {
 #[test]
 fn a_fault_of_this_host_comes_first_and_its_effects_do_not_outlast_it() {
     with_paused_time(async {
-        let mut rig = Rig::start("", vec![far()], Weather::PodsCutOff).await;
+        let mut rig = Rig::start("", vec![far()], Scenario::PodsCutOff).await;
         let set =
             |rig: &Rig, availability| rig.report.send_modify(|it| it.as_mut().unwrap().availability = availability);
         rig.seconds_until("TunnelBlocked").await;
         set(&rig, Availability::Fault("no tunnel".into()));
         assert!(rig.seconds_until("RoutingFault").await <= 3);
-        rig.network.set(Weather::Fine);
+        rig.network.set(Scenario::Fine);
         set(&rig, Availability::Available);
         rig.diagnosis.changed().await.unwrap();
         assert_eq!(rig.reason(), Some("ProbesPass"));
@@ -420,12 +430,12 @@ proptest! {
     fn the_largest_size_that_passes_is_found_exactly(mtus in prop::collection::vec(64u32..1430, 1..4)) {
         with_paused_time(async {
             let (world, statuses) = routed(vec![far()]);
-            let subjects = Subject::all_of(&world.view(), &statuses, &far());
-            let network = Scripted::new(Weather::Fine);
-            let mut examiner = Examiner::new(network.clone());
+            let ranges = PeerRange::all_of(&world.view(), &statuses, &far());
+            let network = Scripted::new(Scenario::Fine);
+            let mut prober = Prober::new(network.clone());
             for mtu in mtus {
-                network.set(Weather::Narrow(mtu));
-                assert_eq!(examiner.examine(&subjects).await.unwrap()[0].outcome.mtu(), Some(mtu));
+                network.set(Scenario::Narrow(mtu));
+                assert_eq!(prober.probe(&ranges).await.unwrap()[0].outcome.mtu(), Some(mtu));
             }
         })
     }

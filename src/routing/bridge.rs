@@ -3,15 +3,15 @@
 
 use ipnet::IpNet;
 
-use super::path::{self, Choice, Claim};
+use super::path::{self, Choice, PodCidrClaim};
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip;
 use crate::netlink::Write;
 use crate::network::View;
 
-/// Takes from the bridge each address that keeps this peer from being routed. A range that no peer has is left, as
-/// pods may still run in it; so is all on a host with no Node, whose pods are another program's.
-pub fn in_the_way(view: &View<'_>, claim: &Claim<'_>) -> Vec<Write> {
+/// Removes each address of the bridge that keeps this peer from being routed. A range that no peer claims stays, as
+/// pods may still run in it. Nothing is removed on a host with no Node, whose pods are another program's.
+pub fn stale_addresses(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Vec<Write> {
     if !view.may_remove() || !view.local.has_node() || !matches!(path::choose(view, claim), Choice::Route(_)) {
         return Vec::new();
     }

@@ -1,15 +1,15 @@
-//! Brings the transports' devices in line.
+//! Creates, configures and deletes the transports' devices.
 
 use super::fault::Fault;
-use super::journal::{Journal, Purpose};
+use super::log::{PassLog, Purpose};
 use super::transport;
 use crate::base::device::Device;
 use crate::health::{Health, Severity};
-use crate::network::{Desired, Kernel, Mirror, View, WireguardMirror};
+use crate::network::{Desired, Kernel, Mirror, View};
 use crate::wireguard;
 
 /// Deleting, creating and configuring a device each take a step, and one more finds nothing to do.
-const MOST_STEPS: usize = 4;
+const MAX_STEPS: usize = 4;
 
 pub struct DeviceSetup<'a, K> {
     pub kernel: &'a mut K,
@@ -21,20 +21,23 @@ pub struct DeviceSetup<'a, K> {
 }
 
 impl<K: Kernel> DeviceSetup<'_, K> {
-    pub async fn converge(&mut self, device: Device, needed: bool, journal: &mut Journal<'_>) -> Result<(), Fault> {
-        // Whatever brought the pass about, a device that has served its time was changed by no one else.
+    pub async fn converge(&mut self, device: Device, needed: bool, log: &mut PassLog<'_>) -> Result<(), Fault> {
+        // Deleting a drained device is never a repair, whatever caused the pass.
         let is_retiring = device == Device::Wireguard && self.desired.is_drained;
         let purpose = if is_retiring { Purpose::Install } else { self.purpose };
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             let writes = transport::device_writes(&View::new(self.desired, self.mirror), device, needed)?;
             if writes.is_empty() {
-                self.set_checksum_offload(device).await;
-                return if device == Device::Wireguard { self.set_identity(journal).await } else { Ok(()) };
+                match device {
+                    Device::Vxlan(_) => self.set_checksum_offload(device).await,
+                    Device::Wireguard => self.set_identity(log).await?,
+                }
+                return Ok(());
             }
             let outcomes = self.kernel.apply(&writes).await?;
             for (write, outcome) in writes.iter().zip(&outcomes) {
                 if outcome.is_ok() {
-                    journal.device_written(device, write, purpose);
+                    log.device_written(device, write, purpose);
                 }
             }
             if outcomes.iter().any(Result::is_ok) {
@@ -47,22 +50,20 @@ impl<K: Kernel> DeviceSetup<'_, K> {
         Err(Fault::DeviceContested(device))
     }
 
-    async fn set_identity(&mut self, journal: &mut Journal<'_>) -> Result<(), Fault> {
+    async fn set_identity(&mut self, log: &mut PassLog<'_>) -> Result<(), Fault> {
         let device = Device::Wireguard;
         let view = View::new(self.desired, self.mirror);
         let (Some(link), Some(change)) = (self.mirror.own_device(device), wireguard::identity_change(&view)) else {
             return Ok(());
         };
-        let link = link.index;
-        let changed = self.kernel.change_wireguard(link, std::slice::from_ref(&change)).await;
+        let changed = self.kernel.change_wireguard(link.index, std::slice::from_ref(&change)).await;
         changed.map_err(|error| Fault::DeviceRefused { device, error })?;
-        journal.wireguard_changed(&view, &change, self.purpose);
-        self.mirror.wireguard = Some(WireguardMirror::new(self.kernel.read_wireguard(link).await?));
-        Ok(())
+        log.wireguard_changed(&view, &change, self.purpose);
+        Ok(wireguard::peers::read_device(self.kernel, self.mirror).await?)
     }
 
     async fn set_checksum_offload(&mut self, device: Device) {
-        let Some(wanted) = transport::checksum_offload(&self.desired.config, device) else { return };
+        let wanted = self.desired.config.checksum_offload;
         let Some(link) = transport::ready_link(&View::new(self.desired, self.mirror), device) else { return };
         match self.kernel.set_checksum_offload(link, wanted).await {
             Ok(changed) => {
@@ -71,7 +72,7 @@ impl<K: Kernel> DeviceSetup<'_, K> {
                     tracing::info!("{device}: switched checksum offload {}", if wanted { "on" } else { "off" });
                 }
             }
-            // It is on by default, so a kernel that cannot be asked needs no telling.
+            // Offload is on by default, so it does not matter that this kernel cannot set it.
             Err(_) if wanted => self.health.clear(device.name()),
             Err(error) => {
                 let message =

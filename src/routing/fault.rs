@@ -1,9 +1,9 @@
 //! Failures of this host, as opposed to those of one peer's route. They set NetworkUnavailable.
 
-use super::transport;
+use super::transport::vxlan;
 use crate::base::device::Device;
-use crate::netlink;
 use crate::network::NameTaken;
+use crate::{netlink, wireguard};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
@@ -32,5 +32,6 @@ impl Fault {
 }
 
 fn advice(device: Device, error: &netlink::Error) -> String {
-    transport::remedy(device, error).map(|remedy| format!("; {remedy}")).unwrap_or_default()
+    let remedy = if device == Device::Wireguard { wireguard::remedy(error) } else { vxlan::remedy(error) };
+    remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default()
 }

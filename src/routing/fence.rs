@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::path::Reason;
-use super::status::Verdict;
+use super::status::RouteVerdict;
 use crate::base::ip::{self, Family};
 use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::netlink::{FENCE_METRIC, Route, Write};
@@ -20,7 +20,7 @@ pub struct Fences {
 }
 
 /// `verdicts` are those of the region's claims.
-pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
+pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> Fences {
     let installed: BTreeSet<IpNet> = view.kernel.fences.overlapping(region).map(|(range, _)| range).collect();
     // Behind a proxy the server's address may never be known, and pods must not start before the fence stands.
     let awaits_server = view.server.is_empty() && view.local.pod_cidrs.is_empty() && !view.may_remove();
@@ -32,7 +32,7 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
     } else {
         installed.iter().copied().filter(|range| !view.holds_host(*range)).collect()
     };
-    // One around the API server would keep away the list that it waits for.
+    // A fence over the API server goes at once, as it would block the peer list that other removals wait for.
     let may_go = |range: &&IpNet| view.may_remove() || view.holds_host(**range);
     Fences {
         additions: wanted.difference(&installed).map(|range| Write::AddRoute(Route::fence(*range))).collect(),
@@ -44,30 +44,30 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> Fences {
     }
 }
 
-/// Where the agent makes no tunnel, the network may know the way to the pods that it does not route.
+/// Where the agent makes no tunnel, the default gateway may have routes to the pods that the agent does not route.
 pub fn is_fenced(config: &NetworkConfig) -> bool {
     matches!(config.routing, Routing::Auto | Routing::Vxlan) || config.encrypt == Encrypt::Require
 }
 
-fn wanted(view: &View<'_>, region: IpNet, verdicts: &[Verdict]) -> BTreeSet<IpNet> {
+fn wanted(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> BTreeSet<IpNet> {
     let Some(cluster) = view.cluster_cidr(Family::of_net(region)) else { return BTreeSet::new() };
-    let stands = |verdict: &&Verdict| !verdict.reason.as_ref().is_some_and(Reason::voids_claim);
-    let standing: BTreeSet<IpNet> = verdicts.iter().filter(stands).map(|verdict| verdict.pod_cidr).collect();
+    let is_valid = |verdict: &&RouteVerdict| !verdict.reason.as_ref().is_some_and(Reason::voids_claim);
+    let valid_claims: BTreeSet<IpNet> = verdicts.iter().filter(is_valid).map(|verdict| verdict.pod_cidr).collect();
 
     // A host's packet to a Service needs a route before kube-proxy's rules see it.
     let mut gaps = view.config.service_cidrs.clone();
-    let holds_services = view.service_addresses.unwrap_or_default().iter().any(|address| cluster.contains(address));
+    let holds_services = view.service_addresses.iter().flatten().any(|address| cluster.contains(address));
     // Other machines, or Services, may be anywhere in such a range, so only what is known to be for pods is fenced.
     let ranges: Vec<IpNet> = if view.holds_host(cluster) || holds_services {
-        let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.departed.overlapping(region));
-        known.filter(|range| standing.contains(range) || is_clear_of_machines(view, *range)).collect()
+        let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.deleted_cidrs.overlapping(region));
+        known.filter(|range| valid_claims.contains(range) || is_clear_of_machines(view, *range)).collect()
     } else {
         // Such a Node is not routed, but it may be the API server behind a balancer on this host.
         gaps.extend(view.peers.addresses().within(cluster).map(|(address, _)| address));
         vec![cluster]
     };
     let parts = ranges.into_iter().flat_map(|range| without(range, &gaps));
-    parts.filter(|part| ip::overlap(*part, region) && !would_divert(view, &standing, *part)).collect()
+    parts.filter(|part| ip::overlap(*part, region) && !would_divert(view, &valid_claims, *part)).collect()
 }
 
 fn is_clear_of_machines(view: &View<'_>, range: IpNet) -> bool {
@@ -76,11 +76,11 @@ fn is_clear_of_machines(view: &View<'_>, range: IpNet) -> bool {
         && view.peers.addresses().within(range).next().is_none()
 }
 
-/// Whether a fence would win over a route that knows the way, as the longer prefix or by its metric.
-fn would_divert(view: &View<'_>, standing: &BTreeSet<IpNet>, fence: IpNet) -> bool {
+/// Whether a fence would win over a working route, as the longer prefix or by its metric.
+fn would_divert(view: &View<'_>, valid_claims: &BTreeSet<IpNet>, fence: IpNet) -> bool {
     let is_wider = |range: IpNet| range != fence && range.contains(&fence);
     let loses = |(range, route): (IpNet, &Route)| !route.is_ours() && (is_wider(range) || route.metric >= FENCE_METRIC);
-    view.peers.claims().covering(fence).any(|(claim, _)| is_wider(claim) && standing.contains(&claim))
+    view.peers.claims().covering(fence).any(|(claim, _)| is_wider(claim) && valid_claims.contains(&claim))
         || view.pod_cidrs().into_iter().any(is_wider)
         || view.kernel.subnets_overlapping(fence).any(|(subnet, _)| is_wider(subnet))
         || view.kernel.routes.covering(fence).any(loses)

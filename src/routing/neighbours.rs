@@ -15,11 +15,11 @@ const SPARE: u32 = 512;
 const STEP: usize = 64;
 
 #[derive(Default)]
-pub struct NeighbourRoom {
+pub struct NeighbourLimits {
     steps_counted: usize,
 }
 
-impl NeighbourRoom {
+impl NeighbourLimits {
     /// Raises the limits as far as the peers need, and never lowers them.
     pub async fn keep(&mut self, kernel: &mut impl Kernel, view: &View<'_>, resynced: bool, health: &Health) {
         let steps = view.peers.all().len() / STEP;
@@ -27,7 +27,7 @@ impl NeighbourRoom {
             return;
         }
         for family in Family::BOTH {
-            let made = make_room(kernel, family, peers_on_link(view, family)).await;
+            let made = raise_limits(kernel, family, peers_on_link(view, family)).await;
             health.track(&format!("the {family} neighbour table"), Severity::Warning, made);
         }
     }
@@ -40,7 +40,7 @@ fn peers_on_link(view: &View<'_>, family: Family) -> u32 {
     outermost.map(|subnet| view.peers.addresses().within(subnet).count() as u32).sum()
 }
 
-async fn make_room(kernel: &mut impl Kernel, family: Family, peers: u32) -> Result<(), String> {
+async fn raise_limits(kernel: &mut impl Kernel, family: Family, peers: u32) -> Result<(), String> {
     // In IPv6 a peer's link-local address takes an entry too.
     let (name, entries) = if family == Family::V4 { ("ipv4", peers) } else { ("ipv6", 2 * peers) };
     if entries <= SPARE {

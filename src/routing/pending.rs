@@ -8,15 +8,15 @@ use crate::base::ip;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::network::{Desired, Impact, taken_by};
 
-/// When several come together, the greatest stands for all.
+/// Of several causes, the greatest is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// A write that failed is due again, or a reading.
+    /// A failed write is due again, or a WireGuard timer has expired.
     Retry,
     /// The kernel's state has changed or may have, so a write is a repair.
     Drift,
     /// What we want has changed.
-    Desire,
+    DesiredState,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -48,8 +48,8 @@ impl Pending {
         }
     }
 
-    /// For work that plans no range.
-    pub fn add_chore(&mut self) {
+    /// Asks for a pass that plans no range.
+    pub fn add_empty_pass(&mut self) {
         if *self == Pending::Nothing {
             *self = Pending::Ranges(Cause::Retry, BTreeSet::new());
         }

@@ -1,15 +1,16 @@
 //! The difference between the routes that are wanted and those installed. Pure.
 //!
-//! Planning is by region: a range that no claim straddles. The whole address space is one too, so a change to
-//! one peer and a full pass run the same code.
+//! Planning is by region: a range that no claim straddles. The kernel's mirror and the peers are indexed by prefix, so
+//! a change to one peer plans only its region, whatever the size of the cluster. A full pass runs the same code on
+//! `0.0.0.0/0` and `::/0`.
 
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::path::{self, Choice, Claim, Obstacle, Reason};
-use super::status::{State, Verdict};
-use super::transport::{self, Path, Transports};
+use super::path::{self, Choice, Obstacle, PodCidrClaim, Reason};
+use super::status::{RouteVerdict, State};
+use super::transport::{self, Path, vxlan};
 use super::{bridge, fence};
 use crate::base::device::Device;
 use crate::base::ip::Family;
@@ -25,11 +26,11 @@ const OWN_METRIC: u32 = 1_000_000;
 #[derive(Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<RouteVerdict>,
     /// The devices that some peer's path leads through.
     pub devices: BTreeSet<Device>,
     /// Removals of the bridge's stale addresses. Once they are made, the region must be planned again.
-    pub clearances: Vec<Write>,
+    pub stale_addresses: Vec<Write>,
     /// The links on which a peer may send IPv4 in plain while our route to it is encrypted.
     pub changeover_links: BTreeSet<u32>,
 }
@@ -43,7 +44,7 @@ pub struct Step {
 
 pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
     let mut planner =
-        Planner { view, transports: Transports::new(*view, region), plan: Plan::default(), settled: BTreeSet::new() };
+        Planner { view, entries: vxlan::Entries::new(*view, region), plan: Plan::default(), settled: BTreeSet::new() };
     if let Some(own) = view.pod_cidr(Family::of_net(region)) {
         if region.contains(&own) {
             planner.route_own(own);
@@ -55,16 +56,16 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
             planner.install(responder, planner.rivals(responder, Route::is_ours));
         }
     }
-    for (claim, standing) in path::judge_claims(view, region) {
-        if matches!(standing, Err(Reason::OverlapsSubnet { .. })) {
-            for write in bridge::in_the_way(view, &claim) {
-                if !planner.plan.clearances.contains(&write) {
-                    planner.plan.clearances.push(write);
+    for (claim, validity) in path::judge_claims(view, region) {
+        if matches!(validity, Err(Reason::OverlapsSubnet { .. })) {
+            for write in bridge::stale_addresses(view, &claim) {
+                if !planner.plan.stale_addresses.contains(&write) {
+                    planner.plan.stale_addresses.push(write);
                 }
             }
         }
-        let is_to_be_encrypted = standing.is_ok() && !view.config.encrypt.is_off();
-        let choice = match standing {
+        let is_to_be_encrypted = validity.is_ok() && !view.config.encrypt.is_off();
+        let choice = match validity {
             Ok(()) => path::choose(view, &claim),
             Err(reason) => Choice::Skip(reason),
         };
@@ -109,8 +110,8 @@ fn default_metric(destination: IpNet) -> u32 {
     if destination.addr().is_ipv4() { 0 } else { 1024 }
 }
 
-/// Conntrack joins a pod's IPv6 fragments, and on a link that is wider than the pods' they would leave as one packet.
-/// The peer may not split that again, so it would be lost. IPv4 is split as it came.
+/// Conntrack reassembles a pod's IPv6 fragments, and on a link with a larger MTU than the pods' they would leave as one
+/// packet. The peer may not fragment that again, so it would be lost. IPv4 is fragmented as it came.
 fn route_mtu(view: &View<'_>, cidr: IpNet, link: u32) -> Option<u32> {
     view.config.cni_conf_dir.as_ref().filter(|_| cidr.addr().is_ipv6())?;
     let pods = transport::pod_mtu(view)?.max(network::least_mtu(Family::V6));
@@ -134,7 +135,7 @@ fn peer_route(view: &View<'_>, cidr: IpNet, hop: &NextHop) -> Route {
 
 struct Planner<'a> {
     view: &'a View<'a>,
-    transports: Transports<'a>,
+    entries: vxlan::Entries<'a>,
     plan: Plan,
     /// Destinations whose routes have been dealt with, and so are not stale.
     settled: BTreeSet<IpNet>,
@@ -151,13 +152,18 @@ impl Planner<'_> {
         }
     }
 
-    fn route(&mut self, claim: &Claim<'_>, path: Path) -> Verdict {
-        let Claim { cidr, peer } = *claim;
+    fn route(&mut self, claim: &PodCidrClaim<'_>, path: Path) -> RouteVerdict {
+        let PodCidrClaim { cidr, peer } = *claim;
         self.plan.devices.extend(path.device(Family::of_net(cidr)));
         if path == Path::Wireguard {
             self.prepare_changeover(claim);
         }
-        let Some(hop) = self.transports.next_hop(cidr, path) else { return self.hold(claim, Reason::TunnelDown) };
+        let hop = match path {
+            Path::Direct(path) => Some(path.next_hop()),
+            Path::Vxlan(path) => self.entries.next_hop(cidr, path),
+            Path::Wireguard => wireguard::next_hop(self.view, Family::of_net(cidr)),
+        };
+        let Some(hop) = hop else { return self.hold(claim, Reason::TunnelDown) };
         let wanted = peer_route(self.view, cidr, &hop);
         for write in hop.writes {
             self.write(cidr, write);
@@ -179,7 +185,7 @@ impl Planner<'_> {
     }
 
     /// Keeps the plain path open for what an encrypted peer still sends by it, or soon will.
-    fn prepare_changeover(&mut self, claim: &Claim<'_>) {
+    fn prepare_changeover(&mut self, claim: &PodCidrClaim<'_>) {
         let view = self.view;
         let family = Family::of_net(claim.cidr);
         let mut links: Vec<u32> = Vec::new();
@@ -200,17 +206,17 @@ impl Planner<'_> {
         }
     }
 
-    fn hold(&mut self, claim: &Claim<'_>, reason: Reason) -> Verdict {
-        // A route that stayed in a device which is to go would keep it for ever.
+    fn hold(&mut self, claim: &PodCidrClaim<'_>, reason: Reason) -> RouteVerdict {
+        // A route through a drained device is not held, or the device could never be deleted.
         if !(self.view.is_drained && wireguard::leads_to(self.view, claim.cidr)) {
             self.settled.insert(claim.cidr);
         }
-        self.transports.hold(claim.cidr);
+        self.entries.keep(claim.cidr);
         let state = if matches!(reason, Reason::HeldUnreadable(_)) { State::Held } else { State::Waiting };
         verdict(claim, state, None, Some(reason))
     }
 
-    fn skip(&self, claim: &Claim<'_>, reason: Reason) -> Verdict {
+    fn skip(&self, claim: &PodCidrClaim<'_>, reason: Reason) -> RouteVerdict {
         if reason.is_off_link()
             && let Some(conflict @ Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. }) =
                 self.conflict(claim)
@@ -221,7 +227,7 @@ impl Planner<'_> {
     }
 
     /// Another program's route to this destination that must stay.
-    fn conflict(&self, claim: &Claim<'_>) -> Option<Reason> {
+    fn conflict(&self, claim: &PodCidrClaim<'_>) -> Option<Reason> {
         let kernel = self.view.kernel;
         for route in kernel.routes.at(claim.cidr).iter().filter(|route| !route.is_ours()) {
             if let Some(obstacle) = self.obstacle(route, claim.peer) {
@@ -298,7 +304,7 @@ impl Planner<'_> {
 
     /// Removes what is ours and serves nothing that was planned.
     fn finish(self, region: IpNet) -> Plan {
-        let Planner { view, transports, mut plan, settled } = self;
+        let Planner { view, entries, mut plan, settled } = self;
         if !view.may_remove() {
             return plan;
         }
@@ -307,11 +313,11 @@ impl Planner<'_> {
                 plan.steps.push(Step { destination: Some(net), write: Write::DeleteRoute(*route) });
             }
         }
-        plan.steps.extend(transports.prune().into_iter().map(|write| Step { destination: None, write }));
+        plan.steps.extend(entries.prune().into_iter().map(|write| Step { destination: None, write }));
         plan
     }
 }
 
-fn verdict(claim: &Claim<'_>, state: State, wanted: Option<Route>, reason: Option<Reason>) -> Verdict {
-    Verdict { node: claim.peer.name.clone(), pod_cidr: claim.cidr, state, wanted, reason, exposure: None }
+fn verdict(claim: &PodCidrClaim<'_>, state: State, wanted: Option<Route>, reason: Option<Reason>) -> RouteVerdict {
+    RouteVerdict { node: claim.peer.name.clone(), pod_cidr: claim.cidr, state, wanted, reason, exposure: None }
 }

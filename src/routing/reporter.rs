@@ -6,7 +6,8 @@ use ipnet::IpNet;
 
 use super::fault::Fault;
 use super::surroundings::surroundings;
-use super::{transport, underlay};
+use super::transport::{self, vxlan};
+use super::underlay;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
 use crate::network::{Availability, Awaited, Report, Synced, UnfitPodCidr, View};
@@ -50,12 +51,13 @@ impl Reporter {
                 self.routing = Some(view.routing());
             }
         }
-        // Adopting peers leave a tunnel that works as soon as they see the announcement, so ours must work first.
-        if config.adopt_routes && !self.has_announced && !transport::is_listening(view) {
+        // With --adopt-routes, peers leave the old tunnel as soon as they see the announcement, so ours must work
+        // first.
+        if config.adopt_routes && !self.has_announced && vxlan::is_allowed(config) && !vxlan::is_listening(view) {
             return None;
         }
         let offer = wireguard::offer(view);
-        // Peers go back to plain routes as soon as they see `off`, so each one's must have been prepared.
+        // Peers go back to plain routes as soon as they see `off`, so the plain path to each must be ready first.
         if config.encrypt.is_off() && offer.is_some() && view.synced != Synced::Everything {
             return None;
         }
@@ -68,7 +70,7 @@ impl Reporter {
     }
 }
 
-/// The interfaces that must go on hearing router advertisements; empty until IPv6 is up.
+/// The links that must keep accepting router advertisements. Empty until IPv6 is up.
 fn advertised_links(view: &View<'_>) -> BTreeSet<String> {
     if view.uplink(Family::V6).is_none() {
         return BTreeSet::new();
@@ -83,7 +85,7 @@ fn exit_bridges(view: &View<'_>) -> BTreeSet<u32> {
     let kernel = view.kernel;
     let uplinks = Family::BOTH.into_iter().filter_map(|family| Some(view.uplink(family)?.link.index));
     let to_gateways = kernel.default_routes.iter().filter_map(|route| route.link);
-    let to_peers = kernel.peer_ranges().iter().filter(|(_, ranges)| !ranges.is_empty()).map(|(link, _)| *link);
+    let to_peers = kernel.peer_ranges().keys().copied().filter(|link| kernel.has_peer_routes(*link));
     let is_bridge = |index: &u32| kernel.links.get(index).is_some_and(|link| link.kind == "bridge");
     uplinks.chain(to_gateways).chain(to_peers).filter(is_bridge).collect()
 }
@@ -98,7 +100,7 @@ pub fn unfit_pod_cidr(view: &View<'_>) -> Option<UnfitPodCidr> {
     None
 }
 
-/// A peer's trouble is never a fault, since NetworkUnavailable taints the Node.
+/// A problem with one peer is never a fault, since NetworkUnavailable taints the Node.
 fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
     if let Some(fault) = fault {
         return Availability::Fault(fault.to_string());

@@ -1,4 +1,4 @@
-//! When to try a refused write again, and when to tell of it. Pure.
+//! When to try a refused write again, and when to report it. Pure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::base::prefix_map::span;
 use crate::netlink;
 
 const FIRST_DELAY: Duration = Duration::from_millis(40);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 
 /// Delays have no jitter: what failed together is tried again in one pass, and no other host is involved.
 #[derive(Clone, Debug)]
@@ -33,11 +33,11 @@ impl<E> Retry<E> {
             Some(Retry::First { due }) => (FIRST_DELAY, *due),
             Some(Retry::Repeated { delay, due, .. }) => (*delay, *due),
         };
-        // A try that something else brought forward leaves the schedule as it is.
+        // An early attempt, caused by another change, leaves the schedule as it is.
         if now < due {
             return Retry::Repeated { error, delay, due };
         }
-        let delay = LONGEST_DELAY.min(delay * 2);
+        let delay = MAX_DELAY.min(delay * 2);
         Retry::Repeated { error, delay, due: now + delay }
     }
 

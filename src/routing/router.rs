@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -10,8 +9,8 @@ use tokio::time::Instant;
 
 use super::devices::DeviceSetup;
 use super::fault::Fault;
-use super::journal::{Journal, Purpose};
-use super::neighbours::NeighbourRoom;
+use super::log::{PassLog, Purpose};
+use super::neighbours::NeighbourLimits;
 use super::path::{self, Reason};
 use super::pending::{Cause, Pending};
 use super::plan::{Plan, Step, plan};
@@ -21,16 +20,11 @@ use super::transport;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
-use crate::base::sysctl::{WHY_MARKS, mark_settings};
-use crate::config::Encrypt;
-use crate::health::{Health, Severity};
+use crate::health::Health;
 use crate::netlink::{self, Write};
-use crate::network::{Desired, Kernel, Mirror, Outcomes, View, WireguardMirror};
+use crate::network::{Desired, Kernel, Mirror, Outcomes, View};
 use crate::wireguard::peers::WireguardPeers;
 use crate::wireguard::{self, ReversePath};
-
-/// Beyond the time that a peer may take to notice a handshake.
-const CHANGEOVER_MARGIN: Duration = Duration::from_secs(20);
 
 pub struct Router<K> {
     kernel: K,
@@ -45,16 +39,16 @@ pub struct Router<K> {
     fault: Option<Retry<Fault>>,
     wireguard: WireguardPeers,
     reverse_path: ReversePath,
-    neighbour_room: NeighbourRoom,
+    neighbour_limits: NeighbourLimits,
 }
 
 /// One call of [`Router::converge`].
 struct Pass<'a> {
     desired: &'a Desired,
     health: &'a Health,
-    journal: Journal<'a>,
+    log: PassLog<'a>,
     purpose: Purpose,
-    /// What a mere reading finds amiss was changed by someone else.
+    /// If only a poll of the WireGuard device caused the pass, its changes are repairs.
     wireguard_purpose: Purpose,
     resynced: bool,
     /// Each is tried once, so that a program that puts an address back cannot keep the pass from ending.
@@ -63,7 +57,7 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Keeps the first, unless that leaves the plain routes working and so would hide a worse one.
+    /// Keeps the first fault, but any other replaces one of WireGuard, which leaves the plain routes working.
     fn note(&mut self, fault: Fault) {
         if self.fault.as_ref().is_none_or(|first| first.is_of_wireguard() && !fault.is_of_wireguard()) {
             self.fault = Some(fault);
@@ -76,20 +70,20 @@ impl<K: Kernel> Router<K> {
         Router {
             kernel,
             mirror: Mirror::default(),
-            pending: Pending::Resync(Cause::Desire),
+            pending: Pending::Resync(Cause::DesiredState),
             statuses: Statuses::default(),
             used_devices: BTreeSet::new(),
             refusals: Refusals::default(),
             fault: None,
             wireguard: WireguardPeers::default(),
             reverse_path: ReversePath::new(state_dir),
-            neighbour_room: NeighbourRoom::default(),
+            neighbour_limits: NeighbourLimits::default(),
         }
     }
 
     /// Takes over what an earlier run has left half done.
     pub async fn resume(&mut self, desired: &Desired) {
-        self.reverse_path.resume(end_of_changeover(&View::new(desired, &self.mirror))).await;
+        self.reverse_path.resume(&View::new(desired, &self.mirror)).await;
     }
 
     pub fn mirror(&self) -> &Mirror {
@@ -120,7 +114,7 @@ impl<K: Kernel> Router<K> {
 
     pub fn peers_changed(&mut self, ranges: impl IntoIterator<Item = IpNet>) {
         for range in ranges {
-            self.pending.add_range(Cause::Desire, range);
+            self.pending.add_range(Cause::DesiredState, range);
         }
     }
 
@@ -130,10 +124,10 @@ impl<K: Kernel> Router<K> {
 
     pub fn next_retry(&self) -> Option<Instant> {
         let refusals = self.refusals.all().map(|(_, retry)| retry.due());
-        refusals.chain(self.fault.as_ref().map(Retry::due)).chain(self.next_chore()).min()
+        refusals.chain(self.fault.as_ref().map(Retry::due)).chain(self.next_wireguard_timer()).min()
     }
 
-    fn next_chore(&self) -> Option<Instant> {
+    fn next_wireguard_timer(&self) -> Option<Instant> {
         self.wireguard.next_reading().into_iter().chain(self.reverse_path.restore_at()).min()
     }
 
@@ -141,8 +135,8 @@ impl<K: Kernel> Router<K> {
         if self.fault.as_ref().is_some_and(|retry| retry.due() <= now) {
             self.pending.add_resync(Cause::Retry);
         }
-        if self.next_chore().is_some_and(|due| due <= now) {
-            self.pending.add_chore();
+        if self.next_wireguard_timer().is_some_and(|due| due <= now) {
+            self.pending.add_empty_pass();
         }
         for (destination, retry) in self.refusals.all() {
             if retry.due() <= now {
@@ -156,9 +150,9 @@ impl<K: Kernel> Router<K> {
         self.kernel.readable().await;
     }
 
-    pub fn absorb_events(&mut self, desired: &Desired) {
+    pub fn read_events(&mut self, desired: &Desired) {
         let Router { kernel, mirror, pending, .. } = self;
-        kernel.drain(|event| pending.add_impact(mirror.absorb(desired.scope(), event), desired));
+        kernel.drain(|event| pending.add_impact(mirror.note_event(desired.scope(), event), desired));
     }
 
     /// Does all that is pending.
@@ -172,7 +166,7 @@ impl<K: Kernel> Router<K> {
         let mut pass = Pass {
             desired,
             health,
-            journal: Journal::new(health),
+            log: PassLog::new(health),
             purpose,
             wireguard_purpose: purpose,
             resynced: false,
@@ -181,13 +175,14 @@ impl<K: Kernel> Router<K> {
         };
         if let Err(error) = self.work(&mut pass).await {
             pass.note(Fault::Netlink(error));
-            // The resync that follows the fault covers them, and would find them always due.
+            // The resync after the fault redoes this work. Until then its timers would be due all the time.
             self.refusals = Refusals::default();
             self.wireguard.pause();
         }
-        self.end_changeover(desired, health).await;
-        self.heed_marks(desired, health);
-        pass.journal.close();
+        self.reverse_path.restore_if_due(&mut self.kernel, &View::new(desired, &self.mirror), health).await;
+        // The guard needs it as soon as the pod bridge or the WireGuard device exists, and making either causes a pass.
+        wireguard::guard::keep_src_valid_mark(&mut self.kernel, &desired.config, health);
+        pass.log.close();
         match pass.fault {
             Some(fault) => self.fault = Some(Retry::after(self.fault.as_ref(), fault, Instant::now())),
             None if pass.resynced => self.fault = None,
@@ -203,7 +198,7 @@ impl<K: Kernel> Router<K> {
             let ranges = match std::mem::take(&mut self.pending) {
                 Pending::Nothing => {
                     let view = View::new(pass.desired, &self.mirror);
-                    self.neighbour_room.keep(&mut self.kernel, &view, pass.resynced, pass.health).await;
+                    self.neighbour_limits.keep(&mut self.kernel, &view, pass.resynced, pass.health).await;
                     self.converge_wireguard(pass).await;
                     return Ok(());
                 }
@@ -217,28 +212,27 @@ impl<K: Kernel> Router<K> {
                 let plan = plan(&View::new(pass.desired, &self.mirror), region);
                 tracing::debug!("planned {region}: {} peers, {} writes", plan.verdicts.len(), plan.steps.len());
                 if self.must_make_device(pass.desired, region, &plan) || self.clear_bridge(&plan, pass).await? {
-                    self.pending.add_resync(Cause::Desire);
+                    self.pending.add_resync(Cause::DesiredState);
                     break;
                 }
-                self.begin_changeover(&plan, pass).await;
+                let view = View::new(pass.desired, &self.mirror);
+                self.reverse_path.loosen(&mut self.kernel, &view, &plan.changeover_links, pass.health).await;
                 let outcomes = self.kernel.apply(plan.steps.iter().map(|step| &step.write)).await?;
-                self.record(region, plan, outcomes, pass);
+                self.note_outcomes(region, plan, outcomes, pass);
                 self.wireguard.note_region(&View::new(pass.desired, &self.mirror), region);
             }
         }
     }
 
     async fn read_wireguard(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
-        if let Some(link) = self.mirror.own_device(Device::Wireguard).map(|link| link.index) {
-            self.mirror.wireguard = Some(WireguardMirror::new(self.kernel.read_wireguard(link).await?));
-        }
+        wireguard::peers::read_device(&mut self.kernel, &mut self.mirror).await?;
         if self.pending.cause() == Some(Cause::Retry) && self.fault.is_none() {
             pass.wireguard_purpose = Purpose::Repair;
         }
         self.note_wireguard_reading(pass);
         let view = View::new(pass.desired, &self.mirror);
-        if wireguard::is_spent(&view) && self.fault.is_none() {
-            self.pending.add_resync(Cause::Desire);
+        if wireguard::may_delete_device(&view) && self.fault.is_none() {
+            self.pending.add_resync(Cause::DesiredState);
         } else if wireguard::identity_change(&view).is_some() && self.fault.is_none() {
             self.pending.add_resync(Cause::Drift);
         }
@@ -250,54 +244,19 @@ impl<K: Kernel> Router<K> {
             self.reverse_path.keep_loose(&mut self.kernel, pass.health);
         }
         let view = View::new(pass.desired, &self.mirror);
-        let shaken = self.wireguard.note_reading(&view, &self.statuses, Instant::now());
+        let newly_connected = self.wireguard.note_reading(&view, &self.statuses, Instant::now());
         self.wireguard.publish(&view, pass.health);
-        self.peers_changed(shaken);
+        self.peers_changed(newly_connected);
     }
 
-    /// After the routes: one into the device leaks nothing while its peer is missing.
+    /// This can follow the routes, as the device drops packets for which it has no peer.
     async fn converge_wireguard(&mut self, pass: &mut Pass<'_>) {
-        let view = View::new(pass.desired, &self.mirror);
-        let plan = self.wireguard.plan(&view, &self.statuses);
-        if !plan.changes.is_empty()
-            && let Some(link) = wireguard::ready(&view)
-            && let Err(error) = self.kernel.change_wireguard(link, &plan.changes).await
-        {
-            return pass.note(Fault::DeviceRefused { device: Device::Wireguard, error });
-        }
-        for change in &plan.changes {
-            pass.journal.wireguard_changed(&view, change, pass.wireguard_purpose);
-        }
-        self.wireguard.note_applied(&view, &plan);
-        if let Some(installed) = &mut self.mirror.wireguard {
-            plan.changes.iter().for_each(|change| installed.record(change));
-        }
-    }
-
-    /// The guard needs this as soon as the pods' bridge or the WireGuard device is made, which brings a pass about.
-    fn heed_marks(&mut self, desired: &Desired, health: &Health) {
-        if desired.config.encrypt == Encrypt::Require {
-            let raised = mark_settings().iter().try_for_each(|it| self.kernel.raise_sysctl(it, 1, WHY_MARKS));
-            health.track("src_valid_mark", Severity::Unmet, raised);
-        }
-    }
-
-    async fn begin_changeover(&mut self, plan: &Plan, pass: &Pass<'_>) {
-        if !plan.changeover_links.is_empty() {
-            let links = plan.changeover_links.iter().map(|link| self.mirror.link_name(*link)).collect();
-            let until = end_of_changeover(&View::new(pass.desired, &self.mirror));
-            self.reverse_path.loosen(&mut self.kernel, &links, until, pass.health).await;
-        }
-    }
-
-    async fn end_changeover(&mut self, desired: &Desired, health: &Health) {
-        let is_due = self.reverse_path.restore_at().is_some_and(|due| desired.is_drained || due <= Instant::now());
-        let view = View::new(desired, &self.mirror);
-        let is_draining = desired.config.encrypt.is_off() && wireguard::ready(&view).is_some();
-        if is_due && is_draining {
-            self.reverse_path.postpone(end_of_changeover(&view));
-        } else if is_due {
-            self.reverse_path.restore(&mut self.kernel, health).await;
+        match self.wireguard.converge(&mut self.kernel, pass.desired, &mut self.mirror, &self.statuses).await {
+            Ok(changes) => {
+                let view = View::new(pass.desired, &self.mirror);
+                changes.iter().for_each(|change| pass.log.wireguard_changed(&view, change, pass.wireguard_purpose));
+            }
+            Err(error) => pass.note(Fault::DeviceRefused { device: Device::Wireguard, error }),
         }
     }
 
@@ -309,16 +268,14 @@ impl<K: Kernel> Router<K> {
         let mut settled: Vec<(Device, bool)> = Vec::new();
         for device in Device::ALL {
             let needed = self.used_devices.contains(&device) || transport::is_always_needed(&desired.config, device);
-            match setup.converge(device, needed, &mut pass.journal).await {
+            match setup.converge(device, needed, &mut pass.log).await {
                 Ok(()) => settled.push((device, needed)),
                 Err(Fault::Netlink(error)) => return Err(error),
                 // Peers that need no device are routed all the same.
-                Err(fault) => {
-                    pass.note(fault);
-                }
+                Err(fault) => pass.note(fault),
             }
         }
-        // A dump for a later device swallows the events of an outside change to an earlier one.
+        // A dump for a later device discards the events of an outside change to an earlier one.
         for (device, needed) in settled {
             let writes = transport::device_writes(&View::new(desired, &self.mirror), device, needed);
             if !writes.is_ok_and(|writes| writes.is_empty()) {
@@ -345,9 +302,9 @@ impl<K: Kernel> Router<K> {
         must_make
     }
 
-    /// Says whether an address went. One that stays shows as the reason why its peer is skipped.
+    /// Removes stale addresses from the pod bridge, and says whether any went. One that stays has its peer skipped.
     async fn clear_bridge(&mut self, plan: &Plan, pass: &mut Pass<'_>) -> Result<bool, netlink::Error> {
-        let writes: Vec<Write> = plan.clearances.iter().copied().filter(|it| !pass.cleared.contains(it)).collect();
+        let writes: Vec<Write> = plan.stale_addresses.iter().copied().filter(|it| !pass.cleared.contains(it)).collect();
         if writes.is_empty() {
             return Ok(false);
         }
@@ -361,8 +318,8 @@ impl<K: Kernel> Router<K> {
         Ok(outcomes.iter().any(Result::is_ok))
     }
 
-    /// Brings the mirror, the retries, the statuses and the log in step with what became of a plan.
-    fn record(&mut self, region: IpNet, plan: Plan, outcomes: Outcomes, pass: &mut Pass<'_>) {
+    /// Updates the mirror, the retries, the statuses and the log with the results of a plan's writes.
+    fn note_outcomes(&mut self, region: IpNet, plan: Plan, outcomes: Outcomes, pass: &mut Pass<'_>) {
         let desired = pass.desired;
         let mut refused: BTreeMap<IpNet, netlink::Error> = BTreeMap::new();
         let mut unrouted: BTreeSet<IpNet> = BTreeSet::new();
@@ -374,12 +331,10 @@ impl<K: Kernel> Router<K> {
                 Ok(()) => {
                     let is_retry = self.refusals.get(retried_with).is_some();
                     let purpose = if is_retry { Purpose::Install } else { pass.purpose };
-                    pass.journal.route_written(&View::new(desired, &self.mirror), &self.statuses, &write, purpose);
-                    self.mirror.record(desired.scope(), write);
+                    pass.log.route_written(&View::new(desired, &self.mirror), &self.statuses, &write, purpose);
+                    self.mirror.note_write(desired.scope(), write);
                 }
-                Err(error) if error.is(Errno::EPERM) || is_own_range => {
-                    pass.note(Fault::RoutesRefused(error));
-                }
+                Err(error) if error.is(Errno::EPERM) || is_own_range => pass.note(Fault::RoutesRefused(error)),
                 Err(error) => {
                     refused.insert(retried_with, error);
                     unrouted.extend(destination);
@@ -397,16 +352,12 @@ impl<K: Kernel> Router<K> {
                 verdict.state = State::Failed;
                 verdict.reason = Some(Reason::Refused(error.clone()));
             }
-            if let Some(reason) = self.statuses.news(verdict) {
-                pass.journal.problem(verdict, reason);
+            if let Some(reason) = self.statuses.unlogged_reason(verdict) {
+                pass.log.problem(verdict, reason);
             }
         }
         self.statuses.replace(region, verdicts);
     }
-}
-
-fn end_of_changeover(view: &View<'_>) -> Instant {
-    Instant::now() + WireguardPeers::slow_interval(view) + CHANGEOVER_MARGIN
 }
 
 /// The fewest regions that cover these ranges.

@@ -12,13 +12,13 @@ use crate::api::Api;
 use crate::base::ip;
 use crate::base::retry::Backoff;
 
-const PATIENCE: Duration = Duration::from_secs(35);
+const TIMEOUT: Duration = Duration::from_secs(35);
 
 /// Asks until the server answers, and publishes that Service's addresses: none if it refuses.
 pub async fn find_service_addresses(api: Rc<Api>, output: watch::Sender<Option<Vec<IpAddr>>>) {
     let mut backoff = Backoff::for_api();
     let service = loop {
-        match api.get_in::<Service>("default", "kubernetes", PATIENCE).await {
+        match api.get_in::<Service>("default", "kubernetes", TIMEOUT).await {
             Ok(service) => break service,
             Err(error) if error.code() == Some(403) => {
                 tracing::debug!("the Service range is taken to lie outside the cluster range: {error}");

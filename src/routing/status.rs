@@ -1,4 +1,4 @@
-//! Where each peer's range stands, kept so that a problem is logged once and the metrics add up.
+//! The state of each peer's range, kept so that a problem is logged once, and for the metrics.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -69,13 +69,13 @@ impl State {
 
 /// What a plan made of one claim.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct RouteVerdict {
     pub node: Rc<str>,
     pub pod_cidr: IpNet,
     pub state: State,
     pub wanted: Option<Route>,
     pub reason: Option<Reason>,
-    /// Why it is not encrypted, if its claim stands and this host encrypts.
+    /// Why it is not encrypted, if its claim is valid and this host encrypts.
     pub exposure: Option<Exposure>,
 }
 
@@ -96,19 +96,19 @@ pub struct Statuses {
 
 impl Statuses {
     /// The verdict's reason, if it is worth a log line and has not had one.
-    pub fn news<'a>(&self, verdict: &'a Verdict) -> Option<&'a Reason> {
+    pub fn unlogged_reason<'a>(&self, verdict: &'a RouteVerdict) -> Option<&'a Reason> {
         let known = self.by_pod_cidr.at(verdict.pod_cidr);
         let is_known =
             known.iter().any(|old| old.node == verdict.node && old.reason.as_deref() == verdict.reason.as_ref());
         if is_known || verdict.state == State::Waiting { None } else { verdict.reason.as_ref() }
     }
 
-    pub fn replace(&mut self, region: IpNet, verdicts: Vec<Verdict>) {
+    pub fn replace(&mut self, region: IpNet, verdicts: Vec<RouteVerdict>) {
         for old in self.by_pod_cidr.take_within(region) {
             *self.counts.entry(old.state).or_default() -= 1;
             *self.exposures.entry(old.exposure).or_default() -= 1;
         }
-        for Verdict { node, pod_cidr, state, reason, exposure, .. } in verdicts {
+        for RouteVerdict { node, pod_cidr, state, reason, exposure, .. } in verdicts {
             self.by_pod_cidr.insert(pod_cidr, Status { node, state, reason: reason.map(Box::new), exposure });
             *self.counts.entry(state).or_default() += 1;
             *self.exposures.entry(exposure).or_default() += 1;
@@ -154,7 +154,7 @@ impl Statuses {
         }
     }
 
-    /// Peers that wait are news only once this host is otherwise available.
+    /// Waiting peers are reported only once this host is otherwise available.
     pub fn publish(&self, health: &Health, host_is_available: bool) {
         for state in State::ALL {
             health.metrics.set_peers(state.name(), self.count(state));
@@ -173,7 +173,7 @@ impl Statuses {
 }
 
 impl RouteStates for Statuses {
-    fn claim_stands(&self, node: &Peer, cidr: IpNet) -> bool {
+    fn is_claim_valid(&self, node: &Peer, cidr: IpNet) -> bool {
         self.get(&node.name, cidr).is_some_and(|status| !status.reason.as_deref().is_some_and(Reason::voids_claim))
     }
 

@@ -30,10 +30,9 @@ pub fn surroundings(view: &View<'_>) -> Surroundings {
 /// Only while some peer is routed through the IPv6 tunnel.
 fn narrow_uplink(view: &View<'_>) -> Option<NarrowUplink> {
     let tunnel = view.kernel.link_named(Device::Vxlan(Family::V6))?;
-    let is_used = view.kernel.peer_ranges().get(&tunnel.index).is_some_and(|ranges| !ranges.is_empty());
     let uplink = view.uplink(Family::V6)?;
     let needed = least_mtu(Family::V6) + vxlan::overhead(Family::V6);
-    if !is_used || uplink.mtu >= needed {
+    if !view.kernel.has_peer_routes(tunnel.index) || uplink.mtu >= needed {
         return None;
     }
     Some(NarrowUplink { link: view.exit(&uplink).name.clone(), mtu: uplink.mtu, needed })

@@ -17,18 +17,15 @@ use crate::address::Published;
 use crate::api::{NODE_LIMIT, NodeEvent};
 use crate::base::device::Device;
 use crate::base::prefix_map::EVERYWHERE;
-use crate::base::publish;
 use crate::base::retry::{RateLimiter, jittered, until};
+use crate::base::{publish, store};
 use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::{Availability, Desired, Kernel, Report, Synced, View};
 use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
-use crate::wireguard::key;
+use crate::wireguard::{self, Drain, key};
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
-const ENCRYPTION: &str = "encryption";
-/// How long peers get to move their routes out of WireGuard, once the Node says that it no longer encrypts.
-const DRAIN: Duration = Duration::from_secs(10);
 
 pub struct Inputs {
     /// Absent in routes-only mode.
@@ -58,7 +55,7 @@ pub struct RoutingTask<K> {
     saver: Saver,
     /// Keeps a fight with another program from spinning.
     repair_limiter: RateLimiter,
-    drain_ends: Option<Instant>,
+    drain: Drain,
 }
 
 impl<K: Kernel> RoutingTask<K> {
@@ -75,7 +72,7 @@ impl<K: Kernel> RoutingTask<K> {
             desired: Desired::restore(config, StoredPeers::default(), inputs.name.as_deref()),
             router: Router::new(kernel, state_dir),
             state_dir: state_dir.to_owned(),
-            drain_ends: None,
+            drain: Drain::default(),
             reporter: Reporter::default(),
             saver: Saver::new(state_dir.to_owned(), health.clone()),
             repair_limiter: RateLimiter::new(Duration::from_millis(100), 50),
@@ -88,7 +85,7 @@ impl<K: Kernel> RoutingTask<K> {
     /// Returns once `stopping` is set and the peer list is saved.
     pub async fn run(mut self) {
         let name = self.inputs.name.as_deref();
-        if let Some(stored) = self.saver.load().await.filter(|stored| stored.is_for(name)) {
+        if let Some(stored) = store::load::<StoredPeers>(&self.state_dir).await.filter(|stored| stored.is_for(name)) {
             self.desired = Desired::restore(self.desired.config.clone(), stored, name);
             self.admit_all();
         }
@@ -107,7 +104,7 @@ impl<K: Kernel> RoutingTask<K> {
             let retry_at = self.router.next_retry();
             tokio::select! {
                 Some(event) = self.inputs.peers.recv() => self.note_peers(event),
-                () = self.router.readable() => self.router.absorb_events(&self.desired),
+                () = self.router.readable() => self.router.read_events(&self.desired),
                 Ok(()) = self.inputs.own.changed() => {}
                 Ok(()) = self.inputs.addresses.changed() => {}
                 Ok(()) = self.inputs.server.changed() => {}
@@ -118,11 +115,11 @@ impl<K: Kernel> RoutingTask<K> {
                 () = until(retry_at) => self.router.request_due_retries(Instant::now()),
                 () = tokio::time::sleep_until(resync_at) => {
                     resync_at = Instant::now() + jittered(RESYNC_INTERVAL, 0.1);
-                    self.desired.departed.expire(Instant::now());
+                    self.desired.deleted_cidrs.expire(Instant::now());
                     self.router.request_resync(Cause::Drift);
                     self.schedule_save();
                 }
-                () = until(self.drain_ends) => self.end_drain(),
+                () = until(self.drain.ends) => self.end_drain(),
                 () = until(self.saver.due()) => self.save(),
                 () = self.saver.written(self.desired.peers.all().len()) => {}
                 _ = self.inputs.stopping.changed() => break,
@@ -159,7 +156,7 @@ impl<K: Kernel> RoutingTask<K> {
         if server != self.desired.server {
             self.desired.server = server;
             self.schedule_save();
-            self.router.request_resync(Cause::Desire);
+            self.router.request_resync(Cause::DesiredState);
         }
     }
 
@@ -171,7 +168,7 @@ impl<K: Kernel> RoutingTask<K> {
             self.saver.schedule_soon();
         }
         self.desired.local = local;
-        self.router.request_resync(Cause::Desire);
+        self.router.request_resync(Cause::DesiredState);
     }
 
     fn set_synced(&mut self, synced: Synced) {
@@ -179,9 +176,9 @@ impl<K: Kernel> RoutingTask<K> {
             return;
         }
         self.desired.synced = synced;
-        // The peers alone permit nothing that the stored list did not.
+        // Nothing may be removed until our own Node is known too, so the peers alone need no resync.
         if synced.has_own_node() {
-            self.router.request_resync(Cause::Desire);
+            self.router.request_resync(Cause::DesiredState);
         }
         if synced == Synced::Everything {
             self.saver.schedule_soon();
@@ -189,17 +186,18 @@ impl<K: Kernel> RoutingTask<K> {
     }
 
     fn note_peers(&mut self, event: NodeEvent<Rc<Peer>>) {
-        let former_claims = self.desired.peers.claims_at_stake(&event);
+        let former_claims = self.desired.peers.affected_claims(&event);
         let touched = match event {
             NodeEvent::Listed(nodes) => {
-                self.note_own_node(nodes.iter().find(|node| self.desired.local.is_named(&node.name)));
+                let own = nodes.iter().find(|node| self.desired.local.is_named(&node.name));
+                self.drain.note_own_node(&self.desired, own.map(Rc::as_ref));
                 self.desired.replace_peers(nodes);
                 self.admit_all();
                 self.set_synced(self.desired.synced.with_peers());
                 EVERYWHERE.to_vec()
             }
             NodeEvent::Changed(node) if self.desired.local.is_named(&node.name) => {
-                return self.note_own_node(Some(&node));
+                return self.drain.note_own_node(&self.desired, Some(&node));
             }
             // The watch refuses Nodes that are added past the limit. This is for one that comes as a mere change.
             NodeEvent::Changed(peer)
@@ -219,7 +217,7 @@ impl<K: Kernel> RoutingTask<K> {
                 self.desired.peers.remove(&peer.name)
             }
         };
-        self.desired.note_departures(former_claims, Instant::now());
+        self.desired.note_deleted_cidrs(former_claims, Instant::now());
         if !touched.is_empty() {
             self.router.peers_changed(self.desired.widen(touched));
             self.schedule_save();
@@ -230,19 +228,10 @@ impl<K: Kernel> RoutingTask<K> {
         self.inputs.admissions.send(NodeEvent::Listed(self.desired.peers.all().cloned().collect())).ok();
     }
 
-    /// `own` is our Node as peers see it.
-    fn note_own_node(&mut self, own: Option<&Rc<Peer>>) {
-        let is_told = self.desired.config.encrypt.is_off() && own.is_none_or(|own| own.encrypt().is_off());
-        if is_told && !self.desired.is_drained {
-            self.drain_ends.get_or_insert(Instant::now() + DRAIN);
-        }
-    }
-
     fn end_drain(&mut self) {
-        self.drain_ends = None;
-        self.desired.is_drained = true;
+        self.drain.finish(&mut self.desired);
         if self.router.mirror().own_device(Device::Wireguard).is_some() {
-            self.router.request_resync(Cause::Desire);
+            self.router.request_resync(Cause::DesiredState);
         }
     }
 
@@ -251,13 +240,8 @@ impl<K: Kernel> RoutingTask<K> {
         let encrypt = self.desired.config.encrypt;
         let fault = self.router.fault();
         let tolerated = fault.as_ref().filter(|fault| fault.is_of_wireguard() && encrypt != Encrypt::Require);
-        match tolerated {
-            Some(fault) => self.health.raise(ENCRYPTION, Severity::Unmet, format!("nothing is encrypted: {fault}")),
-            None if encrypt.is_off() && self.router.mirror().own_device(Device::Wireguard).is_some() => {
-                self.health.raise(ENCRYPTION, Severity::Starting, "waiting for peers to stop encrypting");
-            }
-            None => self.health.clear(ENCRYPTION),
-        }
+        let view = View::new(&self.desired, self.router.mirror());
+        wireguard::report_health(&view, tolerated.map(Fault::to_string), &self.health);
         if !encrypt.is_off() {
             self.router.statuses().publish_exposures(&self.health, encrypt == Encrypt::Prefer && tolerated.is_none());
         }
@@ -268,7 +252,7 @@ impl<K: Kernel> RoutingTask<K> {
         if cause == Cause::Drift {
             self.repair_limiter.wait().await;
         }
-        self.router.absorb_events(&self.desired);
+        self.router.read_events(&self.desired);
         let started = Instant::now();
         self.readiness.supervised(self.router.converge(&self.desired, &self.health)).await;
         self.health.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
@@ -283,7 +267,7 @@ impl<K: Kernel> RoutingTask<K> {
         match &report.availability {
             Availability::Fault(fault) => self.readiness.raise(Severity::Fault, fault),
             Availability::Pending(awaited) => {
-                // Until the other tasks have answered, it is theirs to say what the agent is waiting for.
+                // Until the other tasks have answered, they report what the agent is waiting for.
                 let all_answered = report.synced == Synced::Everything && !report.local.addresses.is_empty();
                 self.readiness.raise(if all_answered { Severity::Waiting } else { Severity::Starting }, awaited);
             }

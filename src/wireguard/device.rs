@@ -8,7 +8,7 @@ use crate::base::ip::Family;
 use crate::config::Encrypt;
 use crate::netlink::wireguard::Change;
 use crate::netlink::{self, Write};
-use crate::network::{NameTaken, NextHop, View, adjustments, inner_mtu, least_mtu, undoes};
+use crate::network::{NameTaken, NextHop, View, adjustments, inner_mtu, is_disruptive, least_mtu};
 use crate::peers::Offer;
 
 const DEVICE: Device = Device::Wireguard;
@@ -26,8 +26,8 @@ pub fn overhead(family: Family) -> u32 {
 /// Unlike VXLAN's, it is made before the Node has a pod CIDR, so that peers learn the key early.
 pub fn device_writes(view: &View<'_>) -> Result<Vec<Write>, NameTaken> {
     if view.config.encrypt == Encrypt::Off {
-        let spent = view.kernel.own_device(DEVICE).filter(|_| is_spent(view));
-        return Ok(Vec::from_iter(spent.map(|link| Write::DeleteLink(link.index))));
+        let unused = view.kernel.own_device(DEVICE).filter(|_| may_delete_device(view));
+        return Ok(Vec::from_iter(unused.map(|link| Write::DeleteLink(link.index))));
     }
     let Some(link) = view.kernel.link_named(DEVICE) else {
         return Ok(vec![Write::CreateWireguard { name: DEVICE.name(), mtu: mtu(view).unwrap_or(DEFAULT_MTU) }]);
@@ -38,7 +38,7 @@ pub fn device_writes(view: &View<'_>) -> Result<Vec<Write>, NameTaken> {
     let addresses: Vec<IpNet> = view.pod_cidrs().iter().map(|cidr| cidr.network().into()).collect();
     let mut writes = adjustments(view, link, None, mtu(view), &addresses);
     // A stored pod CIDR may be older than the device.
-    if !view.synced.has_own_node() && writes.iter().any(undoes) {
+    if !view.synced.has_own_node() && writes.iter().any(is_disruptive) {
         writes.retain(|write| matches!(write, Write::ConfigureLink { .. }));
     }
     Ok(writes)
@@ -62,10 +62,9 @@ pub fn ready(view: &View<'_>) -> Option<u32> {
 }
 
 /// Whether the device is left from an earlier setting, and carries no route any more.
-pub fn is_spent(view: &View<'_>) -> bool {
-    let Some(link) = view.kernel.own_device(DEVICE) else { return false };
-    let has_routes = view.kernel.peer_ranges().get(&link.index).is_some_and(|ranges| !ranges.is_empty());
-    view.is_drained && view.may_remove() && !has_routes
+pub fn may_delete_device(view: &View<'_>) -> bool {
+    let is_unused = view.kernel.own_device(DEVICE).is_some_and(|link| !view.kernel.has_peer_routes(link.index));
+    view.is_drained && view.may_remove() && is_unused
 }
 
 /// What peers need to reach the device, once it listens.
@@ -102,7 +101,7 @@ pub fn remedy(error: &netlink::Error) -> Option<&'static str> {
     }
 }
 
-/// `None` while there is no uplink. The kernel fragments the outer packets, so IPv6 can always have its least.
+/// `None` while there is no uplink. The kernel fragments the outer packets, so IPv6 can always have its minimum MTU.
 fn mtu(view: &View<'_>) -> Option<u32> {
     let room = |family: Family| Some(inner_mtu(view.uplink(family)?.mtu, overhead(family), family));
     let fitting = view.config.mtu.or_else(|| Family::BOTH.into_iter().filter_map(room).min())?;

@@ -30,7 +30,7 @@ pub enum Exposure {
 }
 
 impl Exposure {
-    /// Those that a host which encrypts can meet.
+    /// The causes that occur on a host that encrypts, with their metric labels.
     pub const COUNTED: [(Exposure, &'static str); 7] = [
         (Exposure::NoDevice, "no_device"),
         (Exposure::NoAgent, "no_agent"),

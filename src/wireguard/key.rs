@@ -40,8 +40,8 @@ pub async fn load_or_make(state_dir: &Path, node: &str, health: &Health) -> Opti
     Some(private_key)
 }
 
-/// Waits while the file is there and gives no key. Routing waits too, so the device keeps the key that it has, and no
-/// pair of hosts goes back to plain.
+/// Waits while the file exists and cannot be used. Routing waits too, so the device keeps its key, and no route goes
+/// back to plain.
 async fn load(state_dir: &Path, health: &Health) -> Option<StoredKey> {
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
     loop {
@@ -50,7 +50,7 @@ async fn load(state_dir: &Path, health: &Health) -> Option<StoredKey> {
                 health.clear(SUBJECT);
                 return stored;
             }
-            // The parser's words could quote the key.
+            // The parser's error could quote the key.
             Err(Unusable::Damaged(_)) => "is damaged, or of a later release".to_owned(),
             Err(unreadable) => unreadable.to_string(),
         };

@@ -5,20 +5,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::device;
+use super::peers::WireguardPeers;
 use crate::base::device::Device;
 use crate::base::store::{self, Stored};
 use crate::base::sysctl::RpFilter;
 use crate::health::{Health, Severity};
-use crate::network::Kernel;
+use crate::network::{Kernel, View};
 
 const SUBJECT: &str = "rp_filter";
+/// Added to the time that a peer may take to notice a handshake.
+const MARGIN: Duration = Duration::from_secs(20);
 const WHY: &str = "a peer may send in plain while this host encrypts";
 
-/// Each link's own setting from before. It is stored first, so that a crash leaves no link loose for good.
+/// The links' original settings. They are stored before they are changed, so that a crash leaves no link loose for
+/// good.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Loosened {
     pub links: BTreeMap<String, RpFilter>,
@@ -35,7 +41,7 @@ impl Loosened {
     pub fn restore(&self, kernel: &mut impl Kernel) -> Result<(), String> {
         for (link, before) in &self.links {
             if kernel.rp_filter(link) == Some(RpFilter::Loose) {
-                kernel.set_rp_filter(link, *before, "no pair of hosts is changing over any more")?;
+                kernel.set_rp_filter(link, *before, "no route is moving between plain and encrypted any more")?;
             }
         }
         Ok(())
@@ -44,50 +50,49 @@ impl Loosened {
 
 pub struct ReversePath {
     state_dir: PathBuf,
-    loosened: Loosened,
+    saved: Loosened,
     restore_at: Option<Instant>,
 }
 
 impl ReversePath {
     pub fn new(state_dir: &Path) -> ReversePath {
-        ReversePath { state_dir: state_dir.to_owned(), loosened: Loosened::default(), restore_at: None }
+        ReversePath { state_dir: state_dir.to_owned(), saved: Loosened::default(), restore_at: None }
     }
 
     /// Takes over what an earlier run has left loose.
-    pub async fn resume(&mut self, until: Instant) {
-        self.loosened = store::load(&self.state_dir).await.unwrap_or_default();
-        self.postpone(until);
+    pub async fn resume(&mut self, view: &View<'_>) {
+        self.saved = store::load(&self.state_dir).await.unwrap_or_default();
+        self.postpone(view);
     }
 
     pub fn restore_at(&self) -> Option<Instant> {
         self.restore_at
     }
 
-    pub fn postpone(&mut self, until: Instant) {
-        self.restore_at = if self.loosened.links.is_empty() { None } else { Some(until) };
+    fn postpone(&mut self, view: &View<'_>) {
+        let until = Instant::now() + WireguardPeers::slow_interval(view) + MARGIN;
+        self.restore_at = if self.saved.links.is_empty() { None } else { Some(until) };
     }
 
-    pub async fn loosen(
-        &mut self,
-        kernel: &mut impl Kernel,
-        links: &BTreeSet<String>,
-        until: Instant,
-        health: &Health,
-    ) {
-        for link in links {
+    /// Makes those of the links loose that are strict, until peers have had time to move their routes.
+    pub async fn loosen(&mut self, kernel: &mut impl Kernel, view: &View<'_>, links: &BTreeSet<u32>, health: &Health) {
+        if links.is_empty() {
+            return;
+        }
+        for link in &BTreeSet::from_iter(links.iter().map(|link| view.kernel.link_name(*link))) {
             let Some(own) = own_setting_if_strict(kernel, link) else { continue };
-            self.loosened.links.insert(link.clone(), own);
-            let saved = store::save(&self.state_dir, &self.loosened).await;
+            self.saved.links.insert(link.clone(), own);
+            let saved = store::save(&self.state_dir, &self.saved).await;
             let set = kernel.set_rp_filter(link, RpFilter::Loose, WHY);
             health.track(SUBJECT, Severity::Warning, set.and(saved));
         }
-        self.postpone(until);
+        self.postpone(view);
     }
 
     /// udev may give a new device the host's default after we have set ours. WireGuard's is always loose, as it
     /// checks each packet's source against the peer that sent it.
     pub fn keep_loose(&self, kernel: &mut impl Kernel, health: &Health) {
-        let changing = self.loosened.links.keys().map(|link| (link.as_str(), WHY));
+        let changing = self.saved.links.keys().map(|link| (link.as_str(), WHY));
         for (link, why) in changing.chain([(Device::Wireguard.name(), "a peer may encrypt before this host does")]) {
             if own_setting_if_strict(kernel, link).is_some() {
                 health.track(SUBJECT, Severity::Warning, kernel.set_rp_filter(link, RpFilter::Loose, why));
@@ -95,10 +100,17 @@ impl ReversePath {
         }
     }
 
-    pub async fn restore(&mut self, kernel: &mut impl Kernel, health: &Health) {
+    /// The links stay loose for as long as the device is being drained.
+    pub async fn restore_if_due(&mut self, kernel: &mut impl Kernel, view: &View<'_>, health: &Health) {
+        if !self.restore_at.is_some_and(|due| view.is_drained || due <= Instant::now()) {
+            return;
+        }
+        if view.config.encrypt.is_off() && device::ready(view).is_some() {
+            return self.postpone(view);
+        }
         self.restore_at = None;
-        if health.track(SUBJECT, Severity::Warning, self.loosened.restore(kernel)).is_some() {
-            self.loosened = Loosened::default();
+        if health.track(SUBJECT, Severity::Warning, self.saved.restore(kernel)).is_some() {
+            self.saved = Loosened::default();
             let deleted = store::delete(&self.state_dir.join(Loosened::FILE)).await;
             let deleted = deleted.map_err(|error| format!("cannot remove {}: {error}", Loosened::FILE));
             health.track(SUBJECT, Severity::Warning, deleted);

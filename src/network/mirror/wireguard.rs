@@ -33,8 +33,8 @@ impl WireguardMirror {
         self.owners.range(span(region)).map(|(_, key)| *key)
     }
 
-    /// Records a change that the kernel accepted. A new identity calls for a reading instead.
-    pub fn record(&mut self, change: &Change) {
+    /// Applies a change that the kernel accepted. After a new key or port, the device is read again instead.
+    pub fn note_write(&mut self, change: &Change) {
         match change {
             Change::SetIdentity { .. } => {}
             Change::SetPeer { key, endpoint, keepalive, allow } => {

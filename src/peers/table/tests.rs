@@ -15,49 +15,49 @@ fn record(node: &Peer) -> Recorded {
     Recorded { name: node.name.clone(), peer: Some(Rc::new(peer)) }
 }
 
-/// A roster between a server's Nodes and routing.
-struct Scene {
-    roster: Roster,
+/// A table, with the server's Nodes on one side and what routing was sent on the other.
+struct Fixture {
+    table: PeerTable,
     now: Instant,
     nodes: BTreeMap<Rc<str>, Rc<Peer>>,
     routed: BTreeMap<Rc<str>, Rc<Peer>>,
 }
 
-impl Scene {
-    fn with_records_of(nodes: &[Rc<Peer>]) -> Scene {
-        let mut scene = Scene::new(nodes, Vec::new());
-        scene.records(NodeEvent::Listed(nodes.iter().map(|node| record(node)).collect()));
-        scene.pass(11);
-        scene
+impl Fixture {
+    fn with_records_of(nodes: &[Rc<Peer>]) -> Fixture {
+        let mut fixture = Fixture::new(nodes, Vec::new());
+        fixture.records(NodeEvent::Listed(nodes.iter().map(|node| record(node)).collect()));
+        fixture.pass(11);
+        fixture
     }
 
-    fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Scene {
+    fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Fixture {
         let (nodes, now) = (nodes.iter().map(|node| (node.name.clone(), node.clone())).collect(), Instant::now());
-        Scene { roster: Roster::from_stored(stored, now), now, nodes, routed: BTreeMap::new() }
+        Fixture { table: PeerTable::from_stored(stored, now), now, nodes, routed: BTreeMap::new() }
     }
 
     /// This and the next two return the Nodes that had to be read.
     fn records(&mut self, event: NodeEvent<Recorded>) -> String {
-        self.roster.note_records(event, self.now);
+        self.table.note_records(event, self.now);
         self.pass(0)
     }
 
     fn watch(&mut self, event: NodeEvent<Rc<Peer>>) -> String {
-        self.roster.note_nodes(event, self.now);
+        self.table.note_nodes(event, self.now);
         self.pass(0)
     }
 
     fn pass(&mut self, seconds: u64) -> String {
         self.now += Duration::from_secs(seconds);
         let mut read: Vec<Rc<str>> = Vec::new();
-        while let due @ [_, ..] = &self.roster.due(self.now)[..] {
+        while let due @ [_, ..] = &self.table.due(self.now)[..] {
             for name in due {
-                self.roster.note_read(name, self.nodes.get(name).cloned(), self.now);
+                self.table.note_read(name, self.nodes.get(name).cloned(), self.now);
             }
             read.extend_from_slice(due);
             assert!(read.len() < 100, "it reads without end");
         }
-        for event in self.roster.take_news() {
+        for event in self.table.take_events() {
             match event {
                 NodeEvent::Deleted(peer) => drop(self.routed.remove(&peer.name)),
                 event => self.routed.extend(event.objects().iter().map(|peer| (peer.name.clone(), peer.clone()))),
@@ -79,18 +79,18 @@ impl Scene {
 
 #[test]
 fn a_node_joins_with_no_reading_and_moves_or_leaves_with_one() {
-    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
     let new = node(2, 2);
-    assert_eq!(scene.watch(NodeEvent::Changed(new.clone())), "");
-    assert_eq!(scene.records(NodeEvent::Changed(record(&new))), "");
-    assert_eq!(scene.watch(NodeEvent::Deleted(new.clone())), "");
+    assert_eq!(fixture.watch(NodeEvent::Changed(new.clone())), "");
+    assert_eq!(fixture.records(NodeEvent::Changed(record(&new))), "");
+    assert_eq!(fixture.watch(NodeEvent::Deleted(new.clone())), "");
     let moved = Peer { addresses: ["192.0.2.99".parse().unwrap()].into(), ..Peer::clone(&new) };
-    scene.nodes.insert("p2".into(), Rc::new(moved.clone()));
-    assert_eq!(scene.records(NodeEvent::Changed(record(&moved))) + &scene.pass(3600), "p2");
-    assert!(scene.routed["p2"].is_routed_as(&moved));
-    scene.nodes.remove("p2");
-    assert_eq!(scene.records(NodeEvent::Deleted(record(&moved))) + &scene.pass(3600), "p2");
-    scene.assert_true_to_the_nodes("");
+    fixture.nodes.insert("p2".into(), Rc::new(moved.clone()));
+    assert_eq!(fixture.records(NodeEvent::Changed(record(&moved))) + &fixture.pass(3600), "p2");
+    assert!(fixture.routed["p2"].is_routed_as(&moved));
+    fixture.nodes.remove("p2");
+    assert_eq!(fixture.records(NodeEvent::Deleted(record(&moved))) + &fixture.pass(3600), "p2");
+    fixture.assert_true_to_the_nodes("");
 }
 
 fn with_key(node: &Peer, byte: u8) -> Rc<Peer> {
@@ -115,38 +115,38 @@ fn no_record_is_believed_unread_about_a_range_an_address_or_anothers_key() {
             let others = nodes.iter().filter(|node| node.name != lie.name);
             NodeEvent::Listed(others.chain([&lie]).map(|node| record(node)).collect())
         };
-        let stored = Vec::from_iter(Scene::with_records_of(&nodes).routed.into_values());
-        for (when, mut scene, event) in [
-            ("in a first list", Scene::new(&nodes, Vec::new()), listed()),
-            ("after a restart", Scene::new(&nodes, stored), listed()),
-            ("in a later list", Scene::with_records_of(&nodes), listed()),
-            ("in a watch", Scene::with_records_of(&nodes), NodeEvent::Changed(record(&lie))),
+        let stored = Vec::from_iter(Fixture::with_records_of(&nodes).routed.into_values());
+        for (when, mut fixture, event) in [
+            ("in a first list", Fixture::new(&nodes, Vec::new()), listed()),
+            ("after a restart", Fixture::new(&nodes, stored), listed()),
+            ("in a later list", Fixture::with_records_of(&nodes), listed()),
+            ("in a watch", Fixture::with_records_of(&nodes), NodeEvent::Changed(record(&lie))),
         ] {
-            scene.records(event);
-            scene.assert_true_to_the_nodes(when);
+            fixture.records(event);
+            fixture.assert_true_to_the_nodes(when);
         }
     }
-    let mut scene = Scene::with_records_of(&nodes);
-    assert_eq!(scene.records(NodeEvent::Changed(record(&with_key(&p2(), 3)))), "", "a key of its own");
+    let mut fixture = Fixture::with_records_of(&nodes);
+    assert_eq!(fixture.records(NodeEvent::Changed(record(&with_key(&p2(), 3)))), "", "a key of its own");
 }
 
 #[test]
 fn after_a_restart_only_the_nodes_are_read_whose_records_are_not_those_of_before() {
-    let stored = Scene::with_records_of(&[1, 2, 3].map(|n| node(n, n))).routed.into_values().collect();
-    let mut scene = Scene::new(&[node(1, 1), node(3, 3), node(4, 4)], stored);
+    let stored = Fixture::with_records_of(&[1, 2, 3].map(|n| node(n, n))).routed.into_values().collect();
+    let mut fixture = Fixture::new(&[node(1, 1), node(3, 3), node(4, 4)], stored);
     let made_again = Recorded { name: "p2".into(), peer: Some(node(2, 2)) };
     let records = vec![record(&node(1, 1)), made_again, record(&node(4, 4))];
-    assert_eq!(scene.records(NodeEvent::Listed(records)), "p2 p3 p4");
-    scene.assert_true_to_the_nodes("");
+    assert_eq!(fixture.records(NodeEvent::Listed(records)), "p2 p3 p4");
+    fixture.assert_true_to_the_nodes("");
 }
 
 #[test]
 fn a_record_that_comes_back_at_once_does_not_keep_a_deleted_node_routed() {
-    let mut scene = Scene::with_records_of(&[node(1, 1)]);
-    scene.nodes.clear();
-    scene.roster.note_records(NodeEvent::Deleted(record(&node(1, 1))), scene.now);
-    assert_eq!(scene.records(NodeEvent::Changed(record(&node(1, 1)))), "p1");
-    scene.assert_true_to_the_nodes("");
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
+    fixture.nodes.clear();
+    fixture.table.note_records(NodeEvent::Deleted(record(&node(1, 1))), fixture.now);
+    assert_eq!(fixture.records(NodeEvent::Changed(record(&node(1, 1)))), "p1");
+    fixture.assert_true_to_the_nodes("");
 }
 
 #[test]
@@ -159,33 +159,33 @@ fn a_record_that_lies_about_its_range_or_is_lost_gives_way_to_the_node() {
         NodeEvent::Deleted(record(&node(2, 2))),
         NodeEvent::Listed(vec![record(&node(1, 1))]),
     ] {
-        let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 2)]);
-        assert_eq!(scene.records(event), "p2");
-        scene.assert_true_to_the_nodes("");
-        assert_eq!((scene.pass(40), scene.roster.disputes()), ("p2".to_owned(), 1));
-        assert_eq!(scene.records(NodeEvent::Changed(record(&node(2, 2)))) + &scene.pass(3600), "");
+        let mut fixture = Fixture::with_records_of(&[node(1, 1), node(2, 2)]);
+        assert_eq!(fixture.records(event), "p2");
+        fixture.assert_true_to_the_nodes("");
+        assert_eq!((fixture.pass(40), fixture.table.polled()), ("p2".to_owned(), 1));
+        assert_eq!(fixture.records(NodeEvent::Changed(record(&node(2, 2)))) + &fixture.pass(3600), "");
     }
 }
 
 #[test]
 fn rivals_are_read_before_either_is_routed() {
-    let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 1), node(3, 3)]);
-    scene.assert_true_to_the_nodes("in one list");
-    scene.nodes.insert("p4".into(), node(4, 3));
-    assert_eq!(scene.watch(NodeEvent::Changed(node(4, 3))), "p3");
-    scene.assert_true_to_the_nodes("with a newcomer");
+    let mut fixture = Fixture::with_records_of(&[node(1, 1), node(2, 1), node(3, 3)]);
+    fixture.assert_true_to_the_nodes("in one list");
+    fixture.nodes.insert("p4".into(), node(4, 3));
+    assert_eq!(fixture.watch(NodeEvent::Changed(node(4, 3))), "p3");
+    fixture.assert_true_to_the_nodes("with a newcomer");
 }
 
 #[test]
 fn a_failed_probe_finds_a_node_that_is_down_or_gone() {
-    let mut scene = Scene::with_records_of(&[node(1, 1), node(2, 2)]);
-    scene.nodes.insert("p1".into(), Rc::new(Peer { ready: false, ..Peer::clone(&node(1, 1)) }));
-    scene.nodes.remove("p2");
-    ["p1", "p2"].into_iter().for_each(|name| scene.roster.suspect(&name.into(), scene.now));
-    assert_eq!(scene.pass(0), "p1 p2");
-    assert!(!scene.routed["p1"].ready && !scene.routed.contains_key("p2"));
-    assert_eq!(scene.pass(31), "p2");
-    assert!(scene.routed["p1"].ready, "it would never be probed again");
+    let mut fixture = Fixture::with_records_of(&[node(1, 1), node(2, 2)]);
+    fixture.nodes.insert("p1".into(), Rc::new(Peer { ready: false, ..Peer::clone(&node(1, 1)) }));
+    fixture.nodes.remove("p2");
+    ["p1", "p2"].into_iter().for_each(|name| fixture.table.suspect(&name.into(), fixture.now));
+    assert_eq!(fixture.pass(0), "p1 p2");
+    assert!(!fixture.routed["p1"].ready && !fixture.routed.contains_key("p2"));
+    assert_eq!(fixture.pass(31), "p2");
+    assert!(fixture.routed["p1"].ready, "it would never be probed again");
 }
 
 /// Each Node is in one of the states that agents and administrators can leave it in, and its two watches tell of
@@ -194,20 +194,20 @@ fn a_failed_probe_finds_a_node_that_is_down_or_gone() {
 fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut scene = Scene::with_records_of(&[]);
+        let mut fixture = Fixture::with_records_of(&[]);
         let mut unlabelled: BTreeSet<Rc<str>> = BTreeSet::new();
         for _ in 0..25 {
             let n = random.u8(1..6);
             let (fresh, lie) = (node(n, random.u8(1..5)), node(n, random.u8(5..7)));
             let name = fresh.name.clone();
-            let (on_nodes, on_records) = match (scene.nodes.get(&name).cloned(), random.u8(..6)) {
+            let (on_nodes, on_records) = match (fixture.nodes.get(&name).cloned(), random.u8(..6)) {
                 (None, _) => {
-                    scene.nodes.insert(name.clone(), fresh.clone());
+                    fixture.nodes.insert(name.clone(), fresh.clone());
                     unlabelled.insert(name);
                     (Some(NodeEvent::Changed(fresh)), None)
                 }
                 (Some(node), 0) => {
-                    scene.nodes.remove(&name);
+                    fixture.nodes.remove(&name);
                     let deletion = NodeEvent::Deleted(record(&node));
                     (unlabelled.remove(&name).then_some(NodeEvent::Deleted(node)), Some(deletion))
                 }
@@ -220,35 +220,36 @@ fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
                 (Some(_), _) => (None, Some(NodeEvent::Changed(record(&lie)))),
             };
             let (early, late) = if random.bool() { (on_records, None) } else { (None, on_records) };
-            early.into_iter().for_each(|event| drop(scene.records(event)));
-            on_nodes.into_iter().for_each(|event| drop(scene.watch(event)));
-            late.into_iter().for_each(|event| drop(scene.records(event)));
-            scene.pass(random.u64(..3));
+            early.into_iter().for_each(|event| drop(fixture.records(event)));
+            on_nodes.into_iter().for_each(|event| drop(fixture.watch(event)));
+            late.into_iter().for_each(|event| drop(fixture.records(event)));
+            fixture.pass(random.u64(..3));
         }
-        scene.pass(120);
-        scene.assert_true_to_the_nodes(&format!("seed {seed}"));
+        fixture.pass(120);
+        fixture.assert_true_to_the_nodes(&format!("seed {seed}"));
     }
 }
 
 #[test]
 fn a_record_that_keeps_changing_has_its_node_read_at_a_limited_rate() {
-    let mut scene = Scene::with_records_of(&[node(1, 1)]);
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
     let mut reads = 0;
     for second in 0..600 {
-        reads +=
-            (scene.records(NodeEvent::Changed(record(&node(1, 1 + (second % 3) as u8)))) + &scene.pass(1)).len() / 2;
-        scene.assert_true_to_the_nodes("");
+        reads += (fixture.records(NodeEvent::Changed(record(&node(1, 1 + (second % 3) as u8)))) + &fixture.pass(1))
+            .len()
+            / 2;
+        fixture.assert_true_to_the_nodes("");
     }
     assert!((50..=70).contains(&reads), "{reads}");
 }
 
 #[test]
-fn a_list_of_all_nodes_leaves_only_the_liar_in_dispute() {
+fn after_a_list_of_all_nodes_only_the_one_with_a_wrong_record_is_polled() {
     let nodes = [node(1, 1), node(2, 2), node(3, 3)];
     let mut wide = Peer::clone(&nodes[2]);
     wide.pod_cidrs = ["0.0.0.0/0".parse().unwrap()].into();
-    let (mut roster, now) = (Roster::default(), Instant::now());
-    roster.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
-    roster.note_all_read(nodes.into(), now);
-    assert_eq!((roster.due(now), roster.disputes()), (vec![], 1));
+    let (mut table, now) = (PeerTable::default(), Instant::now());
+    table.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
+    table.note_all_read(nodes.into(), now);
+    assert_eq!((table.due(now), table.polled()), (vec![], 1));
 }

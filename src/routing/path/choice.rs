@@ -1,14 +1,14 @@
-//! The path to a peer whose claim stands.
+//! The path to a peer whose claim is valid.
 
 use std::net::IpAddr;
 
-use super::claims::Claim;
+use super::claims::PodCidrClaim;
 use super::reason::Reason;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
 use crate::network::{Uplink, View};
 use crate::peers::{Announcement, Peer};
-use crate::routing::transport::{self, Path, direct, vxlan};
+use crate::routing::transport::{Path, direct, vxlan};
 use crate::wireguard::{self, Exposure, exposure, has_plain_route};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub enum Choice {
     Skip(Reason),
 }
 
-pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+pub fn choose(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     let Some(exposure) = exposure(view, claim.peer, claim.cidr) else { return encrypted(view, claim) };
     if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
         && wireguard::leads_to(view, claim.cidr)
@@ -43,8 +43,8 @@ pub fn choose(view: &View<'_>, claim: &Claim<'_>) -> Choice {
     }
 }
 
-/// A stored list replaces no route, and what stays plain must not pass for encrypted.
-fn encrypted(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+/// A stored list replaces no route, so a plain route is held, and is not reported as encrypted.
+fn encrypted(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     if !view.may_remove() && has_plain_route(view, claim.cidr) {
         return Choice::Hold(Reason::StillPlain);
     }
@@ -52,7 +52,7 @@ fn encrypted(view: &View<'_>, claim: &Claim<'_>) -> Choice {
 }
 
 /// As `--routing` says.
-pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
+pub fn choose_plain(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     let peer = claim.peer;
     let family = Family::of_net(claim.cidr);
     let Some(address) = family.address_in(&peer.addresses) else {
@@ -64,7 +64,7 @@ pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
     if view.local.addresses.contains(&address) {
         return Choice::Skip(Reason::HasOurAddress(address));
     }
-    match view.kernel.taker_of(address) {
+    match view.kernel.holder_of(address) {
         Some((_, held)) if held.addr() == address => return Choice::Skip(Reason::HasOurAddress(address)),
         Some((link, held)) => {
             let link = view.kernel.link_name(link);
@@ -89,9 +89,9 @@ pub fn choose_plain(view: &View<'_>, claim: &Claim<'_>) -> Choice {
         }
         return Choice::Skip(Reason::AddressInCluster(address));
     }
-    // A direct route owes nothing to the announcement, and is decided below as for a Node with no agent.
+    // A direct route does not depend on the announcement, and is decided below as for a Node with no agent.
     if let Some(flaw) = &peer.bad_announcement
-        && transport::has_tunnel_to(view, claim.cidr, address)
+        && vxlan::installed_remote(view, claim.cidr) == Some(address)
     {
         return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
     }

@@ -1,4 +1,4 @@
-//! Which claims to pod CIDRs stand. A Node can claim any range, so none may cost a sound peer its own.
+//! Which claims to pod CIDRs are valid. A Node can claim any range, so a false claim must not displace a true one.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::base::prefix_map::ALL_IPV6;
 use crate::network::View;
 use crate::peers::Peer;
 
-pub struct Claim<'a> {
+pub struct PodCidrClaim<'a> {
     pub cidr: IpNet,
     pub peer: &'a Peer,
 }
@@ -30,10 +30,13 @@ pub fn region(view: &View<'_>, net: IpNet) -> IpNet {
     if ranges.any(|range| !view.peers.mac_collisions(range).is_empty()) { ALL_IPV6 } else { widest }
 }
 
-/// Every claim inside `region`, the best ranked first, and why it does not stand if it does not.
-pub fn judge_claims<'a>(view: &View<'a>, region: IpNet) -> impl Iterator<Item = (Claim<'a>, Result<(), Reason>)> {
-    let mut claims: Vec<Claim<'a>> =
-        view.peers.claims().within(region).map(|(cidr, peer)| Claim { cidr, peer }).collect();
+/// Every claim inside `region`, the best ranked first, with the reason if it is invalid.
+pub fn judge_claims<'a>(
+    view: &View<'a>,
+    region: IpNet,
+) -> impl Iterator<Item = (PodCidrClaim<'a>, Result<(), Reason>)> {
+    let mut claims: Vec<PodCidrClaim<'a>> =
+        view.peers.claims().within(region).map(|(cidr, peer)| PodCidrClaim { cidr, peer }).collect();
     claims.sort_by_cached_key(|claim| (spans_two_claims(view, claim.cidr), claim.peer.rank()));
     let mut winners: BTreeMap<IpNet, &Peer> = BTreeMap::new();
     claims.into_iter().map(move |claim| {
@@ -45,16 +48,16 @@ pub fn judge_claims<'a>(view: &View<'a>, region: IpNet) -> impl Iterator<Item = 
     })
 }
 
-/// One Node has one range in a family, so of such a claim and those inside it, the wide one is the false one.
+/// Whether a claim covers two disjoint claims. A Node has one range in a family, so the wide claim is the false one.
 fn spans_two_claims(view: &View<'_>, cidr: IpNet) -> bool {
     // They come in order, so unless each lies within the one before, two neighbours lie apart.
     let inside = || view.peers.claims().within(cidr).map(|(claim, _)| claim);
     inside().zip(inside().skip(1)).any(|(first, second)| !ip::overlap(first, second))
 }
 
-/// A Node whose address the claim must not cover. Any Node can name any address, so it takes the claimant's own word
-/// or that of two others, and theirs counts only where Nodes live in the cluster range.
-fn covered_node<'a>(view: &View<'a>, claim: &Claim<'_>) -> Option<(IpNet, &'a Peer)> {
+/// A Node whose address the claim must not cover. Any Node can list any address, so this takes the claimant's own
+/// address, or two others in a cluster whose Nodes have addresses in the cluster range.
+fn covered_node<'a>(view: &View<'a>, claim: &PodCidrClaim<'_>) -> Option<(IpNet, &'a Peer)> {
     let covered = || view.peers.addresses().within(claim.cidr).map(|(address, node)| (address, &**node));
     let has_two = || view.nodes_live_in_cluster_range() && covered().nth(1).is_some();
     covered().find(|(_, node)| node.name == claim.peer.name).or_else(|| covered().next().filter(|_| has_two()))
@@ -64,8 +67,8 @@ fn overlapped_own(view: &View<'_>, cidr: IpNet) -> Option<IpNet> {
     view.local.pod_cidrs.iter().copied().find(|own| ip::overlap(*own, cidr))
 }
 
-fn check_alone(view: &View<'_>, claim: &Claim<'_>) -> Result<(), Reason> {
-    let Claim { cidr, peer } = *claim;
+fn check_alone(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Result<(), Reason> {
+    let PodCidrClaim { cidr, peer } = *claim;
     if let Some(misplaced) = view.misplaced(cidr) {
         return Err(Reason::Misplaced(misplaced));
     }

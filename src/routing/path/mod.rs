@@ -5,5 +5,5 @@ mod claims;
 mod reason;
 
 pub use choice::{Choice, choose, choose_plain};
-pub use claims::{Claim, judge_claims, region};
+pub use claims::{PodCidrClaim, judge_claims, region};
 pub use reason::{Obstacle, Reason};

@@ -13,7 +13,7 @@ use crate::wireguard::Exposure;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
-    // The claim to the range does not stand.
+    // The claim to the range is invalid.
     #[error(transparent)]
     Misplaced(Misplaced),
     #[error("it overlaps {0}, this Node's own pod CIDR; delete one of the two Nodes")]
@@ -24,7 +24,7 @@ pub enum Reason {
     CoversNode { address: IpAddr, node: Rc<str> },
     #[error("its tunnel MAC is that of {net} of Node {node}; give one of the two another range")]
     MacCollision { net: IpNet, node: Rc<str> },
-    #[error("it overlaps {net} of Node {node}, whose claim stands; delete one of the two Nodes")]
+    #[error("it overlaps {net} of Node {node}, which takes precedence; delete one of the two Nodes")]
     Outranked { net: IpNet, node: Rc<str> },
 
     // There is no way to the peer.
@@ -84,7 +84,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether the range is not that peer's to have.
+    /// Whether the peer has no valid claim to the range.
     pub fn voids_claim(&self) -> bool {
         matches!(
             self,
@@ -97,7 +97,7 @@ impl Reason {
         )
     }
 
-    /// Whether the peer is sound and merely offers no tunnel, so that another program's may rightly serve it.
+    /// Whether the peer is valid and only offers no tunnel, so that another program's tunnel may serve it.
     pub fn is_off_link(&self) -> bool {
         matches!(self, Reason::OffLinkRoutesOnly(_) | Reason::OffLinkNoAgent(_) | Reason::OffLinkUnreadable { .. })
     }

@@ -85,7 +85,7 @@ fn no_fence_wins_over_another_programs_route() {
     for (destination, expected) in [(V4, &[V6][..]), ("10.244.128.0/18", &["10.244.0.0/17", "10.244.128.0/18", V6])] {
         let mut world = World::new("serviceCIDR: 10.244.192.0/18", Vec::new());
         let route = Route { destination: net(destination), protocol: BIRD, link: Some(FLANNEL), ..Route::default() };
-        world.record(Write::AddRoute(route));
+        world.note_write(Write::AddRoute(route));
         assert_eq!(fences(&mut world), expected);
     }
 }

@@ -205,7 +205,7 @@ fn what_is_not_ours_has_no_impact() {
         Object::Route(via("10.244.1.7/32")),
     ] {
         for verb in [Verb::Added, Verb::Removed] {
-            let impact = world.kernel.absorb(world.desired.scope(), Event::Changed(verb, object.clone()));
+            let impact = world.kernel.note_event(world.desired.scope(), Event::Changed(verb, object.clone()));
             assert_eq!(impact, Impact::None, "{object:?}");
         }
     }

@@ -83,7 +83,7 @@ fn any_world() -> impl Strategy<Value = World> {
             world.desired.peers.update(peer);
         }
         for route in routes {
-            world.record(Write::AddRoute(route));
+            world.note_write(Write::AddRoute(route));
         }
         world
     })
@@ -162,7 +162,7 @@ proptest! {
                 let peers = &mut world.desired.peers;
                 let before = peers.get(&peer.name).map(|old| old.pod_cidrs.to_vec()).unwrap_or_default();
                 touched.extend(if leaves { peers.remove(&peer.name) } else { peers.update(peer) });
-                world.desired.note_departures(before, tokio::time::Instant::now());
+                world.desired.note_deleted_cidrs(before, tokio::time::Instant::now());
             }
             for region in BTreeSet::from_iter(world.desired.widen(touched).into_iter().map(|net| region(&world.view(), net))) {
                 world.converge_region(region);

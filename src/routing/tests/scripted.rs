@@ -41,7 +41,7 @@ pub struct Tables {
 #[derive(Clone)]
 pub struct ScriptedKernel {
     pub tables: Rc<RefCell<Tables>>,
-    news: Rc<Notify>,
+    unlogged_reason: Rc<Notify>,
 }
 
 fn refusal(errno: Errno) -> Error {
@@ -58,7 +58,7 @@ impl ScriptedKernel {
             routes: vec![subnet_route(held)],
             ..Tables::default()
         };
-        ScriptedKernel { tables: Rc::new(RefCell::new(tables)), news: Rc::default() }
+        ScriptedKernel { tables: Rc::new(RefCell::new(tables)), unlogged_reason: Rc::default() }
     }
 
     pub fn route(&self, cidr: &str) -> Option<Route> {
@@ -74,7 +74,7 @@ impl ScriptedKernel {
 
     pub fn announce(&self, event: Event) {
         self.tables.borrow_mut().events.push(event);
-        self.news.notify_one();
+        self.unlogged_reason.notify_one();
     }
 }
 
@@ -165,7 +165,7 @@ impl Kernel for ScriptedKernel {
         tables.wireguard_changes.extend_from_slice(changes);
         let device = tables.wireguard.as_mut().ok_or(refusal(Errno::ENODEV))?;
         for change in changes {
-            device.record(change);
+            device.note_write(change);
             if let Change::SetIdentity { key, port } = change {
                 let interface = &mut device.interface;
                 (interface.private_key, interface.port) = (Some(*key), *port);
@@ -194,7 +194,7 @@ impl Kernel for ScriptedKernel {
     }
 
     async fn readable(&mut self) {
-        self.news.notified().await;
+        self.unlogged_reason.notified().await;
     }
 
     fn drain(&mut self, on_event: impl FnMut(Event)) {

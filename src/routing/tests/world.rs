@@ -16,7 +16,7 @@ use crate::network::{Desired, Mirror, Synced, View};
 pub use crate::peers::testing::peer;
 use crate::peers::{LocalNode, OwnNode, Peer, tunnel_mac};
 use crate::routing::plan::plan;
-use crate::routing::status::Verdict;
+use crate::routing::status::RouteVerdict;
 
 pub const ETH0: u32 = 2;
 pub const FLANNEL: u32 = 3;
@@ -92,8 +92,8 @@ impl World {
         View::new(&self.desired, &self.kernel)
     }
 
-    pub fn record(&mut self, write: Write) {
-        self.kernel.record(self.desired.scope(), write);
+    pub fn note_write(&mut self, write: Write) {
+        self.kernel.note_write(self.desired.scope(), write);
     }
 
     /// What a full pass would write.
@@ -103,7 +103,7 @@ impl World {
 
     pub fn converge_region(&mut self, region: IpNet) {
         for step in plan(&self.view(), region).steps {
-            self.record(step.write);
+            self.note_write(step.write);
         }
     }
 
@@ -113,7 +113,7 @@ impl World {
         }
     }
 
-    pub fn verdict(&self, node: &str) -> Verdict {
+    pub fn verdict(&self, node: &str) -> RouteVerdict {
         let mut verdicts = EVERYWHERE.into_iter().flat_map(|region| plan(&self.view(), region).verdicts);
         verdicts.find(|verdict| &*verdict.node == node).unwrap()
     }

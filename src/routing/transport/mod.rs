@@ -1,20 +1,13 @@
-//! The ways in which pod traffic can reach a peer. Each has its own device, overhead and entries, and this is all
-//! that the planner and the router know of them. Pure.
-//!
-//! A new one is a module here, a variant of [`Path`] and, if it makes a link, a variant of [`Device`].
+//! The transports that carry pod traffic to a peer, with their devices and overheads. Pure.
 
 pub mod direct;
 pub mod vxlan;
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
-use crate::netlink::{self, Write};
-use crate::network::{self, NameTaken, NextHop, View};
+use crate::netlink::Write;
+use crate::network::{self, NameTaken, View};
 use crate::wireguard;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,47 +37,6 @@ impl Path {
     }
 }
 
-/// Plans what the transports need beside routes, for one region.
-pub struct Transports<'a> {
-    view: View<'a>,
-    vxlan: vxlan::Entries<'a>,
-}
-
-impl<'a> Transports<'a> {
-    pub fn new(view: View<'a>, region: IpNet) -> Transports<'a> {
-        Transports { view, vxlan: vxlan::Entries::new(view, region) }
-    }
-
-    /// `None` while the path's device is not ready.
-    pub fn next_hop(&mut self, cidr: IpNet, path: Path) -> Option<NextHop> {
-        match path {
-            Path::Direct(path) => Some(path.next_hop()),
-            Path::Vxlan(path) => self.vxlan.next_hop(cidr, path),
-            Path::Wireguard => wireguard::next_hop(&self.view, Family::of_net(cidr)),
-        }
-    }
-
-    /// Spares whatever serves this destination.
-    pub fn hold(&mut self, cidr: IpNet) {
-        self.vxlan.keep(cidr);
-    }
-
-    /// Removes what serves no destination that was routed or held.
-    pub fn prune(self) -> Vec<Write> {
-        self.vxlan.prune()
-    }
-}
-
-/// Whether what is installed for `cidr` leads through a tunnel to the host at `address`.
-pub fn has_tunnel_to(view: &View<'_>, cidr: IpNet, address: IpAddr) -> bool {
-    vxlan::installed_remote(view, cidr) == Some(address)
-}
-
-/// Whether a peer that reads our announcement and sends by any transport in it will be heard.
-pub fn is_listening(view: &View<'_>) -> bool {
-    !vxlan::is_allowed(view.config) || vxlan::is_listening(view)
-}
-
 /// The writes that bring a device a step closer. A new dump must follow them.
 pub fn device_writes(view: &View<'_>, device: Device, needed: bool) -> Result<Vec<Write>, NameTaken> {
     match device {
@@ -106,22 +58,6 @@ pub fn is_always_needed(config: &NetworkConfig, device: Device) -> bool {
     match device {
         Device::Vxlan(_) => vxlan::is_always_needed(config),
         Device::Wireguard => !config.encrypt.is_off(),
-    }
-}
-
-/// Whether a device should offload checksums, if the agent sets that on it.
-pub fn checksum_offload(config: &NetworkConfig, device: Device) -> Option<bool> {
-    match device {
-        Device::Vxlan(_) => Some(config.checksum_offload),
-        Device::Wireguard => None,
-    }
-}
-
-/// What to do when the kernel refuses to set a device up.
-pub fn remedy(device: Device, error: &netlink::Error) -> Option<&'static str> {
-    match device {
-        Device::Vxlan(_) => vxlan::remedy(error),
-        Device::Wireguard => wireguard::remedy(error),
     }
 }
 

@@ -19,10 +19,10 @@ pub struct BootSettings {
     pub cluster_cidrs: Vec<IpNet>,
 }
 
-/// Puts in place the guard that the service last kept, or else one for the settings' ranges if any is called for.
-/// Says whether one was.
+/// Installs the guard that the service last stored, or else one for the settings' ranges if one is needed. Says whether
+/// it installed one.
 pub async fn restore(settings: BootSettings) -> Result<bool, String> {
-    let mut is_called_for = settings.requires;
+    let mut is_needed = settings.requires;
     for directory in settings.state_dir.as_deref().into_iter().chain([Path::new(DEFAULT_STATE_DIR)]) {
         match store::try_load::<Guard>(directory).await {
             Ok(Some(guard)) if !guard.is_empty() => return load(&guard).await,
@@ -30,9 +30,9 @@ pub async fn restore(settings: BootSettings) -> Result<bool, String> {
             Ok(Some(_)) => tracing::warn!("{} names no range", directory.join(Guard::FILE).display()),
             Err(why) => tracing::warn!("{} {why}", directory.join(Guard::FILE).display()),
         }
-        is_called_for = true;
+        is_needed = true;
     }
-    if !is_called_for {
+    if !is_needed {
         return Ok(false);
     }
     if settings.cluster_cidrs.is_empty() {
@@ -51,7 +51,7 @@ pub async fn restore(settings: BootSettings) -> Result<bool, String> {
     }
 }
 
-/// Either half is better than none.
+/// Tries both the table and the `ip rule`s, since each protects without the other.
 async fn load(guard: &Guard) -> Result<bool, String> {
     let table = nft::replace_table(TABLE, &guard.table()).await.map_err(|error| error.to_string());
     table.and(rules::keep(guard).await).map(|()| true)

@@ -13,8 +13,10 @@ pub use table::{Guard, TABLE};
 
 use crate::base::retry::Backoff;
 use crate::base::store::{self, Stored};
-use crate::config::DEFAULT_STATE_DIR;
+use crate::base::sysctl::{WHY_MARKS, mark_settings};
+use crate::config::{DEFAULT_STATE_DIR, Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
+use crate::network::Kernel;
 use crate::nftables::nft;
 
 /// Removes what an earlier run with `require` has left, and tries until it has gone.
@@ -48,6 +50,14 @@ async fn remove(files: &BTreeSet<PathBuf>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Under `require`, has `rp_filter` take the packet mark into account, as the guard's `ip rule`s match on it.
+pub fn keep_src_valid_mark(kernel: &mut impl Kernel, config: &NetworkConfig, health: &Health) {
+    if config.encrypt == Encrypt::Require {
+        let raised = mark_settings().iter().try_for_each(|setting| kernel.raise_sysctl(setting, 1, WHY_MARKS));
+        health.track("src_valid_mark", Severity::Unmet, raised);
+    }
 }
 
 impl Guard {

@@ -1,5 +1,5 @@
-//! The guard's `ip rule`s, which a flush of nftables leaves. They pass on a plain packet only if the guard's table
-//! has marked it, so they change nothing while the table stands, and close the host's pods off once it is gone.
+//! The guard's `ip rule`s, which survive a flush of nftables. They let a plain packet through only if the guard's table
+//! has marked it, so they change nothing while the table exists, and block plain pod traffic once it is gone.
 
 use ipnet::IpNet;
 
@@ -85,7 +85,7 @@ async fn off_the_bridge(pod_cidrs: &[IpNet]) -> Result<Vec<IpNet>, Error> {
     Ok(elsewhere)
 }
 
-/// Says whether that took a change.
+/// Says whether anything changed.
 async fn converge(wanted: Vec<OwnRule>) -> Result<bool, Error> {
     let mut netlink = Netlink::open()?;
     let installed = netlink.own_rules().await?;

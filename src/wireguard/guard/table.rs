@@ -45,7 +45,8 @@ impl Stored for Guard {
 }
 
 impl Guard {
-    /// New ranges wait until they are known not to cut the host off, and the guard from `before` stands meanwhile.
+    /// New ranges are guarded only once they are known not to cut the host off. Until then the guard from `before`
+    /// stays.
     pub fn decide(config: &NetworkConfig, report: Option<&Report>, before: Option<&Guard>) -> Option<Guard> {
         let before = before.filter(|before| !before.is_empty());
         let Some(report) = report.filter(|report| !report.local.addresses.is_empty()) else { return before.cloned() };
@@ -92,13 +93,13 @@ impl Guard {
             inbound += &format!("iifname \"{link}\" accept\n");
             outbound += &format!("oifname \"{link}\" accept\n");
         }
-        for (ip, pods) in self.pod_cidrs.iter().copied().map(spelt) {
+        for (ip, pods) in self.pod_cidrs.iter().copied().map(in_nft_syntax) {
             inbound += &format!("{ip} saddr {pods} fib saddr . iif oif exists accept\n");
             outbound += &format!("{ip} daddr {pods} accept\n");
         }
         for shared in self.shared_cidrs.iter().copied() {
-            let own = Family::of_net(shared).net_in(&self.own_cidrs).map(spelt);
-            let (ip, shared) = spelt(shared);
+            let own = Family::of_net(shared).net_in(&self.own_cidrs).map(in_nft_syntax);
+            let (ip, shared) = in_nft_syntax(shared);
             // A peer's pods are known by their route, which is encrypted or fenced.
             inbound += &format!("{ip} saddr {shared} fib saddr oifname \"{wireguard}\" drop\n");
             inbound += &format!("{ip} saddr {shared} fib saddr oif missing drop\n");
@@ -107,7 +108,7 @@ impl Guard {
                 outbound += &format!("{ip} saddr {own} {ip} daddr {shared} drop\n");
             }
         }
-        for (ip, range) in self.guarded().map(spelt) {
+        for (ip, range) in self.guarded().map(in_nft_syntax) {
             inbound += &format!("{ip} saddr {range} drop\n");
             inbound += &format!("{ip} daddr {range} ct direction reply accept\n");
             inbound += &format!("{ip} daddr {range} drop\n");
@@ -125,7 +126,7 @@ impl Guard {
     }
 }
 
-fn spelt(range: IpNet) -> (&'static str, String) {
+fn in_nft_syntax(range: IpNet) -> (&'static str, String) {
     (nft_keyword(Family::of_net(range)), as_nft_prints(range))
 }
 

@@ -15,9 +15,9 @@ use crate::netlink::wireguard::{Handshake, Interface, PeerEntry};
 /// The size of a handshake's first message. The keepalives between two readings add up to less.
 const INITIATION_BYTES: u64 = 148;
 /// The kernel repeats a handshake every 5 s.
-const PATIENCE: Duration = Duration::from_secs(7);
-/// It gives a session 15 s before it starts a handshake, and a peer sends a keepalive after 25 s.
-const PATIENCE_WITH_SESSION: Duration = Duration::from_secs(27);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(7);
+/// The kernel waits 15 s on a silent session before it starts a handshake, and a peer sends a keepalive after 25 s.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(27);
 
 #[derive(Default)]
 pub struct Liveness(BTreeMap<PublicKey, History>);
@@ -26,9 +26,9 @@ pub struct Liveness(BTreeMap<PublicKey, History>);
 struct History {
     bytes_received: u64,
     bytes_sent: u64,
-    /// When it was first called with no answer.
+    /// When the first unanswered packet was sent to it.
     unanswered_since: Option<Instant>,
-    /// When it was first called at its present endpoint with no answer.
+    /// The same, for its present endpoint.
     tried_since: Option<Instant>,
     has_failed: bool,
     /// How many endpoints it was given since it last answered.
@@ -61,7 +61,7 @@ impl Liveness {
         self.0.get(&key).map_or(0, |history| history.tries)
     }
 
-    /// Whether it has been called at its endpoint for long enough, and has not answered.
+    /// Whether its present endpoint has been tried for long enough, with no answer.
     pub fn has_failed(&self, key: PublicKey) -> bool {
         self.0.get(&key).is_some_and(|history| history.has_failed)
     }
@@ -73,7 +73,7 @@ impl Liveness {
     /// Whether an answer is overdue, at whichever endpoints.
     pub fn is_unanswered(&self, key: PublicKey, now: Instant) -> bool {
         let since = self.0.get(&key).and_then(|history| history.unanswered_since);
-        since.is_some_and(|since| now - since >= PATIENCE_WITH_SESSION)
+        since.is_some_and(|since| now - since >= SESSION_TIMEOUT)
     }
 }
 
@@ -82,18 +82,18 @@ impl History {
         let has_session = entry.handshake == Handshake::Recent;
         let has_answered = entry.bytes_received != self.bytes_received;
         // A packet for which there is no route is not counted as sent.
-        let is_called = entry.bytes_sent.saturating_sub(self.bytes_sent) >= INITIATION_BYTES
+        let is_contacted = entry.bytes_sent.saturating_sub(self.bytes_sent) >= INITIATION_BYTES
             || (entry.keepalive != 0 && !has_session);
         (self.bytes_received, self.bytes_sent) = (entry.bytes_received, entry.bytes_sent);
         self.has_failed = false;
         if has_answered {
             (self.unanswered_since, self.tried_since, self.tries) = (None, None, 0);
-        } else if is_called {
+        } else if is_contacted {
             let unanswered_for = now - *self.unanswered_since.get_or_insert(now);
             let tried_for = now - *self.tried_since.get_or_insert(now);
             // A step of the clock makes a session that works look expired.
             let is_new = entry.handshake == Handshake::Never;
-            self.has_failed = tried_for >= PATIENCE && (is_new || unanswered_for >= PATIENCE_WITH_SESSION);
+            self.has_failed = tried_for >= HANDSHAKE_TIMEOUT && (is_new || unanswered_for >= SESSION_TIMEOUT);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Keeps the WireGuard device's peers in line with the routes. The kernel tells of no handshake and no outside
-//! change, so the device is read again and again: often while peers are being sought, and seldom at rest.
+//! Keeps the WireGuard device's peers in line with the routes. The kernel sends no event for a handshake or an outside
+//! change, so the device is polled: often while endpoints are being tried, and seldom otherwise.
 
 mod liveness;
 mod plan;
@@ -10,23 +10,25 @@ use std::time::Duration;
 use ipnet::IpNet;
 use liveness::Liveness;
 pub use plan::RouteStates;
-use plan::{Plan, Planner, Reading};
+use plan::{Plan, Planner};
 use tokio::time::Instant;
 
 use super::{device, endpoints};
+use crate::base::device::Device;
 use crate::base::key::PublicKey;
 use crate::health::Health;
+use crate::netlink;
 use crate::netlink::wireguard::{Change, Handshake, PeerEntry};
-use crate::network::View;
+use crate::network::{Desired, Kernel, Mirror, View, WireguardMirror};
 
-const QUICK: Duration = Duration::from_secs(1);
-const SLOW: Duration = Duration::from_secs(10);
+const FAST_POLL: Duration = Duration::from_secs(1);
+const SLOW_POLL: Duration = Duration::from_secs(10);
 /// A reading costs in proportion to the peers, so with more of them it is taken more seldom.
 const PEERS_PER_INTERVAL: f64 = 1000.0;
-/// More keepalives than fit in this would pass for a handshake.
-const SLOWEST: Duration = Duration::from_secs(60);
-/// Time for each of a peer's four endpoints to be tried.
-const HURRY: Duration = Duration::from_secs(40);
+/// In a longer interval, keepalives would add up to the size of a handshake.
+const SLOWEST_POLL: Duration = Duration::from_secs(60);
+/// How long polling stays fast: long enough to try each of a peer's four endpoints.
+const FAST_POLL_PERIOD: Duration = Duration::from_secs(40);
 
 #[derive(Default)]
 pub struct WireguardPeers {
@@ -35,7 +37,7 @@ pub struct WireguardPeers {
     touched: BTreeSet<PublicKey>,
     is_freshly_read: bool,
     next_reading: Option<Instant>,
-    hurry_until: Option<Instant>,
+    poll_fast_until: Option<Instant>,
 }
 
 impl WireguardPeers {
@@ -43,14 +45,14 @@ impl WireguardPeers {
         self.next_reading
     }
 
-    /// Until the next resync.
+    /// Stops polling until the next resync.
     pub fn pause(&mut self) {
         self.next_reading = None;
     }
 
     /// The longest that a handshake may go unnoticed, here or at a peer.
     pub fn slow_interval(view: &View<'_>) -> Duration {
-        scaled(view, SLOW)
+        scaled(view, SLOW_POLL)
     }
 
     /// Returns the ranges that have waited for a handshake which has now come.
@@ -62,8 +64,8 @@ impl WireguardPeers {
         self.liveness.note_reading(&installed.interface, now);
         self.is_freshly_read = true;
         self.touched.extend(installed.interface.peers.keys().copied().chain(view.peers.keys()));
-        let is_hurried = view.is_drained || self.hurry_until.is_some_and(|until| now < until);
-        self.next_reading = Some(now + scaled(view, if is_hurried { QUICK } else { SLOW }));
+        let polls_fast = view.is_drained || self.poll_fast_until.is_some_and(|until| now < until);
+        self.next_reading = Some(now + scaled(view, if polls_fast { FAST_POLL } else { SLOW_POLL }));
 
         let in_session = installed.interface.peers.iter().filter(|(_, entry)| entry.handshake == Handshake::Recent);
         let nodes = in_session.flat_map(|(key, _)| view.peers.with_key(*key));
@@ -78,37 +80,58 @@ impl WireguardPeers {
         self.touched.extend(installed.owners_within(region));
     }
 
-    /// For the keys that were touched since the last plan.
-    pub fn plan(&mut self, view: &View<'_>, statuses: &dyn RouteStates) -> Plan {
+    /// Updates the device's peers for the keys that were touched, and returns the changes that it made.
+    pub async fn converge(
+        &mut self,
+        kernel: &mut impl Kernel,
+        desired: &Desired,
+        mirror: &mut Mirror,
+        statuses: &dyn RouteStates,
+    ) -> Result<Vec<Change>, netlink::Error> {
+        let view = View::new(desired, mirror);
+        let plan = self.plan(&view, statuses);
+        if !plan.changes.is_empty()
+            && let Some(link) = device::ready(&view)
+        {
+            kernel.change_wireguard(link, &plan.changes).await?;
+        }
+        self.note_applied(&view, &plan);
+        if let Some(installed) = &mut mirror.wireguard {
+            plan.changes.iter().for_each(|change| installed.note_write(change));
+        }
+        Ok(plan.changes)
+    }
+
+    fn plan(&mut self, view: &View<'_>, statuses: &dyn RouteStates) -> Plan {
         let keys = std::mem::take(&mut self.touched);
-        let reading = if std::mem::take(&mut self.is_freshly_read) { Reading::Fresh } else { Reading::Old };
+        let is_freshly_read = std::mem::take(&mut self.is_freshly_read);
         match &view.kernel.wireguard {
             Some(installed) if device::ready(view).is_some() => {
-                Planner { view: *view, statuses, installed, liveness: &self.liveness, reading }.plan(&keys)
+                Planner { view: *view, statuses, installed, liveness: &self.liveness, is_freshly_read }.plan(&keys)
             }
             _ => Plan::default(),
         }
     }
 
     /// After a plan was carried out, and before the mirror shows it.
-    pub fn note_applied(&mut self, view: &View<'_>, plan: &Plan) {
+    fn note_applied(&mut self, view: &View<'_>, plan: &Plan) {
         let now = Instant::now();
         for (key, endpoint) in &plan.published {
             self.liveness.note_published(*key, *endpoint);
         }
         for change in &plan.changes {
             let Change::SetPeer { key, endpoint, keepalive, .. } = change else { continue };
-            // A peer that stays away is tried at the slow pace.
+            // A peer that has long been silent does not keep polling fast.
             if *keepalive != 0 && !self.liveness.is_unanswered(*key, now) {
-                self.hurry_until = Some(now + HURRY);
-                self.read_by(now + scaled(view, QUICK));
+                self.poll_fast_until = Some(now + FAST_POLL_PERIOD);
+                self.read_by(now + scaled(view, FAST_POLL));
             }
             if endpoint.is_some() {
                 self.liveness.note_new_endpoint(*key);
             }
         }
         if plan.needs_reading {
-            self.read_by(now + scaled(view, QUICK) - QUICK);
+            self.read_by(now + scaled(view, FAST_POLL) - FAST_POLL);
         }
     }
 
@@ -143,6 +166,14 @@ impl WireguardPeers {
     }
 }
 
+/// Reads the device into the mirror, if there is a device.
+pub async fn read_device(kernel: &mut impl Kernel, mirror: &mut Mirror) -> Result<(), netlink::Error> {
+    if let Some(link) = mirror.own_device(Device::Wireguard).map(|link| link.index) {
+        mirror.wireguard = Some(WireguardMirror::new(kernel.read_wireguard(link).await?));
+    }
+    Ok(())
+}
+
 fn scaled(view: &View<'_>, interval: Duration) -> Duration {
-    SLOWEST.min(interval.mul_f64(1.0 + view.peers.all().len() as f64 / PEERS_PER_INTERVAL))
+    SLOWEST_POLL.min(interval.mul_f64(1.0 + view.peers.all().len() as f64 / PEERS_PER_INTERVAL))
 }

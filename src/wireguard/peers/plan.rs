@@ -18,12 +18,12 @@ use crate::wireguard::endpoints;
 
 /// Shorter than the 30 s for which Linux, like many NAT routers, remembers a flow with no answer.
 pub const KEEPALIVE_SECONDS: u16 = 25;
-/// Calling more on-link peers at once would overflow the neighbour table, whose default limit is 1,024.
-const MOST_GREETED: usize = 500;
+/// Handshakes with more on-link peers at once would overflow the neighbour table, whose default limit is 1,024.
+const MAX_EAGER_HANDSHAKES: usize = 500;
 
 /// What routing has decided of peers' pod CIDRs.
 pub trait RouteStates {
-    fn claim_stands(&self, node: &Peer, cidr: IpNet) -> bool;
+    fn is_claim_valid(&self, node: &Peer, cidr: IpNet) -> bool;
 
     /// Whether the range keeps its earlier route, as its Node's announcement cannot be read.
     fn is_held(&self, cidr: IpNet) -> bool;
@@ -41,18 +41,12 @@ pub struct Plan {
     pub needs_reading: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Reading {
-    Fresh,
-    Old,
-}
-
 pub struct Planner<'a> {
     pub view: View<'a>,
     pub statuses: &'a dyn RouteStates,
     pub installed: &'a WireguardMirror,
     pub liveness: &'a Liveness,
-    pub reading: Reading,
+    pub is_freshly_read: bool,
 }
 
 impl Planner<'_> {
@@ -83,26 +77,26 @@ impl Planner<'_> {
         plan
     }
 
-    /// Those with a pod CIDR that is routed, the best ranked first. The kernel takes no peer with its own key.
+    /// The Nodes with this key and a valid claim, the best ranked first. The kernel accepts no peer with its own key.
     fn nodes_with(&self, key: PublicKey) -> Vec<&Peer> {
         if self.installed.interface.public_key == Some(key) {
             return Vec::new();
         }
         let mut nodes: Vec<&Peer> = self.view.peers.with_key(key).collect();
-        nodes.retain(|node| self.standing_ranges(node).next().is_some());
+        nodes.retain(|node| self.valid_ranges(node).next().is_some());
         nodes.sort_by_key(|node| node.rank());
         nodes
     }
 
-    fn standing_ranges(&self, node: &Peer) -> impl Iterator<Item = IpNet> {
-        let stands = |cidr: &IpNet| self.statuses.claim_stands(node, *cidr);
-        node.pod_cidrs.iter().copied().filter(stands)
+    fn valid_ranges(&self, node: &Peer) -> impl Iterator<Item = IpNet> {
+        let is_valid = |cidr: &IpNet| self.statuses.is_claim_valid(node, *cidr);
+        node.pod_cidrs.iter().copied().filter(is_valid)
     }
 
     fn ranges(&self, key: PublicKey, nodes: &[&Peer]) -> BTreeSet<IpNet> {
         let mut ranges: BTreeSet<IpNet> = BTreeSet::new();
         for node in nodes {
-            ranges.extend(self.standing_ranges(node));
+            ranges.extend(self.valid_ranges(node));
             ranges.extend(node.addresses.iter().copied().filter(|it| self.admits(node, *it)).map(IpNet::from));
         }
         let installed = self.installed.entry(key).into_iter().flat_map(|entry| &entry.allowed);
@@ -118,7 +112,7 @@ impl Planner<'_> {
         let owner = self.installed.owner(address.into());
         // The Node that has the address keeps it, so that no other can take it by listing it too.
         let keeper = holders.iter().find(|it| owner.is_some() && it.offer().map(|offer| offer.key) == owner);
-        let first_holder = keeper.or(holders.iter().min_by_key(|it| (it.created, &it.name)));
+        let first_holder = keeper.or(holders.iter().min_by_key(|it| it.rank()));
         view.config.encrypt != Encrypt::Require
             && !view.in_cluster_range(address)
             && !view.local.addresses.contains(&address)
@@ -150,7 +144,7 @@ impl Planner<'_> {
         // Otherwise a Node that copies the key could publish the holder's endpoint, and then take it back.
         let is_sole_node = nodes.len() == 1;
         let mut endpoint = self.new_endpoint(key, current, &candidates, is_sole_node);
-        if endpoint.is_some() && current.is_some() && self.reading == Reading::Old {
+        if endpoint.is_some() && current.is_some() && !self.is_freshly_read {
             plan.needs_reading = true;
             endpoint = None;
         } else {
@@ -184,17 +178,17 @@ impl Planner<'_> {
         candidates.get(next.checked_rem(candidates.len())?).copied().filter(|next| *next != current)
     }
 
-    /// A host cannot tell whether it is behind NAT, so it keeps every path open that leads through a router. An
-    /// on-link peer is called only until it has answered there.
+    /// A host cannot tell whether it is behind NAT, so it sends keepalives on every path through a router. An on-link
+    /// peer gets them only until it has answered.
     fn keepalive(&self, nodes: &[&Peer], endpoint: Option<SocketAddr>, has_answered: bool) -> u16 {
         let Some(endpoint) = endpoint else { return 0 };
         let is_behind_router = self.view.link_to(endpoint.ip()).is_none();
         // Its site may have the same private subnet as ours.
         let may_be_elsewhere = nodes.iter().filter_map(|node| node.offer()).any(|offer| !offer.external.is_empty());
-        let is_greeted = may_be_elsewhere || self.view.peers.all().len() <= MOST_GREETED;
+        let is_eager = may_be_elsewhere || self.view.peers.all().len() <= MAX_EAGER_HANDSHAKES;
         let is_awaited = nodes.iter().any(|node| awaited_ranges(self.statuses, node).next().is_some());
-        let is_called = is_awaited || (is_greeted && !has_answered);
-        if is_behind_router || is_called { KEEPALIVE_SECONDS } else { 0 }
+        let is_contacted = is_awaited || (is_eager && !has_answered);
+        if is_behind_router || is_contacted { KEEPALIVE_SECONDS } else { 0 }
     }
 }
 

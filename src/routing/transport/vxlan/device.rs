@@ -8,7 +8,7 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::netlink::{self, Link, Mac, Vxlan, Write};
-use crate::network::{self, NameTaken, View, inner_mtu, undoes};
+use crate::network::{self, NameTaken, View, inner_mtu, is_disruptive};
 use crate::peers::tunnel_mac;
 
 /// A device that routes can lead through.
@@ -54,8 +54,8 @@ pub fn device_writes(view: &View<'_>, family: Family, needed: bool) -> Result<Ve
     }
     let Some(spec) = spec(view, family) else { return Ok(Vec::new()) };
     let writes = difference(view, Device::Vxlan(family), &spec, needed)?;
-    // A stored pod CIDR may be older than the device, so it may complete one but not undo it.
-    if !view.synced.has_own_node() && writes.iter().any(undoes) {
+    // A stored pod CIDR may be older than the device, so it may add to the device but remove nothing from it.
+    if !view.synced.has_own_node() && writes.iter().any(is_disruptive) {
         return Ok(Vec::new());
     }
     Ok(writes)

@@ -85,7 +85,7 @@ impl<'a> Entries<'a> {
 
     /// The keys of the neighbours and FDB entries that this region's plan answers for.
     fn keys_in_region(&self, link: u32) -> (BTreeSet<IpAddr>, BTreeSet<Mac>) {
-        let View { kernel, peers, .. } = self.view;
+        let (kernel, peers) = (self.view.kernel, &self.view.peers);
         if self.region.prefix_len() == 0 {
             let gateways = kernel.neighbours.values().filter(|entry| entry.link == link).map(|entry| entry.address);
             let macs = kernel.fdb.values().filter(|entry| entry.link == link).map(|entry| entry.mac);

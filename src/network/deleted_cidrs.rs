@@ -1,4 +1,4 @@
-//! The pod CIDRs of Nodes that were lately deleted. Pure.
+//! The pod CIDRs of recently deleted Nodes, which stay fenced. Pure.
 
 use std::time::Duration;
 
@@ -8,20 +8,20 @@ use tokio::time::Instant;
 use crate::api::NODE_LIMIT;
 use crate::base::prefix_map::{EVERYWHERE, PrefixMap};
 
-/// Well beyond the quarter of an hour for which TCP repeats itself to a pod that is gone.
+/// Well beyond the 15 minutes for which TCP retransmits to a pod that is gone.
 const LIFETIME: Duration = Duration::from_secs(3600);
-const MOST: usize = 2 * NODE_LIMIT;
+const MAX_ENTRIES: usize = 2 * NODE_LIMIT;
 
 #[derive(Debug, Default)]
-pub struct Departed {
+pub struct DeletedCidrs {
     since: PrefixMap<Instant>,
     count: usize,
 }
 
-impl Departed {
+impl DeletedCidrs {
     pub fn insert(&mut self, range: IpNet, now: Instant) {
         self.count -= usize::from(self.since.remove(range, |_| true));
-        if self.count < MOST {
+        if self.count < MAX_ENTRIES {
             self.since.insert(range, now);
             self.count += 1;
         }

@@ -21,10 +21,10 @@ use crate::netlink::{self, Netlink, Route, RouteQuery};
 const ATTEMPTS: u8 = 4;
 const RESEND_AFTER: Duration = Duration::from_millis(250);
 /// From the first try. It outlasts the second after which ARP and TCP try again.
-const PATIENCE: Duration = Duration::from_millis(1150);
+const TIMEOUT: Duration = Duration::from_millis(1150);
 /// Packets that wait for a neighbour count against the socket's buffer.
 const BUFFER_BYTES: usize = 32 << 20;
-const LARGEST_PACKET: usize = 65_535;
+const MAX_PACKET: usize = 65_535;
 /// Holds an ICMP error as far as the ports of the packet that it quotes.
 const QUOTE_BYTES: usize = 256;
 /// `discard`, which hardly anything serves.
@@ -51,7 +51,7 @@ pub trait Network {
     async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error>;
 
     /// Opens a TCP connection to a closed port, and returns how long the refusal took.
-    async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration>;
+    async fn connect_tcp(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration>;
 
     /// Those of these ports to which datagrams are refused.
     async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error>;
@@ -80,18 +80,18 @@ impl Network for Sockets {
                 break;
             }
             exchange.send_unanswered().await;
-            let wait = if attempt == ATTEMPTS { PATIENCE } else { RESEND_AFTER * attempt.into() };
+            let wait = if attempt == ATTEMPTS { TIMEOUT } else { RESEND_AFTER * attempt.into() };
             // A process that was held up must still give its last try time to come back.
             exchange.receive_until((start + wait).max(Instant::now() + RESEND_AFTER / 2)).await;
         }
         Ok(exchange.rtts)
     }
 
-    async fn knock(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration> {
+    async fn connect_tcp(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<Duration> {
         let socket = bound(Family::of(destination), Type::STREAM, Protocol::TCP, source).ok()?;
         let connecting = TcpSocket::from_std_stream(socket.into()).connect((destination, CLOSED_PORT).into());
         let start = Instant::now();
-        match timeout(PATIENCE, connecting).await.ok()? {
+        match timeout(TIMEOUT, connecting).await.ok()? {
             Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => None,
             _ => Some(start.elapsed()),
         }
@@ -107,8 +107,8 @@ impl Network for Sockets {
     }
 }
 
-/// A host sends us about one refusal a second, and pods' tunnelled packets may draw it before ours do. So every
-/// refusal that names the port counts, whichever packet it answers.
+/// A host sends about one "port unreachable" a second, and pods' tunnelled packets may use it up. So every one that
+/// names the port counts, whichever packet it answers.
 async fn refused_in(family: Family, ports: &BTreeSet<SocketAddr>) -> io::Result<BTreeSet<SocketAddr>> {
     let mut pending: BTreeSet<SocketAddr> =
         ports.iter().copied().filter(|port| Family::of(port.ip()) == family).collect();
@@ -119,7 +119,7 @@ async fn refused_in(family: Family, ports: &BTreeSet<SocketAddr>) -> io::Result<
     let listener = icmp_socket(family, None)?;
     let sender = bound(family, Type::DGRAM, Protocol::UDP, None)?;
     let mut buffer = [0; QUOTE_BYTES];
-    let end = Instant::now() + PATIENCE;
+    let end = Instant::now() + TIMEOUT;
     while !pending.is_empty() && Instant::now() < end {
         for port in &pending {
             // A tunnel drops a datagram as short as this.
@@ -167,7 +167,7 @@ impl<'a> Exchange<'a> {
             sent_at: vec![Vec::new(); echoes.len()],
             rtts: vec![None; echoes.len()],
             unanswered: echoes.len(),
-            buffer: Vec::with_capacity(LARGEST_PACKET),
+            buffer: Vec::with_capacity(MAX_PACKET),
         })
     }
 

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::path::Reason;
-use super::status::{Statuses, Verdict};
+use super::status::{RouteVerdict, Statuses};
 use crate::base::device::Device;
 use crate::base::key::PublicKey;
 use crate::base::text::join;
@@ -13,7 +13,7 @@ use crate::netlink::{Route, RouteKind, Write};
 use crate::network::{self, View};
 
 /// Further lines are only counted, so that a large cluster does not flood the log.
-const LINES_AT_ONCE: usize = 50;
+const MAX_LINES: usize = 50;
 
 /// Why a write was made.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,15 +23,15 @@ pub enum Purpose {
     Repair,
 }
 
-pub struct Journal<'a> {
+pub struct PassLog<'a> {
     health: &'a Health,
     changes: usize,
     problems: usize,
 }
 
-impl<'a> Journal<'a> {
-    pub fn new(health: &'a Health) -> Journal<'a> {
-        Journal { health, changes: 0, problems: 0 }
+impl<'a> PassLog<'a> {
+    pub fn new(health: &'a Health) -> PassLog<'a> {
+        PassLog { health, changes: 0, problems: 0 }
     }
 
     pub fn device_written(&mut self, device: Device, write: &Write, purpose: Purpose) {
@@ -65,7 +65,7 @@ impl<'a> Journal<'a> {
             Change::SetIdentity { port, .. } => format!("{device}: set this host's key and UDP port {port}"),
             Change::SetPeer { key, allow, .. } => format!("{device}: gave {} to {}", join(allow, ", "), whose(key)),
             Change::RemovePeer(key) => format!("{device}: removed {}", whose(key)),
-            Change::Revoke(ranges) => format!("{device}: took back {} ranges from peers", ranges.len()),
+            Change::Revoke(ranges) => format!("{device}: removed {} ranges from peers' allowed IPs", ranges.len()),
         };
         match change {
             Change::SetPeer { key, endpoint, keepalive, allow } if allow.is_empty() => {
@@ -78,10 +78,10 @@ impl<'a> Journal<'a> {
         }
     }
 
-    pub fn problem(&mut self, verdict: &Verdict, reason: &Reason) {
-        let Verdict { node, pod_cidr, .. } = verdict;
+    pub fn problem(&mut self, verdict: &RouteVerdict, reason: &Reason) {
+        let RouteVerdict { node, pod_cidr, .. } = verdict;
         self.problems += 1;
-        if self.problems <= LINES_AT_ONCE {
+        if self.problems <= MAX_LINES {
             tracing::warn!("Node {node}, pod CIDR {pod_cidr}: {reason}");
         } else {
             tracing::debug!("Node {node}, pod CIDR {pod_cidr}: {reason}");
@@ -90,8 +90,8 @@ impl<'a> Journal<'a> {
 
     pub fn close(self) {
         for (count, what) in [(self.changes, "route changes"), (self.problems, "peers with problems")] {
-            if count > LINES_AT_ONCE {
-                tracing::info!("and {} more {what}; `kube-node-agent routes` lists every peer", count - LINES_AT_ONCE);
+            if count > MAX_LINES {
+                tracing::info!("and {} more {what}; `kube-node-agent routes` lists every peer", count - MAX_LINES);
             }
         }
     }
@@ -108,7 +108,7 @@ impl<'a> Journal<'a> {
             Purpose::Repair => ", after an outside change",
         };
         self.changes += 1;
-        if self.changes <= LINES_AT_ONCE {
+        if self.changes <= MAX_LINES {
             tracing::info!("{}{why}", line());
         } else {
             tracing::debug!("{}{why}", line());
@@ -119,9 +119,7 @@ impl<'a> Journal<'a> {
 fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: bool) -> String {
     let cidr: IpNet = route.destination;
     if route.is_fence() {
-        let why =
-            if removed { "no longer kept from the default route" } else { "keeps pod traffic from the default route" };
-        return why.to_owned();
+        return if removed { "no longer needed" } else { "keeps pod traffic from the default route" }.to_owned();
     }
     if view.local.pod_cidrs.contains(&cidr) {
         return "this Node's own pod CIDR".to_owned();
@@ -134,7 +132,7 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
         return "not this Node's pod CIDR".to_owned();
     }
     match view.peers.claims().at(cidr).iter().min_by_key(|peer| peer.rank()) {
-        Some(peer) if removed => format!("not the way to Node {}", peer.name),
+        Some(peer) if removed => format!("no longer the route to Node {}", peer.name),
         Some(peer) => format!("the pod CIDR of Node {}", peer.name),
         None => match statuses.holder(cidr) {
             Some(node) => format!("no longer the pod CIDR of Node {node}"),
