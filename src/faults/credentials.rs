@@ -17,7 +17,7 @@ use crate::health::{Health, Severity};
 const OTHER_NODE: &str = "kube-node-agent-dry-run";
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Agents that start together must not all ask together.
-const FIRST_CHECK: Duration = Duration::from_secs(300);
+const FIRST_CHECK: Duration = Duration::from_secs(20);
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

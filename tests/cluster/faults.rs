@@ -1,46 +1,43 @@
 //! Faults of one host that break its pods' traffic: the service and `doctor` name each, and let it go again.
 
+use std::collections::BTreeSet;
+
 use lab::*;
 
 use crate::doctor::cluster::{doctor, doctor_under};
 use crate::support::*;
 use crate::workload::FOR_PODS;
 
-const IN_ORDER: &str = "in order again";
-
 /// n1, which is to be broken, with a tunnel to n2. Each has a pod.
-struct Site {
-    cluster: Cluster,
-    n1: Host,
-    p1: Pod,
-    p2: Pod,
+struct Site<'a> {
+    cluster: &'a Cluster,
+    n1: &'a Host,
+    p1: &'a Pod,
+    p2: &'a Pod,
     settings: String,
 }
 
 fn with_site(scenario: impl FnOnce(&Site)) {
     sealed(|| {
-        let network = Network::new();
-        let (n1, n2) = (network.host(1), network.far_host(2));
-        let cluster = cluster_for(&network, &[&n1, &n2]);
-        let (p1, p2) = (pod_on(&n1), pod_on(&n2));
-        let _peer = join(&n2, DUAL, FOR_PODS);
-        let settings = format!("{} {FOR_PODS} --accept-forwarding=false", standalone(&n1, DUAL));
-        scenario(&Site { cluster, n1, p1, p2, settings });
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
+        let (p1, p2) = (&pod_on(n1), &pod_on(n2));
+        let _peer = join_for_pods(n2, "");
+        scenario(&Site { cluster, n1, p1, p2, settings: pod_settings(n1, "--accept-forwarding=false") });
     })
 }
 
-impl Site {
+impl Site<'_> {
     /// Each case has an agent of its own, so that none is slowed by the rate limit that an earlier one used up.
     fn start_agent(&self) -> Process {
         let agent = self.n1.start_agent(&format!("run {}", self.settings));
         wait("pods to reach each other", || self.pods_talk());
-        wait("the service to be ready", || doctor(&self.n1, &self.settings).has_passed("service"));
+        wait("the service to be ready", || doctor(self.n1, &self.settings).has_passed("service"));
         agent
     }
 
     fn pods_talk(&self) -> bool {
         let reaches = |from: &Pod, to: &Pod| from.ping(&to.ip) && from.ping(&to.ip6);
-        reaches(&self.p1, &self.p2) && reaches(&self.p2, &self.p1)
+        reaches(self.p1, self.p2) && reaches(self.p2, self.p1)
     }
 
     /// An event from nftables spares the wait for the agent's next look.
@@ -48,21 +45,24 @@ impl Site {
         self.n1.sh("nft add table inet prompt; nft delete table inet prompt");
     }
 
-    /// `mend` is doctor's remedy unless one is given.
-    fn breaks_and_mends(&self, fault: &str, check: &str, words: &str, mend: Option<&str>) {
-        let agent = self.start_agent();
+    fn wait_no_fault(&self, reason: &str) {
+        wait(&format!("{reason} to end"), || self.cluster.condition("n1", DEGRADED)["reason"] != reason);
+    }
+
+    /// `fact` is what both the condition and `doctor` must name. `mend` is doctor's remedy unless one is given.
+    fn breaks_and_mends(&self, fault: &str, [check, reason, fact]: [&str; 3], mend: Option<&str>) {
+        let _agent = self.start_agent();
         self.n1.sh(fault);
         self.prompt();
         assert!(!self.pods_talk(), "{fault}");
-        agent.wait_for_log(words);
-        let findings = doctor(&self.n1, &self.settings);
-        let remedy = findings.fails(check, "");
-        let cleared = agent.count_in_log(IN_ORDER);
-        self.n1.sh(mend.unwrap_or(remedy));
+        assert_mentions(&wait_reason(self.cluster, "n1", reason), &[fact]);
+        let findings = doctor(self.n1, &self.settings);
+        findings.fails(check, fact);
+        self.n1.sh(mend.unwrap_or(findings.fails_for(check, reason)));
         self.prompt();
         wait("the remedy to let packets through", || self.pods_talk());
-        wait("the fault to be cleared", || agent.count_in_log(IN_ORDER) > cleared);
-        doctor(&self.n1, &self.settings).passes(check);
+        self.wait_no_fault(reason);
+        doctor(self.n1, &self.settings).passes(check);
     }
 }
 
@@ -75,19 +75,17 @@ fn nft_chain(hook: &str, rule: &str) -> String {
 #[test]
 fn a_firewall_that_drops_pod_traffic_or_the_tunnel_is_named() {
     with_site(|site| {
-        for (fault, check, words) in [
-            ("iptables-nft -P FORWARD DROP", "firewall", "FORWARD of iptables-nft's table filter drops forwarded pod"),
-            ("ip6tables-legacy -P FORWARD DROP", "firewall", "FORWARD of ip6tables-legacy's table filter drops"),
-            (
-                &nft_chain("forward", "ip saddr 10.244.2.0/24 ct state new drop"),
-                "firewall",
-                "nftables table inet f drops",
-            ),
-            ("iptables-nft -t raw -A PREROUTING -i cni0 -j DROP", "firewall", "PREROUTING of iptables-nft's table raw"),
-            (&nft_chain("input", "udp dport 8473 drop"), "tunnel-port", "drops the IPv4 tunnel's UDP port 8473"),
-            ("ip6tables-nft -A OUTPUT -p udp -j DROP", "tunnel-port", "drops the IPv6 tunnel's UDP port 8473"),
+        let pods = |fact| ["firewall", "FirewallDropsPods", fact];
+        let tunnel = |fact| ["tunnel-port", "FirewallDropsTunnel", fact];
+        for (fault, expected) in [
+            ("iptables-nft -P FORWARD DROP", pods("FORWARD of iptables-nft")),
+            ("ip6tables-legacy -P FORWARD DROP", pods("FORWARD of ip6tables-legacy")),
+            (&nft_chain("forward", "ip saddr 10.244.2.0/24 ct state new drop"), pods("inet f")),
+            ("iptables-nft -t raw -A PREROUTING -i cni0 -j DROP", pods("PREROUTING of iptables-nft")),
+            (&nft_chain("input", "udp dport 8473 drop"), tunnel("8473")),
+            ("ip6tables-nft -A OUTPUT -p udp -j DROP", tunnel("OUTPUT of ip6tables-nft")),
         ] {
-            site.breaks_and_mends(fault, check, words, None);
+            site.breaks_and_mends(fault, expected, None);
         }
         site.n1.sh("nft flush ruleset");
         firewalls_that_admit_pods_raise_nothing(site);
@@ -138,12 +136,14 @@ COMMIT\n";
     let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {settings}", agent_binary()));
     wait("the tables to be listed", || read(&calls).contains("list table inet zones"));
     wait("pods to reach each other", || site.pods_talk());
-    stays(3, "a quiet log", || agent.count_in_log(" drops ") == 0);
+    // The service looks at once for `doctor`.
+    wait("the service to be ready", || doctor(n1, settings).has_passed("service"));
+    assert_eq!(doctor(n1, settings).reasons().into_iter().find(|reason| reason.starts_with("Firewall")), None);
 
     let earlier = read(&calls);
     n1.sh("iptables-nft -A KUBE-SERVICES -d 10.96.0.11 -j REJECT; iptables-nft -t nat -N KUBE-SVC-A
            nft add table ip kube-proxy; nft flush chain inet zones trusted");
-    agent.wait_for_log("chain forward of the nftables table inet zones drops");
+    assert_mentions(&wait_reason(site.cluster, "n1", "FirewallDropsPods"), &["inet zones"]);
     assert_eq!(read(&calls).strip_prefix(&earlier), Some("nft --json list table inet zones\n"));
     agent.stop();
     n1.run_agent(&format!("run --once {settings}")).success();
@@ -154,25 +154,27 @@ fn forwarding_the_bridge_and_stranded_pods_are_named() {
     with_site(|site| {
         for link in ["cni0", "kube-vxlan4"] {
             let fault = format!("echo 0 > /proc/sys/net/ipv4/conf/{link}/forwarding");
-            site.breaks_and_mends(&fault, "forwarding", &format!("IPv4 forwarding is off on {link},"), None);
+            site.breaks_and_mends(&fault, ["forwarding", "ForwardingOff", link], None);
         }
         let locked = "cd /proc/sys/net/ipv4; mount --bind -o ro ip_forward ip_forward";
         let fault = format!("exec 3> /proc/sys/net/ipv4/ip_forward; {locked}; echo 0 >&3");
         let unlock = "umount /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv4/ip_forward";
-        site.breaks_and_mends(&fault, "forwarding", "IPv4 forwarding is off, so pods", Some(unlock));
+        site.breaks_and_mends(&fault, ["forwarding", "ForwardingOff", "ip_forward"], Some(unlock));
 
         site.n1.sh("echo 1 > /proc/sys/net/ipv6/conf/cni0/keep_addr_on_down");
-        site.breaks_and_mends("ip link set cni0 down", "pods", "cni0 is down while pods are attached", None);
-        let unrouted = "no route that leads to its pods at 10.244.1.2;";
+        site.breaks_and_mends("ip link set cni0 down", ["pods", "BridgeDown", "cni0"], None);
         let [remove, restore] = ["del", "add"].map(|verb| format!("ip address {verb} 10.244.1.1/24 dev cni0"));
-        site.breaks_and_mends(&remove, "pods", unrouted, Some(&restore));
+        site.breaks_and_mends(&remove, ["pods", "PodsUnrouted", "10.244.1.2"], Some(&restore));
 
         for (rule, range) in [
             ("ip rule VERB iif cni0 blackhole", "10.244.2.0/24"),
             ("ip -6 rule VERB iif kube-vxlan6 prohibit", "fd00:244:0:2::/64"),
         ] {
-            let words = format!("does not forward pods' packets to or from {range}");
-            site.breaks_and_mends(&rule.replace("VERB", "add"), "pods", &words, Some(&rule.replace("VERB", "del")));
+            site.breaks_and_mends(
+                &rule.replace("VERB", "add"),
+                ["pods", "Misrouted", range],
+                Some(&rule.replace("VERB", "del")),
+            );
         }
 
         nat_that_cannot_be_set_up(site);
@@ -183,37 +185,108 @@ fn forwarding_the_bridge_and_stranded_pods_are_named() {
 fn nat_that_cannot_be_set_up(site: &Site) {
     let Site { n1, p1, settings, .. } = site;
     n1.sh("nft flush ruleset");
-    let agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {settings}", agent_binary()));
-    agent.wait_for_log("the NAT that --masquerade asks for is not in place");
+    let _agent = n1.start("agent", &format!("PATH={DIR}/bin '{}' run {settings}", agent_binary()));
+    wait_reason(site.cluster, "n1", "NATMissing");
     assert!(!p1.ping("198.51.100.1"));
     sh(&format!("mkdir -p {DIR}/bin; ln -s $(command -v nft) {DIR}/bin"));
-    agent.wait_for_log("the pods' way out of the cluster: in order again");
+    site.wait_no_fault("NATMissing");
     assert!(p1.ping("198.51.100.1"));
 }
 
 fn another_pod_cidr_strands_the_running_pods(site: &Site) {
     let Site { cluster, n1, p1, p2, .. } = site;
     let settings = format!("--mode standalone {DUAL} {FOR_PODS}");
-    let agent = n1.start_agent(&format!("run {settings} --reregister"));
+    let _agent = n1.start_agent(&format!("run {settings} --reregister"));
     wait("the service to be ready", || doctor(n1, &settings).has_passed("service"));
     let old = cluster.node("n1")["metadata"]["uid"].clone();
     cluster.delete("/api/v1/nodes/n1");
     wait("a new Node", || ![&old, &Value::Null].contains(&&cluster.node("n1")["metadata"]["uid"]));
     let ranges = ["10.244.7.0/24", "fd00:244:0:7::/64"];
     cluster.patch("/api/v1/nodes/n1", &json!({"spec": {"podCIDR": ranges[0], "podCIDRs": ranges}}));
-    let stranded = "stranded at 10.244.1.2, fd00:244:0:1::2, outside this Node's pod CIDR 10.244.7.0/24";
-    assert_mentions(&agent.wait_for_log(stranded), &["delete those pods"]);
+    assert_mentions(&wait_reason(cluster, "n1", "PodsStranded"), &["10.244.1.2, fd00:244:0:1::2", "10.244.7.0/24"]);
     assert!(!p2.ping(&p1.ip));
 
     // As the bridge plugin does for the first new pod, which leaves the old IPv6 address in place.
     n1.sh("ip address del 10.244.1.1/24 dev cni0");
     let new = n1.add_pod("new", &["10.244.7.2/24", "fd00:244:0:7::2/64"]);
     wait_ping(p2, &new.ip);
-    assert_mentions(doctor(n1, &settings).fails("pods", stranded), &["kubectl delete pod", "-e 10.244.1.2"]);
-    doctor_under(n1, "setpriv --bounding-set -net_admin --inh-caps -net_admin", &settings).skips("pods", "root");
+    assert_mentions(doctor(n1, &settings).fails_for("pods", "PodsStranded"), &["kubectl delete pod", "-e 10.244.1.2"]);
+    // With other settings than the service's, `doctor` looks for itself.
+    let without_privilege = "setpriv --bounding-set -net_admin --inh-caps -net_admin";
+    doctor_under(n1, without_privilege, &format!("{settings} --mtu 1400")).skips("pods", "root");
 
     p1.sh("ip link del eth0");
     site.prompt();
-    agent.wait_for_log("the pods' addresses: in order again");
+    site.wait_no_fault("PodsStranded");
     doctor(n1, &settings).passes("pods");
+}
+
+/// The reason of a problem, and those of the warnings.
+fn reasons_in_status(cluster: &Cluster, host: &Host) -> BTreeSet<String> {
+    let status = host.run_agent(&format!("status -o json --kubeconfig {}", cluster.admin_kubeconfig)).json();
+    let node = status["nodes"].as_array().unwrap().iter().find(|node| node["node"] == host.name.as_str());
+    let Some(node) = node else { return BTreeSet::new() };
+    let problems = [node].into_iter().filter(|node| node["state"] == "problem");
+    problems.chain(node["warnings"].as_array().unwrap()).map(|it| it["reason"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn status_warns_of_all_else_that_doctor_finds_and_a_restart_keeps_the_warnings() {
+    sealed(|| {
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
+        let _peer = join(n2, V4, "");
+        n1.add_nic("docker0", &["10.244.7.1/24"]);
+        n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/05-other.conflist
+               iptables-nft -A INPUT -p udp --dport 8473 -j DROP");
+        let flags = "--cni-conf-dir /etc/cni/net.d --masquerade=false --accept-forwarding=false --mtu 1500";
+        let settings = format!("{} {flags}", standalone(n1, V4));
+        let agent = n1.start_agent(&format!("run {settings}"));
+        let expected = ["FirewallDropsTunnel", "MTUMismatch", "NATMissing", "NetworkOverlaps", "OtherCNIFile"];
+        let expected = BTreeSet::from(expected.map(str::to_owned));
+        wait_eq("the warnings", expected.clone(), || reasons_in_status(cluster, n1));
+        wait_reason(cluster, "n1", "ProbesPass");
+        assert_eq!(doctor(n1, &settings).reasons(), expected);
+        let table = n1.run_agent(&format!("status --kubeconfig {}", cluster.admin_kubeconfig)).success();
+        assert_mentions(&table, &["warning NetworkOverlaps", "docker0", "Warnings: "]);
+
+        agent.stop();
+        assert_eq!(doctor(n1, &settings).reasons(), expected);
+        let annotations = cluster.node("n1")["metadata"]["annotations"].clone();
+        n1.run_agent(&format!("run --once {settings}")).success();
+        assert_eq!(cluster.node("n1")["metadata"]["annotations"], annotations);
+
+        n1.sh("ip link del docker0; rm /etc/cni/net.d/05-other.conflist; iptables-nft -F INPUT");
+        let _agent = n1.start_agent(&format!("run {} {FOR_PODS}", standalone(n1, V4)));
+        wait_eq("the warnings", BTreeSet::<String>::new(), || reasons_in_status(cluster, n1));
+    })
+}
+
+/// This needs no WireGuard in the kernel.
+#[test]
+fn the_service_finds_that_the_firewall_drops_wireguards_port() {
+    sealed(|| {
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        n1.sh("iptables-nft -A INPUT -p udp --dport 4500 -j DROP");
+        let settings = format!("{} --encrypt prefer --wireguard-port 4500", standalone(n1, V4));
+        let _agent = n1.start_agent(&format!("run {settings}"));
+        wait("status to show it", || reasons_in_status(cluster, n1).contains("FirewallDropsTunnel"));
+        n1.sh(doctor(n1, &settings).fails_for("wireguard-port", "FirewallDropsTunnel"));
+        wait("status to let it go", || !reasons_in_status(cluster, n1).contains("FirewallDropsTunnel"));
+    })
+}
+
+#[test]
+fn status_warns_of_rights_that_no_policy_confines_and_of_a_node_that_differs() {
+    sealed(|| {
+        let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
+        cluster.kubectl("create clusterrolebinding all --clusterrole=cluster-admin --group=kube-node-agents");
+        cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}, "spec": {"providerID": "metal://a"}}));
+        let settings = format!("--mode kubelet --provider-id metal://b --kubeconfig {}", own_kubeconfig(cluster, "n1"));
+        let _agent = n1.start_agent(&format!("run {settings}"));
+        let reasons = || reasons_in_status(cluster, n1);
+        wait_within(60, "both warnings", || {
+            reasons().contains("Unconfined") && reasons().contains("ProviderIDMismatch")
+        });
+        doctor(n1, &settings).fails_for("confinement", "Unconfined");
+    })
 }

@@ -18,6 +18,7 @@ mod packaging;
 mod peers;
 mod probe;
 mod routing;
+mod snapshot;
 mod status;
 mod stored;
 mod support;

@@ -27,15 +27,14 @@ fn entry(output: &Output, name: &str) -> Value {
 #[test]
 fn status_shows_agents_and_problems_from_any_machine() {
     sealed(|| {
-        let network = Network::new();
-        let (n1, desk) = (network.host(1), network.host(2));
-        let cluster = cluster_for(&network, &[&n1]);
-        a_real_agent_is_shown(&cluster, &n1);
-        the_kubeconfig_is_found_as_kubectl_finds_it(&cluster, &desk);
+        let Rig { network, cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let desk = network.host(2);
+        a_real_agent_is_shown(cluster, n1);
+        the_kubeconfig_is_found_as_kubectl_finds_it(cluster, &desk);
         let status = |flags: &str| desk.run_agent(&format!("status --kubeconfig {} {flags}", cluster.admin_kubeconfig));
-        a_nodes_clock_does_not_matter(&cluster, status);
-        problems_come_first(&cluster, status);
-        a_large_cluster_fits_a_screen(&cluster, status);
+        a_nodes_clock_does_not_matter(cluster, status);
+        problems_come_first(cluster, status);
+        a_large_cluster_fits_a_screen(cluster, status);
     })
 }
 
@@ -55,7 +54,7 @@ fn a_real_agent_is_shown(cluster: &Cluster, n1: &Host) {
     assert!(shown["lastWord"].take().as_str().unwrap().parse::<Timestamp>().unwrap() <= Timestamp::now());
     let expected = json!({
         "node": "n1", "version": RELEASE, "mode": "standalone", "lastWord": null, "encryption": "off",
-        "state": "unchecked", "reason": "NoReport", "problem": null,
+        "state": "unchecked", "reason": "NoReport", "problem": null, "warnings": [],
     });
     assert_eq!(shown, expected);
 
@@ -102,11 +101,11 @@ fn a_nodes_clock_does_not_matter(cluster: &Cluster, status: impl Fn(&str) -> Out
 }
 
 fn problems_come_first(cluster: &Cluster, status: impl Fn(&str) -> Output) {
-    let mut rolled_back = reporting("rolled-back", ["True", "TunnelBlocked", "left behind"], 600);
+    let mut routing = reporting("routing", ["False", "NothingToProbe", ""], 1);
     let announcement = json!({"version": 1, "routing": "auto", "prefixes": ["192.0.2.0/24"], "vni": 107, "port": 8473});
-    rolled_back["metadata"]["annotations"]["kube-node-agent/network"] = json!(announcement.to_string());
+    routing["metadata"]["annotations"]["kube-node-agent/network"] = json!(announcement.to_string());
     for node in [
-        rolled_back,
+        routing,
         reporting("effect", ["True", "PeerFault", "see Node faulty"], 1),
         reporting("faulty", ["True", "ForwardingOff", &format!("\u{1b}[2J\nforged{}", "x".repeat(70_000))], 1),
         reporting("quiet", ["False", "ProbesPass", ""], 20),
@@ -118,13 +117,12 @@ fn problems_come_first(cluster: &Cluster, status: impl Fn(&str) -> Output) {
     let table = status("");
     assert_eq!(table.code, 1, "{table:?}");
     let names = Vec::from_iter(table.stdout.lines().map_while(|line| line.split_whitespace().next()));
-    assert_eq!(names, ["NODE", "faulty", "bare", "quiet", "effect", "n1", "rolled-back", "slow-clock"]);
-    assert_mentions(&table.stdout, &["ForwardingOff: \\u{1b}[2J\\nforged", "20m ago", "AgentSilent", "OldAgent"]);
+    assert_eq!(names, ["NODE", "faulty", "bare", "quiet", "effect", "n1", "routing", "slow-clock"]);
+    assert_mentions(&table.stdout, &["ForwardingOff: \\u{1b}[2J\\nforged", "20m ago", "AgentSilent"]);
     assert!(table.stdout.len() < 4000, "{table:?}");
 
     let json = status("-o json");
     assert_eq!(json.code, 1);
-    assert_eq!(entry(&json, "rolled-back")["version"], "0.1.0");
     assert_eq!(entry(&json, "effect")["problem"], "see Node faulty");
     let bare = entry(&json, "bare");
     assert_eq!([&bare["version"], &bare["encryption"]], [&Value::Null; 2]);

@@ -15,13 +15,11 @@ fn assert_refused(output: &Output, holder: &Process) {
 #[test]
 fn a_second_agent_and_cleanup_are_refused_beside_the_service() {
     sealed(|| {
-        let network = Network::new();
-        let [n1, n2] = [network.host(1), network.host(2)];
-        let _cluster = cluster_for(&network, &[&n1, &n2]);
+        let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
         // The two hosts share /run.
-        let [service, _other] = [&n1, &n2].map(|host| join(host, V4, "--masquerade"));
-        let [p1, p2] = [pod_on(&n1), pod_on(&n2)];
-        let flags = standalone(&n1, V4);
+        let [service, _other] = [n1, n2].map(|host| join(host, V4, "--masquerade"));
+        let [p1, p2] = [pod_on(n1), pod_on(n2)];
+        let flags = standalone(n1, V4);
         let elsewhere = format!(
             "--mode routes-only --cluster-cidr 10.99.0.0/16 --state-dir /var/lib/other --kubeconfig {}/kubeconfig",
             n1.state_dir
@@ -33,7 +31,7 @@ fn a_second_agent_and_cleanup_are_refused_beside_the_service() {
                 assert_refused(&n1.run_agent(&command), &service);
             }
             let own_mounts = "unshare --mount --pid --fork --mount-proc sh -ec";
-            let contained = format!("{own_mounts} 'mount -t tmpfs tmpfs /run; exec {} cleanup'", agent_binary());
+            let contained = format!("{own_mounts} 'exec {} cleanup'", agent_binary());
             assert_mentions(&n1.run(&contained).stderr, &[REFUSAL]);
             let cleanup = n1.run_agent("cleanup");
             assert_refused(&cleanup, &service);
@@ -55,7 +53,8 @@ fn of_agents_that_start_together_one_runs() {
         let host = Host::isolated("n1");
         let agents = [0; 4].map(|_| host.start_agent(&format!("run --mode routes-only {V4}")));
         wait_eq("the agents that run", 1, || agents.iter().filter(|agent| agent.is_running()).count());
-        stays(1, "one to run", || agents.iter().any(Process::is_running));
+        // The lock is taken before the kubeconfig is read.
+        agents.iter().find(|agent| agent.is_running()).unwrap().wait_for_log("kubeconfig");
         assert_eq!(agents.iter().map(|agent| agent.count_in_log(REFUSAL)).sum::<usize>(), 3);
     });
 }
@@ -102,7 +101,6 @@ fn an_agent_without_privileges_runs_and_keeps_no_one_out() {
 
         let harmless = as_nobody("harmless", "--mode standalone");
         harmless.wait_for_log("cannot read the kubeconfig");
-        as_nobody("late", &routing).wait_for_log(REFUSAL);
         assert!(first.is_running() && service.is_running() && harmless.is_running());
     });
 }

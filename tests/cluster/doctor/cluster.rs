@@ -1,10 +1,11 @@
 //! `doctor` against a control plane, and what its tests share.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lab::*;
 
-pub const RANGE: &str = "--cluster-cidr 10.244.0.0/16";
+use crate::support::*;
 
 /// One run of `doctor -o json`.
 pub struct Findings<'a> {
@@ -73,6 +74,20 @@ impl Findings<'_> {
         self.expect(name, "fail", detail)
     }
 
+    /// Returns the remedy.
+    #[track_caller]
+    pub fn fails_for(&self, name: &str, reason: &str) -> &str {
+        let remedy = self.fails(name, "");
+        let has_reason = |check: &Value| check["reasons"].as_array().unwrap().contains(&json!(reason));
+        assert!(self.checks.iter().any(|check| check["name"] == name && has_reason(check)), "{:#?}", self.checks);
+        remedy
+    }
+
+    pub fn reasons(&self) -> BTreeSet<String> {
+        let reasons = self.checks.iter().flat_map(|check| check["reasons"].as_array().unwrap());
+        reasons.map(|reason| reason.as_str().unwrap().to_owned()).collect()
+    }
+
     /// Runs a failure's remedy on the host.
     #[track_caller]
     pub fn paste(&self, name: &str, detail: &str) {
@@ -87,48 +102,23 @@ pub fn paste_as_administrator(cluster: &Cluster, remedy: &str) {
     sh(&format!("kubectl() {{ {kubectl} \"$@\"; }}\n{}", remedy.split("# On this host").next().unwrap()));
 }
 
-/// Runs `scenario` with a control plane and the host n1, which has no credentials yet.
-fn with_a_new_host(scenario: impl FnOnce(&Cluster, &Host)) {
-    sealed(|| {
-        let network = Network::new();
-        scenario(&Cluster::start(&network), &network.host(1));
-    });
-}
-
-/// Two hosts with a tunnel between them, on which the service has converged and ended.
-struct Site {
-    _network: Network,
-    cluster: Cluster,
-    n1: Host,
-    n2: Host,
-    /// Those of n2.
-    settings: String,
-}
-
-impl Site {
-    fn new() -> Site {
-        let network = Network::new();
-        let (n1, n2) = (network.host(1), network.far_host(2));
-        let cluster = Cluster::start(&network);
-        cluster.let_nodes_watch_nodes();
-        let settings = [(&n1, 1), (&n2, 2)].map(|(host, number)| {
-            let pods = format!("--pod-cidr 10.244.{number}.0/24 --cni-conf-dir /etc/cni/net.d --masquerade");
-            let settings = format!("--mode standalone {RANGE} --service-cidr 10.96.0.0/16 {pods}");
-            cluster.enroll(host);
-            doctor(host, &settings).skips("pod-cidr", "not registered").fails("nat", "the service adds the rule");
-            settings
-        });
-        for (host, settings) in [(&n1, &settings[0]), (&n2, &settings[1]), (&n1, &settings[0])] {
-            host.run_agent(&format!("run --once {settings}")).success();
-        }
-        let [_, settings] = settings;
-        Site { _network: network, cluster, n1, n2, settings }
+/// Two hosts with a tunnel between them, on which the service has converged and ended; and n2's settings.
+fn converged() -> (Rig<2>, String) {
+    let rig = Rig::new([Near(1), Far(2)]);
+    let settings = |host: &Host| format!("{} --service-cidr 10.96.0.0/16 {FOR_PODS}", standalone(host, V4));
+    let [n1, n2] = &rig.hosts;
+    doctor(n2, &settings(n2)).skips("pod-cidr", "").fails_for("nat", "NATMissing");
+    for host in [n1, n2, n1] {
+        host.run_agent(&format!("run --once {}", settings(host))).success();
     }
+    let settings = settings(n2);
+    (rig, settings)
 }
 
 #[test]
 fn tells_bad_credentials_from_good_ones() {
-    with_a_new_host(|cluster, host| {
+    sealed(|| {
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         let with = |kubeconfig: &str| doctor(host, &format!("--mode standalone --kubeconfig {kubeconfig}"));
         let missing = with("/etc/none");
         let remedy = missing.fails("credentials", "/etc/none");
@@ -155,15 +145,16 @@ fn tells_bad_credentials_from_good_ones() {
 
 #[test]
 fn names_missing_permissions_and_grants_them() {
-    with_a_new_host(|cluster, host| {
+    sealed(|| {
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         let standalone =
-            |kubeconfig: String| doctor(host, &format!("--mode standalone {RANGE} --kubeconfig {kubeconfig}"));
+            |kubeconfig: String| doctor(host, &format!("--mode standalone {V4} --kubeconfig {kubeconfig}"));
         standalone(cluster.node_kubeconfig("n9")).fails("permissions", "only Node n9");
         standalone(cluster.kubeconfig("nobody", &[])).fails("permissions", "patch leases/n1");
         standalone(cluster.node_kubeconfig("n1")).skips("peers", "forbidden").fails("permissions", "list nodes");
 
         let odd_user = cluster.kubeconfig("it's $(exit 1); a/b", &[]);
-        let settings = format!("--mode routes-only {RANGE} --kubeconfig {odd_user}");
+        let settings = format!("--mode routes-only {V4} --kubeconfig {odd_user}");
         paste_as_administrator(cluster, doctor(host, &settings).fails("permissions", "cannot route to peers"));
         wait("the grant to count", || doctor(host, &settings).has_passed("permissions"));
         assert_eq!(
@@ -175,7 +166,8 @@ fn names_missing_permissions_and_grants_them() {
 
 #[test]
 fn finds_someone_elses_node() {
-    with_a_new_host(|cluster, host| {
+    sealed(|| {
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         cluster.enroll(host);
         cluster.add_peer("n1", &["192.0.2.99"], &[]);
         paste_as_administrator(cluster, doctor(host, "--mode standalone").fails("node", "did not register it"));
@@ -185,9 +177,10 @@ fn finds_someone_elses_node() {
 
 #[test]
 fn follows_a_kubelets_node_through_its_initialisation() {
-    with_a_new_host(|cluster, host| {
+    sealed(|| {
+        let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         cluster.enroll(host);
-        let examine = |more: &str| doctor(host, &format!("--mode kubelet {RANGE} {more}"));
+        let examine = |more: &str| doctor(host, &format!("--mode kubelet {V4} {more}"));
         examine("").skips("taint", "not registered").fails("node", "has registered no Node n1");
         let taint = json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"});
         cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}, "spec": {"taints": [taint]}}));
@@ -222,8 +215,7 @@ fn follows_a_kubelets_node_through_its_initialisation() {
 #[test]
 fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
     sealed(|| {
-        let site = Site::new();
-        let Site { cluster, n2: host, settings, .. } = &site;
+        let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         let agent = host.start_agent(&format!("run {settings}"));
         wait("the service to be ready", || doctor(host, settings).has_passed("service"));
         let findings = doctor(host, settings);
@@ -267,8 +259,7 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
 #[test]
 fn finds_the_firewall_that_breaks_traffic_while_routes_look_right() {
     sealed(|| {
-        let site = Site::new();
-        let Site { n1, n2, settings, .. } = &site;
+        let (Rig { hosts: [n1, n2], .. }, settings) = &converged();
         let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2/24"]), n2.add_pod("p2", &["10.244.2.2/24"]));
         let flows = || p1.ping(&p2.ip) && p2.ping(&p1.ip);
         wait("pods to reach each other", flows);
@@ -298,8 +289,7 @@ fn finds_the_firewall_that_breaks_traffic_while_routes_look_right() {
 #[test]
 fn gives_remedies_for_troubled_peers() {
     sealed(|| {
-        let site = Site::new();
-        let Site { cluster, n2: host, settings, .. } = &site;
+        let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         host.sh("ip route replace 10.244.1.0/24 via 198.51.100.1");
         doctor(host, settings).paste("peers", "another program's route");
         host.run_agent(&format!("run --once {settings}")).success();
@@ -315,8 +305,7 @@ fn gives_remedies_for_troubled_peers() {
 #[test]
 fn skips_what_needs_a_server_that_is_out_of_reach() {
     sealed(|| {
-        let site = Site::new();
-        let Site { cluster, n2: host, settings, .. } = &site;
+        let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         let examine = |cause| {
             let findings = doctor(host, settings);
             findings.passes("certificate address firewall").fails("api-server", cause);

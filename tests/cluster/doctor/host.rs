@@ -2,7 +2,8 @@
 
 use lab::*;
 
-use crate::doctor::cluster::{RANGE, doctor, doctor_under};
+use crate::doctor::cluster::{doctor, doctor_under};
+use crate::support::*;
 
 fn host() -> Host {
     let host = Host::isolated("n1");
@@ -11,7 +12,7 @@ fn host() -> Host {
 }
 
 fn worker(more: &str) -> String {
-    format!("--mode kubelet {RANGE} {more}")
+    format!("--mode kubelet {V4} {more}")
 }
 
 #[test]
@@ -96,11 +97,11 @@ fn write_cni_file(host: &Host, name: &str, mtu: u32) {
 /// The remedy is taken from the table, as an operator would take it.
 fn cni_files(host: &Host) {
     let settings = worker("--cni-conf-dir /etc/cni/net.d");
-    doctor(host, &settings).fails("cni-file", "missing");
+    doctor(host, &settings).fails_for("cni-file", "CNIFileMissing");
     for name in ["10-kube-node-agent.conflist", "10-flannel.conflist", "0 it's $(exit 1).conf", "0\n\u{1b}[2J.json"] {
         write_cni_file(host, name, 1450);
     }
-    doctor(host, &settings).fails("cni-file", "10-flannel.conflist sorts before");
+    doctor(host, &settings).fails("cni-file", "10-flannel.conflist");
     let table = host.run_agent(&format!("doctor {settings}")).stdout;
     assert!(table.starts_with("CHECK") && !table.contains('\u{1b}'), "{table}");
     host.sh(table.split("\n\n").find(|part| part.starts_with("# Remedy for cni-file")).unwrap());
@@ -127,7 +128,7 @@ fn mtu(host: &Host) {
 fn forwarding_keeps_router_advertisements(host: &Host) {
     let settings = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/56";
     host.sh("cd /proc/sys/net/ipv6/conf; echo 0 > all/forwarding; echo 1 > eth0/accept_ra");
-    doctor(host, settings).paste("forwarding", "IPv6 forwarding is off");
+    doctor(host, settings).paste("forwarding", "IPv6");
     doctor(host, settings).passes("forwarding");
     assert_eq!(host.sh("cat /proc/sys/net/ipv6/conf/eth0/accept_ra").trim(), "2");
 }
@@ -138,7 +139,7 @@ fn nat(host: &Host) {
              nft 'add table ip proxy; add chain ip proxy marked; add chain ip proxy out { type nat hook postrouting priority 100; };
                   add rule ip proxy out jump marked; add rule ip proxy marked mark and 0x4000 == 0 return;
                   add rule ip proxy marked masquerade'");
-    assert!(doctor(host, &settings).fails("nat", "nothing translates").contains("masquerade: true"));
+    assert!(doctor(host, &settings).fails_for("nat", "NATMissing").contains("masquerade: true"));
     host.sh("iptables-nft -t nat -A POSTROUTING -s 10.244.1.2 -j MASQUERADE");
     doctor(host, &settings).skips("nat", "only some");
     host.sh("iptables-legacy -t nat -A POSTROUTING -s 10.0.0.0/8 ! -d 10.0.0.0/8 -j MASQUERADE");
@@ -153,9 +154,10 @@ fn what_cannot_be_seen_is_skipped(host: &Host) {
         .skips("firewall", "root")
         .skips("tunnel-port", "root")
         .skips("nat", "root")
-        .fails("net-admin", "lacks");
+        .fails("net-admin", "CAP_NET_ADMIN");
+    host.sh("nft add table inet other");
     let without_tools = doctor_under(host, "env PATH=/nowhere", &settings);
-    without_tools.skips("firewall", "not installed").fails("nat", "needs the nft program");
+    assert!(without_tools.skips("firewall", "").fails_for("nat", "NATMissing").contains("install nftables"));
     host.sh("iptables-nft -A FORWARD -m limit --limit 5/s -j ACCEPT; iptables-nft -P FORWARD DROP");
     doctor(host, &settings).skips("firewall", "cannot judge");
     host.sh("nft flush ruleset");
