@@ -18,6 +18,8 @@ mod fuzz;
 mod health;
 mod host;
 mod kubelet;
+#[cfg(test)]
+mod layout;
 mod machine;
 mod membership;
 mod netlink;
