@@ -6,7 +6,6 @@ use std::io;
 use rustls::{AlertDescription, CertificateError};
 
 use super::auth::pki::KEY_KINDS;
-use crate::base::text::root_cause;
 
 type Cause = dyn Error + 'static;
 
@@ -35,7 +34,7 @@ pub fn describe(error: &Cause) -> String {
     match innermost.downcast_ref::<io::Error>() {
         // rustls's message for a closed connection is a paragraph with a link.
         Some(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => "the connection was closed".to_owned(),
-        _ => root_cause(error),
+        _ => innermost.to_string(),
     }
 }
 

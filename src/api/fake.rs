@@ -169,7 +169,7 @@ impl FakeServer {
 
     async fn serve(self, request: Request<Body>) -> Result<Reply, Infallible> {
         let (mut head, body) = request.into_parts();
-        // To the client this ends the wait for a connection.
+        // Dropping the extensions tells the client that it has a connection.
         head.extensions.clear();
         let delay = self.store().delay;
         if !delay.is_zero() {

@@ -93,7 +93,7 @@ pub struct Metadata {
     managed_fields: Vec<Bytes>,
 }
 
-/// The server's record of the fields that one client last wrote.
+/// An entry of `managedFields`: the fields that one client last wrote.
 #[derive(Message)]
 struct ManagedFields {
     #[prost(bytes = "bytes", tag = "1")]
@@ -223,8 +223,8 @@ impl Node {
 
     /// If an agent wrote this condition's heartbeat: Unix time of its last write to the status, by the server's clock.
     pub fn heartbeat_received(&self, kind: &str) -> Option<i64> {
-        let mut records = self.metadata.managed_fields.iter().filter_map(|raw| ManagedFields::decode(raw.clone()).ok());
-        let ours = records.find(|record| record.manager == OUR_MANAGER && record.has_heartbeat_of(kind))?;
+        let mut entries = self.metadata.managed_fields.iter().filter_map(|raw| ManagedFields::decode(raw.clone()).ok());
+        let ours = entries.find(|entry| entry.manager == OUR_MANAGER && entry.has_heartbeat_of(kind))?;
         ours.time.map(|time| time.seconds)
     }
 

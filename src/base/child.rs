@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 
 use super::disk;
 
-/// Ends a program that has not finished, with whatever it has started.
+/// On drop, kills the process group of a program that has not finished.
 struct Running {
     child: Child,
     group: Option<Pid>,

@@ -75,7 +75,7 @@ pub fn overlap(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
-/// Why no Node may be reached at this address, if that is so.
+/// The kind of address that this is, if no Node can be reached at that kind.
 pub fn unfit_for_node(address: IpAddr) -> Option<&'static str> {
     let is_link_local = match address {
         IpAddr::V4(v4) => v4.is_link_local(),

@@ -20,7 +20,7 @@ impl PrivateKey {
         Ok(PrivateKey(ring::rand::generate(&SystemRandom::new())?.expose()).clamped())
     }
 
-    /// As the kernel keeps and reports it: RFC 7748 fixes five of the bits.
+    /// The key as the kernel stores and reports it: RFC 7748 fixes five of the bits.
     pub fn clamped(self) -> PrivateKey {
         let PrivateKey(mut bytes) = self;
         bytes[0] &= 0b1111_1000;

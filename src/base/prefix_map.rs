@@ -13,7 +13,7 @@ pub const EVERYWHERE: [IpNet; 2] = [ALL_IPV4, ALL_IPV6];
 #[derive(Clone, Debug)]
 pub struct PrefixMap<T> {
     values: BTreeMap<IpNet, SmallVec<[T; 1]>>,
-    /// Every prefix length ever held: the only ones at which a wider entry can be.
+    /// Every prefix length that was ever inserted. A search for covering entries tries only these.
     lengths: BTreeSet<u8>,
 }
 

@@ -1,10 +1,10 @@
-//! When to try again.
+//! Backoff, jitter and rate limits.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A doubling delay, each drawn from the upper half of its range so that agents fall out of step.
+/// Exponential backoff. Each delay is drawn from the upper half of its range, so that agents do not retry together.
 pub struct Backoff {
     first: Duration,
     longest: Duration,
@@ -16,7 +16,7 @@ impl Backoff {
         Backoff { first, longest, next: first }
     }
 
-    /// The kubelet's pace for its Lease and its registration.
+    /// The backoff that the kubelet uses for its Lease and its registration.
     pub fn for_api() -> Backoff {
         Backoff::new(Duration::from_millis(200), Duration::from_secs(7))
     }
@@ -37,33 +37,34 @@ pub fn jittered(base: Duration, fraction: f64) -> Duration {
     base.mul_f64(1.0 + fraction * fastrand::f64())
 }
 
-/// Lets a burst of work run at once, then one piece per interval, so that a fight with another
-/// program cannot spin.
+/// A token bucket: it allows a burst, and then one action per interval. It keeps a fight with another program from
+/// becoming a busy loop.
 pub struct RateLimiter {
     interval: Duration,
     burst: u32,
-    earned_until: Instant,
+    /// When a whole burst is allowed again.
+    refilled_at: Instant,
 }
 
 impl RateLimiter {
     pub fn new(interval: Duration, burst: u32) -> RateLimiter {
-        RateLimiter { interval, burst, earned_until: Instant::now() }
+        RateLimiter { interval, burst, refilled_at: Instant::now() }
     }
 
     pub fn delay(&mut self, now: Instant) -> Duration {
         let delay = self.free_at(now) - now;
-        self.earned_until = self.earned_until.max(now) + self.interval;
+        self.refilled_at = self.refilled_at.max(now) + self.interval;
         delay
     }
 
-    /// When the next piece may run.
+    /// When the next action is allowed.
     pub fn free_at(&self, now: Instant) -> Instant {
-        now + (self.earned_until.max(now) + self.interval - now).saturating_sub(self.interval * self.burst)
+        now + (self.refilled_at.max(now) + self.interval - now).saturating_sub(self.interval * self.burst)
     }
 
-    /// Whether it is as good as new.
+    /// Whether the bucket is full.
     pub fn is_rested(&self, now: Instant) -> bool {
-        self.earned_until <= now
+        self.refilled_at <= now
     }
 
     pub async fn wait(&mut self) {

@@ -11,7 +11,7 @@ const DIRECTORY: &str = "/run/kube-node-agent";
 /// The files that the agent keeps there.
 #[derive(Clone, Copy)]
 pub enum RuntimeFile {
-    /// What the link in the CNI directory leads to.
+    /// The target of the link in the CNI directory.
     Cni,
     /// Makes `kube-node-agent-kubelet.path` look at the kubelet.
     KubeletRequest,

@@ -1,4 +1,4 @@
-//! Files that the agent writes: always whole or not at all, and versioned in the state directory.
+//! Writes files atomically, and loads and saves the versioned files of the state directory.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
@@ -19,7 +19,7 @@ pub const SECRET: u32 = 0o600;
 const SIZE_LIMIT: u64 = 32 << 20;
 const READ_ATTEMPTS: u32 = 3;
 const READ_PAUSE: Duration = Duration::from_millis(100);
-const KEPT_UNREAD: &str = "it could not be read, and what it holds would be lost";
+const WHY_PROTECTED: &str = "it could not be read, and what it holds would be lost";
 
 /// The contents of one file in the state directory.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -46,7 +46,7 @@ struct Versioned<'a, T> {
     contents: &'a T,
 }
 
-/// Why a file that may well exist gives no contents.
+/// Why a stored file cannot be loaded, other than that it is absent.
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("cannot be read: {0}")]
@@ -63,8 +63,8 @@ pub async fn load<T: Stored>(state_dir: &Path) -> Option<T> {
     })
 }
 
-/// `None` only if there is no such file. One that is [unreadable](Unusable::Unreadable) is kept from [`save`] and
-/// [`remove`]: a cache while it stays so, and any other until it has been loaded.
+/// `None` only if there is no such file. [`save`] and [`remove`] refuse to touch a file that was
+/// [unreadable](Unusable::Unreadable): a cache until it is readable, and any other file until it has been loaded.
 pub async fn try_load<T: Stored>(state_dir: &Path) -> Result<Option<T>, Unusable> {
     let path = state_dir.join(T::FILE);
     let mut found = read_stored(&path).await;
@@ -80,7 +80,7 @@ pub async fn try_load<T: Stored>(state_dir: &Path) -> Result<Option<T>, Unusable
 async fn read_stored(path: &Path) -> Result<Option<Vec<u8>>, Unusable> {
     let file = path.to_owned();
     let reading = disk::run(path, move || match read_limited(&file, SIZE_LIMIT) {
-        // What a link leads to may be on a file system that is not mounted yet.
+        // A dangling link is not absence: its target may be on a file system that is not mounted yet.
         Err(error) if is_missing(&error) && !file.is_symlink() => Ok(None),
         read => read.map(Some),
     });
@@ -127,10 +127,10 @@ pub async fn save<T: Stored>(state_dir: &Path, contents: &T) -> Result<(), Strin
     let bytes = serde_json::to_vec(&Versioned { version: T::VERSION, contents }).map_err(|error| error.to_string())?;
     let path = state_dir.join(T::FILE);
     if is_unread::<T>(state_dir) {
-        let may_go = T::IS_CACHE && !matches!(read_stored(&path).await, Err(Unusable::Unreadable(_)));
-        if !may_go {
+        let may_replace = T::IS_CACHE && !matches!(read_stored(&path).await, Err(Unusable::Unreadable(_)));
+        if !may_replace {
             let remedy = "make it readable or delete it, and restart the service";
-            return Err(format!("{} stays as it is: {KEPT_UNREAD}; {remedy}", path.display()));
+            return Err(format!("{} stays as it is: {WHY_PROTECTED}; {remedy}", path.display()));
         }
     }
     write(path, bytes, T::MODE).await.map(drop)
@@ -154,22 +154,15 @@ pub async fn write_behind_link(path: PathBuf, target: PathBuf, bytes: Vec<u8>) -
 }
 
 fn relink(path: &Path, target: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A draft is left by a run that ended before the rename.
-    let draft = &path.with_added_extension("tmp");
-    if fs::read_link(path).is_ok_and(|found| found == target) && holds(target, bytes) && !draft.is_symlink() {
+    // A run that ended before the rename has left its temporary link, and the runtime has seen no change.
+    let is_unfinished = path.with_added_extension("tmp").is_symlink();
+    if fs::read_link(path).is_ok_and(|found| found == target) && holds(target, bytes) && !is_unfinished {
         return Ok(());
     }
-    let path = std::path::absolute(path)?;
-    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    create_directory(directory)?;
-    remove(draft)?;
-    symlink(target, draft)?;
-    let published = replace(target, bytes, PUBLIC).and_then(|_| fs::rename(draft, &path));
-    if published.is_err() {
-        remove(draft)?;
-    }
-    published?;
-    File::open(directory)?.sync_all()
+    rename_into_place(path, |temporary| {
+        symlink(target, temporary)?;
+        replace(target, bytes, PUBLIC).map(drop)
+    })
 }
 
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
@@ -180,21 +173,24 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
     if holds(path, bytes) {
         return Ok(false);
     }
+    rename_into_place(path, |temporary| write_new(temporary, bytes, mode)).map(|()| true)
+}
+
+/// Has `create` make a temporary file beside `path`, and renames that to `path`.
+fn rename_into_place(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     create_directory(directory)?;
-    let draft = path.with_added_extension("tmp");
-    remove(&draft)?;
-    let published = write_new(&draft, bytes, mode).and_then(|()| fs::rename(&draft, &path));
-    if published.is_err() {
-        remove(&draft)?;
+    let temporary = path.with_added_extension("tmp");
+    remove(&temporary)?;
+    if let Err(error) = create(&temporary).and_then(|()| fs::rename(&temporary, &path)) {
+        remove(&temporary)?;
+        return Err(error);
     }
-    published?;
-    File::open(directory)?.sync_all()?;
-    Ok(true)
+    File::open(directory)?.sync_all()
 }
 
-/// Open to readers whatever the umask. One that exists keeps its mode.
+/// A new directory gets mode 755 whatever the umask. One that exists keeps its mode.
 pub(super) fn create_directory(directory: &Path) -> io::Result<()> {
     let missing: Vec<&Path> = directory.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
     fs::create_dir_all(directory)?;
@@ -219,7 +215,7 @@ pub async fn delete(path: &Path) -> io::Result<bool> {
 pub fn remove(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        _ if unread().contains(path) => Err(io::Error::other(KEPT_UNREAD)),
+        _ if unread().contains(path) => Err(io::Error::other(WHY_PROTECTED)),
         _ => fs::remove_file(path).map(|()| true),
     }
 }

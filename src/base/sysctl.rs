@@ -15,8 +15,9 @@ pub enum RpFilter {
     Loose,
 }
 
-/// `rp_filter` looks up the reverse of each IPv4 packet, and the reverse of a pod's packet to the outside is a
-/// stranger's to a pod. With these on the links that pods send by, that look-up bears the mark of the guard.
+/// The `src_valid_mark` settings of the links that pods' packets arrive on. `rp_filter` looks up the reverse route of
+/// each IPv4 packet. For a pod's packet to the outside that is a route from the outside to a pod, which the guard's
+/// routing rules refuse unless the look-up carries the guard's mark. These settings make it carry the mark.
 pub fn mark_settings() -> [String; 2] {
     [POD_BRIDGE, Device::Wireguard.name()].map(|link| format!("net/ipv4/conf/{link}/src_valid_mark"))
 }
@@ -46,7 +47,7 @@ pub fn is_set(setting: &str) -> bool {
     read(setting).is_some_and(|value| value != "0")
 }
 
-/// Makes a number at least `least`. One that does not exist, as for a link that is not there yet, is passed over.
+/// Raises a numeric setting to `least`. One that does not exist, as for a link that is not there yet, is skipped.
 pub fn raise(setting: &str, least: u32, why: &str) -> Result<(), String> {
     match read(setting).and_then(|value| value.parse::<u32>().ok()) {
         Some(value) if value < least => write(setting, &least.to_string(), why),

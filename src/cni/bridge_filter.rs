@@ -37,7 +37,7 @@ pub fn is_needed(config: &NetworkConfig) -> bool {
     config.hosts_pods && (config.cni_conf_dir.is_some() || has_bridge())
 }
 
-/// The service may not load a module, so a missing one is left to the findings.
+/// The service may not load modules, so a missing one is left to be reported as a fault.
 pub fn switch_on(family: Family) -> Result<(), String> {
     if read(family) == BridgeFilter::Off {
         sysctl::write(setting(family), "1", "pods need it to reach a Service on their own Node")?;

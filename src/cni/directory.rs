@@ -6,25 +6,24 @@ use std::{fs, io};
 use super::conf;
 use crate::base::disk;
 
-/// The service's unit hides what is in it.
+/// Shows that CRI-O runs. Only its existence is checked, since the service's unit hides its contents.
 const CRIO_DIRECTORY: &str = "/run/crio";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CniDirectory {
     /// The files that a runtime takes for networks, in the order in which it tries them.
     pub networks: Vec<PathBuf>,
-    /// The MTU in our file, if that is there and sound.
+    /// The MTU in our file, if the file exists and is valid.
     pub mtu: Option<u32>,
     pub is_link: bool,
-    /// CRI-O takes the next file while ours leads nowhere. containerd takes none.
+    /// Whether the runtime uses the next file while our link dangles. CRI-O does, and containerd does not.
     pub runtime_falls_back: bool,
 }
 
 impl CniDirectory {
     pub async fn read(directory: &Path) -> Result<CniDirectory, String> {
         let owned = directory.to_owned();
-        let outcome = disk::run(directory, move || CniDirectory::read_now(&owned)).await.and_then(|outcome| outcome);
-        match outcome {
+        match disk::run(directory, move || CniDirectory::read_now(&owned)).await.flatten() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(CniDirectory::default()),
             outcome => outcome.map_err(|error| format!("cannot read {}: {error}", directory.display())),
         }

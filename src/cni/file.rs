@@ -11,17 +11,18 @@ use crate::base::text::join;
 use crate::health::{Health, Severity};
 use crate::network::Report;
 
-const FORM: &str = "the CNI file's link";
+const LINK_SUBJECT: &str = "the CNI file's link";
 const SIZE_LIMIT: u64 = 64 << 10;
 
-/// Where the link leads on a real host.
+/// The link's target in `/run`. Fails unless a boot is sure to remove it.
 pub fn volatile_target() -> Result<PathBuf, String> {
     runtime_dir::ensure_volatile()?;
     RuntimeFile::Cni.path()
 }
 
-/// The file to remember for `cleanup`, after the settings have gone from `old` to `new`. One that has moved goes at
-/// once. One that nothing replaces serves until a boot, after which its link would hide every later file.
+/// Handles a change of the CNI file's path from `old` to `new`, and returns the path to store for `cleanup`. If there
+/// is a new file, the old one is removed at once. Otherwise it stays until a boot removes its target, since the
+/// dangling link would then hide every later file.
 pub async fn succeed(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health) -> Option<PathBuf> {
     let Some(old) = old.filter(|old| old.ends_with(conf::FILE) && new.as_ref() != Some(old)) else { return new };
     let is_gone = async || store::read(&old, SIZE_LIMIT).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
@@ -39,7 +40,8 @@ pub async fn succeed(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health
     new
 }
 
-/// Where there can be no link, a plain file serves pods just as well, and a warning says what is lost.
+/// Writes the file and its link. If the link cannot be made, it writes a plain file and warns that this outlasts a
+/// reboot.
 pub async fn keep(
     directory: &Path,
     target: Result<PathBuf, String>,
@@ -66,13 +68,13 @@ pub async fn keep(
         Err(why) => Err(why),
     };
     match linked {
-        Ok(()) => health.clear(FORM),
+        Ok(()) => health.clear(LINK_SUBJECT),
         Err(why) => {
             if is_new {
                 store::write(path.clone(), contents, store::PUBLIC).await?;
             }
             let risk = "would outlast a reboot, and let pods start before the agent has";
-            health.raise(FORM, Severity::Warning, format!("{} {risk}: {why}", path.display()));
+            health.raise(LINK_SUBJECT, Severity::Warning, format!("{} {risk}: {why}", path.display()));
         }
     }
     if is_new {

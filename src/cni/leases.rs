@@ -1,8 +1,8 @@
 //! The addresses that the host-local plugin has given to pods: a file for each, which outlasts a boot. A runtime that
 //! has forgotten its pods never gives those back.
 //!
-//! They stay where the plugin keeps them by default. In another place they would be lost on flannel,
-//! which could then give a running pod's address to a new one.
+//! The leases stay in the plugin's default directory. Elsewhere flannel would not see them after a switch back, and
+//! could give a running pod's address to a new one.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -23,8 +23,8 @@ fn directory() -> PathBuf {
     Path::new("/var/lib/cni/networks").join(conf::NETWORK)
 }
 
-/// While a pod is on the bridge none is stale: it may be about to get its address, or be a sandbox that hides it. Leases
-/// outside our ranges may be those of another network namespace.
+/// The leases that no pod holds. While any pod is on the bridge there are none, since that pod may be about to get its
+/// address, or be a sandbox that hides it. Leases outside our ranges may belong to another network namespace.
 fn stale(leased: &[IpAddr], pod_cidrs: &[IpNet], pods: &[Pod]) -> Vec<IpAddr> {
     if pods.iter().any(|pod| pod.is_on_bridge) {
         return Vec::new();
@@ -37,17 +37,14 @@ fn stale(leased: &[IpAddr], pod_cidrs: &[IpNet], pods: &[Pod]) -> Vec<IpAddr> {
 pub async fn release_stale(pod_cidrs: &[IpNet]) -> Result<(), String> {
     let directory = directory();
     let shown = directory.display();
-    match release_in(&directory, pod_cidrs).await {
-        Ok(0) => Ok(()),
-        Ok(count) => {
-            tracing::info!("released {count} addresses in {shown}: their pods are gone");
-            Ok(())
-        }
-        Err(error) => Err(format!(
-            "cannot release the addresses of pods that are gone from {shown}: {error}; delete those files, or the pod \
-             CIDR may run out"
-        )),
+    let count = release_in(&directory, pod_cidrs).await.map_err(|error| {
+        let remedy = "delete those files, or the pod CIDR may run out";
+        format!("cannot release the addresses of pods that are gone from {shown}: {error}; {remedy}")
+    })?;
+    if count > 0 {
+        tracing::info!("released {count} addresses in {shown}: their pods are gone");
     }
+    Ok(())
 }
 
 async fn release_in(directory: &Path, pod_cidrs: &[IpNet]) -> io::Result<usize> {
@@ -67,15 +64,12 @@ async fn release_in(directory: &Path, pod_cidrs: &[IpNet]) -> io::Result<usize> 
 
 async fn leased(directory: &Path) -> io::Result<Vec<IpAddr>> {
     let listed = directory.to_owned();
-    disk::run(directory, move || list(&listed)).await?
-}
-
-fn list(directory: &Path) -> io::Result<Vec<IpAddr>> {
-    match fs::read_dir(directory) {
+    let list = move || match fs::read_dir(listed) {
         Ok(entries) => Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(error),
-    }
+    };
+    disk::run(directory, list).await?
 }
 
 async fn lock(directory: &Path) -> io::Result<File> {

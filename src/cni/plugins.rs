@@ -23,7 +23,7 @@ const REPLY_LIMIT: u64 = 64 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Serves,
-    /// It lacks the version of our file.
+    /// It does not support the `cniVersion` of our file.
     TooOld,
     /// It does not run, or says nothing that we understand.
     Unknown(String),
@@ -31,11 +31,11 @@ pub enum Answer {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plugins {
-    /// Where containerd's settings say that it looks, if they do.
+    /// The plugin directories in containerd's configuration, if it names any.
     pub stated: Vec<PathBuf>,
     /// Each plugin that is installed in those or the usual places.
     pub found: Vec<PathBuf>,
-    /// Of the files that the runtime would take.
+    /// The outcome of the VERSION command for each file that the runtime would use.
     pub answers: BTreeMap<PathBuf, Answer>,
 }
 
@@ -61,14 +61,14 @@ impl Plugins {
 /// Runs a plugin again only when its file has changed.
 #[derive(Default)]
 pub struct PluginReader {
-    asked: BTreeMap<PathBuf, (Stamp, Answer)>,
+    checked: BTreeMap<PathBuf, (Stamp, Answer)>,
 }
 
 /// A file's inode, and the time of its last change.
 type Stamp = (u64, i64, i64);
 
 impl PluginReader {
-    /// Absent while their directories do not answer.
+    /// `None` while the file system hangs.
     pub async fn read(&mut self) -> Option<Plugins> {
         let (stated, stamps) = disk::run(Path::new(CONTAINERD_CONFIG), search).await.ok()?;
         let found = stamps.iter().map(|(file, _)| file.clone()).collect();
@@ -76,11 +76,11 @@ impl PluginReader {
         for name in PLUGINS {
             let Some(file) = plugins.file(name) else { continue };
             let Some(&(_, stamp)) = stamps.iter().find(|(found, _)| *found == file) else { continue };
-            let answer = match self.asked.get(&file) {
+            let answer = match self.checked.get(&file) {
                 Some((known, answer)) if *known == stamp => answer.clone(),
-                _ => ask(&file).await.unwrap_or_else(|error| Answer::Unknown(error.to_string())),
+                _ => check_version(&file).await.unwrap_or_else(|error| Answer::Unknown(error.to_string())),
             };
-            self.asked.insert(file.clone(), (stamp, answer.clone()));
+            self.checked.insert(file.clone(), (stamp, answer.clone()));
             plugins.answers.insert(file, answer);
         }
         Some(plugins)
@@ -102,7 +102,7 @@ fn stamp(file: &Path) -> Option<Stamp> {
     Some((found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
-async fn ask(plugin: &Path) -> std::io::Result<Answer> {
+async fn check_version(plugin: &Path) -> std::io::Result<Answer> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Reply {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::base::device::POD_BRIDGE;
 use crate::netlink::{Containers, Error, Link};
 
-/// Reading every pod is costly, and what befalls them all shows on the bridge or in the pod CIDR.
+/// Reading every pod is costly, and a change that affects them all shows in the [`Fingerprint`].
 const RESCAN: Duration = Duration::from_secs(300);
 /// A change to the bridge may be the first step of several.
 const SETTLING: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ pub struct Pod {
     /// If not, it is attached to no bridge at all.
     pub is_on_bridge: bool,
     pub addresses: Vec<IpAddr>,
-    /// Of its veth pair, whose two ends get the same.
+    /// The MTU of its veth pair, which is the same at both ends.
     pub mtu: u32,
     /// Those of its addresses in the pod CIDR that the kernel would send elsewhere, or nowhere.
     pub unrouted: Vec<IpAddr>,
@@ -33,9 +33,9 @@ pub struct Pods {
     pub attached: Option<Vec<Pod>>,
 }
 
-/// All that is cheap to read, and whose change calls for a scan.
+/// State that is cheap to read. A change in it triggers a scan of the pods.
 #[derive(Default, PartialEq)]
-struct Signs {
+struct Fingerprint {
     pod_cidrs: Vec<IpNet>,
     bridge: Option<Link>,
     bridge_addresses: Vec<IpAddr>,
@@ -45,7 +45,7 @@ struct Signs {
 
 pub struct PodReader {
     kernel: Option<Containers>,
-    signs: Signs,
+    fingerprint: Fingerprint,
     attached: Option<Vec<Pod>>,
     settled_at: Instant,
     rescan_at: Instant,
@@ -55,43 +55,43 @@ impl PodReader {
     pub fn open() -> PodReader {
         let now = Instant::now();
         let kernel = Containers::open().ok();
-        PodReader { kernel, signs: Signs::default(), attached: None, settled_at: now, rescan_at: now }
+        PodReader { kernel, fingerprint: Fingerprint::default(), attached: None, settled_at: now, rescan_at: now }
     }
 
     pub fn kernel(&mut self) -> Option<&mut Containers> {
         self.kernel.as_mut()
     }
 
-    /// Has the next reading look at every pod.
+    /// Makes the next call of `read` scan every pod.
     pub fn expire(&mut self) {
         self.rescan_at = Instant::now();
     }
 
-    /// After a failure, what was last read stands.
+    /// After a failure it returns the last result.
     pub async fn read(&mut self, pod_cidrs: &[IpNet]) -> Pods {
         if let Err(error) = self.update(pod_cidrs).await {
             tracing::debug!("cannot read this host's pods: {error}");
         }
-        Pods { bridge: self.signs.bridge.clone(), attached: self.attached.clone() }
+        Pods { bridge: self.fingerprint.bridge.clone(), attached: self.attached.clone() }
     }
 
     async fn update(&mut self, pod_cidrs: &[IpNet]) -> Result<(), Error> {
         let Some(kernel) = &mut self.kernel else { return Ok(()) };
         let now = Instant::now();
-        let signs = read_signs(kernel, pod_cidrs, self.attached.as_deref().unwrap_or_default()).await?;
-        if signs != self.signs {
-            self.signs = signs;
+        let fingerprint = read_fingerprint(kernel, pod_cidrs, self.attached.as_deref().unwrap_or_default()).await?;
+        if fingerprint != self.fingerprint {
+            self.fingerprint = fingerprint;
             self.settled_at = now + SETTLING;
         }
         if now < self.settled_at || now >= self.rescan_at {
-            self.attached = Some(scan(kernel, self.signs.bridge.as_ref(), pod_cidrs).await?);
+            self.attached = Some(scan(kernel, self.fingerprint.bridge.as_ref(), pod_cidrs).await?);
             self.rescan_at = now + RESCAN;
         }
         Ok(())
     }
 }
 
-async fn read_signs(kernel: &mut Containers, pod_cidrs: &[IpNet], known: &[Pod]) -> Result<Signs, Error> {
+async fn read_fingerprint(kernel: &mut Containers, pod_cidrs: &[IpNet], known: &[Pod]) -> Result<Fingerprint, Error> {
     let bridge = kernel.link_named(POD_BRIDGE).await?;
     let bridge_addresses = match &bridge {
         Some(bridge) => kernel.addresses(bridge.index).await?,
@@ -103,7 +103,7 @@ async fn read_signs(kernel: &mut Containers, pod_cidrs: &[IpNet], known: &[Pod])
             sample_routes.push(kernel.link_towards(*address).await?);
         }
     }
-    Ok(Signs { pod_cidrs: pod_cidrs.to_vec(), bridge, bridge_addresses, sample_routes })
+    Ok(Fingerprint { pod_cidrs: pod_cidrs.to_vec(), bridge, bridge_addresses, sample_routes })
 }
 
 async fn scan(kernel: &mut Containers, bridge: Option<&Link>, pod_cidrs: &[IpNet]) -> Result<Vec<Pod>, Error> {

@@ -2,12 +2,12 @@
 //! rules are read only to name the one that sent it there.
 
 mod detour;
-mod judge;
+mod lookups;
 #[cfg(test)]
 mod tests;
 
 pub use detour::{Detour, Traffic};
-use judge::Scene;
+use lookups::FamilyFacts;
 
 use crate::base::ip::Family;
 use crate::cni::Pods;
@@ -27,36 +27,36 @@ pub async fn find(
         let mut rules = kernel.rules(Family::of_net(cluster_cidr)).await?;
         rules.retain(Rule::diverts);
         if !rules.is_empty() {
-            let scene = Scene { cluster_cidr, hosts_pods: config.hosts_pods, report, pods };
-            detours.extend(first(kernel, &scene, &rules).await?);
+            let facts = FamilyFacts { cluster_cidr, hosts_pods: config.hosts_pods, report, pods };
+            detours.extend(first(kernel, &facts, &rules).await?);
         }
     }
     Ok(detours)
 }
 
-/// The first that is certain, and the first suspect: each may explain the failure of another peer.
-async fn first(kernel: &mut Containers, scene: &Scene<'_>, rules: &[Rule]) -> Result<Vec<Detour>, Error> {
+/// The first certain detour and the first suspected one, since each may explain the failure of a different peer.
+async fn first(kernel: &mut Containers, facts: &FamilyFacts<'_>, rules: &[Rule]) -> Result<Vec<Detour>, Error> {
     let (mut certain, mut suspect) = (None, None);
-    for mut packet in scene.packets().into_iter().flat_map(|packet| judge::in_each_protocol(packet, rules)) {
-        let mut answer = kernel.answer(packet.route_query()).await?;
+    for mut packet in facts.packets().into_iter().flat_map(|packet| lookups::in_each_protocol(packet, rules)) {
+        let mut lookup = kernel.look_up(packet.route_query()).await?;
         // A connection is routed once to learn its source, and then again with it.
         if packet.source.is_none()
-            && let Some(chosen) = answer.and_then(|answer| answer.route.source)
-            && judge::culprit(&packet, answer, rules).is_none()
+            && let Some(chosen) = lookup.and_then(|lookup| lookup.route.source)
+            && lookups::diverting_rule(&packet, lookup, rules).is_none()
         {
             packet.source = Some(chosen);
-            answer = kernel.answer(packet.route_query()).await?;
+            lookup = kernel.look_up(packet.route_query()).await?;
         }
-        if let Some(detour) = scene.detour(&packet, answer, rules) {
+        if let Some(detour) = facts.detour(&packet, lookup, rules) {
             if detour.is_certain {
                 certain.get_or_insert(detour);
                 continue;
             }
             suspect.get_or_insert(detour);
         }
-        for marked in judge::marked(packet, rules) {
+        for marked in lookups::marked(packet, rules) {
             if suspect.is_none() {
-                suspect = scene.detour(&marked, kernel.answer(marked.route_query()).await?, rules);
+                suspect = facts.detour(&marked, kernel.look_up(marked.route_query()).await?, rules);
             }
         }
     }

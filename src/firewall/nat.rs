@@ -1,4 +1,5 @@
-//! Our own nftables table: NAT for pod traffic that leaves the cluster range, and what goes with it. Pure.
+//! The agent's NAT table: it masquerades pod traffic that leaves the cluster range, drops what escapes NAT, and exempts
+//! the tunnel from conntrack. Pure.
 
 use std::net::IpAddr;
 
@@ -29,7 +30,7 @@ pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) 
         let hook = "type nat hook postrouting priority srcnat; policy accept;";
         chains +=
             &chain("postrouting", &format!("{hook}\n{}", leaving(config, &translated, "masquerade fully-random")));
-        chains += &chain("forward", &format!("{BEYOND_NAT}{}", stranded(config, &translated, "goto untranslated")));
+        chains += &chain("forward", &format!("{ESCAPED_NAT}{}", stranded(config, &translated, "goto untranslated")));
         let drops = leaving(config, &translated, "drop") + &stranded(config, &translated, "drop");
         chains += &chain("untranslated", &drops);
     }
@@ -40,14 +41,15 @@ pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) 
     format!("table inet {TABLE} {{\n{chains}}}\n")
 }
 
-/// The tunnel works as well when it is tracked.
+/// The `notrack` chains need no shield, since the tunnel also works when it is tracked.
 pub fn is_shielded(chain: &str) -> bool {
     !["prerouting", "output"].contains(&chain)
 }
 
-/// The kernel translates a connection by its first packet. It would pass as they are a packet that fits no
-/// connection, such as a late FIN, and a connection that began while the table was gone.
-const BEYOND_NAT: &str = "type filter hook forward priority filter; policy accept;
+/// The kernel decides on NAT at a connection's first packet. These rules find the packets that would leave
+/// untranslated: those of no connection, such as a late FIN, and those of a connection that began while the table was
+/// missing.
+const ESCAPED_NAT: &str = "type filter hook forward priority filter; policy accept;
 ct state invalid,untracked goto untranslated
 ct direction reply accept
 ct status snat accept
@@ -61,8 +63,8 @@ fn leaving(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String 
         let family = Family::of_net(*pods);
         let ip = nft_keyword(family);
         let multicast = multicast(family);
-        let spared = config.cluster_cidrs.iter().chain(&config.masquerade_except);
-        for range in spared.filter(|range| Family::of_net(**range) == family) {
+        let exempt = config.cluster_cidrs.iter().chain(&config.masquerade_except);
+        for range in exempt.filter(|range| Family::of_net(**range) == family) {
             rules += &format!("{ip} daddr {} return\n", as_nft_prints(*range));
         }
         rules += &format!("{ip} saddr {} {ip} daddr != {multicast} {action}\n", as_nft_prints(*pods));
@@ -91,15 +93,15 @@ fn stranded(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String
     rules
 }
 
-/// Whether the table drops a flow's packets for good, since it began without NAT and each one renews its entry. A TCP
-/// connection could not go on from another address, and ends by itself.
+/// Whether the table drops a flow's packets for ever: it began without NAT, and each packet refreshes its conntrack
+/// entry. TCP is left out, since a connection cannot continue from another address and times out by itself.
 pub fn is_stuck(config: &NetworkConfig, pod_cidrs: &[IpNet], own_addresses: &[IpAddr], flow: Flow) -> bool {
     let is_from_pod = pod_cidrs.iter().any(|cidr| cidr.contains(&flow.source));
-    let is_spared =
+    let is_exempt =
         config.cluster_cidrs.iter().chain(&config.masquerade_except).any(|it| it.contains(&flow.destination))
             || own_addresses.contains(&flow.destination)
             || flow.destination.is_multicast();
-    is_from_pod && !is_spared && !flow.is_tcp && !flow.has_source_nat
+    is_from_pod && !is_exempt && !flow.is_tcp && !flow.has_source_nat
 }
 
 /// The VXLAN header is matched too, since NAT may give a pod's connection the tunnel's port.
@@ -130,8 +132,8 @@ mod tests {
     use crate::network::testing::{config, report};
 
     #[test]
-    fn what_is_spared_translation_is_spared_the_drop_too() {
-        for (except, spared, translated) in [
+    fn a_range_that_is_exempt_from_nat_is_exempt_from_the_drop_too() {
+        for (except, exempt, translated) in [
             (&[][..], &["10.244.0.0/16", "fd00:244::/48"][..], &["10.244.1.0/24", "fd00:244:0:1::/64"][..]),
             (&["192.0.2.9/32", "::/0"], &["10.244.0.0/16", "192.0.2.9"], &["10.244.1.0/24"]),
             (&["0.0.0.0/0", "::/0"], &[], &[]),
@@ -142,7 +144,7 @@ mod tests {
                 let rules = table.lines().filter(|rule| rule.starts_with("ip") && rule.ends_with(action));
                 Vec::from_iter(rules.map(|rule| rule.split(' ').nth(2).unwrap()))
             };
-            assert_eq!(ranges("return"), [spared, spared].concat(), "{table}");
+            assert_eq!(ranges("return"), [exempt, exempt].concat(), "{table}");
             assert_eq!([ranges("masquerade fully-random"), ranges("drop")], [translated; 2], "{table}");
         }
     }

@@ -22,7 +22,7 @@ pub enum Severity {
     Waiting,
     /// Work under way, not worth a log line.
     Starting,
-    /// Something that the agent wants cannot be had. The rest works, so it is ready all the same.
+    /// An optional part cannot be set up. The rest works, so the agent is still ready.
     Unmet,
     /// Worth an operator's attention, and no more.
     Warning,
@@ -34,7 +34,7 @@ pub struct Concern {
     pub message: String,
 }
 
-/// One pass of a loop, under way.
+/// A pass of a loop that has started and not ended.
 struct Pass {
     task: Option<task::Id>,
     last_progress: Instant,
@@ -99,19 +99,19 @@ impl Health {
         self.concerns.subscribe()
     }
 
-    /// The gravest first.
+    /// The most severe first.
     pub fn concerns(&self) -> Vec<Concern> {
         let mut concerns: Vec<Concern> = self.concerns.borrow().values().cloned().collect();
         concerns.sort_by_key(|concern| concern.severity);
         concerns
     }
 
-    /// What stands between the agent and readiness, the gravest first.
+    /// The concerns that keep the agent unready, the most severe first.
     pub fn obstacles(&self) -> Vec<Concern> {
         self.concerns().into_iter().filter(|concern| concern.severity < Severity::Unmet).collect()
     }
 
-    /// Runs one pass of a loop under the eye of the watchdog.
+    /// Runs one pass of a loop. The watchdog counts it as stuck if it stops making progress.
     pub async fn supervised<T>(&self, name: &'static str, pass: impl Future<Output = T>) -> T {
         self.passes.borrow_mut().insert(name, Pass { task: task::try_id(), last_progress: Instant::now() });
         let outcome = pass.await;
@@ -119,7 +119,8 @@ impl Health {
         outcome
     }
 
-    /// The calling task has got through a slow step. A pass that makes many slow requests is not stuck.
+    /// Restarts the watchdog's timer for the calling task, so that a pass with many slow requests is not taken for
+    /// stuck.
     pub fn note_progress(&self) {
         for pass in self.passes.borrow_mut().values_mut().filter(|pass| pass.task == task::try_id()) {
             pass.last_progress = Instant::now();

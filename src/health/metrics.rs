@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -22,7 +21,7 @@ pub struct Metrics {
     /// Absent while it is not known.
     pub pod_network_degraded: Cell<Option<bool>>,
     pub reads_records: Gauge,
-    pub repairs: Counter<u64, AtomicU64>,
+    pub repairs: Counter,
     pub reconcile_seconds: Histogram,
     pub last_heartbeat: Cell<Option<Instant>>,
     pub last_metadata: Cell<Option<Instant>>,

@@ -1,10 +1,10 @@
-//! What the agent says of itself: the board of concerns, each task's readiness, and the metrics.
+//! The agent's own health: the board of concerns, each task's readiness, and the metrics.
 
 mod board;
-mod line;
 mod metrics;
 mod readiness;
+mod scoped;
 
 pub use board::{Concern, Health, Severity};
-pub use line::{Line, TOLERATED_LAG};
 pub use readiness::Readiness;
+pub use scoped::{Line, TOLERATED_LAG};

@@ -1,10 +1,10 @@
-//! A task's own line on the board.
+//! A task's own entry on the health board.
 
 use std::rc::Rc;
 
 use super::board::{Health, Severity};
 
-/// A task takes one when it is made, and the agent is not ready until the task has cleared it.
+/// Each task makes one at its start, and the agent is not ready until the task has cleared it.
 #[derive(Clone)]
 pub struct Readiness {
     health: Rc<Health>,
@@ -25,14 +25,14 @@ impl Readiness {
         self.health.clear(self.subject);
     }
 
-    /// Keeps the agent from being ready. A message that is there already says more, and stays.
+    /// Keeps the agent unready. An existing entry is more specific, so it is not replaced.
     pub fn withhold(&self, message: &str) {
         if !self.health.has(self.subject) {
             self.raise(Severity::Starting, message);
         }
     }
 
-    /// Runs one pass of the task under the eye of the watchdog.
+    /// Runs one pass of the task. The watchdog counts it as stuck if it stops making progress.
     pub async fn supervised<T>(&self, pass: impl Future<Output = T>) -> T {
         self.health.supervised(self.subject, pass).await
     }

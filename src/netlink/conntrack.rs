@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use nix::errno::Errno;
 use nix::libc::{self, NFNL_SUBSYS_CTNETLINK};
-use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP, parse_ip};
 
 use super::encode::netfilter;
 use super::socket::{Error, Request, Socket, attribute};
@@ -37,10 +37,7 @@ pub struct Flow {
 
 fn source_in(tuple: &[u8]) -> Option<IpAddr> {
     let addresses = attribute(tuple, CTA_TUPLE_IP)?;
-    match attribute(addresses, CTA_IP_V4_SRC) {
-        Some(bytes) => Some(<[u8; 4]>::try_from(bytes).ok()?.into()),
-        None => Some(<[u8; 16]>::try_from(attribute(addresses, CTA_IP_V6_SRC)?).ok()?.into()),
-    }
+    parse_ip(attribute(addresses, CTA_IP_V4_SRC).or(attribute(addresses, CTA_IP_V6_SRC))?).ok()
 }
 
 fn flow(payload: &[u8]) -> Option<Flow> {

@@ -87,14 +87,14 @@ impl Containers {
 
     /// The link by which the kernel would send to `address`, if it would.
     pub async fn link_towards(&mut self, address: IpAddr) -> Result<Option<u32>, Error> {
-        Ok(self.answer(RouteQuery::to(address)).await?.and_then(|answer| answer.route.link))
+        Ok(self.look_up(RouteQuery::to(address)).await?.and_then(|found| found.route.link))
     }
 
     /// As `ip route get`: the route and table that the kernel would use for such a packet, if any.
-    pub async fn answer(&mut self, question: RouteQuery) -> Result<Option<RouteLookup>, Error> {
+    pub async fn look_up(&mut self, query: RouteQuery) -> Result<Option<RouteLookup>, Error> {
         let mut found = None;
-        let request = [encode::look_up(question)];
-        self.0.exchange(&request, |message| found = answer(message)).await?;
+        let request = [encode::look_up(query)];
+        self.0.exchange(&request, |message| found = route_lookup(message)).await?;
         Ok(found)
     }
 
@@ -104,7 +104,7 @@ impl Containers {
     }
 }
 
-fn answer(message: Message<'_>) -> Option<RouteLookup> {
+fn route_lookup(message: Message<'_>) -> Option<RouteLookup> {
     Some(RouteLookup {
         route: decode::route(message.payload)?,
         table: number(message.payload.get(ROUTE_HEADER..)?, libc::RTA_TABLE)?,

@@ -207,8 +207,8 @@ fn route_with_header(header: &RouteHeader, payload: &[u8]) -> Option<Route> {
             libc::RTA_MULTIPATH => {
                 let hop = first_live_hop(header, raw.value());
                 route.multipath = true;
-                route.link = hop.map(|hop| hop.link);
-                route.gateway = hop.and_then(|hop| hop.gateway);
+                route.link = hop.map(|(link, _)| link);
+                route.gateway = hop.and_then(|(_, gateway)| gateway);
             }
             _ => {}
         }
@@ -238,14 +238,9 @@ fn gateway(header: &RouteHeader, raw: &NlaBuffer<&[u8]>) -> Option<IpAddr> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct NextHop {
-    link: u32,
-    gateway: Option<IpAddr>,
-}
-
-/// Reads `struct rtnexthop` itself: the crate's parser takes in every attribute of a hop, and fails with any one.
-fn first_live_hop(header: &RouteHeader, mut hops: &[u8]) -> Option<NextHop> {
+/// The link and gateway of the first next hop that is not dead. It reads `struct rtnexthop` itself, because the crate's
+/// parser fails if any one attribute of a hop is odd.
+fn first_live_hop(header: &RouteHeader, mut hops: &[u8]) -> Option<(u32, Option<IpAddr>)> {
     loop {
         let (length, rest) = hops.split_first_chunk()?;
         let (&[flags, _weight], rest) = rest.split_first_chunk()?;
@@ -255,10 +250,7 @@ fn first_live_hop(header: &RouteHeader, mut hops: &[u8]) -> Option<NextHop> {
         let nested = hops.get(header_length..length)?;
         if !RouteNextHopFlags::from_bits_retain(flags).contains(RouteNextHopFlags::Dead) {
             let via = attributes(nested).find(|raw| matches!(raw.kind(), libc::RTA_GATEWAY | RTA_VIA));
-            return Some(NextHop {
-                link: u32::from_ne_bytes(*link),
-                gateway: via.and_then(|raw| gateway(header, &raw)),
-            });
+            return Some((u32::from_ne_bytes(*link), via.and_then(|raw| gateway(header, &raw))));
         }
         hops = hops.get(length.next_multiple_of(4)..)?;
     }

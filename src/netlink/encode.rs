@@ -85,17 +85,16 @@ pub fn dump_our_local_routes(family: Family) -> Request {
 
 const RTA_IP_PROTO: u16 = 27;
 
-pub fn look_up(question: RouteQuery) -> Request {
-    let RouteQuery { source, destination, from_link, vrf, mark, protocol } = question;
+pub fn look_up(query: RouteQuery) -> Request {
+    let RouteQuery { source, destination, from_link, vrf, mark, protocol } = query;
     let mut message = route_to(destination.into());
     // Without this IPv4 says "main" whichever table answered. IPv6 always tells, and refuses the flag.
     message.header.flags.set(RouteFlags::LookupTable, destination.is_ipv4());
     message.attributes.extend(from_link.map(RouteAttribute::Iif));
     message.attributes.extend(vrf.map(RouteAttribute::Oif));
     message.attributes.extend(mark.map(RouteAttribute::Mark));
-    message
-        .attributes
-        .extend(protocol.map(|number| RouteAttribute::Other(DefaultNla::new(RTA_IP_PROTO, vec![number]))));
+    let protocol = protocol.map(|number| DefaultNla::new(RTA_IP_PROTO, vec![number]));
+    message.attributes.extend(protocol.map(RouteAttribute::Other));
     if let Some(source) = source {
         message.header.source_prefix_length = IpNet::from(source).prefix_len();
         message.attributes.push(RouteAttribute::Source(source.into()));

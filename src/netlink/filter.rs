@@ -1,5 +1,6 @@
-//! A socket filter that drops, in the kernel, events that cannot concern us. A BGP daemon's routes or a
-//! busy ARP table then cost the agent nothing. Receivers still judge whatever gets through.
+//! A BPF socket filter that drops events about other programs' routes and neighbours in the kernel, before they wake
+//! the agent. A BGP daemon's routes or a busy ARP table then cost it nothing. Receivers must still check what gets
+//! through.
 
 use std::net::IpAddr;
 
@@ -32,7 +33,7 @@ const ROUTE_PROTOCOL: u32 = 21;
 const ROUTE_ATTRIBUTES: u32 = 28;
 const NEIGHBOUR_LINK: u32 = 20;
 /// Keeps the program small: it runs for every route event, and the kernel limits its size.
-const MOST_ADDRESSES: usize = 8;
+const MAX_ADDRESSES: usize = 8;
 const PASS: u32 = u32::MAX;
 const DROP: u32 = 0;
 
@@ -135,7 +136,7 @@ fn routes(interest: &Interest) -> Program {
     }
     parts.extend([load(libc::BPF_B, ROUTE_TABLE), finish_unless(libc::RT_TABLE_MAIN.into(), DROP)]);
     parts.extend([load(libc::BPF_B, ROUTE_PREFIX_LENGTH), finish_if(0, PASS)]);
-    parts.extend(interest.routes_toward.iter().take(MOST_ADDRESSES).map(|address| pass_if_covering(*address)));
+    parts.extend(interest.routes_toward.iter().take(MAX_ADDRESSES).map(|address| pass_if_covering(*address)));
     if !interest.routes_into.is_empty() {
         for range in &interest.routes_into {
             let mask = vec![op(libc::BPF_ALU | libc::BPF_AND, leading_word(range.netmask()))];

@@ -34,7 +34,7 @@ pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};
 pub use socket::Error;
 use socket::{Message, Request, Socket};
-pub use types::{Links, *};
+pub use types::*;
 
 use crate::base::ip::Family;
 use crate::base::retry::jittered;
@@ -163,22 +163,19 @@ impl Netlink {
     pub async fn neighbour_keys(&mut self) -> Result<BTreeSet<(u32, IpAddr)>, Error> {
         let mut keys = BTreeSet::new();
         for family in Family::BOTH {
-            let note = |message: Message<'_>| {
-                if let Ok(Some((_, Object::Neighbour(entry)))) = decode::decode(message) {
-                    keys.insert((entry.link, entry.address));
-                }
+            let pick = |message: Message<'_>| match decode::decode(message) {
+                Ok(Some((_, Object::Neighbour(entry)))) => Some((entry.link, entry.address)),
+                _ => None,
             };
-            self.socket.request(encode::dump_neighbours(family, None), note).await?;
+            keys.extend(self.socket.collect(encode::dump_neighbours(family, None), pick).await?);
         }
         Ok(keys)
     }
 
     /// How many entries a family's neighbour table may hold. All network namespaces share it.
     pub async fn neighbour_limit(&mut self, family: Family) -> Result<u32, Error> {
-        let mut limit = None;
-        let note = |message: Message<'_>| limit = limit.or(decode::neighbour_limit(message.payload));
-        self.socket.request(encode::dump_neighbour_table(family), note).await?;
-        limit.ok_or(Error::Garbled)
+        let pick = |message: Message<'_>| decode::neighbour_limit(message.payload);
+        self.socket.collect(encode::dump_neighbour_table(family), pick).await?.first().copied().ok_or(Error::Garbled)
     }
 
     /// The neighbours and FDB entries of one link.
@@ -189,9 +186,9 @@ impl Netlink {
     }
 
     /// The route that the kernel would use for such a packet, as `ip route get` shows it, or `None` if it has none.
-    pub async fn look_up(&mut self, question: RouteQuery) -> Result<Option<Route>, Error> {
+    pub async fn look_up(&mut self, query: RouteQuery) -> Result<Option<Route>, Error> {
         let mut found = None;
-        let request = [encode::look_up(question)];
+        let request = [encode::look_up(query)];
         self.socket.exchange(&request, |message| found = decode::route(message.payload)).await?;
         Ok(found)
     }

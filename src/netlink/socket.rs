@@ -110,12 +110,8 @@ impl Message<'_> {
         if code == 0 {
             return Some(Ok(()));
         }
-        let mut detail = None;
-        if self.flags & NLM_F_ACK_TLVS != 0
-            && let Some(extended) = self.payload.get(text_from..)
-        {
-            detail = attribute(extended, NLMSGERR_ATTR_MSG).map(text);
-        }
+        let extended = self.payload.get(text_from..).filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
+        let detail = extended.and_then(|extended| attribute(extended, NLMSGERR_ATTR_MSG)).map(text);
         Some(Err(Error::Kernel(Refusal { errno: Errno::from_raw(code.wrapping_neg()), detail })))
     }
 }

@@ -174,7 +174,7 @@ impl Route {
         self.destination.prefix_len() == 0 && self.kind == RouteKind::Unicast
     }
 
-    /// Says that its destination is reached with no router between.
+    /// Whether its destination is on-link, with no router between.
     pub fn is_connected(&self) -> bool {
         self.kind == RouteKind::Unicast && self.link.is_some() && self.gateway.is_none() && !self.is_default()
     }

@@ -1,4 +1,4 @@
-//! All that keeping our nftables tables asks of the host. Tests of the loops put a scripted one in its place.
+//! The host operations that the agent's nftables tables need. Tests use a scripted implementation.
 
 use super::nft;
 use crate::health::{Health, Severity};
@@ -34,7 +34,7 @@ impl HostTables {
         HostTables { socket: Nftables::open(), monitor: None }
     }
 
-    /// For a task that has a table to keep.
+    /// Also subscribes to nftables events, for a task that maintains a table.
     pub fn watched(health: &Health) -> HostTables {
         let opened = FirewallMonitor::open().map_err(|error| {
             format!("cannot follow changes to nftables: {error}; a lost table may take five minutes to come back")

@@ -20,7 +20,7 @@ pub struct State {
     pub shield_elements: Elements,
     pub lacks_nft: bool,
     pub cannot_shield: bool,
-    /// So many readings of a set fail.
+    /// How many of the next reads of a set are interrupted.
     pub interruptions: usize,
     pub listings: usize,
     pub writes: usize,

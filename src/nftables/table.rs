@@ -1,5 +1,7 @@
-//! One nftables table of ours, kept as it is defined with few runs of `nft`. While the agent runs the table also has
-//! a shield: a copy that a firewall's reload cannot flush, so that no packet passes unjudged before the repair.
+//! Reconciles one of the agent's nftables tables with its definition, with few runs of `nft`.
+//!
+//! While the agent runs, the table also has a shield: a copy that a firewall's reload cannot flush. The shield filters
+//! packets until the table is repaired.
 
 use std::time::Duration;
 
@@ -17,13 +19,13 @@ pub struct KeptTable {
     name: &'static str,
     /// Why it is wanted, for the log.
     purpose: &'static str,
-    in_place: Option<InPlace>,
-    /// Picks the chains of the shield. Packets pass these twice.
+    installed: Option<Installed>,
+    /// Picks the chains to copy to the shield. Packets traverse these twice, once in each table.
     is_shielded: fn(&str) -> bool,
     shield: Shield,
 }
 
-struct InPlace {
+struct Installed {
     definition: String,
     /// How this version of nft prints it, so that our own write is never taken for a change.
     listing: String,
@@ -41,20 +43,21 @@ enum Shield {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kept {
-    /// Nothing suggested a change, so it was not read.
-    Unread,
-    Found,
+    /// No event suggested a change and no recheck was due, so the table was not listed.
+    Skipped,
+    Unchanged,
     Written,
 }
 
 impl KeptTable {
     pub fn new(name: &'static str, purpose: &'static str, is_shielded: fn(&str) -> bool) -> KeptTable {
-        KeptTable { name, purpose, in_place: None, is_shielded, shield: Shield::Absent }
+        KeptTable { name, purpose, installed: None, is_shielded, shield: Shield::Absent }
     }
 
+    /// Makes the next call of `keep` list the table.
     pub fn doubt(&mut self) {
-        if let Some(in_place) = &mut self.in_place {
-            in_place.recheck_at = Instant::now();
+        if let Some(installed) = &mut self.installed {
+            installed.recheck_at = Instant::now();
         }
     }
 
@@ -68,8 +71,8 @@ impl KeptTable {
         format!("{}-shield", self.name)
     }
 
-    /// A table that differs is left alone if `may_stay` says so of its listing. `elements` gives the commands that
-    /// fill the sets of a new one.
+    /// Writes the table if it differs from `wanted`, unless `may_stay` accepts its listing. `elements` gives the
+    /// commands that fill the sets of a new table.
     pub async fn keep(
         &mut self,
         tables: &mut impl OwnTables,
@@ -78,44 +81,44 @@ impl KeptTable {
         may_stay: impl Fn(&str) -> bool,
         health: &Health,
     ) -> Result<Kept, nft::Error> {
-        let known = self.in_place.as_ref().filter(|in_place| in_place.definition == wanted);
+        let known = self.installed.as_ref().filter(|installed| installed.definition == wanted);
         if known.is_some_and(|known| Instant::now() < known.recheck_at) {
-            return Ok(Kept::Unread);
+            return Ok(Kept::Skipped);
         }
         let is_repair = known.is_some();
         let found = tables.list(self.name).await?;
-        let is_right = |found: &String| known.is_some_and(|it| it.listing == *found) || reads_alike(found, &wanted);
-        let (kept, listing) = match found {
-            Some(found) if is_right(&found) => (Kept::Found, found),
+        let is_right = |found: &String| known.is_some_and(|it| it.listing == *found) || is_same_text(found, &wanted);
+        let (outcome, listing) = match found {
+            Some(found) if is_right(&found) => (Kept::Unchanged, found),
             Some(found) if may_stay(&found) => {
                 if self.shield == Shield::Absent {
                     self.copy_to_shield(tables, health).await;
                 }
-                return Ok(Kept::Found);
+                return Ok(Kept::Unchanged);
             }
             _ => (Kept::Written, self.write(tables, &wanted, &elements()).await?),
         };
-        if kept == Kept::Written {
+        if outcome == Kept::Written {
             health.metrics.repairs.inc_by(is_repair.into());
             let why = if is_repair { "something else had changed it" } else { self.purpose };
             tracing::info!("wrote the nftables table inet {}: {why}", self.name);
         }
-        self.in_place = Some(InPlace { definition: wanted, listing, recheck_at: Instant::now() + RECHECK });
+        self.installed = Some(Installed { definition: wanted, listing, recheck_at: Instant::now() + RECHECK });
         if self.shield == Shield::Current && !is_repair {
             self.shield = Shield::Outdated;
         }
         if matches!(self.shield, Shield::Absent | Shield::Outdated) {
             self.copy_to_shield(tables, health).await;
         }
-        Ok(kept)
+        Ok(outcome)
     }
 
     /// Returns the listing to expect from now on.
     async fn write(&self, tables: &mut impl OwnTables, wanted: &str, elements: &str) -> Result<String, nft::Error> {
         tables.replace(self.name, &format!("{wanted}{elements}")).await?;
         Ok(match tables.list(self.name).await? {
-            Some(listing) if is_whole(&listing, wanted) => listing,
-            // It was flushed again already, and that must not pass for how nft prints it.
+            Some(listing) if is_complete(&listing, wanted) => listing,
+            // The table has been flushed again, so this listing does not show how nft prints it.
             _ => wanted.to_owned(),
         })
     }
@@ -127,14 +130,14 @@ impl KeptTable {
                 self.shield = Shield::Current;
                 health.clear(&shield);
             }
-            // So kernels before 5.12 answer a table's flag that they do not know.
+            // Kernels before 5.12 do not know the `owner` flag.
             Err(error) if error.is(Errno::EINVAL) && self.shield == Shield::Absent => {
                 self.shield = Shield::Unsupported;
                 tracing::info!("this kernel cannot shield the nftables table inet {name} from a flush: {error}");
             }
             Err(error) => {
                 self.doubt();
-                // A change in the middle of the copy is no failure, and brings the next try about.
+                // A change during the copy is no failure: its event causes another try.
                 if error != crate::netlink::Error::Interrupted && !error.is(Errno::ENOENT) {
                     let message = format!("cannot shield the nftables table inet {name} from a flush: {error}");
                     health.raise(&shield, Severity::Warning, message);
@@ -145,12 +148,12 @@ impl KeptTable {
 }
 
 /// Whether a listing has as many chains and rules as a definition, however this version of nft spells them.
-fn is_whole(listing: &str, definition: &str) -> bool {
+fn is_complete(listing: &str, definition: &str) -> bool {
     let length = |table: &str| table.lines().filter(|line| !line.trim().is_empty()).count();
     length(listing) == length(definition)
 }
 
 /// Whether two tables differ in nothing but white space.
-fn reads_alike(a: &str, b: &str) -> bool {
+fn is_same_text(a: &str, b: &str) -> bool {
     a.split_whitespace().eq(b.split_whitespace())
 }

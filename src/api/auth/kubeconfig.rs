@@ -129,7 +129,7 @@ pub fn failure(cause: &io::Error, message: String) -> CredentialsError {
     }
 }
 
-/// A kubeconfig with one context. The extension `marker` records who wrote it, and the format's version.
+/// A kubeconfig with one context. The extension `marker` says who wrote it, and the format's version.
 pub fn document(cluster: &Cluster, user: Value, marker: &str) -> Value {
     json!({
         "apiVersion": "v1",

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use crate::base::text::excerpt;
 
 /// `http` panics on a request with tens of thousands of headers.
-const MOST_IMPERSONATED: usize = 1000;
+const MAX_IMPERSONATED: usize = 1000;
 
 pub fn has_static_credentials(user: &AuthInfo) -> bool {
     user.token.is_some() || user.client_certificate_data.is_some() || user.username.is_some()
@@ -38,8 +38,8 @@ pub fn check_headers(user: &AuthInfo) -> Result<(), String> {
         return Err("its token holds a line break or another control character; put it on one line".to_owned());
     }
     let extras = user.impersonate_user_extra.iter().flatten().flat_map(|(_, values)| values);
-    if extras.chain(user.impersonate_groups.iter().flatten()).count() > MOST_IMPERSONATED {
-        return Err(format!("it has over {MOST_IMPERSONATED} values under as-groups and as-user-extra; remove some"));
+    if extras.chain(user.impersonate_groups.iter().flatten()).count() > MAX_IMPERSONATED {
+        return Err(format!("it has over {MAX_IMPERSONATED} values under as-groups and as-user-extra; remove some"));
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
 use crate::base::child;
@@ -27,7 +27,7 @@ const RENEWAL_SHARE: f64 = 0.8;
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 /// After waiting this long for a new credential, a request uses the expired one: the server's clock may differ, and
 /// the Lease must be renewed.
-const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(10);
+const WAIT_FOR_RENEWAL: Duration = Duration::from_secs(10);
 /// Requests that waited for one run share its outcome.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(1);
 
@@ -111,7 +111,7 @@ impl Plugin {
             *self = Plugin { settings, ..Plugin::default() };
         }
         if let Some(ended) = self.run.try_join_next() {
-            self.note_end(ended.map_err(|error| error.to_string()).flatten());
+            self.note_end(ended);
         }
         if self.run.is_empty() && self.cached.as_ref().is_none_or(|cached| cached.has_lived(RENEWAL_SHARE)) {
             match self.ended_at.map(|ended_at| ended_at + PAUSE_BETWEEN_RUNS) {
@@ -122,12 +122,12 @@ impl Plugin {
         let ended = match (&self.cached, self.started_at) {
             (None, _) => self.run.join_next().await,
             (Some(cached), Some(started_at)) if cached.has_lived(1.0) => {
-                timeout_at(started_at + WAIT_FOR_SUCCESSOR, self.run.join_next()).await.ok().flatten()
+                timeout_at(started_at + WAIT_FOR_RENEWAL, self.run.join_next()).await.ok().flatten()
             }
             (Some(_), _) => None,
         };
         if let Some(ended) = ended {
-            self.note_end(ended.map_err(|error| error.to_string()).flatten());
+            self.note_end(ended);
         }
         match &self.cached {
             Some(cached) => Ok(cached.issued.clone()),
@@ -144,7 +144,8 @@ impl Plugin {
         });
     }
 
-    fn note_end(&mut self, outcome: Result<Issued, String>) {
+    fn note_end(&mut self, ended: Result<Result<Issued, String>, JoinError>) {
+        let outcome = ended.map_err(|error| error.to_string()).flatten();
         self.ended_at = Some(Instant::now());
         self.failure = outcome.as_ref().err().cloned();
         if let Ok(issued) = outcome {
@@ -166,8 +167,8 @@ async fn run(exec: &ExecConfig) -> Result<Issued, String> {
     if let Some(cluster) = &exec.cluster {
         spec["cluster"] = json!(cluster);
     }
-    let question = json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec});
-    command.env("KUBERNETES_EXEC_INFO", question.to_string());
+    let exec_info = json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec});
+    command.env("KUBERNETES_EXEC_INFO", exec_info.to_string());
 
     let ended = if is_interactive {
         child::output_at_terminal(command, DEADLINE_AT_TERMINAL, OUTPUT_LIMIT).await

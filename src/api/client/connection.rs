@@ -12,7 +12,7 @@ use crate::api::error::CredentialsError;
 
 /// A client, and what it was made with.
 #[derive(Clone)]
-pub struct Link {
+pub struct ClientHandle {
     pub client: Client,
     /// The host that its connections go to: the server, or a proxy.
     pub first_hop: Rc<str>,
@@ -24,7 +24,7 @@ pub struct Connection {
     /// The last that could be used.
     pub credentials: Option<Credentials>,
     /// Absent once its connections have been dropped.
-    pub link: Option<Link>,
+    pub handle: Option<ClientHandle>,
     /// Why the files on disk are not the credentials in use.
     pub load_error: Option<CredentialsError>,
     pub stamps: Stamps,
@@ -54,7 +54,7 @@ impl Connection {
         self.stamps = loaded.stamps;
         match loaded.outcome {
             Ok((credentials, client)) => {
-                self.link = Some(Link::new(client, &credentials, None));
+                self.handle = Some(ClientHandle::new(client, &credentials, None));
                 self.credentials = Some(credentials);
                 self.load_error = None;
             }
@@ -63,10 +63,10 @@ impl Connection {
     }
 }
 
-impl Link {
-    pub fn new(client: Client, credentials: &Credentials, issued: Option<Rc<Issued>>) -> Link {
+impl ClientHandle {
+    pub fn new(client: Client, credentials: &Credentials, issued: Option<Rc<Issued>>) -> ClientHandle {
         let url = credentials.config.proxy_url.as_ref().unwrap_or(&credentials.config.cluster_url);
-        Link { client, first_hop: url.host().unwrap_or_default().into(), issued }
+        ClientHandle { client, first_hop: url.host().unwrap_or_default().into(), issued }
     }
 
     pub fn carries(&self, issued: Option<&Rc<Issued>>) -> bool {

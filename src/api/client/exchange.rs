@@ -11,9 +11,9 @@ use hyper_util::client::legacy::connect::{CaptureConnection, HttpInfo, capture_c
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
-use super::connection::Link;
+use super::connection::ClientHandle;
 use super::state::{Api, LONGEST_RETRY_AFTER};
 use crate::api::auth::Credentials;
 use crate::api::error::{CredentialsError, Error};
@@ -25,7 +25,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// The server itself gives up on a write after 34 s, so a slow webhook gets all the time that kubectl gives it.
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(35);
 /// As in kubectl.
-const MOST_RETRIES: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 /// Several times what etcd stores of one object.
 pub const OBJECT_LIMIT: usize = 8 << 20;
 
@@ -37,13 +37,13 @@ pub struct Limits {
     pub bytes: usize,
 }
 
-/// Marks a request to which 403 is an everyday answer, so that it is not counted as a failure.
+/// Marks a request for which 403 is an expected answer, so that it is not counted as a failure.
 #[derive(Clone)]
 pub struct MayBeForbidden;
 
 /// One try of a request.
 struct Attempt {
-    link: Link,
+    handle: ClientHandle,
     deadline: Duration,
     /// The address that it went to. Until it has a connection, the first that is tried.
     address: Option<IpAddr>,
@@ -53,7 +53,7 @@ impl Api {
     /// Waits until the kubeconfig can be used, and returns the subject of its certificate. Sends nothing.
     pub async fn certified_user(&self) -> Option<String> {
         let mut backoff = Backoff::for_api();
-        while let Err(error) = self.follow_files().await.map_err(Error::from) {
+        while let Err(error) = self.reload_files().await.map_err(Error::from) {
             self.note_outcome(Some(&error));
             self.pause(&mut backoff, &error).await;
         }
@@ -86,11 +86,11 @@ impl Api {
         let may_be_forbidden = request.extensions().get::<MayBeForbidden>().is_some();
         // Boxed, so that each caller's own future stays small.
         let work = Box::pin(async {
-            let mut retries_left = if self.obeys_retry_after { MOST_RETRIES } else { 0 };
+            let mut retries_left = if self.obeys_retry_after { MAX_RETRIES } else { 0 };
             loop {
                 let mut attempt = self.prepare(deadline).await?;
                 let outcome = self.send(request.clone(), &mut attempt, &mut read).await;
-                self.learn_from(&attempt, outcome.as_ref().err());
+                self.note_attempt(&attempt, outcome.as_ref().err());
                 match outcome {
                     Err(Error::Unavailable { retry_after: Some(asked), .. }) if retries_left > 0 => {
                         retries_left -= 1;
@@ -117,13 +117,13 @@ impl Api {
 
     /// The files, the plugin and the lookup each have a deadline of their own.
     async fn prepare(&self, deadline: Duration) -> Result<Attempt, Error> {
-        let link = self.link().await?;
+        let handle = self.handle().await?;
         self.health.note_progress();
-        let mut addresses = self.names().known(&link.first_hop).addresses;
+        let mut addresses = self.names().known(&handle.first_hop).addresses;
         if addresses.is_empty() {
-            addresses = self.names().resolve(&link.first_hop).await.map_err(|why| self.unreachable(why))?;
+            addresses = self.names().resolve(&handle.first_hop).await.map_err(|why| self.unreachable(why))?;
         }
-        Ok(Attempt { link, deadline, address: addresses.first().copied() })
+        Ok(Attempt { handle, deadline, address: addresses.first().copied() })
     }
 
     async fn send<T>(
@@ -134,7 +134,7 @@ impl Api {
     ) -> Result<T, Error> {
         let mut request = request.map(Body::from);
         let mut connection = capture_connection(&mut request);
-        let client = attempt.link.client.clone();
+        let client = attempt.handle.client.clone();
         let mut head = pin!(client.send(request));
         let connecting = async {
             tokio::select! {
@@ -153,7 +153,7 @@ impl Api {
                 Some(early) => early,
                 None => head.await,
             };
-            let response = response.map_err(|error| self.unsent(&error))?;
+            let response = response.map_err(|error| self.transport_error(&error))?;
             self.note_status(response.status());
             self.server_time.set(date(&response));
             if response.status().is_success() {
@@ -162,22 +162,22 @@ impl Api {
                 Err(self.refusal(response).await)
             }
         };
-        timeout_at(Instant::now() + attempt.deadline, rest).await.unwrap_or_else(|_| {
+        timeout(attempt.deadline, rest).await.unwrap_or_else(|_| {
             self.reachability.borrow_mut().note_unreachable();
             Err(Error::Unanswered { server: self.server(), deadline: attempt.deadline })
         })
     }
 
     /// Reorders the server's addresses by the outcome, and marks a plugin's credential that was rejected.
-    fn learn_from(&self, attempt: &Attempt, failure: Option<&Error>) {
+    fn note_attempt(&self, attempt: &Attempt, failure: Option<&Error>) {
         if let Some(Error::Credentials(CredentialsError::Rejected { .. })) = failure {
-            self.rejected.set(attempt.link.issued.clone());
+            self.rejected.set(attempt.handle.issued.clone());
         }
         let Some(address) = attempt.address else { return };
         match failure {
-            None => self.names().try_first(&attempt.link.first_hop, address),
+            None => self.names().try_first(&attempt.handle.first_hop, address),
             Some(error) if error.is_server_fault() || matches!(error, Error::Credentials(_)) => {
-                self.names().try_last(&attempt.link.first_hop, address);
+                self.names().try_last(&attempt.handle.first_hop, address);
             }
             Some(_) => {}
         }
@@ -193,7 +193,7 @@ impl Api {
         }
     }
 
-    fn unsent(&self, error: &kube::Error) -> Error {
+    fn transport_error(&self, error: &kube::Error) -> Error {
         if cause::is_invalid_certificate(error) {
             self.reachability.borrow_mut().note_rejected(Instant::now());
         }

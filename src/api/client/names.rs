@@ -75,7 +75,7 @@ impl Names {
         self.0.send_modify(|names| names.entry(host.to_owned()).or_default().is_under_way = true);
         let (names, host) = (self.0.clone(), host.to_owned());
         tokio::task::spawn_blocking(move || {
-            let answer = ask_the_system(&host).map_err(|error| error.to_string());
+            let answer = system_lookup(&host).map_err(|error| error.to_string());
             names.send_modify(|names| names.entry(host).or_default().note_answer(answer));
         });
     }
@@ -124,7 +124,7 @@ fn literal(host: &str) -> Option<IpAddr> {
 }
 
 /// Blocks.
-fn ask_the_system(host: &str) -> io::Result<Vec<IpAddr>> {
+fn system_lookup(host: &str) -> io::Result<Vec<IpAddr>> {
     Ok((host, 0).to_socket_addrs()?.map(|socket| socket.ip().to_canonical()).collect())
 }
 

@@ -116,7 +116,7 @@ impl Api {
         self.submit(collection::<K>(namespace).create(&params, object.to_string().into_bytes())).await
     }
 
-    /// A dry run too.
+    /// As [`Api::dry_run_create`], for a merge patch.
     pub async fn dry_run_patch<K: Kind>(&self, name: &str, patch: &Value) -> Result<(), Error> {
         self.submit(collection::<K>(None).patch(name, &PatchParams::default().dry_run(), &Patch::Merge(patch))).await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::config::ExecConfig;
 
-use super::connection::{self, Link, Loaded};
+use super::connection::{self, ClientHandle, Loaded};
 use super::state::{Api, Role};
 use crate::api::auth::{Issued, Plugin};
 use crate::api::error::CredentialsError;
@@ -21,26 +21,26 @@ const SYSTEM_AUTHORITIES: &str = "/etc/ssl";
 
 impl Api {
     /// A client for the credentials as they are on disk now, or else for the last good ones.
-    pub(super) async fn link(&self) -> Result<Link, CredentialsError> {
+    pub(super) async fn handle(&self) -> Result<ClientHandle, CredentialsError> {
         #[cfg(test)]
-        if let Some(link) = &self.scripted {
-            return Ok(link.clone());
+        if let Some(handle) = &self.scripted {
+            return Ok(handle.clone());
         }
         let mut plugin = self.plugin.lock().await;
-        let exec = self.follow_files().await?;
+        let exec = self.reload_files().await?;
         if let Some(rejected) = self.rejected.take() {
             plugin.forget(&rejected);
         }
         let issued = self.ask_plugin(&mut plugin, exec).await?;
-        let link = self.connection.borrow().link.clone();
-        match link {
-            Some(link) if link.carries(issued.as_ref()) => Ok(link),
+        let handle = self.connection.borrow().handle.clone();
+        match handle {
+            Some(handle) if handle.carries(issued.as_ref()) => Ok(handle),
             _ => self.build(issued).await,
         }
     }
 
     /// Reads the files if they have changed. Returns the plugin of the credentials in use, if they have one.
-    pub(super) async fn follow_files(&self) -> Result<Option<ExecConfig>, CredentialsError> {
+    pub(super) async fn reload_files(&self) -> Result<Option<ExecConfig>, CredentialsError> {
         if !self.files.is_empty() {
             self.read_if_changed().await;
         }
@@ -52,22 +52,20 @@ impl Api {
     }
 
     async fn read_if_changed(&self) {
-        let has_link = self.connection.borrow().link.is_some();
+        let has_client = self.connection.borrow().handle.is_some();
         let stamps = self.connection.borrow().stamps.clone();
         let (files, names) = (self.files.clone(), self.names().clone());
-        let read = move || if has_link && stamps.are_current() { None } else { Some(Loaded::read(&files, &names)) };
+        let read = move || if has_client && stamps.are_current() { None } else { Some(Loaded::read(&files, &names)) };
         let loaded = tokio::select! {
             loaded = disk::run(&self.kubeconfig, read) => loaded,
-            () = tokio::time::sleep(WAIT_FOR_FILES), if has_link => Ok(None),
+            () = tokio::time::sleep(WAIT_FOR_FILES), if has_client => Ok(None),
         };
         match loaded {
             Ok(None) => {}
             Ok(Some(loaded)) => self.adopt(loaded),
             Err(error) => {
-                let why = format!(
-                    "cannot read the kubeconfig {} or a file that it names: {error}",
-                    self.kubeconfig.display()
-                );
+                let shown = self.kubeconfig.display();
+                let why = format!("cannot read the kubeconfig {shown} or a file that it names: {error}");
                 self.adopt(Loaded { outcome: Err(CredentialsError::Unusable(why)), stamps: Default::default() });
             }
         }
@@ -122,7 +120,7 @@ impl Api {
         issued.map_err(|why| CredentialsError::PluginFailed { kubeconfig: self.kubeconfig.clone(), why })
     }
 
-    async fn build(&self, issued: Option<Rc<Issued>>) -> Result<Link, CredentialsError> {
+    async fn build(&self, issued: Option<Rc<Issued>>) -> Result<ClientHandle, CredentialsError> {
         let credentials = self.connection.borrow().credentials.clone().ok_or_else(unread)?;
         let config = connection::with_issued(&credentials, issued.as_deref());
         let (names, kubeconfig) = (self.names().clone(), self.kubeconfig.clone());
@@ -132,9 +130,9 @@ impl Api {
             .map_err(|error| CredentialsError::Unusable(format!("cannot read {SYSTEM_AUTHORITIES}: {error}")))?;
         // The plugin's credential may be the cause, so the next request runs the plugin again.
         let client = client.inspect_err(|_| self.rejected.set(issued.clone()))?;
-        let link = Link::new(client, &credentials, issued);
-        self.connection.borrow_mut().link = Some(link.clone());
-        Ok(link)
+        let handle = ClientHandle::new(client, &credentials, issued);
+        self.connection.borrow_mut().handle = Some(handle.clone());
+        Ok(handle)
     }
 }
 

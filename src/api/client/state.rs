@@ -57,7 +57,7 @@ pub struct Api {
     pub(super) loaded: Notify,
     /// Stands in for the client that the kubeconfig would give.
     #[cfg(test)]
-    pub(super) scripted: Option<super::connection::Link>,
+    pub(super) scripted: Option<super::connection::ClientHandle>,
 }
 
 impl Api {
@@ -108,8 +108,8 @@ impl Api {
 
     #[cfg(test)]
     pub(in crate::api) fn scripted(client: kube::Client, health: Rc<Health>) -> Api {
-        let link = super::connection::Link { client, first_hop: "192.0.2.2".into(), issued: None };
-        Api { scripted: Some(link), obeys_retry_after: false, ..Api::new(Path::new("scripted"), health) }
+        let handle = super::connection::ClientHandle { client, first_hop: "192.0.2.2".into(), issued: None };
+        Api { scripted: Some(handle), obeys_retry_after: false, ..Api::new(Path::new("scripted"), health) }
     }
 
     pub fn names(&self) -> &Names {
@@ -124,7 +124,7 @@ impl Api {
 
     /// Later requests get new connections. Those under way keep theirs.
     pub(in crate::api) fn drop_connections(&self) {
-        self.connection.borrow_mut().link = None;
+        self.connection.borrow_mut().handle = None;
     }
 
     /// What the server's clock showed at its last reply.

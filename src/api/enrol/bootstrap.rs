@@ -155,16 +155,13 @@ impl KubeconfigState {
     /// Blocks.
     fn read(path: &Path) -> KubeconfigState {
         let ours = Credentials::read(path).ok().filter(|credentials| credentials.obtained_by_us);
-        match (ours.and_then(|credentials| credentials.certificate), modified(path)) {
+        let modified = path.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.try_into().ok());
+        match (ours.and_then(|credentials| credentials.certificate), modified) {
             (Some(certificate), Some(written)) => KubeconfigState::Ours { certificate, written },
             _ if matches!(path.try_exists(), Ok(false)) => KubeconfigState::Absent,
             _ => KubeconfigState::Other,
         }
     }
-}
-
-fn modified(path: &Path) -> Option<Timestamp> {
-    path.metadata().ok()?.modified().ok()?.try_into().ok()
 }
 
 #[cfg(test)]

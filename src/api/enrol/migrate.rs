@@ -20,7 +20,7 @@ pub async fn certificate_authority(api: &Api, bootstrap: Option<&Path>) {
     let Ok(Some(contents)) = disk::run(&api.kubeconfig, move || migrated(&path, &bootstrap)).await else { return };
     match store::write(api.kubeconfig.clone(), contents.to_string().into_bytes(), store::SECRET).await {
         Ok(_) => {
-            tracing::info!("gave {} the bootstrap kubeconfig's certificate authority", api.kubeconfig.display());
+            tracing::info!("copied the bootstrap kubeconfig's certificate authority into {}", api.kubeconfig.display());
             api.reconnect();
         }
         Err(error) => tracing::warn!("cannot migrate the kubeconfig's certificate authority: {error}"),

@@ -101,10 +101,8 @@ async fn issued(api: &Api, name: &str, while_pending: Severity) -> Result<Vec<u8
         let condition = |kind: &str| status.conditions.iter().flatten().find(|c| c.type_ == kind && c.status == "True");
         if let Some(refusal) = condition("Denied").or(condition("Failed")) {
             let why = refusal.message.as_deref().or(refusal.reason.as_deref()).unwrap_or_default();
-            return Err(SigningError::Denied {
-                name: name.to_owned(),
-                why: format!("{}, {}", refusal.type_, excerpt(why)),
-            });
+            let why = format!("{}, {}", refusal.type_, excerpt(why));
+            return Err(SigningError::Denied { name: name.to_owned(), why });
         }
         let advice = match condition("Approved") {
             Some(_) => "is approved but not signed; check kube-controller-manager's cluster signing flags".to_owned(),

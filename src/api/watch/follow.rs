@@ -33,8 +33,6 @@ const REFUSALS_BEFORE_RELIST: u32 = 3;
 pub const PEERS_REMEDY: &str = "apply peers.yaml and bind it to the agent's user, as `kube-node-agent manifests | kubectl apply -f -` does for node \
      identities; until then routes stay as they are";
 
-type Convert<O, T> = fn(&O) -> T;
-
 pub enum NodeEvent<T> {
     Listed(Vec<T>),
     Changed(T),
@@ -78,7 +76,7 @@ struct Follower<'a, O, T> {
     selection: Selection<'a>,
     subject: &'static str,
     remedy: &'static str,
-    convert: Convert<O, T>,
+    convert: fn(&O) -> T,
     events: mpsc::Sender<NodeEvent<T>>,
     /// Whether changes may have been missed since the last delivery.
     is_behind: watch::Sender<bool>,
@@ -93,7 +91,7 @@ struct Follower<'a, O, T> {
 pub async fn follow<O: Object, T>(
     api: &Api,
     selection: Selection<'_>,
-    convert: Convert<O, T>,
+    convert: fn(&O) -> T,
     events: mpsc::Sender<NodeEvent<T>>,
 ) {
     let (subject, remedy) = match selection {
@@ -101,8 +99,8 @@ pub async fn follow<O: Object, T>(
         Selection::Nodes | Selection::Unrecorded { .. } => ("the peer list", PEERS_REMEDY),
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
-    let _refusal = Line { health: &api.health, subject };
-    let age = Line { health: &api.health, subject: &format!("changes to {subject}") };
+    let _clear_on_return = Line { health: &api.health, subject };
+    let lag_concern = Line { health: &api.health, subject: &format!("changes to {subject}") };
     let out_of_date = format!("{subject} may be out of date, and is being read again");
     // A list of peers may replace that of another follower, which has stopped, so it starts out as behind.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
@@ -120,7 +118,7 @@ pub async fn follow<O: Object, T>(
         refusals: 0,
         node_count: 0,
     };
-    tokio::join!(follower.run(), age.report_lag(&out_of_date, lag));
+    tokio::join!(follower.run(), lag_concern.report_lag(&out_of_date, lag));
 }
 
 impl<O: Object, T> Follower<'_, O, T> {
@@ -208,7 +206,7 @@ impl<O: Object, T> Follower<'_, O, T> {
 
     /// Whether the server has reached `version`, and holds what the last list did. A restore that undid a write takes
     /// away the newest object's version, and one that undid a deletion changes the count.
-    async fn holds_the_list(&self, version: &str, newest: Option<Change>) -> Result<bool, Error> {
+    async fn matches_last_list(&self, version: &str, newest: Option<Change>) -> Result<bool, Error> {
         // The list of one Node is the cheaper, and may be all that this identity may read.
         if let Selection::Node(_) = self.selection {
             return Ok(false);
@@ -259,7 +257,7 @@ impl<O: Object, T> Follower<'_, O, T> {
                 position.note_replayed(change);
             }
             Check::Compare(newest) => {
-                if !self.holds_the_list(&from, newest).await? {
+                if !self.matches_last_list(&from, newest).await? {
                     return Err(Stop::PositionLost);
                 }
                 position.note_compared();

@@ -106,7 +106,7 @@ async fn list_with<O: Object, T>(
                 "the list goes on past the limit of {SHORT_PAGE_LIMIT} nearly empty pages"
             )));
         }
-        // Memory then depends neither on the number of Nodes nor on their size.
+        // Pages of about `PAGE_BYTES` bound memory, whatever the number and size of the Nodes.
         params.limit = Some((PAGE_BYTES * count / size).clamp(SMALLEST_PAGE, 1000) as u32);
         params.continue_token = Some(page.metadata.next_page);
     }

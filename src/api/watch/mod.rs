@@ -1,4 +1,7 @@
 //! Lists and watches of Nodes and records.
+//!
+//! They stay cheap in a large cluster: replies are protobuf, of which `wire` decodes only a few fields, and lists come
+//! in pages of about 1 MiB.
 
 mod follow;
 mod lifetime;

@@ -40,7 +40,7 @@ impl Selection<'_> {
     }
 
     /// To select by label, the server may read every Node from etcd. A list from its cache avoids that, but cannot be
-    /// paged.
+    /// paged and may be stale.
     pub(super) fn is_listed_from_cache(self) -> bool {
         matches!(self, Selection::Unrecorded { expected, .. } if expected <= FEW_NODES)
     }

@@ -1,4 +1,4 @@
-//! A rule that is in the way, and its remedy. Pure.
+//! An `ip rule` that diverts pod traffic, and its remedy. Pure.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -16,8 +16,8 @@ pub struct Detour {
     pub cluster_cidr: IpNet,
     /// The kernel sends the packets elsewhere, as opposed to refusing them.
     pub has_route: bool,
-    /// If not, the rule takes only marked packets, or leads the tunnel's a way that may work too. It is then no
-    /// fault, and is named only where probes fail.
+    /// False if the rule matches only marked packets, or gives the tunnel's packets another route that may also work.
+    /// It is then no fault, and is named only when probes fail.
     pub is_certain: bool,
 }
 

@@ -15,7 +15,7 @@ use crate::nftables::script::nft_keyword;
 
 const OUTPUT_BYTES: u64 = 64 << 10;
 
-/// What was done, or what could not be and why.
+/// Returns a message that says what was done, or why it failed.
 pub async fn apply(edit: &Edit) -> Result<String, String> {
     let (name, outcome) = match edit.table.tool {
         Tool::Iptables(name) => (name, with_iptables(name, edit).await),
@@ -33,7 +33,7 @@ pub async fn apply(edit: &Edit) -> Result<String, String> {
     }
 }
 
-/// A line for each of our rules, wherever it is.
+/// Removes all of our rules, and returns a message for each.
 pub async fn remove_openings(are_expected: bool) -> Vec<Result<String, String>> {
     let firewall = Follower::for_editing().read().await;
     let mut lines = Vec::new();
@@ -46,7 +46,8 @@ pub async fn remove_openings(are_expected: bool) -> Vec<Result<String, String>> 
     lines
 }
 
-/// A rule is removed by its words. Its line may be another's by now. iptables itself names the tables and base chains.
+/// A rule is deleted by its specification, since its line number may have changed. The names of tables and base chains
+/// are iptables' own, so they are safe in the script.
 async fn with_iptables(name: &str, edit: &Edit) -> Result<String, program::Error> {
     let test = match edit.opening {
         Opening::From(range) => format!("-s {range}"),
@@ -64,7 +65,7 @@ async fn with_iptables(name: &str, edit: &Edit) -> Result<String, program::Error
     program::feed(&format!("{name}-restore"), &["--noflush", "--wait", "5"], &script, OUTPUT_BYTES).await
 }
 
-/// In JSON, where the names of others' tables and chains stay text.
+/// Uses nft's JSON input, so that another program's table or chain name cannot be read as a command.
 fn nft_command(edit: &Edit) -> Value {
     let address = |field: &str, range: IpNet| {
         let left = json!({"payload": {"protocol": nft_keyword(Family::of_net(range)), "field": field}});

@@ -8,8 +8,8 @@ use crate::firewall::simulator::Firewall;
 use crate::health::{Health, Readiness, Severity};
 use crate::network::Report;
 
-/// One to add rules and one to remove those that they replace, and as many for a race with a table's owner.
-const MOST_ROUNDS: usize = 4;
+/// One round adds rules and one removes those that they replace. Two more allow for a race with the table's owner.
+const MAX_ROUNDS: usize = 4;
 
 /// The host's firewall. Tests put a scripted one in its place.
 pub trait Tables {
@@ -26,53 +26,55 @@ pub struct Openings {
     health: Rc<Health>,
     readiness: Readiness,
     /// Whether the last pass left all the rules in place.
-    is_settled: bool,
+    is_converged: bool,
     /// The last report and reading that called for no edit, so that they are not walked again.
-    in_order: Option<(Option<Report>, Firewall)>,
+    last_converged: Option<(Option<Report>, Firewall)>,
 }
 
 impl Openings {
     pub fn new(config: NetworkConfig, health: Rc<Health>) -> Openings {
         let readiness = Readiness::new(health.clone(), "the host's firewall");
-        Openings { config, health, readiness, is_settled: false, in_order: None }
+        Openings { config, health, readiness, is_converged: false, last_converged: None }
     }
 
     /// Whether to read the firewall again without an event: legacy iptables sends none, and a failure is retried.
     pub fn must_poll(&self, firewall: &Firewall) -> bool {
-        self.config.accept_forwarding.is_on() && (firewall.has_legacy_tables() || !self.is_settled)
+        self.config.accept_forwarding.is_on() && (firewall.has_legacy_tables() || !self.is_converged)
     }
 
-    /// Returns the firewall as the edits leave it, so that no fault is found that has just been mended.
+    /// Applies the edits that are due. Returns the firewall as they leave it, so that a fault that has just been
+    /// repaired is not reported.
     pub async fn settle(&mut self, tables: &mut impl Tables, report: Option<Report>) -> Firewall {
         let setting = self.config.accept_forwarding;
         let mut firewall = tables.read().await;
-        if self.in_order.as_ref().is_some_and(|known| known.0 == report && known.1 == firewall) {
+        if self.last_converged.as_ref().is_some_and(|known| known.0 == report && known.1 == firewall) {
             return firewall;
         }
-        self.in_order = None;
-        let needs = match &report {
-            Some(report) => plan::needs(&self.config, report),
+        self.last_converged = None;
+        let requirements = match &report {
+            Some(report) => plan::requirements(&self.config, report),
             None if setting == AcceptForwarding::Off => Vec::new(),
             None => return firewall,
         };
         let mut failure = None;
-        for _ in 0..MOST_ROUNDS {
-            let edits = plan::edits(&firewall, &needs);
+        for _ in 0..MAX_ROUNDS {
+            let edits = plan::edits(&firewall, &requirements);
             if edits.is_empty() {
                 failure = None;
-                self.in_order = Some((report.clone(), firewall.clone()));
+                self.last_converged = Some((report.clone(), firewall.clone()));
                 break;
             }
             failure = self.apply(tables, &edits).await;
             firewall = tables.read().await;
         }
-        // A failure costs readiness only where the operator has asked for the rules. Otherwise a drop shows as a fault.
+        // A failure makes the agent unready only if the operator asked for the rules. Otherwise any drop is reported as
+        // a fault.
         let is_asked_for = setting == AcceptForwarding::All;
         if is_asked_for {
             failure =
                 failure.or(firewall.gaps.first().map(|gap| format!("cannot tell where its rules are needed: {gap}")));
         }
-        self.is_settled = failure.is_none();
+        self.is_converged = failure.is_none();
         match failure {
             None => self.readiness.clear(),
             Some(why) if setting == AcceptForwarding::Off => self.readiness.raise(Severity::Warning, why),
@@ -92,7 +94,7 @@ impl Openings {
             match tables.apply(edit).await {
                 Ok(done) => {
                     tracing::info!("{done}");
-                    if self.is_settled {
+                    if self.is_converged {
                         self.health.metrics.repairs.inc();
                     }
                 }

@@ -1,5 +1,5 @@
-//! The rules of `--accept-forwarding`: which are wanted in others' chains, and where. An accept in a table of our own
-//! would not do, as every table has its say. Pure.
+//! Plans the rules of `--accept-forwarding` in other programs' chains. An accept in a table of our own would not do,
+//! since a drop in any table is final. Pure.
 
 use std::rc::Rc;
 
@@ -45,23 +45,23 @@ pub struct Edit {
 }
 
 /// Rules that belong together, and the packets that they must let through.
-pub struct Need<'a> {
+pub struct Requirement<'a> {
     openings: Vec<Opening>,
     packets: Vec<Packet<'a>>,
 }
 
-pub fn needs<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Need<'a>> {
+pub fn requirements<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Requirement<'a>> {
     let ranges = config.cluster_cidrs.iter().copied();
     match config.accept_forwarding {
         AcceptForwarding::Off => Vec::new(),
         AcceptForwarding::Marked => {
             let packets = ranges.flat_map(|range| [forwarded(range, report), tunnelled(config, range, report)]);
             let packets = packets.flatten().map(|packet| packet.marked(true)).collect();
-            vec![Need { openings: vec![Opening::Marked], packets }]
+            vec![Requirement { openings: vec![Opening::Marked], packets }]
         }
         AcceptForwarding::All => {
             let openings = |range| vec![Opening::From(range), Opening::To(range)];
-            ranges.map(|range| Need { openings: openings(range), packets: forwarded(range, report) }).collect()
+            ranges.map(|range| Requirement { openings: openings(range), packets: forwarded(range, report) }).collect()
         }
     }
 }
@@ -75,14 +75,15 @@ fn forwarded(cluster_cidr: IpNet, report: &Report) -> Vec<Packet<'_>> {
         for link in underlay.peer_links.keys().chain([&underlay.uplink]) {
             packets.extend(traffic.with_peers(Some(link)));
         }
-        // The way back stands for replies, NodePorts and hostPorts.
+        // The reversed packet represents replies, NodePorts and hostPorts.
         packets.extend(traffic.leaving(&underlay.uplink, &[]).into_iter().flat_map(|out| [out, out.reversed()]));
     }
     packets.retain(|packet| packet.hook == Hook::Forward);
     packets
 }
 
-/// What arrives at the tunnels' ports. A report without an address must not cost a rule that stands its place.
+/// The packets that arrive at the tunnels' ports. They are made up even if the report has no address, so that an
+/// existing rule is not removed meanwhile.
 fn tunnelled<'a>(config: &NetworkConfig, cluster_cidr: IpNet, report: &'a Report) -> Vec<Packet<'a>> {
     let family = Family::of_net(cluster_cidr);
     let anyone = if family == Family::V4 { ALL_IPV4 } else { ALL_IPV6 };
@@ -95,16 +96,17 @@ fn tunnelled<'a>(config: &NetworkConfig, cluster_cidr: IpNet, report: &'a Report
     peers.flat_map(|peer| ports.clone().map(move |port| tunnel_packets(own, peer, link, port)[0])).collect()
 }
 
-/// The next edits. A chain loses a rule only when it lacks none, so that no packet is lost.
-pub fn edits(firewall: &Firewall, needs: &[Need<'_>]) -> Vec<Edit> {
+/// The next round of edits. Rules are removed from a chain only when none is left to add, so that no packet is lost.
+pub fn edits(firewall: &Firewall, requirements: &[Requirement<'_>]) -> Vec<Edit> {
     let mut edits = Vec::new();
     for table in firewall.tables.iter().filter(|table| filters_in_general(&table.name) && !table.is_owned) {
         for (name, chain) in &table.chains {
             if !matches!(chain.hook, Some(Hook::Forward | Hook::Input)) {
                 continue;
             }
-            let site = Site { firewall, table, name, chain };
-            for (opening, change) in site.changes(&Vec::from_iter(needs.iter().filter_map(|need| site.share(need)))) {
+            let base_chain = BaseChain { firewall, table, name, chain };
+            let applicable = Vec::from_iter(requirements.iter().filter_map(|it| base_chain.applicable_part(it)));
+            for (opening, change) in base_chain.changes(&applicable) {
                 edits.push(Edit { table: table.clone(), chain: name.clone(), opening, change });
             }
         }
@@ -112,49 +114,49 @@ pub fn edits(firewall: &Firewall, needs: &[Need<'_>]) -> Vec<Edit> {
     edits
 }
 
-/// One base chain.
-struct Site<'a> {
+/// A base chain, with its table and the firewall that it is in.
+struct BaseChain<'a> {
     firewall: &'a Firewall,
     table: &'a Table,
     name: &'a str,
     chain: &'a Chain,
 }
 
-impl Site<'_> {
-    /// The part of a need that this chain could meet.
-    fn share<'p>(&self, need: &Need<'p>) -> Option<Need<'p>> {
+impl BaseChain<'_> {
+    /// The requirement, cut down to the packets that traverse this chain. `None` if there are none.
+    fn applicable_part<'p>(&self, requirement: &Requirement<'p>) -> Option<Requirement<'p>> {
         let comes_here = |packet: &Packet<'_>| {
             self.chain.hook == Some(packet.hook)
                 && self.table.family.is_none_or(|own| own == packet.family())
                 && !(packet.is_marked && self.chain.precedes_mark)
         };
-        let packets: Vec<Packet<'p>> = need.packets.iter().copied().filter(comes_here).collect();
-        (!packets.is_empty()).then(|| Need { openings: need.openings.clone(), packets })
+        let packets: Vec<Packet<'p>> = requirement.packets.iter().copied().filter(comes_here).collect();
+        (!packets.is_empty()).then(|| Requirement { openings: requirement.openings.clone(), packets })
     }
 
-    fn changes(&self, needs: &[Need<'_>]) -> Vec<(Opening, Change)> {
+    fn changes(&self, requirements: &[Requirement<'_>]) -> Vec<(Opening, Change)> {
         let rules = &self.chain.rules;
         let mut ours: Vec<(Opening, usize)> =
             rules.iter().enumerate().filter_map(|(place, rule)| Some((opening_of(rule)?, place))).collect();
-        // Docker and ufw set these chains' policy to DROP at any time, and rules that are there already lose no packet.
+        // Docker and ufw may set these chains' policy to DROP at any time, so the rules are added in advance.
         let is_at_risk = self.table.tool != Tool::Nft && self.table.name == "filter";
-        // Even where the rules that are about to go let everything through.
+        // Our own outdated rules may be all that lets the packets through, so they need successors before they go.
         let wants_rules = is_at_risk || !ours.is_empty();
 
         let mut additions = Vec::new();
-        for need in needs.iter().filter(|need| wants_rules || self.drops(need)) {
-            // As late as will do, so that kube-proxy and network policies have their say first.
-            let obstacle = self.obstacle(need);
-            let is_too_late = |place: usize| obstacle.is_some_and(|at| at < place) && self.drops(need);
-            let is_right = |place: usize| !is_too_late(place) && !self.overrules_others(place, obstacle);
-            for opening in need.openings.iter().copied() {
+        for requirement in requirements.iter().filter(|requirement| wants_rules || self.drops(requirement)) {
+            // Our rules go as late as possible, so that those of kube-proxy and network policies apply first.
+            let first_drop = self.first_drop(requirement);
+            let is_too_late = |place: usize| first_drop.is_some_and(|at| at < place) && self.drops(requirement);
+            let is_right = |place: usize| !is_too_late(place) && !self.bypasses_other_rules(place, first_drop);
+            for opening in requirement.openings.iter().copied() {
                 // iptables removes the first of equal rules, so the last is the one to keep.
                 if let Some(kept) = ours.iter().rposition(|(it, place)| *it == opening && is_right(*place)) {
                     ours.remove(kept);
                     continue;
                 }
                 let first = ours.iter().find(|(it, _)| *it == opening).map(|(_, place)| *place);
-                let change = match (obstacle.map(|place| rules[place].id), first) {
+                let change = match (first_drop.map(|place| rules[place].id), first) {
                     (Some(before), Some(place)) if is_too_late(place) => Change::Move { from: rules[place].id, before },
                     (Some(before), _) => Change::InsertBefore(before),
                     (None, _) => Change::Append,
@@ -163,7 +165,7 @@ impl Site<'_> {
             }
         }
         let awaits_mark =
-            needs.iter().any(|need| need.openings == [Opening::Marked]) && !self.firewall.has_marking_table;
+            requirements.iter().any(|it| it.openings == [Opening::Marked]) && !self.firewall.has_marking_table;
         if !additions.is_empty() {
             return additions;
         }
@@ -171,9 +173,9 @@ impl Site<'_> {
         ours.into_iter().map(|(opening, place)| (opening, Change::Remove(rules[place].id))).collect()
     }
 
-    /// Whether a rule of ours in this place comes before one that may drop particular traffic, and need not.
-    fn overrules_others(&self, place: usize, obstacle: Option<usize>) -> bool {
-        let latest = obstacle.unwrap_or(self.chain.rules.len());
+    /// Whether our rule at this position needlessly precedes one that may drop particular traffic.
+    fn bypasses_other_rules(&self, place: usize, first_drop: Option<usize>) -> bool {
+        let latest = first_drop.unwrap_or(self.chain.rules.len());
         let may_drop = |rule: &Rule| match &rule.action {
             // ufw empties its chains while it reloads, and a rule that moved meanwhile would end up behind their drops.
             Action::Jump(target) => self.table.chains.get(target).is_none_or(|chain| !chain.rules.is_empty()),
@@ -182,15 +184,15 @@ impl Site<'_> {
         self.chain.rules.get(place..latest).is_some_and(|rules| rules.iter().any(may_drop))
     }
 
-    fn drops(&self, need: &Need<'_>) -> bool {
+    fn drops(&self, requirement: &Requirement<'_>) -> bool {
         let result =
             |packet| ChainResult::through(self.table, self.name, self.chain, packet, self.firewall.tags(packet));
-        need.packets.iter().any(|packet| result(packet).may_drop())
+        requirement.packets.iter().any(|packet| result(packet).may_drop())
     }
 
     /// The place of the first rule that may drop one of the packets.
-    fn obstacle(&self, need: &Need<'_>) -> Option<usize> {
-        let places = need.packets.iter().filter_map(|packet| {
+    fn first_drop(&self, requirement: &Requirement<'_>) -> Option<usize> {
+        let places = requirement.packets.iter().filter_map(|packet| {
             let tags = self.firewall.tags(packet);
             self.chain.rules.iter().position(|rule| blocks(self.table, self.chain, rule, packet, tags))
         });

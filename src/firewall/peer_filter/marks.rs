@@ -1,7 +1,7 @@
 //! The chains that mark what `--accept-forwarding auto` lets through. Others' chains cannot use our sets, so they get
 //! one rule that accepts the mark. Pure.
 
-use super::scene::Scene;
+use super::inputs::RuleInputs;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::config::{NetworkConfig, Routing};
 use crate::nftables::script::{chain, for_each_family, for_each_range};
@@ -11,27 +11,27 @@ pub const ACCEPT_MARK: u32 = 0x10;
 /// Kubernetes' default.
 const NODE_PORTS: &str = "30000-32767";
 
-/// With `true` too, so that a change between that and `auto` finds the marks there throughout.
+/// The marks are also set with `--accept-forwarding true`, so that a change between that and `auto` loses no packet.
 pub fn are_wanted(config: &NetworkConfig) -> bool {
     config.cni_conf_dir.is_some() && config.accept_forwarding.is_on()
 }
 
-/// A flush takes the rules that accept the mark too.
+/// The marking chains need no shield, since a flush also removes the rules that accept the mark.
 pub fn is_shielded(chain: &str) -> bool {
     !chain.starts_with("mark_")
 }
 
-pub fn chains(scene: &Scene<'_>) -> String {
+pub fn chains(inputs: &RuleInputs<'_>) -> String {
     let set = format!("meta mark set meta mark | {ACCEPT_MARK:#010x}");
     let clear = format!("meta mark set meta mark & {:#010x}", !ACCEPT_MARK);
-    // The mark must not outlast the firewall's chains: NAT rules and a tunnel's routing go by it too.
+    // The mark is cleared after the firewall's chains, because NAT rules and a tunnel's routing also match on marks.
     let after = |name: &str| format!("{}{clear}\n", hook(name, "2147483000"));
     chain("mark_yes", &format!("{set} accept\n"))
         + &chain("mark_no", &format!("{clear} accept\n"))
-        + &prerouting(scene)
-        + &forward(scene)
+        + &prerouting(inputs)
+        + &forward(inputs)
         + &chain("mark_forward_end", &after("forward"))
-        + &input(scene.config)
+        + &input(inputs.config)
         + &chain("mark_input_end", &after("input"))
 }
 
@@ -44,20 +44,20 @@ fn is_marked() -> String {
 }
 
 /// Marks a new connection by what later hooks cannot see: that it was made to one of this host's addresses, as to a
-/// NodePort or a hostPort, or that it comes from a peer's pod by the way that our route to that pod goes.
-fn prerouting(scene: &Scene<'_>) -> String {
-    let cluster = &scene.config.cluster_cidrs;
+/// NodePort or a hostPort, or that it comes from a peer's pod and passes a reverse path check.
+fn prerouting(inputs: &RuleInputs<'_>) -> String {
+    let cluster = &inputs.config.cluster_cidrs;
     let mut before = hook("prerouting", "dstnat - 10");
     before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
     before += &format!("iifname \"{POD_BRIDGE}\" accept\n");
     before +=
         &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
-    let in_range = match scene.config.routing {
+    let in_range = match inputs.config.routing {
         // No peer is known, so the whole range counts as their pods.
         Routing::Off => "goto mark_peers_pod\n".to_owned(),
-        _ => scene.if_peers_pod("saddr", "goto mark_peers_pod"),
+        _ => inputs.if_peer_pod("saddr", "goto mark_peers_pod"),
     };
-    // A peer may send in plain for a moment after our route to it has become encrypted.
+    // A peer may send unencrypted for a moment after our route to it has moved to WireGuard.
     let peers_pod = format!(
         "fib saddr . iif oif exists goto mark_yes\nfib saddr oifname \"{}\" goto mark_yes\n",
         Device::Wireguard
@@ -74,8 +74,8 @@ fn prerouting(scene: &Scene<'_>) -> String {
         + &chain("mark_translated", &translated)
 }
 
-fn forward(scene: &Scene<'_>) -> String {
-    let cluster = &scene.config.cluster_cidrs;
+fn forward(inputs: &RuleInputs<'_>) -> String {
+    let cluster = &inputs.config.cluster_cidrs;
     let is_marked = is_marked();
     let mut forward = hook("forward", "mangle + 10");
     forward += "ct state established,related goto mark_established\n";
@@ -97,13 +97,13 @@ fn forward(scene: &Scene<'_>) -> String {
     });
     established += "goto mark_no\n";
 
-    // By index, as a link's name is outside text.
+    // Links are matched by index, so that no outside text goes into the script.
     let mut from_pod =
-        String::from_iter(scene.report.exit_bridges.iter().map(|link| format!("oif {link} goto mark_yes\n")));
+        String::from_iter(inputs.report.exit_bridges.iter().map(|link| format!("oif {link} goto mark_yes\n")));
     from_pod += "meta oifkind \"bridge\" goto mark_no\ngoto mark_yes\n";
 
     let mut to_pod =
-        String::from_iter(scene.tunnels().iter().map(|device| format!("iifname \"{device}\" goto mark_yes\n")));
+        String::from_iter(inputs.tunnels().iter().map(|device| format!("iifname \"{device}\" goto mark_yes\n")));
     to_pod += &for_each_range(cluster, |ip, range| format!("{is_marked} {ip} saddr {range} accept\n"));
     to_pod += &for_each_family(|ip, v| format!("{ip} saddr @peers{v} goto mark_yes\n"));
     to_pod += "goto mark_no\n";

@@ -1,4 +1,4 @@
-//! What the table's sets hold. A change to one peer costs the same however many there are. Pure.
+//! The elements of the peer filter's sets, counted by reference. Pure.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,7 +14,7 @@ use crate::api::NodeEvent;
 use crate::netlink::ElementChange;
 use crate::peers::Peer;
 
-/// How long an address stays after its Node has taken another. Packets from it, and to it, are still under way.
+/// How long an address stays in its set after its Node has changed to another, for packets that are still in flight.
 pub const GRACE: Duration = Duration::from_secs(60);
 
 /// Each set with nft's name for the type of its keys.
@@ -97,8 +97,8 @@ impl fmt::Display for Element {
     }
 }
 
-/// An element that a Node no longer has.
-struct Former {
+/// An element that its Node no longer has, during its grace period.
+struct Expiring {
     element: Element,
     /// Absent for this Node.
     peer: Option<Rc<str>>,
@@ -113,12 +113,12 @@ pub struct Members {
     /// What an earlier run left in the sets. It stays until the API server has answered.
     inherited: Vec<Element>,
     /// The oldest first.
-    former: VecDeque<Former>,
-    /// How many of the above have each element. Two Nodes may give one address.
+    expiring: VecDeque<Expiring>,
+    /// The number of references to each element from the fields above. Two Nodes may have the same address.
     counts: BTreeMap<Element, u32>,
     /// The netmask of each size of pod CIDR that has been seen.
     netmasks: BTreeSet<IpAddr>,
-    /// Those that have come or gone since the last [`Members::take_changes`].
+    /// The elements that were added or removed since the last [`Members::take_changes`].
     changed: BTreeSet<Element>,
 }
 
@@ -144,7 +144,7 @@ impl Members {
     pub fn set_own(&mut self, addresses: &[IpAddr], port: u16, now: Instant) {
         let elements: Vec<Element> = addresses.iter().copied().map(Element::Own).chain([Element::Port(port)]).collect();
         let earlier = std::mem::replace(&mut self.own, elements.clone());
-        self.succeed(earlier, &elements, None, now);
+        self.replace_elements(earlier, &elements, None, now);
     }
 
     pub fn note(&mut self, event: NodeEvent<Rc<Peer>>, now: Instant) {
@@ -161,22 +161,22 @@ impl Members {
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.former.front().map(|former| former.until)
+        self.expiring.front().map(|expiring| expiring.until)
     }
 
     pub fn expire(&mut self, now: Instant) {
-        while let Some(former) = self.former.pop_front_if(|former| former.until <= now) {
-            self.release(&[former.element]);
+        while let Some(expiring) = self.expiring.pop_front_if(|expiring| expiring.until <= now) {
+            self.release(&[expiring.element]);
         }
     }
 
-    /// What brings sets up to date that were so at the last call.
+    /// The changes to the sets since the last call.
     pub fn take_changes(&mut self) -> Vec<ElementChange> {
         let changed = std::mem::take(&mut self.changed);
         changed.into_iter().map(|element| element.change(self.counts.contains_key(&element))).collect()
     }
 
-    /// What brings sets up to date that hold `found`.
+    /// The changes that turn sets holding `found` into the wanted ones.
     pub fn difference(&self, found: &BTreeSet<Element>) -> Vec<ElementChange> {
         let missing = self.all().filter(|element| !found.contains(element)).map(|element| element.change(true));
         let extra = found.iter().filter(|element| !self.counts.contains_key(element));
@@ -200,27 +200,27 @@ impl Members {
         self.netmasks.extend(self.pod_cidrs_of(&peer).iter().map(IpNet::netmask));
         let earlier = self.peers.insert(peer.name.clone(), peer.clone());
         let earlier = earlier.map(|earlier| self.elements_of(&earlier)).unwrap_or_default();
-        self.succeed(earlier, &self.elements_of(&peer), Some(&peer.name), now);
+        self.replace_elements(earlier, &self.elements_of(&peer), Some(&peer.name), now);
     }
 
-    fn succeed(&mut self, earlier: Vec<Element>, current: &[Element], peer: Option<&Rc<str>>, now: Instant) {
+    fn replace_elements(&mut self, earlier: Vec<Element>, current: &[Element], peer: Option<&Rc<str>>, now: Instant) {
         self.acquire(current);
         for element in earlier {
             if current.contains(&element) {
                 self.release(&[element]);
             } else {
-                self.former.push_back(Former { element, peer: peer.cloned(), until: now + GRACE });
+                self.expiring.push_back(Expiring { element, peer: peer.cloned(), until: now + GRACE });
             }
         }
     }
 
-    /// A deleted Node has no grace.
+    /// A deleted Node's elements go at once, with no grace period.
     fn remove(&mut self, name: &str) {
         let Some(peer) = self.peers.remove(name) else { return };
         let mut elements = self.elements_of(&peer);
-        let is_its = |former: &Former| former.peer.as_deref() == Some(name);
-        elements.extend(self.former.iter().filter(|former| is_its(former)).map(|former| former.element));
-        self.former.retain(|former| !is_its(former));
+        let is_from_peer = |expiring: &Expiring| expiring.peer.as_deref() == Some(name);
+        elements.extend(self.expiring.iter().filter(|it| is_from_peer(it)).map(|it| it.element));
+        self.expiring.retain(|it| !is_from_peer(it));
         self.release(&elements);
     }
 

@@ -1,10 +1,14 @@
-//! Our nftables table that knows the peers. It lets only them into the tunnel, gives what enters a tunnel a source
-//! that is routed back through it, and marks what `--accept-forwarding auto` has the host's firewall accept.
+//! The peer filter: the nftables table whose sets hold the peers' addresses. It admits only peers to the tunnel, gives
+//! packets that enter a tunnel a source that is routed back through it, and marks the packets that `--accept-forwarding
+//! auto` makes the host's firewall accept.
+//!
+//! `nft` writes the rules. A peer's address goes into a set in one netlink message with nothing read back, so a change
+//! to one peer costs the same in a cluster of any size.
 
+mod inputs;
 mod marks;
 mod members;
 mod rules;
-mod scene;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,8 @@
 //! The table, as `nft list` prints it. Only parsed values go in, never outside text. Pure.
 
+use super::inputs::RuleInputs;
 use super::marks;
 use super::members::{Element, SETS};
-use super::scene::Scene;
 use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::text::join;
@@ -17,18 +17,18 @@ pub fn is_wanted(config: &NetworkConfig) -> bool {
     vxlan::is_allowed(config) || !config.encrypt.is_off() || marks::are_wanted(config)
 }
 
-/// A rule that asks conntrack switches it on, which a busy host such as a load balancer may not survive. Where it is
-/// off there is no NAT either, and so no need for those rules.
-pub fn table(scene: &Scene<'_>, is_tracking: bool) -> String {
-    let config = scene.config;
+/// A rule that uses conntrack switches it on, which can overload a busy host such as a load balancer. So those rules
+/// are left out unless it is on already. Without conntrack there is no NAT, and they are not needed.
+pub fn table(inputs: &RuleInputs<'_>, is_tracking: bool) -> String {
+    let config = inputs.config;
     let is_tracking = is_tracking || config.masquerade || config.accept_forwarding == AcceptForwarding::Marked;
     let mut parts = String::from_iter(SETS.map(|(name, kind)| format!("set {name} {{\ntype {kind}\n}}\n")));
     parts += &tunnel_filter(config, is_tracking);
     if is_tracking {
-        parts += &source_nat(scene);
+        parts += &source_nat(inputs);
     }
     if marks::are_wanted(config) {
-        parts += &marks::chains(scene);
+        parts += &marks::chains(inputs);
     }
     format!("table inet {TABLE} {{\n{parts}}}\n")
 }
@@ -40,11 +40,11 @@ pub fn elements(elements: impl Iterator<Item = Element>) -> String {
     sets.map(|same| format!("add element inet {TABLE} {} {{ {} }}\n", same[0].set(), join(same, ", "))).collect()
 }
 
-/// VXLAN has no authentication, so its packets are judged by their source. NAT would give a pod's packets that of
-/// their Node, so they are stopped as they leave, after any Service has been resolved.
+/// VXLAN has no authentication, so its packets are filtered by source address. NAT would give a pod's forged VXLAN
+/// packet the Node's address, so such a packet is dropped in postrouting, after any Service's DNAT.
 ///
-/// Another VNI on our port is another program's. Only a packet with the VXLAN flags is held back on its way to a peer,
-/// as that peer may have named any address and port.
+/// Packets with another VNI on our port are another program's, and pass. A packet on its way to a peer is dropped only
+/// if it has the VXLAN flags, since a peer can announce any address and port.
 fn tunnel_filter(config: &NetworkConfig, is_tracking: bool) -> String {
     let NetworkConfig { port, vni, .. } = config;
     let input = format!("type filter hook input priority filter; policy accept;\nudp dport {port} goto arriving\n");
@@ -69,13 +69,13 @@ fn tunnel_filter(config: &NetworkConfig, is_tracking: bool) -> String {
         + &chain("only_from_peers", &only_from_peers)
 }
 
-/// It comes after the NAT table and kube-proxy, and translates only what they have left.
-fn source_nat(scene: &Scene<'_>) -> String {
-    let config = scene.config;
+/// Runs after the NAT table and kube-proxy, and so translates only what they have not.
+fn source_nat(inputs: &RuleInputs<'_>) -> String {
+    let config = inputs.config;
     let mut hook = "type nat hook postrouting priority srcnat + 10; policy accept;\n".to_owned();
-    hook.extend(scene.tunnels().iter().map(|device| format!("oifname \"{device}\" goto entering_tunnel\n")));
+    hook.extend(inputs.tunnels().iter().map(|device| format!("oifname \"{device}\" goto entering_tunnel\n")));
     // With routing off, the agent does not know which addresses are pods'.
-    for pods in scene.report.pod_cidrs.iter().copied().filter(|_| config.routing != Routing::Off) {
+    for pods in inputs.report.pod_cidrs.iter().copied().filter(|_| config.routing != Routing::Off) {
         let family = Family::of_net(pods);
         if let Some(cluster) = family.net_in(&config.cluster_cidrs).filter(|_| nat::translates(config, family)) {
             let (ip, pods, cluster) = (nft_keyword(family), as_nft_prints(pods), as_nft_prints(cluster));
@@ -84,13 +84,13 @@ fn source_nat(scene: &Scene<'_>) -> String {
     }
     chain("source", &hook)
         + &chain("entering_tunnel", &entering_tunnel(config))
-        + &chain("within_range", &within_range(scene))
+        + &chain("within_range", &within_range(inputs))
 }
 
 /// Peers route only the cluster range back through a tunnel. A host's connection to a Service has the source that was
 /// chosen for the Service's address, and kube-proxy replaces that only if it knows the range.
 ///
-/// Where pods show their own addresses, a forwarded packet may be an answer that comes back through another Node.
+/// Without masquerading, a forwarded packet may be a reply that returns through another Node, so it keeps its source.
 fn entering_tunnel(config: &NetworkConfig) -> String {
     let mut rules = for_each_family(|ip, v| format!("{ip} saddr @own{v} masquerade\n"));
     rules += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} saddr {range} return\n"));
@@ -104,12 +104,13 @@ fn entering_tunnel(config: &NetworkConfig) -> String {
     rules
 }
 
-/// The NAT table spares the whole cluster range, but a machine inside it has no route back to pods.
-fn within_range(scene: &Scene<'_>) -> String {
-    let config = scene.config;
-    let mut rules = scene.if_peers_pod("daddr", "return");
+/// The NAT table exempts the whole cluster range, but a machine with an address in that range has no route back to
+/// pods.
+fn within_range(inputs: &RuleInputs<'_>) -> String {
+    let config = inputs.config;
+    let mut rules = inputs.if_peer_pod("daddr", "return");
     rules += &for_each_range(&config.masquerade_except, |ip, range| format!("{ip} daddr {range} return\n"));
     rules += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} masquerade fully-random\n"));
-    let shared = Vec::from_iter(config.cluster_cidrs.iter().copied().filter(|range| scene.report.holds_host(*range)));
+    let shared = Vec::from_iter(config.cluster_cidrs.iter().copied().filter(|range| inputs.report.holds_host(*range)));
     rules + &for_each_range(&shared, |ip, range| format!("{ip} daddr {range} masquerade fully-random\n"))
 }

@@ -1,4 +1,4 @@
-//! Keeps the table, and its sets in step with the peers. It is a task of its own so that no file holds up a new peer.
+//! Reconciles the peer filter and its sets. It is a task of its own, so that a slow disk cannot delay a new peer.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use super::inputs::RuleInputs;
 use super::marks;
 use super::members::{Element, Members, SETS};
 use super::rules::{self, TABLE};
-use super::scene::Scene;
 use crate::api::NodeEvent;
 use crate::base::retry::{Backoff, RateLimiter, until};
 use crate::config::NetworkConfig;
@@ -20,7 +20,7 @@ use crate::network::{Report, Synced};
 use crate::nftables::{Kept, KeptTable, OwnTables};
 use crate::peers::Peer;
 
-const TUNNEL_FILTER: &str = "the tunnel's filter";
+const SUBJECT: &str = "the peer filter";
 const RECHECK: Duration = Duration::from_secs(10);
 
 /// Whether anything has switched conntrack on in this network namespace. Our own connections then have entries.
@@ -35,10 +35,12 @@ pub struct PeerFilterTask<T> {
     health: Rc<Health>,
     readiness: Readiness,
     table: KeptTable,
+    /// The table's text, keyed by its inputs: the report, the number of netmasks and whether conntrack is on.
+    definition: Option<((Report, usize, bool), String)>,
     members: Members,
     /// Whether there is a list of peers, if only a stored one.
     has_list: bool,
-    /// Whether the kernel's sets lack only the changes that `members` has gathered.
+    /// Whether the kernel's sets match `members`, apart from its pending changes.
     are_sets_current: bool,
 }
 
@@ -49,15 +51,16 @@ impl<T: OwnTables> PeerFilterTask<T> {
             config,
             tables,
             is_tracking,
-            readiness: Readiness::new(health.clone(), TUNNEL_FILTER),
+            readiness: Readiness::new(health.clone(), SUBJECT),
             health,
             table: KeptTable::new(TABLE, "only peers may use the tunnel", marks::is_shielded),
+            definition: None,
             has_list: false,
             are_sets_current: false,
         }
     }
 
-    /// `peers` gets each change before the report that it leads to. Returns only if there is nothing to keep.
+    /// `peers` gets each change before the report that it leads to. Returns only if the settings need no peer filter.
     pub async fn run(
         mut self,
         mut reports: watch::Receiver<Option<Report>>,
@@ -65,10 +68,10 @@ impl<T: OwnTables> PeerFilterTask<T> {
     ) {
         if !rules::is_wanted(&self.config) {
             drop(peers);
-            return self.retire(reports).await;
+            return self.remove_table(reports).await;
         }
-        let left = self.read_sets(TABLE).await.unwrap_or_default();
-        self.members.inherit(left.into_iter().collect());
+        let inherited = self.read_sets(TABLE).await.unwrap_or_default();
+        self.members.inherit(inherited.into_iter().collect());
         let mut limiter = RateLimiter::new(Duration::from_secs(1), 10);
         let mut retry = Backoff::new(Duration::from_millis(50), RECHECK);
         let mut is_tracking = false;
@@ -86,7 +89,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
                 retry.reset();
             }
             let recheck_at = Instant::now() + if self.are_sets_current { RECHECK } else { retry.delay() };
-            let sizes = self.members.netmasks().len();
+            let netmask_count = self.members.netmasks().len();
             // Most wake-ups are for one peer, and need no look at the rules.
             loop {
                 tokio::select! {
@@ -100,7 +103,8 @@ impl<T: OwnTables> PeerFilterTask<T> {
                         break;
                     }
                 }
-                if (self.are_sets_current && self.write_changes().is_err()) || self.members.netmasks().len() != sizes {
+                let has_failed = self.are_sets_current && self.write_changes().is_err();
+                if has_failed || self.members.netmasks().len() != netmask_count {
                     break;
                 }
             }
@@ -112,8 +116,8 @@ impl<T: OwnTables> PeerFilterTask<T> {
         self.members.note(event, Instant::now());
     }
 
-    /// A filter that knows neither its own address nor its peers would cut a tunnel that works, or that peers are
-    /// about to move their routes to.
+    /// A filter that lacks this Node's address or its peers would cut a working tunnel, or one that peers are about to
+    /// use.
     fn may_filter(&self, report: &Report) -> bool {
         let is_tunnelling = report.underlays.iter().any(|underlay| underlay.tunnel_peer.is_some());
         !report.local.addresses.is_empty() && (self.has_list || !(is_tunnelling || self.config.adopt_routes))
@@ -125,28 +129,38 @@ impl<T: OwnTables> PeerFilterTask<T> {
         if is_synced {
             self.members.inherit(Vec::new());
         }
-        let wanted =
-            rules::table(&Scene { config: &self.config, report, netmasks: self.members.netmasks() }, is_tracking);
+        let wanted = self.definition(report, is_tracking);
         let elements = || rules::elements(self.members.all());
-        // Until then the devices keep their earlier port and VNI too.
+        // Until everything is synced, the devices keep their earlier port and VNI, so the earlier filter stays too.
         let may_stay = |found: &str| !is_synced && found.contains("drop");
-        let kept = match self.table.keep(&mut self.tables, wanted, elements, may_stay, &self.health).await {
-            Ok(kept) => kept,
+        let outcome = match self.table.keep(&mut self.tables, wanted, elements, may_stay, &self.health).await {
+            Ok(outcome) => outcome,
             Err(error) => {
                 self.are_sets_current = false;
                 let message = format!("cannot filter the tunnel, so any machine can send packets through it: {error}");
                 return self.readiness.raise(Severity::Unmet, message);
             }
         };
-        let is_current = kept == Kept::Unread && self.are_sets_current && self.write_changes().is_ok();
-        match if is_current { Ok(()) } else { self.mend_sets().await } {
+        let is_current = outcome == Kept::Skipped && self.are_sets_current && self.write_changes().is_ok();
+        match if is_current { Ok(()) } else { self.resync_sets().await } {
             Ok(()) if is_synced => self.readiness.clear(),
-            Ok(()) => self.readiness.raise(Severity::Starting, "waiting for the peers to admit to the tunnel"),
-            // Any change to nftables interrupts a reading.
+            Ok(()) => self.readiness.raise(Severity::Starting, "the peer filter is waiting for the list of peers"),
+            // Any change to nftables interrupts a dump. The loop tries again.
             Err(netlink::Error::Interrupted) => {}
             Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.doubt(),
-            Err(error) => self.readiness.raise(Severity::Fault, format!("cannot admit peers to the tunnel: {error}")),
+            Err(error) => {
+                let message = format!("cannot update the peer filter, so new peers cannot use the tunnel: {error}");
+                self.readiness.raise(Severity::Fault, message);
+            }
         }
+    }
+
+    /// Builds the text only when its inputs have changed. Netmasks are never removed, so their number shows a change.
+    fn definition(&mut self, report: &Report, is_tracking: bool) -> String {
+        let inputs = RuleInputs { config: &self.config, report, netmasks: self.members.netmasks() };
+        let key = (report.clone(), inputs.netmasks.len(), is_tracking);
+        self.definition.take_if(|(built_from, _)| *built_from != key);
+        self.definition.get_or_insert_with(|| (key, rules::table(&inputs, is_tracking))).1.clone()
     }
 
     fn write_changes(&mut self) -> Result<(), netlink::Error> {
@@ -156,7 +170,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
         written
     }
 
-    async fn mend_sets(&mut self) -> Result<(), netlink::Error> {
+    async fn resync_sets(&mut self) -> Result<(), netlink::Error> {
         self.are_sets_current = false;
         self.members.take_changes();
         for copy in self.table.copies() {
@@ -177,7 +191,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
     }
 
     /// Removes the table of earlier settings, once routing has removed their tunnel.
-    async fn retire(mut self, mut reports: watch::Receiver<Option<Report>>) {
+    async fn remove_table(mut self, mut reports: watch::Receiver<Option<Report>>) {
         reports.wait_for(|report| report.as_ref().is_some_and(|it| it.synced == Synced::Everything)).await.ok();
         loop {
             match self.tables.remove(TABLE).await {

@@ -9,9 +9,9 @@ use proptest::prelude::*;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::inputs::RuleInputs;
 use super::members::{Element, GRACE, Members};
 use super::rules;
-use super::scene::Scene;
 use super::task::PeerFilterTask;
 use crate::api::NodeEvent;
 use crate::base::testing::{pass, seeded, with_paused_time};
@@ -174,7 +174,7 @@ fn a_restart_keeps_what_the_sets_held_until_the_api_server_has_answered() {
 }
 
 #[test]
-fn a_flush_is_mended_with_the_peers_that_came_meanwhile() {
+fn a_flush_is_repaired_with_the_peers_that_came_meanwhile() {
     with_paused_time(async {
         let rig = Rig::start("", &ScriptedTables::default()).await;
         rig.sync([1]).await;
@@ -195,6 +195,18 @@ fn an_interrupted_reading_of_the_sets_does_not_keep_a_new_peer_waiting() {
         rig.send(NodeEvent::Changed(peer(2, 2))).await;
         pass(100 * MOMENT).await;
         assert_eq!((rig.admitted(), rig.health.concerns()), (vec![address(1), address(2)], vec![]));
+    })
+}
+
+#[test]
+fn the_rules_follow_a_new_pod_cidr() {
+    with_paused_time(async {
+        let rig = Rig::start("masquerade: true", &ScriptedTables::default()).await;
+        rig.sync([1]).await;
+        let pod_cidrs = vec!["10.244.9.0/24".parse().unwrap()];
+        rig.reports.send_modify(|report| report.as_mut().unwrap().pod_cidrs = pod_cidrs);
+        pass(MOMENT).await;
+        assert!(rig.tables.state.borrow().table.as_ref().unwrap().contains("10.244.9.0/24"));
     })
 }
 
@@ -230,10 +242,8 @@ fn conntrack_is_left_off_where_nothing_else_needs_it() {
         [("mode: standalone", false, false), ("mode: standalone", true, true), ("mode: kubelet", false, true)]
     {
         let config = parse(&format!("clusterCIDR: 10.244.0.0/16\n{settings}")).unwrap().network.unwrap();
-        let table = rules::table(
-            &Scene { config: &config, report: &testing::report(), netmasks: &BTreeSet::new() },
-            is_tracking,
-        );
+        let inputs = RuleInputs { config: &config, report: &testing::report(), netmasks: &BTreeSet::new() };
+        let table = rules::table(&inputs, is_tracking);
         assert_eq!(["ct ", "type nat"].map(|word| table.contains(word)), [needs_conntrack; 2], "{table}");
     }
 }

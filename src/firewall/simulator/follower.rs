@@ -21,7 +21,7 @@ use crate::nftables::program;
 
 /// Room for some two thousand rules. Parsing takes many times this for a moment.
 const LISTING_BYTES: u64 = 512 << 10;
-/// With `--accept-forwarding`, a table that is not read stays shut to pods.
+/// Larger with `--accept-forwarding`, since a table that is not read gets no accept rule.
 const EDITED_LISTING_BYTES: u64 = 16 << 20;
 const RETRY_FAILED: Duration = Duration::from_secs(300);
 const RETRY_TOO_LONG: Duration = Duration::from_secs(3600);
@@ -60,8 +60,8 @@ enum Listing {
 struct Listings(BTreeMap<TableId, Listing>);
 
 impl Listings {
-    /// Forgets what the event has put out of date, and says whether the firewall must be read again.
-    fn absorb(&mut self, event: FirewallEvent) -> bool {
+    /// Drops the listings that the event makes stale, and says whether the firewall must be read again.
+    fn invalidate(&mut self, event: FirewallEvent) -> bool {
         let is_too_long = |listing: &Listing| matches!(listing, Listing::TooLong { .. });
         let FirewallEvent::Changed { table, chain } = event else {
             self.0.retain(|_, listing| is_too_long(listing));
@@ -99,7 +99,7 @@ pub struct Follower {
     /// Absent if the kernel has no nftables, or we may not ask it.
     sockets: Option<(FirewallMonitor, Nftables)>,
     listings: Listings,
-    /// On the bytes of one listing.
+    /// The size limit of one listing, in bytes.
     limit: u64,
 }
 
@@ -126,7 +126,7 @@ impl Follower {
         let mut matters = false;
         while !matters {
             monitor.readable().await;
-            monitor.drain(|event| matters |= self.listings.absorb(event));
+            monitor.drain(|event| matters |= self.listings.invalidate(event));
         }
     }
 
@@ -134,7 +134,7 @@ impl Follower {
         let mut firewall = Firewall::default();
         if let Some((monitor, nftables)) = &mut self.sockets {
             monitor.drain(|event| {
-                self.listings.absorb(event);
+                self.listings.invalidate(event);
             });
             if let Ok(present) = nftables.tables().await {
                 firewall.has_marking_table = present.iter().any(|table| table.name == peer_filter::TABLE);
@@ -181,7 +181,7 @@ async fn list(id: &TableId, limit: u64) -> Listing {
     let by_iptables = listing::by_iptables(id, limit).await;
     let shared = |tables: Vec<Table>| tables.into_iter().map(Rc::new).collect();
     let failure = match (listing::by_nft(id, Detail::Full, LISTING_BYTES).await, by_iptables) {
-        (Ok(Some(table)), Some(by_iptables)) => return Listing::Read(shared(table.told_by_both(by_iptables))),
+        (Ok(Some(table)), Some(by_iptables)) => return Listing::Read(shared(table.merge_with_iptables(by_iptables))),
         (Ok(Some(table)), None) | (Err(_), Some(table)) => return Listing::Read(shared(vec![table])),
         (Ok(None), _) => return Listing::Read(Vec::new()),
         (Err(program::Error::TooLong), None) if limit > LISTING_BYTES => {
@@ -192,7 +192,7 @@ async fn list(id: &TableId, limit: u64) -> Listing {
         }
         (Err(failure), None) => failure,
     };
-    tracing::debug!("the nftables table {:?} is not judged: {failure}", id.name);
+    tracing::debug!("cannot list the nftables table {:?}, so its rules are not checked: {failure}", id.name);
     match failure {
         program::Error::TooLong if limit == LISTING_BYTES => {
             Listing::TooLong { retry_at: Instant::now() + RETRY_TOO_LONG }
@@ -247,7 +247,7 @@ mod tests {
                 .into(),
             );
             let event = FirewallEvent::Changed { table: id(table), chain: chain.map(str::to_owned) };
-            assert_eq!(listings.absorb(event), matters, "{table} {chain:?}");
+            assert_eq!(listings.invalidate(event), matters, "{table} {chain:?}");
             assert_eq!(listings.0.contains_key(&id("filter")), !matters || table != "filter", "{table} {chain:?}");
         }
     }

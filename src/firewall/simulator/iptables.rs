@@ -51,7 +51,7 @@ pub fn parse(saved: &str, program: &'static str, family: Family) -> Vec<Table> {
             // Only a built-in chain has a policy.
             let hook = if policy.starts_with('-') { None } else { Hook::named(name) };
             let precedes_mark = table.name == "mangle";
-            let chain = Chain { hook, drops_the_rest: policy.starts_with("DROP"), precedes_mark, rules: Vec::new() };
+            let chain = Chain { hook, has_drop_policy: policy.starts_with("DROP"), precedes_mark, rules: Vec::new() };
             table.chains.insert(name.to_owned(), chain);
         } else if let Some((name, rest)) =
             line.strip_prefix("-A ").map(|rest| rest.split_once(' ').unwrap_or((rest, "")))

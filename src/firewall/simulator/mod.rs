@@ -1,4 +1,4 @@
-//! The host's packet filters, read into one form through which an imagined packet can be walked.
+//! The host's packet filters, read into one form through which a simulated packet can be walked.
 
 mod follower;
 mod iptables;

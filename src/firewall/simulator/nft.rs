@@ -45,9 +45,9 @@ fn table(table: &Value, objects: &[Value], detail: Detail) -> Option<Table> {
     };
     for chain in members("chain") {
         let hook = chain["hook"].as_str().and_then(Hook::named);
-        let drops_the_rest = chain["policy"] == "drop";
+        let has_drop_policy = chain["policy"] == "drop";
         let precedes_mark = chain["prio"].as_i64().is_some_and(|priority| priority <= MARKING_PRIORITY);
-        read.chains.insert(text(&chain["name"]), Chain { hook, drops_the_rest, precedes_mark, rules: Vec::new() });
+        read.chains.insert(text(&chain["name"]), Chain { hook, has_drop_policy, precedes_mark, rules: Vec::new() });
     }
     for rule in members("rule") {
         if let Some(chain) = read.chains.get_mut(&text(&rule["chain"])) {
@@ -112,7 +112,7 @@ fn action(statement: &Value) -> Option<Action> {
 
 fn comparison(left: &Value, operator: &str, right: &[Value]) -> Vec<Test> {
     let is = |field, value: &str| Test { field, negated: false, values: vec![value.to_owned()] };
-    // To name a header's field is also to ask for that header.
+    // A match on a header's field also implies that header's protocol.
     let implied = left["payload"]["protocol"].as_str().and_then(|protocol| match protocol {
         "ip" => Some(is(Field::Family, "ipv4")),
         "ip6" => Some(is(Field::Family, "ipv6")),

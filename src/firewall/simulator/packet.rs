@@ -1,4 +1,4 @@
-//! An imagined packet, and whether a rule's tests match it. Pure.
+//! A simulated packet, and whether a rule's tests match it. Pure.
 
 use ipnet::IpNet;
 
@@ -54,7 +54,7 @@ pub enum Tags {
 pub enum Match {
     Yes,
     No,
-    /// It depends on something that an imagined packet does not have, or that we cannot read.
+    /// It depends on something that a simulated packet does not have, or that we cannot read.
     Maybe,
 }
 
@@ -63,7 +63,7 @@ impl Packet<'_> {
         Family::of_net(self.destination)
     }
 
-    /// As it is where our table marks, or does not, all that `--accept-forwarding auto` lets through.
+    /// The packet with or without our accept mark, which only the forward and input hooks see.
     pub fn marked(self, by_us: bool) -> Self {
         Packet { is_marked: by_us && matches!(self.hook, Hook::Forward | Hook::Input), ..self }
     }
@@ -91,7 +91,7 @@ impl Packet<'_> {
         matched
     }
 
-    /// `None` if that cannot be told.
+    /// Whether the field has one of the values, or `None` if that is not known.
     fn has_any(&self, field: Field, values: &[String], tags: Tags) -> Option<bool> {
         if field == Field::Unknown {
             return None;
@@ -161,7 +161,7 @@ impl Packet<'_> {
     }
 }
 
-/// Undecided when only part of `range` lies within.
+/// Whether `range` lies within `value`, or `None` if only a part of it does.
 fn within(range: IpNet, value: &str) -> Option<bool> {
     let (low, high) = match value.split_once('-') {
         Some((low, high)) => (ip::parse_address(low)?, ip::parse_address(high)?),

@@ -46,7 +46,7 @@ pub enum Hook {
 #[derive(Default, PartialEq, Eq)]
 pub struct Chain {
     pub hook: Option<Hook>,
-    pub drops_the_rest: bool,
+    pub has_drop_policy: bool,
     /// Whether packets meet it before they get [`ACCEPT_MARK`].
     pub precedes_mark: bool,
     pub rules: Vec<Rule>,
@@ -56,7 +56,7 @@ pub struct Chain {
 pub struct Rule {
     pub tests: Vec<Test>,
     pub action: Action,
-    /// What its tool finds it by: its line in iptables, its handle in nftables.
+    /// Its line number in iptables, or its handle in nftables.
     pub id: u64,
     /// Whether it has [`COMMENT`] for a comment.
     pub is_ours: bool,
@@ -137,7 +137,7 @@ impl Table {
         self.is_owned && self.name == "firewalld"
     }
 
-    /// One of its chains, in the words of the program that shows it.
+    /// Names one of its chains for a message.
     pub fn describe(&self, chain: &str) -> String {
         match self.tool {
             Tool::Iptables(program) => format!("chain {chain} of {program}'s table {}", self.name),
@@ -145,9 +145,9 @@ impl Table {
         }
     }
 
-    /// This table as nft lists it, and as iptables does, each left with the base chains that it tells best. nft hides
-    /// the details of iptables' rules, their comments too, and iptables hides the chains that it did not make.
-    pub fn told_by_both(mut self, by_iptables: Table) -> Vec<Table> {
+    /// Combines nft's listing of this table with iptables', so that each base chain appears once. nft hides the details
+    /// and comments of iptables' rules, and iptables hides the chains that it did not make.
+    pub fn merge_with_iptables(mut self, by_iptables: Table) -> Vec<Table> {
         if self.chains.keys().all(|chain| by_iptables.chains.contains_key(chain)) {
             return vec![by_iptables];
         }

@@ -31,7 +31,7 @@ fn saved(chain: &str, policy: &str, rules: &str) -> Vec<Table> {
 }
 
 #[test]
-fn a_forwarded_packet_meets_the_fate_that_iptables_gives_it() {
+fn a_forwarded_packet_gets_the_verdict_that_iptables_gives_it() {
     for (policy, rules, expected) in [
         ("ACCEPT", "", &[Accepted][..]),
         ("DROP", "", &[Dropped]),

@@ -14,8 +14,9 @@ use crate::config::NetworkConfig;
 use crate::network::Underlay;
 use crate::routing::transport::vxlan;
 
-/// This host's addresses at which the firewall is sure to admit the tunnel untracked. Many admit a port only for the
-/// state NEW, which an untracked packet never has. Legacy iptables would not tell us in time that it has become one.
+/// This host's addresses at which the firewall is sure to accept the tunnel's packets untracked. Many firewalls accept
+/// a port only in the state NEW, which an untracked packet never has. Legacy iptables rules this out, since it sends no
+/// event when such a rule is added.
 pub fn untracked_addresses(config: &NetworkConfig, underlays: &[Underlay], firewall: &Firewall) -> Vec<IpAddr> {
     if !vxlan::is_allowed(config) || !firewall.gaps.is_empty() || firewall.has_legacy_tables() {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! Walks an imagined packet through a table's chains. Pure.
+//! Walks a simulated packet through a table's chains. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -27,7 +27,7 @@ impl<'a> ChainResult<'a> {
         let meets_policy = verdicts.remove(&Verdict::Returned);
         let reaches_end = meets_policy && verdicts.is_empty() && !chain.rules.iter().any(Rule::skips_the_rest);
         if meets_policy {
-            verdicts.insert(if chain.drops_the_rest { Verdict::Dropped } else { Verdict::Accepted });
+            verdicts.insert(if chain.has_drop_policy { Verdict::Dropped } else { Verdict::Accepted });
         }
         ChainResult { table, chain: name, verdicts, reaches_end, sees_mark: packet.is_marked }
     }
@@ -55,17 +55,17 @@ impl fmt::Display for ChainResult<'_> {
 pub fn blocks(table: &Table, chain: &Chain, rule: &Rule, packet: &Packet<'_>, tags: Tags) -> bool {
     let verdicts = Walk::new(table, packet, tags).rules(std::slice::from_ref(rule), tags, 0);
     let meets_policy = rule.skips_the_rest() && packet.matches(&rule.tests, tags) != Match::No;
-    verdicts.contains(&Verdict::Dropped) || (meets_policy && chain.drops_the_rest)
+    verdicts.contains(&Verdict::Dropped) || (meets_policy && chain.has_drop_policy)
 }
 
-/// Counts the drops that may or may not apply, which a result leaves out.
+/// Whether the chain could drop the packet, counting the rules that only may match. A [`ChainResult`] leaves those out.
 pub fn could_drop(result: &ChainResult<'_>, packet: &Packet<'_>, tags: Tags) -> bool {
-    let mut walk = Walk { counts_doubtful_drops: true, ..Walk::new(result.table, packet, tags) };
+    let mut walk = Walk { counts_possible_drops: true, ..Walk::new(result.table, packet, tags) };
     walk.chain(result.chain, 0).contains(&Verdict::Dropped)
 }
 
 struct Walk<'a> {
-    counts_doubtful_drops: bool,
+    counts_possible_drops: bool,
     table: &'a Table,
     packet: &'a Packet<'a>,
     tags: Tags,
@@ -75,7 +75,7 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(table: &'a Table, packet: &'a Packet<'a>, tags: Tags) -> Walk<'a> {
-        Walk { counts_doubtful_drops: false, table, packet, tags, walked: BTreeMap::new() }
+        Walk { counts_possible_drops: false, table, packet, tags, walked: BTreeMap::new() }
     }
 
     /// Every verdict that the packet may meet in this chain and those that it leads to.
@@ -112,7 +112,7 @@ impl<'a> Walk<'a> {
             }
             if matched == Match::Maybe {
                 // A drop that may or may not apply is aimed at particular traffic, such as a Service with no endpoints.
-                if !self.counts_doubtful_drops {
+                if !self.counts_possible_drops {
                     outcomes.remove(&Verdict::Dropped);
                 }
                 may_go_on = true;

@@ -154,11 +154,9 @@ proptest! {
     }
 }
 
-#[test]
-fn the_neighbour_limit_is_the_one_that_iproute2_shows() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let read = async { crate::netlink::Netlink::open()?.neighbour_limit(crate::base::ip::Family::V4).await };
-    let limit = runtime.block_on(read).unwrap();
+#[tokio::test]
+async fn the_neighbour_limit_is_the_one_that_iproute2_shows() {
+    let limit = crate::netlink::Netlink::open().unwrap().neighbour_limit(crate::base::ip::Family::V4).await.unwrap();
     let shown = std::process::Command::new("ip").args(["-4", "ntable", "show"]).output().unwrap().stdout;
     assert!(String::from_utf8_lossy(&shown).contains(&format!("thresh3 {limit} ")), "{limit}");
 }

@@ -171,14 +171,14 @@ fn large_interests_are_judged_to_their_last_item() {
     for (ranges, links) in [(2, 2), (20, 2), (2, 200)] {
         let interest = Interest {
             routes_into: (1..=ranges).map(|n| format!("10.{n}.0.0/16").parse().unwrap()).collect(),
-            routes_toward: (1..=MOST_ADDRESSES).map(|n| format!("192.0.2.{n}").parse().unwrap()).collect(),
+            routes_toward: (1..=MAX_ADDRESSES).map(|n| format!("192.0.2.{n}").parse().unwrap()).collect(),
             entries_of: (1..=links).collect(),
             except_from: Some(OUR_PORT),
         };
         check_links_and_addresses(&interest);
         check_entries(&interest, &[(links, true), (links + 1, false)]);
         let cases = [
-            (foreign(&format!("192.0.2.{MOST_ADDRESSES}/32")), true),
+            (foreign(&format!("192.0.2.{MAX_ADDRESSES}/32")), true),
             (foreign("192.0.2.200/32"), false),
             (foreign(&format!("10.{ranges}.1.0/24")), true),
             (foreign(&format!("10.{}.1.0/24", ranges + 1)), false),

@@ -43,12 +43,11 @@ impl Nftables {
     /// Replaces the `inet` table `shield`, in one step, with the sets of `table` and the chains that `is_copied` takes.
     pub async fn shield(&mut self, table: &str, shield: &str, is_copied: fn(&str) -> bool) -> Result<(), Error> {
         let owned = [(NFTA_TABLE, c_string(shield)), (NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER.to_be_bytes().to_vec())];
-        let add_table = || request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE, libc::NFPROTO_INET, &owned);
         let mut batch = Vec::new();
         if self.tables().await?.iter().any(|found| found.family.is_none() && found.name == shield) {
             batch.push(request(libc::NFT_MSG_DELTABLE, 0, libc::NFPROTO_INET, &owned[..1]));
         }
-        batch.push(add_table());
+        batch.push(request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE, libc::NFPROTO_INET, &owned));
 
         let all = |kind| dump(kind, libc::NFPROTO_INET, &[(NFTA_TABLE, c_string(table))]);
         for (id, mut set) in (1_u32..).zip(self.objects(table, all(libc::NFT_MSG_GETSET), OF_SET).await?) {

@@ -22,7 +22,7 @@ fn with_ours(rules: &str) -> Firewall {
 }
 
 fn changes_with(config: &NetworkConfig, report: &Report, firewall: &Firewall) -> Vec<Change> {
-    edits(firewall, &needs(config, report)).iter().map(|edit| edit.change).collect()
+    edits(firewall, &requirements(config, report)).iter().map(|edit| edit.change).collect()
 }
 
 fn changes(accept_forwarding: AcceptForwarding, firewall: &Firewall) -> Vec<Change> {

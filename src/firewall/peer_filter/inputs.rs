@@ -1,4 +1,4 @@
-//! All that the table's rules are made from. Pure.
+//! The inputs of the peer filter's rules. Pure.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,23 +11,23 @@ use crate::config::NetworkConfig;
 use crate::network::Report;
 use crate::nftables::script::nft_keyword;
 
-pub struct Scene<'a> {
+pub struct RuleInputs<'a> {
     pub config: &'a NetworkConfig,
     pub report: &'a Report,
-    /// Those of the peers' pod CIDRs.
+    /// The netmasks of the peers' pod CIDRs.
     pub netmasks: &'a BTreeSet<IpAddr>,
 }
 
-impl Scene<'_> {
-    /// The devices that these settings may have, or may have left for a while.
+impl RuleInputs<'_> {
+    /// Every tunnel device that may exist, including one that earlier settings have left.
     pub fn tunnels(&self) -> Vec<Device> {
         let families = self.config.cluster_cidrs.iter().map(|range| Device::Vxlan(Family::of_net(*range)));
         families.chain([Device::Wireguard]).collect()
     }
 
-    /// Rules that do `action` if a packet's `side`, `saddr` or `daddr`, is in a peer's pod CIDR. Our own size is
-    /// always among them, so that the first peer takes no new rule.
-    pub fn if_peers_pod(&self, side: &str, action: &str) -> String {
+    /// Rules that do `action` if a packet's `side`, `saddr` or `daddr`, is in a peer's pod CIDR. There is one rule for
+    /// each netmask. Our own netmask is always included, so that the first peer needs no new rule.
+    pub fn if_peer_pod(&self, side: &str, action: &str) -> String {
         let mut netmasks = self.netmasks.clone();
         netmasks.extend(self.report.pod_cidrs.iter().map(IpNet::netmask));
         let rule = |netmask: IpAddr| {

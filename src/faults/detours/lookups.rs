@@ -1,4 +1,4 @@
-//! Which packets to ask the kernel about, and which rule to blame for its answer. Pure.
+//! Chooses the packets to look up routes for, and finds the rule that explains a wrong result. Pure.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -12,8 +12,8 @@ use crate::cni::Pods;
 use crate::netlink::{Action, Route, RouteLookup, RouteQuery, Rule, is_standard_table};
 use crate::network::Report;
 
-/// Each costs a question for every packet.
-const MOST_MARKS: usize = 4;
+/// Each mark costs one route lookup for every packet.
+const MAX_MARKS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Packet<'a> {
@@ -21,34 +21,29 @@ pub struct Packet<'a> {
     pub source: Option<IpAddr>,
     pub destination: IpAddr,
     /// The link that it comes in by, unless it is this host's own.
-    pub arrival: Option<(u32, &'a str)>,
+    pub ingress: Option<(u32, &'a str)>,
     pub mark: Option<u32>,
     pub protocol: Option<u8>,
-    pub way: Way,
+    pub egress: Egress,
     pub traffic: Traffic,
 }
 
 impl Packet<'_> {
-    fn own(source: Option<IpAddr>, destination: IpAddr, way: Way, traffic: Traffic) -> Self {
-        Packet { source, destination, arrival: None, mark: None, protocol: None, way, traffic }
+    fn own(source: Option<IpAddr>, destination: IpAddr, egress: Egress, traffic: Traffic) -> Self {
+        Packet { source, destination, ingress: None, mark: None, protocol: None, egress, traffic }
     }
 
     pub fn route_query(&self) -> RouteQuery {
-        let from_link = self.arrival.map(|(index, _)| index);
-        RouteQuery {
-            source: self.source,
-            from_link,
-            mark: self.mark,
-            protocol: self.protocol,
-            ..RouteQuery::to(self.destination)
-        }
+        let from_link = self.ingress.map(|(index, _)| index);
+        let Packet { source, destination, mark, protocol, .. } = *self;
+        RouteQuery { source, destination, from_link, vrf: None, mark, protocol }
     }
 }
 
 /// The packet with each mark that a rule asks for. Whether a firewall sets that mark on it is not known.
 pub fn marked<'a>(packet: Packet<'a>, rules: &[Rule]) -> Vec<Packet<'a>> {
     let marks: BTreeSet<u32> = rules.iter().filter(|rule| !rule.inverted).filter_map(|rule| rule.mark).collect();
-    marks.into_iter().take(MOST_MARKS).map(|mark| Packet { mark: Some(mark), ..packet }).collect()
+    marks.into_iter().take(MAX_MARKS).map(|mark| Packet { mark: Some(mark), ..packet }).collect()
 }
 
 /// The packet, and the same in each protocol that it may have and that a rule asks for.
@@ -62,53 +57,53 @@ pub fn in_each_protocol<'a>(packet: Packet<'a>, rules: &[Rule]) -> Vec<Packet<'a
 
 /// Where a packet should go.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Way {
+pub enum Egress {
     Hop {
         link: u32,
         gateway: Option<IpAddr>,
     },
     /// It is for a pod that does not exist, so it goes nowhere, or to the bridge if there is one.
-    NoFurtherThan(Option<u32>),
+    BridgeOrNone(Option<u32>),
     /// Out of this link, to any router. Another link may do as well.
     Uplink(u32),
 }
 
-/// The one of `rules` that keeps a packet from its way. A table that leads the same way does no harm.
-pub fn culprit<'a>(packet: &Packet<'_>, answer: Option<RouteLookup>, rules: &'a [Rule]) -> Option<&'a Rule> {
-    let in_link = packet.arrival.map_or("lo", |(_, name)| name);
+/// The rule that keeps a packet from its expected egress. A rule whose table gives the same route does no harm.
+pub fn diverting_rule<'a>(packet: &Packet<'_>, lookup: Option<RouteLookup>, rules: &'a [Rule]) -> Option<&'a Rule> {
+    let in_link = packet.ingress.map_or("lo", |(_, name)| name);
     let mut matching = rules.iter().filter(|rule| rule.matches(packet.route_query(), in_link));
-    let Some(RouteLookup { route, table }) = answer else {
-        // A refusal names no table.
+    let Some(RouteLookup { route, table }) = lookup else {
+        // A failed lookup does not say which table was used.
         let refusing = matching.clone().find(|rule| matches!(rule.action, Action::Reject(_)));
-        return match packet.way {
-            // The main table has this route, so one in some rule's table must refuse.
-            Way::Hop { .. } => refusing.or_else(|| matching.next()),
-            Way::Uplink(_) => refusing,
-            Way::NoFurtherThan(_) => None,
+        return match packet.egress {
+            // The main table has this route, so a reject route in some rule's table must have matched.
+            Egress::Hop { .. } => refusing.or_else(|| matching.next()),
+            Egress::Uplink(_) => refusing,
+            Egress::BridgeOrNone(_) => None,
         };
     };
-    let is_right = match packet.way {
-        Way::Hop { link, gateway } => (route.link, route.gateway) == (Some(link), gateway),
-        Way::NoFurtherThan(bridge) => route.link == bridge,
-        Way::Uplink(link) => route.link == Some(link),
+    let is_right = match packet.egress {
+        Egress::Hop { link, gateway } => (route.link, route.gateway) == (Some(link), gateway),
+        Egress::BridgeOrNone(bridge) => route.link == bridge,
+        Egress::Uplink(link) => route.link == Some(link),
     };
     if is_right || is_standard_table(table) {
         return None;
     }
-    // The kernel's word stands even where we cannot tell why a rule matched, as with one for a user.
+    // The kernel used this table, so a rule for it is named even if we cannot tell why it matched, as with `uidrange`.
     let leads_there = |rule: &&Rule| rule.action == Action::LookUp(table);
     matching.find(leads_there).or_else(|| rules.iter().find(leads_there))
 }
 
-/// One family's share of what is known.
-pub struct Scene<'a> {
+/// What is known of one address family.
+pub struct FamilyFacts<'a> {
     pub cluster_cidr: IpNet,
     pub hosts_pods: bool,
     pub report: &'a Report,
     pub pods: &'a Pods,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> FamilyFacts<'a> {
     pub fn packets(&self) -> Vec<Packet<'a>> {
         let family = Family::of_net(self.cluster_cidr);
         let pod_cidr = family.net_in(&self.report.pod_cidrs);
@@ -120,39 +115,39 @@ impl<'a> Scene<'a> {
         let mut packets = Vec::new();
         for (route, link_name) in self.report.sample_routes.iter().filter(|(route, _)| self.covers(route)) {
             let (Some(link), Some(peer)) = (route.link, some_pod(route.destination)) else { continue };
-            let way = Way::Hop { link, gateway: route.gateway };
+            let egress = Egress::Hop { link, gateway: route.gateway };
             let traffic = Traffic::HostToPeer(route.destination);
-            packets.extend(own_sources.iter().map(|source| Packet::own(*source, peer, way, traffic)));
+            packets.extend(own_sources.iter().map(|source| Packet::own(*source, peer, egress, traffic)));
             if self.hosts_pods
                 && let Some((pod, bridge)) = pod_cidr.and_then(|cidr| self.running_pod(cidr))
             {
                 let traffic = Traffic::Forwarded(route.destination);
-                let outbound = Packet::own(Some(pod), peer, way, traffic);
-                let inbound = Packet::own(Some(peer), pod, Way::Hop { link: bridge, gateway: None }, traffic);
-                packets.push(Packet { arrival: Some((bridge, POD_BRIDGE)), ..outbound });
-                packets.push(Packet { arrival: Some((link, link_name)), ..inbound });
+                let outbound = Packet::own(Some(pod), peer, egress, traffic);
+                let inbound = Packet::own(Some(peer), pod, Egress::Hop { link: bridge, gateway: None }, traffic);
+                packets.push(Packet { ingress: Some((bridge, POD_BRIDGE)), ..outbound });
+                packets.push(Packet { ingress: Some((link, link_name)), ..inbound });
             }
         }
         if let Some(cidr) = pod_cidr
-            && let Some((pod, way)) = self.own_pod(cidr)
+            && let Some((pod, egress)) = self.own_pod(cidr)
         {
             let traffic = Traffic::HostToOwnPods(cidr);
-            packets.extend(own_sources.iter().map(|source| Packet::own(*source, pod, way, traffic)));
+            packets.extend(own_sources.iter().map(|source| Packet::own(*source, pod, egress, traffic)));
         }
         if let Some(underlay) = underlay
             && let Some(peer) = underlay.tunnel_peer
         {
-            let way = Way::Uplink(underlay.uplink_index);
-            packets.push(Packet::own(Some(underlay.address), peer, way, Traffic::Tunnel(peer)));
+            let egress = Egress::Uplink(underlay.uplink_index);
+            packets.push(Packet::own(Some(underlay.address), peer, egress, Traffic::Tunnel(peer)));
         }
         packets
     }
 
-    pub fn detour(&self, packet: &Packet<'_>, answer: Option<RouteLookup>, rules: &[Rule]) -> Option<Detour> {
-        let has_route = answer.is_some();
-        let may_work = has_route && matches!(packet.way, Way::Uplink(_));
+    pub fn detour(&self, packet: &Packet<'_>, lookup: Option<RouteLookup>, rules: &[Rule]) -> Option<Detour> {
+        let has_route = lookup.is_some();
+        let may_work = has_route && matches!(packet.egress, Egress::Uplink(_));
         Some(Detour {
-            rule: culprit(packet, answer, rules)?.to_string(),
+            rule: diverting_rule(packet, lookup, rules)?.to_string(),
             traffic: packet.traffic,
             cluster_cidr: self.cluster_cidr,
             has_route,
@@ -164,20 +159,20 @@ impl<'a> Scene<'a> {
         self.cluster_cidr.contains(&route.destination)
     }
 
-    /// The address of one, and the bridge's index.
+    /// A running pod's address, and the bridge's index.
     fn running_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, u32)> {
         let on_bridge = self.pods.attached.iter().flatten().filter(|pod| pod.is_on_bridge);
         let address = on_bridge.flat_map(|pod| &pod.addresses).find(|address| pod_cidr.contains(*address))?;
         Some((*address, self.pods.bridge.as_ref()?.index))
     }
 
-    /// A running pod, or else one that may come.
-    fn own_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, Way)> {
+    /// The address of a running pod, or else one that a future pod may get.
+    fn own_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, Egress)> {
         match self.running_pod(pod_cidr) {
-            Some((address, bridge)) => Some((address, Way::Hop { link: bridge, gateway: None })),
+            Some((address, bridge)) => Some((address, Egress::Hop { link: bridge, gateway: None })),
             // Pods that another CNI file attaches have routes of their own.
             None if self.hosts_pods && self.pods.attached.as_ref().is_some_and(Vec::is_empty) => {
-                Some((some_pod(pod_cidr)?, Way::NoFurtherThan(self.pods.bridge.as_ref().map(|bridge| bridge.index))))
+                Some((some_pod(pod_cidr)?, Egress::BridgeOrNone(self.pods.bridge.as_ref().map(|bridge| bridge.index))))
             }
             None => None,
         }

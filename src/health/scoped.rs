@@ -1,4 +1,4 @@
-//! A line on the board that lasts only as long as the work that it speaks of.
+//! A concern that is cleared when the work that raised it ends.
 
 use std::time::Duration;
 
@@ -7,21 +7,22 @@ use tokio::time::timeout;
 
 use super::board::{Health, Severity};
 
-/// A watch that a balancer has cut is open again well within this.
+/// A watch that a load balancer has cut reopens well within this time.
 pub const TOLERATED_LAG: Duration = Duration::from_secs(2);
 
-/// Dropping it clears the line.
+/// Dropping it clears the subject.
 pub struct Line<'a> {
     pub health: &'a Health,
     pub subject: &'a str,
 }
 
 impl Line<'_> {
-    /// What was last heard is not known to be current, so the agent is not ready on it. Returns when the sender goes.
+    /// Keeps the agent unready whenever `is_behind` has been true for longer than [`TOLERATED_LAG`]. Returns when the
+    /// sender is dropped.
     pub async fn report_lag(self, message: &str, mut is_behind: watch::Receiver<bool>) {
         while is_behind.wait_for(|behind| *behind).await.is_ok() {
             if timeout(TOLERATED_LAG, is_behind.wait_for(|behind| !behind)).await.is_err() {
-                // The board logs nothing of this severity, which ranks below the lag's causes.
+                // `Starting` sorts behind the lag's causes, but the board logs it only at debug level.
                 tracing::info!("not ready: {message}");
                 self.health.raise(self.subject, Severity::Starting, message);
                 if is_behind.wait_for(|behind| !behind).await.is_ok() {
