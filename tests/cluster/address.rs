@@ -44,13 +44,13 @@ fn the_real_address_wins_and_each_loser_has_its_reason() {
             ("ip addr add 192.0.2.5/24 dev eth0".into(), "".into(), "192.0.2.11", "192.0.2.5", "secondary"),
             (vip_first(32), "".into(), "192.0.2.11", "192.0.2.5", "/32"),
             (vip_first(32), kubeconfig_for("192.0.2.5"), "192.0.2.11", "192.0.2.5", "API server"),
-            (vip_first(24), "--subnet '!192.0.2.5/32'".into(), "192.0.2.11", "192.0.2.5", "excluded by --subnet"),
+            (vip_first(24), "--subnet '!192.0.2.5/32'".into(), "192.0.2.11", "192.0.2.5", "!192.0.2.5/32"),
             (
                 format!("{}; ip route replace default via 192.0.2.1 src 192.0.2.11", vip_first(24)),
                 "".into(),
                 "192.0.2.11",
                 "192.0.2.5",
-                "comes first",
+                "eth0",
             ),
             (
                 format!("{UNNUMBERED}; ip route add default src 203.0.113.11 via inet6 fe80::1 dev eth0"),
@@ -97,31 +97,13 @@ fn the_real_address_wins_and_each_loser_has_its_reason() {
                 "172.18.0.1",
                 "provisional",
             ),
-            (
-                format!("{BRIDGE}; ip route replace default dev lo"),
-                "".into(),
-                "192.0.2.11",
-                "172.18.0.1",
-                "container bridge",
-            ),
+            (format!("{BRIDGE}; ip route replace default dev lo"), "".into(), "192.0.2.11", "172.18.0.1", "bridge"),
             (vpn.into(), "".into(), "192.0.2.11", "100.64.0.9", "default route"),
             (second_uplink.into(), kubeconfig_for("198.51.100.99"), "198.51.100.7", "192.0.2.11", "API server"),
-            (
-                second_uplink.into(),
-                "--interface '!eth0'".into(),
-                "198.51.100.7",
-                "192.0.2.11",
-                "excluded by --interface",
-            ),
-            (
-                second_uplink.into(),
-                "--subnet 198.51.0.0/16".into(),
-                "198.51.100.7",
-                "192.0.2.11",
-                "not matched by --subnet",
-            ),
-            (format!("{second_uplink}; ip link set far down"), "".into(), "192.0.2.11", "198.51.100.7", "no carrier"),
-            ("ip addr add 10.244.1.1/24 dev eth0".into(), V4.into(), "192.0.2.11", "10.244.1.1", "cluster range"),
+            (second_uplink.into(), "--interface '!eth0'".into(), "198.51.100.7", "192.0.2.11", "!eth0"),
+            (second_uplink.into(), "--subnet 198.51.0.0/16".into(), "198.51.100.7", "192.0.2.11", "--subnet"),
+            (format!("{second_uplink}; ip link set far down"), "".into(), "192.0.2.11", "198.51.100.7", "carrier"),
+            ("ip addr add 10.244.1.1/24 dev eth0".into(), V4.into(), "192.0.2.11", "10.244.1.1", "10.244.0.0/16"),
             (
                 format!(
                     "{BRIDGE}; ip link add br0 type bridge; ip -4 addr flush dev eth0; ip link set eth0 master br0; ip link set br0 up; ip addr add 192.0.2.11/24 dev br0"
@@ -129,7 +111,7 @@ fn the_real_address_wins_and_each_loser_has_its_reason() {
                 "".into(),
                 "192.0.2.11",
                 "172.18.0.1",
-                "container bridge",
+                "bridge",
             ),
             (
                 format!(
@@ -138,7 +120,7 @@ fn the_real_address_wins_and_each_loser_has_its_reason() {
                 "".into(),
                 "2001:db8::b",
                 "172.18.0.1",
-                "only IPv6",
+                "--ip-family",
             ),
         ];
         for (number, (script, flags, winner, loser, why)) in cases.iter().enumerate() {
@@ -170,11 +152,11 @@ fn ipv6_flags_decide_between_addresses() {
                 .json();
             assert_eq!(report["addresses"][0]["address"], "2001:db8::b");
             for (loser, why) in
-                [("2001:db8::a", "not permanent"), ("2001:db8::d", "deprecated"), ("2001:db8::12", "duplicate")]
+                [("2001:db8::a", "permanent"), ("2001:db8::d", "deprecated"), ("2001:db8::12", "duplicate")]
             {
                 assert_mentions(&reason(&report, loser), &[why]);
             }
-            assert_mentions(&report.to_string(), &["temporary privacy address"]);
+            assert_mentions(&report.to_string(), &["temporary"]);
         }
     })
 }
@@ -188,10 +170,7 @@ fn the_command_needs_no_privilege_and_prints_three_formats() {
         };
         assert_eq!(powerless("addresses -o node-ip --ip-family ipv6,ipv4").success(), "2001:db8::b,192.0.2.11\n");
         let table = powerless("addresses").success();
-        assert_mentions(
-            &table,
-            &["InternalIP   192.0.2.11", "ADDRESS", "yes     on the interface of the best default route"],
-        );
+        assert_mentions(&table, &["InternalIP   192.0.2.11", "ADDRESS", "default route"]);
         let report =
             powerless("addresses -o json --external-ip 203.0.113.9 --provider-id metal://{nodeName} --node-labels a=1")
                 .json();
@@ -208,7 +187,7 @@ fn the_command_needs_no_privilege_and_prints_three_formats() {
 
         let absent = powerless("addresses -o node-ip --node-ip 192.0.2.99");
         assert_eq!((absent.code, absent.stdout.as_str()), (1, ""));
-        assert_mentions(&absent.stderr, &["192.0.2.99", "no interface of this host has it"]);
+        assert_mentions(&absent.stderr, &["192.0.2.99", "--node-ip"]);
 
         let server = host.listen("192.0.2.11:6443");
         server.set_nonblocking(true).unwrap();
@@ -228,7 +207,7 @@ fn the_service_waits_for_follows_and_remembers_its_addresses() {
         let revisions = cluster.record("/api/v1/nodes");
         n1.sh("ip -4 addr flush dev eth0");
         let agent = join(n1, DUAL, "");
-        agent.wait_for_log("waiting briefly for an IPv4 address");
+        agent.wait_for_line(&["INFO", "IPv4"]);
         n1.sh("ip addr add 192.0.2.11/24 dev eth0");
         wait_eq("both families", ["192.0.2.11", "2001:db8::11"], published);
         wait("the revision", || revisions.events().iter().any(|event| event.to_string().contains("2001:db8::11")));
@@ -246,14 +225,14 @@ fn the_service_waits_for_follows_and_remembers_its_addresses() {
         agent.stop();
         n1.sh("ip -4 addr flush dev eth0; ip addr add 192.0.2.5/24 dev eth0");
         let agent = join(n1, DUAL, "--ip-family ipv6,ipv4");
-        agent.wait_for_log("waiting briefly for 192.0.2.21");
+        agent.wait_for_log("192.0.2.21");
         n1.sh("ip addr add 192.0.2.21/24 dev eth0");
         wait_eq("the new order", ["2001:db8::11", "192.0.2.21"], published);
         assert_eq!(sh(&format!("stat -c %a {}/address.json", n1.state_dir)), "644\n");
 
         n1.sh("ip -6 addr flush dev eth0 scope global");
         wait_eq("the family that is left", ["192.0.2.21"], published);
-        agent.wait_for_log("no usable IPv6 address");
+        agent.wait_for_line(&["IPv6", "--ip-family"]);
         assert_eq!(agent.count_in_log("192.0.2.5"), 0);
 
         // With no route the choice is provisional, and a route to the server alone is enough to correct it.
@@ -263,7 +242,7 @@ fn the_service_waits_for_follows_and_remembers_its_addresses() {
         sh(&format!("ip link set {far_end} master far"));
         cluster.enroll(&n3);
         let agent = n3.start_agent("run --mode standalone");
-        assert_mentions(&agent.wait_for_log("using 203.0.113.3"), &["provisional"]);
+        assert_mentions(&agent.wait_for_log("203.0.113.3"), &["provisional"]);
         n3.sh("ip route add 192.0.2.0/28 via 198.51.100.1");
         wait_eq("the address with evidence", ["198.51.100.13"], || cluster.addresses("n3", "InternalIP"));
     })

@@ -31,20 +31,20 @@ fn a_wrong_setting_is_named_before_anything_is_written() {
         host.add_nic("eth0", &["192.0.2.11/24"]);
         let file = |name: &str, text: &str| format!("--mode standalone {V4} --config {}", write(name, text));
         for (arguments, code, parts) in [
-            (String::new(), 78, vec!["--mode", "required"]),
+            (String::new(), 78, vec!["--mode"]),
             ("--mode worker".into(), 2, vec!["--mode", "standalone"]),
             ("--mode standalone --node-ip 192.0.2.1x".into(), 2, vec!["--node-ip", "192.0.2.1x"]),
             ("--mode standalone --nodeip 192.0.2.11".into(), 2, vec!["--nodeip"]),
             ("--mode standalone --node-labels 'a=b c'".into(), 2, vec!["--node-labels", "b c"]),
             ("--mode routes-only".into(), 78, vec!["--cluster-cidr"]),
-            (format!("--mode standalone {V4} --pod-cidr 10.9.0.0/24"), 78, vec!["--pod-cidr", "outside"]),
+            (format!("--mode standalone {V4} --pod-cidr 10.9.0.0/24"), 78, vec!["--pod-cidr", "--cluster-cidr"]),
             ("--mode standalone --provider-id x://{systemUUID}".into(), 78, vec!["--provider-id", "product_uuid"]),
             ("--mode standalone --config /etc/absent.yaml".into(), 78, vec!["/etc/absent.yaml"]),
             (file("a.yaml", "# top\n\nnodeLables: a=b\n"), 78, vec!["a.yaml", "line 3", "nodeLables"]),
             (file("b.yaml", "mtu: large\n"), 78, vec!["line 1", "mtu"]),
             (file("c.yaml", "nodeName: [a\n"), 78, vec!["c.yaml", "line"]),
-            (file("d.yaml", &"# padding\n".repeat(30_000)), 78, vec!["limit of 256 KiB"]),
-            ("--mode standalone --config /dev/zero".into(), 78, vec!["limit of 256 KiB"]),
+            (file("d.yaml", &"# padding\n".repeat(30_000)), 78, vec!["256 KiB"]),
+            ("--mode standalone --config /dev/zero".into(), 78, vec!["256 KiB"]),
         ] {
             host.sh("[ ! -d /sys/class/dmi ] || mount -t tmpfs tmpfs /sys/class/dmi");
             let output = host.run_agent(&format!("run {arguments}"));

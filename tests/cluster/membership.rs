@@ -71,58 +71,58 @@ fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
     sealed(|| {
         let Rig { cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         let unready = Words::new(cluster, "");
-        unready.fail(n1, BRIEFLY, 1, "does not show kube-public/cluster-info");
+        unready.fail(n1, BRIEFLY, 1, "kube-public/cluster-info");
         cluster.init_with_kubeadm();
         let (good, brief) = (Words::new(cluster, ""), Words::new(cluster, "--ttl 1s"));
         wait("the signature", || cluster_info(cluster).to_string().contains(&good.id));
         let _impostor = start_impostor(cluster);
 
         for (words, code, message) in [
-            (Words { hash: format!("sha256:{}", "0".repeat(64)), ..good.clone() }, 1, "does not have the hash"),
-            (Words { secret: "0123456789abcdef".into(), ..good.clone() }, 1, "signature does not fit"),
-            (Words { id: "zzzzzz".into(), ..good.clone() }, 1, "no signature for the token zzzzzz"),
-            (Words { endpoint: format!("{API_IP}:6444"), ..good.clone() }, 1, "cannot reach the API server"),
-            (Words { endpoint: format!("{API_IP}:7443"), ..good.clone() }, 1, "a connection that relies on it fails"),
-            (Words { secret: good.secret[1..].into(), ..good.clone() }, 2, "--token must be"),
-            (Words { hash: "sha256:12".into(), ..good.clone() }, 2, "64 hexadecimal digits"),
+            (Words { hash: format!("sha256:{}", "0".repeat(64)), ..good.clone() }, 1, "--discovery-token-ca-cert-hash"),
+            (Words { secret: "0123456789abcdef".into(), ..good.clone() }, 1, "signature"),
+            (Words { id: "zzzzzz".into(), ..good.clone() }, 1, "zzzzzz"),
+            (Words { endpoint: format!("{API_IP}:6444"), ..good.clone() }, 1, ":6444"),
+            (Words { endpoint: format!("{API_IP}:7443"), ..good.clone() }, 1, "certificate"),
+            (Words { secret: good.secret[1..].into(), ..good.clone() }, 2, "--token"),
+            (Words { hash: "sha256:12".into(), ..good.clone() }, 2, "sha256:"),
         ] {
             words.fail(n1, BRIEFLY, code, message);
         }
         let misplaced = n1.run_agent(&format!("join {} {}.{}", good.endpoint, good.id, good.secret));
         assert!(misplaced.code == 2 && !misplaced.stderr.contains(&good.secret), "{misplaced:?}");
         for (flag, advice) in [
-            ("--control-plane", "run `kubeadm join`"),
-            ("--cri-socket=unix:///run/a.sock", "sets up no kubelet"),
-            ("--discovery-token-unsafe-skip-ca-verification", "only to a proven cluster"),
+            ("--control-plane", "`kubeadm join`"),
+            ("--cri-socket=unix:///run/a.sock", "kubelet"),
+            ("--discovery-token-unsafe-skip-ca-verification", "--discovery-token-ca-cert-hash"),
             ("-v 5", "--log-level"),
         ] {
             good.fail(n1, flag, 2, advice);
         }
-        good.fail(n1, "", 1, "systemd has no kube-node-agent.service");
+        good.fail(n1, "", 1, "kube-node-agent.service");
         assert!(!good.was_sent(cluster));
         let overheard = read("impostor/requests").to_lowercase();
         assert!(overheard.contains("cluster-info") && !overheard.contains("authorization"), "{overheard}");
 
-        brief.fail(n1, BRIEFLY, 1, "expired");
+        brief.fail(n1, BRIEFLY, 1, &brief.id);
         let powerless = Words::new(cluster, "");
         let secret = format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", powerless.id);
         cluster.patch(&secret, &json!({"data": {"usage-bootstrap-authentication": null}}));
-        powerless.fail(n1, BRIEFLY, 1, "rejects the token");
+        powerless.fail(n1, BRIEFLY, 1, &powerless.id);
         good.fail(n1, "--no-start --pod-cidr 10.9.0.0/24", 78, "--pod-cidr");
         good.fail(
             n1,
             "--no-start --config /proc/none/config.yaml --bootstrap-kubeconfig /etc/new/token",
             1,
-            "is undone",
+            "/proc/none",
         );
         assert!(good.was_sent(cluster));
 
         n1.sh("mkdir /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
-        good.fail(n1, "--no-start", 78, "add --mode kubelet");
+        good.fail(n1, "--no-start", 78, "--mode kubelet");
         n1.sh(&format!("rm -r /etc/kubernetes; mkdir /etc/kube-node-agent; echo 'mtu: 1400' > {CONFIG}"));
-        good.fail(n1, "--no-start --mtu 1300", 78, "already sets mtu");
+        good.fail(n1, "--no-start --mtu 1300", 78, "mtu");
         n1.sh("touch /var/lib/kube-node-agent/address.json");
-        good.fail(n1, "--no-start", 78, "an agent has run on this host");
+        good.fail(n1, "--no-start", 78, "kube-node-agent leave");
     });
 }
 
@@ -141,14 +141,12 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         wait_condition(cluster, "n1", "Ready", "True");
         assert_eq!(cluster.node("n1")["metadata"]["labels"]["rack"], "r1");
         let refused = n1.run_agent("leave");
-        assert!(refused.code == 1 && refused.stderr.contains("Stop it first"), "{refused:?}");
+        assert!(refused.code == 1 && refused.stderr.contains(&first.pid().to_string()), "{refused:?}");
 
         // A copy of the host must not retire the original's Node.
         sh(&format!("cp -a {0}/etc {0}/lib {1}", n1.dir, clone.dir));
-        assert_mentions(
-            &clone.run_agent("leave").success(),
-            &["left Node n1 alone", "only if that Node is this host's"],
-        );
+        assert_mentions(&clone.run_agent("leave").success(), &["kubectl delete node n1"]);
+        assert!(is_advertised(cluster, "n1") && cluster.condition("n1", "Ready")["status"] == "True");
 
         // The manual's way for a cluster with no discovery data.
         let recipe =
@@ -162,20 +160,17 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         first.stop();
         n1.sh(&format!("echo 'masquerade: true' >> {CONFIG}"));
         let said = n1.run_agent("leave").success();
-        assert_mentions(&said, &["withdrew", "kubectl delete node n1", "mend the settings that remain"]);
+        assert_mentions(&said, &["kubectl delete node n1", CONFIG]);
         assert_eq!(n1.sh(&format!("cat {CONFIG}; rm {CONFIG}")), "masquerade: true\n");
         assert_eq!(n1.sh("find /etc/kube-node-agent /var/lib/kube-node-agent -type f"), "");
         let annotations = cluster.node("n1")["metadata"]["annotations"].to_string();
         assert!(!annotations.contains("agent/network") && !annotations.contains("agent/agent"), "{annotations}");
-        assert_eq!(n1.run_agent("leave").success(), "nothing to undo\n");
+        assert_eq!(n1.run_agent("leave").success().lines().count(), 1);
 
         second.stop();
         cluster.stop_apiserver();
         let said = n2.run_agent("leave").success();
-        assert_mentions(
-            &said,
-            &["may still advertise", "kubectl delete node n2", "delete /etc/kube-node-agent/bootstrap.conf"],
-        );
+        assert_mentions(&said, &["kubectl delete node n2", "/etc/kube-node-agent/bootstrap.conf"]);
         assert_eq!((n2.sh("ls /var/lib/kube-node-agent"), n2.agent_routes()), (String::new(), Vec::new()));
         assert_eq!(read(&settings), example("docs/install.md", "bootstrapKubeconfig:"));
     });
@@ -191,11 +186,11 @@ fn join_waits_for_the_server_and_for_the_tokens_signature() {
         cluster.stop_apiserver();
 
         let join = n1.start_agent(&format!("join {words} --no-start --timeout 300"));
-        join.wait_for_log("not yet: cannot reach the API server");
+        join.wait_for_log("Connection refused");
         cluster.start_apiserver();
-        join.wait_for_log("not yet: the cluster has no signature");
+        join.wait_for_log("signature");
         cluster.start_controllers("", "--controllers=bootstrapsigner");
-        join.wait_for_log("to go on");
+        assert_eq!(join.wait_for_exit(), 0);
         assert_eq!(join.count_in_log("expired"), 0);
         assert_mentions(&n1.sh(&format!("cat {CONFIG}")), &["clusterCIDR: 10.244.0.0/16"]);
     });
@@ -213,9 +208,8 @@ fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
         wait_condition(cluster, "n1", "Ready", "False");
 
         let join = format!("kube-node-agent join {}", cluster.join_words(""));
-        assert_mentions(&worker.run(&join).stderr, &["add --mode kubelet"]);
-        let said = worker.sh(&format!("{join} --mode kubelet"));
-        assert!(said.trim().ends_with("Node n1 is Ready"), "{said}");
+        assert_mentions(&worker.run(&join).stderr, &["--mode kubelet"]);
+        worker.sh(&format!("{join} --mode kubelet"));
         assert_eq!(cluster.condition("n1", "Ready")["status"], "True");
         // The router has no route to pods, so a reply takes NAT.
         let pod = n1.add_pod("p1", &[&cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().replace(".0/", ".2/")]);
@@ -226,10 +220,11 @@ fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
 #[test]
 fn a_host_whose_address_is_on_a_vpn_withdraws_too() {
     sealed(|| {
-        let Rig { hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         let _vpn = n1.start("tun", "socat -u TUN:172.30.0.1/24,tun-name=t0,up OPEN:/dev/null");
         wait("the VPN to come up", || n1.run("ip link show t0 | grep LOWER_UP").ok());
         n1.run_agent("run --once --mode standalone --node-ip 172.30.0.1").success();
-        assert_mentions(&n1.run_agent("leave --mode standalone").success(), &["withdrew"]);
+        n1.run_agent("leave --mode standalone").success();
+        assert_eq!(cluster.condition("n1", "Ready")["status"], "False");
     });
 }

@@ -24,15 +24,9 @@ fn start_agent(host: &Host, binary: &str) -> Process {
     agent
 }
 
-/// Each line that the agent has logged as a warning or an error.
-fn complaints(agent: &Process) -> Vec<String> {
-    let is_complaint = |line: &&str| ["warn", "error"].iter().any(|level| line.to_lowercase().contains(level));
-    agent.log().lines().filter(is_complaint).map(String::from).collect()
-}
-
 fn upgrade_and_go_back(released: &str, current: &str) {
     let Rig { cluster, hosts: [n1, n2, n3, n4, n5], pods, .. } =
-        &Rig::new([Near(1), Near(2), Near(3), Far(4), Far(5)]).with_pods();
+        &Rig::new([Near(1), Near(2), Near(3), Far(4), Far(5)]).with_pods().with_pod_mtu();
 
     // Whichever version n1 runs, it has a direct and a tunnelled peer of the other.
     let peers =
@@ -61,7 +55,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
     for (step, binary) in [("upgrade", current), ("way back", released)] {
         without_loss(&pods[0], &targets, || {
             assert_eq!(agent.stop(), 0);
-            assert_eq!(complaints(&agent), [""; 0], "before the {step}");
+            assert_eq!(agent.complaints(), [""; 0], "before the {step}");
             if binary == released {
                 // The changelog's step. It fails unless the upgrade has filtered the tunnel.
                 n1.sh("nft delete table inet kube-node-agent-peers");
@@ -84,7 +78,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
     assert_eq!(installed(), installed_before, "the way back did not restore the CNI file and the NAT rules");
     for agent in peers.iter().chain([&agent]) {
         assert_eq!(agent.stop(), 0);
-        assert_eq!(complaints(agent), [""; 0]);
+        assert_eq!(agent.complaints(), [""; 0]);
     }
     println!("no agent logged a warning");
 }

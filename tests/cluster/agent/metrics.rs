@@ -32,7 +32,7 @@ fn the_endpoints_tell_the_truth_within_bounds() {
 }
 
 fn is_alive_but_not_ready_without_the_api_server(host: &Host) {
-    wait("the reason", || fetch(host, "", "/readyz").1.contains("cannot reach the API server"));
+    wait("the reason", || fetch(host, "", "/readyz").1.contains(API_URL));
     assert_eq!(fetch(host, "", "/readyz").0, 503);
     assert_eq!(fetch(host, "", "/healthz"), (200, "ok\n".to_owned()));
     let metrics = scrape(host);
@@ -95,7 +95,7 @@ fn requests_are_bounded(host: &Host, agent: &Process) {
     let unfinished: Vec<TcpStream> = host.inside(|| (0..200).map(connect).collect());
     assert_eq!(fetch(host, "-m 2", "/healthz").0, 200);
     // The agent's other work opens a few files and sockets too.
-    stays(2, "at most 32 connections", || agent.usage().descriptors <= at_rest + 32 + 8);
+    outlasts(HTTP_DEADLINE, "at most 32 connections", || agent.usage().descriptors <= at_rest + 32 + 8);
     for mut stream in unfinished {
         let end = stream.read(&mut [0]).map_err(|error| error.kind());
         assert!(matches!(end, Ok(0) | Err(ErrorKind::ConnectionReset)), "the agent does not hang up: {end:?}");
@@ -106,5 +106,5 @@ fn a_taken_port_is_explained(host: &Host) {
     // Without that capability it is no rival for the network namespace, and gets as far as the port.
     let command = format!("{} run --mode standalone --state-dir {DIR}/second {METRICS}", agent_binary());
     let second = host.run(&format!("setpriv --bounding-set=-net_admin {command}"));
-    assert!(second.code == 1 && second.stderr.contains("choose a free port"), "{second:?}");
+    assert!(second.code == 1 && second.stderr.contains(METRICS_ADDRESS), "{second:?}");
 }

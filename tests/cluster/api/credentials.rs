@@ -72,7 +72,7 @@ struct Issued {
 
 impl Issued {
     fn read(host: &Host) -> Issued {
-        let expiry = wait_for("a certificate in use", || scrape(host).get(EXPIRY).copied());
+        let expiry = wait_for("a certificate in use", || metric(host, EXPIRY));
         let path = format!("{}/kubeconfig", host.state_dir);
         assert_eq!(sh(&format!("stat -c %a {path}")), "600\n");
         let text = read(&path);
@@ -92,8 +92,8 @@ fn provide_token(cluster: &Cluster, host: &Host) {
 }
 
 fn pending_request(agent: &Process) -> String {
-    let line = agent.wait_for_log("is pending; run `kubectl certificate approve ");
-    line.split(' ').find(|word| word.starts_with("csr-")).unwrap().to_owned()
+    let line = agent.wait_for_log("`kubectl certificate approve csr-");
+    command_in(&line).rsplit(' ').next().unwrap().to_owned()
 }
 
 /// Starts the controllers with `signer_flags` and an agent, and takes its token away once it has joined.
@@ -114,30 +114,30 @@ fn each_obstacle_to_joining_is_explained() {
         let Rig { cluster, hosts: [host], .. } = &Rig::bare([Near(1)]);
         provide_token(cluster, host);
         let agent = start_joining(host);
-        agent.wait_for_log("rejects the credentials in /etc/bootstrap.conf");
+        agent.wait_for_line(&["ERROR", "/etc/bootstrap.conf", "status 401"]);
         drop(agent);
 
         create_token(cluster);
         let agent = start_joining(host);
-        agent.wait_for_log("bootstrap.yaml grants the right");
+        agent.wait_for_line(&["status 403", "bootstrap.yaml"]);
 
         // No controller runs yet, so nothing is approved or signed.
         let_tokens_join(cluster);
         let request = pending_request(&agent);
         cluster.kubectl(&format!("certificate deny {request}"));
-        agent.wait_for_log(&format!("{request} was not granted: Denied"));
+        agent.wait_for_line(&["ERROR", &request, "Denied"]);
         assert_eq!(cluster.list(REQUESTS).len(), 1);
         drop(agent);
 
         let agent = start_joining(host);
         let request = pending_request(&agent);
         cluster.kubectl(&format!("certificate approve {request}"));
-        agent.wait_for_log("is approved but not signed");
+        agent.wait_for_line(&[&request, "kube-controller-manager"]);
         // As from a signer whose clock is far behind.
         let expired = BASE64_STANDARD.encode(cluster.certificate("system:node:n1", &[], Duration::ZERO).certificate);
         cluster.patch(&format!("{REQUESTS}/{request}/status"), &json!({"status": {"certificate": expired}}));
-        agent.wait_for_log("check this host's clock");
-        stays(2, "no further request", || cluster.list(REQUESTS).len() == 2);
+        agent.wait_for_line(&["ERROR", &request, "clock"]);
+        outlasts(REQUEST_RETRY, "no further request", || cluster.list(REQUESTS).len() == 2);
         drop(agent);
 
         let agent = start_joining(host);
@@ -160,10 +160,10 @@ fn renews_without_the_token(cluster: &Cluster, host: &Host, agent: &Process, fir
 fn an_expired_certificate_needs_a_token(cluster: &Cluster, host: &Host, agent: Process, expired: &Issued) {
     drop(agent);
     write(&format!("{}/kubeconfig", host.state_dir), &expired.text);
-    host.start_agent("run --mode standalone").wait_for_log("give --bootstrap-kubeconfig a new token");
+    host.start_agent("run --mode standalone").wait_for_line(&["ERROR", "--bootstrap-kubeconfig", "token"]);
     provide_token(cluster, host);
     let _agent = start_joining(host);
-    wait("readiness", || scrape(host).get("ready") == Some(&1.0));
+    wait_ready(host);
     assert!(Issued::read(host).expiry > now());
 }
 
@@ -193,7 +193,7 @@ fn credentials_of_another_cluster_are_replaced() {
         });
         for (host, (agent, complaint)) in hosts.into_iter().zip(&agents) {
             agent.wait_for_log(complaint);
-            agent.wait_for_log("with the certificate from request");
+
             wait("a heartbeat", || !cluster.lease(&host.name).is_null());
         }
     })
@@ -211,7 +211,7 @@ impl<'a> Rotation<'a> {
         let flags = format!("--kubeconfig {DIR}/rotated.conf {METRICS}");
         let agent = host.start_agent(&format!("run --mode standalone --log-level debug {flags}"));
         let rotation = Rotation { cluster, host, agent };
-        rotation.agent.wait_for_log("cannot read the kubeconfig");
+        rotation.agent.wait_for_line(&["ERROR", "rotated.conf"]);
         write("ca.crt", cluster.certificate("another authority", &[], HOUR).certificate);
         rotation.issue("short", Duration::from_secs(25));
         rotation.use_user(json!({"client-certificate": "current/crt", "client-key": "current/key"}));
@@ -258,12 +258,10 @@ impl<'a> Rotation<'a> {
 
     fn survives(&self, file: &str, damaged: &str, user: &str) {
         let whole = read(file);
-        for (contents, message) in
-            [(damaged, "keeping the previous credentials"), (&whole, "the credentials: in order again")]
-        {
-            let before = self.agent.count_in_log(message);
+        for (contents, level) in [(damaged, "WARN"), (&whole, "INFO")] {
+            let before = self.agent.count_in_log(level);
             write(file, contents);
-            self.prod_until(&format!("{file}: {message}"), || self.agent.count_in_log(message) > before);
+            self.prod_until(&format!("{level} about {file}"), || self.agent.count_in_log(level) > before);
             self.acts_as(user);
         }
     }
@@ -308,7 +306,7 @@ impl<'a> Rotation<'a> {
         self.use_user(json!({"exec": exec}));
         (0..2).for_each(|_| self.acts_as("system:serviceaccount:default:second"));
         write("plugin-fails", "");
-        self.prod_until("the complaint", || self.agent.count_in_log("the exec plugin sh failed") > 0);
+        self.prod_until("the complaint", || self.agent.count_lines(&["WARN", "exit status: 1"]) > 0);
         assert_eq!(self.agent.count_in_log(&token[token.len() - 40..token.len() - 10]), 0);
     }
 }

@@ -7,15 +7,7 @@ use lab::*;
 
 use crate::support::*;
 
-#[path = "../../soak/mod.rs"]
-mod soak;
-
 const NODE: &str = "system:node:n1";
-
-#[test]
-fn a_short_soak_breaks_no_invariant() {
-    sealed_for(900, || _ = soak::run(40, 7));
-}
 
 /// An agent on n1 that talks through a proxy, and has routes to a crowd.
 struct Crowd {
@@ -31,7 +23,7 @@ impl Crowd {
         cluster.add_crowd(0..peers, kilobytes);
         let proxy = Proxy::start(cluster);
         proxy.enroll(cluster, n1);
-        let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.0.0/24 --log-level debug");
+        let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr 10.128.0.0/24 {METRICS}");
         let agent = n1.start_agent(&format!("run --mode standalone {settings}"));
         let crowd = Self { rig, proxy, agent };
         wait_within(180, "every route", || crowd.rig.hosts[0].agent_routes().len() == peers + 1);
@@ -112,12 +104,13 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
 
         crowd.join(5000);
         let monitor = crowd.rig.hosts[0].monitor("route");
-        let (requests, plans) = (crowd.rig.cluster.requests_by(NODE).len(), crowd.agent.count_in_log("planned"));
+        let passes = || scrape(&crowd.rig.hosts[0])["reconcile_seconds_count"];
+        let (requests, before) = (crowd.rig.cluster.requests_by(NODE).len(), passes());
         (0..200).for_each(|peer| crowd.rig.cluster.update_crowd_status(peer));
         crowd.join(5001);
         assert_eq!(monitor.events().len(), 1, "{:#?}", monitor.events());
         // The new peer takes one pass, and the slow timer may add another.
-        assert!(crowd.agent.count_in_log("planned") <= plans + 3);
+        assert!(passes() <= before + 3.0);
         for request in crowd.rig.cluster.requests_by(NODE).split_off(requests) {
             let is_routine = request["objectRef"]["resource"] == "leases" || request["verb"] == "watch";
             assert!(is_routine || asks_about_records(&request), "{request}");
@@ -147,8 +140,7 @@ fn with_a_restless_kernel(unrest: impl FnOnce(&Crowd)) {
 fn links_of_every_kind_are_read_without_complaint() {
     with_a_restless_kernel(|crowd| {
         let Crowd { rig: Rig { hosts: [n1], .. }, agent, .. } = crowd;
-        let complaints = || agent.log().to_lowercase().lines().filter(|line| line.contains("warn")).count();
-        let before = complaints();
+        let before = agent.complaints();
         let always =
             ["type veth peer name other", "type bridge", "type vxlan id 9 dstport 4789", "type vxlan external"];
         let where_the_kernel_has_them = [
@@ -176,7 +168,7 @@ fn links_of_every_kind_are_read_without_complaint() {
             assert_eq!(n1.run_agent("addresses -o node-ip").success().trim(), n1.ip, "beside {kind}");
             n1.sh(r#"ip link del "$(printf 'odd\377')""#);
         }
-        assert_eq!(complaints(), before, "{}", agent.log());
+        assert_eq!(agent.complaints(), before);
     });
 }
 

@@ -49,7 +49,7 @@ fn gives_what_the_alibaba_controller_would() {
         let expected = format!("InternalIP 192.0.2.10, InternalIP 2001:db8::a, Hostname {id}");
         assert_eq!(listed(&report(&host, &dual_stack)["addresses"]), expected);
         mock.set(&item("mac"), "../../../user-data");
-        assert!(refusal(&host, &dual_stack).contains("not a MAC address"));
+        assert!(refusal(&host, &dual_stack).contains("MAC"));
         assert_eq!(mock.count("user-data"), 0);
     });
 }

@@ -47,13 +47,13 @@ fn bad_files_fail() {
             (DOCUMENT.replace("r640", "Dell R640"), "instance-type"),
             (DOCUMENT.replace("203.0.113.7", "203.0.113"), "ExternalIP"),
             (DOCUMENT.replace("/24", "/24, 10.244.8.0/24"), "podCIDRs"),
-            ("#".repeat(2 << 20), "larger than"),
+            ("#".repeat(2 << 20), "1024 KiB"),
         ] {
             let message = refusal(&host, &flags(&document));
             assert!(message.contains(cause) && message.contains("metadata.yaml"), "{message}");
         }
         sh(&format!("mkfifo {DIR}/pipe"));
-        for (name, cause) in [("pipe", "regular file"), ("missing", "No such file")] {
+        for (name, cause) in [("pipe", "/pipe"), ("missing", "No such file")] {
             assert!(refusal(&host, &format!("--cloud-provider file --metadata-file {DIR}/{name}")).contains(cause));
         }
     });

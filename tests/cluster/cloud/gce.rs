@@ -72,10 +72,10 @@ fn alias_ranges_become_pod_cidrs_only_where_they_fit() {
             let output = host.run_agent(&format!("node -o json --mode kubelet --register {flags} {ranges}"));
             assert!(output.stderr.contains(cause) && !output.stdout.contains("podCIDR"), "{output:?}");
         };
-        assert_refused("10.32.0.0/16", "outside --cluster-cidr");
-        assert_refused("10.244.0.0/16 --service-cidr 10.244.7.128/25", "overlaps --service-cidr");
+        assert_refused("10.32.0.0/16", "--cluster-cidr");
+        assert_refused("10.244.0.0/16 --service-cidr 10.244.7.128/25", "--service-cidr");
         mock.replace(r#""2001:db8:0:1:0:2:0:0""#, "");
-        assert_refused("10.244.0.0/16,2001:db8::/56", "each family");
+        assert_refused("10.244.0.0/16,2001:db8::/56", "family");
     });
 }
 

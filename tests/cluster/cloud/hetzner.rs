@@ -58,7 +58,7 @@ fn gives_what_the_hetzner_controller_would() {
         }
         assert!(refusal(&host, &format!("{flags} --cloud-network other")).contains("--cloud-network"));
         mock.set("/hetzner/v1/metadata/private-networks", "[]\n");
-        assert!(refusal(&host, &format!("{flags} --cloud-network cluster")).contains("not in the network"));
+        assert!(refusal(&host, &format!("{flags} --cloud-network cluster")).contains("--cloud-network"));
     });
 }
 

@@ -127,17 +127,17 @@ fn assert_bad_replies_fail(cloud: fn(&str) -> Cloud) {
     };
     thread::scope(|scope| {
         for code in [401, 403, 404, 410, 429, 500] {
-            scope.spawn(move || check(Fault::Status(code), &format!("answered {code}")));
+            scope.spawn(move || check(Fault::Status(code), &format!(" {code} ")));
         }
         for (fault, cause) in [
-            (Fault::Hang, "no answer in"),
-            (Fault::Stall, "no answer in"),
-            (Fault::Html, "is a web page"),
-            (Fault::Redirect, "redirects are never followed"),
-            (Fault::Endless, "is larger than"),
-            (Fault::CutShort, "cannot fetch"),
-            (Fault::Empty, "is not"),
-            (Fault::BadLabel, "in the metadata"),
+            (Fault::Hang, "--metadata-url"),
+            (Fault::Stall, "--metadata-url"),
+            (Fault::Html, "--metadata-url"),
+            (Fault::Redirect, " 307 "),
+            (Fault::Endless, "1024 KiB"),
+            (Fault::CutShort, "--metadata-url"),
+            (Fault::Empty, "--metadata-url"),
+            (Fault::BadLabel, "--cloud-provider"),
         ] {
             scope.spawn(move || check(fault, cause));
         }

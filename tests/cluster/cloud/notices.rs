@@ -18,7 +18,7 @@ impl Instance<'_> {
     fn wait_for_notice(&self, reason: &str) {
         wait_eq("the notice's reason", reason, || self.notice()["reason"].take());
         assert_eq!(self.notice()["status"], "True");
-        wait("its Event", || self.cluster.events(&self.host.name).iter().any(|event| event["reason"] == reason));
+        wait_event(self.cluster, &self.host.name, reason, &[]);
     }
 
     #[track_caller]
@@ -49,7 +49,7 @@ pub fn aws_notices_are_reported(cluster: &Cluster, host: Host) {
     aws.wait_for_notice("Termination");
     aws.mock.set(&aws::item("spot/instance-action"), r#"{"action":"stop","time":"2030-01-02T03:04:05Z"}"#);
     aws.wait_for_notice("SpotInterruption");
-    assert!(aws.notice()["message"].as_str().unwrap().contains("stop this Spot Instance at 2030-01-02T03:04:05Z"));
+    assert!(aws.notice()["message"].as_str().unwrap().contains("2030-01-02T03:04:05Z"));
 
     // Here a 404 also spells "no notice", but not from a service that has lost everything.
     aws.mock.spoil(Fault::Status(404));

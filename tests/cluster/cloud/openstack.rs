@@ -108,7 +108,7 @@ fn an_ipv6_only_server_asks_at_a_link_local_address() {
             assert_eq!(listed(&report(&host, &flags(zone))["addresses"]), "InternalIP 2001:db8::a, Hostname nova-1");
         }
         assert!(mock.requests().iter().all(|request| request.header("host").unwrap().starts_with("[fe80::1]:")));
-        assert!(refusal(&host, &flags("%25eth9")).contains(r#"no interface "eth9""#));
+        assert!(refusal(&host, &flags("%25eth9")).contains(r#""eth9""#));
     });
 }
 

@@ -40,7 +40,7 @@ fn gives_what_the_oracle_controller_would() {
         let expected = "InternalIP 192.0.2.10, ExternalIP 2001:db8::a, Hostname oracle-1";
         assert_eq!(listed(&dual_stack["addresses"]), expected);
         mock.set("/opc/v2/vnics/", "[]");
-        assert!(refusal(&host, &mock.flags()).contains("lists no IP address"));
+        assert!(refusal(&host, &mock.flags()).contains("--ip-family"));
     });
 }
 

@@ -69,13 +69,14 @@ impl<'a> Instance<'a> {
 }
 
 fn bad_replies_keep_the_last_good_answer(instance: &mut Instance) {
-    let statuses = [401, 404, 410, 429, 500].map(|code| (Fault::Status(code), format!("answered {code}")));
-    let others = [(Fault::Html, "is a web page".into()), (Fault::BadLabel, "in the metadata".into())];
-    for (fault, logged) in statuses.into_iter().chain(others) {
+    for fault in [401, 404, 410, 429, 500].map(Fault::Status).into_iter().chain([Fault::Html, Fault::BadLabel]) {
         instance.assert_node_untouched_by(|instance| {
+            let status = if let Fault::Status(code) = fault { format!(" {code} ") } else { String::new() };
+            let warnings = || instance.agent.count_lines(&["WARN", &status]);
+            let before = warnings();
             instance.mock.spoil(fault);
             instance.refresh();
-            instance.agent.wait_for_log(&logged);
+            wait(&format!("a warning about {fault:?}"), || warnings() > before);
         });
     }
     assert!(!instance.agent.log().contains(SECRET));
@@ -84,11 +85,12 @@ fn bad_replies_keep_the_last_good_answer(instance: &mut Instance) {
 fn a_hanging_service_does_not_hold_up_the_heartbeat(instance: &mut Instance) {
     instance.assert_node_untouched_by(|instance| {
         let renewal = || instance.cluster.lease(&instance.host.name)["spec"]["renewTime"].take();
+        let before = instance.agent.complaints().len();
         instance.mock.spoil(Fault::Hang);
         instance.refresh();
         let last = renewal();
         wait("a heartbeat", || renewal() != last);
-        instance.agent.wait_for_log("no answer in");
+        wait("a warning", || instance.agent.complaints().len() > before);
         assert_eq!(instance.cluster.condition(&instance.host.name, "Ready")["status"], "True");
     });
 }
@@ -97,7 +99,7 @@ fn the_last_good_answer_outlasts_a_restart(instance: &mut Instance) {
     instance.assert_node_untouched_by(|instance| {
         instance.mock.spoil(Fault::Status(500));
         instance.restart();
-        assert!(instance.agent.wait_for_log("answered 500").contains("keeping the last good answer"));
+        instance.agent.wait_for_line(&["WARN", " 500 "]);
     });
 }
 
@@ -105,7 +107,7 @@ fn an_expired_token_is_replaced(instance: &mut Instance) {
     let tokens = instance.mock.count("/token");
     instance.assert_node_untouched_by(|instance| instance.mock.state().token = None);
     assert_eq!(instance.mock.count("/token"), tokens + 1);
-    assert_eq!(instance.agent.count_in_log("answered 40"), 0);
+    assert_eq!(instance.agent.count_lines(&["WARN", " 40"]), 0);
 }
 
 fn a_slaac_address_outlasts_a_flap(cluster: &Cluster, host: Host) {
@@ -155,8 +157,8 @@ fn a_broken_file_keeps_the_last_good_answer(cluster: &Cluster, host: &Host) {
     let agent = host.start_agent(&format!("run --mode standalone --cloud-provider file --metadata-file {}", set("a")));
     wait_eq("the zone", "a", zone);
     set("no label!");
-    agent.wait_for_log("not a valid label value");
-    stays(1, "the last good zone", || zone() == "a");
+    agent.wait_for_line(&["WARN", "metadata.yaml", "topology.kubernetes.io/zone"]);
+    outlasts(REQUEST_RETRY, "the last good zone", || zone() == "a");
     set("b");
     wait_eq("the new zone", "b", zone);
 }

@@ -37,7 +37,7 @@ fn gives_what_the_scaleway_controller_would() {
 
         let chosen = report(&host, &format!("{flags} --cloud-network {NETWORK}"));
         assert_eq!(listed(&chosen["addresses"]), format!("{public}, InternalIP 198.51.100.99"));
-        assert!(refusal(&host, &format!("{flags} --cloud-network other")).contains("not in the network"));
+        assert!(refusal(&host, &format!("{flags} --cloud-network other")).contains("--cloud-network"));
     });
 }
 

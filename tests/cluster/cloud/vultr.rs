@@ -35,7 +35,7 @@ fn gives_what_the_vultr_controller_would() {
 
         // The older ID would make a providerID that the controller takes for a deleted server's.
         mock.replace("instance-v2-id", "other");
-        assert!(refusal(&host, &mock.flags()).contains("lacks instance-v2-id"));
+        assert!(refusal(&host, &mock.flags()).contains("instance-v2-id"));
     });
 }
 

@@ -48,7 +48,7 @@ fn services_work_with(mode: &str) {
     agent.stop();
     n1.sh(switch_off);
     assert_eq!([call(&client, &near, PORT), call(&client, &near6, PORT)], ["", ""]);
-    doctor(n1, &pod_settings(n1, "")).paste("br-netfilter", "bridge-nf-call-ip6tables is 0");
+    doctor(n1, &pod_settings(n1, "")).paste("br-netfilter", "bridge-nf-call-ip6tables");
     all_work();
 }
 
@@ -98,7 +98,7 @@ fn old_plugins_serve_and_missing_ones_or_a_range_with_no_room_are_named() {
 
         assign("10.244.1.0/31");
         wait_reason(cluster, "n1", "PodCIDRTooSmall");
-        doctor(n1, &settings).fails("pod-cidr", "has no address for a pod");
+        doctor(n1, &settings).fails("pod-cidr", "10.244.1.0/31");
         cluster.delete("/api/v1/nodes/n1");
         assign("10.244.1.0/30");
         wait_reason(cluster, "n1", "CNIPluginsMissing");
@@ -106,7 +106,7 @@ fn old_plugins_serve_and_missing_ones_or_a_range_with_no_room_are_named() {
 
         install_plugins_that_know(n1, &["0.1.0", "0.2.0"]);
         assert_mentions(&n1.try_cni_pod("refused").err().unwrap(), &["incompatible"]);
-        doctor(n1, &settings).fails("cni-plugins", "cniVersion 0.3.1");
+        doctor(n1, &settings).fails("cni-plugins", "0.3.1");
 
         // As release 0.9 does.
         install_plugins_that_know(n1, &["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0"]);
@@ -135,7 +135,7 @@ mod vm {
             let _server = n1.start("server", &format!("ip netns exec backend busybox nc -ll -p {PORT} -e echo served"));
             let (service, _) = cluster.add_service("near", &backend, PORT);
             let answers = |from: &str| n1.run(&format!("{from} busybox nc -w 2 {service} {PORT}")).stdout == "served\n";
-            wait_within(180, "the host to reach the Service", || answers(""));
+            wait("the host to reach the Service", || answers(""));
             assert!(!answers("ip netns exec client"));
 
             let checks = n1.run_agent(&format!("doctor -o json {settings}")).stdout.parse::<Value>().unwrap();
@@ -143,7 +143,7 @@ mod vm {
                 checks["checks"].as_array().unwrap().iter().find(|check| check["name"] == "br-netfilter").unwrap();
             assert_eq!(check["status"], "fail", "{check}");
             let refused = n1.run_agent(&format!("load-modules {settings}"));
-            assert_mentions(&refused.stderr, &["cannot load br_netfilter"]);
+            assert!(refused.code == 1 && refused.stderr.contains("br_netfilter"), "{refused:?}");
 
             n1.restore_module("br_netfilter");
             n1.run_agent(&format!("load-modules --mode routes-only {V4}")).success();

@@ -50,13 +50,13 @@ fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
 
             n1.sh(&reload);
             wait(&format!("pods to pass after {reload}"), all_pass);
-            assert_eq!((marks(), agent.count_in_log("drops forwarded")), (4, 0), "{reload}");
+            assert_eq!((marks(), agent.count_in_log(FLAG)), (4, 0), "{reload}");
             agent.stop();
             let kept = n1.sh(&list);
             n1.run_agent(&format!("run --once {}", pod_settings(n1, FLAG))).success();
             assert_eq!(n1.sh(&list), kept);
 
-            assert_mentions(&n1.run_agent("cleanup").success(), &["removed the rule that accepts traffic from"]);
+            assert_mentions(&n1.run_agent("cleanup").success(), &["10.244.0.0/16", "fd00:244::/48"]);
             assert_eq!(n1.sh(&list), before);
             n1.sh(&reset);
         }
@@ -80,12 +80,12 @@ fn a_policy_that_turns_to_drop_loses_no_packet_and_others_rules_keep_their_say()
         without_loss(&p1, &[&p2.ip, &p2.ip6], || drop(n1.sh("iptables -P FORWARD DROP; ip6tables -P FORWARD DROP")));
         assert_eq!(call(&p1, &service, PORT), p1.ip);
         n1.sh(&format!("iptables -I FORWARD -s {} -p tcp -j REJECT", p1.ip));
-        stays(2, "a rule against one pod", || call(&p1, &p2.ip, PORT).is_empty());
+        outlasts(HOST_RECHECK, "a rule against one pod", || call(&p1, &p2.ip, PORT).is_empty());
 
         agent.stop();
-        let agent = join_for_pods(n1, OFF);
+        let _agent = join_for_pods(n1, OFF);
         wait_eq("our rules, with the setting off", 0, || rules().matches(MARK).count());
-        assert_mentions(&agent.wait_for_log("drops forwarded pod traffic"), &[FLAG]);
+        assert_mentions(&wait_reason(cluster, "n1", "FirewallDropsPods"), &[FLAG]);
     })
 }
 
@@ -124,7 +124,7 @@ fn rules_reach_long_and_mixed_tables_and_stay_behind_a_later_denial() {
 
         agent.stop();
         let blind = n1.run(&format!("PATH=/nowhere {} cleanup", agent_binary()));
-        assert!(blind.code == 1 && blind.stderr.contains("rules of --accept-forwarding may be left"), "{blind:?}");
+        assert!(blind.code == 1 && blind.stderr.contains(FLAG), "{blind:?}");
         n1.run_agent("cleanup").success();
         assert_eq!(rules().matches(MARK).count(), 0);
     })
@@ -161,7 +161,9 @@ fn no_change_of_the_setting_or_the_range_loses_a_packet() {
 
             // These drop no ping, so only a moment without our rule could.
             n1.sh("iptables -I FORWARD -p udp -j DROP; nft insert rule inet host forward meta l4proto udp drop");
-            wait_eq("rules that were moved", 2, || agent.count_in_log("moved the rule that accepts packets"));
+            for list in ["iptables -S FORWARD", "nft list table inet host"] {
+                wait("our rule to be first again", || n1.sh(list).split("udp").next().unwrap().contains(MARK));
+            }
             wait_rules(3, 0, 0);
         });
     })
@@ -191,8 +193,8 @@ fn by_default_a_huge_set_is_not_read_and_missing_programs_are_no_fault() {
         let listings = || read(&calls).matches("list table inet host").count();
         let before = listings();
         n1.sh("nft add element inet host banned { 100.65.0.1 }");
-        stays(2, "no further listing", || listings() == before);
-        assert_eq!(agent.count_in_log("--accept-forwarding") + agent.count_in_log(" drops "), 0, "{}", agent.log());
+        outlasts(FAULT_CHECK, "no further listing", || listings() == before);
+        assert_eq!(agent.complaints(), [""; 0]);
         assert!(!read(&calls).contains("--json list table inet kube-node-agent"));
     })
 }

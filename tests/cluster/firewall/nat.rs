@@ -54,10 +54,10 @@ fn exceptions_are_exact_with(mode: &str) {
     let ping = p1.start("ping", &format!("ping -n -i 0.05 {OUTSIDE}"));
     wait("packets without NAT", || leaks() != 0);
     let agent = join_for_pods(n1, flags);
-    agent.wait_for_log("wrote the nftables table");
+    wait("the table", || n1.run("nft list table inet kube-node-agent").ok());
     wait_seen_as(&p1, OUTSIDE, &n1.ip);
     let before = leaks();
-    stays(1, "no further packet without NAT", || leaks() == before);
+    outlasts(HOST_RECHECK, "no further packet without NAT", || leaks() == before);
     drop(ping);
 
     // Callers from a network that routes to pods get their answers.
@@ -127,7 +127,7 @@ fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
         agent.stop();
         firewall("ct state new");
         assert!(!reach_each_other(&p1, p2));
-        doctor(n1, &pod_settings(n1, "")).paste("tunnel-port", "drops");
+        doctor(n1, &pod_settings(n1, "")).paste("tunnel-port", "8473");
         wait("the remedy to let packets through", || reach_each_other(&p1, p2));
     })
 }

@@ -269,7 +269,12 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
         for_each(&workers, |Worker { machine, agent, .. }| {
             wait("probes to pass", || machine.host.run_agent(&format!("probe {}", settings())).ok());
             doctor(machine.host, &settings()).passes("service firewall tunnel-port nat");
-            assert_eq!(agent.count_in_log(" drops ") + agent.count_in_log("--accept-forwarding"), 0, "{}", agent.log());
+            assert_eq!(
+                agent.count_lines(&["WARN", "chain"]) + agent.count_in_log("--accept-forwarding"),
+                0,
+                "{}",
+                agent.log()
+            );
             agent.stop();
             machine.host.run_agent("cleanup").success();
             assert_eq!(machine.our_rules(), 0, "{:?}", machine.firewall);
@@ -279,12 +284,12 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
 
 fn the_one_command_unlocks_firewalld(worker: &Worker<'_>, peer: &Worker<'_>) {
     let host = worker.machine.host;
-    let complaint = worker.agent.wait_for_log("owns its table");
+    let complaint = worker.agent.wait_for_line(&["WARN", "firewalld", "`"]);
     assert!(!answers(&peer.neighbour, &worker.pod.ip, PORT));
     let findings = doctor(host, &settings());
-    let command = findings.fails("firewall", "owns its table");
-    assert_eq!(findings.fails("tunnel-port", "owns its table"), command);
+    let command = findings.fails("firewall", "firewalld");
+    assert_eq!(findings.fails("tunnel-port", "firewalld"), command);
     assert_mentions(&complaint, &[command]);
     host.sh(command);
-    worker.agent.wait_for_log("firewalld's table: in order again");
+    worker.machine.wait_for_rules();
 }

@@ -46,8 +46,11 @@ fn pods_reach_each_other_services_and_the_outside_in_both_families() {
         for outside in ["198.51.100.1", "2001:db8:1::1", API_IP] {
             wait(outside, || from_p1(&format!("ping -c 1 -W 1 {outside}")).ok());
         }
-        let status = format!("status --kubeconfig {}", cluster.admin_kubeconfig);
-        wait("both Nodes to be ok", || hosts[0].run_agent(&status).stdout.contains("2 ok"));
+        let status = format!("status -o json --kubeconfig {}", cluster.admin_kubeconfig);
+        wait_eq("the states of the Nodes", ["ok"; 2], || {
+            let report = hosts[0].run_agent(&status).json();
+            [0, 1].map(|index| report["nodes"][index]["state"].clone())
+        });
     })
 }
 

@@ -18,7 +18,7 @@ fn a_range_that_the_bridge_has_kept_is_given_up_to_the_node_that_has_it_now() {
         cluster.delete("/api/v1/nodes/n1");
 
         let agent = join(n1, DUAL, FOR_PODS);
-        agent.wait_for_log("for 10.244.1.0/24 and fd00:244:0:1::/64");
+        agent.wait_for_line(&[CNI_FILE, "10.244.1.0/24", "fd00:244:0:1::/64"]);
         assert_mentions(&n1.sh("ip address show cni0"), &["10.244.2.1/24", "fd00:244:0:2::1/64"]);
         let _peer = join(n2, DUAL, FOR_PODS);
         let p2 = n2.cni_pod("p2");

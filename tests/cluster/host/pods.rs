@@ -15,10 +15,10 @@ fn the_file_is_a_link_that_a_boot_breaks(host: &Host, flags: &str) {
     run().success();
     assert_linked();
 
-    // As under the unit of 0.1.0, which also left a plain file.
+    // With no place in /run, the agent writes a plain file, as release 0.1.0 left one.
     host.sh("mount -t tmpfs -o ro tmpfs /run/kube-node-agent");
     let confined = run();
-    assert_mentions(&confined.stderr, &["would outlast a reboot"]);
+    assert_mentions(&confined.stderr, &["WARN", CNI_FILE]);
     confined.success();
     assert_eq!(host.sh(&format!("umount /run/kube-node-agent; test ! -L {CNI_FILE}; cat {CNI_FILE}")), contents);
     run().success();
@@ -76,7 +76,7 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
 
         cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
         let agent = n1.start("without-nft", &format!("PATH=/nowhere {} {flags}", agent_binary()));
-        agent.wait_for_log("install the nftables package");
+        agent.wait_for_line(&["nftables", "package"]);
         wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         agent.stop();
         n1.run_agent(&format!("{flags} --once")).success();
@@ -84,12 +84,12 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         n1.sh("mount --bind -o ro /etc/cni /etc/cni");
         let partly = n1.run_agent("cleanup");
         assert_eq!(partly.code, 1);
-        assert_mentions(&partly.stderr, &["cannot remove", CNI_FILE]);
-        assert_mentions(&partly.stdout, &["10.244.2.0/24", "kube-vxlan6", "nftables table", "peers.json"]);
+        assert_mentions(&partly.stderr, &[CNI_FILE]);
+        assert_mentions(&partly.stdout, &["10.244.2.0/24", "kube-vxlan6", "inet kube-node-agent", "peers.json"]);
         n1.sh("umount /etc/cni");
         n1.run_agent("cleanup").success();
         assert_eq!((everything(), n1.agent_routes()), (before, vec![]));
-        assert_eq!(n1.run_agent("cleanup").success(), "nothing to remove\n");
+        assert_eq!(n1.run_agent("cleanup").success().lines().count(), 1);
     })
 }
 
@@ -112,8 +112,9 @@ fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
         n1.sh(&SetUp::Kubeadm.example("net.ipv6"));
         assert!(has_default(), "what the manual sets for kubeadm cost the default route");
         let agent = join(n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
-        agent.wait_for_log("set net/ipv6/conf/all/forwarding to 1");
-        stays(11, "the default route", has_default);
+        agent.wait_for_log("net/ipv6/conf/all/forwarding");
+        // That is also longer than the lifetime of an advertised route.
+        outlasts(HOST_RECHECK, "the default route", has_default);
         assert_eq!(n1.sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/accept_ra cni0/accept_ra"), "1\n2\n1\n");
     })
 }

@@ -29,12 +29,6 @@ fn start(host: &Host, kubeconfig: &str, flags: &str) -> Process {
     host.start_agent(&format!("run --mode kubelet --node-name {} --kubeconfig {kubeconfig} {flags}", host.name))
 }
 
-#[track_caller]
-fn wait_for_warning(cluster: &Cluster, node: &str, text: &str) {
-    let matches = |event: &Value| event["type"] == "Warning" && event["message"].as_str().unwrap().contains(text);
-    wait(&format!("a Warning about {text}"), || cluster.events(node).iter().any(matches));
-}
-
 /// A control-plane kubelet needs its address, and perhaps a started agent, before there is an API server.
 fn nothing_waits_for_the_api_server(cluster: &Cluster, host: &Host) -> Process {
     let flags = format!("--kubeconfig {} --cloud-provider none", own_kubeconfig(cluster, &host.name));
@@ -65,7 +59,7 @@ fn with_no_cloud_in_so_many_words_the_taint_goes(cluster: &Cluster, host: &Host)
 fn without_a_provider_id_the_taint_stays(cluster: &Cluster, host: &Host) {
     create_node(cluster, &host.name, json!({}));
     let _agent = start(host, &own_kubeconfig(cluster, &host.name), "");
-    wait_for_warning(cluster, &host.name, "--cloud-provider");
+    wait_event(cluster, &host.name, "NoProviderID", &["--cloud-provider"]);
     assert!(has_taint(&cluster.node(&host.name)));
 }
 
@@ -75,7 +69,7 @@ fn the_taint_goes_last(cluster: &Cluster, host: &Host) {
     let mock = Mock::start(host, aws::cloud(&host.ip));
     mock.spoil(Fault::Status(500));
     let agent = start(host, &own_kubeconfig(cluster, &host.name), &mock.flags());
-    agent.wait_for_log("answered 500");
+    agent.wait_for_line(&["ERROR", " 500 "]);
     wait("more attempts", || mock.count("") >= 3);
     let waiting = cluster.node(&host.name);
     assert_eq!(
@@ -103,7 +97,7 @@ fn a_node_identity_lands_all_but_the_taint(cluster: &Cluster, host: &Host) {
     let flags = format!("{} --node-labels a=1", Mock::start(host, gce::cloud(&host.ip)).flags());
     let agent = start(host, &cluster.node_kubeconfig(&host.name), &flags);
     agent.wait_for_log("rbac.yaml");
-    wait_for_warning(cluster, &host.name, "rbac.yaml");
+    wait_event(cluster, &host.name, "UpdateHeldBack", &["rbac.yaml"]);
     let node = cluster.node(&host.name);
     assert!(has_taint(&node));
     assert_eq!(node["spec"]["providerID"], "gce://demo-proj/europe-west1-b/gce-1");
@@ -121,12 +115,12 @@ fn the_kubelets_node_ip_is_honoured(cluster: &Cluster, host: &Host) {
     let flags = format!("{} --cloud-secondary-addresses", mock.flags());
     let _agent = start(host, &own_kubeconfig(cluster, name), &flags);
     // The cloud does not list the IPv6 address, but the host has it.
-    wait_for_warning(cluster, name, &host.ip6);
+    wait_event(cluster, name, "AddressProblem", &[&host.ip6]);
     wait("the taint to go", || !has_taint(&cluster.node(name)));
     assert_eq!(cluster.addresses(name, "InternalIP"), [&*host.ip6, &*host.ip]);
 
     annotate("192.0.2.99");
-    wait_for_warning(cluster, name, "192.0.2.99");
+    wait_event(cluster, name, "AddressProblem", &["192.0.2.99"]);
     assert_eq!(cluster.addresses(name, "InternalIP"), [&*host.ip6, &*host.ip]);
     annotate(&host.ip);
     wait_eq("the one address", [&*host.ip], || cluster.addresses(name, "InternalIP"));
@@ -141,7 +135,7 @@ fn pod_cidrs_come_from_the_cloud_unless_the_node_has_others(cluster: &Cluster, f
         let network = "--pod-cidr cloud --cluster-cidr 10.244.0.0/16 --routing off --cni-conf-dir /etc/cni/net.d";
         start(host, &own_kubeconfig(cluster, &host.name), &format!("{cloud} {network}"))
     });
-    wait_for_warning(cluster, &taken.name, "10.244.7.0/24");
+    wait_event(cluster, &taken.name, "PodCIDRMismatch", &["10.244.7.0/24"]);
     for (host, range) in [(fresh, "10.244.7.0/24"), (taken, "10.244.9.0/24")] {
         wait("the taint to go", || !has_taint(&cluster.node(&host.name)));
         assert_eq!(cluster.node(&host.name)["spec"]["podCIDRs"], json!([range]));
@@ -158,7 +152,7 @@ fn wait_for_the_policies(cluster: &Cluster) {
     let create = format!(
         "--as kube-node-agent:own --as-group kube-node-agents create --validate=false --dry-run=server -f {node}"
     );
-    wait("the policies to be in force", || cluster.try_kubectl(&create).stderr.contains("only the Node NAME"));
+    wait("the policies to be in force", || cluster.try_kubectl(&create).stderr.contains("kube-node-agent-nodes"));
 }
 
 fn the_policy_confines_an_agent_to_its_node(cluster: &Cluster) {
@@ -182,17 +176,20 @@ fn the_policy_confines_an_agent_to_its_node(cluster: &Cluster) {
     wait("the policies to be in force", || !attempt(&event("other")).ok());
 
     for (command, refusal) in [
-        (label("other", "a", "1".into()), "only the Node NAME"),
-        (label("other --subresource status", "a", "1".into()), "only the Node NAME"),
-        (create("new", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "new"}})), "only the Node NAME"),
-        (set_taints(json!([])), "no taint"),
-        (set_taints(json!([taints[0], taints[1], taints[2], {"key": "a", "effect": "NoExecute"}])), "no taint"),
-        (label("own", "node-role.kubernetes.io/control-plane", "".into()), "that a kubelet may"),
-        (label("own", "node-role.kubernetes.io/worker", Value::Null), "that a kubelet may"),
-        (label("own --subresource status", "node-restriction.kubernetes.io/a", "1".into()), "that a kubelet may"),
-        (label("own", "k8s.io/a", "1".into()), "that a kubelet may"),
-        (patch("own", json!({"metadata": {"ownerReferences": [owner]}})), "owner references"),
-        (event("other"), "Events only about"),
+        (label("other", "a", "1".into()), "kube-node-agent:NAME"),
+        (label("other --subresource status", "a", "1".into()), "kube-node-agent:NAME"),
+        (
+            create("new", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "new"}})),
+            "kube-node-agent:NAME",
+        ),
+        (set_taints(json!([])), UNINITIALIZED),
+        (set_taints(json!([taints[0], taints[1], taints[2], {"key": "a", "effect": "NoExecute"}])), UNINITIALIZED),
+        (label("own", "node-role.kubernetes.io/control-plane", "".into()), "k8s.io"),
+        (label("own", "node-role.kubernetes.io/worker", Value::Null), "k8s.io"),
+        (label("own --subresource status", "node-restriction.kubernetes.io/a", "1".into()), "k8s.io"),
+        (label("own", "k8s.io/a", "1".into()), "k8s.io"),
+        (patch("own", json!({"metadata": {"ownerReferences": [owner]}})), "owner"),
+        (event("other"), "kube-node-agent-events"),
         ("delete node own".into(), "cannot delete"),
     ] {
         let output = attempt(&command);

@@ -131,12 +131,11 @@ fn a_kubelet_that_is_no_longer_external_gets_its_addresses_back(
 ) {
     worker.kubelet.kill();
     worker.kubelet = kubelet.start("--node-status-update-frequency=1s");
-    worker.agent.wait_for_log("the agent leaves them to it");
+    wait_event(cluster, "n2", "AddressesGivenBack", &[]);
     let addresses = || listed(&cluster.node("n2")["status"]["addresses"]);
     wait_eq("the kubelet's addresses", "InternalIP 192.0.2.12, Hostname n2", addresses);
-    stays(3, "the kubelet's addresses", || addresses() == "InternalIP 192.0.2.12, Hostname n2");
-    assert!(cluster.events("n2").iter().any(|event| event["reason"] == "AddressesGivenBack"));
-    assert_eq!(worker.agent.count_in_log("another writer"), 0);
+    outlasts(HEARTBEAT, "the kubelet's addresses", || addresses() == "InternalIP 192.0.2.12, Hostname n2");
+    assert!(!has_event(cluster, "n2", "UpdateHeldBack", &["addresses"]));
     assert_eq!(cluster.condition("n2", "NetworkUnavailable")["status"], "False");
 }
 
@@ -145,7 +144,7 @@ fn dead_kubelets_show_as_dead(cluster: &Cluster, workers: &[Running; 3]) {
     for name in ["n1", "n2", "n3"] {
         wait_eq(&format!("{name} to be missed"), "Unknown", || cluster.condition(name, "Ready")["status"].take());
     }
-    stays(2, "Unknown", || {
+    outlasts(HEARTBEAT, "Unknown", || {
         ["n1", "n2", "n3"].iter().all(|name| cluster.condition(name, "Ready")["status"] == "Unknown")
     });
     assert!(workers.iter().all(|worker| worker.agent.is_running()));

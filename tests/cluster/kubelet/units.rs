@@ -7,6 +7,8 @@ use lab::*;
 use crate::support::*;
 
 const CONFIG: &str = "/etc/kube-node-agent/config.yaml";
+/// `RestartSec` of the kubelet's unit.
+const KUBELET_RESTART: u64 = 10;
 const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
 
 fn finding(worker: &Worker, name: &str) -> Value {
@@ -52,7 +54,7 @@ fn join<'a>(cluster: &'a Cluster, host: &'a Host, set_up: SetUp, added_flag: &st
     }
     worker.follow(set_up);
     if set_up != SetUp::OwnIdentity {
-        assert_doctor_fails(&worker, "credentials", "kubeadm has yet to write", "kubeadm join");
+        assert_doctor_fails(&worker, "credentials", "kubelet.conf", "kubeadm join");
         assert_eq!(finding(&worker, "cni-file")["status"], "skip");
     }
     if set_up == SetUp::Kubeadm {
@@ -88,14 +90,16 @@ fn the_node_follows_a_changed_address(cluster: &Cluster, worker: &Worker, far: &
 
     let flap = [replacing("192.0.2.11", "192.0.2.21"), replacing("192.0.2.21", "192.0.2.11")].join("; sleep 0.5; ");
     worker.host.sh(&flap);
-    stays(4, "the kubelet, after a flap", || worker.kubelet_pid() == first_kubelet);
+    outlasts(ADDRESS_HOLD_DOWN + KUBELET_SETTLE, "the kubelet, after a flap", || worker.kubelet_pid() == first_kubelet);
 
     // The new lease is late, and the NAT uplink must not take the Node meanwhile.
     worker.host.sh("ip address del 192.0.2.11/24 dev eth0");
-    let fallbacks = || worker.sh("journalctl -u kube-node-agent").matches("using 10.0.2.15").count();
+    let fallbacks = || worker.sh("journalctl -u kube-node-agent").matches("10.0.2.15").count();
     let before_the_loss = fallbacks();
     wait("the agent to fall back", || fallbacks() > before_the_loss);
-    stays(3, "the kubelet, with no way to the cluster", || worker.kubelet_pid() == first_kubelet);
+    outlasts(KUBELET_SETTLE + KUBELET_RETRY, "the kubelet, with no way to the cluster", || {
+        worker.kubelet_pid() == first_kubelet
+    });
     worker.host.sh(&adding("192.0.2.21"));
     wait_eq("the Node's address", ["192.0.2.21"], || cluster.addresses("n1", "InternalIP"));
     wait_for_the_tunnel();
@@ -115,8 +119,8 @@ fn an_operators_node_ip_restarts_nothing(worker: &Worker) {
     worker.sh("echo KUBELET_EXTRA_ARGS=--node-ip=192.0.2.11 > /etc/default/kubelet; systemctl restart kubelet");
     let kubelet = worker.kubelet_pid();
     worker.host.sh(&replacing("192.0.2.11", "192.0.2.21"));
-    wait("the verdict", || worker.sh("journalctl -u kube-node-agent-kubelet").contains("--node-ip of the operator's"));
-    assert_doctor_fails(worker, "node", "192.0.2.11", "make it --node-ip=192.0.2.21");
+    wait("the verdict", || worker.sh("journalctl -u kube-node-agent-kubelet").contains("--node-ip"));
+    assert_doctor_fails(worker, "node", "192.0.2.11", "--node-ip=192.0.2.21");
     assert_eq!(worker.kubelet_pid(), kubelet);
     worker.host.sh(&replacing("192.0.2.21", "192.0.2.11"));
 }
@@ -131,7 +135,7 @@ fn after_a_boot_without_the_agent_the_node_takes_no_pods(cluster: &Cluster, work
     });
     wait("the taint", || cluster.node("n1")["spec"]["taints"].to_string().contains("node.kubernetes.io/not-ready"));
     worker.sh(&format!("sed -i /mistyped/d {CONFIG}"));
-    assert_doctor_fails(worker, "cni-file", "since the boot", "systemctl restart kube-node-agent");
+    assert_doctor_fails(worker, "cni-file", "10-kube-node-agent.conflist", "systemctl restart kube-node-agent");
     worker.sh("systemctl restart kube-node-agent");
     wait_condition(cluster, "n1", "Ready", "True");
 }
@@ -152,25 +156,24 @@ fn a_boot_without_the_api_server_works(cluster: &Cluster, worker: &mut Worker) {
 
 fn a_reset_machine_leaves_for_good(cluster: &Cluster, worker: Worker) {
     worker.reset();
-    assert_mentions(&worker.sh("kube-node-agent leave"), &["withdrew", "kubectl delete node n3"]);
+    assert_mentions(&worker.sh("kube-node-agent leave"), &["kubectl delete node n3"]);
     assert_eq!(worker.sh("ls /var/lib/kube-node-agent"), "");
     cluster.delete("/api/v1/nodes/n3");
     worker.sh("systemctl start kubelet");
-    stays(2, "the Node to stay away", || cluster.node("n3").is_null());
+    outlasts(KUBELET_RESTART, "the Node to stay away", || cluster.node("n3").is_null());
     assert_eq!(worker.run("systemctl is-active kube-node-agent").stdout, "inactive\n");
 }
 
 fn the_agent_leaves_and_joins_beside_a_kubelet_that_stays(cluster: &Cluster, worker: Worker) {
-    let is_advertised = || cluster.node("n2")["metadata"]["annotations"]["kube-node-agent/network"].is_string();
-    assert_mentions(&worker.sh("kube-node-agent leave"), &["withdrew", "delete /etc/kube-node-agent/kubeconfig"]);
-    assert!(!is_advertised() && cluster.condition("n2", "PodNetworkDegraded").is_null());
+    assert_mentions(&worker.sh("kube-node-agent leave"), &["/etc/kube-node-agent/kubeconfig"]);
+    assert!(!is_advertised(cluster, "n2") && cluster.condition("n2", "PodNetworkDegraded").is_null());
     worker.sh("rm /etc/kube-node-agent/*; systemctl restart kubelet");
     assert_eq!(worker.run("systemctl is-active kube-node-agent").stdout, "inactive\n");
 
     let join = format!("kube-node-agent join {}", cluster.join_words(""));
     assert_mentions(&worker.run(&join).stderr, &["kubelet", "--mode kubelet"]);
     worker.sh(&format!("{join} --mode kubelet --cni-conf-dir /etc/cni/net.d"));
-    assert!(is_advertised());
+    assert!(is_advertised(cluster, "n2"));
     wait_condition(cluster, "n2", "Ready", "True");
 }
 
@@ -199,9 +202,10 @@ fn machines_set_up_by_the_manual_join_follow_their_address_and_reboot() {
             joins.map(|thread| thread.join().unwrap())
         });
         assert_eq!(cluster.node("n3")["metadata"]["labels"]["example.com/pool"], "spot");
-        a_reset_machine_leaves_for_good(cluster, third);
-
-        the_node_follows_a_changed_address(cluster, &first, &second);
+        thread::scope(|scope| {
+            scope.spawn(|| a_reset_machine_leaves_for_good(cluster, third));
+            the_node_follows_a_changed_address(cluster, &first, &second);
+        });
         the_agent_leaves_and_joins_beside_a_kubelet_that_stays(cluster, second);
         an_operators_node_ip_restarts_nothing(&first);
         after_a_boot_without_the_agent_the_node_takes_no_pods(cluster, &mut first);

@@ -12,15 +12,15 @@ fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
         let holder = n1.start_agent(&format!("run {copied}"));
         let _peer = join(n3, DUAL, "");
         wait_route(n3, "10.244.1.0/24", "gateway", &n1.ip);
-        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1 holds 10.244.1.0/24"]);
+        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1", "10.244.1.0/24"]);
 
-        let newcomer = n2.start_agent(&format!("run {copied}"));
-        newcomer.wait_for_log("Node n1 holds 10.244.1.0/24");
-        newcomer.wait_for_log("Node n1 has the providerID metal://rack-1");
-        wait("an Event that names the holder", || json!(cluster.events("n2")).to_string().contains("Node n1 holds"));
+        let _newcomer = n2.start_agent(&format!("run {copied}"));
+        for held in ["10.244.1.0/24", "metal://rack-1"] {
+            wait_event(cluster, "n2", "UpdateHeldBack", &["Node n1", held]);
+        }
         let spec = cluster.node("n2")["spec"].take();
         assert_eq!([&spec["podCIDRs"], &spec["providerID"]], [&Value::Null; 2]);
-        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1 holds", "the providerID"]);
+        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "10.244.1.0/24", "metal://rack-1"]);
         assert_eq!(doctor_check(n2, &copied, "pod-cidr")["status"], "skip");
         assert_eq!(doctor_check(n2, &copied, "service")["status"], "fail");
         assert_eq!(
@@ -43,10 +43,10 @@ fn a_kubelets_node_gets_no_part_of_a_held_range_and_none_unchecked() {
         cluster.enroll(n1);
         cluster.add_peer("holder", &["192.0.2.50"], &["10.244.0.0/23"]);
         cluster.add_peer("n1", &[&n1.ip], &[]);
-        let agent = n1.start_agent(&format!("run --mode kubelet {V4} --pod-cidr 10.244.1.0/24"));
-        assert_mentions(&agent.wait_for_log("without seeing that no other Node has the same"), &["peers.yaml"]);
+        let _agent = n1.start_agent(&format!("run --mode kubelet {V4} --pod-cidr 10.244.1.0/24"));
+        wait_event(cluster, "n1", "UpdateHeldBack", &["10.244.1.0/24", "peers.yaml"]);
         cluster.let_nodes_watch_nodes();
-        agent.wait_for_log("Node holder holds 10.244.0.0/23");
+        wait_event(cluster, "n1", "UpdateHeldBack", &["Node holder", "10.244.0.0/23"]);
         assert_eq!(cluster.node("n1")["spec"]["podCIDRs"], Value::Null);
     });
 }
@@ -59,9 +59,9 @@ fn of_two_nodes_on_a_range_doctor_blames_the_later_on_both_hosts() {
             cluster.add_peer(&host.name, &[&host.ip], &["10.244.1.0/24"]);
         }
         let flags = format!("--mode kubelet {V4}");
-        assert_mentions(&doctor_check(n1, &flags, "peers").to_string(), &["fail", "Mend or delete Node n2"]);
+        assert_mentions(&doctor_check(n1, &flags, "peers").to_string(), &["fail", "kubectl describe node n2"]);
         let later = doctor_check(n2, &flags, "peers").to_string();
-        assert_mentions(&later, &["fail", "which Node n1 held first", "kubectl delete node n2"]);
-        assert!(!later.contains("delete Node n1"), "{later}");
+        assert_mentions(&later, &["fail", "Node n1", "kubectl delete node n2"]);
+        assert!(!later.to_lowercase().contains("delete node n1"), "{later}");
     });
 }

@@ -39,7 +39,7 @@ fn registers_what_the_node_command_prints(cluster: &Cluster, n1: &Host) {
     assert_eq!(cluster.node("n1"), Value::Null);
 
     let agent = n1.start_agent(&format!("run {flags}"));
-    assert_mentions(&agent.wait_for_log("cannot set label node-role"), &["403", "kubectl label node n1"]);
+    wait_event(cluster, "n1", "UpdateHeldBack", &["403", "kubectl label node n1 node-role"]);
     wait_condition(cluster, "n1", "NetworkUnavailable", "False");
     let node = cluster.node("n1");
     for field in [
@@ -98,7 +98,7 @@ fn labels_follow_the_configuration(cluster: &Cluster, n1: &Host) {
     cluster.kubectl("label node n1 c=3");
     let refused = once(n1, "--node-labels a=9,node-role.kubernetes.io/edge=,z=26");
     assert_eq!(refused.code, 1);
-    assert_mentions(&refused.stderr, &["not converged", "node-role.kubernetes.io/edge", "no --cluster-cidr"]);
+    assert_mentions(&refused.stderr, &["node-role.kubernetes.io/edge", "--cluster-cidr"]);
     let labels = cluster.node("n1")["metadata"]["labels"].clone();
     assert_eq!(["a", "b", "c", "z"].map(|key| labels[key].clone()), [json!("9"), Value::Null, json!("3"), json!("26")]);
     once(n1, "--node-labels c=3").success();
@@ -153,9 +153,9 @@ fn a_rival_writer_is_reported_and_not_fought() {
         let agent = n1.start_agent("run --mode standalone --provider-id none --node-labels a=ours");
         wait("the agent to back off", || {
             cluster.patch(NODE, &json!({"metadata": {"labels": {"a": "theirs"}}}));
-            agent.count_in_log("another writer keeps overwriting the Node's label a") == 1
+            has_event(cluster, "n1", "UpdateHeldBack", &["label a"])
         });
-        assert_eq!(agent.count_in_log("set label a=ours"), 6);
+        assert_eq!(agent.count_in_log("a=ours"), 6);
         set_condition(cluster, "Ready", "False");
         wait_condition(cluster, "n1", "Ready", "True");
     })
@@ -165,7 +165,7 @@ fn a_rival_writer_is_reported_and_not_fought() {
 fn a_rival_for_the_addresses_costs_few_writes_and_does_not_reach_the_record() {
     with_a_host(|cluster, n1| {
         cluster.apply_records();
-        let agent = join(n1, V4, "--probe-interval 0");
+        let _agent = join(n1, V4, "--probe-interval 0");
         let record = || cluster.get("/api/v1/namespaces/kube-node-agent/configmaps/n1");
         wait("the record's label", || cluster.node("n1")["metadata"]["labels"]["kube-node-agent/record"] == "true");
         wait_event(cluster, "n1", "RouteCreated", &[]);
@@ -181,9 +181,9 @@ fn a_rival_for_the_addresses_costs_few_writes_and_does_not_reach_the_record() {
         };
         wait("the agent to back off", || {
             overwrite();
-            agent.count_in_log("another writer keeps overwriting the Node's addresses") == 1
+            has_event(cluster, "n1", "UpdateHeldBack", &["addresses"])
         });
-        stays(3, "at most 20 writes", || {
+        outlasts(HEARTBEAT, "at most 20 writes", || {
             overwrite();
             writes() - writes_before <= 20
         });
@@ -216,7 +216,8 @@ fn with_routing_off_a_route_controllers_word_stands() {
         assert_eq!(condition()["status"], "False");
 
         set_condition(cluster, "NetworkUnavailable", "True");
-        assert_mentions(&n1.run_agent(&format!("leave --mode standalone --routing off {V4}")).success(), &["withdrew"]);
+        n1.run_agent(&format!("leave --mode standalone --routing off {V4}")).success();
+        assert_eq!(cluster.condition("n1", "Ready")["status"], "False");
         assert_eq!(condition()["status"], "True");
     })
 }
@@ -238,7 +239,7 @@ fn write_once_fields_are_reported_and_left(cluster: &Cluster, n1: &Host) {
         cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "n1"}, "spec": {"providerID": "test://old"}}));
     let output = n1.run_agent("run --mode standalone --provider-id test://new");
     assert_eq!(output.code, 78);
-    assert_mentions(&output.stderr, &["did not register it", "test://old", "test://new", "kubectl delete node n1"]);
+    assert_mentions(&output.stderr, &["--node-name", "test://old", "test://new", "kubectl delete node n1"]);
     assert_eq!(cluster.node("n1"), inherited);
 }
 
@@ -275,15 +276,15 @@ fn a_node_comes_back_and_stays_free_of_pods() {
 
         agent.stop();
         let agent = n1.start_agent(&format!("run --mode standalone {V4} --reregister=false --node-labels seen=yes"));
-        agent.wait_for_log("set label seen");
+        wait_eq("the label", "yes", || cluster.node("n1")["metadata"]["labels"]["seen"].clone());
         cluster.delete(NODE);
-        agent.wait_for_log("--reregister is off");
-        assert_eq!(cluster.node("n1"), Value::Null);
+        agent.wait_for_line(&["ERROR", "--reregister"]);
+        outlasts(HEARTBEAT, "the Node to stay away", || cluster.node("n1").is_null());
 
         agent.stop();
         let agent = n1.start_agent("run --mode kubelet");
-        agent.wait_for_log("waiting for the kubelet to register Node n1");
-        assert_eq!(cluster.node("n1"), Value::Null);
+        agent.wait_for_line(&["kubelet", "Node n1"]);
+        outlasts(HEARTBEAT, "the Node to stay away", || cluster.node("n1").is_null());
     })
 }
 
@@ -323,13 +324,13 @@ fn the_service_waits_for_what_it_lacks_and_says_so_once() {
         let Rig { cluster, hosts: [n1], .. } = &Rig::stopped([Near(1)]);
         n1.sh("ip addr flush dev eth0 scope global");
         let agent = join(n1, V4, "");
-        let awaited = ["cannot read the kubeconfig", "no usable address", "Connection refused"];
+        let awaited = ["--bootstrap-kubeconfig", "`kube-node-agent addresses`", "Connection refused"];
         agent.wait_for_log(awaited[0]);
         agent.wait_for_log(awaited[1]);
         n1.sh("ip addr add 192.0.2.11/24 dev eth0");
         cluster.enroll(n1);
         agent.wait_for_log(awaited[2]);
-        stays(3, "one line for each", || awaited.iter().all(|text| agent.count_in_log(text) == 1));
+        outlasts(API_RETRY, "one line for each", || awaited.iter().all(|text| agent.count_in_log(text) == 1));
         cluster.start_apiserver();
         wait_condition(cluster, "n1", "Ready", "True");
 
@@ -366,13 +367,13 @@ fn at_rest_it_renews_its_lease_and_does_nothing_else() {
         next_renewal();
         let (log, node, seen) = (agent.log(), cluster.node("n1"), cluster.requests_by("system:node:n1").len());
         let kernel = n1.monitor("route");
-        let waited = next_renewal() + next_renewal();
+        let waited = next_renewal() + next_renewal() + next_renewal();
 
         let mut requests = cluster.requests_by("system:node:n1").split_off(seen);
         requests.retain(|request| !asks_about_records(request) && request["verb"] != "watch");
         assert!(requests.iter().all(|request| request["objectRef"]["resource"] == "leases"), "{requests:#?}");
-        assert_eq!(requests.len(), 2, "a renewal is one request: {requests:#?}");
-        assert!(waited.as_secs() >= 10, "two renewals in {waited:?}");
+        assert_eq!(requests.len(), 3, "a renewal is one request: {requests:#?}");
+        assert!(waited.as_secs() > FAULT_CHECK, "three renewals in {waited:?}");
         assert_eq!((agent.log(), cluster.node("n1"), kernel.events()), (log, node, vec![]));
     })
 }

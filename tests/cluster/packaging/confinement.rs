@@ -36,7 +36,7 @@ fn on_a_server_with_no_admission_policies_the_manual_grants_no_rights() {
         let flags = format!("--mode kubelet --node-name n1 --kubeconfig {}", own_kubeconfig(cluster, "n1"));
         wait("the rights", || doctor(n1, &flags).has_passed("permissions"));
         let findings = doctor(n1, &flags);
-        assert!(findings.fails("confinement", "may write other Nodes").contains("delete clusterrolebinding"));
+        assert!(findings.fails("confinement", "Nodes").contains("delete clusterrolebinding"));
     });
 }
 
@@ -62,10 +62,7 @@ fn refused_policies_stop_the_manual_and_doctor_finds_missing_ones() {
         };
         wait_until_confined();
 
-        for (policy, allowed) in [
-            ("nodes", "may write other Nodes, give its Node a role"),
-            ("events", "may report Events about other Nodes"),
-        ] {
+        for (policy, allowed) in [("nodes", "role"), ("events", "Events")] {
             cluster.kubectl(&format!("delete validatingadmissionpolicybinding kube-node-agent-{policy}"));
             wait("the policy to lapse", || !doctor(n1, &flags).has_passed("confinement"));
             let remedy = doctor(n1, &flags).fails("confinement", allowed).replace(INSTALLED, MANIFESTS);

@@ -33,7 +33,7 @@ fn plain_manifests_keep_hosts_from_choosing_a_range_and_the_refusal_says_what_to
         let worker = n2.start_agent(&format!("run --mode kubelet {V4} --cni-conf-dir none --pod-cidr 10.244.2.0/24"));
         for agent in [&standalone, &worker] {
             let refusal = agent.wait_for_log(LEAVE_IT_OUT);
-            assert!(refusal.contains("Remove the setting podCIDR") && !refusal.contains("identity"), "{refusal}");
+            assert!(refusal.contains("podCIDR") && !refusal.contains("identity"), "{refusal}");
         }
         // An allocator would give a Node with no range another, for good.
         assert_eq!(cluster.node("n1"), Value::Null);

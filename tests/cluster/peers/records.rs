@@ -24,6 +24,11 @@ fn reads_records(host: &Host) -> bool {
     metric(host, "reads_records") == Some(1.0)
 }
 
+#[track_caller]
+fn wait_reading_records(host: &Host) {
+    wait(&format!("{} to read records", host.name), || reads_records(host));
+}
+
 fn lists_of_all_nodes(cluster: &Cluster, user: &str) -> usize {
     let requests = cluster.requests_by(user);
     let uris = requests.iter().map(|request| request["requestURI"].as_str().unwrap());
@@ -31,8 +36,8 @@ fn lists_of_all_nodes(cluster: &Cluster, user: &str) -> usize {
         .count()
 }
 
-/// A Node whose agent announces itself as release 0.1.0 does.
-fn add_released(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
+/// A Node with no host, whose agent has announced itself.
+fn add_announced(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
     let mut node = peer(name, &[ip], &[cidr]);
     let announcement = r#"{"version":1,"routing":"auto","prefixes":["192.0.2.0/24"],"vni":107,"port":8473}"#;
     node["metadata"]["annotations"] = json!({"kube-node-agent/network": announcement});
@@ -42,9 +47,9 @@ fn add_released(cluster: &Cluster, name: &str, ip: &str, cidr: &str) -> Value {
 #[test]
 fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
     sealed(|| {
-        let rig @ Rig { cluster, hosts: [n1, ..], pods, .. } = &rig().with_pods();
+        let rig @ Rig { cluster, hosts: [n1, ..], pods, .. } = &rig().with_pods().with_pod_mtu();
         cluster.start_controllers("", "--controllers=garbagecollector --controllers=namespace");
-        add_released(cluster, "released", "192.0.2.21", "10.244.21.0/24");
+        add_announced(cluster, "announced", "192.0.2.21", "10.244.21.0/24");
         cluster.add_peer("no-agent", &["192.0.2.22"], &["10.244.22.0/24"]);
         let proxy = Proxy::start(cluster);
         proxy.enroll(cluster, n1);
@@ -74,7 +79,7 @@ fn records_go_on_and_off_under_a_ping_beside_nodes_that_have_none() {
 
             agents[1].stop();
             let restarted = start(&rig.hosts[1]);
-            restarted.wait_for_log("reading peers from their records");
+            wait_reading_records(&rig.hosts[1]);
             wait_ping(p2, &p1.ip);
             assert_eq!((cluster.record_of("n2"), restarted.count_in_log("label")), (record, 0));
 
@@ -129,11 +134,11 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
             say(from, to);
             wait("the Node to be read", || reads_of_n2() > before);
         }
-        first.wait_for_log("the record of Node n2 is missing or differs");
+        first.wait_for_line(&["WARN", "record", "Node n2"]);
         cluster.delete(&path);
         first.stop();
         first = start(n1);
-        first.wait_for_log("reading peers from their records");
+        wait_reading_records(n1);
         wait_ping(n1, "10.244.3.0");
         assert_eq!(Vec::from_iter(routes.events().into_iter().filter(|it| it.contains("proto 107"))), [""; 0]);
 
@@ -145,7 +150,7 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
         n2.sh("ip link set eth0 down");
         wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.97");
 
-        // As release 0.1.0 does with a label of the agent's that it does not know.
+        // A Node that has lost its label is watched again.
         cluster.patch("/api/v1/nodes/n2", &json!({"metadata": {"labels": {RECORD_LABEL: null}}}));
         cluster.patch("/api/v1/nodes/n2/status", &json!({"status": peer("n2", &["192.0.2.98"], &[])["status"]}));
         wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.98");
@@ -155,7 +160,7 @@ fn a_record_that_is_wrong_gives_way_to_its_node() {
         n3.sh("ip link set eth0 down");
         cluster.delete("/api/v1/nodes/n3");
         wait_no_route(n1, "10.244.3.0/24");
-        first.wait_for_log("the record of Node n3 has outlived it");
+        first.wait_for_line(&["WARN", "record", "Node n3"]);
     })
 }
 
@@ -218,7 +223,8 @@ fn a_large_cluster_is_listed_once_and_routes_only_hosts_follow_with_or_without_t
         assert_eq!(lists_of_all(), 3);
 
         (1..50).for_each(|number| cluster.delete(&format!("{RECORDS}/peer-{number}")));
-        agent.wait_for_log("watching all Nodes: more than 32");
+        wait("a watch on all Nodes", || !reads_records(with));
+        agent.wait_for_log(" 32 ");
         cluster.delete("/api/v1/nodes/peer-1");
         for host in [with, without] {
             wait_eq("one route less", 100, || {
@@ -235,21 +241,20 @@ fn an_agent_is_not_ready_while_news_waits_behind_a_slow_reading() {
         cluster.apply_records();
         let proxy = Proxy::start(cluster);
         proxy.enroll(cluster, n1);
-        cluster.write_record(&add_released(cluster, "a", "192.0.2.21", "10.244.21.0/24"));
-        let agent = start(n1);
-        agent.wait_for_log("reading peers from their records");
-        let readiness = || n1.run("curl -s -w ' %{http_code}' http://127.0.0.1:9107/readyz").stdout;
-        wait("readiness", || readiness().ends_with("200"));
+        cluster.write_record(&add_announced(cluster, "a", "192.0.2.21", "10.244.21.0/24"));
+        let _agent = start(n1);
+        wait_reading_records(n1);
+
+        wait_ready(n1);
 
         proxy.hold_lists(true);
         cluster.delete(&format!("{RECORDS}/a"));
         cluster.add_peer("later", &["192.0.2.23"], &["10.244.23.0/24"]);
-        wait("the backlog to show", || readiness().contains("routes wait for the API server"));
-        assert!(readiness().ends_with("503"));
+        wait_eq("the status of /readyz", 503, || fetch(n1, "", "/readyz").0);
 
         proxy.hold_lists(false);
         wait_route(n1, "10.244.23.0/24", "gateway", "192.0.2.23");
-        wait("readiness", || readiness().ends_with("200"));
+        wait_ready(n1);
     })
 }
 
@@ -262,12 +267,12 @@ fn a_new_host_lists_all_nodes_once_and_not_among_the_heartbeats() {
         cluster.add_crowd(0..100, 1);
         cluster.write_crowd_records(0..100);
         cluster.enroll(host);
-        let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
-        agent.wait_for_log("reading peers from their records");
+        let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR} {METRICS}"));
+        wait_reading_records(host);
         assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 1);
         agent.stop();
-        let agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR}"));
-        agent.wait_for_log("reading peers from their records");
+        let _agent = host.start_agent(&format!("run --mode standalone --cluster-cidr {CROWD_CIDR} {METRICS}"));
+        wait_reading_records(host);
         assert_eq!(lists_of_all_nodes(cluster, "system:node:n1"), 1);
 
         let level_of = |method: &str, path: &str| {
@@ -290,7 +295,7 @@ fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
         let Rig { cluster, hosts: [host], .. } = &Rig::new([Near(4)]);
         cluster.apply_records();
         cluster.start_controllers("", "--controllers=garbagecollector");
-        let nodes = ["a", "b"].map(|name| add_released(cluster, name, "192.0.2.21", "10.244.21.0/24"));
+        let nodes = ["a", "b"].map(|name| add_announced(cluster, name, "192.0.2.21", "10.244.21.0/24"));
         nodes.iter().for_each(|node| cluster.write_record(node));
         let owner = |node: &Value| json!([{"apiVersion": "v1", "kind": "Node", "name": node["metadata"]["name"], "uid": node["metadata"]["uid"]}]);
         let own = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "ownerReferences": owner(&nodes[0])}, "data": {"node": "{}"}});
@@ -309,15 +314,15 @@ fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
             send("replace", &own).success();
             kubectl("delete configmap a").success();
             for (refused, why) in [
-                (send("replace", &changed("/metadata", "name", json!("b"))), "its own Node"),
-                (send("create", &changed("/metadata", "name", json!("c"))), "its own Node"),
-                (kubectl("delete configmap b"), "its own Node"),
-                (kubectl("delete configmap records.kube-node-agent"), "its own Node"),
-                (send("replace", &changed("/metadata", "ownerReferences", owner(&nodes[1]))), "owned by its Node"),
-                (send("replace", &changed("/metadata", "ownerReferences", json!([]))), "owned by its Node"),
-                (send("replace", &changed("/metadata", "finalizers", json!(["a.b/c"]))), "holds only"),
-                (send("replace", &changed("/data", "node", json!("x".repeat(1025)))), "holds only"),
-                (send("replace", &changed("/data", "more", json!(""))), "holds only"),
+                (send("replace", &changed("/metadata", "name", json!("b"))), "own Node"),
+                (send("create", &changed("/metadata", "name", json!("c"))), "own Node"),
+                (kubectl("delete configmap b"), "own Node"),
+                (kubectl("delete configmap records.kube-node-agent"), "own Node"),
+                (send("replace", &changed("/metadata", "ownerReferences", owner(&nodes[1]))), "owned"),
+                (send("replace", &changed("/metadata", "ownerReferences", json!([]))), "owned"),
+                (send("replace", &changed("/metadata", "finalizers", json!(["a.b/c"]))), "1,024"),
+                (send("replace", &changed("/data", "node", json!("x".repeat(1025)))), "1,024"),
+                (send("replace", &changed("/data", "more", json!(""))), "1,024"),
             ] {
                 assert_mentions(&refused.stderr, &[why]);
             }
@@ -329,7 +334,7 @@ fn an_identity_writes_only_its_own_record_and_none_without_the_policy() {
         let other = "--as system:node:a --as-group system:nodes -n kube-node-agent create configmap b --dry-run=server";
         wait("the policy to lapse", || cluster.try_kubectl(other).ok());
         let agent = join(host, V4, "");
-        agent.wait_for_log("may write the records of other Nodes");
+        agent.wait_for_log("records.yaml");
         assert!(cluster.record_of("n4").is_null() && !cluster.is_labelled("n4"));
     })
 }

@@ -57,7 +57,7 @@ fn routes_of_departed_peers_are_pruned_and_a_restart_changes_no_other() {
         let (Rig { cluster, hosts: [n1], .. }, agent) = &routed_host(&[2, 3, 4]);
         cluster.delete("/api/v1/nodes/n4");
         wait_no_route(n1, "fd00:244:0:4::/64");
-        agent.wait_for_log("removed route 10.244.4.0/24 via 192.0.2.14 dev eth0: no longer the pod CIDR of Node n4");
+        agent.wait_for_line(&["fd00:244:0:4::/64", "Node n4"]);
 
         // A restart changes nothing; one after a peer left and our range changed removes just what is stale.
         let kernel = n1.monitor("route");
@@ -67,7 +67,7 @@ fn routes_of_departed_peers_are_pruned_and_a_restart_changes_no_other() {
         cluster.delete("/api/v1/nodes/n3");
         n1.sh("ip route add unreachable 10.9.0.0/24 proto 107; ip route del 10.244.2.0/24");
         let shown = n1.run_agent(&format!("routes {DUAL}")).success();
-        assert_mentions(&shown, &["10.9.0.0/24", "stale", "via 192.0.2.12 dev eth0", "not installed"]);
+        assert_mentions(&shown, &["10.9.0.0/24", "stale", "via 192.0.2.12 dev eth0"]);
         let _agent = join(n1, DUAL, "");
         wait_eq("the number of our routes", 4, || n1.agent_routes().len());
         wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
@@ -83,7 +83,7 @@ fn another_daemons_ipv6_next_hop_outlives_ours() {
 
         // IPv6 merges another daemon's next hop into our route, and it must outlive ours.
         n1.sh("ip -6 route append fd00:244:0:2::/64 via 2001:db8::1 proto bird");
-        assert_mentions(&agent.wait_for_log("another program's route"), &["fd00:244:0:2::/64"]);
+        agent.wait_for_line(&["WARN", "fd00:244:0:2::/64"]);
         let n2 = cluster.node("n2");
         cluster.delete("/api/v1/nodes/n2");
         wait_route(n1, "fd00:244:0:2::/64", "gateway", "2001:db8::1");
@@ -127,9 +127,9 @@ fn the_stored_list_adds_routes_after_a_reboot_and_removes_none() {
         assert_mentions(&read(&stored), &["{\"version\":1,"]);
         write(&stored, &read(&stored)[..40]);
         let agent = join(n1, DUAL, "");
-        assert_mentions(&agent.wait_for_log("peers.json"), &["ignoring", "damaged"]);
-        agent.wait_for_log("cannot reach the API server");
-        assert_eq!(n1.agent_routes().len(), 5);
+        agent.wait_for_line(&["WARN", "peers.json"]);
+        agent.wait_for_line(&["ERROR", API_URL]);
+        outlasts(API_RETRY, "the routes", || n1.agent_routes().len() == 5);
     })
 }
 
@@ -149,9 +149,9 @@ fn a_list_that_is_refused_is_not_an_empty_one() {
         });
         let agent = join(n1, DUAL, "--node-labels still=works");
         agent.wait_for_log("cannot list resource \"nodes\"");
-        agent.wait_for_log("set label still=works");
-        assert_eq!(n1.agent_routes().len(), 5);
-        assert_mentions(&n1.run_agent(&format!("routes {DUAL}")).stderr, &["cannot list", "peers.yaml"]);
+        wait_eq("the label", "works", || cluster.node("n1")["metadata"]["labels"]["still"].clone());
+        outlasts(API_RETRY, "the routes", || n1.agent_routes().len() == 5);
+        assert_mentions(&n1.run_agent(&format!("routes {DUAL}")).stderr, &["403", "peers.yaml"]);
     })
 }
 
@@ -175,32 +175,38 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         wait_route(n1, "10.244.1.0/24", "protocol", "107");
         let newer = json!({"version": 2, "routing": "teleport"}).to_string();
         let cases: [(_, &[&str], _, _, _); _] = [
-            ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "overlaps 10.244.2.0/24 of Node a-first"),
-            ("over-ours", &["192.0.2.14"], "10.244.0.0/23", None, "this Node's own pod CIDR"),
-            ("over-lan", &["192.0.2.15"], "192.0.2.0/25", None, "outside --cluster-cidr"),
-            ("everything", &["192.0.2.16"], "0.0.0.0/0", None, "outside --cluster-cidr"),
-            ("over-docker", &["192.0.2.17"], "10.244.201.0/24", None, "connected network 10.244.200.0/22 on docker0"),
-            ("no-address", &[], "10.244.20.0/24", None, "no IPv4 InternalIP"),
+            ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "Node a-first"),
+            ("over-ours", &["192.0.2.14"], "10.244.0.0/23", None, "10.244.1.0/24"),
+            ("over-lan", &["192.0.2.15"], "192.0.2.0/25", None, "--cluster-cidr"),
+            ("everything", &["192.0.2.16"], "0.0.0.0/0", None, "--cluster-cidr"),
+            ("over-docker", &["192.0.2.17"], "10.244.201.0/24", None, "10.244.200.0/22"),
+            ("no-address", &[], "10.244.20.0/24", None, "InternalIP"),
             ("bad-address", &["not an ip\u{1b}[2J"], "10.244.21.0/24", None, "not an ip"),
-            ("in-a-pod-range", &["10.244.2.9"], "10.244.22.0/24", None, "inside --cluster-cidr"),
-            ("off-link", &["198.51.100.13"], "10.244.23.0/24", None, "not on-link"),
-            ("garbled", &["198.51.100.14"], "10.244.24.0/24", Some("{\"version\":1,".into()), "is garbled"),
-            ("oversized", &["198.51.100.15"], "10.244.25.0/24", Some("x".repeat(100_000)), "larger than the limit"),
+            ("in-a-pod-range", &["10.244.2.9"], "10.244.22.0/24", None, "--cluster-cidr"),
+            ("off-link", &["198.51.100.13"], "10.244.23.0/24", None, "on-link"),
+            (
+                "garbled",
+                &["198.51.100.14"],
+                "10.244.24.0/24",
+                Some("{\"version\":1,".into()),
+                "kube-node-agent/network",
+            ),
+            ("oversized", &["198.51.100.15"], "10.244.25.0/24", Some("x".repeat(100_000)), "limit"),
             ("newer", &["198.51.100.16"], "10.244.26.0/24", Some(newer.clone()), "version 2"),
-            ("broadcast", &["192.0.2.255"], "10.244.27.0/24", None, "broadcast address of 192.0.2.0/24 on eth0"),
-            ("our-second", &["192.0.2.111"], "10.244.29.0/24", None, "192.0.2.111 is this host's own"),
+            ("broadcast", &["192.0.2.255"], "10.244.27.0/24", None, "broadcast"),
+            ("our-second", &["192.0.2.111"], "10.244.29.0/24", None, "192.0.2.111"),
         ];
         for (name, ips, cidr, annotation, why) in cases {
             add(name, ips, cidr, annotation);
-            assert_mentions(&agent.wait_for_log(&format!("Node {name}, ")), &[why]);
+            agent.wait_for_line(&["WARN", &format!("Node {name}"), why]);
         }
         add("newer-on-link", &["192.0.2.18"], "10.244.28.0/24", Some(newer));
         add("behind-bird", &["192.0.2.19"], "10.244.30.0/24", None);
-        assert_mentions(&agent.wait_for_log("Node behind-bird, "), &["proto bird", "--adopt-routes"]);
+        agent.wait_for_line(&["Node behind-bird", "proto bird", "--adopt-routes"]);
         let routed = || Vec::from_iter(n1.agent_routes().iter().map(|route| route["dst"].as_str().unwrap().to_owned()));
         assert_eq!(routed(), ["10.244.1.0/24", "10.244.2.0/24", "10.244.28.0/24"]);
         assert_eq!(cluster.condition("n1", "NetworkUnavailable")["status"], "False");
-        assert_eq!((agent.count_in_log("Node b-second, "), agent.count_in_log("\u{1b}")), (1, 0));
+        assert_eq!((agent.count_in_log("Node b-second"), agent.count_in_log("\u{1b}")), (1, 0));
         assert_eq!(
             (&row(n1, V4, "off-link")["state"], &row(n1, V4, "behind-bird")["state"]),
             (&json!("skipped"), &json!("conflict"))
@@ -222,7 +228,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
 
         // Another daemon's route stays, even when it has taken the place of ours.
         n1.sh("ip route replace 10.244.2.0/24 via 192.0.2.1 proto bird");
-        agent.wait_for_log("Node a-first, pod CIDR 10.244.2.0/24: another program's route");
+        agent.wait_for_line(&["WARN", "Node a-first", "proto bird"]);
         n1.sh("ip route del 10.244.2.0/24");
         wait_route(n1, "10.244.2.0/24", "protocol", "107");
         agent.stop();
@@ -245,7 +251,7 @@ fn routes_only_mode_reads_and_never_writes() {
         let agent = n1.start_agent(&format!("run {flags}"));
         wait_route(n1, "fd00:244:0:2::/64", "gateway", "2001:db8::12");
         cluster.add_peer("far", &["2001:db8:1::13"], &["fd00:244:0:3::/64"]);
-        assert_mentions(&agent.wait_for_log("Node far, "), &["not on-link"]);
+        agent.wait_for_line(&["WARN", "Node far", "on-link"]);
         assert_eq!((n1.agent_routes().len(), cluster.list("/api/v1/nodes").len()), (1, 2));
         assert_eq!(row(n1, &flags, "far")["state"], "skipped");
         for request in cluster.requests_by("reader") {

@@ -79,11 +79,11 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
         flannel_everywhere();
         without_loss(&pods[0], &["10.244.2.2", "10.244.3.2"], || {
             let first = adopt(n1, V4);
-            first.wait_for_log("adopted once that Node runs kube-node-agent");
+            first.wait_for_line(&["Node n3", "flannel.1"]);
             wait_condition(cluster, "n1", "NetworkUnavailable", "False");
             assert_eq!(n1.route("10.244.3.0/24")["dev"], "flannel.1");
             let advice = n1.run_agent(&format!("doctor --mode kubelet {V4} --adopt-routes")).stdout;
-            assert!(advice.contains("start the agent on Node n3") && !advice.contains("ip route del"), "{advice}");
+            assert!(advice.contains("Node n3") && !advice.contains("ip route del"), "{advice}");
 
             let third = adopt(n3, V4);
             wait_route(n1, "10.244.3.0/24", "dev", "kube-vxlan4");

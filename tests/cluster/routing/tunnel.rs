@@ -110,7 +110,7 @@ fn the_tunnel_heals_follows_changes_and_survives_restarts() {
 
         // This address has the tunnel MAC of n3's range, and is planned as a region of its own.
         rig.cluster.add_peer("twin", &["fd00:244:0:2::100:0"], &["fd00:244:0:9::/64"]);
-        first.wait_for_log("Node twin, ");
+        first.wait_for_log("Node twin");
         assert!(rig.pods[0].ping(&rig.pods[2].ip6));
 
         drop((second, third));
@@ -228,11 +228,11 @@ fn a_tunnel_that_cannot_be_made_leaves_direct_routes_working() {
         let n1 = &rig.hosts[0];
         let squatter = n1.inside(|| UdpSocket::bind("0.0.0.0:8473").unwrap());
         let agents = rig.start(V4, [""; 3]);
-        assert_mentions(&agents[0].wait_for_log("cannot set up the tunnel"), &["--vxlan-port"]);
+        agents[0].wait_for_line(&["kube-vxlan4", "--vxlan-port"]);
         wait_condition(&rig.cluster, "n1", "NetworkUnavailable", "True");
         expect(rig, 0, 1, false, Some("direct"));
         let kernel = n1.monitor("link");
-        stays(2, "the device", || !kernel.events().iter().any(|event| event.contains("kube-vxlan4")));
+        outlasts(ROUTE_RETRY, "the device", || !kernel.events().iter().any(|event| event.contains("kube-vxlan4")));
 
         // With no peer that needs the tunnel, there is no fault.
         agents[2].stop();
@@ -255,7 +255,7 @@ fn a_newer_announcement_holds_the_tunnel_and_is_named() {
             third.stop();
             rig.cluster
                 .patch("/api/v1/nodes/n3", &json!({"metadata": {"annotations": {"kube-node-agent/network": newer}}}));
-            assert_mentions(&first.wait_for_log("Node n3, "), &["stays as it is", "version 2", "upgrade this agent"]);
+            first.wait_for_line(&["Node n3", "version 2"]);
             first.stop();
             n1.run_agent(&format!("run --once {}", standalone(n1, DUAL))).success();
         });

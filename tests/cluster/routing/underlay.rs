@@ -127,17 +127,16 @@ fn at_mtu_1280_pods_start_ipv4_works_and_ipv6_is_named() {
         wait_ping(&p1, &p2.ip6);
         assert!(!p1.ping(&format!("-s 1232 {}", p2.ip6)));
 
-        let cause = "vpn0 has MTU 1280, so the tunnel drops IPv6 packets of more than 1210 bytes";
-        agents[0].wait_for_log(cause);
+        agents[0].wait_for_line(&["vpn0", "MTU 1280", "1210"]);
         let message = wait_reason(&rig.cluster, "n1", "PathTooNarrow");
-        assert_mentions(&message, &["fd00:244:0:2::/64", "more than 1210 bytes", "by 70 bytes"]);
+        assert_mentions(&message, &["fd00:244:0:2::/64", "1210", " 70 "]);
         assert_eq!(rig.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         for (cidr, expected) in [("10.244.2.0/24", json!(["ok", 1230])), ("fd00:244:0:2::/64", json!(["mtu", 1210]))] {
             let line = probed(n1, &settings, cidr);
             assert_eq!(json!([line["state"], line["mtu"]]), expected);
         }
 
-        let remedy = doctor(n1, &settings).fails("mtu", cause).to_owned();
+        let remedy = doctor(n1, &settings).fails("mtu", "1210").to_owned();
         rig.on_all(&remedy);
         wait_transfer(&p1, &p2, &p2.ip6);
         wait_reason(&rig.cluster, "n1", "ProbesPass");
@@ -154,7 +153,7 @@ fn an_uplink_that_narrows_costs_old_and_new_pods_no_ipv4() {
         wait_transfer(&old1, &old2, &old2.ip6);
 
         // Below 1280 the kernel takes IPv6 off the link altogether.
-        for (mtu, said) in [(1340, "vpn0 has MTU 1340"), (1300, "vpn0 has MTU 1300"), (1200, "no usable IPv6")] {
+        for (mtu, fact) in [(1340, "MTU 1340"), (1300, "MTU 1300"), (1200, "--ip-family")] {
             rig.on_all(&format!("ip link set vpn0 mtu {mtu}"));
             for host in &rig.hosts {
                 wait_eq("the tunnel's MTU", json!(mtu - 50), || {
@@ -165,7 +164,7 @@ fn an_uplink_that_narrows_costs_old_and_new_pods_no_ipv4() {
             let new = n1.cni_pod(&format!("new{mtu}"));
             wait_transfer(&new, &old2, &old2.ip);
             wait_transfer(&old1, &old2, &old2.ip);
-            agents[0].wait_for_log(said);
+            agents[0].wait_for_line(&["IPv6", fact]);
             assert_eq!(rig.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         }
     })
@@ -177,7 +176,7 @@ fn ipv6_alone_at_mtu_1280_is_named_in_the_tunnel_and_works_without() {
         let agents = start_on_vpn(rig, V6, [""; 2]);
         let [p1, p2] = start_pods(rig, "p");
         wait_ping(&p1, &p2.ip6);
-        assert_mentions(&agents[0].wait_for_log("vpn0 has MTU 1280"), &["--routing direct"]);
+        agents[0].wait_for_line(&["vpn0", "MTU 1280", "--routing direct"]);
         drop(agents);
 
         rig.on_all("nft delete table netdev vpn");
@@ -283,7 +282,8 @@ fn rules_of_other_kinds_are_named_only_where_they_take_pod_traffic() {
             assert!(!cards.all_talk(), "{rule}");
             let complaint = complaint();
             assert_mentions(&complaint, &[&format!("\"5270: {rule}\"")]);
-            let remedy = complaint.split_once("run `").and_then(|(_, rest)| rest.split_once('`')).unwrap().0;
+            let remedy =
+                complaint.split('`').find(|part| part.starts_with("ip ") && part.contains(" rule add ")).unwrap();
             n1.sh(remedy);
             wait(&format!("{remedy} to mend {rule}"), || cards.all_talk());
             n1.sh(&format!("{}; {ip} rule del pref 5270", remedy.replace("add", "del")));
@@ -303,8 +303,10 @@ fn pods_use_the_card_that_leads_to_the_cluster_and_not_the_default_routes() {
     with_two_cards(|cards, _| {
         let Cards { cluster, n1, agent, settings, .. } = cards;
         agent.stop();
-        let restarted = n1.run_agent(&format!("run --once {settings}"));
-        assert!(restarted.ok() && !restarted.stderr.contains("wrote the nftables table"), "{restarted:?}");
+        let tables = || n1.sh("nft --handle --stateless list table inet kube-node-agent");
+        let before = tables();
+        n1.run_agent(&format!("run --once {settings}")).success();
+        assert_eq!(tables(), before);
 
         n1.sh("rm /var/lib/kube-node-agent/address.json; ip link set eth1 mtu 1300
                echo 1 > /proc/sys/net/ipv4/conf/all/rp_filter

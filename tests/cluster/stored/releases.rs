@@ -34,7 +34,8 @@ fn annotation(node: &Value, key: &str) -> Value {
 
 #[track_caller]
 fn assert_nothing_ignored(log: &str) {
-    assert!(!log.contains("ignoring"), "{log}");
+    let names_a_file = |line: &str| line.contains("/var/lib/kube-node-agent/");
+    assert!(!log.lines().any(|line| line.to_lowercase().contains("warn") && names_a_file(line)), "{log}");
 }
 
 /// Makes n1 as it was when the release ran there.
@@ -70,8 +71,8 @@ fn assert_peers_are_routed(n1: &Host, agent: &Process) {
     for line in fixture("standalone/tunnel.txt").lines() {
         wait(line, || tunnel(n1).contains(line));
     }
-    for (node, why) in [("garbled", "is garbled"), ("newer", "version 2"), ("bad-address", "not an ip")] {
-        assert_mentions(&agent.wait_for_log(&format!("Node {node}, ")), &[why]);
+    for (node, why) in [("garbled", NETWORK), ("newer", "version 2"), ("bad-address", "not an ip")] {
+        agent.wait_for_line(&[&format!("Node {node}"), why]);
     }
     assert_eq!(n1.agent_routes().len(), 7);
     assert_nothing_ignored(&agent.log());
@@ -97,7 +98,7 @@ fn with_the_api_server_and_metadata_down_the_stored_peers_are_routed() {
         restore(n1, &files.each_ref().map(String::as_str));
         let agent = n1.start_agent("run");
         assert_peers_are_routed(n1, &agent);
-        assert_mentions(&agent.wait_for_log(METADATA_FILE), &["keeping the last good answer"]);
+        agent.wait_for_line(&["WARN", METADATA_FILE]);
     })
 }
 
@@ -124,10 +125,11 @@ fn cleanup_finds_what_the_release_installed() {
         restore(&host, &["standalone/address.json", "standalone/peers.json", "standalone/instance.json"]);
         restore(&host, &["standalone/installed.json", "kubelet/registered"]);
 
-        // Only the record of NAT makes a missing nft a failure.
+        // With no nft, only the table stays.
+        host.sh("nft add table inet kube-node-agent");
         let partly = host.run(&format!("PATH=/nowhere '{}' cleanup", agent_binary()));
-        assert_mentions(&partly.stdout, &[&format!("removed {cni_file}")]);
-        assert_mentions(&partly.stderr, &["cannot remove the nftables table"]);
+        assert_mentions(&partly.stdout, &[cni_file]);
+        assert!(partly.code == 1 && partly.stderr.contains("inet kube-node-agent"), "{partly:?}");
         assert_nothing_ignored(&partly.stderr);
         host.run_agent("cleanup").success();
         assert_eq!(host.sh("find /etc/cni /var/lib/kube-node-agent -type f"), "");
@@ -268,7 +270,7 @@ fn the_kubeconfig_that_it_obtained_works_and_is_still_ours_to_replace() {
         cluster.start_controllers("", "");
         let token = cluster.kubeconfig("system:bootstrap:abcdef", &["system:bootstrappers"]);
         let agent = n1.start_agent(&format!("run --mode standalone --bootstrap-kubeconfig {token}"));
-        agent.wait_for_log("with the certificate from request");
+        agent.wait_for_line(&["/var/lib/kube-node-agent/kubeconfig", "csr-"]);
         let renewed = stored(n1, "kubeconfig");
         for field in ["client-certificate-data", "client-key-data"] {
             let (old, new) = (&mut expired["users"][0]["user"][field], &renewed["users"][0]["user"][field]);

@@ -57,3 +57,14 @@ pub fn wait_no_route(host: &Host, cidr: &str) {
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
+
+/// The first command that a message gives between backticks.
+#[track_caller]
+pub fn command_in(message: &str) -> &str {
+    message.split('`').nth(1).unwrap_or_else(|| panic!("no command in: {message}"))
+}
+
+/// Whether the Node tells its peers how to reach it.
+pub fn is_advertised(cluster: &Cluster, node: &str) -> bool {
+    cluster.node(node)["metadata"]["annotations"]["kube-node-agent/network"].is_string()
+}

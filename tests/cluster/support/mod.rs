@@ -3,11 +3,13 @@
 mod agents;
 mod checks;
 mod identities;
+mod loops;
 mod rig;
 mod traffic;
 
 pub use agents::*;
 pub use checks::*;
 pub use identities::*;
+pub use loops::*;
 pub use rig::{Place::*, *};
 pub use traffic::*;

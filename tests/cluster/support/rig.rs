@@ -66,6 +66,12 @@ impl<const N: usize> Rig<N> {
         self
     }
 
+    /// Gives the pods' bridge the MTU that the agent would, so that it has nothing to warn of.
+    pub fn with_pod_mtu(self) -> Self {
+        self.on_all("ip link set cni0 mtu 1430");
+        self
+    }
+
     /// Has each host filter reverse paths strictly.
     pub fn strict(self) -> Self {
         self.on_all(

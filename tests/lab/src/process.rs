@@ -203,17 +203,30 @@ impl Process {
 
     /// How many lines of the log contain `text`.
     pub fn count_in_log(&self, text: &str) -> usize {
-        self.log().lines().filter(|line| line.contains(text)).count()
+        self.count_lines(&[text])
+    }
+
+    /// How many lines of the log hold all these facts.
+    pub fn count_lines(&self, facts: &[&str]) -> usize {
+        lines_with(&self.log(), facts).count()
+    }
+
+    /// The lines that an agent has logged as warnings or errors.
+    pub fn complaints(&self) -> Vec<String> {
+        let is_complaint = |line: &&str| matches!(line.split(' ').nth(1), Some("WARN" | "ERROR"));
+        self.log().lines().filter(is_complaint).map(String::from).collect()
     }
 
     /// Waits for a line that contains `text`, and returns the first.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
-        wait(&format!("{text:?} in {}", self.log), || !self.is_running() || self.log().contains(text));
-        let Some(line) = self.log().lines().find(|line| line.contains(text)).map(String::from) else {
-            panic!("exited {:?} with no {text:?} in {}", self.exit_code(), self.log)
-        };
-        line
+        self.wait_for_line(&[text])
+    }
+
+    /// Waits for a line that holds all these facts, and returns the first.
+    #[track_caller]
+    pub fn wait_for_line(&self, facts: &[&str]) -> String {
+        wait_for_line(&self.log, facts, || self.exit_code())
     }
 
     #[track_caller]
@@ -242,6 +255,18 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn lines_with<'a>(log: &'a str, facts: &[&str]) -> impl Iterator<Item = &'a str> {
+    log.lines().filter(|line| facts.iter().all(|fact| line.contains(fact)))
+}
+
+#[track_caller]
+pub(crate) fn wait_for_line(log: &str, facts: &[&str], exit_code: impl Fn() -> Option<i32>) -> String {
+    let find = || lines_with(&read(log), facts).next().map(String::from);
+    wait(&format!("{facts:?} in {log}"), || exit_code().is_some() || find().is_some());
+    let Some(line) = find() else { panic!("exited {:?} with no {facts:?} in {log}", exit_code()) };
+    line
 }
 
 /// The path for a log whose end a failure prints.

@@ -23,7 +23,7 @@ impl Cluster {
     pub fn apply_records(&self) {
         self.kubectl(&format!("apply -f '{RECORDS_MANIFEST}'"));
         let other = "--as system:node:a --as-group system:nodes -n kube-node-agent create configmap b --dry-run=server";
-        wait("the policy for records", || self.try_kubectl(other).stderr.contains("only the record of its own Node"));
+        wait("the policy for records", || self.try_kubectl(other).stderr.contains("kube-node-agent-records"));
     }
 
     /// By the one object that agents go by, so that the records themselves stay.

@@ -46,7 +46,7 @@ fn slow_or_dead_name_service_changes_no_address_and_stops_no_heartbeat() {
         let unknown = node_ip();
         assert!(unknown.code == 1 && unknown.stdout.is_empty(), "{unknown:?}");
         assert_mentions(&unknown.stderr, &[API_NAME, "--interface"]);
-        assert_mentions(&agent.wait_for_log("does not resolve"), &[API_NAME]);
+        agent.wait_for_line(&["ERROR", API_NAME]);
 
         dns.delay(Duration::from_millis(2500));
         dns.silence(false);
@@ -62,7 +62,7 @@ fn slow_or_dead_name_service_changes_no_address_and_stops_no_heartbeat() {
         let agent = join(n1, V4, METRICS);
         wait_ready(n1);
         follows_a_new_peer(cluster, n1, 50);
-        agent.wait_for_log("keeping its last addresses");
+        agent.wait_for_line(&["WARN", API_NAME]);
         assert!(!json!(revisions.events()).to_string().contains("203.0.113.11"));
         assert_eq!(cluster.addresses("n1", "InternalIP"), [n1.ip.as_str()]);
     })

@@ -48,11 +48,11 @@ fn a_slow_plugin_serves_and_one_that_hangs_is_ended_and_named() {
         let agent = join(n1, V4, &flags);
         wait_ready(n1);
         sh(&format!("touch {dir}/hang"));
-        while agent.count_in_log("was ended") == 0 {
+        while agent.count_lines(&["WARN", &plugin]) == 0 {
             assert!(runs() < 8 && still_hanging() <= 1);
             wait_renewal(cluster, "n1");
         }
-        assert_mentions(&agent.wait_for_log("was ended"), &[&plugin, "keeping its last credential"]);
+        agent.wait_for_line(&[&plugin, "25 s"]);
         follows_a_new_peer(cluster, n1, 50);
         wait_eq("the plugins that hang", 1, still_hanging);
         assert_eq!(agent.stop(), 0);

@@ -24,11 +24,11 @@ fn endless_and_swollen_replies_are_refused_quickly_and_in_little_memory() {
             |count| format!(r#"{{"status": {{"conditions": [{}{{}}]}}}}"#, "{},".repeat(count)).into_bytes();
         let (routes, doctor) = (format!("routes --mode routes-only {V4}"), "doctor --mode standalone".to_owned());
         for (command, reply, most_requests, refusal) in [
-            (&routes, list(goes_on.clone()), 17, "16 nearly empty pages"),
-            (&routes, list([goes_on.clone(), field(2, &[])].concat()), 17, "16 nearly empty pages"),
-            (&routes, list([goes_on, field(2, &[]).repeat(1000)].concat()), 21, "limit of 20000 Nodes"),
-            (&routes, list(field(2, &field(1, &field(1, &[b'n'; 4096])))), 1, "a longer name"),
-            (&doctor, json_node(4 << 20), 1, "limit of 8 MiB"),
+            (&routes, list(goes_on.clone()), 17, " 16 "),
+            (&routes, list([goes_on.clone(), field(2, &[])].concat()), 17, " 16 "),
+            (&routes, list([goes_on, field(2, &[]).repeat(1000)].concat()), 21, "20000"),
+            (&routes, list(field(2, &field(1, &field(1, &[b'n'; 4096])))), 1, "name"),
+            (&doctor, json_node(4 << 20), 1, "8 MiB"),
         ] {
             proxy.invent_nodes(Some(reply));
             let count = || proxy.exchanges().iter().filter(|it| it.uri.starts_with("/api/v1/nodes")).count();

@@ -56,9 +56,7 @@ fn hosts_behind_nat_find_each_other_or_are_named() {
             wait("the ExternalIP to go", || cluster.addresses("n2", "ExternalIP").is_empty());
             sites[2].forward_nothing();
             let degraded = || cluster.condition("n2", "PodNetworkDegraded")["message"].to_string();
-            wait("n3 to be named", || {
-                degraded().contains("Node n3") && degraded().contains("both hosts are behind NAT")
-            });
+            wait("n3 to be named", || degraded().contains("Node n3") && degraded().contains("--external-ip"));
             assert_eq!(n3.row("probe", "n2")["state"], "unreachable");
             n2.wait_metric("wireguard_peers{endpoint=\"unanswered\"} 1");
             n1.wait_to_reach(&n2);

@@ -35,7 +35,7 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         assert_eq!(capture.secrets_during(|| n2.wait_to_reach(&n1)), 0);
         nothing_in_plain("at work", &n1, &n2, &stranger, &capture);
         assert!(n1.pod_pings("192.0.2.1") && n1.pod_pings("2001:db8::1"), "pods reach the outside through NAT");
-        released_agents_are_named(&cluster, &n1);
+        the_stranger_is_named(&cluster, &n1);
         copies_take_nothing(&cluster, &n1, &n2);
         it_heals(&n1, &n2);
 
@@ -82,16 +82,16 @@ fn nothing_passes_in_plain_whatever_is_broken() {
     })
 }
 
-/// A Node as release 0.1.0 announces it, whose host sends to n1 both directly and through VXLAN.
+/// A Node that does not encrypt, and whose host sends to n1 both directly and through VXLAN.
 struct Stranger(Host);
 
 impl Stranger {
     fn new(network: &Network, cluster: &Cluster) -> Stranger {
         let host = network.host(4);
         let mut node = peer("n4", &[&host.ip, &host.ip6], &["10.244.4.0/24", "fd00:244:0:4::/64"]);
-        let released =
+        let plain =
             r#"{"version":1,"routing":"auto","prefixes":["192.0.2.0/24","2001:db8::/64"],"vni":107,"port":8473}"#;
-        node["metadata"]["annotations"] = json!({"kube-node-agent/network": released});
+        node["metadata"]["annotations"] = json!({"kube-node-agent/network": plain});
         node["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
         cluster.create("/api/v1/nodes", &node);
         host.sh(
@@ -142,7 +142,7 @@ fn nothing_in_plain(when: &str, n1: &Member, n2: &Member, stranger: &Stranger, c
 
 fn prefer_without_wireguard_says_so_and_goes_on(cluster: &Cluster, n1: &Member, stranger: &Stranger) {
     wait("the remedy", || n1.log().contains("modprobe wireguard"));
-    wait("the released peer's pod", || n1.pod_pings("10.244.4.2") && n1.pod_pings("fd00:244:0:4::2"));
+    wait("the stranger's pod", || n1.pod_pings("10.244.4.2") && n1.pod_pings("fd00:244:0:4::2"));
     assert_eq!(cluster.condition("n1", "NetworkUnavailable")["status"], "False");
     assert_eq!(status(cluster, "n1")["reason"], "CannotEncrypt");
     assert_mentions(&n1.check("wireguard")["remedy"].to_string(), &["modprobe wireguard"]);
@@ -154,14 +154,13 @@ fn prefer_without_wireguard_says_so_and_goes_on(cluster: &Cluster, n1: &Member, 
     n1.vm.sh(&format!("ip link del left; {STRICT}"));
 }
 
-fn released_agents_are_named(cluster: &Cluster, n1: &Member) {
+fn the_stranger_is_named(cluster: &Cluster, n1: &Member) {
     let row = n1.row("routes", "n4");
     assert_eq!(row["state"], "skipped");
-    assert_mentions(&row["reason"].to_string(), &["requires encryption", "release that cannot encrypt"]);
-    assert_mentions(&n1.check("encryption")["detail"].to_string(), &["Node n4 is not encrypted"]);
-    let line = status(cluster, "n4");
-    assert_eq!([&line["reason"], &line["encryption"], &line["version"]], ["EncryptionNeeded", "off", "0.1.0"]);
-    wait("the condition", || cluster.condition("n1", "PodNetworkDegraded")["message"].to_string().contains("Node n4"));
+    assert_mentions(&row["reason"].to_string(), &["encrypt"]);
+    assert_mentions(&n1.check("encryption")["detail"].to_string(), &["Node n4"]);
+    assert_eq!(status(cluster, "n4")["reason"], "EncryptionNeeded");
+    assert_mentions(&wait_reason(cluster, "n1", "EncryptionNeeded"), &["Node n4"]);
 }
 
 /// n4 is older than n2, and so would win any contest.
@@ -173,8 +172,8 @@ fn copies_take_nothing(cluster: &Cluster, n1: &Member, n2: &Member) {
         let mut copy = announcement(cluster, "n2");
         cluster.patch(path, &json!({"metadata": {"annotations": annotated(&copy)}}));
         wait("n4's range", || n1.vm.sh("wg show kube-wg allowed-ips").contains("10.244.4.0/24"));
-        assert_mentions(&n1.row("routes", "n4")["reason"].to_string(), &["same key as Node n2"]);
-        assert_mentions(&n2.row("routes", "n4")["reason"].to_string(), &["this host's own key"]);
+        assert_mentions(&n1.row("routes", "n4")["reason"].to_string(), &["key", "Node n2"]);
+        assert_mentions(&n2.row("routes", "n4")["reason"].to_string(), &["key"]);
         cluster.patch(path, &json!({"metadata": {"annotations": before}}));
         wait("n4's range to go", || !n1.vm.sh("wg show kube-wg allowed-ips").contains("10.244.4.0/24"));
 

@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use crate::process::{Output, Signal, new_log, read, write};
+use crate::process::{Output, Signal, new_log, read, wait_for_line, write};
 use crate::seal::DIR;
-use crate::wait::{wait, wait_for};
+use crate::wait::wait_for;
 
 /// For the boot and for each script.
 const TIME_LIMIT: Duration = Duration::from_secs(180);
@@ -107,14 +107,10 @@ impl VmProcess<'_> {
         read(&self.log)
     }
 
-    /// Waits for a line that contains `text`, and returns the first.
+    /// Waits for a line that holds all these facts, and returns the first.
     #[track_caller]
-    pub fn wait_for_log(&self, text: &str) -> String {
-        wait(&format!("{text:?} in {}", self.log), || !self.is_running() || self.log().contains(text));
-        let Some(line) = self.log().lines().find(|line| line.contains(text)).map(String::from) else {
-            panic!("exited {:?} with no {text:?} in {}", self.exit_code(), self.log)
-        };
-        line
+    pub fn wait_for_line(&self, facts: &[&str]) -> String {
+        wait_for_line(&self.log, facts, || self.exit_code())
     }
 }
 

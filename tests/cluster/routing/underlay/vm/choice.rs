@@ -25,13 +25,8 @@ struct Case {
     why_the_other_lost: &'static str,
 }
 
-const BY_ROUTE: Case = Case {
-    links: "",
-    wrapper: "",
-    winner: "",
-    why_it_won: "leads to the API server",
-    why_the_other_lost: "usable, but",
-};
+const BY_ROUTE: Case =
+    Case { links: "", wrapper: "", winner: "", why_it_won: "API server", why_the_other_lost: "usable" };
 const WITH_NO_ROUTE: Case = Case { why_it_won: "provisional", ..BY_ROUTE };
 
 const CASES: [Case; 10] = [
@@ -39,7 +34,7 @@ const CASES: [Case; 10] = [
     Case {
         links: "bond; with eth0 198.51.100.7/24; with bond0 192.0.2.11/24",
         winner: "bond0",
-        why_the_other_lost: "on a port of a bond",
+        why_the_other_lost: "port",
         ..BY_ROUTE
     },
     Case {
@@ -57,14 +52,14 @@ const CASES: [Case; 10] = [
         links: "vrf eth1; with eth1 198.51.100.7/24; ip route add default via 198.51.100.1 vrf red
                 with eth0 192.0.2.11/32",
         winner: "eth0",
-        why_the_other_lost: "in another VRF",
+        why_the_other_lost: "VRF",
         ..WITH_NO_ROUTE
     },
     Case {
         links: "vrf eth0; with eth0 192.0.2.11/24; with eth1 198.51.100.7/24; ip route add default via 198.51.100.1",
         wrapper: "ip vrf exec red",
         winner: "eth0",
-        why_the_other_lost: "in another VRF",
+        why_the_other_lost: "VRF",
         ..BY_ROUTE
     },
     Case {

@@ -52,7 +52,7 @@ pub fn pod_traffic_returns_by_itself(guest: &Guest) {
     }
 
     n1.sh(&format!("{OTHER_CARD}; ip link del uplink"));
-    agent.wait_for_log("using 203.0.113.11");
+    agent.wait_for_line(&["203.0.113.11"]);
     make(BOND);
     all_is_well();
     wait_reason(cluster, "n1", "ProbesPass");

@@ -14,15 +14,15 @@ pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     n1.sh(&format!("ip link add red up type vrf table 7; ip link set card1 master red\n{}", as_uplink("card1", "7")));
 
     // Outside the VRF, as the service runs.
-    let agent = n1.start_agent(&format!("run {}", settings("--accept-forwarding=false")));
-    let complaint = agent.wait_for_log("192.0.2.11 is in the VRF red");
-    n1.sh(complaint.split('`').nth(1).unwrap());
+    let agent = n1.start_agent(&format!("run {}", settings(&format!("--accept-forwarding=false {METRICS}"))));
+    let complaint = agent.wait_for_line(&["192.0.2.11", "VRF red"]);
+    n1.sh(command_in(&complaint));
     let pod = guest.start_pod(POD_MTU);
     guest.wait_pods_talk(&pod);
     guest.assert_devices(2, ["kube-vxlan4", "kube-vxlan6"]);
     assert_eq!(cluster.addresses("n1", "InternalIP"), [n1.ip.as_str(), &n1.ip6]);
     wait_reason(cluster, "n1", "ProbesPass");
-    agent.wait_for_log("addresses: in order again");
+    wait("readiness", || n1.run(&format!("exec busybox wget -q -O - http://{METRICS_ADDRESS}/readyz")).ok());
     a_firewall_is_judged_by_the_links_that_it_sees(guest, &pod);
     assert_eq!(agent.stop(), 0);
 
