@@ -1,7 +1,7 @@
-.PHONY: build build-tests package setup setup-vm setup-firewalls test lint demo soak bench upgrade fuzz
+.PHONY: build build-tests package setup setup-vm setup-firewalls test lint check demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores.
-TEST_THREADS ?= 6
+TEST_THREADS ?= 10
 # An emulated guest keeps a core busy, and its timers do not wait for it. So those tests have the machine to themselves.
 GUEST_THREADS ?= 3
 # Tests that need real root, for a kubelet or systemd, are marked as ignored.
@@ -20,31 +20,45 @@ package:
 	$(if $(TARGET),cargo build --locked)
 	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
 
+# Debian's packages for a target. One apt runs at a time, and the compiler comes first.
+tools-%:
+	@scripts/setup-packages.sh $*
+
+tools-test: tools-check
+
 setup: setup-test setup-vm setup-firewalls
 
-setup-vm: setup-test
+setup-vm: tools-test
 	@scripts/setup-vm.sh
 
 setup-firewalls:
 	@scripts/setup-firewalls.sh
 
-setup-%:
-	@scripts/setup-packages.sh $*
+setup-%: tools-%
 	@scripts/setup-kubernetes.sh
 
-build-tests:
-	cargo test --locked --no-run
+PROFILE = --config tests/lab/profile.toml
+LAB_BUILD = $(TARGET_DIR)/lab/kube-node-agent
+LAB_AGENT ?= $(LAB_BUILD)
+# The tests' own code, and the agent's under its unit tests, is built as for `cargo test`.
+OWN_CODE = $(addprefix --config profile.dev.package.kube-node-agent.,opt-level=0 debug-assertions=true)
+TEST = LAB_AGENT=$(LAB_AGENT) cargo test --locked --no-fail-fast $(PROFILE) $(OWN_CODE)
 
-# The black-box tests get the agent that the packages hold.
-TEST = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo test --locked --no-fail-fast
+# The black-box tests get an agent that is linked, stripped and ends on a panic as the packages' does.
+build-tests: tools-check
+	RUSTC_ARGS='-C panic=abort -C strip=symbols' scripts/build-static.sh $(PROFILE)
+	install -D $(TARGET_DIR)/debug/kube-node-agent $(LAB_BUILD)
+	$(TEST) --lib --test cluster --no-run
 
-test: setup
-	$(MAKE) --jobs=2 build build-tests
-	$(TEST) -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS) --skip vm::
+test:
+	$(MAKE) --jobs setup build-tests
+	$(TEST) --lib --test cluster -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS) --skip vm::
 	$(TEST) --test cluster -- --test-threads=$(GUEST_THREADS) $(ROOT_TESTS) vm::
 
-lint:
-	@scripts/setup-packages.sh test
+check: lint
+	cargo test --locked --lib
+
+lint: tools-check
 	cargo fmt --check
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings

@@ -50,7 +50,7 @@ unpack() {
     mv "$root" "$prefix"
 }
 
-[ -e "$keyring" ] || fail "the lab's firewalls need Debian; elsewhere, run the other tests with 'cargo test -- --skip firewalls::'"
+[ -e "$keyring" ] || fail "the lab's firewalls need Debian; elsewhere, run the other tests with 'cargo test -- --skip products::'"
 
 # The machine's own mirror has the other releases too.
 codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)

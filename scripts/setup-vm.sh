@@ -48,8 +48,24 @@ unpack() {
         tar -xf "$partial/files.tar" -C "$root" --no-same-owner --keep-directory-symlink \
             --exclude=kernel/sound --exclude=drivers/gpu --exclude=drivers/media --exclude=drivers/net/wireless
     done
+    prepare_kernel "$root"
     depmod -b "$root" "$(ls "$root/lib/modules")"
     qemu_starts "$root" || fail "the unpacked qemu does not start"
+}
+
+# An emulated processor would spend two thirds of the kernel's start on xz, so qemu gets the kernel unpacked.
+prepare_kernel() {
+    [ ! -e "$1/boot/kernel" ] || return 0
+    image=$(ls "$1"/boot/vmlinuz-*)
+    if [ "$(grep -cxE 'CONFIG_(KERNEL_XZ|PVH)=y' "$1"/boot/config-*)" = 2 ]; then
+        # The fields setup_sects and payload_offset of the x86 boot protocol.
+        sectors=$(od -An -tu1 -j 497 -N 1 "$image")
+        offset=$(od -An -tu4 -j 584 -N 4 "$image")
+        tail -c +$(((sectors + 1) * 512 + offset + 1)) "$image" | xz -dc --single-stream >"$1/boot/kernel.partial"
+    else
+        cp "$image" "$1/boot/kernel.partial"
+    fi
+    mv "$1/boot/kernel.partial" "$1/boot/kernel"
 }
 
 if [ "$(uname -m)" != x86_64 ] || ! grep -qsx ID=debian /etc/os-release; then
@@ -60,6 +76,7 @@ mkdir -p "$cache"
 exec 9>"$cache/vm.lock"
 flock 9
 if qemu_starts "$prefix" 2>/dev/null; then
+    prepare_kernel "$prefix"
     exit 0
 fi
 command -v depmod >/dev/null || fail "depmod is missing; install the package kmod"

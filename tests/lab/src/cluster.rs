@@ -1,8 +1,11 @@
 //! A real control plane: etcd and kube-apiserver, with controllers and a scheduler on request.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 
@@ -33,6 +36,14 @@ pub struct Cluster {
     others: Mutex<Vec<Process>>,
 }
 
+/// Where etcd's data is kept as an API server's first start leaves it. Writing that takes a third of a start's
+/// processor time. It lies beside the running test, and holds for these programs and the flags in this file.
+fn seed_path() -> String {
+    let built = ["etcd", "kube-apiserver"].map(|name| fs::metadata(program(name)).unwrap().modified().unwrap());
+    let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((built, include_str!("cluster.rs")));
+    env::current_exe().unwrap().with_file_name(format!("etcd-{key:016x}")).display().to_string()
+}
+
 fn start_etcd() -> Process {
     let flags = "--unsafe-no-fsync --quota-backend-bytes=4000000000 --heartbeat-interval=50 --election-timeout=250";
     let etcd = start(
@@ -48,8 +59,21 @@ fn start_etcd() -> Process {
 impl Cluster {
     /// A ready API server with the Node authorizer, RBAC, NodeRestriction, bootstrap tokens and an audit log.
     pub fn start(network: &Network) -> Self {
+        let seed = seed_path();
+        let is_seeded = Path::new(&seed).exists();
+        if is_seeded {
+            sh(&format!("mkdir -p {DIR}/cluster; cp -R --sparse=always '{seed}' {DIR}/cluster/etcd"));
+        }
         let cluster = Self::stopped(network);
         cluster.start_apiserver();
+        if !is_seeded {
+            cluster.back_up();
+            // Other tests may do the same at this moment, and the first rename wins.
+            sh(&format!(
+                "partial=$(mktemp -d '{seed}.XXXXXX'); cp -R --sparse=always {DIR}/cluster/backup/. \"$partial\"
+                 mv -T \"$partial\" '{seed}' || rm -r \"$partial\""
+            ));
+        }
         cluster
     }
 

@@ -41,7 +41,7 @@ pub fn boot(hardware: &Hardware<'_>) -> Process {
          -netdev tap,id=eth0,ifname={tap},script=no,downscript=no -device virtio-net-pci,netdev=eth0,mac={mac},romfile= \
          -virtfs local,mount_tag=machine,path=/,readonly=on,security_model=none,multidevs=remap \
          -virtfs local,mount_tag=lab,path={DIR},security_model=none,multidevs=remap \
-         -kernel '{cache}/boot/vmlinuz-{version}' -initrd {initrd} -append '{kernel_line}'"
+         -kernel '{cache}/boot/kernel' -initrd {initrd} -append '{kernel_line}'"
     );
     start(&format!("{name}-console"), &command)
 }
