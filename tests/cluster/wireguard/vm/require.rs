@@ -160,7 +160,7 @@ fn the_stranger_is_named(cluster: &Cluster, n1: &Member) {
     assert_mentions(&row["reason"].to_string(), &["encrypt"]);
     assert_mentions(&n1.check("encryption")["detail"].to_string(), &["Node n4"]);
     assert_eq!(status(cluster, "n4")["reason"], "EncryptionNeeded");
-    assert_mentions(&wait_reason(cluster, "n1", "EncryptionNeeded"), &["Node n4"]);
+    wait("n4 to be named", || wait_reason(cluster, "n1", "PeerNotRouted").contains("Node n4"));
 }
 
 /// n4 is older than n2, and so would win any contest.
