@@ -30,7 +30,7 @@ pub fn fuzz(bytes: &[u8]) {
         }
         b'5' => api::fuzz_kubeconfig(input),
         b'6' => drop(netlink::wireguard::Interface::default().absorb(input, jiff::Timestamp::UNIX_EPOCH)),
-        b'7' => drop(wire::ConfigMap::decode(input).map(|map| peers::Recorded::from_config_map(&map))),
+        b'7' => drop(wire::ConfigMap::decode(input).map(|map| peers::ParsedRecord::from_config_map(&map))),
         b'8' => probe::fuzz(input),
         b'9' => simulator::fuzz(&text),
         b'a' => api::fuzz_cluster_info(input),

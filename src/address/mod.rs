@@ -23,7 +23,7 @@ mod vrf;
 
 pub use evidence::Evidence;
 pub use host::{Host, local_addresses};
-pub use select::{select, turns_on_the_server};
+pub use select::{depends_on_server_route, select};
 pub use selection::{Candidate, Selection};
 pub use stored::StoredChoice;
 pub use task::{Inputs, run};

@@ -91,7 +91,7 @@ fn choose_either_family(evidence: Evidence<'_>, pins: &[Pick]) -> Option<Pick> {
 }
 
 /// Whether knowing the way to the API server could have moved the selection to another interface.
-pub fn turns_on_the_server(selection: &Selection, host: &Host, config: &AddressConfig) -> bool {
+pub fn depends_on_server_route(selection: &Selection, host: &Host, config: &AddressConfig) -> bool {
     let has_rivals = |pick: &Pick| Ranking::new(host, config, pick.family()).spans_interfaces();
     selection.picks.iter().any(|pick| pick.is_made_without_server_route() && has_rivals(pick))
 }

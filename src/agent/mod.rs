@@ -33,7 +33,7 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut hang_ups = listen(SignalKind::hangup())?;
     let lock = match lock::take("stop that one first, or do without this one").await {
-        // An agent that neither routes nor could is no one's rival on this host.
+        // An agent with no cluster range and no privilege changes nothing on this host.
         Err(_) if config.network.is_none() && !has_net_admin() => None,
         taken => Some(taken?),
     };
@@ -47,8 +47,8 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
         tasks.spawn_local(serving);
     }
     let (wiring, requests) = Wiring::new(config.clone(), health.clone(), once, stopping)?;
-    // It is stored before any other state, which alone would pass for an earlier release's.
-    health.track("the record of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
+    // This is stored first: other state without it would be taken for that of a release before 0.3.0.
+    health.track("the list of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
     wiring.start(&mut tasks);
     if lock.as_ref().is_some_and(Lock::is_held) {
         wiring::spawn(&mut tasks, wiring.snapshot_server().run());

@@ -15,7 +15,7 @@ pub mod wire;
 pub use auth::fuzz_kubeconfig;
 pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
 pub use client::records::{RECORD_LABEL, RECORDS_SWITCH};
-pub use client::{Api, Names, Resolved, ServerHost, StoredServer, is_name, server_host};
+pub use client::{Api, DnsCache, Resolved, ServerHost, StoredServer, is_name, server_host};
 pub use enrol::bootstrap::maintain_certificate;
 #[cfg(fuzzing)]
 pub use enrol::fuzz_cluster_info;

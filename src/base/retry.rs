@@ -63,7 +63,7 @@ impl RateLimiter {
     }
 
     /// Whether the bucket is full.
-    pub fn is_rested(&self, now: Instant) -> bool {
+    pub fn is_full(&self, now: Instant) -> bool {
         self.refilled_at <= now
     }
 

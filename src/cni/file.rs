@@ -23,7 +23,7 @@ pub fn volatile_target() -> Result<PathBuf, String> {
 /// Handles a change of the CNI file's path from `old` to `new`, and returns the path to store for `cleanup`. If there
 /// is a new file, the old one is removed at once. Otherwise it stays until a boot removes its target, since the
 /// dangling link would then hide every later file.
-pub async fn succeed(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health) -> Option<PathBuf> {
+pub async fn migrate(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health) -> Option<PathBuf> {
     let Some(old) = old.filter(|old| old.ends_with(conf::FILE) && new.as_ref() != Some(old)) else { return new };
     let is_gone = async || store::read(&old, SIZE_LIMIT).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
     if new.is_none() && !is_gone().await {

@@ -21,8 +21,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const REPLY_LIMIT: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Serves,
+pub enum VersionCheck {
+    Supported,
     /// It does not support the `cniVersion` of our file.
     TooOld,
     /// It does not run, or says nothing that we understand.
@@ -32,16 +32,16 @@ pub enum Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plugins {
     /// The plugin directories in containerd's configuration, if it names any.
-    pub stated: Vec<PathBuf>,
+    pub configured: Vec<PathBuf>,
     /// Each plugin that is installed in those or the usual places.
     pub found: Vec<PathBuf>,
     /// The outcome of the VERSION command for each file that the runtime would use.
-    pub answers: BTreeMap<PathBuf, Answer>,
+    pub answers: BTreeMap<PathBuf, VersionCheck>,
 }
 
 impl Plugins {
     pub fn searched(&self) -> Vec<PathBuf> {
-        if self.stated.is_empty() { PLUGIN_DIRECTORIES.map(PathBuf::from).into() } else { self.stated.clone() }
+        if self.configured.is_empty() { PLUGIN_DIRECTORIES.map(PathBuf::from).into() } else { self.configured.clone() }
     }
 
     /// The file that the runtime would take.
@@ -54,14 +54,18 @@ impl Plugins {
     }
 
     pub fn too_old(&self) -> Vec<PathBuf> {
-        self.answers.iter().filter(|(_, answer)| **answer == Answer::TooOld).map(|(file, _)| file.clone()).collect()
+        self.answers
+            .iter()
+            .filter(|(_, answer)| **answer == VersionCheck::TooOld)
+            .map(|(file, _)| file.clone())
+            .collect()
     }
 }
 
 /// Runs a plugin again only when its file has changed.
 #[derive(Default)]
 pub struct PluginReader {
-    checked: BTreeMap<PathBuf, (Stamp, Answer)>,
+    checked: BTreeMap<PathBuf, (Stamp, VersionCheck)>,
 }
 
 /// A file's inode, and the time of its last change.
@@ -70,15 +74,15 @@ type Stamp = (u64, i64, i64);
 impl PluginReader {
     /// `None` while the file system hangs.
     pub async fn read(&mut self) -> Option<Plugins> {
-        let (stated, stamps) = disk::run(Path::new(CONTAINERD_CONFIG), search).await.ok()?;
+        let (configured, stamps) = disk::run(Path::new(CONTAINERD_CONFIG), search).await.ok()?;
         let found = stamps.iter().map(|(file, _)| file.clone()).collect();
-        let mut plugins = Plugins { stated, found, answers: BTreeMap::new() };
+        let mut plugins = Plugins { configured, found, answers: BTreeMap::new() };
         for name in PLUGINS {
             let Some(file) = plugins.file(name) else { continue };
             let Some(&(_, stamp)) = stamps.iter().find(|(found, _)| *found == file) else { continue };
             let answer = match self.checked.get(&file) {
                 Some((known, answer)) if *known == stamp => answer.clone(),
-                _ => check_version(&file).await.unwrap_or_else(|error| Answer::Unknown(error.to_string())),
+                _ => check_version(&file).await.unwrap_or_else(|error| VersionCheck::Unknown(error.to_string())),
             };
             self.checked.insert(file.clone(), (stamp, answer.clone()));
             plugins.answers.insert(file, answer);
@@ -89,11 +93,11 @@ impl PluginReader {
 
 /// The directories that containerd names, and each plugin in those or the usual ones. Blocks.
 fn search() -> (Vec<PathBuf>, Vec<(PathBuf, Stamp)>) {
-    let stated = plugin_directories(&fs::read_to_string(CONTAINERD_CONFIG).unwrap_or_default());
+    let configured = plugin_directories(&fs::read_to_string(CONTAINERD_CONFIG).unwrap_or_default());
     let usual = PLUGIN_DIRECTORIES.map(PathBuf::from);
-    let candidates = stated.iter().chain(&usual).flat_map(|directory| PLUGINS.map(|name| directory.join(name)));
+    let candidates = configured.iter().chain(&usual).flat_map(|directory| PLUGINS.map(|name| directory.join(name)));
     let found = candidates.filter_map(|file| stamp(&file).map(|stamp| (file, stamp))).collect();
-    (stated, found)
+    (configured, found)
 }
 
 /// Absent unless the file is a program.
@@ -102,7 +106,7 @@ fn stamp(file: &Path) -> Option<Stamp> {
     Some((found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
-async fn check_version(plugin: &Path) -> std::io::Result<Answer> {
+async fn check_version(plugin: &Path) -> std::io::Result<VersionCheck> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Reply {
@@ -111,7 +115,11 @@ async fn check_version(plugin: &Path) -> std::io::Result<Answer> {
     let mut command = Command::new(plugin);
     command.env("CNI_COMMAND", "VERSION");
     let reply: Reply = serde_json::from_slice(&child::output(command, DEADLINE, REPLY_LIMIT).await?.stdout)?;
-    Ok(if reply.supported_versions.iter().any(|it| it == conf::VERSION) { Answer::Serves } else { Answer::TooOld })
+    Ok(if reply.supported_versions.iter().any(|it| it == conf::VERSION) {
+        VersionCheck::Supported
+    } else {
+        VersionCheck::TooOld
+    })
 }
 
 /// The strings of `bin_dir` and `bin_dirs`, which only the CNI section has.

@@ -10,13 +10,13 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::finding::Seen;
-use super::rights::{Enrolment, Right, needed};
+use super::finding::Observed;
+use super::rights::{CredentialSource, Right, needed};
 use crate::api::{self, Api, Certificate, Credentials, CredentialsError};
 use crate::config::{Config, Mode};
-use crate::faults::{Trials, try_forbidden_writes};
+use crate::faults::{DryRuns, try_forbidden_writes};
 use crate::health::Health;
-use crate::node::Holder;
+use crate::node::UniqueFields;
 use crate::peers::Peer;
 
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
@@ -40,13 +40,13 @@ pub struct LoginFile {
 }
 
 pub struct Cluster {
-    pub denied: Seen<Vec<Right>>,
+    pub denied: Observed<Vec<Right>>,
     /// Only for an identity of the agent's own.
-    pub trials: Option<Trials>,
-    pub node: Seen<Option<Node>>,
+    pub dry_runs: Option<DryRuns>,
+    pub node: Observed<Option<Node>>,
     /// Absent where the Nodes were not listed.
-    pub peers: Option<Seen<Vec<Peer>>>,
-    pub holders: Vec<Holder>,
+    pub peers: Option<Observed<Vec<Peer>>>,
+    pub holders: Vec<UniqueFields>,
 }
 
 impl Login {
@@ -77,22 +77,22 @@ impl Login {
         self.answer.as_ref().ok()?.as_deref()
     }
 
-    fn has_logged_in(&self) -> Seen<()> {
+    fn has_logged_in(&self) -> Observed<()> {
         self.answer.as_ref().map(drop).map_err(|_| "needs the API server and working credentials".to_owned())
     }
 
-    fn has_joined(&self) -> Seen<()> {
+    fn has_joined(&self) -> Observed<()> {
         self.has_logged_in()?;
         if self.joining { Err("this host has yet to join".to_owned()) } else { Ok(()) }
     }
 
-    pub fn enrolment(&self) -> Enrolment {
+    pub fn credential_source(&self) -> CredentialSource {
         if self.joining {
-            Enrolment::Joining
+            CredentialSource::Joining
         } else if self.obtained_by_us() {
-            Enrolment::Joined
+            CredentialSource::Joined
         } else {
-            Enrolment::Supplied
+            CredentialSource::Supplied
         }
     }
 
@@ -103,11 +103,11 @@ impl Login {
 
 impl Cluster {
     /// After a failed login nothing more is sent, so a server that is down costs one deadline.
-    pub async fn ask(api: &Api, config: &Config, login: &Login, name: &Seen<String>) -> Cluster {
+    pub async fn ask(api: &Api, config: &Config, login: &Login, name: &Observed<String>) -> Cluster {
         let denied = async {
             login.has_logged_in()?;
             let name = if config.is(Mode::RoutesOnly) { "" } else { name.as_ref()? };
-            let reviews = needed(config, name, login.enrolment()).into_iter().map(|right| denial(api, right));
+            let reviews = needed(config, name, login.credential_source()).into_iter().map(|right| denial(api, right));
             let denials = try_join_all(reviews).await.map_err(|error| format!("cannot review access: {error}"))?;
             Ok(denials.into_iter().flatten().collect())
         };
@@ -115,9 +115,9 @@ impl Cluster {
             login.has_joined()?;
             api.get(name.as_ref()?).await.map_err(|error| format!("cannot read the Node: {error}"))
         };
-        let trials = async { try_forbidden_writes(api, login.user()?).await };
-        let (denied, trials, node) = tokio::join!(denied, trials, node);
-        Cluster { denied, trials, node, peers: None, holders: Vec::new() }
+        let dry_runs = async { try_forbidden_writes(api, login.user()?).await };
+        let (denied, dry_runs, node) = tokio::join!(denied, dry_runs, node);
+        Cluster { denied, dry_runs, node, peers: None, holders: Vec::new() }
     }
 
     /// This is costly in a large cluster.
@@ -125,7 +125,7 @@ impl Cluster {
         let listed = async {
             login.has_joined()?;
             let listing =
-                api::list(api, api::Selection::Nodes, |node| (Peer::from_node(node), Holder::from_node(node)));
+                api::list(api, api::Selection::Nodes, |node| (Peer::from_node(node), UniqueFields::from_node(node)));
             let listed = tokio::time::timeout(LIST_DEADLINE, listing).await;
             let listed = listed.map_err(|_| "cannot list Nodes: no answer in time")?;
             listed.map(|(nodes, _)| nodes).map_err(|error| format!("cannot list Nodes: {error}"))

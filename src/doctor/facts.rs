@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 
 use super::cluster::{Cluster, Login};
-use super::finding::Seen;
+use super::finding::Observed;
 use super::host;
 use crate::api::Api;
 use crate::config::{Config, Mode, NetworkConfig};
 use crate::faults::Findings;
 use crate::kubelet::NodeIp;
 use crate::machine::{Machine, has_net_admin};
-use crate::node::{self, Identity, may_be_copied, unmet_claims};
+use crate::node::{self, Identity, differing_write_once_fields, needs_duplicate_check};
 use crate::peers::{LocalNode, Peer};
 use crate::probe::Probed;
 use crate::snapshot::survey::Survey;
@@ -32,22 +32,22 @@ pub struct Facts {
     pub now: Timestamp,
     pub machine: Machine,
     pub metadata_failure: Option<String>,
-    pub survey: Seen<Survey>,
-    pub name: Seen<String>,
-    pub identity: Seen<Identity>,
+    pub survey: Observed<Survey>,
+    pub name: Observed<String>,
+    pub identity: Observed<Identity>,
     pub login: Login,
     pub cluster: Cluster,
     pub has_net_admin: bool,
-    pub kubelet: Seen<Option<u32>>,
-    pub service: Seen<Service>,
-    pub kubelets_node_ip: Seen<NodeIp>,
+    pub kubelet: Observed<Option<u32>>,
+    pub service: Observed<Service>,
+    pub kubelets_node_ip: Observed<NodeIp>,
     pub booted_with_systemd: bool,
     /// Whether the credentials are to come from a file of kubeadm's that is not there yet.
     pub awaits_kubeadm: bool,
     /// Whether the service runs with other settings for the pod network than `doctor` was given.
     pub has_other_settings: bool,
     /// Absent without a cluster range.
-    pub network: Option<Seen<NetworkFacts>>,
+    pub network: Option<Observed<NetworkFacts>>,
 }
 
 pub struct NetworkFacts {
@@ -55,8 +55,8 @@ pub struct NetworkFacts {
     pub findings: Findings,
     /// Whether the findings are the service's, and not `doctor`'s own.
     pub is_from_service: bool,
-    pub rows: Seen<Vec<Row>>,
-    pub probed: Seen<Vec<Probed>>,
+    pub rows: Observed<Vec<Row>>,
+    pub probed: Observed<Vec<Probed>>,
     /// Whether the module is loaded or built in.
     pub has_wireguard: bool,
 }
@@ -89,7 +89,9 @@ impl Facts {
         let has_other_settings = snapshot.as_ref().is_some_and(|it| config.network.as_ref() != Some(&it.config));
         let snapshot = snapshot.filter(|_| !has_other_settings);
         let lacks_own_values = match (&identity, &cluster.node) {
-            (Ok(identity), Ok(own)) => unmet_claims(own.as_ref(), identity).iter().any(|it| may_be_copied(&config, it)),
+            (Ok(identity), Ok(own)) => {
+                differing_write_once_fields(own.as_ref(), identity).iter().any(|it| needs_duplicate_check(&config, it))
+            }
             _ => false,
         };
         if lacks_own_values || (config.routes_peers() && snapshot.is_none()) {
@@ -150,7 +152,7 @@ impl Facts {
         config: &NetworkConfig,
         snapshot: Option<Snapshot>,
         api: &Api,
-    ) -> Seen<NetworkFacts> {
+    ) -> Observed<NetworkFacts> {
         let is_from_service = snapshot.is_some();
         let server = self.survey.as_ref().map_or(&[][..], |survey| &survey.server);
         let network = match snapshot {
@@ -158,7 +160,7 @@ impl Facts {
             None => PodNetwork::without_peers(config, self.local_node(), server).await,
         };
         let mut network = network.map_err(|failure| failure.to_string())?;
-        let has_peers: Seen<()> = if !is_from_service {
+        let has_peers: Observed<()> = if !is_from_service {
             self.listed_peers().map(|peers| network.set_peers(peers))
         } else if network.is_synced() {
             Ok(())
@@ -175,7 +177,7 @@ impl Facts {
         Ok(NetworkFacts { network, findings, is_from_service, rows, probed, has_wireguard })
     }
 
-    fn listed_peers(&self) -> Seen<Vec<Peer>> {
+    fn listed_peers(&self) -> Observed<Vec<Peer>> {
         let peers = self.cluster.peers.clone().unwrap_or(Ok(Vec::new()))?;
         if !self.config.is(Mode::RoutesOnly) {
             // Without our own Node, its range would pass for a stale one.

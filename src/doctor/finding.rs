@@ -22,7 +22,7 @@ pub struct Check {
 }
 
 /// A fact, or why it could not be observed.
-pub type Seen<T> = Result<T, String>;
+pub type Observed<T> = Result<T, String>;
 
 #[derive(Debug, PartialEq)]
 pub enum Finding {
@@ -44,7 +44,7 @@ pub fn skip(reason: impl Into<String>) -> Finding {
 }
 
 /// Judges a fact, or skips for the reason that it is missing.
-pub fn given<T>(fact: &Seen<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
+pub fn given<T>(fact: &Observed<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
     fact.as_ref().map_or_else(skip, judge)
 }
 

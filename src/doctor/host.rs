@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::finding::Seen;
+use super::finding::Observed;
 use crate::kubelet::NodeIp;
 
 /// The kubeconfigs that kubeadm leaves for the kubelet.
@@ -15,13 +15,13 @@ pub fn awaits_kubeadm(kubeconfig: &Path) -> bool {
     files.contains(&kubeconfig) && files.iter().all(|file| matches!(file.try_exists(), Ok(false)))
 }
 
-pub fn kubelets_node_ip() -> Seen<NodeIp> {
+pub fn kubelets_node_ip() -> Observed<NodeIp> {
     NodeIp::of_process(running_kubelet()?.ok_or("no kubelet runs here")?)
 }
 
 /// The process ID of a kubelet. One in another network namespace, as under kind, is another host's.
-pub fn running_kubelet() -> Seen<Option<u32>> {
-    // With hidepid, others' processes are out of sight, the first among them.
+pub fn running_kubelet() -> Observed<Option<u32>> {
+    // With `hidepid`, other users' processes are hidden. Process 1 shows whether that is so.
     fs::read("/proc/1/comm").map_err(|error| format!("cannot see other processes: {error}; run doctor as root"))?;
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
     let is_kubelet = |pid: &u32| {

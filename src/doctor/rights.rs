@@ -37,7 +37,7 @@ impl std::fmt::Display for Right {
 
 /// Where the credentials in use come from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Enrolment {
+pub enum CredentialSource {
     /// A bootstrap token, with which the host has yet to obtain a certificate.
     Joining,
     /// A certificate that the agent obtained, and renews.
@@ -46,13 +46,13 @@ pub enum Enrolment {
     Supplied,
 }
 
-pub fn needed(config: &Config, node: &str, enrolment: Enrolment) -> Vec<Right> {
+pub fn needed(config: &Config, node: &str, credential_source: CredentialSource) -> Vec<Right> {
     let mut rights = Vec::new();
     let mut need = |verbs: &[&'static str], on: &Right| {
         rights.extend(verbs.iter().map(|verb| Right { verb, ..on.clone() }));
     };
     let all_nodes = Right { resource: "nodes", ..Right::default() };
-    if enrolment != Enrolment::Joining && !config.is(Mode::RoutesOnly) {
+    if credential_source != CredentialSource::Joining && !config.is(Mode::RoutesOnly) {
         let own_node = Right { name: node.to_owned(), ..all_nodes.clone() };
         need(&["get", "list", "watch", "patch"], &own_node);
         need(&["patch"], &Right { subresource: "status", ..own_node });
@@ -72,10 +72,10 @@ pub fn needed(config: &Config, node: &str, enrolment: Enrolment) -> Vec<Right> {
         }
     }
     let routes = config.routes_peers();
-    if enrolment != Enrolment::Joining && routes {
+    if credential_source != CredentialSource::Joining && routes {
         need(&["list", "watch"], &all_nodes);
     }
-    if enrolment != Enrolment::Supplied {
+    if credential_source != CredentialSource::Supplied {
         need(&["create", "get"], &Right { group: "certificates.k8s.io", resource: REQUESTS, ..Right::default() });
     }
     rights

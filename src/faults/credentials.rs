@@ -44,8 +44,9 @@ impl CredentialFault {
         (not_after.duration_since(now) < warning).then_some(fault)
     }
 
-    pub fn of_trials(trials: &Trials, user: &str) -> Option<CredentialFault> {
-        let writes: Vec<&str> = trials.iter().filter(|(_, seen)| *seen == Ok(true)).map(|(write, _)| *write).collect();
+    pub fn of_dry_runs(dry_runs: &DryRuns, user: &str) -> Option<CredentialFault> {
+        let writes: Vec<&str> =
+            dry_runs.iter().filter(|(_, seen)| *seen == Ok(true)).map(|(write, _)| *write).collect();
         (!writes.is_empty()).then(|| CredentialFault::Unconfined { user: user.to_owned(), writes })
     }
 }
@@ -57,8 +58,8 @@ pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender
         let mut faults: Vec<CredentialFault> = Vec::new();
         if let Some(certificate) = api.certificate() {
             faults.extend(CredentialFault::of_certificate(&certificate, Timestamp::now()));
-            if let Some(trials) = try_forbidden_writes(api, &certificate.user).await {
-                faults.extend(CredentialFault::of_trials(&trials, &certificate.user));
+            if let Some(dry_runs) = try_forbidden_writes(api, &certificate.user).await {
+                faults.extend(CredentialFault::of_dry_runs(&dry_runs, &certificate.user));
             }
         }
         let message = format!("{}; `kube-node-agent doctor` prints the remedy", join(&faults, ". Also, "));
@@ -73,11 +74,11 @@ pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender
 }
 
 /// Each write in words, and whether the server would let it through.
-pub type Trials = Vec<(&'static str, Result<bool, String>)>;
+pub type DryRuns = Vec<(&'static str, Result<bool, String>)>;
 
 /// Tries, as dry runs, the writes that the admission policies in rbac.yaml must refuse. `None` for a user that the
 /// policies are not about.
-pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<Trials> {
+pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<DryRuns> {
     let own = user.strip_prefix("kube-node-agent:")?;
     let node = json!({"metadata": {"name": OTHER_NODE}});
     let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{OTHER_NODE}"): ""}}});

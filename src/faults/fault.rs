@@ -196,8 +196,8 @@ impl HostFault {
         }
     }
 
-    /// Whether the service mends this by itself, where it can.
-    pub fn is_mended_by_service(&self, config: &NetworkConfig) -> bool {
+    /// Whether the service fixes this by itself, where it can.
+    pub fn is_repaired_by_service(&self, config: &NetworkConfig) -> bool {
         use HostFault::*;
         match self {
             GuardMissing | CniFileMissing(_) | CniFileMtu { .. } | ForwardingOff { .. } => true,

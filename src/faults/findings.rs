@@ -17,7 +17,7 @@ pub struct Findings {
     /// Missing things that the service has not yet tried to set up.
     pub pending: Vec<HostFault>,
     /// Each topic that applies to this host, and what there is to say of it if it has no fault.
-    pub checked: BTreeMap<Topic, Checked>,
+    pub checked: BTreeMap<Topic, CheckResult>,
     /// No faults, but they may explain a probe that fails.
     pub suspect_rules: Vec<Detour>,
     /// This host does not answer echo requests to its pod range, so its silence says nothing of its pods.
@@ -29,7 +29,7 @@ pub struct Findings {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Checked {
+pub enum CheckResult {
     /// With what was seen.
     InOrder(String),
     /// With why it could not be judged.
@@ -48,10 +48,10 @@ impl Findings {
     }
 
     pub(super) fn in_order(&mut self, topic: Topic, seen: impl Into<String>) {
-        self.checked.insert(topic, Checked::InOrder(seen.into()));
+        self.checked.insert(topic, CheckResult::InOrder(seen.into()));
     }
 
     pub(super) fn unknown(&mut self, topic: Topic, why: impl Into<String>) {
-        self.checked.insert(topic, Checked::Unknown(why.into()));
+        self.checked.insert(topic, CheckResult::Unknown(why.into()));
     }
 }

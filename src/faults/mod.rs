@@ -13,11 +13,11 @@ mod message;
 mod observer;
 mod tracker;
 
-pub use credentials::{CredentialFault, Trials, try_forbidden_writes, watch_credentials};
+pub use credentials::{CredentialFault, DryRuns, try_forbidden_writes, watch_credentials};
 pub use detours::{Detour, Traffic};
 pub use diagnosis::diagnose;
 pub use facts::HostFacts;
 pub use fault::{Blocked, DroppingChain, HostFault, Topic};
-pub use findings::{Checked, Findings};
+pub use findings::{CheckResult, Findings};
 pub use observer::{Observer, examine};
 pub use tracker::Tracker;

@@ -16,7 +16,7 @@ use crate::base::sysctl;
 use crate::cni::plugins::PluginReader;
 use crate::cni::{CniDirectory, PodReader, bridge_filter};
 use crate::config::{Encrypt, NetworkConfig};
-use crate::firewall::simulator::{Firewall, Follower, read_nat_tables};
+use crate::firewall::simulator::{Firewall, FirewallReader, read_nat_tables};
 use crate::firewall::{nat, peer_filter};
 use crate::netlink::Nftables;
 use crate::network::{Report, forwarding};
@@ -29,7 +29,7 @@ const REREAD_NAT: Duration = Duration::from_secs(600);
 
 /// Looks once, for a command that has found no service to ask.
 pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
-    let firewall = Follower::open(config).read().await;
+    let firewall = FirewallReader::open(config).read().await;
     let mut facts = Observer::open().observe(config, report, firewall).await;
     // A running service restores connection tracking as soon as the firewall needs it.
     if let Ok(Some(listing)) = nft::list_table(nat::TABLE).await {

@@ -7,4 +7,4 @@ mod scoped;
 
 pub use board::{Concern, Health, Severity};
 pub use readiness::Readiness;
-pub use scoped::{Line, TOLERATED_LAG};
+pub use scoped::{ScopedConcern, TOLERATED_LAG};

@@ -26,7 +26,7 @@ impl Readiness {
     }
 
     /// Keeps the agent unready. An existing entry is more specific, so it is not replaced.
-    pub fn withhold(&self, message: &str) {
+    pub fn hold_unready(&self, message: &str) {
         if !self.health.has(self.subject) {
             self.raise(Severity::Starting, message);
         }

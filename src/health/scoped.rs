@@ -11,12 +11,12 @@ use super::board::{Health, Severity};
 pub const TOLERATED_LAG: Duration = Duration::from_secs(2);
 
 /// Dropping it clears the subject.
-pub struct Line<'a> {
+pub struct ScopedConcern<'a> {
     pub health: &'a Health,
     pub subject: &'a str,
 }
 
-impl Line<'_> {
+impl ScopedConcern<'_> {
     /// Keeps the agent unready whenever `is_behind` has been true for longer than [`TOLERATED_LAG`]. Returns when the
     /// sender is dropped.
     pub async fn report_lag(self, message: &str, mut is_behind: watch::Receiver<bool>) {
@@ -37,7 +37,7 @@ impl Line<'_> {
     }
 }
 
-impl Drop for Line<'_> {
+impl Drop for ScopedConcern<'_> {
     fn drop(&mut self) {
         self.health.clear(self.subject);
     }
@@ -68,7 +68,7 @@ mod tests {
             }
         };
         tokio::select! {
-            () = Line { health: &health, subject: "news" }.report_lag("late", lag) => panic!("it gave up"),
+            () = ScopedConcern { health: &health, subject: "news" }.report_lag("late", lag) => panic!("it gave up"),
             () = script => {}
         }
         assert!(!health.has("news"));

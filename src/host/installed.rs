@@ -42,7 +42,7 @@ struct Traces {
 impl Installed {
     /// Holds off what an earlier release ran without, until a setting names it.
     fn migrated(stored: Option<Installed>, traces: Traces, settings: &PodSetup) -> Installed {
-        // Every release records its CNI file. One with no record shows that the record was lost.
+        // Every release lists its CNI file in `installed.json`, so a CNI file without that shows that it was lost.
         let ran_before = stored.is_some() || (traces.has_other_state && !traces.has_cni_file);
         let mut installed = stored.unwrap_or_default();
         let was_on = [
@@ -56,19 +56,19 @@ impl Installed {
         installed
     }
 
-    /// What is left of the record once all that it names is removed. `cleanup` is a step of ordinary tasks, after
+    /// What is left of `installed.json` once all that it names is removed. `cleanup` is a step of ordinary tasks, after
     /// which the agent must not take the host over.
     pub fn after_cleanup(&self) -> Option<Installed> {
         let held_off = self.held_off.clone().filter(|held_off| !held_off.is_empty())?;
         Some(Installed { held_off: Some(held_off), ..Installed::default() })
     }
 
-    /// Reads the record, and takes from `config` the defaults that it holds off. Writes nothing.
+    /// Reads `installed.json`, and takes from `config` the defaults that it holds off. Writes nothing.
     ///
-    /// Fails if the record matters and cannot be read, as a guess would take the host over or cut its pods off.
+    /// Fails if the file matters and cannot be read, as a guess would take the host over or cut its pods off.
     pub async fn hold_off_defaults(config: &mut Config) -> Result<Installed, String> {
-        let (state_dir, record) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
-        let other_state = disk::run(&record, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
+        let (state_dir, path) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
+        let other_state = disk::run(&path, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
         let has_other_state = other_state.await.unwrap_or(true);
         let cni_file = config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path);
         let stored = store::load(&config.state_dir).await;
@@ -77,7 +77,7 @@ impl Installed {
             return Err(format!(
                 "cannot read {}, which says whether this host is to have a CNI file, NAT and firewall rules; make it \
                  readable, or name cniConfDir, masquerade and acceptForwarding in the settings",
-                record.display()
+                path.display()
             ));
         }
         let has_cni_file = match cni_file.filter(|_| stored.is_none()) {

@@ -1,12 +1,12 @@
 //! Sets this host up for pods, keeps it so, and records what was installed.
 
-mod edge;
 mod installed;
+mod machine;
 mod set_up;
 mod task;
 #[cfg(test)]
 mod tests;
 
-pub use edge::ThisHost;
 pub use installed::Installed;
+pub use machine::ThisHost;
 pub use task::{HostChannels, HostTask, LookRequest};

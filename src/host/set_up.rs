@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use ipnet::IpNet;
 
-use super::edge::Host;
 use super::installed::Installed;
+use super::machine::Host;
 use crate::base::ip::Family;
 use crate::base::store;
 use crate::cni::{self, file};
@@ -16,7 +16,7 @@ use crate::firewall::nat;
 use crate::firewall::simulator::{Firewall, untracked_addresses};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::Report;
-use crate::nftables::{Kept, KeptTable, OwnTables, nft};
+use crate::nftables::{ManagedTable, OwnTables, Reconciled, nft};
 use crate::wireguard::guard::{self, Guard};
 
 const NAT: &str = "NAT";
@@ -37,8 +37,8 @@ pub struct SetUp<T> {
     tables: T,
     health: Rc<Health>,
     readiness: Readiness,
-    nat_table: KeptTable,
-    guard_table: KeptTable,
+    nat_table: ManagedTable,
+    guard_table: ManagedTable,
     /// As it is stored.
     guard: Option<Guard>,
     /// The pod CIDRs whose stale leases have been released.
@@ -56,8 +56,8 @@ impl<T: OwnTables> SetUp<T> {
             tables,
             health,
             readiness,
-            nat_table: KeptTable::new(nat::TABLE, "--masquerade is on", nat::is_shielded),
-            guard_table: KeptTable::new(guard::TABLE, "--encrypt is require", |_| true),
+            nat_table: ManagedTable::new(nat::TABLE, "--masquerade is on", nat::is_shielded),
+            guard_table: ManagedTable::new(guard::TABLE, "--encrypt is require", |_| true),
             guard: None,
             swept: Vec::new(),
             failed: BTreeSet::new(),
@@ -79,8 +79,8 @@ impl<T: OwnTables> SetUp<T> {
     /// Returns when another program may have changed one of the tables. The next pass then reads them.
     pub async fn tables_touched(&mut self) {
         self.tables.touched(&[nat::TABLE, guard::TABLE]).await;
-        self.nat_table.doubt();
-        self.guard_table.doubt();
+        self.nat_table.invalidate();
+        self.guard_table.invalidate();
     }
 
     /// Says whether pods may be served: the guard is in place, or none is wanted.
@@ -133,7 +133,7 @@ impl<T: OwnTables> SetUp<T> {
     async fn record_installed(&mut self) {
         let before: Installed = store::load(&self.state_dir).await.unwrap_or_default();
         let cni_file = self.config.cni_conf_dir.as_deref().and_then(|dir| std::path::absolute(cni::path(dir)).ok());
-        let cni_file = file::succeed(before.cni_file.clone(), cni_file, &self.health).await;
+        let cni_file = file::migrate(before.cni_file.clone(), cni_file, &self.health).await;
         let mut now = Installed {
             cni_file,
             masquerade: self.config.masquerade,
@@ -152,7 +152,7 @@ impl<T: OwnTables> SetUp<T> {
         }
         if now != before {
             let saved = store::save(&self.state_dir, &now).await;
-            self.health.track("the record of installed files", Severity::Warning, saved);
+            self.health.track("the list of installed files", Severity::Warning, saved);
         }
     }
 
@@ -193,7 +193,9 @@ impl<T: OwnTables> SetUp<T> {
             // The table names the Node's addresses, which a first report may not know yet.
             may_be_newer || (report.local.has_node() && report.local.addresses.is_empty())
         };
-        if self.nat_table.keep(&mut self.tables, wanted, String::new, may_stay, &self.health).await? == Kept::Written {
+        if self.nat_table.keep(&mut self.tables, wanted, String::new, may_stay, &self.health).await?
+            == Reconciled::Written
+        {
             match host.restart_stuck_flows(&self.config, report).await {
                 Ok(0) => {}
                 Ok(count) => tracing::info!("{count} flows from pods began without NAT, and now begin again with it"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::edge::{Expire, Host};
+use super::machine::{Expire, Host};
 use super::set_up::{SetUp, Step};
 use crate::base::retry::{RateLimiter, until};
 use crate::config::{AcceptForwarding, NetworkConfig};

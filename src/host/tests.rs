@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::edge::{Expire, Host};
+use super::machine::{Expire, Host};
 use super::task::{HostChannels, HostTask, LookRequest};
 use crate::base::ip::Family;
 use crate::base::testing::{Scratch, pass, with_paused_time};

@@ -14,7 +14,7 @@ use crate::netlink::{Netlink, Route, Write};
 use crate::network::Linux;
 use crate::nftables::nft;
 use crate::peers::StoredPeers;
-use crate::wireguard::Loosened;
+use crate::wireguard::SavedRpFilters;
 use crate::wireguard::guard::{self, Guard, rules};
 use crate::wireguard::key::StoredKey;
 use crate::{cni, netlink};
@@ -38,7 +38,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
             Err(error) => lines.push(Err(format!("cannot remove {table}: {error}"))),
         }
     }
-    if let Some(loosened) = store::load::<Loosened>(&config.state_dir).await {
+    if let Some(loosened) = store::load::<SavedRpFilters>(&config.state_dir).await {
         let kernel = Linux::open(&[]).map_err(|error| format!("cannot restore rp_filter: {error}"));
         lines.extend(kernel.and_then(|mut kernel| loosened.restore(&mut kernel)).err().map(Err));
     }
@@ -62,7 +62,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     lines.extend(Guard::files(&config.state_dir).iter().filter_map(|file| remove_file(file)));
     // After a failure these files are still needed, for the next try.
     if lines.iter().all(Result::is_ok) {
-        lines.extend(remove_state(Loosened::FILE));
+        lines.extend(remove_state(SavedRpFilters::FILE));
         match installed.after_cleanup() {
             Some(rest) => lines.extend(store::save(&config.state_dir, &rest).await.err().map(Err)),
             None => lines.extend(remove_state(Installed::FILE)),

@@ -20,4 +20,4 @@ pub use mirror::{Impact, Mirror, WireguardMirror, taken_by};
 pub use report::{Availability, Awaited, Report, Underlay, UnfitPodCidr};
 pub use surroundings::{NarrowUplink, Surroundings, UplinkMtu};
 pub use transport::{NameTaken, NextHop, adjustments, describe, inner_mtu, is_disruptive, least_mtu};
-pub use view::{Misplaced, Uplink, View};
+pub use view::{UnusableCidr, Uplink, View};

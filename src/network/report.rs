@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::desired::Synced;
 use super::surroundings::Surroundings;
-use super::view::Misplaced;
+use super::view::UnusableCidr;
 use crate::base::ip::Family;
 use crate::netlink::Route;
 use crate::peers::{Announcement, LocalNode};
@@ -33,7 +33,7 @@ pub enum Awaited {
 #[error("this Node's pod CIDR {cidr} cannot be used: {why}; correct --cluster-cidr or delete the Node")]
 pub struct UnfitPodCidr {
     pub cidr: IpNet,
-    pub why: Misplaced,
+    pub why: UnusableCidr,
 }
 
 #[derive(Clone, Debug, PartialEq)]

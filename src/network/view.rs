@@ -45,7 +45,7 @@ pub struct Uplink<'a> {
 
 /// Why no Node, this one included, may have a range routed to it.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Misplaced {
+pub enum UnusableCidr {
     #[error("it is outside --cluster-cidr")]
     OutsideCluster,
     #[error("it covers this host's address {0}")]
@@ -91,7 +91,7 @@ impl<'a> View<'a> {
         self.local.pod_cidrs.iter().copied().filter(|cidr| self.misplaced(*cidr).is_none()).collect()
     }
 
-    pub fn misplaced(&self, cidr: IpNet) -> Option<Misplaced> {
+    pub fn misplaced(&self, cidr: IpNet) -> Option<UnusableCidr> {
         // On GCE the host holds the first address of its own IPv6 range, which neither a pod nor the bridge is given.
         let is_spare =
             |address: IpAddr| address.is_ipv6() && address == cidr.network() && self.local.pod_cidrs.contains(&cidr);
@@ -99,12 +99,12 @@ impl<'a> View<'a> {
             addresses.iter().copied().find(|address| cidr.contains(address) && !is_spare(*address))
         };
         if !self.config.cluster_cidrs.iter().any(|range| range.contains(&cidr)) {
-            return Some(Misplaced::OutsideCluster);
+            return Some(UnusableCidr::OutsideCluster);
         }
         if let Some(address) = covered(&self.local.addresses) {
-            return Some(Misplaced::CoversThisHost(address));
+            return Some(UnusableCidr::CoversThisHost(address));
         }
-        covered(&self.server).map(Misplaced::CoversServer)
+        covered(&self.server).map(UnusableCidr::CoversServer)
     }
 
     pub fn in_cluster_range(&self, address: IpAddr) -> bool {

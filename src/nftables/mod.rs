@@ -9,4 +9,4 @@ pub mod scripted_tables;
 mod table;
 
 pub use own_tables::{HostTables, OwnTables};
-pub use table::{Kept, KeptTable};
+pub use table::{ManagedTable, Reconciled};

@@ -15,7 +15,7 @@ use crate::health::{Health, Severity};
 /// Running nft is costly, and events normally tell of a change.
 const RECHECK: Duration = Duration::from_secs(300);
 
-pub struct KeptTable {
+pub struct ManagedTable {
     name: &'static str,
     /// Why it is wanted, for the log.
     purpose: &'static str,
@@ -42,20 +42,20 @@ enum Shield {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kept {
+pub enum Reconciled {
     /// No event suggested a change and no recheck was due, so the table was not listed.
     Skipped,
     Unchanged,
     Written,
 }
 
-impl KeptTable {
-    pub fn new(name: &'static str, purpose: &'static str, is_shielded: fn(&str) -> bool) -> KeptTable {
-        KeptTable { name, purpose, installed: None, is_shielded, shield: Shield::Absent }
+impl ManagedTable {
+    pub fn new(name: &'static str, purpose: &'static str, is_shielded: fn(&str) -> bool) -> ManagedTable {
+        ManagedTable { name, purpose, installed: None, is_shielded, shield: Shield::Absent }
     }
 
     /// Makes the next call of `keep` list the table.
-    pub fn doubt(&mut self) {
+    pub fn invalidate(&mut self) {
         if let Some(installed) = &mut self.installed {
             installed.recheck_at = Instant::now();
         }
@@ -80,25 +80,25 @@ impl KeptTable {
         elements: impl FnOnce() -> String,
         may_stay: impl Fn(&str) -> bool,
         health: &Health,
-    ) -> Result<Kept, nft::Error> {
+    ) -> Result<Reconciled, nft::Error> {
         let known = self.installed.as_ref().filter(|installed| installed.definition == wanted);
         if known.is_some_and(|known| Instant::now() < known.recheck_at) {
-            return Ok(Kept::Skipped);
+            return Ok(Reconciled::Skipped);
         }
         let is_repair = known.is_some();
         let found = tables.list(self.name).await?;
         let is_right = |found: &String| known.is_some_and(|it| it.listing == *found) || is_same_text(found, &wanted);
         let (outcome, listing) = match found {
-            Some(found) if is_right(&found) => (Kept::Unchanged, found),
+            Some(found) if is_right(&found) => (Reconciled::Unchanged, found),
             Some(found) if may_stay(&found) => {
                 if self.shield == Shield::Absent {
                     self.copy_to_shield(tables, health).await;
                 }
-                return Ok(Kept::Unchanged);
+                return Ok(Reconciled::Unchanged);
             }
-            _ => (Kept::Written, self.write(tables, &wanted, &elements()).await?),
+            _ => (Reconciled::Written, self.write(tables, &wanted, &elements()).await?),
         };
-        if outcome == Kept::Written {
+        if outcome == Reconciled::Written {
             health.metrics.repairs.inc_by(is_repair.into());
             let why = if is_repair { "something else had changed it" } else { self.purpose };
             tracing::info!("wrote the nftables table inet {}: {why}", self.name);
@@ -136,7 +136,7 @@ impl KeptTable {
                 tracing::info!("this kernel cannot shield the nftables table inet {name} from a flush: {error}");
             }
             Err(error) => {
-                self.doubt();
+                self.invalidate();
                 // A change during the copy is no failure: its event causes another try.
                 if error != crate::netlink::Error::Interrupted && !error.is(Errno::ENOENT) {
                     let message = format!("cannot shield the nftables table inet {name} from a flush: {error}");

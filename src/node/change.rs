@@ -204,7 +204,7 @@ fn write_once_fields(node: &Node, wanted: &Wanted, found: &mut Difference) {
 }
 
 /// The write-once fields in which the Node is not what this machine wants, whether or not they can still be written.
-pub fn unmet_claims(node: Option<&Node>, identity: &Identity) -> Vec<Change> {
+pub fn differing_write_once_fields(node: Option<&Node>, identity: &Identity) -> Vec<Change> {
     let mut claims = Vec::new();
     if let Some(ours) = &identity.provider_id
         && node.and_then(provider_id) != Some(ours)

@@ -11,15 +11,15 @@ use crate::config::{Config, ProviderId};
 
 /// The fields of a Node that cannot be changed and must be unique in the cluster.
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub struct UniqueFields {
     pub name: String,
     pub provider_id: String,
     pub pod_cidrs: Vec<IpNet>,
 }
 
-impl Holder {
-    pub fn from_node(node: &wire::Node) -> Holder {
-        Holder {
+impl UniqueFields {
+    pub fn from_node(node: &wire::Node) -> UniqueFields {
+        UniqueFields {
             name: node.name().into_owned(),
             provider_id: node.provider_id().into_owned(),
             pod_cidrs: node.pod_cidrs().filter_map(|text| ip::parse_net(&text)).collect(),
@@ -36,7 +36,7 @@ pub struct PossibleDuplicate {
 
 /// Whether a copied config file could give another Node the same value. A cloud's providerID is not checked: it is
 /// unique to the machine, and may still be on a Node that the machine registered under an earlier name.
-pub fn may_be_copied(config: &Config, change: &Change) -> bool {
+pub fn needs_duplicate_check(config: &Config, change: &Change) -> bool {
     match change {
         Change::PodCidrs(_) => true,
         Change::ProviderId(_) => matches!(config.node.provider_id, Some(ProviderId::Template(_))),
@@ -45,7 +45,7 @@ pub fn may_be_copied(config: &Config, change: &Change) -> bool {
 }
 
 /// Why Node `name` must not get the change, if another Node has its value.
-pub fn conflict(change: &Change, name: &str, holders: &[Holder]) -> Option<String> {
+pub fn conflict(change: &Change, name: &str, holders: &[UniqueFields]) -> Option<String> {
     for holder in holders.iter().filter(|holder| holder.name != name) {
         let node = printable(&holder.name);
         let remedy = format!("or, if that machine is gone, run `kubectl delete node {node}`");
@@ -78,12 +78,12 @@ pub async fn possible_duplicates(
     name: &str,
     changes: &[Change],
 ) -> Result<Vec<PossibleDuplicate>, api::Error> {
-    let to_check: Vec<&Change> = changes.iter().filter(|change| may_be_copied(config, change)).collect();
+    let to_check: Vec<&Change> = changes.iter().filter(|change| needs_duplicate_check(config, change)).collect();
     if to_check.is_empty() {
         return Ok(Vec::new());
     }
     let mut found = Vec::new();
-    match api::list(api, api::Selection::Nodes, Holder::from_node).await {
+    match api::list(api, api::Selection::Nodes, UniqueFields::from_node).await {
         Ok((holders, _)) => {
             for change in to_check {
                 if let Some(message) = conflict(change, name, &holders) {
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn another_nodes_value_is_a_conflict_that_names_it() {
-        let holder = |name: &str, cidrs| Holder {
+        let holder = |name: &str, cidrs| UniqueFields {
             name: name.to_owned(),
             provider_id: format!("metal://{name}"),
             pod_cidrs: ranges(cidrs),
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn only_a_provider_id_from_the_settings_may_be_copied() {
         let change = Change::ProviderId("metal://a".to_owned());
-        assert!(may_be_copied(&parse("mode: standalone\nproviderID: metal://a").unwrap(), &change));
-        assert!(!may_be_copied(&parse("mode: standalone").unwrap(), &change));
+        assert!(needs_duplicate_check(&parse("mode: standalone\nproviderID: metal://a").unwrap(), &change));
+        assert!(!needs_duplicate_check(&parse("mode: standalone").unwrap(), &change));
     }
 }

@@ -19,7 +19,7 @@ use crate::config::Mode;
 use crate::config::tests::parse;
 use crate::health::{Health, Severity};
 use crate::machine::Machine;
-use crate::probe::{Diagnosis, Verdict};
+use crate::probe::{Diagnosis, ProbeVerdict};
 
 struct Rig {
     server: FakeServer,
@@ -321,7 +321,7 @@ fn a_holder_that_was_displaced_writes_nothing_until_the_other_is_gone() {
 
 const BESIDE_A_KUBELET: &str = "mode: kubelet\nclusterCIDR: 10.244.0.0/16";
 
-fn diagnosis(verdict: Verdict, reason: &'static str) -> Option<Diagnosis> {
+fn diagnosis(verdict: ProbeVerdict, reason: &'static str) -> Option<Diagnosis> {
     Some(Diagnosis { verdict, reason, message: String::new() })
 }
 
@@ -329,7 +329,7 @@ fn diagnosis(verdict: Verdict, reason: &'static str) -> Option<Diagnosis> {
 fn beside_a_kubelet_the_diagnosis_is_renewed_every_five_minutes() {
     with_agent(BESIDE_A_KUBELET, async |rig| {
         rig.server.put_node(json!({"metadata": {"name": "n1"}}));
-        rig.diagnosis.send_replace(diagnosis(Verdict::Working, "ProbesPass"));
+        rig.diagnosis.send_replace(diagnosis(ProbeVerdict::Working, "ProbesPass"));
         pass(3600).await;
         let requests = rig.server.take_requests();
         let mut reports = only(&requests, Call::PatchStatus);
@@ -347,7 +347,7 @@ fn a_diagnosis_that_an_earlier_run_left_long_ago_is_renewed_at_once() {
         rig.server.put_node(json!({"metadata": {"name": "n1"}, "status": {"conditions": [left]}}));
         pass(5).await;
         assert_eq!(rig.node()["status"]["conditions"][0]["lastHeartbeatTime"], old, "renewed before it was observed");
-        rig.diagnosis.send_replace(diagnosis(Verdict::Working, "ProbesPass"));
+        rig.diagnosis.send_replace(diagnosis(ProbeVerdict::Working, "ProbesPass"));
         pass(1).await;
         assert_ne!(rig.node()["status"]["conditions"][0]["lastHeartbeatTime"], old);
     });

@@ -26,10 +26,10 @@ mod writer;
 mod writes;
 
 pub use agent_info::{ANNOTATION as AGENT_ANNOTATION, AgentInfo, Warning};
-pub use change::{Change, Problem, difference, unmet_claims};
+pub use change::{Change, Problem, difference, differing_write_once_fields};
 pub use channels::{Inputs, Outputs};
 pub use conditions::{ConditionKind, Pressure};
-pub use duplicates::{Holder, conflict, may_be_copied};
+pub use duplicates::{UniqueFields, conflict, needs_duplicate_check};
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
 pub use lease::{LastRenewals, LeaseChannels, LeaseTask};
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};

@@ -364,7 +364,7 @@ impl NodeTask {
     fn report_failure(&self, error: &api::Error) {
         if error.is_general() || error.is_stale_write() {
             // The client reports a server that is down, and the next pass repeats a write that met a conflict.
-            self.readiness.withhold("updating the Node");
+            self.readiness.hold_unready("updating the Node");
             return;
         }
         let name = &self.name;

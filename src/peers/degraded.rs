@@ -23,7 +23,7 @@ pub enum ProbeReason {
 
 /// Where a degraded Node says that the fault lies. Each may be an effect of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Blame {
+pub enum FaultLocation {
     Host,
     Path,
     Peer,
@@ -54,20 +54,20 @@ impl ProbeReason {
         ProbeReason::NAMES.iter().find(|(_, name)| *name == text).map(|(reason, _)| *reason)
     }
 
-    pub fn location(self) -> Blame {
+    pub fn location(self) -> FaultLocation {
         use ProbeReason::*;
         match self {
-            ClusterCidrMismatch | NoUplink | Misrouted => Blame::Host,
+            ClusterCidrMismatch | NoUplink | Misrouted => FaultLocation::Host,
             PeerNotRouted | EncryptionNeeded | SharedKey | PeerUnreachable | TunnelBlocked | PeerTunnelDown
-            | PodAddressesDropped | PathTooNarrow => Blame::Path,
-            PeerFault => Blame::Peer,
+            | PodAddressesDropped | PathTooNarrow => FaultLocation::Path,
+            PeerFault => FaultLocation::Peer,
         }
     }
 }
 
-impl Blame {
+impl FaultLocation {
     /// For a reason that was read from a Node. One that does not come from probes is a fault of that host.
-    pub fn of(reason: &str) -> Blame {
-        ProbeReason::parse(reason).map_or(Blame::Host, ProbeReason::location)
+    pub fn of(reason: &str) -> FaultLocation {
+        ProbeReason::parse(reason).map_or(FaultLocation::Host, ProbeReason::location)
     }
 }

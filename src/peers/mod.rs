@@ -16,13 +16,13 @@ mod table;
 pub mod testing;
 
 pub use announcement::{ANNOTATION, Announcement, Offer, probe_address, tunnel_mac};
-pub use degraded::{Blame, DEGRADED, PROBES_PASS, ProbeReason};
+pub use degraded::{DEGRADED, FaultLocation, PROBES_PASS, ProbeReason};
 pub use index::PeerIndex;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use node_fields::{first_ips, node_addresses, node_pod_cidrs};
 pub use peer::Peer;
 pub use publisher::{RecordState, RecordTask, WantedRecord};
 #[cfg(fuzzing)]
-pub use record::Recorded;
+pub use record::ParsedRecord;
 pub use source::{PeerSource, Records};
 pub use stored::{Saver, StoredPeers};

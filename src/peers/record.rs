@@ -39,19 +39,19 @@ impl Record {
 }
 
 /// What one ConfigMap of the records' namespace says.
-pub struct Recorded {
+pub struct ParsedRecord {
     pub name: Rc<str>,
     /// Absent if it is not a record, or cannot be read. `created` is the ConfigMap's, so it shows when one was
     /// recreated.
     pub peer: Option<Rc<Peer>>,
 }
 
-impl Recorded {
-    pub fn from_config_map(map: &wire::ConfigMap) -> Recorded {
+impl ParsedRecord {
+    pub fn from_config_map(map: &wire::ConfigMap) -> ParsedRecord {
         let name: Rc<str> = wire::Object::name(map).into();
         let peer =
             map.data(NODE_KEY).zip(map.data(NETWORK_KEY)).and_then(|(node, network)| read(&name, &node, &network));
-        Recorded { name, peer: peer.map(|peer| Rc::new(Peer { created: map.created(), ..peer })) }
+        ParsedRecord { name, peer: peer.map(|peer| Rc::new(Peer { created: map.created(), ..peer })) }
     }
 }
 

@@ -15,13 +15,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::peer::Peer;
-use super::record::Recorded;
+use super::record::ParsedRecord;
 use super::stored::StoredPeers;
 use super::table::PeerTable;
 use crate::api::{self, Api, NodeEvent, Selection, wire};
 use crate::base::retry::{Backoff, jittered, until};
 use crate::base::{publish, store};
-use crate::health::{Health, Line, Severity, TOLERATED_LAG};
+use crate::health::{Health, ScopedConcern, Severity, TOLERATED_LAG};
 
 const SUBJECT: &str = "the source of peers";
 /// A reader that falls this far behind makes the watch wait.
@@ -70,12 +70,12 @@ enum Fallback {
 
 /// The events of the two watches that are not yet in the table.
 struct WatchQueues {
-    records: mpsc::Receiver<NodeEvent<Recorded>>,
+    records: mpsc::Receiver<NodeEvent<ParsedRecord>>,
     nodes: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
 }
 
 enum WatchEvent {
-    Records(NodeEvent<Recorded>),
+    Records(NodeEvent<ParsedRecord>),
     Nodes(NodeEvent<Rc<Peer>>),
 }
 
@@ -248,9 +248,9 @@ impl PeerSource {
             }
             self.follow_changes(table, &mut queues, &is_busy).await
         };
-        let follow_records = api::follow(&api, Selection::Records, Recorded::from_config_map, record_sender);
+        let follow_records = api::follow(&api, Selection::Records, ParsedRecord::from_config_map, record_sender);
         // Watch events queue up while Nodes are read, so a slow server must make the agent unready.
-        let backlog = Line { health: &health, subject: "peer updates" };
+        let backlog = ScopedConcern { health: &health, subject: "peer updates" };
         let backlog_message =
             "routes wait for the API server, which is slow to return peers' Nodes, so route changes are late";
         tokio::select! {
@@ -316,7 +316,7 @@ impl PeerSource {
         Ok(())
     }
 
-    fn note_records(&self, table: &mut PeerTable, event: NodeEvent<Recorded>) -> Result<(), Fallback> {
+    fn note_records(&self, table: &mut PeerTable, event: NodeEvent<ParsedRecord>) -> Result<(), Fallback> {
         let is_about = |name: &str| event.objects().iter().any(|record| *record.name == *name);
         let is_list = matches!(event, NodeEvent::Listed(_));
         let is_deletion = matches!(event, NodeEvent::Deleted(_));

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::claims::ClaimIndex;
 use super::peer::Peer;
-use super::record::Recorded;
+use super::record::ParsedRecord;
 use crate::api::NodeEvent;
 use crate::base::retry::{RateLimiter, jittered};
 
@@ -127,7 +127,7 @@ impl PeerTable {
 
     /// The Nodes to read now. Pass each to [`PeerTable::note_read`] before the next [`PeerTable::take_events`].
     pub fn due(&mut self, now: Instant) -> Vec<Rc<str>> {
-        self.read_limits.retain(|_, limit| !limit.is_rested(now));
+        self.read_limits.retain(|_, limit| !limit.is_full(now));
         let due = self.checks.iter().filter(|(_, check)| check.due() <= now);
         let mut to_read = Vec::new();
         for (name, check) in Vec::from_iter(due.map(|(name, check)| (name.clone(), *check))) {
@@ -184,7 +184,7 @@ impl PeerTable {
         }
     }
 
-    pub fn note_records(&mut self, event: NodeEvent<Recorded>, now: Instant) {
+    pub fn note_records(&mut self, event: NodeEvent<ParsedRecord>, now: Instant) {
         match event {
             NodeEvent::Listed(records) => {
                 let listed: BTreeSet<&str> = records.iter().map(|record| &*record.name).collect();
@@ -192,10 +192,10 @@ impl PeerTable {
                     self.note_record(&name, None, now);
                 }
                 drop(listed);
-                records.into_iter().for_each(|Recorded { name, peer }| self.note_record(&name, peer, now));
+                records.into_iter().for_each(|ParsedRecord { name, peer }| self.note_record(&name, peer, now));
             }
-            NodeEvent::Changed(Recorded { name, peer }) => self.note_record(&name, peer, now),
-            NodeEvent::Deleted(Recorded { name, .. }) => self.note_record(&name, None, now),
+            NodeEvent::Changed(ParsedRecord { name, peer }) => self.note_record(&name, peer, now),
+            NodeEvent::Deleted(ParsedRecord { name, .. }) => self.note_record(&name, None, now),
         }
     }
 
@@ -232,8 +232,8 @@ impl PeerTable {
         let is_read_anyway = matches!(self.checks.get(name), Some(Check::Reread { .. }));
         // A peer with a new address fails its probes first. That must not use up the reads that its new record will
         // need.
-        let is_rested = self.read_limits.get(name).is_none_or(|limit| limit.is_rested(now));
-        if !is_watched && !is_read_anyway && is_rested {
+        let is_full = self.read_limits.get(name).is_none_or(|limit| limit.is_full(now));
+        if !is_watched && !is_read_anyway && is_full {
             self.schedule_read(name, now);
         }
     }

@@ -16,11 +16,11 @@ mod tests;
 
 pub use diagnosis::Diagnosis;
 #[cfg(test)]
-pub use diagnosis::ProbeVerdict as Verdict;
-pub use outcome::{Outcome, ProbeFailure as Failure, Probed};
+pub use diagnosis::ProbeVerdict;
+pub use outcome::{Outcome, ProbeFailure, Probed};
 pub use sockets::Sockets;
 pub use sweep::sweep;
-pub use target::PeerRange as Subject;
+pub use target::PeerRange;
 pub use task::{ProbeInputs, ProbeTask};
 
 #[cfg(fuzzing)]

@@ -9,7 +9,7 @@ use super::outcome::{Outcome, ProbeFailure, Probed, Skip};
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::faults::{Detour, Findings, HostFault, Traffic};
-use crate::network::{Misplaced, View};
+use crate::network::{UnusableCidr, View};
 use crate::peers::{Announcement, Peer, probe_address};
 use crate::routing::{Reason, State, Statuses, responder_route, transport};
 use crate::wireguard;
@@ -209,13 +209,13 @@ fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) ->
         Reason::OffLinkRoutesOnly(_) => return Outcome::Skipped(Skip::OutOfReach),
         _ if state == State::Waiting => ProbeFailure::ThisHostNotReady(reason.clone()),
         // Each end of a mismatch sees the other outside its range, and the first to report may be the correct one.
-        Reason::Misplaced(Misplaced::OutsideCluster) if peer.has_fault && leaves_most_peers_out(view) => {
+        Reason::UnusableCidr(UnusableCidr::OutsideCluster) if peer.has_fault && leaves_most_peers_out(view) => {
             ProbeFailure::OutsideOurRange
         }
-        Reason::Misplaced(Misplaced::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => {
+        Reason::UnusableCidr(UnusableCidr::OutsideCluster) | Reason::NoAddress(_) if peer.has_fault => {
             ProbeFailure::PeerFault
         }
-        Reason::Misplaced(Misplaced::OutsideCluster) => ProbeFailure::OutsideOurRange,
+        Reason::UnusableCidr(UnusableCidr::OutsideCluster) => ProbeFailure::OutsideOurRange,
         _ => ProbeFailure::NotRouted(reason.clone()),
     })
 }

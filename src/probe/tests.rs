@@ -24,7 +24,7 @@ use crate::faults::Findings;
 use crate::health::Health;
 use crate::netlink::{Route, Write};
 use crate::network::{Availability, Report};
-use crate::peers::{Blame, Peer};
+use crate::peers::{FaultLocation, Peer};
 use crate::routing::tests::world::*;
 use crate::routing::{Reason, Reporter, RoutingHandle, State, Statuses, plan};
 
@@ -201,7 +201,7 @@ fn only_this_hosts_faults_are_taken_for_first_causes() {
         (ProbeFailure::PodAddressesDropped, false),
         (ProbeFailure::Narrow { rtt: RTT, passes: 1, wanted: 2 }, false),
     ] {
-        assert_eq!(Blame::of(failure.reason()) == Blame::Host, is_own, "{failure:?}");
+        assert_eq!(FaultLocation::of(failure.reason()) == FaultLocation::Host, is_own, "{failure:?}");
     }
 }
 

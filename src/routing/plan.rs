@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::path::{self, Choice, Obstacle, PodCidrClaim, Reason};
+use super::path::{self, AdoptionBlocker, Choice, PodCidrClaim, Reason};
 use super::status::{RouteVerdict, State};
 use super::transport::{self, Path, vxlan};
 use super::{bridge, fence};
@@ -218,7 +218,7 @@ impl Planner<'_> {
 
     fn skip(&self, claim: &PodCidrClaim<'_>, reason: Reason) -> RouteVerdict {
         if reason.is_off_link()
-            && let Some(conflict @ Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. }) =
+            && let Some(conflict @ Reason::ForeignRoute { obstacle: AdoptionBlocker::AwaitsAdoption, .. }) =
                 self.conflict(claim)
         {
             return verdict(claim, State::Conflict, None, Some(conflict));
@@ -249,13 +249,13 @@ impl Planner<'_> {
         None
     }
 
-    fn obstacle(&self, foreign: &Route, peer: &Peer) -> Option<Obstacle> {
+    fn obstacle(&self, foreign: &Route, peer: &Peer) -> Option<AdoptionBlocker> {
         if foreign.is_automatic() || foreign.multipath || foreign.kind != RouteKind::Unicast {
-            Some(Obstacle::NotAdoptable)
+            Some(AdoptionBlocker::NotAdoptable)
         } else if !self.view.config.adopt_routes {
-            Some(Obstacle::AdoptionOff)
+            Some(AdoptionBlocker::AdoptionOff)
         } else if self.view.kernel.leads_into_tunnel(foreign) && peer.announcement.is_none() {
-            Some(Obstacle::AwaitsAdoption)
+            Some(AdoptionBlocker::AwaitsAdoption)
         } else {
             None
         }

@@ -12,7 +12,7 @@ use crate::base::text::join;
 use crate::health::{Health, Severity};
 use crate::netlink::Route;
 use crate::peers::Peer;
-use crate::wireguard::Exposure;
+use crate::wireguard::PlaintextCause;
 use crate::wireguard::peers::RouteStates;
 
 const SUBJECT: &str = "peers' routes";
@@ -76,7 +76,7 @@ pub struct RouteVerdict {
     pub wanted: Option<Route>,
     pub reason: Option<Reason>,
     /// Why it is not encrypted, if its claim is valid and this host encrypts.
-    pub exposure: Option<Exposure>,
+    pub exposure: Option<PlaintextCause>,
 }
 
 pub struct Status {
@@ -84,14 +84,14 @@ pub struct Status {
     pub state: State,
     /// Boxed, as it is large and few have one.
     pub reason: Option<Box<Reason>>,
-    pub exposure: Option<Exposure>,
+    pub exposure: Option<PlaintextCause>,
 }
 
 #[derive(Default)]
 pub struct Statuses {
     by_pod_cidr: PrefixMap<Status>,
     counts: BTreeMap<State, i64>,
-    exposures: BTreeMap<Option<Exposure>, i64>,
+    exposures: BTreeMap<Option<PlaintextCause>, i64>,
 }
 
 impl Statuses {
@@ -143,11 +143,11 @@ impl Statuses {
 
     /// For a host that encrypts. Under `require` such peers are skipped, and reported as that.
     pub fn publish_exposures(&self, health: &Health, sends_in_plain: bool) {
-        let count = |exposure: Exposure| self.exposures.get(&Some(exposure)).copied().unwrap_or_default();
-        for (exposure, label) in Exposure::COUNTED {
+        let count = |exposure: PlaintextCause| self.exposures.get(&Some(exposure)).copied().unwrap_or_default();
+        for (exposure, label) in PlaintextCause::COUNTED {
             health.metrics.set_unencrypted_peers(label, count(exposure));
         }
-        if sends_in_plain && Exposure::COUNTED.into_iter().any(|(exposure, _)| count(exposure) > 0) {
+        if sends_in_plain && PlaintextCause::COUNTED.into_iter().any(|(exposure, _)| count(exposure) > 0) {
             health.raise(ENCRYPTION, Severity::Warning, format!("the traffic to some peers is not encrypted; {HINT}"));
         } else {
             health.clear(ENCRYPTION);
@@ -182,6 +182,6 @@ impl RouteStates for Statuses {
     }
 
     fn awaits_handshake(&self, node: &Peer, cidr: IpNet) -> bool {
-        self.get(&node.name, cidr).is_some_and(|status| status.exposure == Some(Exposure::AwaitsHandshake))
+        self.get(&node.name, cidr).is_some_and(|status| status.exposure == Some(PlaintextCause::AwaitsHandshake))
     }
 }

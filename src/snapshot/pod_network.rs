@@ -21,7 +21,7 @@ use crate::faults::Findings;
 use crate::machine::Machine;
 use crate::network::{Availability, Desired, Mirror, Report, Synced, View};
 use crate::peers::{LocalNode, Peer};
-use crate::probe::{Probed, Subject};
+use crate::probe::{PeerRange, Probed};
 use crate::routing::{Reporter, Statuses};
 use crate::{api, faults, network, node, probe, routing};
 
@@ -176,7 +176,7 @@ impl PodNetwork {
             statuses.replace(region, routing::plan(&view, region).verdicts);
         }
         let peers = self.peers().filter(|peer| is_wanted(&peer.name));
-        let subjects = peers.flat_map(|peer| Subject::all_of(&view, &statuses, peer)).collect();
+        let subjects = peers.flat_map(|peer| PeerRange::all_of(&view, &statuses, peer)).collect();
         probe::sweep(subjects, findings).await.map_err(|error| error.to_string())
     }
 

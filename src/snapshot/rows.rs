@@ -15,8 +15,8 @@ use crate::netlink::wireguard::Handshake;
 use crate::network::View;
 use crate::peers::Peer;
 use crate::routing;
-use crate::routing::{Reason, State, Verdict};
-use crate::wireguard::{self, Exposure};
+use crate::routing::{Reason, RouteVerdict, State};
+use crate::wireguard::{self, PlaintextCause};
 
 #[derive(Debug, Serialize)]
 pub struct Row {
@@ -34,7 +34,7 @@ pub struct Row {
     pub handshake: Option<Handshake>,
     /// Why it is not encrypted, on a host that encrypts.
     #[serde(rename = "unencrypted", serialize_with = "as_text")]
-    pub exposure: Option<Exposure>,
+    pub exposure: Option<PlaintextCause>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,7 +88,7 @@ fn as_text<S: Serializer>(remark: &Option<impl Display>, serializer: S) -> Resul
 
 /// `refused` are the routes that the service could not install, with the kernel's errors.
 pub fn rows(view: View<'_>, refused: &[(IpNet, String)]) -> Vec<Row> {
-    let mut verdicts: Vec<Verdict> = Vec::new();
+    let mut verdicts: Vec<RouteVerdict> = Vec::new();
     let mut table = Table { view, differing: BTreeSet::new(), rows: Vec::new() };
     for region in EVERYWHERE {
         let plan = routing::plan(&view, region);
@@ -128,8 +128,8 @@ impl Table<'_> {
         self.rows.push(self.row(node, cidr, state, wanted, remark));
     }
 
-    fn add_peer(&mut self, verdict: Verdict) {
-        let Verdict { node, pod_cidr, state, wanted, reason, exposure } = verdict;
+    fn add_peer(&mut self, verdict: RouteVerdict) {
+        let RouteVerdict { node, pod_cidr, state, wanted, reason, exposure } = verdict;
         let view = &self.view;
         let mut row = self.row(Some(&node), pod_cidr, RowState::Peer(state), wanted, reason.map(Remark::Planned));
         row.exposure = exposure;
@@ -185,7 +185,7 @@ impl Table<'_> {
     fn add_own(&mut self, cidr: IpNet) {
         let name = self.view.local.name.as_deref();
         if let Some(why) = self.view.misplaced(cidr) {
-            self.add(name, cidr, RowState::Own, None, Some(Remark::Planned(Reason::Misplaced(why))));
+            self.add(name, cidr, RowState::Own, None, Some(Remark::Planned(Reason::UnusableCidr(why))));
             return;
         }
         // The route that answers probes has no row of its own.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 
 use crate::address::{self, Evidence, Host, Selection, StoredChoice};
-use crate::api::{self, Api, Names, StoredServer};
+use crate::api::{self, Api, DnsCache, StoredServer};
 use crate::base::failure::Failure;
 use crate::base::store;
 use crate::cloud::{Instance, Source};
@@ -58,7 +58,7 @@ pub fn name(config: &Config, machine: &Machine, instance: Option<&Instance>) -> 
     node::node_name(config, machine, instance, user.as_deref())
 }
 
-/// With why they are not known, if working name service would tell them.
+/// Also returns why they are unknown, if that is a failed DNS lookup.
 async fn server_addresses(config: &Config) -> (Vec<IpAddr>, Option<String>) {
     let warn = |why: &str| tracing::warn!("choosing addresses without the API server's: {why}");
     let host = match api::server_host(&config.kubeconfig, config.bootstrap_kubeconfig.as_deref()).await {
@@ -70,7 +70,7 @@ async fn server_addresses(config: &Config) -> (Vec<IpAddr>, Option<String>) {
             return (Vec::new(), None);
         }
     };
-    let names = Names::default();
+    let names = DnsCache::default();
     let stored = store::load::<StoredServer>(&config.state_dir).await.filter(|stored| stored.name == host.name);
     let resolved = match stored {
         None => names.resolve(&host.name).await,
@@ -113,7 +113,7 @@ impl Survey {
             stored: &stored,
             current: &[],
         });
-        let doubt = unresolved.filter(|_| address::turns_on_the_server(&selection, &host, &config.addresses));
+        let doubt = unresolved.filter(|_| address::depends_on_server_route(&selection, &host, &config.addresses));
         Ok(Survey { machine: Machine::read(), instance, server, doubt, usable: address::usable_on(&host), selection })
     }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::observed::{Condition, ConditionStatus, Observed, SILENT_AFTER};
 use crate::base::ip::Family;
 use crate::config::Encrypt;
-use crate::peers::{Blame, PROBES_PASS};
+use crate::peers::{FaultLocation, PROBES_PASS};
 
 /// A heartbeat further in the future than this comes from a wrong clock, so its age is unknown.
 const SKEW_ALLOWED: SignedDuration = SignedDuration::from_mins(2);
@@ -114,10 +114,10 @@ fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
 
 fn reported(degraded: &Condition) -> Verdict {
     let rank = match (degraded.status, degraded.reason.as_str()) {
-        (ConditionStatus::True, reason) => match Blame::of(reason) {
-            Blame::Host => Rank::HostFault,
-            Blame::Path => Rank::Path,
-            Blame::Peer => Rank::PeersFault,
+        (ConditionStatus::True, reason) => match FaultLocation::of(reason) {
+            FaultLocation::Host => Rank::HostFault,
+            FaultLocation::Path => Rank::Path,
+            FaultLocation::Peer => Rank::PeersFault,
         },
         (ConditionStatus::False, PROBES_PASS) => Rank::Ok,
         (ConditionStatus::False | ConditionStatus::Unknown, _) => Rank::Unchecked,

@@ -10,7 +10,7 @@ use crate::peers::Peer;
 
 /// Each message follows "it is not encrypted:".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Exposure {
+pub enum PlaintextCause {
     #[error("this host has --encrypt off")]
     OffHere,
     #[error("WireGuard is not up on this host; `kube-node-agent doctor` says why")]
@@ -29,45 +29,53 @@ pub enum Exposure {
     AwaitsHandshake,
 }
 
-impl Exposure {
+impl PlaintextCause {
     /// The causes that occur on a host that encrypts, with their metric labels.
-    pub const COUNTED: [(Exposure, &'static str); 7] = [
-        (Exposure::NoDevice, "no_device"),
-        (Exposure::NoAgent, "no_agent"),
-        (Exposure::Unreadable, "unreadable"),
-        (Exposure::OffThere, "off"),
-        (Exposure::NoKey, "no_key"),
-        (Exposure::HasOurKey, "our_key"),
-        (Exposure::AwaitsHandshake, "no_handshake"),
+    pub const COUNTED: [(PlaintextCause, &'static str); 7] = [
+        (PlaintextCause::NoDevice, "no_device"),
+        (PlaintextCause::NoAgent, "no_agent"),
+        (PlaintextCause::Unreadable, "unreadable"),
+        (PlaintextCause::OffThere, "off"),
+        (PlaintextCause::NoKey, "no_key"),
+        (PlaintextCause::HasOurKey, "our_key"),
+        (PlaintextCause::AwaitsHandshake, "no_handshake"),
     ];
 }
 
 /// `None` if the range is to be routed through WireGuard.
-pub fn exposure(view: &View<'_>, peer: &Peer, cidr: IpNet) -> Option<Exposure> {
+pub fn exposure(view: &View<'_>, peer: &Peer, cidr: IpNet) -> Option<PlaintextCause> {
     let is_ready = device::ready(view).is_some();
     let is_installed = device::leads_to(view, cidr);
     // After a change to `off`, what is encrypted stays so until peers have had time to hear of it.
     if view.config.encrypt == Encrypt::Off && !(is_ready && is_installed) {
-        return Some(Exposure::OffHere);
+        return Some(PlaintextCause::OffHere);
     }
     if !is_ready {
-        return Some(Exposure::NoDevice);
+        return Some(PlaintextCause::NoDevice);
     }
     let Some(theirs) = &peer.announcement else {
-        return Some(if peer.bad_announcement.is_some() { Exposure::Unreadable } else { Exposure::NoAgent });
+        return Some(if peer.bad_announcement.is_some() {
+            PlaintextCause::Unreadable
+        } else {
+            PlaintextCause::NoAgent
+        });
     };
     if theirs.encrypt == Encrypt::Off {
-        return Some(Exposure::OffThere);
+        return Some(PlaintextCause::OffThere);
     }
-    let Some(offer) = &theirs.wireguard else { return Some(Exposure::NoKey) };
+    let Some(offer) = &theirs.wireguard else { return Some(PlaintextCause::NoKey) };
     if view.kernel.wireguard.as_ref().is_some_and(|mirror| mirror.interface.public_key == Some(offer.key)) {
-        return Some(Exposure::HasOurKey);
+        return Some(PlaintextCause::HasOurKey);
     }
 
     // A plain route that may be in use is given up only for a tunnel that was seen to work.
     let may_be_plain = view.config.encrypt == Encrypt::Prefer && theirs.encrypt == Encrypt::Prefer;
     let has_session = endpoints::entry_of(view, peer).is_some_and(|entry| entry.handshake == Handshake::Recent);
-    if may_be_plain && has_plain_route(view, cidr) && !has_session { Some(Exposure::AwaitsHandshake) } else { None }
+    if may_be_plain && has_plain_route(view, cidr) && !has_session {
+        Some(PlaintextCause::AwaitsHandshake)
+    } else {
+        None
+    }
 }
 
 pub fn has_plain_route(view: &View<'_>, cidr: IpNet) -> bool {

@@ -25,5 +25,5 @@ pub use device::{
 };
 pub use drain::{Drain, report_health};
 pub use endpoints::{candidates, entry_of};
-pub use exposure::{Exposure, exposure, has_plain_route};
-pub use reverse_path::{Loosened, ReversePath};
+pub use exposure::{PlaintextCause, exposure, has_plain_route};
+pub use reverse_path::{ReversePath, SavedRpFilters};

@@ -26,17 +26,17 @@ const WHY: &str = "a peer may send in plain while this host encrypts";
 /// The links' original settings. They are stored before they are changed, so that a crash leaves no link loose for
 /// good.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Loosened {
+pub struct SavedRpFilters {
     pub links: BTreeMap<String, RpFilter>,
 }
 
-impl Stored for Loosened {
+impl Stored for SavedRpFilters {
     const FILE: &'static str = "rp-filter.json";
     const VERSION: u32 = 1;
     const IS_CACHE: bool = false;
 }
 
-impl Loosened {
+impl SavedRpFilters {
     /// A link that has gone, or that someone has set since, is left alone.
     pub fn restore(&self, kernel: &mut impl Kernel) -> Result<(), String> {
         for (link, before) in &self.links {
@@ -50,13 +50,13 @@ impl Loosened {
 
 pub struct ReversePath {
     state_dir: PathBuf,
-    saved: Loosened,
+    saved: SavedRpFilters,
     restore_at: Option<Instant>,
 }
 
 impl ReversePath {
     pub fn new(state_dir: &Path) -> ReversePath {
-        ReversePath { state_dir: state_dir.to_owned(), saved: Loosened::default(), restore_at: None }
+        ReversePath { state_dir: state_dir.to_owned(), saved: SavedRpFilters::default(), restore_at: None }
     }
 
     /// Takes over what an earlier run has left loose.
@@ -110,9 +110,9 @@ impl ReversePath {
         }
         self.restore_at = None;
         if health.track(SUBJECT, Severity::Warning, self.saved.restore(kernel)).is_some() {
-            self.saved = Loosened::default();
-            let deleted = store::delete(&self.state_dir.join(Loosened::FILE)).await;
-            let deleted = deleted.map_err(|error| format!("cannot remove {}: {error}", Loosened::FILE));
+            self.saved = SavedRpFilters::default();
+            let deleted = store::delete(&self.state_dir.join(SavedRpFilters::FILE)).await;
+            let deleted = deleted.map_err(|error| format!("cannot remove {}: {error}", SavedRpFilters::FILE));
             health.track(SUBJECT, Severity::Warning, deleted);
         }
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use kube::Client;
 
 use super::connector;
-use super::names::Names;
+use super::names::DnsCache;
 use crate::api::auth::{Credentials, Issued, Stamps, kubeconfig};
 use crate::api::error::CredentialsError;
 
@@ -38,7 +38,7 @@ pub struct Loaded {
 
 impl Loaded {
     /// Blocks.
-    pub fn read(files: &[PathBuf], names: &Names) -> Loaded {
+    pub fn read(files: &[PathBuf], names: &DnsCache) -> Loaded {
         let mut stamps = Stamps::default();
         let outcome = Credentials::read_noting(files, &mut stamps).and_then(|credentials| {
             let client = build(with_issued(&credentials, None), names, &kubeconfig::name(files))?;
@@ -85,7 +85,7 @@ pub fn with_issued(credentials: &Credentials, issued: Option<&Issued>) -> kube::
 }
 
 /// Blocks, since it may read the system's certificate authorities.
-pub fn build(config: kube::Config, names: &Names, kubeconfig: &Path) -> Result<Client, CredentialsError> {
+pub fn build(config: kube::Config, names: &DnsCache, kubeconfig: &Path) -> Result<Client, CredentialsError> {
     connector::build(&config, names).map_err(|error| {
         let why = match error {
             kube::Error::Service(why) => why.to_string(),

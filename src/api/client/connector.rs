@@ -20,13 +20,13 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
-use super::names::Names;
+use super::names::DnsCache;
 use crate::api::auth::{self, pki, proxy};
 
 /// Divided among the name's addresses, so that each gets its turn.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(6);
 
-pub fn build(config: &kube::Config, names: &Names) -> kube::Result<Client> {
+pub fn build(config: &kube::Config, names: &DnsCache) -> kube::Result<Client> {
     let tcp = tcp(names);
     auth::check_headers(&config.auth_info).map_err(unusable)?;
     let tls = Tls::new(config)?;
@@ -57,7 +57,7 @@ pub fn build(config: &kube::Config, names: &Names) -> kube::Result<Client> {
     client_over(tls.over(socks), config)
 }
 
-fn tcp(names: &Names) -> HttpConnector<Names> {
+fn tcp(names: &DnsCache) -> HttpConnector<DnsCache> {
     let mut tcp = HttpConnector::new_with_resolver(names.clone());
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -12,7 +12,7 @@ mod resolve;
 mod state;
 
 pub use exchange::{Limits, REPLY_DEADLINE};
-pub use names::{Names, Resolved, is_name};
+pub use names::{DnsCache, Resolved, is_name};
 pub use objects::{Built, collection};
 pub use resolve::{ServerHost, StoredServer, server_host};
 pub use state::{Api, BOOTSTRAP_SUBJECT};

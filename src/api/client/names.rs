@@ -41,9 +41,9 @@ impl Resolved {
 }
 
 #[derive(Clone, Default)]
-pub struct Names(watch::Sender<BTreeMap<String, Resolved>>);
+pub struct DnsCache(watch::Sender<BTreeMap<String, Resolved>>);
 
-impl Names {
+impl DnsCache {
     /// What is known of `host`, which may be an address as a URL spells it.
     pub fn known(&self, host: &str) -> Resolved {
         match literal(host) {
@@ -129,7 +129,7 @@ fn system_lookup(host: &str) -> io::Result<Vec<IpAddr>> {
 }
 
 /// As hyper's resolver.
-impl tower::Service<Name> for Names {
+impl tower::Service<Name> for DnsCache {
     type Response = std::vec::IntoIter<SocketAddr>;
     type Error = String;
     type Future = BoxFuture<'static, Result<Self::Response, String>>;
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn what_failed_goes_last_and_what_answered_goes_first() {
-        let names = Names::default();
+        let names = DnsCache::default();
         names.remember("api", &ips(&[1, 2, 3]));
         names.remember("api", &ips(&[9]));
         for _ in 0..2 {

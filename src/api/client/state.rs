@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::names::Names;
+use super::names::DnsCache;
 use super::reachability::Reachability;
 use crate::api::auth::{Certificate, Credentials, Issued, Plugin, kubeconfig};
 use crate::api::error::{CredentialsError, Error};
@@ -47,7 +47,7 @@ pub struct Api {
     pub(super) plugin: Mutex<Plugin>,
     /// The plugin's credential, if the server has rejected it.
     pub(super) rejected: Cell<Option<Rc<Issued>>>,
-    names: Names,
+    names: DnsCache,
     pub(in crate::api) reachability: RefCell<Reachability>,
     pub(super) server_time: Cell<Option<Timestamp>>,
     /// Tells requests that are under way, or waiting to retry, to start over now.
@@ -76,7 +76,7 @@ impl Api {
             connection: RefCell::default(),
             plugin: Mutex::default(),
             rejected: Cell::default(),
-            names: Names::default(),
+            names: DnsCache::default(),
             reachability: RefCell::default(),
             server_time: Cell::default(),
             reconnected: Notify::new(),
@@ -112,7 +112,7 @@ impl Api {
         Api { scripted: Some(handle), obeys_retry_after: false, ..Api::new(Path::new("scripted"), health) }
     }
 
-    pub fn names(&self) -> &Names {
+    pub fn names(&self) -> &DnsCache {
         &self.names
     }
 

@@ -19,7 +19,7 @@ use crate::api::error::Error;
 use crate::api::wire::Object;
 use crate::base::publish;
 use crate::base::retry::Backoff;
-use crate::health::{Line, Severity};
+use crate::health::{ScopedConcern, Severity};
 
 /// When all agents must list at once, as after a restart of the server, each waits up to this long per Node.
 const RELIST_SPREAD_PER_NODE: Duration = Duration::from_millis(12);
@@ -99,8 +99,8 @@ pub async fn follow<O: Object, T>(
         Selection::Nodes | Selection::Unrecorded { .. } => ("the peer list", PEERS_REMEDY),
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
-    let _clear_on_return = Line { health: &api.health, subject };
-    let lag_concern = Line { health: &api.health, subject: &format!("changes to {subject}") };
+    let _clear_on_return = ScopedConcern { health: &api.health, subject };
+    let lag_concern = ScopedConcern { health: &api.health, subject: &format!("changes to {subject}") };
     let out_of_date = format!("{subject} may be out of date, and is being read again");
     // A list of peers may replace that of another follower, which has stopped, so it starts out as behind.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));

@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use super::peers::{Trouble, first_few};
+use super::peers::{Problem, first_few};
 use crate::base::device::Device;
 use crate::config::{Encrypt, NetworkConfig};
-use crate::doctor::finding::{Finding, Seen, fail, failures, given, pass, skip};
+use crate::doctor::finding::{Finding, Observed, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
 use crate::netlink::wireguard::Handshake;
 use crate::network::View;
 use crate::routing::State;
 use crate::snapshot::{Remark, Row, RowState};
 use crate::wireguard;
-use crate::wireguard::Exposure;
+use crate::wireguard::PlaintextCause;
 
 pub fn device(view: &View<'_>, has_module: bool, file: &Path) -> Finding {
     let name = Device::Wireguard;
@@ -40,19 +40,19 @@ pub fn device(view: &View<'_>, has_module: bool, file: &Path) -> Finding {
     }
 }
 
-/// Under `prefer`, a peer that does not encrypt is no failure, but one that means to and does not is.
-pub fn peers(rows: &Seen<Vec<Row>>, config: &NetworkConfig) -> Finding {
+/// Under `prefer`, a peer fails the check only if it has `encrypt` on and is still not encrypted.
+pub fn peers(rows: &Observed<Vec<Row>>, config: &NetworkConfig) -> Finding {
     given(rows, |rows| {
-        let exposed: Vec<(&str, Exposure)> =
+        let exposed: Vec<(&str, PlaintextCause)> =
             rows.iter().filter_map(|row| Some((row.node.as_deref()?, row.exposure?))).collect();
-        if exposed.iter().any(|(_, exposure)| *exposure == Exposure::NoDevice) {
+        if exposed.iter().any(|(_, exposure)| *exposure == PlaintextCause::NoDevice) {
             return skip("needs WireGuard on this host; see `wireguard`");
         }
-        let is_by_choice = |exposure: Exposure| {
-            config.encrypt == Encrypt::Prefer && matches!(exposure, Exposure::NoAgent | Exposure::OffThere)
+        let is_by_choice = |exposure: PlaintextCause| {
+            config.encrypt == Encrypt::Prefer && matches!(exposure, PlaintextCause::NoAgent | PlaintextCause::OffThere)
         };
-        let mut found: Vec<Trouble> = rows.iter().filter_map(shared_key).collect();
-        found.extend(exposed.iter().filter(|(_, exposure)| !is_by_choice(*exposure)).map(|it| trouble(*it, config)));
+        let mut found: Vec<Problem> = rows.iter().filter_map(shared_key).collect();
+        found.extend(exposed.iter().filter(|(_, exposure)| !is_by_choice(*exposure)).map(|it| problem(*it, config)));
         found.dedup();
         if let Some(failure) = failures(first_few(found, "kube-node-agent routes")) {
             return failure;
@@ -68,23 +68,23 @@ pub fn peers(rows: &Seen<Vec<Row>>, config: &NetworkConfig) -> Finding {
     })
 }
 
-fn shared_key(row: &Row) -> Option<Trouble> {
+fn shared_key(row: &Row) -> Option<Problem> {
     let Some(remark @ Remark::SharesKey(_)) = &row.reason else { return None };
     let remedy = format!("{}\n{}", note("On both of those Nodes, in their state directories:"), replace_key());
     Some((format!("Node {}: {remark}", row.node.as_deref()?), remedy))
 }
 
-fn trouble((node, exposure): (&str, Exposure), config: &NetworkConfig) -> Trouble {
+fn problem((node, exposure): (&str, PlaintextCause), config: &NetworkConfig) -> Problem {
     let then_look = |advice: String| format!("{}\nkube-node-agent probe {}", note(advice), quote(node));
     let remedy = match exposure {
-        Exposure::HasOurKey => {
+        PlaintextCause::HasOurKey => {
             format!("{}\n{}", note(format!("On Node {node}, in its state directory:")), replace_key())
         }
-        Exposure::AwaitsHandshake => then_look(format!(
+        PlaintextCause::AwaitsHandshake => then_look(format!(
             "Allow UDP port {} between the Nodes in every firewall on the way, then:",
             config.wireguard_port
         )),
-        Exposure::NoKey | Exposure::Unreadable => then_look(format!("Run doctor on Node {node}, then:")),
+        PlaintextCause::NoKey | PlaintextCause::Unreadable => then_look(format!("Run doctor on Node {node}, then:")),
         _ => then_look(format!("Run this release on Node {node} with encrypt: prefer or require, then:")),
     };
     (format!("Node {node} is not encrypted: {exposure}"), remedy)

@@ -44,8 +44,8 @@ pub fn all(facts: &Facts) -> Vec<Check> {
     list.add("permissions", has_mode, || {
         given(&cluster.denied, |denied| rights::permissions(denied, config, name, login, &issue))
     });
-    if let (Some(trials), Some(user)) = (&cluster.trials, login.user()) {
-        list.add("confinement", true, || rights::confinement(trials, user));
+    if let (Some(dry_runs), Some(user)) = (&cluster.dry_runs, login.user()) {
+        list.add("confinement", true, || rights::confinement(dry_runs, user));
     }
     list.add("net-admin", config.network.is_some(), || access::net_admin(facts.has_net_admin, &as_root));
     list.add("metadata", config.cloud.is_some() && !routes_only, || node::metadata(facts));

@@ -15,14 +15,14 @@ use crate::doctor::facts::Facts;
 use crate::doctor::finding::{Finding, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, note, quote};
 use crate::node::{
-    Change, Identity, NodeSources, Problem, Wanted, check_ownership, conflict, difference, internal_ips,
-    is_uninitialized, local_node, may_be_copied, unmet_claims,
+    Change, Identity, NodeSources, Problem, Wanted, check_ownership, conflict, difference, differing_write_once_fields,
+    internal_ips, is_uninitialized, local_node, needs_duplicate_check,
 };
 use crate::peers::AddressOwner;
 
 pub fn metadata(facts: &Facts) -> Finding {
     if let Some(why) = &facts.metadata_failure {
-        let change = "Mend the cause, or correct cloudProvider and the settings that say where its metadata is.";
+        let change = "Fix the cause, or correct cloudProvider and the settings that say where its metadata is.";
         return fail(why, edit(&facts.file, change));
     }
     given(&facts.survey, |survey| match survey.instance.as_ref().and_then(|instance| instance.provider_id.as_ref()) {
@@ -119,11 +119,11 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
     }
 }
 
-/// What the settings give this Node, which it does not have and another does.
+/// The pod CIDRs and the providerID that the settings give this Node, and that another Node already has.
 fn held_by_others(facts: &Facts, name: &str, identity: &Identity, node: Option<&Node>) -> Vec<(String, String)> {
     let mut found = Vec::new();
-    for change in unmet_claims(node, identity) {
-        if may_be_copied(&facts.config, &change)
+    for change in differing_write_once_fields(node, identity) {
+        if needs_duplicate_check(&facts.config, &change)
             && let Some(why) = conflict(&change, name, &facts.cluster.holders)
         {
             found.push((why, edit(&facts.file, format!("Give this host its own {}.", change.field()))));
@@ -157,7 +157,7 @@ fn stale_address(facts: &Facts, name: &str, node: &Node) -> Option<(String, Stri
     if owner == AddressOwner::Agent {
         held.extend(survey.selection.addresses.iter().filter_map(NodeAddress::ip));
     }
-    node_address::stale(&node_address::Scene {
+    node_address::stale(&node_address::AddressFacts {
         on_node: &internal_ips(node),
         owner,
         held: &held,

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use crate::base::text::join;
-use crate::doctor::finding::Seen;
+use crate::doctor::finding::Observed;
 use crate::doctor::remedy::{RESTART, note};
 use crate::kubelet::NodeIp;
 use crate::peers::AddressOwner;
 
-pub struct Scene<'a> {
+pub struct AddressFacts<'a> {
     /// The Node's InternalIPs.
     pub on_node: &'a [IpAddr],
     pub owner: AddressOwner,
@@ -16,32 +16,32 @@ pub struct Scene<'a> {
     pub held: &'a [IpAddr],
     pub chosen: &'a [IpAddr],
     /// Of the kubelet that runs here.
-    pub node_ip: &'a Seen<NodeIp>,
+    pub node_ip: &'a Observed<NodeIp>,
     pub has_systemd: bool,
 }
 
 /// What is wrong, and its remedy.
-pub fn stale(scene: &Scene<'_>) -> Option<(String, String)> {
-    let lost: Vec<&IpAddr> = scene.on_node.iter().filter(|address| !scene.held.contains(address)).collect();
+pub fn stale(facts: &AddressFacts<'_>) -> Option<(String, String)> {
+    let lost: Vec<&IpAddr> = facts.on_node.iter().filter(|address| !facts.held.contains(address)).collect();
     if lost.is_empty() {
         return None;
     }
     let detail = format!("the Node has the address {}, which this host has lost or cannot use", join(lost, " and "));
-    Some((detail, remedy(scene)))
+    Some((detail, remedy(facts)))
 }
 
-fn remedy(scene: &Scene<'_>) -> String {
-    if scene.chosen.is_empty() {
+fn remedy(facts: &AddressFacts<'_>) -> String {
+    if facts.chosen.is_empty() {
         return format!("{}\nkube-node-agent addresses", note("Give this host a usable address first."));
     }
-    if scene.owner == AddressOwner::Agent {
+    if facts.owner == AddressOwner::Agent {
         return format!("{}\n{RESTART}", note("The service writes the address, and logs what keeps it from that."));
     }
-    let flag = format!("--node-ip={}", join(scene.chosen, ","));
-    if !scene.has_systemd {
+    let flag = format!("--node-ip={}", join(facts.chosen, ","));
+    if !facts.has_systemd {
         return note(format!("Restart the kubelet with {flag}. Without systemd, nothing does that for you."));
     }
-    let advice = match scene.node_ip {
+    let advice = match facts.node_ip {
         Ok(NodeIp::FromDropIn(_)) => {
             "kube-node-agent-kubelet.path restarts the kubelet within seconds, if it and the service run. By hand:"
                 .to_owned()
@@ -69,10 +69,10 @@ mod tests {
             (AddressOwner::Kubelet, NodeIp::FromOperator, false, "Restart the kubelet with --node-ip=192.0.2.99"),
         ] {
             let node_ip = &Ok(node_ip);
-            let scene = Scene { on_node: &[old], owner, held: &[new], chosen: &[new], node_ip, has_systemd };
-            let (detail, remedy) = stale(&scene).unwrap();
+            let facts = AddressFacts { on_node: &[old], owner, held: &[new], chosen: &[new], node_ip, has_systemd };
+            let (detail, remedy) = stale(&facts).unwrap();
             assert!(detail.contains("192.0.2.11") && remedy.contains(expected), "{detail}: {remedy}");
-            assert_eq!(stale(&Scene { held: &[old, new], ..scene }), None, "an address that works is no fault");
+            assert_eq!(stale(&AddressFacts { held: &[old, new], ..facts }), None, "an address that works is no fault");
         }
     }
 }

@@ -9,27 +9,27 @@ use kube::ResourceExt;
 use crate::base::text::join;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{RESTART, edit, exempt, list_rules, note, quote};
-use crate::network::Misplaced;
-use crate::probe::{Failure, Outcome, Probed};
-use crate::routing::{Obstacle, Reason, State};
+use crate::network::UnusableCidr;
+use crate::probe::{Outcome, ProbeFailure, Probed};
+use crate::routing::{AdoptionBlocker, Reason, State};
 use crate::snapshot::{PodNetwork, Remark, Row, RowState};
-use crate::wireguard::Exposure;
+use crate::wireguard::PlaintextCause;
 
 const PEERS_NAMED: usize = 5;
 
 /// A detail and its remedy.
-pub type Trouble = (String, String);
+pub type Problem = (String, String);
 
 pub fn routes(rows: &[Row], network: &PodNetwork, own: Option<&Node>, file: &Path) -> Finding {
     let peer_rows: Vec<&Row> = rows.iter().filter(|row| matches!(row.state, RowState::Peer(_))).collect();
     if let Some(finding) = wrong_cluster_range(&peer_rows, network, file) {
         return finding;
     }
-    let mut found: Vec<Trouble> = Vec::from_iter(missing_routes(rows));
+    let mut found: Vec<Problem> = Vec::from_iter(missing_routes(rows));
     found.extend(first_few(
         peer_rows
             .iter()
-            .filter_map(|row| late_claim(row, network, own, file).or_else(|| route_trouble(row, file)))
+            .filter_map(|row| late_claim(row, network, own, file).or_else(|| route_problem(row, file)))
             .collect(),
         "kube-node-agent routes",
     ));
@@ -43,7 +43,7 @@ pub fn routes(rows: &[Row], network: &PodNetwork, own: Option<&Node>, file: &Pat
 /// CIDR, the range is what is wrong.
 fn wrong_cluster_range(rows: &[&Row], network: &PodNetwork, file: &Path) -> Option<Finding> {
     let config = network.view().config;
-    let outside = Some(Remark::Planned(Reason::Misplaced(Misplaced::OutsideCluster)));
+    let outside = Some(Remark::Planned(Reason::UnusableCidr(UnusableCidr::OutsideCluster)));
     let is_routed_family = |row: &&&Row| {
         row.pod_cidr.is_some_and(|cidr| {
             config.cluster_cidrs.iter().any(|range| range.addr().is_ipv4() == cidr.addr().is_ipv4())
@@ -68,7 +68,7 @@ fn wrong_cluster_range(rows: &[&Row], network: &PodNetwork, file: &Path) -> Opti
 }
 
 /// All in one finding, as they have one cause: the service has not put them there.
-fn missing_routes(rows: &[Row]) -> Option<Trouble> {
+fn missing_routes(rows: &[Row]) -> Option<Problem> {
     let is_missing = |row: &&Row| match &row.reason {
         Some(
             Remark::NotInstalled
@@ -93,7 +93,7 @@ fn missing_routes(rows: &[Row]) -> Option<Trouble> {
 }
 
 /// Of two Nodes on one range, the one that came later is at fault, and that may be ours.
-fn late_claim(row: &Row, network: &PodNetwork, own: Option<&Node>, file: &Path) -> Option<Trouble> {
+fn late_claim(row: &Row, network: &PodNetwork, own: Option<&Node>, file: &Path) -> Option<Problem> {
     let Some(Remark::Planned(Reason::OverlapsOwn(own_cidr))) = &row.reason else { return None };
     let (own, other) = (own?, row.node.as_deref()?);
     if (own.creation_timestamp()?.0.as_second(), own.name_any().as_str()) < (network.peer(other)?.created, other) {
@@ -105,7 +105,7 @@ fn late_claim(row: &Row, network: &PodNetwork, own: Option<&Node>, file: &Path) 
     Some((detail, format!("{change}\n{delete}\nkubectl delete node {}", quote(own.name_any()))))
 }
 
-fn route_trouble(row: &Row, file: &Path) -> Option<Trouble> {
+fn route_problem(row: &Row, file: &Path) -> Option<Problem> {
     let node = row.node.as_deref()?;
     let cidr = row.pod_cidr?;
     let Some(Remark::Planned(reason)) = &row.reason else { return None };
@@ -115,33 +115,33 @@ fn route_trouble(row: &Row, file: &Path) -> Option<Trouble> {
             let remedy = note(format!("Install the release that Node {node} runs, or restart its agent. Then:"));
             return Some((format!("{cidr} of Node {node}: {reason}"), format!("{remedy}\n{RESTART}")));
         }
-        Reason::ForeignRoute { obstacle: Obstacle::AwaitsAdoption, .. } => {
+        Reason::ForeignRoute { obstacle: AdoptionBlocker::AwaitsAdoption, .. } => {
             note(format!("Leave this route, and start the agent on Node {node}."))
         }
         Reason::ForeignRoute { .. } => delete(cidr),
         Reason::Shadowed { part, .. } => delete(*part),
-        Reason::PeerRequires(Exposure::OffHere) => edit(file, "Set encrypt: prefer or require"),
+        Reason::PeerRequires(PlaintextCause::OffHere) => edit(file, "Set encrypt: prefer or require"),
         Reason::PeerRequiresNode => {
             edit(file, "Set mode: standalone, with credentials for a Node, and encrypt: prefer")
         }
         Reason::Unencrypted(_) | Reason::PeerRequires(_) => {
-            format!("{}\nkube-node-agent routes", note("Mend what `wireguard` or `encryption` names, then:"))
+            format!("{}\nkube-node-agent routes", note("Fix what `wireguard` or `encryption` names, then:"))
         }
         Reason::InVrf(_) => edit(file, format!("Set routing: auto, here and on Node {node}.")),
         _ if row.state == RowState::Peer(State::Skipped) => {
-            format!("{}\nkubectl describe node {}", note(format!("Mend or delete Node {node}.")), quote(node))
+            format!("{}\nkubectl describe node {}", note(format!("Fix or delete Node {node}.")), quote(node))
         }
         _ => return None,
     };
     Some((format!("{cidr} of Node {node} is not routed: {reason}"), remedy))
 }
 
-/// Ranges whose routes are amiss are left to [`routes`], and Nodes that are not Ready to their own hosts.
+/// Leaves out ranges whose routes are wrong, which [`routes`] reports, and Nodes that are not Ready.
 pub fn probes(probed: &[Probed], rows: &[Row], network: &PodNetwork, file: &Path) -> Finding {
     let amiss: BTreeSet<_> =
         rows.iter().filter(|row| row.reason.is_some()).map(|row| (row.node.as_deref(), row.pod_cidr)).collect();
     let down: BTreeSet<&str> = network.peers().filter(|peer| !peer.ready).map(|peer| &*peer.name).collect();
-    let mut found: Vec<Trouble> = Vec::new();
+    let mut found: Vec<Problem> = Vec::new();
     let mut reasons: BTreeSet<&'static str> = BTreeSet::new();
     let mut passed: usize = 0;
     for Probed { node, pod_cidr, outcome, .. } in probed {
@@ -164,29 +164,31 @@ pub fn probes(probed: &[Probed], rows: &[Row], network: &PodNetwork, file: &Path
     pass(format!("packets reach {passed} of {} peers' pod CIDRs, and no other is known to fail", probed.len()))
 }
 
-fn probe_remedy(node: &str, failure: &Failure, file: &Path) -> String {
+fn probe_remedy(node: &str, failure: &ProbeFailure, file: &Path) -> String {
     let then_probe = |advice: String| format!("{}\nkube-node-agent probe {}", note(advice), quote(node));
     match failure {
-        Failure::Narrow { passes, .. } => edit(file, format!("On every Node, set mtu: {passes}")),
-        Failure::PodAddressesDropped => edit(file, format!("If doctor passes on Node {node}, set routing: vxlan")),
-        Failure::TunnelBlocked { theirs, .. } | Failure::WireguardBlocked { theirs, .. } => {
+        ProbeFailure::Narrow { passes, .. } => edit(file, format!("On every Node, set mtu: {passes}")),
+        ProbeFailure::PodAddressesDropped => edit(file, format!("If doctor passes on Node {node}, set routing: vxlan")),
+        ProbeFailure::TunnelBlocked { theirs, .. } | ProbeFailure::WireguardBlocked { theirs, .. } => {
             then_probe(format!("Allow UDP port {theirs} between the Nodes in every firewall on the way, then:"))
         }
-        Failure::Misrouted(_) => list_rules(),
-        Failure::RuleInTheWay(detour) => exempt(detour),
-        Failure::WithSuspectRule { failure, .. } => probe_remedy(node, failure, file),
-        Failure::PodsTooWide { .. } => then_probe("Delete the pods that are older than the setting, then:".to_owned()),
-        Failure::TooNarrowForIpv6 { .. } => {
+        ProbeFailure::Misrouted(_) => list_rules(),
+        ProbeFailure::RuleInTheWay(detour) => exempt(detour),
+        ProbeFailure::WithSuspectRule { failure, .. } => probe_remedy(node, failure, file),
+        ProbeFailure::PodsTooWide { .. } => {
+            then_probe("Delete the pods that are older than the setting, then:".to_owned())
+        }
+        ProbeFailure::TooNarrowForIpv6 { .. } => {
             then_probe(format!("Raise the MTU of the links between this host and Node {node}, then:"))
         }
-        Failure::HostSilent { .. } | Failure::NoEndpoint(_) => {
-            then_probe(format!("Mend the network between this host and Node {node}, then:"))
+        ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) => {
+            then_probe(format!("Fix the network between this host and Node {node}, then:"))
         }
         _ => then_probe(format!("Run doctor on Node {node}, then:")),
     }
 }
 
-pub fn first_few(mut found: Vec<Trouble>, lists_all: &str) -> Vec<Trouble> {
+pub fn first_few(mut found: Vec<Problem>, lists_all: &str) -> Vec<Problem> {
     if found.len() > PEERS_NAMED {
         let more = found.len() - PEERS_NAMED;
         found.truncate(PEERS_NAMED);

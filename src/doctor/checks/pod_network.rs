@@ -9,7 +9,7 @@ use crate::config::Routing;
 use crate::doctor::facts::{Facts, NetworkFacts};
 use crate::doctor::finding::{Finding, List, Status, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{edit, note};
-use crate::faults::{Checked, HostFault, Topic};
+use crate::faults::{CheckResult, HostFault, Topic};
 use crate::routing::unfit_pod_cidr;
 use crate::snapshot::{Remark, Service};
 
@@ -62,7 +62,7 @@ pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     }
 }
 
-/// Why the service sets nothing up for pods. What then lacks is skipped, since another check names the cause.
+/// Why the service sets nothing up for pods. The checks of that set-up are then skipped, since another check names the cause.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 enum Blocker {
     #[error("needs a Node that is this machine's own; see `node`")]
@@ -108,9 +108,9 @@ impl Checks<'_> {
         let found = faults.iter().map(|fault| (fault.to_string(), remedies::of(fault, config, &self.facts.file)));
         if let Some(failure) = failures(found) {
             let failure = failure.because(faults.iter().map(|fault| fault.reason()));
-            let is_mended = faults.iter().any(|fault| fault.is_mended_by_service(config));
-            let failure = self.by_service(is_mended, failure);
-            let needs_pod_cidr = topic == Topic::Pods || (is_mended && topic != Topic::Guard);
+            let is_repaired = faults.iter().any(|fault| fault.is_repaired_by_service(config));
+            let failure = self.by_service(is_repaired, failure);
+            let needs_pod_cidr = topic == Topic::Pods || (is_repaired && topic != Topic::Guard);
             return Some(if needs_pod_cidr { self.unless_blocked(failure) } else { failure });
         }
         if !early.is_empty() || findings.pending.iter().any(|fault| fault.topic() == topic) {
@@ -123,8 +123,8 @@ impl Checks<'_> {
         let is_of_firewall = matches!(topic, Topic::Firewall | Topic::TunnelPort | Topic::WireguardPort | Topic::Nat);
         Some(match findings.checked.get(&topic)? {
             _ if is_of_firewall && !self.may_read_firewall() => skip("reading the firewall needs root"),
-            Checked::InOrder(detail) => pass(detail),
-            Checked::Unknown(why) => skip(why),
+            CheckResult::InOrder(detail) => pass(detail),
+            CheckResult::Unknown(why) => skip(why),
         })
     }
 
@@ -166,7 +166,7 @@ impl Checks<'_> {
         match finding {
             Finding::Fail { detail, remedy, reasons } if is_idle && is_set_up_by_service => Finding::Fail {
                 detail: format!("the service, which sets this up, is not at work (see `service`): {detail}"),
-                remedy: format!("{}\n{remedy}", note("The remedy for `service` mends this too. Otherwise:")),
+                remedy: format!("{}\n{remedy}", note("The remedy for `service` fixes this too. Otherwise:")),
                 reasons,
             },
             other => other,

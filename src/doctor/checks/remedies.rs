@@ -1,4 +1,4 @@
-//! The commands that mend each fault of this host.
+//! The commands that fix each fault of this host.
 
 use std::net::IpAddr;
 use std::path::Path;

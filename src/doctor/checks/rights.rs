@@ -6,7 +6,7 @@ use crate::doctor::cluster::Login;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
 use crate::doctor::remedy::{MANIFESTS, apply_rbac, as_administrator, note, quote};
 use crate::doctor::rights::Right;
-use crate::faults::{CredentialFault, Trials};
+use crate::faults::{CredentialFault, DryRuns};
 
 /// `issue` gives this host new credentials.
 pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login, issue: &str) -> Finding {
@@ -45,8 +45,8 @@ pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login,
     failures(found).unwrap_or_else(|| pass(format!("{user} may do all that is needed")))
 }
 
-pub fn confinement(trials: &Trials, user: &str) -> Finding {
-    if let Some(fault) = CredentialFault::of_trials(trials, user) {
+pub fn confinement(dry_runs: &DryRuns, user: &str) -> Finding {
+    if let Some(fault) = CredentialFault::of_dry_runs(dry_runs, user) {
         let remedy = [
             apply_rbac(),
             note("If that fails, as before Kubernetes 1.30, or this check still does, take the rights back:"),
@@ -55,7 +55,7 @@ pub fn confinement(trials: &Trials, user: &str) -> Finding {
         ];
         return fail(fault.to_string(), as_administrator(remedy.join("\n"))).because([fault.reason()]);
     }
-    match trials.iter().find_map(|(_, seen)| seen.as_ref().err()) {
+    match dry_runs.iter().find_map(|(_, seen)| seen.as_ref().err()) {
         Some(why) => skip(why),
         None => pass(format!("{user} may not write other Nodes, or Events about them")),
     }

@@ -32,7 +32,7 @@ pub fn service(service: &Service, has_other_settings: bool) -> Finding {
         }
         Service::Answering { pid, status } => fail(
             format!("{} is not ready: {}{remark}", named(pid), printable(&status.obstacles.join("; "))),
-            format!("{}\n{READ_LOG}", note("Mend what it names; it then goes on by itself. Its log has more:")),
+            format!("{}\n{READ_LOG}", note("Fix what it names; it then goes on by itself. Its log has more:")),
         ),
     }
 }

@@ -34,7 +34,7 @@ fn a_renewal_that_fails_needs_rights_and_no_token() {
     let ours = Login { file, ..login("system:node:n1") };
     assert!(access::renewal(&ours, "issue").contains("bootstrap.yaml"));
     assert_eq!(access::renewal(&login("system:node:n1"), "issue"), "issue");
-    let mut denied = needed(&config, "n1", ours.enrolment());
+    let mut denied = needed(&config, "n1", ours.credential_source());
     denied.retain(|right| right.to_string().contains("certificatesigningrequests"));
     let finding = rights::permissions(&denied, &config, "n1", &ours, "issue");
     assert!(format!("{:?}", finding.named("any").remedy).contains("bootstrap.yaml"));
@@ -74,7 +74,11 @@ fn each_mode_is_asked_only_for_what_it_uses() {
             format!("{own}, create nodes, create events, get leases/n1, create leases/n1, patch leases/n1"),
         ),
     ] {
-        assert_eq!(join(needed(&parse(settings).unwrap(), "n1", login("a").enrolment()), ", "), expected, "{settings}");
+        assert_eq!(
+            join(needed(&parse(settings).unwrap(), "n1", login("a").credential_source()), ", "),
+            expected,
+            "{settings}"
+        );
     }
 }
 

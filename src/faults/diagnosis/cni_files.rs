@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::base::text::join;
 use crate::cni;
-use crate::cni::plugins::{Answer, PLUGINS};
+use crate::cni::plugins::{PLUGINS, VersionCheck};
 use crate::faults::facts::Evidence;
 use crate::faults::fault::{HostFault, Topic};
 use crate::faults::findings::Findings;
@@ -17,7 +17,7 @@ pub fn plugins(Evidence { facts, .. }: Evidence<'_>, findings: &mut Findings) {
     findings.in_order(Topic::CniPlugins, format!("{} are in {homes}", PLUGINS.join(", ")));
 
     // A runtime whose settings we do not know has shown, with its first pod, that it finds them elsewhere.
-    let may_be_elsewhere = plugins.stated.is_empty() && facts.pods.bridge.is_some();
+    let may_be_elsewhere = plugins.configured.is_empty() && facts.pods.bridge.is_some();
     let list = if may_be_elsewhere { &mut findings.warnings } else { &mut findings.faults };
     let missing = plugins.missing();
     if !missing.is_empty() {
@@ -33,7 +33,7 @@ pub fn plugins(Evidence { facts, .. }: Evidence<'_>, findings: &mut Findings) {
         list.push(HostFault::PluginsTooOld(too_old));
     }
     for (file, answer) in &plugins.answers {
-        if let Answer::Unknown(why) = answer {
+        if let VersionCheck::Unknown(why) = answer {
             findings.warnings.push(HostFault::PluginBroken { file: file.clone(), why: why.clone() });
         }
     }

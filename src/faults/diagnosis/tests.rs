@@ -2,11 +2,11 @@ use super::*;
 use crate::base::ip::Family;
 use crate::base::ip::Family::{V4, V6};
 use crate::cni::bridge_filter::BridgeFilter;
-use crate::cni::plugins::{Answer, PLUGINS, Plugins};
+use crate::cni::plugins::{PLUGINS, Plugins, VersionCheck};
 use crate::cni::{CniDirectory, Pod, Pods};
 use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::faults::detours::{Detour, Traffic};
-use crate::faults::{Checked, HostFault, Topic};
+use crate::faults::{CheckResult, HostFault, Topic};
 use crate::firewall::simulator::Firewall;
 use crate::firewall::testing::firewall;
 use crate::netlink::Link;
@@ -226,10 +226,10 @@ fn what_pods_need_of_the_host_is_a_fault_when_it_is_missing() {
         ("10.244.1.0/30", whole.clone(), ""),
         ("10.244.1.0/31", whole.clone(), "PodCIDRTooSmall"),
         ("10.244.1.0/24", Plugins { found: found[1..].to_vec(), ..whole.clone() }, "CNIPluginsMissing"),
-        ("10.244.1.0/24", Plugins { stated: vec!["/opt/cni/bin".into()], ..whole.clone() }, "CNIPluginsMissing"),
+        ("10.244.1.0/24", Plugins { configured: vec!["/opt/cni/bin".into()], ..whole.clone() }, "CNIPluginsMissing"),
         (
             "10.244.1.0/24",
-            Plugins { answers: [(found[0].clone(), Answer::TooOld)].into(), ..whole },
+            Plugins { answers: [(found[0].clone(), VersionCheck::TooOld)].into(), ..whole },
             "CNIPluginsMissing",
         ),
     ] {
@@ -253,7 +253,7 @@ fn a_drop_on_a_path_that_is_not_yet_in_use_is_a_warning() {
         assert_eq!(warnings(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
     }
     let doubtful = behind(V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT");
-    assert!(matches!(diagnose(&config(), &report(), &doubtful).checked[&Topic::Firewall], Checked::Unknown(_)));
+    assert!(matches!(diagnose(&config(), &report(), &doubtful).checked[&Topic::Firewall], CheckResult::Unknown(_)));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::plan::{self, Change, Edit, Opening};
 use crate::base::ip::Family;
 use crate::base::text::printable;
 use crate::firewall::peer_filter::ACCEPT_MARK;
-use crate::firewall::simulator::{COMMENT, Follower, Tool, mark_test};
+use crate::firewall::simulator::{COMMENT, FirewallReader, Tool, mark_test};
 use crate::nftables::program;
 use crate::nftables::script::nft_keyword;
 
@@ -35,7 +35,7 @@ pub async fn apply(edit: &Edit) -> Result<String, String> {
 
 /// Removes all of our rules, and returns a message for each.
 pub async fn remove_openings(are_expected: bool) -> Vec<Result<String, String>> {
-    let firewall = Follower::for_editing().read().await;
+    let firewall = FirewallReader::for_editing().read().await;
     let mut lines = Vec::new();
     for edit in plan::edits(&firewall, &[]) {
         lines.push(apply(&edit).await);

@@ -17,7 +17,7 @@ use crate::config::NetworkConfig;
 use crate::health::{Health, Readiness, Severity};
 use crate::netlink;
 use crate::network::{Report, Synced};
-use crate::nftables::{Kept, KeptTable, OwnTables};
+use crate::nftables::{ManagedTable, OwnTables, Reconciled};
 use crate::peers::Peer;
 
 const SUBJECT: &str = "the peer filter";
@@ -34,7 +34,7 @@ pub struct PeerFilterTask<T> {
     is_tracking: fn() -> bool,
     health: Rc<Health>,
     readiness: Readiness,
-    table: KeptTable,
+    table: ManagedTable,
     /// The table's text, keyed by its inputs: the report, the number of netmasks and whether conntrack is on.
     definition: Option<((Report, usize, bool), String)>,
     members: Members,
@@ -53,7 +53,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
             is_tracking,
             readiness: Readiness::new(health.clone(), SUBJECT),
             health,
-            table: KeptTable::new(TABLE, "only peers may use the tunnel", marks::is_shielded),
+            table: ManagedTable::new(TABLE, "only peers may use the tunnel", marks::is_shielded),
             definition: None,
             has_list: false,
             are_sets_current: false,
@@ -99,7 +99,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
                     () = tokio::time::sleep_until(recheck_at) => break,
                     () = self.tables.touched(&[TABLE]) => {
                         limiter.wait().await;
-                        self.table.doubt();
+                        self.table.invalidate();
                         break;
                     }
                 }
@@ -141,13 +141,13 @@ impl<T: OwnTables> PeerFilterTask<T> {
                 return self.readiness.raise(Severity::Unmet, message);
             }
         };
-        let is_current = outcome == Kept::Skipped && self.are_sets_current && self.write_changes().is_ok();
+        let is_current = outcome == Reconciled::Skipped && self.are_sets_current && self.write_changes().is_ok();
         match if is_current { Ok(()) } else { self.resync_sets().await } {
             Ok(()) if is_synced => self.readiness.clear(),
             Ok(()) => self.readiness.raise(Severity::Starting, "the peer filter is waiting for the list of peers"),
             // Any change to nftables interrupts a dump. The loop tries again.
             Err(netlink::Error::Interrupted) => {}
-            Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.doubt(),
+            Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.invalidate(),
             Err(error) => {
                 let message = format!("cannot update the peer filter, so new peers cannot use the tunnel: {error}");
                 self.readiness.raise(Severity::Fault, message);

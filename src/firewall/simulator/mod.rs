@@ -1,10 +1,10 @@
 //! The host's packet filters, read into one form through which a simulated packet can be walked.
 
-mod follower;
 mod iptables;
 mod listing;
 mod nft;
 mod packet;
+mod reader;
 mod rules;
 mod ruleset;
 #[cfg(test)]
@@ -13,10 +13,10 @@ mod tracking;
 mod traffic;
 mod walk;
 
-pub use follower::{Follower, read_nat_tables};
 #[cfg(test)]
 pub use iptables::parse as parse_iptables;
 pub use packet::{Packet, Payload};
+pub use reader::{FirewallReader, read_nat_tables};
 pub use rules::{
     Action, COMMENT, Chain, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, Verdict, filters_in_general, mark_test,
 };

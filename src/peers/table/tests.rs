@@ -10,9 +10,9 @@ fn node(n: u8, range: u8) -> Rc<Peer> {
     Rc::new(Peer { created: n.into(), ..peer })
 }
 
-fn record(node: &Peer) -> Recorded {
+fn record(node: &Peer) -> ParsedRecord {
     let peer = Peer { created: 0, ready: true, has_fault: false, ..node.clone() };
-    Recorded { name: node.name.clone(), peer: Some(Rc::new(peer)) }
+    ParsedRecord { name: node.name.clone(), peer: Some(Rc::new(peer)) }
 }
 
 /// A table, with the server's Nodes on one side and what routing was sent on the other.
@@ -37,7 +37,7 @@ impl Fixture {
     }
 
     /// This and the next two return the Nodes that had to be read.
-    fn records(&mut self, event: NodeEvent<Recorded>) -> String {
+    fn records(&mut self, event: NodeEvent<ParsedRecord>) -> String {
         self.table.note_records(event, self.now);
         self.pass(0)
     }
@@ -134,7 +134,7 @@ fn no_record_is_believed_unread_about_a_range_an_address_or_anothers_key() {
 fn after_a_restart_only_the_nodes_are_read_whose_records_are_not_those_of_before() {
     let stored = Fixture::with_records_of(&[1, 2, 3].map(|n| node(n, n))).routed.into_values().collect();
     let mut fixture = Fixture::new(&[node(1, 1), node(3, 3), node(4, 4)], stored);
-    let made_again = Recorded { name: "p2".into(), peer: Some(node(2, 2)) };
+    let made_again = ParsedRecord { name: "p2".into(), peer: Some(node(2, 2)) };
     let records = vec![record(&node(1, 1)), made_again, record(&node(4, 4))];
     assert_eq!(fixture.records(NodeEvent::Listed(records)), "p2 p3 p4");
     fixture.assert_true_to_the_nodes("");
@@ -151,7 +151,7 @@ fn a_record_that_comes_back_at_once_does_not_keep_a_deleted_node_routed() {
 
 #[test]
 fn a_record_that_lies_about_its_range_or_is_lost_gives_way_to_the_node() {
-    let garbled = Recorded { name: "p2".into(), peer: None };
+    let garbled = ParsedRecord { name: "p2".into(), peer: None };
     for event in [
         NodeEvent::Changed(record(&node(2, 1))),
         NodeEvent::Changed(record(&node(2, 7))),

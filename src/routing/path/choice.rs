@@ -9,7 +9,7 @@ use crate::config::{Encrypt, Routing};
 use crate::network::{Uplink, View};
 use crate::peers::{Announcement, Peer};
 use crate::routing::transport::{Path, direct, vxlan};
-use crate::wireguard::{self, Exposure, exposure, has_plain_route};
+use crate::wireguard::{self, PlaintextCause, exposure, has_plain_route};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Choice {
@@ -21,7 +21,7 @@ pub enum Choice {
 
 pub fn choose(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     let Some(exposure) = exposure(view, claim.peer, claim.cidr) else { return encrypted(view, claim) };
-    if let (Exposure::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
+    if let (PlaintextCause::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
         && wireguard::leads_to(view, claim.cidr)
     {
         return Choice::Hold(Reason::HeldUnreadable(flaw.clone()));
@@ -38,7 +38,7 @@ pub fn choose(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     }
     match choose_plain(view, claim) {
         // There is no plain path to keep.
-        Choice::Skip(_) if exposure == Exposure::AwaitsHandshake => encrypted(view, claim),
+        Choice::Skip(_) if exposure == PlaintextCause::AwaitsHandshake => encrypted(view, claim),
         plain => plain,
     }
 }

@@ -70,7 +70,7 @@ fn overlapped_own(view: &View<'_>, cidr: IpNet) -> Option<IpNet> {
 fn check_alone(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Result<(), Reason> {
     let PodCidrClaim { cidr, peer } = *claim;
     if let Some(misplaced) = view.misplaced(cidr) {
-        return Err(Reason::Misplaced(misplaced));
+        return Err(Reason::UnusableCidr(misplaced));
     }
     if let Some(own) = overlapped_own(view, cidr) {
         return Err(Reason::OverlapsOwn(own));

@@ -6,4 +6,4 @@ mod reason;
 
 pub use choice::{Choice, choose, choose_plain};
 pub use claims::{PodCidrClaim, judge_claims, region};
-pub use reason::{Obstacle, Reason};
+pub use reason::{AdoptionBlocker, Reason};

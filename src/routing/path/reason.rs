@@ -7,15 +7,15 @@ use ipnet::IpNet;
 
 use crate::base::ip::Family;
 use crate::netlink;
-use crate::network::Misplaced;
+use crate::network::UnusableCidr;
 use crate::peers::ANNOTATION;
-use crate::wireguard::Exposure;
+use crate::wireguard::PlaintextCause;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Reason {
     // The claim to the range is invalid.
     #[error(transparent)]
-    Misplaced(Misplaced),
+    UnusableCidr(UnusableCidr),
     #[error("it overlaps {0}, this Node's own pod CIDR; delete one of the two Nodes")]
     OverlapsOwn(IpNet),
     #[error("it overlaps the connected network {net} on {link}")]
@@ -52,9 +52,9 @@ pub enum Reason {
     #[error("{address} is not on-link, and its {ANNOTATION} annotation {flaw}")]
     OffLinkUnreadable { address: IpAddr, flaw: Box<str> },
     #[error("this host requires encryption, and {0}")]
-    Unencrypted(Exposure),
+    Unencrypted(PlaintextCause),
     #[error("its agent has --encrypt require, and {0}")]
-    PeerRequires(Exposure),
+    PeerRequires(PlaintextCause),
     #[error("its agent has --encrypt require, and routes-only mode cannot encrypt; use standalone mode here")]
     PeerRequiresNode,
 
@@ -76,7 +76,7 @@ pub enum Reason {
 
     // The route cannot be installed.
     #[error("another program's route is in the way ({route}); {obstacle}")]
-    ForeignRoute { route: String, obstacle: Obstacle },
+    ForeignRoute { route: String, obstacle: AdoptionBlocker },
     #[error("another program's route takes {part} of it elsewhere ({route}); remove it")]
     Shadowed { part: IpNet, route: String },
     #[error("the kernel refuses its route: {0}")]
@@ -88,7 +88,7 @@ impl Reason {
     pub fn voids_claim(&self) -> bool {
         matches!(
             self,
-            Reason::Misplaced(_)
+            Reason::UnusableCidr(_)
                 | Reason::OverlapsOwn(_)
                 | Reason::OverlapsSubnet { .. }
                 | Reason::CoversNode { .. }
@@ -105,7 +105,7 @@ impl Reason {
 
 /// Why another program's route must stay. The message is the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Obstacle {
+pub enum AdoptionBlocker {
     #[error("remove it")]
     NotAdoptable,
     #[error("remove it, or pass --adopt-routes")]

@@ -95,7 +95,7 @@ impl Listings {
     }
 }
 
-pub struct Follower {
+pub struct FirewallReader {
     /// Absent if the kernel has no nftables, or we may not ask it.
     sockets: Option<(FirewallMonitor, Nftables)>,
     listings: Listings,
@@ -103,17 +103,17 @@ pub struct Follower {
     limit: u64,
 }
 
-impl Follower {
-    pub fn open(config: &NetworkConfig) -> Follower {
-        Follower::with_limit(if config.accept_forwarding.is_on() { EDITED_LISTING_BYTES } else { LISTING_BYTES })
+impl FirewallReader {
+    pub fn open(config: &NetworkConfig) -> FirewallReader {
+        FirewallReader::with_limit(if config.accept_forwarding.is_on() { EDITED_LISTING_BYTES } else { LISTING_BYTES })
     }
 
-    pub fn for_editing() -> Follower {
-        Follower::with_limit(EDITED_LISTING_BYTES)
+    pub fn for_editing() -> FirewallReader {
+        FirewallReader::with_limit(EDITED_LISTING_BYTES)
     }
 
-    fn with_limit(limit: u64) -> Follower {
-        Follower {
+    fn with_limit(limit: u64) -> FirewallReader {
+        FirewallReader {
             sockets: FirewallMonitor::open().ok().zip(Nftables::open().ok()),
             listings: Listings::default(),
             limit,
@@ -158,7 +158,7 @@ impl Follower {
     }
 }
 
-/// The tables named `nat`, which a [`Follower`] leaves out. kube-proxy's chains for Services are dropped.
+/// The tables named `nat`, which a [`FirewallReader`] leaves out. kube-proxy's chains for Services are dropped.
 pub async fn read_nat_tables() -> Firewall {
     let mut firewall = Firewall::default();
     let present = async { Nftables::open()?.tables().await }.await.unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::config::NetworkConfig;
 use crate::faults::{HostFacts, Observer};
 use crate::firewall::nat;
 use crate::firewall::openings::{self, Edit, Tables};
-use crate::firewall::simulator::{Firewall, Follower};
+use crate::firewall::simulator::{Firewall, FirewallReader};
 use crate::netlink::{self, conntrack};
 use crate::network::{Report, forwarding};
 
@@ -42,13 +42,13 @@ pub enum Expire {
 }
 
 pub struct ThisHost {
-    firewall: Follower,
+    firewall: FirewallReader,
     observer: Observer,
 }
 
 impl ThisHost {
     pub fn open(config: &NetworkConfig) -> ThisHost {
-        ThisHost { firewall: Follower::open(config), observer: Observer::open() }
+        ThisHost { firewall: FirewallReader::open(config), observer: Observer::open() }
     }
 }
 
