@@ -81,7 +81,7 @@ fn a_sick_backend_is_left_for_a_new_connection() {
         let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         let balancer = Proxy::start(cluster);
         balancer.enroll(cluster, n1);
-        let _agent = join(n1, V4, METRICS);
+        let agent = join(n1, V4, METRICS);
         wait_ready(n1);
         follows_a_new_peer(cluster, n1, 49);
         for (status, peer) in [(500, 50), (503, 51)] {
@@ -94,6 +94,8 @@ fn a_sick_backend_is_left_for_a_new_connection() {
         // One is the check of the pod CIDR before it is written.
         assert_eq!(balancer.exchanges().iter().filter(|exchange| exchange.is_peer_list()).count(), 2);
 
+        // With no service to ask, `routes` lists the Nodes itself.
+        agent.stop();
         balancer.throttle(true);
         let routes = n1.start_agent(&format!("routes {}", standalone(n1, V4)));
         wait("a refused list", || balancer.exchanges().iter().any(|it| it.is_peer_list() && it.status == 429));
