@@ -22,6 +22,7 @@ use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
 use crate::host::Installed;
 use crate::machine::has_net_admin;
+use crate::snapshot::SnapshotServer;
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
@@ -51,7 +52,11 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     health.track("the list of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
     wiring.start(&mut tasks);
     if lock.as_ref().is_some_and(Lock::is_held) {
-        wiring::spawn(&mut tasks, wiring.snapshot_server().run());
+        // Before systemd hears that the service has started, since `join` then asks it at once.
+        match SnapshotServer::listen() {
+            Ok(listener) => wiring::spawn(&mut tasks, wiring.snapshot_server().run(listener)),
+            Err(why) => tracing::warn!("{why}; `doctor` will not find the service"),
+        }
     }
     let work = async {
         let name = tokio::select! {

@@ -62,7 +62,7 @@ impl Plugins {
     }
 }
 
-/// Runs a plugin again only when its file has changed.
+/// Runs a plugin again only when its file has changed, or its failure is forgotten.
 #[derive(Default)]
 pub struct PluginReader {
     checked: BTreeMap<PathBuf, (Stamp, VersionCheck)>,
@@ -72,6 +72,11 @@ pub struct PluginReader {
 type Stamp = (u64, i64, i64);
 
 impl PluginReader {
+    /// A plugin may have timed out only because the host was busy.
+    pub fn forget_failures(&mut self) {
+        self.checked.retain(|_, (_, answer)| !matches!(answer, VersionCheck::Unknown(_)));
+    }
+
     /// `None` while the file system hangs.
     pub async fn read(&mut self) -> Option<Plugins> {
         let (configured, stamps) = disk::run(Path::new(CONTAINERD_CONFIG), search).await.ok()?;

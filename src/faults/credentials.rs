@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Event, Node};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::api::{self, Api, Certificate};
 use crate::base::publish;
@@ -18,7 +18,9 @@ const OTHER_NODE: &str = "kube-node-agent-dry-run";
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Agents that start together must not all ask together.
 const FIRST_CHECK: Duration = Duration::from_secs(20);
-const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+const CHECK_INTERVAL: Duration = Duration::from_secs(600);
+/// Each refusal of a dry run is a line in the audit log, so a confined identity tries them seldom.
+const DRY_RUN_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CredentialFault {
@@ -54,14 +56,21 @@ impl CredentialFault {
 /// Never returns.
 pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender<Option<Vec<CredentialFault>>>) {
     sleep(jittered(FIRST_CHECK, 1.0)).await;
+    let mut unconfined: Option<CredentialFault> = None;
+    let mut dry_runs_due = Instant::now();
     loop {
-        let mut faults: Vec<CredentialFault> = Vec::new();
-        if let Some(certificate) = api.certificate() {
-            faults.extend(CredentialFault::of_certificate(&certificate, Timestamp::now()));
-            if let Some(dry_runs) = try_forbidden_writes(api, &certificate.user).await {
-                faults.extend(CredentialFault::of_dry_runs(&dry_runs, &certificate.user));
+        let certificate = api.certificate();
+        if let Some(Certificate { user, .. }) = certificate.as_ref().filter(|_| dry_runs_due <= Instant::now())
+            && let Some(dry_runs) = try_forbidden_writes(api, user).await
+            && dry_runs.iter().all(|(_, outcome)| outcome.is_ok())
+        {
+            unconfined = CredentialFault::of_dry_runs(&dry_runs, user);
+            if unconfined.is_none() {
+                dry_runs_due = Instant::now() + DRY_RUN_INTERVAL;
             }
         }
+        let not_renewed = certificate.and_then(|it| CredentialFault::of_certificate(&it, Timestamp::now()));
+        let faults: Vec<CredentialFault> = not_renewed.into_iter().chain(unconfined.clone()).collect();
         let message = format!("{}; `kube-node-agent doctor` prints the remedy", join(&faults, ". Also, "));
         health.track(
             "the credentials' checks",

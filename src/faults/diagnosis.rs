@@ -16,7 +16,7 @@ use crate::network::Report;
 
 /// Causes come before their effects, since the Node's condition names only the first fault.
 const CHECKS: [fn(Evidence<'_>, &mut Findings); 12] = [
-    tables::guard,
+    tables::encryption,
     ranges::check,
     cni_files::plugins,
     pods::attached,

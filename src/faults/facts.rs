@@ -1,4 +1,4 @@
-//! All that this host's faults are judged from.
+//! All that this host's faults are judged from. They are judged again only when a fact changes, so no fact is a counter.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

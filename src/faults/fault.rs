@@ -27,9 +27,9 @@ pub enum HostFault {
         why: String,
     },
     CniFileMissing(PathBuf),
-    /// By this file, which sorts first.
+    /// This other CNI file sorts before ours.
     CniFileShadowed(PathBuf),
-    /// By this file, which CRI-O takes while ours leads nowhere.
+    /// CRI-O takes this other CNI file while ours is a dangling link.
     CniFileFollowed(PathBuf),
     BridgeDown,
     PodsStranded {
@@ -58,6 +58,7 @@ pub enum HostFault {
     BridgeFilterMissing,
     BridgeFilterOff(Family),
     TunnelUnfiltered,
+    PeerNotEncrypted,
     NetworkOverlaps {
         net: IpNet,
         link: String,
@@ -114,6 +115,8 @@ pub enum Topic {
     Overlap,
     ServiceRange,
     Guard,
+    /// `doctor` checks this for each peer.
+    Encryption,
     Mtu,
     Pods,
     Forwarding,
@@ -134,6 +137,7 @@ impl Topic {
             Topic::Overlap => "overlap",
             Topic::ServiceRange => "service-range",
             Topic::Guard => "guard",
+            Topic::Encryption => "encryption",
             Topic::Mtu => "mtu",
             Topic::Pods => "pods",
             Topic::Forwarding => "forwarding",
@@ -188,6 +192,7 @@ impl HostFault {
             NatMissing | NothingTranslates(_) => ("NATMissing", Topic::Nat),
             BridgeFilterMissing | BridgeFilterOff(_) => ("BridgeNetfilterOff", Topic::BridgeFilter),
             TunnelUnfiltered => ("TunnelUnfiltered", Topic::TunnelFilter),
+            PeerNotEncrypted => ("PeerNotEncrypted", Topic::Encryption),
             NetworkOverlaps { .. } => ("NetworkOverlaps", Topic::Overlap),
             ServiceRangeCovers { .. } => ("ServiceRangeOverlaps", Topic::ServiceRange),
             MtuTooLarge { .. } | UplinkTooNarrow(_) | CniFileMtu { .. } | BridgeMtu { .. } => {

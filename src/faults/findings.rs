@@ -31,7 +31,7 @@ pub struct Findings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CheckResult {
     /// With what was seen.
-    InOrder(String),
+    Passed(String),
     /// With why it could not be judged.
     Unknown(String),
 }
@@ -47,8 +47,8 @@ impl Findings {
         self.warnings.retain(&keep);
     }
 
-    pub(super) fn in_order(&mut self, topic: Topic, seen: impl Into<String>) {
-        self.checked.insert(topic, CheckResult::InOrder(seen.into()));
+    pub(super) fn passed(&mut self, topic: Topic, seen: impl Into<String>) {
+        self.checked.insert(topic, CheckResult::Passed(seen.into()));
     }
 
     pub(super) fn unknown(&mut self, topic: Topic, why: impl Into<String>) {

@@ -147,6 +147,10 @@ impl fmt::Display for HostFault {
                 "{POD_BRIDGE} has MTU {found}, not {wanted}; run `ip link set {POD_BRIDGE} mtu {wanted}`, and create \
                  the pods on this host again",
             ),
+            HostFault::PeerNotEncrypted => out.write_str(
+                "the traffic to a peer that has --encrypt too is still not encrypted; `kube-node-agent routes` on this \
+                 host says which and why",
+            ),
             HostFault::Misrouted(detour) => detour.fmt(out),
             HostFault::GuardMissing => out.write_str(
                 "the nftables table that --encrypt require needs is not in place, so plain pod traffic is accepted; \

@@ -12,6 +12,7 @@ use super::facts::{HostFacts, pod_ranges, relies_on_others_for_nat};
 use super::findings::Findings;
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
+use crate::base::retry::Backoff;
 use crate::base::sysctl;
 use crate::cni::plugins::PluginReader;
 use crate::cni::{CniDirectory, PodReader, bridge_filter};
@@ -24,8 +25,10 @@ use crate::nftables::nft;
 use crate::routing::transport::vxlan;
 use crate::wireguard::guard;
 
-/// kube-proxy's rules make the `nat` tables costly to list.
-const REREAD_NAT: Duration = Duration::from_secs(600);
+/// What is costly to read is read again ever more seldom: the `nat` tables, which hold kube-proxy's rules, and plugins
+/// that did not answer. Soon after a boot, other programs are still starting.
+const FIRST_EXPIRY: Duration = Duration::from_secs(30);
+const LONGEST_EXPIRY: Duration = Duration::from_secs(900);
 
 /// Looks once, for a command that has found no service to ask.
 pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
@@ -43,8 +46,9 @@ pub struct Observer {
     pods: PodReader,
     plugins: PluginReader,
     nftables: Option<Nftables>,
-    /// With when they were read.
-    nat_tables: Option<(Instant, Firewall)>,
+    nat_tables: Option<Firewall>,
+    expires_at: Instant,
+    expiry: Backoff,
 }
 
 impl Observer {
@@ -54,6 +58,8 @@ impl Observer {
             plugins: PluginReader::default(),
             nftables: Nftables::open().ok(),
             nat_tables: None,
+            expires_at: Instant::now(),
+            expiry: Backoff::new(FIRST_EXPIRY, LONGEST_EXPIRY),
         }
     }
 
@@ -65,10 +71,15 @@ impl Observer {
     /// Has the next observation read everything anew.
     pub fn expire_all(&mut self) {
         self.pods.expire();
+        self.plugins.forget_failures();
         self.nat_tables = None;
     }
 
     pub async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts {
+        if self.expires_at <= Instant::now() {
+            self.expire_all();
+            self.expires_at = Instant::now() + self.expiry.delay();
+        }
         let mut facts = HostFacts { firewall, ..HostFacts::default() };
         if report.local.has_node() {
             facts.pods = self.pods.read(&report.pod_cidrs).await;
@@ -124,8 +135,8 @@ impl Observer {
 
     async fn nat_tables(&mut self) -> Firewall {
         match &self.nat_tables {
-            Some((read_at, tables)) if read_at.elapsed() < REREAD_NAT => tables.clone(),
-            _ => self.nat_tables.insert((Instant::now(), read_nat_tables().await)).1.clone(),
+            Some(tables) => tables.clone(),
+            None => self.nat_tables.insert(read_nat_tables().await).clone(),
         }
     }
 }

@@ -29,10 +29,19 @@ impl Tracker {
 
     pub fn note(&mut self, mut findings: Findings) {
         let posted = self.output.borrow().clone().unwrap_or_default();
-        let is_posted = |fault: &HostFault| posted.all().any(|it| it.reason() == fault.reason());
+        let is_among = |fault: &HostFault, known: &[HostFault]| known.iter().any(|it| it.reason() == fault.reason());
+        let has_nothing_new = findings.faults.iter().all(|fault| is_among(fault, &posted.faults))
+            && findings
+                .warnings
+                .iter()
+                .all(|fault| is_among(fault, &posted.warnings) || is_among(fault, &posted.faults));
         match self.unconfirmed.take() {
-            Some(first) => findings.retain(|fault| is_posted(fault) || first.all().any(|it| it == fault)),
-            None if findings.all().all(is_posted) => {}
+            Some(first) => {
+                findings.retain(|fault| {
+                    first.all().any(|it| it == fault) || posted.all().any(|it| it.reason() == fault.reason())
+                });
+            }
+            None if has_nothing_new => {}
             None => {
                 self.unconfirmed = Some(findings);
                 return;

@@ -16,8 +16,10 @@ pub struct Surroundings {
     pub overlapping: Vec<(IpNet, String)>,
     /// The addresses of the first few peers.
     pub peer_addresses: Vec<IpAddr>,
-    /// Whether WireGuard has a peer with which no handshake has ever succeeded.
+    /// Whether WireGuard has peers, and has had a handshake with none of them.
     pub lacks_handshake: bool,
+    /// Whether the traffic to a peer has stayed unencrypted for a while, although both ends have `encrypt` on.
+    pub has_plain_peer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -120,7 +120,7 @@ impl<'a> View<'a> {
         self.hosts_in_cluster_range().next().is_some()
     }
 
-    /// The addresses of this host and the API server that lie in it.
+    /// The addresses of this host and the API server that lie in the cluster range.
     pub fn hosts_in_cluster_range(&self) -> impl Iterator<Item = IpAddr> {
         self.local.addresses.iter().chain(&self.server).copied().filter(|address| self.in_cluster_range(*address))
     }

@@ -1,5 +1,7 @@
 //! Lists, replaces and removes one of the agent's tables, with the `nft` program.
 
+use nix::errno::Errno;
+
 use super::program;
 use crate::netlink;
 use crate::netlink::Nftables;
@@ -12,6 +14,8 @@ pub enum Error {
     Missing,
     #[error("nft failed: {0}")]
     Failed(String),
+    #[error("cannot list the tables of nftables: {0}")]
+    Unread(netlink::Error),
 }
 
 async fn run(arguments: &[&str], input: &str) -> Result<String, Error> {
@@ -43,9 +47,11 @@ pub async fn remove_table(name: &str) -> Result<bool, Error> {
     // Netlink answers where there is no nft program, and spares running one at every start.
     let is_present = match async { Nftables::open()?.tables().await }.await {
         Ok(tables) => tables.iter().any(|table| table.family.is_none() && table.name == name),
-        Err(error @ netlink::Error::Interrupted) => return Err(Error::Failed(error.to_string())),
-        // The kernel has no nftables, or this process may not use it.
-        Err(_) => false,
+        // The kernel has no nftables.
+        Err(error) if [Errno::EPROTONOSUPPORT, Errno::EOPNOTSUPP, Errno::EINVAL].into_iter().any(|it| error.is(it)) => {
+            false
+        }
+        Err(error) => return Err(Error::Unread(error)),
     };
     if !is_present {
         return Ok(false);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::agent_info::Warning;
-use super::change::Problem;
+use super::change::{Problem, Stage};
 use super::events::{Event, Queue};
 use crate::health::{Health, Severity};
 
@@ -11,7 +11,7 @@ use crate::health::{Health, Severity};
 pub enum Topic {
     Addresses,
     NeedsOperator(Problem),
-    HeldBack { field: String },
+    HeldBack { field: String, stage: Stage },
     PossibleDuplicate { field: String },
 }
 
@@ -21,7 +21,7 @@ impl Topic {
             // The address task has put this one on the board already.
             Topic::Addresses => None,
             Topic::NeedsOperator(problem) => Some(problem.reason().to_owned()),
-            Topic::HeldBack { field } => Some(format!("the Node's {field}")),
+            Topic::HeldBack { field, .. } => Some(format!("the Node's {field}")),
             Topic::PossibleDuplicate { field } => Some(format!("the uniqueness of the Node's {field}")),
         }
     }
@@ -45,9 +45,19 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// `None` until the first report.
     pub fn warnings(&self) -> Option<Vec<Warning>> {
-        let reported = self.reported.as_ref()?;
-        Some(reported.iter().map(|(topic, message)| Warning::new(topic.event_reason(), message)).collect())
+        let warning = |(topic, message): (&Topic, &String)| match topic {
+            // Warnings are written with the status, so one about that write would only cause another.
+            Topic::HeldBack { stage: Stage::Status, .. } => None,
+            // The server's refusal may read differently each time.
+            Topic::HeldBack { field, .. } => {
+                let message = format!("a change to the Node's {field} is held back; its Events say why");
+                Some(Warning::new(topic.event_reason(), message))
+            }
+            _ => Some(Warning::new(topic.event_reason(), message)),
+        };
+        Some(self.reported.as_ref()?.iter().filter_map(warning).collect())
     }
 
     /// `problems` are all that there are now.

@@ -132,7 +132,7 @@ impl Writer {
                 let topic = if deferral.cause == Cause::PossibleDuplicate {
                     Topic::PossibleDuplicate { field }
                 } else {
-                    Topic::HeldBack { field }
+                    Topic::HeldBack { field, stage: change.stage() }
                 };
                 problems.insert(topic, deferral.message);
                 ends.push(deferral.until);

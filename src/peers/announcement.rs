@@ -96,7 +96,7 @@ impl Announcement {
 }
 
 /// The MAC at which the owner of a pod CIDR receives. Version 1 fixes this rule in place of announcing the MAC.
-/// Folding keeps apart any ranges that differ within 40 adjacent bits.
+/// Ranges that differ only within 40 adjacent bits get different MACs.
 pub fn tunnel_mac(cidr: IpNet) -> Mac {
     let bits: u128 = match cidr.network() {
         IpAddr::V4(v4) => v4.to_bits().into(),

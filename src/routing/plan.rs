@@ -37,7 +37,7 @@ pub struct Plan {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// Absent for a fence, and for the removal of an entry that serves none.
+    /// Absent for a fence, and for the removal of a tunnel entry that no route uses.
     pub destination: Option<IpNet>,
     pub write: Write,
 }

@@ -35,7 +35,7 @@ pub struct Router<K> {
     used_devices: BTreeSet<Device>,
     /// A peer's refused route is tried again by itself, from the mirror.
     refusals: Refusals,
-    /// A fault of this host is tried again with a resync, and lasts until one meets none.
+    /// A fault of this host is tried again with a resync, and ends when a resync succeeds.
     fault: Option<Retry<Fault>>,
     wireguard: WireguardPeers,
     reverse_path: ReversePath,

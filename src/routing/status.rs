@@ -154,6 +154,12 @@ impl Statuses {
         }
     }
 
+    /// Whether a peer has `encrypt` on and offers a key, and its traffic is still not encrypted.
+    pub fn has_failed_encryption(&self) -> bool {
+        let causes = [PlaintextCause::AwaitsHandshake, PlaintextCause::HasOurKey];
+        causes.into_iter().any(|cause| self.exposures.get(&Some(cause)).is_some_and(|count| *count > 0))
+    }
+
     /// Waiting peers are reported only once this host is otherwise available.
     pub fn publish(&self, health: &Health, host_is_available: bool) {
         for state in State::ALL {

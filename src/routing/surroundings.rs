@@ -16,14 +16,16 @@ pub fn surroundings(view: &View<'_>) -> Surroundings {
         let uplink = view.uplink(family)?;
         Some(UplinkMtu { link: view.exit(&uplink).name.clone(), mtu: uplink.mtu, room: transport::room(view, family)? })
     });
-    let mut wireguard_peers = view.kernel.wireguard.iter().flat_map(|device| device.interface.peers.values());
+    let wireguard_peers = view.kernel.wireguard.as_ref().map(|device| &device.interface.peers);
     Surroundings {
+        has_plain_peer: false,
         tightest_uplink: uplinks.min_by_key(|uplink| uplink.room),
         ipv6_floor: transport::ipv6_floor(view),
         narrow_uplink: narrow_uplink(view),
         overlapping: overlapping(view),
         peer_addresses: view.peers.all().take(PEERS_SAMPLED).flat_map(|peer| peer.addresses.iter().copied()).collect(),
-        lacks_handshake: wireguard_peers.any(|peer| peer.handshake == Handshake::Never),
+        lacks_handshake: wireguard_peers
+            .is_some_and(|peers| !peers.is_empty() && peers.values().all(|peer| peer.handshake == Handshake::Never)),
     }
 }
 

@@ -25,6 +25,8 @@ use crate::network::{Availability, Desired, Kernel, Report, Synced, View};
 use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
 use crate::wireguard::{self, Drain, key};
 
+/// Long enough to try each endpoint of a new peer.
+const TIME_TO_ENCRYPT: Duration = Duration::from_secs(60);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Inputs {
@@ -55,6 +57,8 @@ pub struct RoutingTask<K> {
     saver: Saver,
     /// Keeps a fight with another program from spinning.
     repair_limiter: RateLimiter,
+    /// Since when some peer has failed to encrypt. Polling WireGuard keeps the passes coming meanwhile.
+    plain_since: Option<Instant>,
     drain: Drain,
 }
 
@@ -74,6 +78,7 @@ impl<K: Kernel> RoutingTask<K> {
             state_dir: state_dir.to_owned(),
             drain: Drain::default(),
             reporter: Reporter::default(),
+            plain_since: None,
             saver: Saver::new(state_dir.to_owned(), health.clone()),
             repair_limiter: RateLimiter::new(Duration::from_millis(100), 50),
             health,
@@ -262,7 +267,10 @@ impl<K: Kernel> RoutingTask<K> {
     fn publish(&mut self) {
         let fault = self.publish_encryption();
         let view = View::new(&self.desired, self.router.mirror());
-        let report = self.reporter.report(&view, fault);
+        let mut report = self.reporter.report(&view, fault);
+        let is_plain = self.router.statuses().has_failed_encryption();
+        self.plain_since = is_plain.then(|| self.plain_since.unwrap_or_else(Instant::now));
+        report.surroundings.has_plain_peer = self.plain_since.is_some_and(|since| since.elapsed() >= TIME_TO_ENCRYPT);
         self.router.statuses().publish(&self.health, report.availability == Availability::Available);
         match &report.availability {
             Availability::Fault(fault) => self.readiness.raise(Severity::Fault, fault),

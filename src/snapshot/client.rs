@@ -28,7 +28,7 @@ pub async fn find_service() -> Result<Service, String> {
     Ok(greet().await?.0)
 }
 
-/// The snapshot is absent unless the service answers, routes, and gives it to this user.
+/// The snapshot is absent unless the service answers and routes.
 pub async fn ask_service() -> (Result<Service, String>, Option<Snapshot>) {
     match greet().await {
         Ok((service, Some(mut stream))) => {

@@ -13,7 +13,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::state::{ServiceStatus, Snapshot};
-use crate::base::retry::RateLimiter;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store;
 use crate::health::Health;
@@ -22,8 +21,6 @@ use crate::network::{Availability, Report};
 use crate::peers::Records;
 use crate::routing::RoutingHandle;
 
-/// Any user may connect, so connections are paced.
-const PACE: Duration = Duration::from_millis(10);
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Where a snapshot's parts come from.
@@ -37,18 +34,16 @@ pub struct SnapshotServer {
 }
 
 impl SnapshotServer {
-    /// Only for the holder of the lock, as it replaces the socket of an earlier run. The service can do without it.
-    pub async fn run(self) {
-        let listener = match RuntimeFile::Socket.path().and_then(|path| listen(&path).map_err(|it| it.to_string())) {
-            Ok(listener) => listener,
-            Err(why) => {
-                return tracing::warn!("cannot listen for commands, so `doctor` will not find the service: {why}");
-            }
-        };
+    /// Only for the holder of the lock, as it replaces the socket of an earlier run.
+    pub fn listen() -> Result<UnixListener, String> {
+        let path = RuntimeFile::Socket.path()?;
+        bind(&path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))
+    }
+
+    /// Never returns.
+    pub async fn run(self, listener: UnixListener) {
         let server = Rc::new(self);
-        let mut limiter = RateLimiter::new(PACE, 10);
         loop {
-            limiter.wait().await;
             match listener.accept().await {
                 Ok((stream, _)) => {
                     drop(tokio::task::spawn_local(timeout(CONNECTION_DEADLINE, server.clone().answer(stream))))
@@ -62,9 +57,6 @@ impl SnapshotServer {
         let obstacles = self.health.obstacles().into_iter().map(|concern| concern.message).collect();
         let clone_conflict = self.clone_conflict.borrow().clone();
         send(&mut stream, ServiceStatus { obstacles, clone_conflict }).await?;
-        if ![0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
-            return Ok(());
-        }
         // Any byte asks for the snapshot.
         stream.read_u8().await?;
         send(&mut stream, self.snapshot().await).await
@@ -97,10 +89,11 @@ impl SnapshotServer {
     }
 }
 
-fn listen(path: &Path) -> io::Result<UnixListener> {
+fn bind(path: &Path) -> io::Result<UnixListener> {
     store::remove(path)?;
     let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
+    // Other users could otherwise read the peers, and keep the service busy.
+    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
     Ok(listener)
 }
 

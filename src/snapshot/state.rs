@@ -10,7 +10,7 @@ use crate::faults::Findings;
 use crate::network::Synced;
 use crate::peers::StoredPeers;
 
-/// Sent at once, to anyone.
+/// Sent at once.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceStatus {
     /// What stands between the service and readiness, the gravest first, as `/readyz` has it.
@@ -19,7 +19,7 @@ pub struct ServiceStatus {
     pub clone_conflict: Option<String>,
 }
 
-/// The pod network as the service has it. Sent on request, to root and to the service's own user.
+/// The pod network as the service has it. Sent on request, since it takes a new look at the host.
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     pub config: NetworkConfig,
@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub peers: StoredPeers,
     pub synced: Synced,
     pub is_drained: bool,
-    /// If so, a peer is taken for Ready and sound until its probes fail, since a record holds no health.
+    /// A record holds no health, so with records a peer is assumed healthy until its probes fail.
     pub reads_records: bool,
     pub refused_routes: Vec<(IpNet, String)>,
     pub routing_fault: Option<String>,

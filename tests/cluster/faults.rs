@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use lab::*;
 
-use crate::doctor::cluster::{doctor, doctor_under};
 use crate::support::*;
-use crate::workload::FOR_PODS;
 
 /// n1, which is to be broken, with a tunnel to n2. Each has a pod.
 struct Site<'a> {

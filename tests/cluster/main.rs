@@ -23,5 +23,3 @@ mod status;
 mod stored;
 mod support;
 mod wireguard;
-
-use support as workload;

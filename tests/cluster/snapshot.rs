@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 fn route_to(host: &Host, node: &str) -> Value {

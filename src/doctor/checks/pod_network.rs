@@ -26,7 +26,10 @@ pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     checks.add_topics(list, &[Topic::Overlap, Topic::ServiceRange]);
     list.add("wireguard", encrypts, || checks.by_service(true, encryption::device(&view, seen.has_wireguard, file)));
     checks.add_topics(list, &[Topic::Guard]);
-    list.add("encryption", encrypts, || encryption::peers(&seen.rows, config));
+    list.add("encryption", encrypts, || {
+        let warnings = seen.findings.all().filter(|fault| fault.topic() == Topic::Encryption);
+        encryption::peers(&seen.rows, config).because(warnings.map(HostFault::reason))
+    });
     list.add("peers", routes, || {
         given(&seen.rows, |rows| {
             let is_uninstalled = rows.iter().any(|row| row.reason == Some(Remark::NotInstalled));
@@ -123,7 +126,7 @@ impl Checks<'_> {
         let is_of_firewall = matches!(topic, Topic::Firewall | Topic::TunnelPort | Topic::WireguardPort | Topic::Nat);
         Some(match findings.checked.get(&topic)? {
             _ if is_of_firewall && !self.may_read_firewall() => skip("reading the firewall needs root"),
-            CheckResult::InOrder(detail) => pass(detail),
+            CheckResult::Passed(detail) => pass(detail),
             CheckResult::Unknown(why) => skip(why),
         })
     }

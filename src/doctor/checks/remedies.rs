@@ -74,6 +74,7 @@ pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
             format!("modprobe {}", bridge_filter::MODULE),
         ),
         HostFault::BridgeFilterOff(family) => set(bridge_filter::setting(*family), 1),
+        HostFault::PeerNotEncrypted => "kube-node-agent routes".to_owned(),
         HostFault::NetworkOverlaps { .. } => {
             edit(file, "Move that network elsewhere, or give the cluster another range and set clusterCIDR to it.")
         }

@@ -14,7 +14,7 @@ pub fn plugins(Evidence { facts, .. }: Evidence<'_>, findings: &mut Findings) {
     let mut homes: Vec<&Path> = plugins.answers.keys().filter_map(|file| file.parent()).collect();
     homes.dedup();
     let homes = join(homes.iter().map(|home| home.display()), " and ");
-    findings.in_order(Topic::CniPlugins, format!("{} are in {homes}", PLUGINS.join(", ")));
+    findings.passed(Topic::CniPlugins, format!("{} are in {homes}", PLUGINS.join(", ")));
 
     // A runtime whose settings we do not know has shown, with its first pod, that it finds them elsewhere.
     let may_be_elsewhere = plugins.configured.is_empty() && facts.pods.bridge.is_some();
@@ -47,7 +47,7 @@ pub fn directory(Evidence { config, facts, .. }: Evidence<'_>, findings: &mut Fi
     };
     let ours = cni::path(path);
     let remark = if directory.is_link { "" } else { "; being no link into /run, it would outlast a reboot" };
-    findings.in_order(Topic::CniFile, format!("{} comes first{remark}", ours.display()));
+    findings.passed(Topic::CniFile, format!("{} comes first{remark}", ours.display()));
     // Only a warning, as another file comes first by intent during a migration, and with Multus.
     for other in &directory.networks {
         if *other < ours {

@@ -42,7 +42,7 @@ pub fn check(evidence: Evidence<'_>, findings: &mut Findings) {
             _ if !applies => {}
             Some(gap) => findings.unknown(topic, gap),
             None if report.underlays.is_empty() => findings.unknown(topic, "needs an address, to find the uplink"),
-            None => findings.in_order(topic, format!("no policy or general rule drops {what}")),
+            None => findings.passed(topic, format!("no policy or general rule drops {what}")),
         }
     }
     for flow in &flows {

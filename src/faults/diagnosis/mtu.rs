@@ -17,7 +17,7 @@ pub fn check(Evidence { config, report, facts }: Evidence<'_>, findings: &mut Fi
         return;
     };
     let UplinkMtu { link, mtu, room } = uplink;
-    findings.in_order(
+    findings.passed(
         Topic::Mtu,
         if wanted > *room {
             format!("{wanted} is the least that IPv6 allows; {link} (MTU {mtu}) has room for {room} in a tunnel")

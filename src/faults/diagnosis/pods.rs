@@ -17,10 +17,10 @@ pub fn attached(Evidence { config, report, facts }: Evidence<'_>, findings: &mut
     match facts.pods.attached.as_ref().map(Vec::len) {
         None | Some(0) if !config.hosts_pods => {}
         None => findings.unknown(Topic::Pods, "reading the pods' addresses needs root"),
-        Some(0) => findings.in_order(Topic::Pods, format!("no pod is attached to {POD_BRIDGE}")),
+        Some(0) => findings.passed(Topic::Pods, format!("no pod is attached to {POD_BRIDGE}")),
         Some(_) if report.pod_cidrs.is_empty() => findings.unknown(Topic::Pods, "needs the Node's pod CIDR"),
         Some(count) => {
-            findings.in_order(Topic::Pods, format!("no pod is stranded or cut off from this host; {count} attached"));
+            findings.passed(Topic::Pods, format!("no pod is stranded or cut off from this host; {count} attached"));
         }
     }
 }
@@ -63,7 +63,7 @@ pub fn forwarding(Evidence { config, report, facts }: Evidence<'_>, findings: &m
     if !config.hosts_pods {
         return;
     }
-    findings.in_order(Topic::Forwarding, "forwarding is on");
+    findings.passed(Topic::Forwarding, "forwarding is on");
     for family in pod_ranges(config, report).iter().copied().map(Family::of_net) {
         if facts.not_forwarding.contains(&family) {
             let accept_ra = if family == Family::V6 { facts.accept_ra.clone() } else { Vec::new() };
@@ -88,7 +88,7 @@ pub fn policy_routing(evidence: Evidence<'_>, findings: &mut Findings) {
 
 pub fn bridge_filter(evidence: Evidence<'_>, findings: &mut Findings) {
     for (family, filter) in &evidence.facts.bridge_filter {
-        findings.in_order(Topic::BridgeFilter, format!("{MODULE} is loaded and switched on"));
+        findings.passed(Topic::BridgeFilter, format!("{MODULE} is loaded and switched on"));
         match filter {
             BridgeFilter::On => {}
             BridgeFilter::Off => findings.faults.push(HostFault::BridgeFilterOff(*family)),

@@ -13,12 +13,12 @@ pub fn check(Evidence { config, report, .. }: Evidence<'_>, findings: &mut Findi
         findings.faults.extend(too_small.map(HostFault::PodCidrTooSmall));
     }
 
-    findings.in_order(Topic::Overlap, "no connected network overlaps the cluster range");
+    findings.passed(Topic::Overlap, "no connected network overlaps the cluster range");
     let overlapping = report.surroundings.overlapping.iter().cloned();
     findings.warnings.extend(overlapping.map(|(net, link)| HostFault::NetworkOverlaps { net, link }));
 
     if !config.service_cidrs.is_empty() {
-        findings.in_order(Topic::ServiceRange, format!("{} leaves room for pods", join(&config.service_cidrs, ",")));
+        findings.passed(Topic::ServiceRange, format!("{} leaves room for pods", join(&config.service_cidrs, ",")));
     } else if report.local.has_node() {
         findings.unknown(Topic::ServiceRange, "the Service range is unknown; set --service-cidr");
     }

@@ -10,9 +10,12 @@ use crate::firewall::simulator::{Hook, Packet, PodTraffic, Verdict};
 
 const UNREAD: &str = "nftables cannot be read, which needs root";
 
-pub fn guard(Evidence { config, facts, .. }: Evidence<'_>, findings: &mut Findings) {
+pub fn encryption(Evidence { config, report, facts }: Evidence<'_>, findings: &mut Findings) {
+    if report.surroundings.has_plain_peer {
+        findings.warnings.push(HostFault::PeerNotEncrypted);
+    }
     match facts.has_guard {
-        Some(true) => findings.in_order(Topic::Guard, "the table that drops plain pod traffic is in place"),
+        Some(true) => findings.passed(Topic::Guard, "the table that drops plain pod traffic is in place"),
         Some(false) => findings.faults.push(HostFault::GuardMissing),
         None if config.encrypt == Encrypt::Require => findings.unknown(Topic::Guard, UNREAD),
         None => {}
@@ -22,7 +25,7 @@ pub fn guard(Evidence { config, facts, .. }: Evidence<'_>, findings: &mut Findin
 pub fn tunnel_filter(evidence: Evidence<'_>, findings: &mut Findings) {
     match evidence.facts.has_tunnel_filter {
         Some(true) => {
-            findings.in_order(Topic::TunnelFilter, "the table that admits only peers to the tunnel is in place")
+            findings.passed(Topic::TunnelFilter, "the table that admits only peers to the tunnel is in place")
         }
         Some(false) => findings.faults.push(HostFault::TunnelUnfiltered),
         None => {}
@@ -32,9 +35,7 @@ pub fn tunnel_filter(evidence: Evidence<'_>, findings: &mut Findings) {
 pub fn nat(evidence: Evidence<'_>, findings: &mut Findings) {
     let Evidence { config, facts, .. } = evidence;
     match facts.has_nat {
-        Some(true) => {
-            findings.in_order(Topic::Nat, "the table that translates pods' traffic to the outside is in place")
-        }
+        Some(true) => findings.passed(Topic::Nat, "the table that translates pods' traffic to the outside is in place"),
         Some(false) => findings.faults.push(HostFault::NatMissing),
         None if config.masquerade => {
             findings.unknown(Topic::Nat, format!("--masquerade-except leaves nothing to translate, or {UNREAD}"));
@@ -58,7 +59,7 @@ fn nat_by_others(Evidence { config, report, facts }: Evidence<'_>, findings: &mu
     let mut chains = firewall.chain_results(&packet);
     chains.retain(|chain| chain.verdicts.contains(&Verdict::Translated));
     if let Some(chain) = chains.iter().find(|chain| chain.is_certain()) {
-        findings.in_order(Topic::Nat, format!("pod traffic that leaves the cluster is translated by {chain}"));
+        findings.passed(Topic::Nat, format!("pod traffic that leaves the cluster is translated by {chain}"));
     } else if let Some(chain) = chains.first() {
         findings.unknown(Topic::Nat, format!("{chain} may translate only some pod traffic"));
     } else if let Some(gap) = firewall.gaps.first() {

@@ -257,7 +257,7 @@ fn a_drop_on_a_path_that_is_not_yet_in_use_is_a_warning() {
 }
 
 #[test]
-fn wireguards_closed_port_is_a_fault_while_a_peer_lacks_a_handshake() {
+fn wireguards_closed_port_is_a_fault_until_there_is_a_handshake() {
     let config = NetworkConfig { encrypt: crate::config::Encrypt::Prefer, ..config() };
     let facts =
         behind(V4, &format!("-P INPUT ACCEPT; -A INPUT -p udp -m udp --dport {} -j DROP", config.wireguard_port));

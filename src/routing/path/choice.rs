@@ -43,7 +43,7 @@ pub fn choose(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     }
 }
 
-/// A stored list replaces no route, so a plain route is held, and is not reported as encrypted.
+/// Until the API server has answered, an unencrypted route stays, and is reported as unencrypted.
 fn encrypted(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     if !view.may_remove() && has_plain_route(view, claim.cidr) {
         return Choice::Hold(Reason::StillPlain);

@@ -41,8 +41,12 @@ async fn remove(files: &BTreeSet<PathBuf>) -> Result<(), String> {
     if rules::remove().await? {
         tracing::info!("removed the guard's ip rules, as --encrypt is not require");
     }
-    if nft::remove_table(TABLE).await.map_err(|error| error.to_string())? {
-        tracing::info!("removed the nftables table inet {TABLE}, as --encrypt is not require");
+    match nft::remove_table(TABLE).await {
+        Ok(true) => tracing::info!("removed the nftables table inet {TABLE}, as --encrypt is not require"),
+        Ok(false) => {}
+        // An agent with no privilege cannot look, and has stored no guard.
+        Err(nft::Error::Unread(error)) if error.is(nix::errno::Errno::EPERM) && stored.is_empty() => {}
+        Err(error) => return Err(error.to_string()),
     }
     for file in stored {
         if let Err(error) = store::delete(file).await {

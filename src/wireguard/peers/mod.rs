@@ -24,8 +24,8 @@ use crate::network::{Desired, Kernel, Mirror, View, WireguardMirror};
 const FAST_POLL: Duration = Duration::from_secs(1);
 const SLOW_POLL: Duration = Duration::from_secs(10);
 /// A reading costs in proportion to the peers, so with more of them it is taken more seldom.
-const PEERS_PER_INTERVAL: f64 = 1000.0;
-/// In a longer interval, keepalives would add up to the size of a handshake.
+const PEERS_THAT_DOUBLE_INTERVAL: f64 = 1000.0;
+/// If polled more slowly, a peer's keepalives would add up to as many bytes as a handshake, and pass for one.
 const SLOWEST_POLL: Duration = Duration::from_secs(60);
 /// How long polling stays fast: long enough to try each of a peer's four endpoints.
 const FAST_POLL_PERIOD: Duration = Duration::from_secs(40);
@@ -175,5 +175,5 @@ pub async fn read_device(kernel: &mut impl Kernel, mirror: &mut Mirror) -> Resul
 }
 
 fn scaled(view: &View<'_>, interval: Duration) -> Duration {
-    SLOWEST_POLL.min(interval.mul_f64(1.0 + view.peers.all().len() as f64 / PEERS_PER_INTERVAL))
+    SLOWEST_POLL.min(interval.mul_f64(1.0 + view.peers.all().len() as f64 / PEERS_THAT_DOUBLE_INTERVAL))
 }

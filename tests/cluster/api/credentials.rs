@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use lab::*;
 
 use crate::support::*;
-pub use crate::support::{TOKEN_SECRET, create_token, let_tokens_join};
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";

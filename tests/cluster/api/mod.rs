@@ -1,6 +1,6 @@
 //! The connection to the API server: credentials, kubeconfigs, watches and failures.
 
 mod control_plane;
-pub mod credentials;
+mod credentials;
 mod kubeconfig;
 mod watch;

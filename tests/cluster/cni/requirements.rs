@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 fn wait_other_reason(cluster: &Cluster, reason: &str) {

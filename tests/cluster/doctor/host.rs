@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::{doctor, doctor_under};
 use crate::support::*;
 
 fn host() -> Host {

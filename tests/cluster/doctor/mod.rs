@@ -1,5 +1,5 @@
 //! `doctor`.
 
-pub mod cluster;
-pub mod host;
-pub mod service;
+mod cluster;
+mod host;
+mod service;

@@ -3,7 +3,6 @@
 use lab::*;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const SETTINGS: &str = "--mode standalone --kubeconfig /etc/none";
@@ -85,6 +84,6 @@ fn another_users_agent_is_not_the_service() {
         ours.wait_for_log("cannot read the kubeconfig");
         doctor(&n1, SETTINGS).fails("service", &format!("(process {})", ours.pid()));
         let by_anyone = n1.run(&format!("{AS_NOBODY} {binary} doctor {SETTINGS}")).stdout;
-        assert_mentions(&by_anyone, &[&format!("(process {})", ours.pid())]);
+        assert!(by_anyone.lines().any(|line| line.split_whitespace().take(2).eq(["service", "skip"])), "{by_anyone}");
     })
 }

@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const FLAG: &str = "--accept-forwarding";

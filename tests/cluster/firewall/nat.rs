@@ -4,7 +4,6 @@ use std::io::Write;
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 /// Addresses of the router. It has routes back to n1's pods, so only their source tells whether calls had NAT.

@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const TABLE: &str = "kube-node-agent-peers";

@@ -7,7 +7,6 @@ use std::thread;
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const HOST_PORT: u16 = 8090;

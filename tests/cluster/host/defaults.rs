@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const SERVE: &str = "exec /busybox nc -ll -p 8080 -e /busybox hostname";

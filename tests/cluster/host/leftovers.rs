@@ -89,7 +89,7 @@ fn a_family_or_a_directory_that_the_settings_drop_leaves_nothing() {
         assert_eq!(n1.sh("cd /etc/cni; find . ! -type d"), "./moved/10-kube-node-agent.conflist\n");
         n1.run_agent(&format!("run --once --mode standalone {V4}")).success();
         let named_ours = n1.sh("nft list ruleset | grep kube-node-agent");
-        assert_eq!(named_ours, "table inet kube-node-agent-peers {\n", "only the tunnel's filter is still wanted");
+        assert_eq!(named_ours, "table inet kube-node-agent-peers {\n", "only the peer filter is still wanted");
         n1.sh("rm -r /run/kube-node-agent");
         n1.run_agent(&format!("run --once --mode standalone {V4}")).success();
         assert_eq!(n1.sh("find /etc/cni ! -type d"), "");

@@ -21,7 +21,7 @@ fn address(cluster: &Cluster) -> String {
 }
 
 fn wait_ready(host: &Host) {
-    wait("the service to be ready", || doctor_check(host, "--mode standalone", "service")["status"] == "pass");
+    wait("the service to be ready", || doctor(host, "--mode standalone").has_passed("service"));
 }
 
 #[test]
@@ -49,8 +49,8 @@ fn a_clone_yields_to_the_live_holder_and_the_old_holder_to_its_successor() {
         let is_read = |request: &Value| ["get", "list", "watch"].iter().any(|verb| request["verb"] == *verb);
         assert!(!requests.is_empty() && requests.iter().all(is_read), "{requests:#?}");
         assert_eq!((address(&cluster), &n2.route("10.244.1.0/24")["gateway"]), (n1.ip.clone(), &json!(n1.ip)));
-        assert_mentions(&doctor_check(&clone, &flags, "node").to_string(), &["fail", YIELDS]);
-        assert_eq!(doctor_check(&clone, &flags, "service")["status"], "fail");
+        doctor(&clone, &flags).fails("node", YIELDS);
+        doctor(&clone, &flags).fails("service", "");
         wait_ready(&n1);
 
         // A start waits for one missed renewal, where a running newcomer would wait out the whole Lease.

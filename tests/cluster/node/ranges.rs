@@ -12,7 +12,7 @@ fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
         let holder = n1.start_agent(&format!("run {copied}"));
         let _peer = join(n3, DUAL, "");
         wait_route(n3, "10.244.1.0/24", "gateway", &n1.ip);
-        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "Node n1", "10.244.1.0/24"]);
+        assert_mentions(&doctor(n2, &copied).check("node").to_string(), &["fail", "Node n1", "10.244.1.0/24"]);
 
         let _newcomer = n2.start_agent(&format!("run {copied}"));
         for held in ["10.244.1.0/24", "metal://rack-1"] {
@@ -20,11 +20,11 @@ fn a_held_range_or_provider_id_is_not_written_until_its_holder_is_gone() {
         }
         let spec = cluster.node("n2")["spec"].take();
         assert_eq!([&spec["podCIDRs"], &spec["providerID"]], [&Value::Null; 2]);
-        assert_mentions(&doctor_check(n2, &copied, "node").to_string(), &["fail", "10.244.1.0/24", "metal://rack-1"]);
-        assert_eq!(doctor_check(n2, &copied, "pod-cidr")["status"], "skip");
-        assert_eq!(doctor_check(n2, &copied, "service")["status"], "fail");
+        assert_mentions(&doctor(n2, &copied).check("node").to_string(), &["fail", "10.244.1.0/24", "metal://rack-1"]);
+        assert_eq!(doctor(n2, &copied).check("pod-cidr")["status"], "skip");
+        assert_eq!(doctor(n2, &copied).check("service")["status"], "fail");
         assert_eq!(
-            [&doctor_check(n1, &copied, "node")["status"], &doctor_check(n1, &copied, "peers")["status"]],
+            [&doctor(n1, &copied).check("node")["status"], &doctor(n1, &copied).check("peers")["status"]],
             ["pass"; 2]
         );
         assert_eq!(n3.route("10.244.1.0/24")["gateway"], n1.ip);
@@ -59,8 +59,8 @@ fn of_two_nodes_on_a_range_doctor_blames_the_later_on_both_hosts() {
             cluster.add_peer(&host.name, &[&host.ip], &["10.244.1.0/24"]);
         }
         let flags = format!("--mode kubelet {V4}");
-        assert_mentions(&doctor_check(n1, &flags, "peers").to_string(), &["fail", "kubectl describe node n2"]);
-        let later = doctor_check(n2, &flags, "peers").to_string();
+        assert_mentions(&doctor(n1, &flags).check("peers").to_string(), &["fail", "kubectl describe node n2"]);
+        let later = doctor(n2, &flags).check("peers").to_string();
         assert_mentions(&later, &["fail", "Node n1", "kubectl delete node n2"]);
         assert!(!later.to_lowercase().contains("delete node n1"), "{later}");
     });

@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use crate::doctor::cluster::{doctor, paste_as_administrator};
 use crate::support::*;
 
 const INSTALLED: &str = "/usr/share/kube-node-agent/kubernetes";

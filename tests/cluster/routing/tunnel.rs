@@ -260,6 +260,6 @@ fn a_newer_announcement_holds_the_tunnel_and_is_named() {
             n1.run_agent(&format!("run --once {}", standalone(n1, DUAL))).success();
         });
         assert_mentions(&n1.run_agent(&format!("routes {DUAL}")).success(), &["held", "version 2"]);
-        crate::doctor::cluster::doctor(n1, &standalone(n1, DUAL)).fails("peers", "version 2");
+        doctor(n1, &standalone(n1, DUAL)).fails("peers", "version 2");
     })
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use lab::*;
 
-use crate::doctor::cluster::doctor;
 use crate::support::*;
 
 const CNI: &str = "--cni-conf-dir /etc/cni/net.d";

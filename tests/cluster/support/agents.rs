@@ -63,11 +63,3 @@ pub fn is_ready(host: &Host) -> bool {
 pub fn wait_ready(host: &Host) {
     wait(&format!("{} to be ready", host.name), || is_ready(host));
 }
-
-/// What `doctor` says in one of its checks.
-pub fn doctor_check(host: &Host, flags: &str, name: &str) -> Value {
-    let output = host.run_agent(&format!("doctor -o json {flags}"));
-    let report: Value = output.stdout.parse().unwrap_or_else(|_| panic!("{output:?}"));
-    let found = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
-    found.unwrap_or_else(|| panic!("no check {name} in {report:#}")).clone()
-}

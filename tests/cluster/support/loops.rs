@@ -4,7 +4,7 @@ use lab::stays;
 
 /// `RECHECK` in src/host and src/firewall.
 pub const HOST_RECHECK: u64 = 10;
-/// `INTERVAL` in src/faults.
+/// `LOOK_INTERVAL` in src/host.
 pub const FAULT_CHECK: u64 = 20;
 /// The Lease's `INTERVAL` and the host status's `READ_INTERVAL`, in src/node.
 pub const HEARTBEAT: u64 = 10;

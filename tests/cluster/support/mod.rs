@@ -2,6 +2,7 @@
 
 mod agents;
 mod checks;
+mod doctor;
 mod identities;
 mod loops;
 mod rig;
@@ -9,6 +10,7 @@ mod traffic;
 
 pub use agents::*;
 pub use checks::*;
+pub use doctor::*;
 pub use identities::*;
 pub use loops::*;
 pub use rig::{Place::*, *};

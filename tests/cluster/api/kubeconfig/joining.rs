@@ -2,8 +2,8 @@
 
 use lab::*;
 
-use crate::api::credentials::{TOKEN_SECRET, create_token, let_tokens_join};
 use crate::support::wait_condition;
+use crate::support::{TOKEN_SECRET, create_token, let_tokens_join};
 
 #[test]
 fn a_relative_ca_is_kept_and_one_that_a_release_stored_is_migrated() {
