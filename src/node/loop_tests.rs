@@ -353,8 +353,8 @@ fn a_diagnosis_that_an_earlier_run_left_long_ago_is_renewed_at_once() {
     });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_refused_status_causes_no_warning_that_would_be_refused_in_turn() {
+#[test]
+fn a_refused_status_causes_no_warning_that_would_be_refused_in_turn() {
     with_agent("mode: kubelet\nproviderID: a://b", async |rig| {
         rig.server.put_node(json!({"metadata": {"name": "n1", "uid": "kubelets"}}));
         rig.server.refuse(|request| (request.call == Call::PatchStatus).then_some(500));
@@ -363,5 +363,4 @@ async fn a_refused_status_causes_no_warning_that_would_be_refused_in_turn() {
         let bodies = Vec::from_iter(only(&requests, Call::PatchStatus).into_iter().map(|it| it.body.to_string()));
         assert!(!bodies.is_empty() && bodies.iter().all(|body| !body.contains("warnings")), "{bodies:?}");
     })
-    .await;
 }

@@ -133,13 +133,13 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
     let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
     wait_until_ready(vm);
     let strace = vm.start("strace", &format!("strace -yy -e trace=sendto -s 0 -p {}", agent.pid()));
-    strace.wait_for_log("attached");
+    strace.wait_for_line(&["attached"]);
     let dump =
         || vm.sh("wg show kube-wg dump; ip route").lines().map(String::from).collect::<std::collections::BTreeSet<_>>();
     let before = dump();
     let annotations = json!({"kube-node-agent/network": announcement(sh("wg genkey").trim()).to_string()});
     cluster.patch("/api/v1/nodes/peer-0", &json!({"metadata": {"annotations": annotations}}));
-    agent.wait_for_log("to Node peer-0");
+    agent.wait_for_line(&["kube-wg", "Node peer-0"]);
     strace.stop();
     let log = strace.log();
     let sent = log

@@ -149,11 +149,11 @@ fn a_plain_route_stays_until_a_handshake_and_its_link_is_loose_only_meanwhile() 
 fn a_peer_that_stays_plain_for_a_minute_is_reported_until_a_handshake() {
     with_paused_time(async {
         let (kernel, state) = (ScriptedKernel::new(), Scratch::new());
-        let mut rig = start(Prefer, &kernel, &state, vec![plain_p2()]).await;
+        let rig = start(Prefer, &kernel, &state, vec![plain_p2()]).await;
         let is_reported = |rig: &Rig| rig.report.borrow().as_ref().unwrap().surroundings.has_plain_peer;
         pass(2 * MINUTE).await;
         assert!(!is_reported(&rig), "it has encrypt off");
-        rig.change(p2(NEAR, Prefer)).await;
+        rig.send(NodeEvent::Changed(p2(NEAR, Prefer))).await;
         pass(50 * SECOND).await;
         assert!(!is_reported(&rig));
         pass(25 * SECOND).await;
