@@ -1,7 +1,8 @@
 .PHONY: build build-tests package setup setup-vm setup-firewalls test lint check demo soak bench upgrade fuzz
 
-# Most of a test's time is spent waiting, so more run at once than there are cores.
-TEST_THREADS ?= 10
+# Most of a test's time is spent waiting, so more run at once than there are cores. Many more are slower, as an idle
+# control plane takes processor time too.
+TEST_THREADS ?= 7
 # An emulated guest keeps a core busy, and its timers do not wait for it. So those tests have the machine to themselves.
 GUEST_THREADS ?= 3
 # Tests that need real root, for a kubelet or systemd, are marked as ignored.

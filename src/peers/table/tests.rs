@@ -2,7 +2,7 @@ use super::*;
 use crate::base::key::PublicKey;
 use crate::config::Routing;
 use crate::peers::announcement::Offer;
-use crate::routing::tests::peer;
+use crate::peers::testing::peer;
 
 /// Node pN as the server has it, with the range 10.244.RANGE.0/24.
 fn node(n: u8, range: u8) -> Rc<Peer> {

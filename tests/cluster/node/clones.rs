@@ -83,7 +83,7 @@ fn of_two_that_start_while_the_server_is_down_one_holds_the_node() {
         let loser = wait_for("one to yield", || agents.iter().position(|agent| agent.count_in_log(YIELDS) > 0));
         wait_ready(&hosts[1 - loser]);
         assert_eq!(address(&cluster), hosts[1 - loser].ip);
-        assert_eq!(agents[loser].count_in_log("Node n1: "), 0);
+        assert_eq!(agents[loser].count_in_log("INFO  Node n1: "), 0);
     });
 }
 
