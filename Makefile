@@ -1,4 +1,4 @@
-.PHONY: build build-tests package setup setup-vm setup-firewalls test lint check demo soak bench upgrade fuzz
+.PHONY: build build-agent build-tests package setup setup-vm setup-firewalls test lint check demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores. Many more are slower, as an idle
 # control plane takes processor time too.
@@ -38,21 +38,17 @@ setup-firewalls:
 setup-%: tools-%
 	@scripts/setup-kubernetes.sh
 
-PROFILE = --config tests/lab/profile.toml
-LAB_BUILD = $(TARGET_DIR)/lab/kube-node-agent
-LAB_AGENT ?= $(LAB_BUILD)
-# The tests' own code, and the agent's under its unit tests, is built as for `cargo test`.
-OWN_CODE = $(addprefix --config profile.dev.package.kube-node-agent.,opt-level=0 debug-assertions=true)
-TEST = LAB_AGENT=$(LAB_AGENT) cargo test --locked --no-fail-fast $(PROFILE) $(OWN_CODE)
+# The black-box tests get the agent that the packages hold.
+TEST = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo test --locked --no-fail-fast
 
-# The black-box tests get an agent that is linked, stripped and ends on a panic as the packages' does.
+build-agent: tools-check
+	$(MAKE) build
+
 build-tests: tools-check
-	RUSTC_ARGS='-C panic=abort -C strip=symbols' scripts/build-static.sh $(PROFILE)
-	install -D $(TARGET_DIR)/debug/kube-node-agent $(LAB_BUILD)
 	$(TEST) --lib --test cluster --no-run
 
 test:
-	$(MAKE) --jobs setup build-tests
+	$(MAKE) --jobs setup build-agent build-tests
 	$(TEST) --lib --test cluster -- --test-threads=$(TEST_THREADS) $(ROOT_TESTS) --skip vm::
 	$(TEST) --test cluster -- --test-threads=$(GUEST_THREADS) $(ROOT_TESTS) vm::
 

@@ -1,10 +1,8 @@
 #!/bin/sh
-# Builds the agent with the C library linked in, where `cargo build` would put it. Arguments go to cargo,
-# and RUSTC_ARGS to the last run of rustc.
+# Builds the agent with the C library linked in, where `cargo build` would put it. Arguments go to cargo.
 set -eu
 cd "$(dirname "$0")/.."
 
 # Only the last step, the link, differs from an ordinary build.
-# shellcheck disable=SC2086 # One word for each argument.
-exec cargo rustc --locked --bin kube-node-agent "$@" -- ${RUSTC_ARGS:-} \
+exec cargo rustc --locked --bin kube-node-agent "$@" -- \
     -C target-feature=+crt-static -C link-arg=-fPIE -C link-arg="$PWD/packaging/static/lookups.c"
