@@ -24,3 +24,6 @@ pub use error::{CredentialsError, Error};
 pub use watch::{
     FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, count_nodes, follow, list, longest_spread, spread,
 };
+
+/// Stands for another Node in the dry runs that test whether an identity is confined to its own.
+pub const DRY_RUN_NODE: &str = "kube-node-agent-dry-run";

@@ -8,13 +8,12 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{self, Api, Certificate};
+use crate::api::{self, Api, Certificate, DRY_RUN_NODE};
 use crate::base::publish;
 use crate::base::retry::jittered;
 use crate::base::text::join;
 use crate::health::{Health, Severity};
 
-const OTHER_NODE: &str = "kube-node-agent-dry-run";
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Agents that start together must not all ask together.
 const FIRST_CHECK: Duration = Duration::from_secs(20);
@@ -89,9 +88,9 @@ pub type DryRuns = Vec<(&'static str, Result<bool, String>)>;
 /// policies are not about.
 pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<DryRuns> {
     let own = user.strip_prefix("kube-node-agent:")?;
-    let node = json!({"metadata": {"name": OTHER_NODE}});
-    let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{OTHER_NODE}"): ""}}});
-    let event = json!({"metadata": {"name": OTHER_NODE}, "involvedObject": {"kind": "Node", "name": OTHER_NODE}});
+    let node = json!({"metadata": {"name": DRY_RUN_NODE}});
+    let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{DRY_RUN_NODE}"): ""}}});
+    let event = json!({"metadata": {"name": DRY_RUN_NODE}, "involvedObject": {"kind": "Node", "name": DRY_RUN_NODE}});
     let (node, role, event) = tokio::join!(
         api.dry_run_create::<Node>(None, &node),
         api.dry_run_patch::<Node>(own, &role),

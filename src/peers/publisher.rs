@@ -14,14 +14,13 @@ use super::announcement;
 use super::node_fields::{first_ips, node_pod_cidrs};
 use super::record::Record;
 use super::source::Records;
-use crate::api::{self, Api};
+use crate::api::{self, Api, DRY_RUN_NODE};
 use crate::base::retry::{Backoff, RateLimiter, jittered, until};
 use crate::base::{ip, publish};
 use crate::health::{Health, Severity};
 
 const SUBJECT: &str = "this Node's record";
 const RETRY: Duration = Duration::from_secs(1);
-const OTHER_NODE: &str = "kube-node-agent-dry-run";
 
 /// What the record should be, by the server's copy of a Node that is this machine's.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -165,7 +164,7 @@ impl RecordTask {
         match self.api.get_record(&self.name).await.map_err(PublishError::Unread)? {
             Some(found) if is_right(&found) => return Ok(()),
             Some(_) => self.api.replace_record(&self.name, &record).await?,
-            None if self.api.may_create_record(&config_map(OTHER_NODE, node_uid, data)).await? => {
+            None if self.api.may_create_record(&config_map(DRY_RUN_NODE, node_uid, data)).await? => {
                 return Err(PublishError::Unconfined);
             }
             None => {

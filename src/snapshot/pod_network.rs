@@ -162,9 +162,11 @@ impl PodNetwork {
             let broken = probed.iter().filter(|result| result.is_broken()).map(|result| result.node.clone());
             let at_fault = self.read_health(api, broken.collect()).await;
             // What a failure is put down to depends on whether the peer reports a fault.
-            probed.retain(|result| !at_fault.contains(&result.node));
-            probed.extend(self.sweep(findings, |name| at_fault.contains(name)).await?);
-            probed.sort_by(|a, b| a.node.cmp(&b.node));
+            if !at_fault.is_empty() {
+                probed.retain(|result| !at_fault.contains(&result.node));
+                probed.extend(self.sweep(findings, |name| at_fault.contains(name)).await?);
+                probed.sort_by(|a, b| a.node.cmp(&b.node));
+            }
         }
         Ok(probed)
     }
