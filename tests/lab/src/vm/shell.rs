@@ -11,8 +11,9 @@ use crate::process::{Output, Signal, new_log, read, wait_for_line, write};
 use crate::seal::DIR;
 use crate::wait::wait_for;
 
-/// For the boot and for each script.
-const TIME_LIMIT: Duration = Duration::from_secs(180);
+/// For the boot and for each script. `ufw reload` takes half a minute on a core of its own, and a guest may get a sixth
+/// of one.
+const TIME_LIMIT: Duration = Duration::from_secs(420);
 
 pub struct Shell {
     /// Held from a script's start to its end, since the guest runs one at a time.
