@@ -6,7 +6,7 @@ use crate::api::{self, wire};
 use crate::base::ip;
 use crate::firewall::simulator;
 use crate::peers::{self, Announcement, Peer};
-use crate::{config, netlink, probe};
+use crate::{cni, config, netlink, probe};
 
 /// Hands the rest of `bytes` to the parser that the first byte picks.
 pub fn fuzz(bytes: &[u8]) {
@@ -35,6 +35,7 @@ pub fn fuzz(bytes: &[u8]) {
         b'9' => simulator::fuzz(&text),
         b'a' => api::fuzz_cluster_info(input),
         b'b' => drop(netlink::decode_rule(input).map(|rule| rule.to_string())),
+        b'c' => cni::plugin::fuzz(input),
         _ => {}
     }
 }

@@ -11,7 +11,6 @@ Summary: Addresses, identity and pod routes for a Kubernetes Node
 # The second is that of the C library, which is linked in.
 License: Apache-2.0 AND LGPL-2.1-or-later
 Requires: nftables
-Recommends: kmod
 Suggests: containernetworking-plugins
 
 %description

@@ -13,16 +13,16 @@ use std::time::Duration;
 use lock::Lock;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use wiring::{Tasks, Wiring};
+use wiring::{Requests, Tasks, Wiring};
 
 use crate::base::failure::Failure;
+use crate::base::runtime_dir::{self, RuntimeFile};
 use crate::base::store;
 use crate::base::text::join;
 use crate::config::Config;
 use crate::health::{Concern, Health, Severity};
 use crate::host::Installed;
 use crate::machine::has_net_admin;
-use crate::snapshot::SnapshotServer;
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
@@ -51,9 +51,15 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
     // This is stored first: other state without it would be taken for that of a release before 0.3.0.
     health.track("the list of installed files", Severity::Warning, store::save(&config.state_dir, &installed).await);
     wiring.start(&mut tasks);
+    let mut plugin_calls = None;
     if lock.as_ref().is_some_and(Lock::is_held) {
+        if !once && config.network.as_ref().is_some_and(|network| network.cni_conf_dir.is_some()) {
+            let listener = runtime_dir::listen(RuntimeFile::PluginSocket);
+            let listener = listener.map_err(|why| format!("{why}; no pod with a hostPort can start"));
+            plugin_calls = health.track("the CNI plugin's socket", Severity::Unmet, listener);
+        }
         // Before systemd hears that the service has started, since `join` then asks it at once.
-        match SnapshotServer::listen() {
+        match runtime_dir::listen(RuntimeFile::Socket) {
             Ok(listener) => wiring::spawn(&mut tasks, wiring.snapshot_server().run(listener)),
             Err(why) => tracing::warn!("{why}; `doctor` will not find the service"),
         }
@@ -63,7 +69,7 @@ pub async fn run(mut config: Config, once: bool) -> Result<(), Failure> {
             name = wiring.node_name() => name?,
             failure = first_failure(&mut tasks) => return Err(failure),
         };
-        wiring.finish(name, requests, &mut tasks)?;
+        wiring.finish(name, Requests { plugin_calls, ..requests }, &mut tasks)?;
         Err(first_failure(&mut tasks).await)
     };
     // To systemd an exit on SIGHUP is a clean one, after which it starts nothing.

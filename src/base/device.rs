@@ -1,11 +1,23 @@
 //! The network devices that the agent makes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::ip::Family;
 
-/// Made by the CNI plugin, under the name that our CNI file gives it.
+/// Begins the name of the host's end of each veth pair that our CNI plugin makes.
+pub const POD_LINK_PREFIX: &str = "kna";
+/// Holds the pods that flannel or an earlier release started.
 pub const POD_BRIDGE: &str = "cni0";
+/// The links that lead to pods, as nftables matches them.
+pub const POD_LINKS: [&str; 2] = ["kna*", POD_BRIDGE];
+
+/// The names of the links that our CNI plugin has made.
+pub fn routed_pod_links() -> nix::Result<BTreeSet<String>> {
+    let links = nix::net::if_::if_nameindex()?;
+    let names = links.iter().filter_map(|link| link.name().to_str().ok().map(str::to_owned));
+    Ok(names.filter(|name| name.starts_with(POD_LINK_PREFIX)).collect())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Device {

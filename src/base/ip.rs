@@ -62,7 +62,7 @@ fn decimal(text: &str) -> Option<u8> {
     if text.starts_with('+') { None } else { text.parse().ok() }
 }
 
-/// The range's second address, with its prefix length, which the CNI plugin gives to the bridge.
+/// The range's second address, with its prefix length, which is its pods' gateway.
 pub fn gateway_of(range: IpNet) -> Option<IpNet> {
     let address = match range.network() {
         IpAddr::V4(first) => IpAddr::V4(Ipv4Addr::from_bits(first.to_bits() | 1)),

@@ -1,18 +1,20 @@
 //! The agent's directory in `/run`, which a boot empties.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use tokio::net::UnixListener;
 
 const DIRECTORY: &str = "/run/kube-node-agent";
 
 /// The files that the agent keeps there.
 #[derive(Clone, Copy)]
 pub enum RuntimeFile {
-    /// The target of the link in the CNI directory.
-    Cni,
+    /// Holds the ID of the boot, once the host is set up for pods.
+    Boot,
+    /// Where the service answers the CNI plugin.
+    PluginSocket,
     /// Makes `kube-node-agent-kubelet.path` look at the kubelet.
     KubeletRequest,
     /// Held by the one process that may change this host's network.
@@ -23,7 +25,8 @@ pub enum RuntimeFile {
 
 impl RuntimeFile {
     /// All but the lock, which its holder removes.
-    pub const LEFT_BY_SERVICE: [RuntimeFile; 3] = [RuntimeFile::Cni, RuntimeFile::KubeletRequest, RuntimeFile::Socket];
+    pub const LEFT_BY_SERVICE: [RuntimeFile; 4] =
+        [RuntimeFile::Boot, RuntimeFile::PluginSocket, RuntimeFile::KubeletRequest, RuntimeFile::Socket];
 
     /// Agents in several network namespaces may share one `/run`, so the name holds the namespace's number.
     pub fn path(self) -> Result<PathBuf, String> {
@@ -31,7 +34,8 @@ impl RuntimeFile {
             .map_err(|error| format!("cannot identify the network namespace: {error}"))?
             .ino();
         let name = match self {
-            RuntimeFile::Cni => format!("cni-{namespace}.conflist"),
+            RuntimeFile::Boot => format!("pods-{namespace}.boot"),
+            RuntimeFile::PluginSocket => format!("pods-{namespace}.socket"),
             RuntimeFile::KubeletRequest => format!("kubelet-{namespace}.request"),
             RuntimeFile::Lock => format!("agent-{namespace}.lock"),
             RuntimeFile::Socket => format!("agent-{namespace}.socket"),
@@ -46,12 +50,14 @@ pub fn create() -> Result<(), String> {
     })
 }
 
-/// Makes the directory if need be. Fails unless it is in memory, and so is sure to be empty after a boot.
-pub fn ensure_volatile() -> Result<(), String> {
-    create()?;
-    let file_system = statfs(DIRECTORY).map_err(|error| format!("cannot examine {DIRECTORY}: {error}"))?;
-    if file_system.filesystem_type() != TMPFS_MAGIC {
-        return Err(format!("{DIRECTORY} is not on a tmpfs; mount one there that the container runtime sees too"));
-    }
-    Ok(())
+/// Only for the holder of the lock, as it replaces the socket of an earlier run. Only root may connect.
+pub fn listen(socket: RuntimeFile) -> Result<UnixListener, String> {
+    let path = socket.path()?;
+    let bind = || {
+        super::store::remove(&path)?;
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+        io::Result::Ok(listener)
+    };
+    bind().map_err(|error| format!("cannot listen on {}: {error}", path.display()))
 }

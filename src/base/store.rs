@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -144,27 +144,6 @@ pub async fn write(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Result<bool, Str
     })
 }
 
-/// Makes `target` hold `bytes` for all to read, and `path` a link to it. Whoever watches the link's directory sees a
-/// rename there after every change: containerd reloads on that, but not on a file that is merely created.
-pub async fn write_behind_link(path: PathBuf, target: PathBuf, bytes: Vec<u8>) -> Result<(), String> {
-    let failure = format!("cannot make {} a link to {}", path.display(), target.display());
-    let link = path.clone();
-    let written = disk::run(&path, move || relink(&link, &target, &bytes)).await;
-    written.flatten().map_err(|error| format!("{failure}: {error}"))
-}
-
-fn relink(path: &Path, target: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A run that ended before the rename has left its temporary link, and the runtime has seen no change.
-    let is_unfinished = path.with_added_extension("tmp").is_symlink();
-    if fs::read_link(path).is_ok_and(|found| found == target) && holds(target, bytes) && !is_unfinished {
-        return Ok(());
-    }
-    rename_into_place(path, |temporary| {
-        symlink(target, temporary)?;
-        replace(target, bytes, PUBLIC).map(drop)
-    })
-}
-
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
     read_limited(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
 }
@@ -174,6 +153,11 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
         return Ok(false);
     }
     rename_into_place(path, |temporary| write_new(temporary, bytes, mode)).map(|()| true)
+}
+
+/// Makes `path` a program with these contents. One that is running from there goes on. Blocks.
+pub fn install(path: &Path, contents: impl Read) -> io::Result<()> {
+    rename_into_place(path, |temporary| write_new(temporary, contents, 0o755))
 }
 
 /// Has `create` make a temporary file beside `path`, and renames that to `path`.
@@ -191,17 +175,17 @@ fn rename_into_place(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) 
 }
 
 /// A new directory gets mode 755 whatever the umask. One that exists keeps its mode.
-pub(super) fn create_directory(directory: &Path) -> io::Result<()> {
+pub fn create_directory(directory: &Path) -> io::Result<()> {
     let missing: Vec<&Path> = directory.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
     fs::create_dir_all(directory)?;
     missing.into_iter().try_for_each(|made| fs::set_permissions(made, Permissions::from_mode(0o755)))
 }
 
-fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+fn write_new(path: &Path, mut contents: impl Read, mode: u32) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
     // The umask must not hide a public file.
     file.set_permissions(Permissions::from_mode(mode))?;
-    file.write_all(bytes)?;
+    io::copy(&mut contents, &mut file)?;
     file.sync_all()
 }
 
@@ -222,6 +206,8 @@ pub fn remove(path: &Path) -> io::Result<bool> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
     use crate::base::testing::{Scratch, with_paused_time};
 

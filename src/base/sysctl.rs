@@ -4,8 +4,6 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::device::{Device, POD_BRIDGE};
-
 /// In the order of the kernel's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,11 +13,11 @@ pub enum RpFilter {
     Loose,
 }
 
-/// The `src_valid_mark` settings of the links that pods' packets arrive on. `rp_filter` looks up the reverse route of
+/// The `src_valid_mark` setting of a link that pods' packets arrive on. `rp_filter` looks up the reverse route of
 /// each IPv4 packet. For a pod's packet to the outside that is a route from the outside to a pod, which the guard's
-/// routing rules refuse unless the look-up carries the guard's mark. These settings make it carry the mark.
-pub fn mark_settings() -> [String; 2] {
-    [POD_BRIDGE, Device::Wireguard.name()].map(|link| format!("net/ipv4/conf/{link}/src_valid_mark"))
+/// routing rules refuse unless the look-up carries the guard's mark. This setting makes it carry the mark.
+pub fn mark_setting(link: &str) -> String {
+    format!("net/ipv4/conf/{link}/src_valid_mark")
 }
 
 pub const WHY_MARKS: &str = "rp_filter must pass what the guard of --encrypt require has marked";

@@ -58,7 +58,11 @@ const PAGES: [Page; 11] = [
     },
     Page { command: "status", example: "status --all", settings: &[] },
     Page { command: "doctor", example: "doctor -o json", settings: &["config", "mode", "kubeconfig", "state-dir"] },
-    Page { command: "cleanup", example: "cleanup", settings: &["config", "state-dir", "cluster-cidr", "cni-conf-dir"] },
+    Page {
+        command: "cleanup",
+        example: "cleanup",
+        settings: &["config", "state-dir", "cluster-cidr", "cni-conf-dir", "cni-bin-dir"],
+    },
     Page { command: "manifests", example: "manifests | kubectl apply -f -", settings: &[] },
     Page {
         command: "join",

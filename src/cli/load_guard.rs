@@ -6,10 +6,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::base::failure::Failure;
-use crate::base::{ip, yaml};
-use crate::config::{self, Config, Encrypt};
-use crate::routing;
+use crate::base::{ip, store, yaml};
+use crate::config::{self, Config, DEFAULT_STATE_DIR, Encrypt};
+use crate::host::Installed;
 use crate::wireguard::guard::{self, BootSettings};
+use crate::{cni, routing};
 
 /// A mistake in the settings must not lift the guard.
 pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Failure> {
@@ -21,9 +22,11 @@ pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Fai
         },
         Err(_) => read_leniently(&yaml::read_limited(file, config::SIZE_LIMIT).unwrap_or_default()),
     };
-    let is_guarded = guard::restore(settings)
-        .await
-        .map_err(|why| Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}")))?;
+    let state_dir = settings.state_dir.clone().unwrap_or(DEFAULT_STATE_DIR.into());
+    let guarded = guard::restore(settings).await;
+    hold_cni_file(&state_dir).await;
+    let is_guarded =
+        guarded.map_err(|why| Failure::Other(format!("cannot drop plain pod traffic for --encrypt require: {why}")))?;
     match config {
         Ok(config) => routing::restore_fences(&config)
             .await
@@ -31,6 +34,14 @@ pub async fn run(config: Result<Config, Failure>, file: &Path) -> Result<(), Fai
         Err(_) if is_guarded => Ok(()),
         // These settings may have been meant to require encryption.
         Err(mistake) => Err(mistake),
+    }
+}
+
+async fn hold_cni_file(state_dir: &Path) {
+    if let Some(file) = store::load::<Installed>(state_dir).await.and_then(|installed| installed.cni_file)
+        && let Err(why) = cni::file::hold(&file).await
+    {
+        tracing::warn!("the Node may be Ready before it can start pods: {why}");
     }
 }
 

@@ -7,11 +7,11 @@ mod doctor;
 #[cfg(test)]
 mod generated;
 mod help;
+mod install_plugin;
 mod join;
 mod judge_kubelet;
 mod leave;
 mod load_guard;
-mod load_modules;
 mod log;
 mod manifests;
 mod node;
@@ -27,12 +27,12 @@ use std::time::Duration;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Command, FromArgMatches, Subcommand};
 
-use crate::agent;
 use crate::api::Token;
 use crate::base::failure::Failure;
 use crate::config::joined::Keys;
 use crate::config::{self, Config};
 use crate::host::Installed;
+use crate::{agent, cni};
 
 /// `EX_CONFIG` of sysexits.h, on which the unit does not restart.
 const BAD_CONFIGURATION: u8 = 78;
@@ -106,10 +106,10 @@ enum Action {
     /// Print whether a restart would correct this kubelet's node IP, for kube-node-agent-kubelet.service
     #[command(hide = true)]
     JudgeKubelet { pid: u32 },
-    /// Load the kernel modules that pods need, for kube-node-agent.service
+    /// Install the CNI plugin, for kube-node-agent.service
     #[command(hide = true)]
-    LoadModules,
-    /// Drop plain pod traffic if the service last required encryption, for kube-node-agent-guard.service
+    InstallPlugin,
+    /// Hold pods and their traffic back after a boot, for kube-node-agent-guard.service
     #[command(hide = true)]
     LoadGuard,
     /// Print a completion script, for the packages
@@ -135,6 +135,9 @@ fn without_token(mut error: clap::Error) -> clap::Error {
 
 /// Runs the command line of this process, and returns its exit code.
 pub fn main() -> ExitCode {
+    if cni::plugin::is_called() {
+        return cni::plugin::main();
+    }
     let matches = help::tailored(command())
         .try_get_matches()
         .unwrap_or_else(|error| without_token(join::explain_kubeadms_flag(error)).exit());
@@ -143,7 +146,7 @@ pub fn main() -> ExitCode {
     let flags = config::joined::keys_of(&matches);
     drop(matches);
     let is_service =
-        matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::LoadModules | Action::LoadGuard);
+        matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::InstallPlugin | Action::LoadGuard);
     let log_guard = log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
     let code = match on_one_thread(perform(action, config, file, flags)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -188,7 +191,7 @@ async fn perform(
         Action::Join(options) => join::run(options, file, flags.map_err(Failure::Usage)?).await,
         Action::Leave => leave::run(&config?, &file).await,
         Action::JudgeKubelet { pid } => judge_kubelet::print(&config?, pid).await,
-        Action::LoadModules => load_modules::run(&config?),
+        Action::InstallPlugin => install_plugin::run(config?).await,
         Action::LoadGuard => load_guard::run(config, &file).await,
         Action::Completions { shell } => completions::print(command(), shell),
     }

@@ -1,32 +1,23 @@
-//! Keeps the CNI file in place, as a link to a file that a boot removes. Until the agent has run again the container
-//! runtime then has no network, and the kubelet takes no pods.
+//! Keeps the CNI file in place.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::conf;
-use crate::base::runtime_dir::{self, RuntimeFile};
+use super::boot;
+use super::conf::{self, NetworkList, Settings};
 use crate::base::store;
 use crate::base::text::join;
+use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Severity};
 use crate::network::Report;
 
-const LINK_SUBJECT: &str = "the CNI file's link";
-const SIZE_LIMIT: u64 = 64 << 10;
-
-/// The link's target in `/run`. Fails unless a boot is sure to remove it.
-pub fn volatile_target() -> Result<PathBuf, String> {
-    runtime_dir::ensure_volatile()?;
-    RuntimeFile::Cni.path()
-}
+pub(super) const SIZE_LIMIT: u64 = 1 << 20;
 
 /// Handles a change of the CNI file's path from `old` to `new`, and returns the path to store for `cleanup`. If there
-/// is a new file, the old one is removed at once. Otherwise it stays until a boot removes its target, since the
-/// dangling link would then hide every later file.
+/// is a new file, the old one is removed at once. Otherwise it stays until a boot, as running pods need it to stop.
 pub async fn migrate(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health) -> Option<PathBuf> {
     let Some(old) = old.filter(|old| old.ends_with(conf::FILE) && new.as_ref() != Some(old)) else { return new };
-    let is_gone = async || store::read(&old, SIZE_LIMIT).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    if new.is_none() && !is_gone().await {
+    if new.is_none() && boot::is_set_up() {
         return Some(old);
     }
     match store::delete(&old).await {
@@ -40,45 +31,44 @@ pub async fn migrate(old: Option<PathBuf>, new: Option<PathBuf>, health: &Health
     new
 }
 
-/// Writes the file and its link. If the link cannot be made, it writes a plain file and warns that this outlasts a
-/// reboot.
+/// Empty if there is no file. One that cannot be read is an error, as it may hold others' plugins.
+async fn read(path: &Path) -> Result<Vec<u8>, String> {
+    match store::read(path, SIZE_LIMIT).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        outcome => outcome.map_err(|error| format!("cannot read {}: {error}; mend or delete it", path.display())),
+    }
+}
+
 pub async fn keep(
     directory: &Path,
-    target: Result<PathBuf, String>,
+    config: &NetworkConfig,
     report: &Report,
     mtu: u32,
-    health: &Health,
+    has_bandwidth: bool,
 ) -> Result<(), String> {
     let path = conf::path(directory);
-    let present = match store::read(&path, SIZE_LIMIT).await {
-        Err(error) if error.kind() == ErrorKind::TimedOut => {
-            return Err(format!("cannot read {}: {error}", path.display()));
-        }
-        outcome => outcome.ok(),
-    };
-    let contents = match &present {
+    let present = read(&path).await?;
+    let list = NetworkList::parse(&present);
+    let (pod_cidrs, mtu) = match list.settings() {
         // A stored pod CIDR may be older than the file.
-        Some(present) if !report.synced.has_own_node() => present.clone(),
-        _ => conf::contents(&report.pod_cidrs, mtu),
+        Some(written) if !report.synced.has_own_node() => (written.pod_cidrs, written.mtu),
+        _ => (report.pod_cidrs.clone(), mtu),
     };
-    let is_new = present.as_ref() != Some(&contents);
-
-    let linked = match target {
-        Ok(target) => store::write_behind_link(path.clone(), target, contents.clone()).await,
-        Err(why) => Err(why),
-    };
-    match linked {
-        Ok(()) => health.clear(LINK_SUBJECT),
-        Err(why) => {
-            if is_new {
-                store::write(path.clone(), contents, store::PUBLIC).await?;
-            }
-            let risk = "would outlast a reboot, and let pods start before the agent has";
-            health.raise(LINK_SUBJECT, Severity::Warning, format!("{} {risk}: {why}", path.display()));
-        }
+    let settings = Settings { pod_cidrs, mtu, src_valid_mark: config.encrypt == Encrypt::Require };
+    let wanted = list.updated(&settings, has_bandwidth);
+    if !wanted.is_in(&present) {
+        store::write(path.clone(), wanted.to_bytes(), store::PUBLIC).await?;
+        tracing::info!("wrote {} for {} with MTU {mtu}", path.display(), join(&settings.pod_cidrs, " and "));
     }
-    if is_new {
-        tracing::info!("wrote {} for {} with MTU {mtu}", path.display(), join(&report.pod_cidrs, " and "));
+    Ok(())
+}
+
+/// After a boot, makes the file one in which the runtime finds no network, so that the Node is not Ready until the
+/// agent has run. Removing it would have the runtime take the next file.
+pub async fn hold(path: &Path) -> Result<(), String> {
+    let list = NetworkList::parse(&read(path).await?);
+    if list.settings().is_some() && !boot::is_set_up() {
+        store::write(path.to_owned(), list.held().to_bytes(), store::PUBLIC).await?;
     }
     Ok(())
 }

@@ -1,108 +1,284 @@
-//! The addresses that the host-local plugin has given to pods: a file for each, which outlasts a boot. A runtime that
-//! has forgotten its pods never gives those back.
+//! The addresses that pods hold, and their hostPorts. Everything here blocks.
 //!
-//! The leases stay in the plugin's default directory. Elsewhere flannel would not see them after a switch back, and
-//! could give a running pod's address to a new one.
+//! The directory, its lock and its file for each address are those of the `host-local` plugin, so that no address is
+//! given twice in a move from or to flannel. Nothing is synced to disk, since no pod outlasts a power cut.
 
-use std::fs::{self, File, TryLockError};
-use std::io;
-use std::net::IpAddr;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::{Deref, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use ipnet::IpNet;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
 
 use super::conf;
-use super::pods::{Pod, PodReader};
-use crate::base::{disk, store};
+use super::host_ports::HostPort;
+use crate::base::device::POD_LINK_PREFIX;
+use crate::base::store;
 
-const LOCK_TRIES: u32 = 40;
-const LOCK_PAUSE: Duration = Duration::from_millis(50);
+const PORTS_VERSION: u32 = 1;
+const PORTS_PREFIX: &str = "ports.";
 
-fn directory() -> PathBuf {
-    Path::new("/var/lib/cni/networks").join(conf::NETWORK)
+/// One interface of one container, as the runtime names them.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Attachment {
+    #[serde(rename = "containerID")]
+    pub container_id: String,
+    #[serde(rename = "ifname")]
+    pub interface: String,
 }
 
-/// The leases that no pod holds. While any pod is on the bridge there are none, since that pod may be about to get its
-/// address, or be a sandbox that hides it. Leases outside our ranges may belong to another network namespace.
-fn stale(leased: &[IpAddr], pod_cidrs: &[IpNet], pods: &[Pod]) -> Vec<IpAddr> {
-    if pods.iter().any(|pod| pod.is_on_bridge) {
-        return Vec::new();
+impl Attachment {
+    /// The name of the host's end of its veth pair.
+    pub fn link(&self) -> String {
+        let hash = digest(&SHA256, self.to_string().as_bytes());
+        hash.as_ref().iter().take(6).fold(POD_LINK_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"))
     }
-    let is_ours = |address: &IpAddr| pod_cidrs.iter().any(|cidr| cidr.contains(address));
-    let is_held = |address: &IpAddr| pods.iter().any(|pod| pod.addresses.contains(address));
-    leased.iter().copied().filter(|address| is_ours(address) && !is_held(address)).collect()
 }
 
-pub async fn release_stale(pod_cidrs: &[IpNet]) -> Result<(), String> {
-    let directory = directory();
-    let shown = directory.display();
-    let count = release_in(&directory, pod_cidrs).await.map_err(|error| {
-        let remedy = "delete those files, or the pod CIDR may run out";
-        format!("cannot release the addresses of pods that are gone from {shown}: {error}; {remedy}")
-    })?;
-    if count > 0 {
-        tracing::info!("released {count} addresses in {shown}: their pods are gone");
+/// As a lease's file has it.
+impl fmt::Display for Attachment {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}\r\n{}", self.container_id, self.interface)
     }
-    Ok(())
 }
 
-async fn release_in(directory: &Path, pod_cidrs: &[IpNet]) -> io::Result<usize> {
-    if stale(&leased(directory).await?, pod_cidrs, &[]).is_empty() {
-        return Ok(0);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub address: IpAddr,
+    /// Empty if a kill or a power cut came before its file was written.
+    pub holder: Attachment,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPorts {
+    version: u32,
+    ports: Vec<HostPort>,
+}
+
+/// The numbers of the addresses that pods may get: not the range's first, its gateway or its broadcast address.
+fn assignable(range: IpNet) -> RangeInclusive<u128> {
+    let last = number(range.broadcast()).saturating_sub(range.addr().is_ipv4().into());
+    number(range.network()).saturating_add(2)..=last
+}
+
+pub fn has_room_for_a_pod(pod_cidr: IpNet) -> bool {
+    !assignable(pod_cidr).is_empty()
+}
+
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
     }
-    // The plugin attaches a pod before it takes this lock, so a lease that we see belongs to a pod that we see.
-    let _lock = lock(directory).await?;
-    let pods = PodReader::open().read(pod_cidrs).await.attached;
-    let pods = pods.ok_or_else(|| io::Error::other("the running pods cannot be read"))?;
-    let stale = stale(&leased(directory).await?, pod_cidrs, &pods);
-    for address in &stale {
-        store::delete(&directory.join(address.to_string())).await?;
+}
+
+/// Every assignable address, from the one after `last`. So an address is used again as late as possible.
+fn candidates(range: IpNet, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
+    let all = assignable(range);
+    let last = last.filter(|last| range.contains(last)).map(number).filter(|last| all.contains(last));
+    let last = last.unwrap_or(*all.end());
+    (last..=*all.end()).skip(1).chain(*all.start()..=last).map(move |number| match range {
+        IpNet::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(number).into(),
+    })
+}
+
+#[derive(Clone)]
+pub struct Leases {
+    pub directory: PathBuf,
+}
+
+impl Leases {
+    pub fn of_this_host() -> Leases {
+        Leases { directory: Path::new("/var/lib/cni/networks").join(conf::NETWORK) }
     }
-    Ok(stale.len())
-}
 
-async fn leased(directory: &Path) -> io::Result<Vec<IpAddr>> {
-    let listed = directory.to_owned();
-    let list = move || match fs::read_dir(listed) {
-        Ok(entries) => Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    };
-    disk::run(directory, list).await?
-}
-
-async fn lock(directory: &Path) -> io::Result<File> {
-    let path = directory.join("lock");
-    let file = disk::run(directory, move || File::options().append(true).create(true).open(path)).await??;
-    for _ in 0..LOCK_TRIES {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_PAUSE).await,
-            Err(TryLockError::Error(error)) => return Err(error),
+    fn names(&self) -> io::Result<Vec<String>> {
+        match fs::read_dir(&self.directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
         }
     }
-    Err(io::Error::other("a CNI plugin keeps it locked"))
+
+    /// `None` if there is no such file.
+    fn read(&self, name: &str) -> io::Result<Option<String>> {
+        match fs::read(self.directory.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(String::from_utf8_lossy(&bytes?).into_owned())),
+        }
+    }
+
+    /// In the order of their addresses.
+    pub fn all(&self) -> io::Result<Vec<Lease>> {
+        let mut leases = Vec::new();
+        for name in self.names()? {
+            if let Ok(address) = name.parse()
+                && let Some(text) = self.read(&name)?
+            {
+                let mut words = text.split_whitespace().map(str::to_owned);
+                let container_id = words.next().unwrap_or_default();
+                // Early versions of host-local stored no interface.
+                let interface = words.next().unwrap_or("eth0".to_owned());
+                leases.push(Lease { address, holder: Attachment { container_id, interface } });
+            }
+        }
+        leases.sort_by_key(|lease| lease.address);
+        Ok(leases)
+    }
+
+    pub fn held_by(&self, holder: &Attachment) -> io::Result<Vec<IpAddr>> {
+        Ok(self.all()?.into_iter().filter(|lease| lease.holder == *holder).map(|lease| lease.address).collect())
+    }
+
+    /// The links of the pods that have hostPorts.
+    pub fn links_with_ports(&self) -> io::Result<Vec<String>> {
+        Ok(self.names()?.iter().filter_map(|name| name.strip_prefix(PORTS_PREFIX)).map(str::to_owned).collect())
+    }
+
+    /// Empty if the pod has none.
+    pub fn ports(&self, link: &str) -> io::Result<Vec<HostPort>> {
+        let Some(text) = self.read(&format!("{PORTS_PREFIX}{link}"))? else { return Ok(Vec::new()) };
+        match serde_json::from_str(&text)? {
+            StoredPorts { version: PORTS_VERSION, ports } => Ok(ports),
+            StoredPorts { version, .. } => {
+                Err(io::Error::other(format!("this release does not know version {version}")))
+            }
+        }
+    }
+
+    /// Waits for the lock, which lasts until the result is dropped.
+    pub fn lock(&self) -> io::Result<Locked> {
+        store::create_directory(&self.directory)?;
+        let file = File::options().append(true).create(true).open(self.directory.join("lock"))?;
+        file.lock()?;
+        Ok(Locked { leases: self.clone(), _lock: file })
+    }
+}
+
+pub struct Locked {
+    leases: Leases,
+    _lock: File,
+}
+
+impl Deref for Locked {
+    type Target = Leases;
+
+    fn deref(&self) -> &Leases {
+        &self.leases
+    }
+}
+
+impl Locked {
+    /// `None` if the range is full. `place` is the range's position among the pod CIDRs.
+    pub fn reserve(&self, holder: &Attachment, range: IpNet, place: usize) -> io::Result<Option<IpAddr>> {
+        let cursor = format!("last_reserved_ip.{place}");
+        let last = self.read(&cursor)?.and_then(|text| text.trim().parse().ok());
+        for address in candidates(range, last) {
+            match File::create_new(self.directory.join(address.to_string())) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                file => {
+                    file?.write_all(holder.to_string().as_bytes())?;
+                    fs::write(self.directory.join(cursor), address.to_string())?;
+                    return Ok(Some(address));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn release(&self, address: IpAddr) -> io::Result<()> {
+        store::remove(&self.directory.join(address.to_string())).map(drop)
+    }
+
+    /// No ports means no file.
+    pub fn set_ports(&self, link: &str, ports: &[HostPort]) -> io::Result<()> {
+        let file = self.directory.join(format!("{PORTS_PREFIX}{link}"));
+        if ports.is_empty() {
+            return store::remove(&file).map(drop);
+        }
+        fs::write(file, serde_json::to_vec(&StoredPorts { version: PORTS_VERSION, ports: ports.to_vec() })?)
+    }
+
+    /// Frees all that the attachment holds.
+    pub fn release_all(&self, holder: &Attachment) -> io::Result<()> {
+        self.held_by(holder)?.into_iter().try_for_each(|address| self.release(address))?;
+        self.set_ports(&holder.link(), &[])
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::testing::Scratch;
+    use crate::base::text::join;
+
+    fn attachment(container_id: &str) -> Attachment {
+        Attachment { container_id: container_id.to_owned(), interface: "eth0".to_owned() }
+    }
 
     #[test]
-    fn a_lease_is_stale_only_when_no_pod_can_hold_it() {
-        let addresses = |text: &str| -> Vec<IpAddr> { text.split_whitespace().map(|it| it.parse().unwrap()).collect() };
-        let pod =
-            |is_on_bridge, own: &str| Pod { is_on_bridge, addresses: addresses(own), mtu: 1450, unrouted: vec![] };
-        let leased = addresses("10.244.1.2 10.244.1.3 10.244.2.2 fd00:244:0:1::2");
-        let pod_cidrs = ["10.244.1.0/24".parse().unwrap(), "fd00:244:0:1::/64".parse().unwrap()];
-        for (pods, expected) in [
-            (vec![], "10.244.1.2 10.244.1.3 fd00:244:0:1::2"),
-            (vec![pod(false, "10.244.1.2 fd00:244:0:1::2")], "10.244.1.3"),
-            (vec![pod(true, "10.244.1.2")], ""),
-            (vec![pod(true, "")], ""),
+    fn addresses_are_tried_in_turn_as_host_local_tries_them() {
+        for (range, last, expected) in [
+            ("10.0.0.0/29", None, "10.0.0.2 10.0.0.3 10.0.0.4 10.0.0.5 10.0.0.6"),
+            ("10.0.0.0/29", Some("10.0.0.4"), "10.0.0.5 10.0.0.6 10.0.0.2 10.0.0.3 10.0.0.4"),
+            ("10.0.0.0/30", Some("10.0.0.2"), "10.0.0.2"),
+            ("10.0.0.0/30", Some("::a00:2"), "10.0.0.2"),
+            ("10.0.0.0/31", None, ""),
+            ("0.0.0.0/32", None, ""),
+            ("fd00::/126", Some("10.0.0.2"), "fd00::2 fd00::3"),
+            ("fd00::/127", Some("fd00::1"), ""),
         ] {
-            assert_eq!(stale(&leased, &pod_cidrs, &pods), addresses(expected), "{pods:?}");
+            let (range, last): (IpNet, _) = (range.parse().unwrap(), last.map(|last| last.parse().unwrap()));
+            assert_eq!(join(candidates(range, last), " "), expected, "{range}");
+            assert_eq!(has_room_for_a_pod(range), !expected.is_empty());
         }
+    }
+
+    #[test]
+    fn no_address_is_held_twice_whatever_comes_and_goes() {
+        let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(1));
+        let leases = Leases { directory: scratch.path().into() }.lock().unwrap();
+        let mut held: Vec<Lease> = Vec::new();
+        for turn in 0..500 {
+            let holder = attachment(&format!("pod{turn}"));
+            match leases.reserve(&holder, "10.0.0.0/28".parse().unwrap(), 0).unwrap() {
+                Some(address) => held.push(Lease { address, holder }),
+                None => assert_eq!(held.len(), 13),
+            }
+            if random.u8(..3) > 0 {
+                leases.release_all(&held.swap_remove(random.usize(..held.len())).holder).unwrap();
+            }
+            held.sort_by_key(|lease| lease.address);
+            assert_eq!(leases.all().unwrap(), held);
+        }
+    }
+
+    /// Running pods depend on the link's name, and on each of these files.
+    #[test]
+    fn what_is_stored_opens() {
+        let scratch = Scratch::new();
+        let link = "knaf9c16f11d909";
+        for (name, contents) in [
+            ("10.0.0.2", "a\r\neth0"),
+            ("fd00::2", "a"),
+            ("10.0.0.3", ""),
+            ("last_reserved_ip.0", "10.0.0.3"),
+            (
+                &format!("ports.{link}"),
+                r#"{"version":1,"ports":[{"protocol":"udp","hostIP":"192.0.2.1","hostPort":1,"containerPort":2}]}"#,
+            ),
+            ("ports.later", r#"{"version":2,"ports":[]}"#),
+        ] {
+            fs::write(scratch.path().join(name), contents).unwrap();
+        }
+        let leases = Leases { directory: scratch.path().into() };
+        assert_eq!(attachment("a").link(), link);
+        assert_eq!(join(leases.held_by(&attachment("a")).unwrap(), " "), "10.0.0.2 fd00::2");
+        assert_eq!(leases.ports(link).unwrap()[0].container_port, 2);
+        assert!(leases.ports("later").is_err());
     }
 }

@@ -1,15 +1,19 @@
-//! Attaching pods: the CNI file, the plugins that it names, their address leases and the bridge.
+//! Attaching pods: our CNI plugin, its file and its leases, and the agent's upkeep of what it has made.
 
-pub mod bridge_filter;
+pub mod boot;
 mod conf;
 mod directory;
 pub mod file;
-pub mod leases;
-pub mod plugins;
+pub mod host_ports;
+pub mod install;
+mod leases;
+pub mod plugin;
 mod pods;
+pub mod socket;
+mod sweep;
 
-pub use conf::{FILE, VERSION, has_room_for_a_pod, path};
+pub use conf::{FILE, PLUGIN, path};
 pub use directory::CniDirectory;
-#[cfg(test)]
-pub use pods::Pod;
-pub use pods::{PodReader, Pods};
+pub use leases::has_room_for_a_pod;
+pub use pods::{Pod, PodReader, Pods};
+pub use sweep::Sweep;

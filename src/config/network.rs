@@ -24,6 +24,7 @@ pub struct NetworkConfig {
     pub external_ips: Vec<IpAddr>,
     pub mtu: Option<u32>,
     pub cni_conf_dir: Option<PathBuf>,
+    pub cni_bin_dir: Option<PathBuf>,
     pub masquerade: bool,
     /// Sorted, and none overlaps another.
     pub masquerade_except: Vec<IpNet>,

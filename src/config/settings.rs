@@ -106,6 +106,9 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", help_heading = "Pod network")]
     #[arg(value_parser = PathBufValueParser::new().map(values::cni_conf_dir))]
     pub cni_conf_dir: Option<CniConfDir>,
+    /// Install the CNI plugin in this directory [default: /opt/cni/bin, containerd's bin_dir, and beside a packaged bridge plugin]
+    #[arg(long, value_name = "DIR", help_heading = "Pod network")]
+    pub cni_bin_dir: Option<PathBuf>,
     /// NAT pod traffic that leaves the cluster range [default: on where the agent writes the CNI file]
     #[arg(long, help_heading = "Pod network")]
     pub masquerade: Option<bool>,

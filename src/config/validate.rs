@@ -327,6 +327,7 @@ fn network(
         wireguard_port,
         external_ips: addresses.external.clone(),
         mtu: settings.mtu,
+        cni_bin_dir: settings.cni_bin_dir.clone(),
         masquerade_except,
         adopt_routes: settings.adopt_routes.unwrap_or(false),
         probe_interval: settings.probe_interval.unwrap_or(Duration::from_secs(10)),

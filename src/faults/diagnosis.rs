@@ -18,14 +18,14 @@ use crate::network::Report;
 const CHECKS: [fn(Evidence<'_>, &mut Findings); 12] = [
     tables::encryption,
     ranges::check,
-    cni_files::plugins,
+    cni_files::plugin,
     pods::attached,
     pods::forwarding,
     pods::policy_routing,
     firewall::check,
     tables::nat,
+    tables::pod_filter,
     cni_files::directory,
-    pods::bridge_filter,
     tables::tunnel_filter,
     mtu::check,
 ];

@@ -1,14 +1,12 @@
 //! All that this host's faults are judged from. They are judged again only when a fact changes, so no fact is a counter.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 
 use super::detours::Detour;
 use crate::base::ip::Family;
-use crate::cni::bridge_filter::BridgeFilter;
-use crate::cni::plugins::Plugins;
 use crate::cni::{CniDirectory, Pods};
 use crate::config::{NetworkConfig, Routing};
 use crate::firewall::simulator::Firewall;
@@ -28,19 +26,27 @@ pub struct HostFacts {
     pub accept_ra: Vec<String>,
     /// Of the links that pod traffic arrives on, those whose own IPv4 setting is off.
     pub links_not_forwarding: Vec<String>,
-    /// For each family, where pods are on a bridge.
-    pub bridge_filter: BTreeMap<Family, BridgeFilter>,
     /// Absent unless the CNI file is ours.
-    pub plugins: Option<Plugins>,
+    pub plugin: Option<PluginFiles>,
     /// Absent unless the CNI file is ours. An error says why the directory cannot be read.
     pub cni_directory: Option<Result<CniDirectory, String>>,
     pub ignoring_echoes: Vec<Family>,
     /// Absent unless the agent is to translate, and the kernel has answered.
     pub has_nat: Option<bool>,
+    /// Absent unless the CNI file is ours, and the kernel has answered.
+    pub has_pod_filter: Option<bool>,
     /// Absent unless there is a VXLAN device, and the kernel has answered.
     pub has_tunnel_filter: Option<bool>,
     /// Absent unless encryption is required, and the kernel has answered.
     pub has_guard: Option<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct PluginFiles {
+    /// The directories in which the runtime is taken to look.
+    pub searched: Vec<PathBuf>,
+    /// The copies of our plugin there.
+    pub installed: Vec<PathBuf>,
 }
 
 /// What a check is given.

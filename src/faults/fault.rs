@@ -16,22 +16,14 @@ use crate::network::{NarrowUplink, UplinkMtu};
 pub enum HostFault {
     GuardMissing,
     PodCidrTooSmall(IpNet),
-    PluginsMissing {
-        names: Vec<String>,
-        searched: Vec<PathBuf>,
-        installed_elsewhere: Vec<PathBuf>,
-    },
-    PluginsTooOld(Vec<PathBuf>),
-    PluginBroken {
-        file: PathBuf,
-        why: String,
-    },
+    /// With the directories that it should be in.
+    PluginMissing(Vec<PathBuf>),
     CniFileMissing(PathBuf),
     /// This other CNI file sorts before ours.
     CniFileShadowed(PathBuf),
-    /// CRI-O takes this other CNI file while ours is a dangling link.
+    /// CRI-O takes this other CNI file after a boot, until the agent has run.
     CniFileFollowed(PathBuf),
-    BridgeDown,
+    PodsUnfiltered,
     PodsStranded {
         addresses: Vec<IpAddr>,
         pod_cidrs: Vec<IpNet>,
@@ -55,8 +47,6 @@ pub enum HostFault {
     FirewalldLocked(Blocked),
     NatMissing,
     NothingTranslates(IpNet),
-    BridgeFilterMissing,
-    BridgeFilterOff(Family),
     TunnelUnfiltered,
     PeerNotEncrypted,
     NetworkOverlaps {
@@ -74,10 +64,6 @@ pub enum HostFault {
     },
     UplinkTooNarrow(NarrowUplink),
     CniFileMtu {
-        found: u32,
-        wanted: u32,
-    },
-    BridgeMtu {
         found: u32,
         wanted: u32,
     },
@@ -120,7 +106,7 @@ pub enum Topic {
     Mtu,
     Pods,
     Forwarding,
-    BridgeFilter,
+    PodFilter,
     Firewall,
     TunnelPort,
     TunnelFilter,
@@ -141,7 +127,7 @@ impl Topic {
             Topic::Mtu => "mtu",
             Topic::Pods => "pods",
             Topic::Forwarding => "forwarding",
-            Topic::BridgeFilter => "br-netfilter",
+            Topic::PodFilter => "pod-filter",
             Topic::Firewall => "firewall",
             Topic::TunnelPort => "tunnel-port",
             Topic::TunnelFilter => "tunnel-filter",
@@ -178,10 +164,10 @@ impl HostFault {
         match self {
             GuardMissing => ("GuardMissing", Topic::Guard),
             PodCidrTooSmall(_) => ("PodCIDRTooSmall", Topic::PodCidr),
-            PluginsMissing { .. } | PluginsTooOld(_) | PluginBroken { .. } => ("CNIPluginsMissing", Topic::CniPlugins),
+            PluginMissing(_) => ("CNIPluginsMissing", Topic::CniPlugins),
             CniFileMissing(_) => ("CNIFileMissing", Topic::CniFile),
             CniFileShadowed(_) | CniFileFollowed(_) => ("OtherCNIFile", Topic::CniFile),
-            BridgeDown => ("BridgeDown", Topic::Pods),
+            PodsUnfiltered => ("PodsUnfiltered", Topic::PodFilter),
             PodsStranded { .. } => ("PodsStranded", Topic::Pods),
             PodsUnrouted { .. } => ("PodsUnrouted", Topic::Pods),
             ForwardingOff { .. } | LinkForwardingOff { .. } => ("ForwardingOff", Topic::Forwarding),
@@ -190,14 +176,11 @@ impl HostFault {
             FirewallDrops { traffic, .. } => ("FirewallDropsTunnel", traffic.topic()),
             FirewalldLocked(traffic) => ("FirewallDropsPods", traffic.topic()),
             NatMissing | NothingTranslates(_) => ("NATMissing", Topic::Nat),
-            BridgeFilterMissing | BridgeFilterOff(_) => ("BridgeNetfilterOff", Topic::BridgeFilter),
             TunnelUnfiltered => ("TunnelUnfiltered", Topic::TunnelFilter),
             PeerNotEncrypted => ("PeerNotEncrypted", Topic::Encryption),
             NetworkOverlaps { .. } => ("NetworkOverlaps", Topic::Overlap),
             ServiceRangeCovers { .. } => ("ServiceRangeOverlaps", Topic::ServiceRange),
-            MtuTooLarge { .. } | UplinkTooNarrow(_) | CniFileMtu { .. } | BridgeMtu { .. } => {
-                ("MTUMismatch", Topic::Mtu)
-            }
+            MtuTooLarge { .. } | UplinkTooNarrow(_) | CniFileMtu { .. } => ("MTUMismatch", Topic::Mtu),
         }
     }
 
@@ -206,7 +189,7 @@ impl HostFault {
         use HostFault::*;
         match self {
             GuardMissing | CniFileMissing(_) | CniFileMtu { .. } | ForwardingOff { .. } => true,
-            NatMissing | BridgeFilterOff(_) | TunnelUnfiltered => true,
+            NatMissing | PluginMissing(_) | PodsUnfiltered | TunnelUnfiltered => true,
             FirewallDrops { traffic: Blocked::Pods(_), .. } => config.accept_forwarding.is_on(),
             FirewallDrops { .. } => config.accept_forwarding == AcceptForwarding::Marked,
             _ => false,

@@ -4,11 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::fault::{Blocked, HostFault};
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::text::{join, printable};
 use crate::cni;
-use crate::cni::bridge_filter::{self, MODULE};
 use crate::firewall::simulator::UNLOCK_FIREWALLD;
 use crate::network::{NarrowUplink, forwarding, least_mtu};
 
@@ -24,32 +22,17 @@ impl fmt::Display for HostFault {
                  delete this one so that it gets another",
                 cidr.max_prefix_len() - 2,
             ),
-            HostFault::PluginsMissing { names, searched, .. } => write!(
+            HostFault::PluginMissing(directories) => write!(
                 out,
-                "no pod can start without the CNI plugins {}, which are not in {}; install them there: {SEE_DOCTOR}",
-                names.join(", "),
-                files(searched),
+                "no pod can start or stop, as the CNI plugin {} is not in {}; restart the service, or see its log for \
+                 why it cannot install the plugin",
+                cni::PLUGIN,
+                files(directories),
             ),
-            HostFault::PluginsTooOld(old) => write!(
-                out,
-                "no pod can start, as {} does not know cniVersion {}; install CNI plugins 0.8 or later",
-                files(old),
-                cni::VERSION,
+            HostFault::PodsUnfiltered => out.write_str(
+                "the nftables table for this host's pods is not in place, so they can forge their addresses and have no \
+                 hostPorts; install nftables, or see the service's log for why nft failed",
             ),
-            HostFault::BridgeFilterMissing => write!(
-                out,
-                "the kernel module {MODULE} is not loaded, so pods reach no Service, such as DNS, whose backend is on \
-                 this Node; run `modprobe {MODULE}`, after installing the kernel's modules if need be",
-            ),
-            HostFault::BridgeFilterOff(family) => write!(
-                out,
-                "{} is 0, so pods reach no Service, such as DNS, whose backend is on this Node; set it to 1 in \
-                 /etc/sysctl.d",
-                bridge_filter::setting(*family),
-            ),
-            HostFault::BridgeDown => {
-                write!(out, "{POD_BRIDGE} is down while pods are attached to it; run `ip link set {POD_BRIDGE} up`")
-            }
             HostFault::PodsStranded { addresses, pod_cidrs } => write!(
                 out,
                 "running pods are stranded at {}, outside this Node's pod CIDR {}; delete those pods, so that they \
@@ -60,7 +43,7 @@ impl fmt::Display for HostFault {
             HostFault::PodsUnrouted { addresses } => write!(
                 out,
                 "this host has no route that leads to its pods at {}; remove any other route that covers them, or \
-                 if {POD_BRIDGE} or its address was removed, delete those pods so that they are made again",
+                 delete those pods so that they are made again",
                 a_few(addresses),
             ),
             HostFault::ForwardingOff { family, .. } => write!(
@@ -88,12 +71,9 @@ impl fmt::Display for HostFault {
                 "firewalld drops {traffic}, and owns its table, so the agent cannot add its rule; run \
                  `{UNLOCK_FIREWALLD}`",
             ),
-            HostFault::PluginBroken { file, why } => {
-                write!(out, "{} does not answer as a CNI plugin: {}; install it again", path(file), shortened(why),)
-            }
             HostFault::CniFileMissing(file) => write!(
                 out,
-                "{} is missing or damaged, so the Node takes no pods; the service's log says why",
+                "{} is missing, damaged or held since the boot, so the Node takes no pods; the service's log says why",
                 path(file),
             ),
             HostFault::CniFileShadowed(other) => write!(
@@ -142,11 +122,6 @@ impl fmt::Display for HostFault {
             HostFault::CniFileMtu { found, wanted } => {
                 write!(out, "the CNI file has MTU {found}, not {wanted}, and new pods get that; restart the service")
             }
-            HostFault::BridgeMtu { found, wanted } => write!(
-                out,
-                "{POD_BRIDGE} has MTU {found}, not {wanted}; run `ip link set {POD_BRIDGE} mtu {wanted}`, and create \
-                 the pods on this host again",
-            ),
             HostFault::PeerNotEncrypted => out.write_str(
                 "the traffic to a peer that has --encrypt too is still not encrypted; `kube-node-agent routes` on this \
                  host says which and why",

@@ -1,6 +1,7 @@
 //! Reads the facts from this host.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::net::if_::if_nametoindex;
@@ -8,25 +9,25 @@ use tokio::time::Instant;
 
 use super::detours;
 use super::diagnosis::diagnose;
-use super::facts::{HostFacts, pod_ranges, relies_on_others_for_nat};
+use super::facts::{HostFacts, PluginFiles, pod_ranges, relies_on_others_for_nat};
 use super::findings::Findings;
-use crate::base::device::{Device, POD_BRIDGE};
+use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::base::retry::Backoff;
-use crate::base::sysctl;
-use crate::cni::plugins::PluginReader;
-use crate::cni::{CniDirectory, PodReader, bridge_filter};
+use crate::base::{disk, sysctl};
+use crate::cni::install::{DEFAULT_DIRECTORY, Directories};
+use crate::cni::{CniDirectory, PodReader, Pods};
 use crate::config::{Encrypt, NetworkConfig};
 use crate::firewall::simulator::{Firewall, FirewallReader, read_nat_tables};
-use crate::firewall::{nat, peer_filter};
+use crate::firewall::{nat, peer_filter, pod_filter};
 use crate::netlink::Nftables;
 use crate::network::{Report, forwarding};
 use crate::nftables::nft;
 use crate::routing::transport::vxlan;
 use crate::wireguard::guard;
 
-/// What is costly to read is read again ever more seldom: the `nat` tables, which hold kube-proxy's rules, and plugins
-/// that did not answer. Soon after a boot, other programs are still starting.
+/// What is costly to read is read again ever more seldom: the `nat` tables, which hold kube-proxy's rules, and the pods.
+/// Soon after a boot, other programs are still starting.
 const FIRST_EXPIRY: Duration = Duration::from_secs(30);
 const LONGEST_EXPIRY: Duration = Duration::from_secs(900);
 
@@ -44,7 +45,6 @@ pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
 
 pub struct Observer {
     pods: PodReader,
-    plugins: PluginReader,
     nftables: Option<Nftables>,
     nat_tables: Option<Firewall>,
     expires_at: Instant,
@@ -55,7 +55,6 @@ impl Observer {
     pub fn open() -> Observer {
         Observer {
             pods: PodReader::open(),
-            plugins: PluginReader::default(),
             nftables: Nftables::open().ok(),
             nat_tables: None,
             expires_at: Instant::now(),
@@ -71,7 +70,6 @@ impl Observer {
     /// Has the next observation read everything anew.
     pub fn expire_all(&mut self) {
         self.pods.expire();
-        self.plugins.forget_failures();
         self.nat_tables = None;
     }
 
@@ -104,7 +102,8 @@ impl Observer {
             facts.has_guard = self.has_table(guard::TABLE).await;
         }
         if let Some(directory) = &config.cni_conf_dir {
-            facts.plugins = self.plugins.read().await;
+            facts.plugin = plugin_files(config).await;
+            facts.has_pod_filter = self.has_table(pod_filter::TABLE).await;
             facts.cni_directory = Some(CniDirectory::read(directory).await);
         }
         for family in config.cluster_cidrs.iter().copied().map(Family::of_net) {
@@ -114,12 +113,9 @@ impl Observer {
             if config.hosts_pods && !forwarding::is_on(family) {
                 facts.not_forwarding.push(family);
             }
-            if bridge_filter::is_needed(config) {
-                facts.bridge_filter.insert(family, bridge_filter::read(family));
-            }
         }
         if config.hosts_pods {
-            facts.links_not_forwarding = links_not_forwarding(report);
+            facts.links_not_forwarding = links_not_forwarding(report, &facts.pods);
         }
         if facts.not_forwarding.contains(&Family::V6) {
             let links = report.advertised_links.iter();
@@ -141,10 +137,21 @@ impl Observer {
     }
 }
 
+/// Absent while the file system hangs.
+async fn plugin_files(config: &NetworkConfig) -> Option<PluginFiles> {
+    let setting = config.cni_bin_dir.clone();
+    let read = move || {
+        let directories = Directories::find(setting.as_deref());
+        PluginFiles { installed: directories.installed(), searched: directories.searched }
+    };
+    disk::run(Path::new(DEFAULT_DIRECTORY), read).await.ok()
+}
+
 /// IPv4 goes by the setting of the link that a packet arrives on. IPv6 has only the one for all.
-fn links_not_forwarding(report: &Report) -> Vec<String> {
+fn links_not_forwarding(report: &Report, pods: &Pods) -> Vec<String> {
     let Some(underlay) = report.underlay(Family::V4) else { return Vec::new() };
-    let mut links = BTreeSet::from([POD_BRIDGE, &underlay.uplink]);
+    let mut links = BTreeSet::from([underlay.uplink.as_str()]);
+    links.extend(pods.iter().map(|pod| pod.link.as_str()));
     links.extend(underlay.peer_links.keys().map(String::as_str));
     links.into_iter().filter(|link| forwarding::is_off_on(link)).map(str::to_owned).collect()
 }

@@ -3,6 +3,7 @@
 pub mod nat;
 pub mod openings;
 pub mod peer_filter;
+pub mod pod_filter;
 pub mod simulator;
 #[cfg(test)]
 pub mod testing;

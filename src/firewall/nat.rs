@@ -5,11 +5,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::netlink::conntrack::Flow;
-use crate::nftables::script::{as_nft_prints, chain, nft_keyword};
+use crate::nftables::script::{as_nft_prints, chain, for_each_pod_link, nft_keyword};
 
 pub const TABLE: &str = "kube-node-agent";
 /// The first byte of every VXLAN header.
@@ -58,7 +57,7 @@ ct status confirmed goto untranslated
 
 /// Rules that do `action` with the packets that must not show a pod's address.
 fn leaving(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String {
-    let mut rules = format!("oifname \"{POD_BRIDGE}\" return\n");
+    let mut rules = for_each_pod_link(|link| format!("oifname {link} return\n"));
     for pods in pod_cidrs {
         let family = Family::of_net(*pods);
         let ip = nft_keyword(family);
@@ -86,9 +85,9 @@ fn stranded(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String
         let family = Family::of_net(*pods);
         let Some(cluster) = family.net_in(&config.cluster_cidrs) else { continue };
         let (ip, pods, multicast) = (nft_keyword(family), as_nft_prints(*pods), multicast(family));
-        rules += &format!(
-            "iifname \"{POD_BRIDGE}\" {ip} saddr {cluster} {ip} daddr != {multicast} {ip} saddr != {pods} {action}\n"
-        );
+        rules += &for_each_pod_link(|link| {
+            format!("iifname {link} {ip} saddr {cluster} {ip} daddr != {multicast} {ip} saddr != {pods} {action}\n")
+        });
     }
     rules
 }
@@ -101,7 +100,7 @@ pub fn is_stuck(config: &NetworkConfig, pod_cidrs: &[IpNet], own_addresses: &[Ip
         config.cluster_cidrs.iter().chain(&config.masquerade_except).any(|it| it.contains(&flow.destination))
             || own_addresses.contains(&flow.destination)
             || flow.destination.is_multicast();
-    is_from_pod && !is_exempt && !flow.is_tcp && !flow.has_source_nat
+    is_from_pod && !is_exempt && !flow.is_tcp() && !flow.has_source_nat
 }
 
 /// The VXLAN header is matched too, since NAT may give a pod's connection the tunnel's port.
@@ -153,15 +152,20 @@ mod tests {
     fn only_a_pods_untranslated_flow_to_the_outside_is_stuck() {
         let config = NetworkConfig { masquerade_except: vec!["172.16.0.0/12".parse().unwrap()], ..config() };
         let ip = |text: &str| text.parse::<IpAddr>().unwrap();
-        let flow =
-            Flow { source: ip("10.244.1.2"), destination: ip("203.0.113.1"), is_tcp: false, has_source_nat: false };
+        let flow = Flow {
+            source: ip("10.244.1.2"),
+            destination: ip("203.0.113.1"),
+            called: "203.0.113.1:53".parse().unwrap(),
+            protocol: 17,
+            has_source_nat: false,
+        };
         let is_stuck = |flow| is_stuck(&config, &report().pod_cidrs, &[ip("192.0.2.11")], flow);
         assert!(is_stuck(flow));
         for destination in ["10.244.2.2", "172.16.0.1", "192.0.2.11", "224.0.0.251"] {
             assert!(!is_stuck(Flow { destination: ip(destination), ..flow }), "{destination}");
         }
         for other in [
-            Flow { is_tcp: true, ..flow },
+            Flow { protocol: 6, ..flow },
             Flow { has_source_nat: true, ..flow },
             Flow { source: ip("192.0.2.11"), ..flow },
         ] {

@@ -1,12 +1,14 @@
 //! All that the host task asks of this machine, apart from its own tables. Tests put a scripted host in its place.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use ipnet::IpNet;
 
+use crate::base::disk;
 use crate::base::ip::Family;
-use crate::cni::{bridge_filter, file, leases};
+use crate::cni::install::{DEFAULT_DIRECTORY, Installer};
+use crate::cni::{Sweep, boot};
 use crate::config::NetworkConfig;
 use crate::faults::{HostFacts, Observer};
 use crate::firewall::nat;
@@ -23,16 +25,18 @@ pub trait Host: Tables {
 
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String>;
 
-    /// Does nothing where pods are on no bridge.
-    fn switch_on_bridge_filter(&mut self, config: &NetworkConfig, family: Family) -> Result<(), String>;
+    /// Says whether the plugin `bandwidth` is installed too.
+    async fn install_plugin(&mut self, config: &NetworkConfig) -> Result<bool, String>;
 
-    async fn release_stale_leases(&mut self, pod_cidrs: &[IpNet]) -> Result<(), String>;
+    async fn begin_sweep(&mut self, pod_cidrs: &[IpNet]) -> Result<Sweep, String>;
+
+    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig, are_rules_new: bool) -> Result<(), String>;
 
     /// Lets the flows that began without NAT begin again.
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error>;
 
-    /// A place for the CNI file's contents that a boot empties.
-    fn cni_target(&self) -> Result<PathBuf, String>;
+    /// Lets the plugin start pods, until the next boot.
+    async fn admit_pods(&mut self) -> Result<(), String>;
 }
 
 #[derive(Clone, Copy)]
@@ -44,11 +48,12 @@ pub enum Expire {
 pub struct ThisHost {
     firewall: FirewallReader,
     observer: Observer,
+    installer: Installer,
 }
 
 impl ThisHost {
     pub fn open(config: &NetworkConfig) -> ThisHost {
-        ThisHost { firewall: FirewallReader::open(config), observer: Observer::open() }
+        ThisHost { firewall: FirewallReader::open(config), observer: Observer::open(), installer: Installer::default() }
     }
 }
 
@@ -82,19 +87,28 @@ impl Host for ThisHost {
         forwarding::switch_on(family, advertised_links)
     }
 
-    fn switch_on_bridge_filter(&mut self, config: &NetworkConfig, family: Family) -> Result<(), String> {
-        if bridge_filter::is_needed(config) { bridge_filter::switch_on(family) } else { Ok(()) }
+    async fn install_plugin(&mut self, config: &NetworkConfig) -> Result<bool, String> {
+        let (mut installer, directory) = (std::mem::take(&mut self.installer), config.cni_bin_dir.clone());
+        let install = move || (installer.install(directory.as_deref()), installer);
+        let installing = disk::run(Path::new(DEFAULT_DIRECTORY), install).await;
+        let (outcome, installer) = installing.map_err(|error| format!("cannot install the CNI plugin: {error}"))?;
+        self.installer = installer;
+        outcome
     }
 
-    async fn release_stale_leases(&mut self, pod_cidrs: &[IpNet]) -> Result<(), String> {
-        leases::release_stale(pod_cidrs).await
+    async fn begin_sweep(&mut self, pod_cidrs: &[IpNet]) -> Result<Sweep, String> {
+        Sweep::observe(pod_cidrs).await
+    }
+
+    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig, are_rules_new: bool) -> Result<(), String> {
+        sweep.apply(&config.cluster_cidrs, are_rules_new).await
     }
 
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error> {
         conntrack::forget_flows(|flow| nat::is_stuck(config, &report.pod_cidrs, &report.local.addresses, flow)).await
     }
 
-    fn cni_target(&self) -> Result<PathBuf, String> {
-        file::volatile_target()
+    async fn admit_pods(&mut self) -> Result<(), String> {
+        boot::note_set_up().await
     }
 }

@@ -2,6 +2,7 @@
 
 mod installed;
 mod machine;
+mod pods;
 mod set_up;
 mod task;
 #[cfg(test)]

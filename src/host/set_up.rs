@@ -1,19 +1,19 @@
-//! Keeps in place what pods on this host need: the guard, kernel settings, NAT, free addresses and the CNI file, in that order.
+//! Keeps in place what pods on this host need: the guard, forwarding, NAT, the pods' table, the plugin and the CNI file,
+//! in that order.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use ipnet::IpNet;
-
 use super::installed::Installed;
 use super::machine::Host;
+use super::pods::PodUpkeep;
 use crate::base::ip::Family;
 use crate::base::store;
 use crate::cni::{self, file};
 use crate::config::{Encrypt, NetworkConfig};
-use crate::firewall::nat;
 use crate::firewall::simulator::{Firewall, untracked_addresses};
+use crate::firewall::{nat, pod_filter};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::Report;
 use crate::nftables::{ManagedTable, OwnTables, Reconciled, nft};
@@ -26,8 +26,9 @@ const NAT: &str = "NAT";
 pub enum Step {
     Guard,
     Forwarding,
-    BridgeFilter,
     Nat,
+    PodFilter,
+    Plugin,
     CniFile,
 }
 
@@ -41,8 +42,7 @@ pub struct SetUp<T> {
     guard_table: ManagedTable,
     /// As it is stored.
     guard: Option<Guard>,
-    /// The pod CIDRs whose stale leases have been released.
-    swept: Vec<IpNet>,
+    pub pods: PodUpkeep,
     /// The steps that failed when they were last tried.
     failed: BTreeSet<Step>,
 }
@@ -59,7 +59,7 @@ impl<T: OwnTables> SetUp<T> {
             nat_table: ManagedTable::new(nat::TABLE, "--masquerade is on", nat::is_shielded),
             guard_table: ManagedTable::new(guard::TABLE, "--encrypt is require", |_| true),
             guard: None,
-            swept: Vec::new(),
+            pods: PodUpkeep::new(),
             failed: BTreeSet::new(),
         }
     }
@@ -78,7 +78,8 @@ impl<T: OwnTables> SetUp<T> {
 
     /// Returns when another program may have changed one of the tables. The next pass then reads them.
     pub async fn tables_touched(&mut self) {
-        self.tables.touched(&[nat::TABLE, guard::TABLE]).await;
+        self.tables.touched(&[nat::TABLE, guard::TABLE, pod_filter::TABLE]).await;
+        self.pods.invalidate_table();
         self.nat_table.invalidate();
         self.guard_table.invalidate();
     }
@@ -117,7 +118,8 @@ impl<T: OwnTables> SetUp<T> {
         let (subject, severity) = match step {
             Step::Guard => ("the guard of --encrypt require", Severity::Fault),
             Step::Forwarding => ("forwarding", Severity::Fault),
-            Step::BridgeFilter => ("netfilter on the pods' bridge", Severity::Warning),
+            Step::PodFilter => ("the pods' table", Severity::Fault),
+            Step::Plugin => ("the CNI plugin", Severity::Fault),
             Step::Nat => (NAT, Severity::Fault),
             Step::CniFile => ("the CNI file", Severity::Fault),
         };
@@ -157,29 +159,34 @@ impl<T: OwnTables> SetUp<T> {
     }
 
     async fn provide(&mut self, host: &mut impl Host, report: &Report, firewall: &Firewall) {
-        let families = || report.pod_cidrs.iter().copied().map(Family::of_net);
-        let forwarding = families().try_for_each(|it| host.switch_on_forwarding(it, &report.advertised_links));
+        let mut families = report.pod_cidrs.iter().copied().map(Family::of_net);
+        let forwarding = families.try_for_each(|it| host.switch_on_forwarding(it, &report.advertised_links));
         self.note(Step::Forwarding, forwarding);
-        let filtering = families().try_for_each(|family| host.switch_on_bridge_filter(&self.config, family));
-        self.note(Step::BridgeFilter, filtering);
+        // Pods that started without NAT would show their addresses outside the cluster, and reach nothing there.
+        let mut may_start = true;
         if self.config.masquerade {
             let kept = self.keep_nat(host, report, firewall).await;
-            let kept = kept.map_err(|error| format!("cannot set up --masquerade: {error}"));
-            // Pods that started now would show their addresses outside the cluster, and reach nothing there.
-            if !self.note(Step::Nat, kept) {
-                return self.readiness.clear();
-            }
+            may_start &= self.note(Step::Nat, kept.map_err(|error| format!("cannot set up --masquerade: {error}")));
         }
-        if let Some(directory) = &self.config.cni_conf_dir {
-            if self.swept != report.pod_cidrs {
-                let released = host.release_stale_leases(&report.pod_cidrs).await;
-                if self.health.track("the pods' address leases", Severity::Warning, released).is_some() {
-                    self.swept.clone_from(&report.pod_cidrs);
-                }
+        if let Some(directory) = self.config.cni_conf_dir.clone() {
+            let kept = self.pods.keep(host, &mut self.tables, &self.config, &report.pod_cidrs, &self.health).await;
+            may_start &= self.note(Step::PodFilter, kept);
+            let installed = host.install_plugin(&self.config).await;
+            let has_bandwidth = installed == Ok(true);
+            may_start &= self.note(Step::Plugin, installed.map(drop));
+            if may_start {
+                let Some(mtu) = report.pod_mtu else { return };
+                // The file comes first, as the one from before the boot may have another Node's pod CIDR.
+                let kept = file::keep(&directory, &self.config, report, mtu, has_bandwidth).await;
+                self.note(
+                    Step::CniFile,
+                    async {
+                        kept?;
+                        host.admit_pods().await
+                    }
+                    .await,
+                );
             }
-            let Some(mtu) = report.pod_mtu else { return };
-            let kept = file::keep(directory, host.cni_target(), report, mtu, &self.health).await;
-            self.note(Step::CniFile, kept);
         }
         self.readiness.clear();
     }

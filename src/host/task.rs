@@ -5,12 +5,14 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Expire, Host};
 use super::set_up::{SetUp, Step};
 use crate::base::retry::{RateLimiter, until};
+use crate::cni::socket::PluginCalls;
 use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::faults::{Findings, HostFacts, HostFault, Tracker, diagnose};
 use crate::firewall::openings::Openings;
@@ -36,6 +38,8 @@ pub type LookRequest = oneshot::Sender<Option<Findings>>;
 pub struct HostChannels {
     pub reports: watch::Receiver<Option<Report>>,
     pub requests: mpsc::Receiver<LookRequest>,
+    /// Absent unless the CNI file is ours, and the agent goes on running.
+    pub plugin_calls: Option<UnixListener>,
     /// Absent if the task is to look for no faults.
     pub findings: Option<watch::Sender<Option<Findings>>>,
 }
@@ -45,6 +49,7 @@ pub struct HostTask<H, T> {
     host: H,
     reports: watch::Receiver<Option<Report>>,
     requests: mpsc::Receiver<LookRequest>,
+    plugin_calls: PluginCalls,
     set_up: SetUp<T>,
     openings: Openings,
     tracker: Option<Tracker>,
@@ -85,6 +90,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
             host,
             reports: channels.reports,
             requests: channels.requests,
+            plugin_calls: PluginCalls::new(channels.plugin_calls),
             firewall: Firewall::default(),
             read_at: Some(Instant::now()),
             look_at: Instant::now(),
@@ -116,6 +122,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
                 () = self.set_up.tables_touched() => self.limits.repairs.wait().await,
                 () = self.host.changed(), if self.read_at.is_none() => self.note_firewall_change(),
                 Some(asked) = self.requests.recv() => request = Some(asked),
+                () = self.plugin_calls.arrived() => self.set_up.pods.request_sweep(),
                 () = until(self.read_at) => {}
                 () = sleep_until(self.look_at) => {}
                 () = sleep_until(recheck_at) => {
@@ -140,6 +147,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
         if is_guarded {
             self.set_up.serve_pods(&mut self.host, report.as_ref(), &self.firewall).await;
         }
+        self.plugin_calls.answer(self.set_up.pods.outcome()).await;
 
         if is_look_due {
             self.look_on_schedule(report.as_ref()).await;
@@ -184,9 +192,8 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
         };
         self.last_look = Some((report.clone(), facts, findings.clone()));
         // These end when the pods go, which nothing else shows.
-        let is_about_pods = |fault: &HostFault| {
-            matches!(fault, HostFault::BridgeDown | HostFault::PodsStranded { .. } | HostFault::PodsUnrouted { .. })
-        };
+        let is_about_pods =
+            |fault: &HostFault| matches!(fault, HostFault::PodsStranded { .. } | HostFault::PodsUnrouted { .. });
         if findings.faults.iter().any(is_about_pods) || findings.old_pod_mtu.is_some() {
             self.host.expire(Expire::Pods);
         }
@@ -203,7 +210,8 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
         match fault {
             HostFault::GuardMissing => has_not_failed(Step::Guard),
             HostFault::ForwardingOff { .. } => has_not_failed(Step::Forwarding),
-            HostFault::BridgeFilterOff(_) => has_not_failed(Step::BridgeFilter),
+            HostFault::PodsUnfiltered => has_not_failed(Step::PodFilter),
+            HostFault::PluginMissing(_) => has_not_failed(Step::Plugin),
             HostFault::NatMissing => has_not_failed(Step::Nat),
             HostFault::CniFileMissing(_) | HostFault::CniFileMtu { .. } => has_not_failed(Step::CniFile),
             HostFault::TunnelUnfiltered => lacks_peers,

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +12,8 @@ use super::machine::{Expire, Host};
 use super::task::{HostChannels, HostTask, LookRequest};
 use crate::base::ip::Family;
 use crate::base::testing::{Scratch, pass, with_paused_time};
-use crate::cni;
+use crate::cni::host_ports::{Forward, HostPort, Protocol};
+use crate::cni::{self, Sweep};
 use crate::config::NetworkConfig;
 use crate::config::tests::parse;
 use crate::faults::{Findings, HostFacts, HostFault};
@@ -33,12 +33,15 @@ struct State {
     is_forwarding_off: bool,
     is_forwarding_locked: bool,
     looks: usize,
+    cannot_install_plugin: bool,
+    cannot_read_leases: bool,
+    forwards: Vec<Forward>,
+    admits_pods: bool,
 }
 
 #[derive(Clone, Default)]
 struct ScriptedHost {
     tables: ScriptedTables,
-    run: Rc<Scratch>,
     state: Rc<RefCell<State>>,
     event: Rc<Notify>,
 }
@@ -80,20 +83,27 @@ impl Host for ScriptedHost {
         if state.is_forwarding_off { Err("read-only".to_owned()) } else { Ok(()) }
     }
 
-    fn switch_on_bridge_filter(&mut self, _: &NetworkConfig, _: Family) -> Result<(), String> {
-        Ok(())
-    }
-
-    async fn release_stale_leases(&mut self, _: &[IpNet]) -> Result<(), String> {
-        Ok(())
-    }
-
     async fn restart_stuck_flows(&mut self, _: &NetworkConfig, _: &Report) -> Result<usize, crate::netlink::Error> {
         Ok(0)
     }
 
-    fn cni_target(&self) -> Result<PathBuf, String> {
-        Ok(self.run.path().join("cni"))
+    async fn install_plugin(&mut self, _: &NetworkConfig) -> Result<bool, String> {
+        if self.state.borrow().cannot_install_plugin { Err("read-only".to_owned()) } else { Ok(false) }
+    }
+
+    async fn begin_sweep(&mut self, _: &[IpNet]) -> Result<Sweep, String> {
+        let (state, mut sweep) = (self.state.borrow(), Sweep::default());
+        sweep.forwards = state.forwards.clone();
+        if state.cannot_read_leases { Err("unreadable".to_owned()) } else { Ok(sweep) }
+    }
+
+    async fn end_sweep(&mut self, _: Sweep, _: &NetworkConfig, _: bool) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn admit_pods(&mut self) -> Result<(), String> {
+        self.state.borrow_mut().admits_pods = true;
+        Ok(())
     }
 }
 
@@ -114,7 +124,8 @@ impl Running {
         let (config, health) = (parse(&settings).unwrap().network.unwrap(), Rc::new(Health::default()));
         let reports = watch::Sender::new(report("10.244.1.0/24", Synced::Everything));
         let ((looks, requests), (output, findings)) = (mpsc::channel(1), watch::channel(None));
-        let channels = HostChannels { reports: reports.subscribe(), requests, findings: Some(output) };
+        let channels =
+            HostChannels { reports: reports.subscribe(), requests, plugin_calls: None, findings: Some(output) };
         let task = HostTask::new(config, state.path(), host.clone(), host.tables.clone(), health.clone(), channels);
         tokio::task::spawn_local(task.run());
         Running { health, reports, findings, looks }
@@ -173,6 +184,44 @@ fn without_nft_the_agent_is_not_ready_until_it_is_installed() {
         pass(10 * SECOND).await;
         assert_eq!((health.concerns(), host.tables.state.borrow().writes), (vec![], 1));
         assert!(cni::path(state.path()).exists());
+    })
+}
+
+#[test]
+fn no_pod_starts_until_the_plugin_and_the_pods_table_are_in_place() {
+    for lacks_plugin in [true, false] {
+        with_paused_time(async {
+            let (host, state) = (ScriptedHost::default(), Scratch::new());
+            host.state.borrow_mut().cannot_install_plugin = lacks_plugin;
+            host.tables.pods.borrow_mut().lacks_nft = !lacks_plugin;
+            let (health, _reports) = start(&host, &state).await;
+            let is_served = || [cni::path(state.path()).exists(), host.state.borrow().admits_pods];
+            assert_eq!((is_served(), health.obstacles().len()), ([false; 2], 1));
+            host.state.borrow_mut().cannot_install_plugin = false;
+            host.tables.pods.borrow_mut().lacks_nft = false;
+            pass(10 * SECOND).await;
+            assert_eq!((is_served(), health.concerns()), ([true; 2], vec![]));
+        })
+    }
+}
+
+#[test]
+fn host_ports_follow_the_leases_and_stay_while_those_cannot_be_read() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let port = HostPort { protocol: Protocol::Tcp, host_ip: None, host_port: 80, container_port: 8080 };
+        host.state.borrow_mut().forwards = vec![Forward { port, pod: [10, 244, 1, 2].into() }];
+        let is_forwarded = || host.tables.pods.borrow().table.as_ref().unwrap().contains("10.244.1.2:8080");
+        let _first = start(&host, &state).await;
+        assert!(is_forwarded());
+
+        *host.state.borrow_mut() = State { cannot_read_leases: true, ..State::default() };
+        let (health, _reports) = start(&host, &state).await;
+        pass(60 * SECOND).await;
+        assert!(is_forwarded() && health.concerns()[0].severity == Severity::Warning);
+        host.state.borrow_mut().cannot_read_leases = false;
+        pass(40 * SECOND).await;
+        assert!(!is_forwarded() && health.concerns().is_empty());
     })
 }
 

@@ -7,8 +7,9 @@ use super::Line;
 use crate::base::device::Device;
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store::{self, Stored};
+use crate::cni::install::Directories;
 use crate::config::Config;
-use crate::firewall::{nat, openings, peer_filter};
+use crate::firewall::{nat, openings, peer_filter, pod_filter};
 use crate::host::Installed;
 use crate::netlink::{Netlink, Route, Write};
 use crate::network::Linux;
@@ -30,7 +31,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         outcome => lines.push(outcome.map(|_| "removed the guard's ip rules".to_owned())),
     }
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
-    for name in [nat::TABLE, peer_filter::TABLE, guard::TABLE] {
+    for name in [nat::TABLE, peer_filter::TABLE, pod_filter::TABLE, guard::TABLE] {
         let table = format!("the nftables table inet {name}");
         match nft::remove_table(name).await {
             Ok(true) => lines.push(Ok(format!("removed {table}"))),
@@ -50,6 +51,8 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
     cni_files.extend(installed.cni_file.clone().filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
+    let plugin_directory = config.network.as_ref().and_then(|network| network.cni_bin_dir.as_deref());
+    lines.extend(Directories::find(plugin_directory).our_files().iter().filter_map(|file| remove_file(file)));
     for file in RuntimeFile::LEFT_BY_SERVICE {
         match file.path() {
             Ok(path) => lines.extend(remove_file(&path)),

@@ -1,6 +1,6 @@
 //! The kernel's table of tracked connections.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use nix::errno::Errno;
 use nix::libc::{self, NFNL_SUBSYS_CTNETLINK};
@@ -22,8 +22,11 @@ const CTA_ZONE: u16 = 18;
 const CTA_TUPLE_IP: u16 = 1;
 const CTA_TUPLE_PROTO: u16 = 2;
 const CTA_IP_V4_SRC: u16 = 1;
+const CTA_IP_V4_DST: u16 = 2;
 const CTA_IP_V6_SRC: u16 = 3;
+const CTA_IP_V6_DST: u16 = 4;
 const CTA_PROTO_NUM: u16 = 1;
+const CTA_PROTO_DST_PORT: u16 = 3;
 const IPS_SRC_NAT: u32 = 1 << 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,24 +34,34 @@ pub struct Flow {
     pub source: IpAddr,
     /// After any translation, as of a Service's address.
     pub destination: IpAddr,
-    pub is_tcp: bool,
+    /// The address and port that the source sent to. The port is 0 in a protocol that has none.
+    pub called: SocketAddr,
+    pub protocol: u8,
     pub has_source_nat: bool,
 }
 
-fn source_in(tuple: &[u8]) -> Option<IpAddr> {
+impl Flow {
+    pub fn is_tcp(&self) -> bool {
+        self.protocol == libc::IPPROTO_TCP as u8
+    }
+}
+
+fn address_in(tuple: &[u8], v4: u16, v6: u16) -> Option<IpAddr> {
     let addresses = attribute(tuple, CTA_TUPLE_IP)?;
-    parse_ip(attribute(addresses, CTA_IP_V4_SRC).or(attribute(addresses, CTA_IP_V6_SRC))?).ok()
+    parse_ip(attribute(addresses, v4).or(attribute(addresses, v6))?).ok()
 }
 
 fn flow(payload: &[u8]) -> Option<Flow> {
     let entry = payload.get(HEADER..)?;
     let original = attribute(entry, CTA_TUPLE_ORIG)?;
-    let protocol = attribute(attribute(original, CTA_TUPLE_PROTO)?, CTA_PROTO_NUM)?;
+    let transport = attribute(original, CTA_TUPLE_PROTO)?;
+    let port = attribute(transport, CTA_PROTO_DST_PORT).and_then(<[u8]>::first_chunk).map(|it| u16::from_be_bytes(*it));
     let status = u32::from_be_bytes(attribute(entry, CTA_STATUS)?.try_into().ok()?);
     Some(Flow {
-        source: source_in(original)?,
-        destination: source_in(attribute(entry, CTA_TUPLE_REPLY)?)?,
-        is_tcp: protocol == [libc::IPPROTO_TCP as u8],
+        source: address_in(original, CTA_IP_V4_SRC, CTA_IP_V6_SRC)?,
+        destination: address_in(attribute(entry, CTA_TUPLE_REPLY)?, CTA_IP_V4_SRC, CTA_IP_V6_SRC)?,
+        called: SocketAddr::new(address_in(original, CTA_IP_V4_DST, CTA_IP_V6_DST)?, port.unwrap_or(0)),
+        protocol: *attribute(transport, CTA_PROTO_NUM)?.first()?,
         has_source_nat: status & IPS_SRC_NAT != 0,
     })
 }

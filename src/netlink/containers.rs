@@ -14,7 +14,7 @@ use super::types::{Link, Object, Route, RouteQuery};
 use crate::base::ip::{self, Family};
 
 /// The sizes of `struct ifinfomsg` and `struct rtmsg`.
-const LINK_HEADER: usize = 16;
+pub(super) const LINK_HEADER: usize = 16;
 const ROUTE_HEADER: usize = 12;
 const IFA_TARGET_NETNSID: u16 = 10;
 
@@ -32,7 +32,7 @@ pub struct RouteLookup {
     pub table: u32,
 }
 
-pub struct Containers(Socket);
+pub struct Containers(pub(super) Socket);
 
 impl Containers {
     pub fn open() -> Result<Containers, Error> {
@@ -50,6 +50,10 @@ impl Containers {
 
     pub async fn veths(&mut self) -> Result<Vec<Veth>, Error> {
         self.0.collect(encode::dump_links(), veth).await
+    }
+
+    pub async fn has_ports(&mut self, bridge: u32) -> Result<bool, Error> {
+        Ok(self.0.collect(encode::dump_links(), link).await?.iter().any(|link| link.controller == Some(bridge)))
     }
 
     /// The addresses of a link in our own namespace, apart from link-local ones.

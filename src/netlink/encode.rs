@@ -10,7 +10,7 @@ use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::neighbour_table::NeighbourTableMessage;
-use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteScope, RouteType};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage, RouteScope, RouteType};
 use netlink_packet_route::rule::RuleMessage;
 use nix::libc;
 use rtnetlink::packet_core::{DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
@@ -20,11 +20,11 @@ use super::socket::Request;
 use super::types::{FdbEntry, Mac, Neighbour, OUR_PROTOCOL, Route, RouteKind, RouteQuery, Vxlan, Write};
 use crate::base::ip::Family;
 
-const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
+pub const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;
 /// Goes before any route of the same destination and metric.
 const PREPEND: u16 = NLM_F_ACK | NLM_F_CREATE;
 const LOOPBACK: u32 = 1;
-const REPLACE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
+pub const REPLACE: u16 = NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
 
 pub fn bytes(message: &impl Emitable) -> Vec<u8> {
     let mut payload = vec![0; message.buffer_len()];
@@ -185,7 +185,7 @@ fn tunnel(name: &str, vxlan: Vxlan, mac: Mac, mtu: u32) -> LinkMessage {
     }
 }
 
-fn address(link: u32, net: IpNet) -> AddressMessage {
+pub fn address(link: u32, net: IpNet) -> AddressMessage {
     let mut message = AddressMessage::default();
     message.header.family = kernel_family(Family::of_net(net));
     message.header.index = link;
@@ -220,12 +220,15 @@ fn route(route: &Route) -> RouteMessage {
         message.header.scope = RouteScope::Host;
         message.attributes.push(RouteAttribute::Oif(LOOPBACK));
     }
+    // A gateway must be reached by a route of this scope.
+    if route.is_to_pod() && route.gateway.is_none() {
+        message.header.scope = RouteScope::Link;
+    }
     message.header.flags.set(RouteFlags::Onlink, route.onlink);
     let gateway = route.gateway.filter(|gateway| Family::of(*gateway) == Family::of_net(route.destination));
     message.attributes.push(RouteAttribute::Priority(route.metric));
     message.attributes.extend(route.link.map(RouteAttribute::Oif));
     message.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
-    message.attributes.extend(route.mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
     message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
     message
 }
@@ -236,13 +239,15 @@ fn permanent_entry(family: AddressFamily, link: u32, mac: Mac, address: Option<I
     message.header.ifindex = link;
     message.header.state = NeighbourState::Permanent;
     message.attributes.push(NeighbourAttribute::LinkLayerAddress(mac.to_vec()));
-    message.attributes.extend(address.map(|address| {
-        NeighbourAttribute::Destination(match address {
-            IpAddr::V4(v4) => NeighbourAddress::Inet(v4),
-            IpAddr::V6(v6) => NeighbourAddress::Inet6(v6),
-        })
-    }));
+    message.attributes.extend(address.map(destination));
     message
+}
+
+pub fn destination(address: IpAddr) -> NeighbourAttribute {
+    NeighbourAttribute::Destination(match address {
+        IpAddr::V4(v4) => NeighbourAddress::Inet(v4),
+        IpAddr::V6(v6) => NeighbourAddress::Inet6(v6),
+    })
 }
 
 fn neighbour(entry: Neighbour) -> NeighbourMessage {

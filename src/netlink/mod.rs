@@ -10,6 +10,7 @@ mod generic;
 mod monitor;
 mod nftables;
 pub mod offload;
+mod pod_links;
 mod policy;
 mod rules;
 mod socket;
@@ -28,6 +29,7 @@ pub use monitor::{FirewallMonitor, Monitor};
 pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
 use nix::errno::Errno;
 use nix::libc;
+pub use pod_links::VethEnd;
 pub use policy::{OwnAction, OwnRule};
 #[cfg(fuzzing)]
 pub use rules::decode as decode_rule;

@@ -10,6 +10,8 @@ use crate::base::device::Device;
 
 /// The routing protocol number that marks a route as ours.
 pub const OUR_PROTOCOL: u8 = 107;
+/// That of the CNI plugin's routes to single pods, which stay for as long as their pods do.
+pub const POD_PROTOCOL: u8 = 108;
 /// The metric of our `unreachable` routes for unrouted pod ranges. It lets any other route to the range win.
 pub const FENCE_METRIC: u32 = 2_000_000;
 
@@ -135,8 +137,6 @@ pub struct Route {
     pub link: Option<u32>,
     pub gateway: Option<IpAddr>,
     pub source: Option<IpAddr>,
-    /// Read only from our own routes.
-    pub mtu: Option<u32>,
     pub onlink: bool,
     pub multipath: bool,
 }
@@ -146,6 +146,15 @@ impl Route {
     pub fn fence(destination: IpNet) -> Route {
         let kind = RouteKind::Unreachable;
         Route { destination, protocol: OUR_PROTOCOL, kind, metric: FENCE_METRIC, ..Route::default() }
+    }
+
+    /// The host's route to one of its pods.
+    pub fn to_pod(address: IpAddr, link: u32) -> Route {
+        Route { destination: address.into(), protocol: POD_PROTOCOL, link: Some(link), ..Route::default() }
+    }
+
+    pub fn is_to_pod(&self) -> bool {
+        self.protocol == POD_PROTOCOL
     }
 
     pub fn is_fence(&self) -> bool {

@@ -161,7 +161,6 @@ impl Mirror {
         if let Some(link) = route.link {
             words.push(format!("dev {}", self.link_name(link)));
         }
-        words.extend(route.mtu.map(|mtu| format!("mtu {mtu}")));
         if route.multipath {
             words.push("with further next hops".to_owned());
         }
@@ -219,7 +218,7 @@ impl Mirror {
         // IPv6 shows a next hop that another program appended to our route as part of ours.
         if route.multipath && route.is_ours() && route.destination.addr().is_ipv6() {
             let ours = Route { multipath: false, ..route };
-            let theirs = Route { protocol: 0, link: None, gateway: None, source: None, mtu: None, ..route };
+            let theirs = Route { protocol: 0, link: None, gateway: None, source: None, ..route };
             self.change_route(scope, verb, ours);
             self.change_route(scope, verb, theirs);
             return Impact::Unknown;
@@ -335,7 +334,10 @@ pub fn taken_by(held: IpNet) -> impl Iterator<Item = IpAddr> {
 }
 
 fn is_connected(route: &Route) -> bool {
-    route.is_connected() && !route.is_ours() && ip::unfit_for_node(route.destination.addr()).is_none()
+    route.is_connected()
+        && !route.is_ours()
+        && !route.is_to_pod()
+        && ip::unfit_for_node(route.destination.addr()).is_none()
 }
 
 /// Says whether the table changed. Even a route that does not `belong` can replace one that does.

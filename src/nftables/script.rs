@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use crate::base::device::POD_LINKS;
 use crate::base::ip::Family;
 
 pub fn chain(name: &str, body: &str) -> String {
@@ -27,4 +28,9 @@ pub fn nft_keyword(family: Family) -> &'static str {
         Family::V4 => "ip",
         Family::V6 => "ip6",
     }
+}
+
+/// `rules` gets each pattern for the links that lead to pods, in quotes.
+pub fn for_each_pod_link(rules: impl Fn(&str) -> String) -> String {
+    POD_LINKS.iter().map(|link| rules(&format!("\"{link}\""))).collect()
 }

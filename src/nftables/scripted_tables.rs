@@ -1,6 +1,6 @@
-//! One table and its shield in memory, for tests with paused time.
+//! Tables and their shields in memory, for tests with paused time.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -45,11 +45,17 @@ fn refusal(errno: i32) -> netlink::Error {
 
 #[derive(Clone, Default)]
 pub struct ScriptedTables {
+    /// Stands for any table but the pods'.
     pub state: Rc<RefCell<State>>,
+    pub pods: Rc<RefCell<State>>,
     pub touched: Rc<Notify>,
 }
 
 impl ScriptedTables {
+    fn state_of(&self, table: &str) -> RefMut<'_, State> {
+        if table.ends_with("-pods") { self.pods.borrow_mut() } else { self.state.borrow_mut() }
+    }
+
     pub fn flush(&self) {
         let mut state = self.state.borrow_mut();
         (state.table, state.elements) = (None, Elements::new());
@@ -58,27 +64,28 @@ impl ScriptedTables {
 }
 
 impl OwnTables for ScriptedTables {
-    async fn list(&mut self, _: &str) -> Result<Option<String>, nft::Error> {
-        let mut state = self.state.borrow_mut();
+    async fn list(&mut self, table: &str) -> Result<Option<String>, nft::Error> {
+        let mut state = self.state_of(table);
         state.listings += 1;
         if state.lacks_nft { Err(nft::Error::Missing) } else { Ok(state.table.clone()) }
     }
 
-    async fn replace(&mut self, _: &str, definition: &str) -> Result<(), nft::Error> {
-        self.flush();
-        let mut state = self.state.borrow_mut();
+    async fn replace(&mut self, table: &str, definition: &str) -> Result<(), nft::Error> {
+        self.touched.notify_one();
+        let mut state = self.state_of(table);
+        state.elements.clear();
         state.writes += 1;
         // Some versions of nft print a priority as a number.
         state.table = definition.split("add element").next().map(|table| table.replace("srcnat", "100"));
         Ok(())
     }
 
-    async fn remove(&mut self, _: &str) -> Result<bool, nft::Error> {
-        Ok(self.state.borrow_mut().table.take().is_some())
+    async fn remove(&mut self, table: &str) -> Result<bool, nft::Error> {
+        Ok(self.state_of(table).table.take().is_some())
     }
 
-    async fn shield(&mut self, _: &str, _: &str, _: fn(&str) -> bool) -> Result<(), netlink::Error> {
-        let mut state = self.state.borrow_mut();
+    async fn shield(&mut self, table: &str, _: &str, _: fn(&str) -> bool) -> Result<(), netlink::Error> {
+        let mut state = self.state_of(table);
         state.copies += 1;
         state.shield_elements = state.elements.clone();
         if state.cannot_shield { Err(refusal(nix::libc::EINVAL)) } else { Ok(()) }

@@ -53,6 +53,8 @@ pub struct PeerSource {
     /// Absent in routes-only mode.
     pub name: Option<String>,
     pub peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
+    /// Takes what the records say, while a large cluster's Nodes are listed to check them.
+    pub unverified: mpsc::Sender<Vec<Rc<Peer>>>,
     /// Peers whose probes fail.
     pub suspects: mpsc::Receiver<Rc<str>>,
     /// It also wakes its readers when this Node's own record may have changed.
@@ -241,7 +243,12 @@ impl PeerSource {
             unrecorded.send_replace(Some(Selection::Unrecorded { expected, total: total.unwrap_or(table.records()) }));
             table.note_nodes(queues.nodes.recv().await.ok_or(Fallback::Off)?, Instant::now());
             // A small cluster fits in one page, so listing it is cheap.
-            if total.unwrap_or(table.count()) <= api::FEW_NODES || is_too_many(table.pending_reads(), table) {
+            if total.unwrap_or(table.count()) <= api::FEW_NODES {
+                self.read_all(table).await;
+            } else if is_too_many(table.pending_reads(), table) {
+                if let Some(peers) = total.and_then(|total| table.unverified(total)) {
+                    self.unverified.try_send(peers).ok();
+                }
                 self.read_all(table).await;
             } else if total != Some(table.count()) {
                 self.recount(table, &mut queues).await?;

@@ -13,6 +13,7 @@ use super::claims::ClaimIndex;
 use super::peer::Peer;
 use super::record::ParsedRecord;
 use crate::api::NodeEvent;
+use crate::base::ip;
 use crate::base::retry::{RateLimiter, jittered};
 
 /// A record is written before its Node is labelled, but the two come by different watches.
@@ -110,6 +111,16 @@ impl PeerTable {
 
     fn peers(&self) -> impl Iterator<Item = &Rc<Peer>> {
         self.entries.values().filter_map(Entry::peer)
+    }
+
+    /// Every peer, by its record where its Node is yet to be read. `None` unless they are as many as the `total` of
+    /// Nodes and no two ranges overlap, so that a false record can claim only a range that no other Node names.
+    pub fn unverified(&self, total: usize) -> Option<Vec<Rc<Peer>>> {
+        let peers = Vec::from_iter(self.entries.values().filter_map(|it| it.peer().or(it.record.as_ref())).cloned());
+        let mut ranges = Vec::from_iter(peers.iter().flat_map(|peer| peer.pod_cidrs.iter().copied()));
+        ranges.sort_unstable();
+        let is_contested = ranges.windows(2).any(|pair| ip::overlap(pair[0], pair[1]));
+        (peers.len() == total && !is_contested).then_some(peers)
     }
 
     /// How many Nodes are polled because their records cannot be used.

@@ -124,6 +124,9 @@ fn whose_range(view: &View<'_>, statuses: &Statuses, route: &Route, removed: boo
     if view.local.pod_cidrs.contains(&cidr) {
         return "this Node's own pod CIDR".to_owned();
     }
+    if route.is_to_pod() {
+        return "a pod of this host, in a range that is now another Node's".to_owned();
+    }
     if route.is_our_local() {
         return if removed { "no longer this Node's probe address" } else { "where this Node answers probes" }
             .to_owned();

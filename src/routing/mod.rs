@@ -1,7 +1,6 @@
 //! Routes to peers: choosing a path for each, planning the difference from what is installed, and applying it.
 
 mod boot;
-mod bridge;
 mod devices;
 mod fault;
 mod fence;

@@ -8,19 +8,19 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
+use super::fence;
 use super::path::{self, AdoptionBlocker, Choice, PodCidrClaim, Reason};
 use super::status::{RouteVerdict, State};
-use super::transport::{self, Path, vxlan};
-use super::{bridge, fence};
+use super::transport::{Path, vxlan};
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
-use crate::network::{self, NextHop, View};
+use crate::network::{NextHop, View};
 use crate::peers::{Peer, probe_address};
 use crate::wireguard;
 
-/// High, so that a pod bridge's route to our own pod CIDR wins.
+/// High, so that a bridge's route to our own pod CIDR wins.
 const OWN_METRIC: u32 = 1_000_000;
 
 #[derive(Debug, Default)]
@@ -29,8 +29,6 @@ pub struct Plan {
     pub verdicts: Vec<RouteVerdict>,
     /// The devices that some peer's path leads through.
     pub devices: BTreeSet<Device>,
-    /// Removals of the bridge's stale addresses. Once they are made, the region must be planned again.
-    pub stale_addresses: Vec<Write>,
     /// The links on which a peer may send IPv4 in plain while our route to it is encrypted.
     pub changeover_links: BTreeSet<u32>,
 }
@@ -57,13 +55,6 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         }
     }
     for (claim, validity) in path::judge_claims(view, region) {
-        if matches!(validity, Err(Reason::OverlapsSubnet { .. })) {
-            for write in bridge::stale_addresses(view, &claim) {
-                if !planner.plan.stale_addresses.contains(&write) {
-                    planner.plan.stale_addresses.push(write);
-                }
-            }
-        }
         let is_to_be_encrypted = validity.is_ok() && !view.config.encrypt.is_off();
         let choice = match validity {
             Ok(()) => path::choose(view, &claim),
@@ -110,24 +101,23 @@ fn default_metric(destination: IpNet) -> u32 {
     if destination.addr().is_ipv4() { 0 } else { 1024 }
 }
 
-/// Conntrack reassembles a pod's IPv6 fragments, and on a link with a larger MTU than the pods' they would leave as one
-/// packet. The peer may not fragment that again, so it would be lost. IPv4 is fragmented as it came.
-fn route_mtu(view: &View<'_>, cidr: IpNet, link: u32) -> Option<u32> {
-    view.config.cni_conf_dir.as_ref().filter(|_| cidr.addr().is_ipv6())?;
-    let pods = transport::pod_mtu(view)?.max(network::least_mtu(Family::V6));
-    (pods < view.kernel.links.get(&link)?.mtu).then_some(pods)
+/// Linux compares each new IPv4 route with all others that have its link and metric, so each range has a metric of
+/// its own. Stays below [`OWN_METRIC`].
+fn peer_metric(cidr: IpNet) -> u32 {
+    match cidr {
+        IpNet::V4(range) => 1 + range.network().to_bits().unbounded_shr((32 - range.prefix_len()).into()) % (1 << 16),
+        IpNet::V6(_) => default_metric(cidr),
+    }
 }
 
-fn peer_route(view: &View<'_>, cidr: IpNet, hop: &NextHop) -> Route {
+fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
     Route {
         destination: cidr,
         protocol: OUR_PROTOCOL,
-        // The kernel's default, so that a route can take the place of another tool's in one step.
-        metric: default_metric(cidr),
+        metric: peer_metric(cidr),
         link: Some(hop.link),
         gateway: hop.gateway,
         source: hop.source,
-        mtu: route_mtu(view, cidr, hop.link),
         onlink: hop.onlink,
         ..Route::default()
     }
@@ -164,7 +154,7 @@ impl Planner<'_> {
             Path::Wireguard => wireguard::next_hop(self.view, Family::of_net(cidr)),
         };
         let Some(hop) = hop else { return self.hold(claim, Reason::TunnelDown) };
-        let wanted = peer_route(self.view, cidr, &hop);
+        let wanted = peer_route(cidr, &hop);
         for write in hop.writes {
             self.write(cidr, write);
         }
@@ -174,6 +164,7 @@ impl Planner<'_> {
         }
         // With no conflict, any other program's route here is one to adopt.
         self.install(wanted, self.rivals(wanted, |_| true));
+        self.unroute_stranded_pods(cidr);
         if let Some(shadow) = self.shadow(wanted) {
             return verdict(claim, State::Conflict, Some(wanted), Some(shadow));
         }
@@ -182,6 +173,14 @@ impl Planner<'_> {
             _ => None,
         };
         verdict(claim, State::of(path), Some(wanted), reason)
+    }
+
+    /// Pods that still run in a range that this Node once had must not hide those of the peer that has it now.
+    fn unroute_stranded_pods(&mut self, cidr: IpNet) {
+        let view = self.view;
+        for (_, route) in view.kernel.routes.within(cidr).filter(|(_, route)| route.is_to_pod() && view.may_remove()) {
+            self.write(cidr, Write::DeleteRoute(*route));
+        }
     }
 
     /// Keeps the plain path open for what an encrypted peer still sends by it, or soon will.
@@ -242,7 +241,7 @@ impl Planner<'_> {
         let kernel = self.view.kernel;
         for (part, route) in kernel.routes.within(wanted.destination) {
             let leads_elsewhere = (route.link, route.gateway) != (wanted.link, wanted.gateway);
-            if part != wanted.destination && !route.is_ours() && leads_elsewhere {
+            if part != wanted.destination && !route.is_ours() && !route.is_to_pod() && leads_elsewhere {
                 return Some(Reason::Shadowed { part, route: kernel.describe(route) });
             }
         }

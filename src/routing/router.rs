@@ -17,14 +17,17 @@ use super::plan::{Plan, Step, plan};
 use super::retry::{Refusals, Retry};
 use super::status::{State, Statuses};
 use super::transport;
-use crate::base::device::{Device, POD_BRIDGE};
+use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
-use crate::health::Health;
+use crate::health::{Health, Severity};
 use crate::netlink::{self, Write};
 use crate::network::{Desired, Kernel, Mirror, Outcomes, View};
 use crate::wireguard::peers::WireguardPeers;
 use crate::wireguard::{self, ReversePath};
+
+/// The board's entry while a pass over all peers adds routes, as after the uplink was down. The task clears it.
+pub const MISSING_ROUTES: &str = "missing routes";
 
 pub struct Router<K> {
     kernel: K,
@@ -51,8 +54,6 @@ struct Pass<'a> {
     /// If only a poll of the WireGuard device caused the pass, its changes are repairs.
     wireguard_purpose: Purpose,
     resynced: bool,
-    /// Each is tried once, so that a program that puts an address back cannot keep the pass from ending.
-    cleared: Vec<Write>,
     fault: Option<Fault>,
 }
 
@@ -170,7 +171,6 @@ impl<K: Kernel> Router<K> {
             purpose,
             wireguard_purpose: purpose,
             resynced: false,
-            cleared: Vec::new(),
             fault: None,
         };
         if let Err(error) = self.work(&mut pass).await {
@@ -180,7 +180,7 @@ impl<K: Kernel> Router<K> {
             self.wireguard.pause();
         }
         self.reverse_path.restore_if_due(&mut self.kernel, &View::new(desired, &self.mirror), health).await;
-        // The guard needs it as soon as the pod bridge or the WireGuard device exists, and making either causes a pass.
+        // The guard needs it as soon as the WireGuard device exists, and making that causes a pass.
         wireguard::guard::keep_src_valid_mark(&mut self.kernel, &desired.config, health);
         pass.log.close();
         match pass.fault {
@@ -209,19 +209,39 @@ impl<K: Kernel> Router<K> {
                 }
             };
             for region in regions(&View::new(pass.desired, &self.mirror), ranges) {
-                let plan = plan(&View::new(pass.desired, &self.mirror), region);
+                let mut plan = plan(&View::new(pass.desired, &self.mirror), region);
                 tracing::debug!("planned {region}: {} peers, {} writes", plan.verdicts.len(), plan.steps.len());
-                if self.must_make_device(pass.desired, region, &plan) || self.clear_bridge(&plan, pass).await? {
+                if self.must_make_device(pass.desired, region, &plan) {
                     self.pending.add_resync(Cause::DesiredState);
                     break;
                 }
                 let view = View::new(pass.desired, &self.mirror);
                 self.reverse_path.loosen(&mut self.kernel, &view, &plan.changeover_links, pass.health).await;
-                let outcomes = self.kernel.apply(plan.steps.iter().map(|step| &step.write)).await?;
+                let is_missing = |step: &Step| matches!(step.write, Write::AddRoute(_));
+                if region.prefix_len() == 0 && plan.steps.iter().any(is_missing) {
+                    pass.health.raise(MISSING_ROUTES, Severity::Starting, "installing routes");
+                }
+                let outcomes = self.apply(&mut plan.steps).await?;
                 self.note_outcomes(region, plan, outcomes, pass);
                 self.wireguard.note_region(&View::new(pass.desired, &self.mirror), region);
             }
         }
+    }
+
+    /// Makes the removals last, and leaves out that of a route whose successor was refused. `steps` are then those
+    /// that were tried.
+    async fn apply(&mut self, steps: &mut Vec<Step>) -> Result<Outcomes, netlink::Error> {
+        let is_removal = |step: &mut Step| {
+            matches!(step.write, Write::DeleteRoute(_) | Write::DeleteNeighbour(_) | Write::DeleteFdbEntry(_))
+        };
+        let mut removals: Vec<Step> = steps.extract_if(.., is_removal).collect();
+        let mut outcomes = self.kernel.apply(steps.iter().map(|step| &step.write)).await?;
+        let refused = steps.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_err());
+        let refused: BTreeSet<IpNet> = refused.filter_map(|(step, _)| step.destination).collect();
+        removals.retain(|step| step.destination.is_none_or(|destination| !refused.contains(&destination)));
+        outcomes.extend(self.kernel.apply(removals.iter().map(|step| &step.write)).await?);
+        steps.append(&mut removals);
+        Ok(outcomes)
     }
 
     async fn read_wireguard(&mut self, pass: &mut Pass<'_>) -> Result<(), netlink::Error> {
@@ -300,22 +320,6 @@ impl<K: Kernel> Router<K> {
             }
         }
         must_make
-    }
-
-    /// Removes stale addresses from the pod bridge, and says whether any went. One that stays has its peer skipped.
-    async fn clear_bridge(&mut self, plan: &Plan, pass: &mut Pass<'_>) -> Result<bool, netlink::Error> {
-        let writes: Vec<Write> = plan.stale_addresses.iter().copied().filter(|it| !pass.cleared.contains(it)).collect();
-        if writes.is_empty() {
-            return Ok(false);
-        }
-        let outcomes = self.kernel.apply(&writes).await?;
-        for (write, outcome) in writes.iter().zip(&outcomes) {
-            if let (Write::DeleteAddress { net, .. }, Ok(())) = (write, outcome) {
-                tracing::info!("removed {net} from {POD_BRIDGE}: that range is now another Node's");
-            }
-        }
-        pass.cleared.extend(writes);
-        Ok(outcomes.iter().any(Result::is_ok))
     }
 
     /// Updates the mirror, the retries, the statuses and the log with the results of a plan's writes.

@@ -12,7 +12,7 @@ use super::fault::Fault;
 use super::handle::Query;
 use super::pending::Cause;
 use super::reporter::Reporter;
-use super::router::Router;
+use super::router::{MISSING_ROUTES, Router};
 use crate::address::Published;
 use crate::api::{NODE_LIMIT, NodeEvent};
 use crate::base::device::Device;
@@ -33,6 +33,8 @@ pub struct Inputs {
     /// Absent in routes-only mode.
     pub name: Option<String>,
     pub peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    /// At a first start, the peers as their records have them, while the Nodes are still being read.
+    pub unverified: mpsc::Receiver<Vec<Rc<Peer>>>,
     /// Takes each change to the peers, and the stored list, for the tunnel's filter.
     pub admissions: mpsc::UnboundedSender<NodeEvent<Rc<Peer>>>,
     /// Absent until the API server has answered.
@@ -109,6 +111,7 @@ impl<K: Kernel> RoutingTask<K> {
             let retry_at = self.router.next_retry();
             tokio::select! {
                 Some(event) = self.inputs.peers.recv() => self.note_peers(event),
+                Some(peers) = self.inputs.unverified.recv() => self.note_unverified(peers),
                 () = self.router.readable() => self.router.read_events(&self.desired),
                 Ok(()) = self.inputs.own.changed() => {}
                 Ok(()) = self.inputs.addresses.changed() => {}
@@ -229,6 +232,17 @@ impl<K: Kernel> RoutingTask<K> {
         }
     }
 
+    /// Like a stored list, these only add routes. Where machines live in the cluster range, a false record could divert
+    /// their traffic, so there they are not used.
+    fn note_unverified(&mut self, peers: Vec<Rc<Peer>>) {
+        let has_list = self.desired.peers.all().len() > 0 || self.desired.synced == self.desired.synced.with_peers();
+        if !has_list && !View::new(&self.desired, self.router.mirror()).nodes_live_in_cluster_range() {
+            self.desired.replace_peers(peers);
+            self.admit_all();
+            self.router.peers_changed(EVERYWHERE);
+        }
+    }
+
     fn admit_all(&self) {
         self.inputs.admissions.send(NodeEvent::Listed(self.desired.peers.all().cloned().collect())).ok();
     }
@@ -262,6 +276,7 @@ impl<K: Kernel> RoutingTask<K> {
         self.readiness.supervised(self.router.converge(&self.desired, &self.health)).await;
         self.health.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
         self.publish();
+        self.health.clear(MISSING_ROUTES);
     }
 
     fn publish(&mut self) {

@@ -1,10 +1,8 @@
 //! The service's end of the socket.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{fs, io};
 
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,8 +11,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::state::{ServiceStatus, Snapshot};
-use crate::base::runtime_dir::RuntimeFile;
-use crate::base::store;
 use crate::health::Health;
 use crate::host::LookRequest;
 use crate::network::{Availability, Report};
@@ -34,12 +30,6 @@ pub struct SnapshotServer {
 }
 
 impl SnapshotServer {
-    /// Only for the holder of the lock, as it replaces the socket of an earlier run.
-    pub fn listen() -> Result<UnixListener, String> {
-        let path = RuntimeFile::Socket.path()?;
-        bind(&path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))
-    }
-
     /// Never returns.
     pub async fn run(self, listener: UnixListener) {
         let server = Rc::new(self);
@@ -87,14 +77,6 @@ impl SnapshotServer {
         });
         Some(snapshot.await)
     }
-}
-
-fn bind(path: &Path) -> io::Result<UnixListener> {
-    store::remove(path)?;
-    let listener = UnixListener::bind(path)?;
-    // Other users could otherwise read the peers, and keep the service busy.
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-    Ok(listener)
 }
 
 async fn send(stream: &mut UnixStream, value: impl Serialize) -> io::Result<()> {

@@ -30,6 +30,8 @@ printf '9{"nftables":[{"table":{"family":"inet","name":"t"}},{"chain":{%s,"name"
 printf 'aclusters: [{name: "", cluster: {certificate-authority-data: %s}}]' \
   "$(printf -- '-----BEGIN CERTIFICATE-----\nMAA=\n-----END CERTIFICATE-----\n' | base64 -w0)" >"$corpus/cluster-info"
 printf 'b\x02\x18\0\0\xfe\0\0\x01\0\0\0\0\x08\0\x01\0\x0a\xf4\x02\0\x08\0\x06\0\x01\0\0\0' >"$corpus/rule"
+printf 'c{"cniVersion":"1.1.0","name":"a","podCIDRs":["10.0.0.0/24"],"mtu":1450,"prevResult":{"interfaces":[{"name":"a","sandbox":"a"}],
+"ips":[{"address":"::2/64","interface":0}]},"runtimeConfig":{"portMappings":[{"hostPort":1,"containerPort":2,"hostIP":"::"}]}}' >"$corpus/cni"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

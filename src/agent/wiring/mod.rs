@@ -7,6 +7,7 @@ mod node;
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -78,8 +79,9 @@ struct Latest {
 
 /// The receiving ends of requests to tasks that have yet to start.
 pub struct Requests {
-    queries: mpsc::Receiver<Query>,
-    looks: mpsc::Receiver<LookRequest>,
+    pub queries: mpsc::Receiver<Query>,
+    pub looks: mpsc::Receiver<LookRequest>,
+    pub plugin_calls: Option<UnixListener>,
 }
 
 fn netlink_failure(error: netlink::Error) -> Failure {
@@ -118,7 +120,7 @@ impl Wiring {
             looks,
         };
         wiring.check()?;
-        Ok((wiring, Requests { queries, looks: look_requests }))
+        Ok((wiring, Requests { queries, looks: look_requests, plugin_calls: None }))
     }
 
     pub fn start(&self, tasks: &mut Tasks) {

@@ -23,6 +23,7 @@ use crate::wireguard::guard;
 /// What the peers' task tells routing.
 struct FromCluster {
     peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    unverified: mpsc::Receiver<Vec<Rc<Peer>>>,
     service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
 }
 
@@ -46,9 +47,11 @@ impl Wiring {
         let channels = HostChannels {
             reports: latest.report.subscribe(),
             requests: requests.looks,
+            plugin_calls: requests.plugin_calls,
             findings: (!self.once).then(|| latest.findings.clone()),
         };
-        let tables = self.open_tables(network.masquerade || network.encrypt == Encrypt::Require);
+        let tables = self
+            .open_tables(network.cni_conf_dir.is_some() || network.masquerade || network.encrypt == Encrypt::Require);
         let host = ThisHost::open(network);
         spawn(tasks, HostTask::new(network.clone(), &config.state_dir, host, tables, health.clone(), channels).run());
 
@@ -59,10 +62,12 @@ impl Wiring {
 
         // A suspect's Node is read at a limited rate, and changes a route only where its record was wrong.
         let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let FromCluster { peers, service_addresses } = self.start_peers(network, name.as_deref(), failing, tasks);
+        let FromCluster { peers, unverified, service_addresses } =
+            self.start_peers(network, name.as_deref(), failing, tasks);
         let inputs = routing::Inputs {
             name,
             peers,
+            unverified,
             admissions,
             own: latest.own.subscribe(),
             addresses: latest.addresses.subscribe(),
@@ -100,6 +105,7 @@ impl Wiring {
     ) -> FromCluster {
         let Wiring { api, config, health, latest, .. } = self;
         let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
+        let (first_records, unverified) = mpsc::channel(1);
         let needs_services = routing::is_fenced(network) && network.service_cidrs.is_empty();
         let (output, service_addresses) = watch::channel(if needs_services { None } else { Some(Vec::new()) });
         if network.routing != Routing::Off {
@@ -109,6 +115,7 @@ impl Wiring {
                 state_dir: config.state_dir.clone(),
                 name: name.map(str::to_owned),
                 peers: events,
+                unverified: first_records,
                 suspects,
                 records: latest.records.clone(),
             };
@@ -125,6 +132,6 @@ impl Wiring {
                 OptionFuture::from(needs_services.then(|| routing::find_service_addresses(api.clone(), output)));
             spawn(tasks, join3(source.run(), publishing, lookup));
         }
-        FromCluster { peers, service_addresses }
+        FromCluster { peers, unverified, service_addresses }
     }
 }

@@ -180,6 +180,25 @@ pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Pa
     }
 }
 
+/// What the kubelet last heard from the container runtime, which `status` shows too.
+pub fn runtime(node: Option<&Node>, has_cni_file: bool, file: &Path) -> Finding {
+    let conditions = node.and_then(|node| node.status.as_ref()?.conditions.as_ref());
+    let Some(ready) = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready") else {
+        return skip("the kubelet has not reported yet");
+    };
+    let message = ready.message.as_deref().unwrap_or_default();
+    if ready.status == "True" {
+        pass("the kubelet is Ready, so its container runtime reports a network")
+    } else if !message.contains("NetworkPluginNotReady") {
+        skip("the kubelet is not Ready, for another reason than its network")
+    } else if !has_cni_file {
+        skip("needs the CNI file; see `cni-file`")
+    } else {
+        let change = "If this lasts, set cniConfDir and cniBinDir to the directories that the container runtime uses.";
+        fail(format!("the container runtime reports no network: {}", printable(message)), edit(file, change))
+    }
+}
+
 pub fn kubelet(pid: Option<u32>, file: &Path) -> Finding {
     match pid {
         None => pass("no kubelet runs here"),

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::{encryption, node, peers, remedies};
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::config::Routing;
+use crate::config::{Mode, Routing};
 use crate::doctor::facts::{Facts, NetworkFacts};
 use crate::doctor::finding::{Finding, List, Status, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{edit, note};
@@ -47,16 +47,20 @@ pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
             Topic::Mtu,
             Topic::Pods,
             Topic::Forwarding,
-            Topic::BridgeFilter,
             Topic::Firewall,
             Topic::TunnelPort,
             Topic::TunnelFilter,
             Topic::WireguardPort,
             Topic::Nat,
+            Topic::PodFilter,
             Topic::CniPlugins,
             Topic::CniFile,
         ],
     );
+    let has_cni_file = list.0.iter().any(|check| check.name == Topic::CniFile.name() && check.status == Status::Pass);
+    list.add("runtime", facts.config.is(Mode::Kubelet) && config.cni_conf_dir.is_some(), || {
+        given(&facts.cluster.node, |found| node::runtime(found.as_ref(), has_cni_file, file))
+    });
     // The service is not ready for the reason that `pod-cidr` gives.
     if checks.blocker == Some(Blocker::UnfitPodCidr) && matches!(facts.service, Ok(Service::Answering { .. })) {
         for check in list.0.iter_mut().filter(|check| check.name == "service" && check.status == Status::Fail) {
@@ -102,7 +106,13 @@ impl Checks<'_> {
     fn topic(&self, topic: Topic) -> Option<Finding> {
         let (findings, config) = (&self.seen.findings, self.seen.network.view().config);
         let is_pending = |fault: &&HostFault| {
-            let is_for_pods = matches!(fault, HostFault::NatMissing | HostFault::CniFileMissing(_));
+            let is_for_pods = matches!(
+                fault,
+                HostFault::NatMissing
+                    | HostFault::PodsUnfiltered
+                    | HostFault::PluginMissing(_)
+                    | HostFault::CniFileMissing(_)
+            );
             self.facts.awaits_kubeadm && is_for_pods
         };
         let (early, faults): (Vec<&HostFault>, Vec<&HostFault>) =
@@ -123,7 +133,8 @@ impl Checks<'_> {
                 None => skip("the service has yet to set this up; see `service`"),
             });
         }
-        let is_of_firewall = matches!(topic, Topic::Firewall | Topic::TunnelPort | Topic::WireguardPort | Topic::Nat);
+        let is_of_firewall =
+            matches!(topic, Topic::Firewall | Topic::TunnelPort | Topic::WireguardPort | Topic::Nat | Topic::PodFilter);
         Some(match findings.checked.get(&topic)? {
             _ if is_of_firewall && !self.may_read_firewall() => skip("reading the firewall needs root"),
             CheckResult::Passed(detail) => pass(detail),

@@ -3,10 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::cni::bridge_filter;
 use crate::config::NetworkConfig;
 use crate::doctor::remedy::{self, RESTART, as_administrator, edit, exempt, install, note, quote};
 use crate::faults::{Blocked, DroppingChain, HostFault};
@@ -20,30 +18,17 @@ pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
     let set = |setting: &str, value: u8| format!("echo {value} > {}", quote(format!("/proc/sys/{setting}")));
     let noted = |advice: &str, commands: String| format!("{}\n{commands}", note(advice));
     match fault {
-        HostFault::GuardMissing | HostFault::NatMissing | HostFault::TunnelUnfiltered => {
+        HostFault::GuardMissing | HostFault::NatMissing | HostFault::TunnelUnfiltered | HostFault::PodsUnfiltered => {
             format!("command -v nft || {}\n{RESTART}", install("nftables"))
         }
         HostFault::PodCidrTooSmall(_) => edit(
             file,
             "Lower kube-controller-manager's --node-cidr-mask-size, or set a wider podCIDR. Then delete the Node.",
         ),
-        HostFault::PluginsMissing { names, searched, installed_elsewhere } => match searched.first() {
-            Some(directory) if installed_elsewhere.len() == names.len() => {
-                let (directory, files) =
-                    (remedy::path(directory), installed_elsewhere.iter().map(|it| remedy::path(it)));
-                format!("mkdir -p {directory} && ln -sf {} {directory}", join(files, " "))
-            }
-            _ => install("containernetworking-plugins"),
-        },
-        HostFault::PluginsTooOld(_) | HostFault::PluginBroken { .. } => noted(
-            "Replace it with the same plugin of release 0.8 or later, built for this machine:",
-            install("containernetworking-plugins"),
-        ),
-        HostFault::CniFileMissing(_) | HostFault::CniFileMtu { .. } => RESTART.to_owned(),
+        HostFault::PluginMissing(_) | HostFault::CniFileMissing(_) | HostFault::CniFileMtu { .. } => RESTART.to_owned(),
         HostFault::CniFileShadowed(other) | HostFault::CniFileFollowed(other) => {
             format!("mv {0} {0}.disabled", remedy::path(other))
         }
-        HostFault::BridgeDown => format!("ip link set {POD_BRIDGE} up"),
         HostFault::PodsStranded { addresses, .. } => find_pods(addresses),
         HostFault::PodsUnrouted { addresses } => noted(
             "If this shows another program's route, remove that. Otherwise go on.",
@@ -69,11 +54,6 @@ pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
         HostFault::NothingTranslates(_) => {
             edit(file, "Unless your network routes replies back to pods, set masquerade: true")
         }
-        HostFault::BridgeFilterMissing => noted(
-            "The service's unit loads it at each start. Some kernels have it in a package of extra modules.",
-            format!("modprobe {}", bridge_filter::MODULE),
-        ),
-        HostFault::BridgeFilterOff(family) => set(bridge_filter::setting(*family), 1),
         HostFault::PeerNotEncrypted => "kube-node-agent routes".to_owned(),
         HostFault::NetworkOverlaps { .. } => {
             edit(file, "Move that network elsewhere, or give the cluster another range and set clusterCIDR to it.")
@@ -85,10 +65,6 @@ pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
         HostFault::UplinkTooNarrow(narrow) => noted(
             "If the network beneath has room for it, on every Node and in the link's own settings:",
             format!("ip link set {} mtu {}", quote(&narrow.link), narrow.needed),
-        ),
-        HostFault::BridgeMtu { wanted, .. } => noted(
-            "Running pods keep their MTU, so create them again after this:",
-            format!("ip link set {POD_BRIDGE} mtu {wanted}"),
         ),
     }
 }

@@ -1,8 +1,8 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::{access, remedies, rights};
+use super::{access, rights};
 use crate::api::Certificate;
 use crate::base::text::join;
 use crate::config::tests::parse;
@@ -11,7 +11,6 @@ use crate::doctor::Status::{Fail, Pass};
 use crate::doctor::cluster::{Login, LoginFile};
 use crate::doctor::finding::Finding;
 use crate::doctor::rights::needed;
-use crate::faults::HostFault;
 
 fn status(finding: Finding) -> Status {
     finding.named("any").status
@@ -89,18 +88,5 @@ fn an_identity_for_another_node_fails_whatever_the_reviews_say() {
         [("system:node:n1", Pass), ("system:node:n2", Fail), ("kube-node-agent:n2", Fail), ("admin", Pass)]
     {
         assert_eq!(status(rights::permissions(&[], &config, "n1", &login(user), "issue")), expected, "{user}");
-    }
-}
-
-#[test]
-fn plugins_are_linked_if_they_are_elsewhere_and_installed_if_not() {
-    let config = crate::network::testing::config();
-    for (elsewhere, expected) in [(&["/b/bridge", "/b/portmap"][..], "mkdir"), (&["/b/bridge"], "apt-get")] {
-        let fault = HostFault::PluginsMissing {
-            names: vec!["bridge".into(), "portmap".into()],
-            searched: vec!["/a".into()],
-            installed_elsewhere: elsewhere.iter().map(PathBuf::from).collect(),
-        };
-        assert_eq!(remedies::of(&fault, &config, Path::new("/c")).split(' ').next(), Some(expected));
     }
 }

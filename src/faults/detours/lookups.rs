@@ -6,9 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::detour::{Detour, Traffic};
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
-use crate::cni::Pods;
+use crate::cni::{Pod, Pods};
 use crate::netlink::{Action, Route, RouteLookup, RouteQuery, Rule, is_standard_table};
 use crate::network::Report;
 
@@ -62,8 +61,8 @@ pub enum Egress {
         link: u32,
         gateway: Option<IpAddr>,
     },
-    /// It is for a pod that does not exist, so it goes nowhere, or to the bridge if there is one.
-    BridgeOrNone(Option<u32>),
+    /// It is for a pod that does not exist, so only the main table should have a say.
+    Nowhere,
     /// Out of this link, to any router. Another link may do as well.
     Uplink(u32),
 }
@@ -79,12 +78,12 @@ pub fn diverting_rule<'a>(packet: &Packet<'_>, lookup: Option<RouteLookup>, rule
             // The main table has this route, so a reject route in some rule's table must have matched.
             Egress::Hop { .. } => refusing.or_else(|| matching.next()),
             Egress::Uplink(_) => refusing,
-            Egress::BridgeOrNone(_) => None,
+            Egress::Nowhere => None,
         };
     };
     let is_right = match packet.egress {
         Egress::Hop { link, gateway } => (route.link, route.gateway) == (Some(link), gateway),
-        Egress::BridgeOrNone(bridge) => route.link == bridge,
+        Egress::Nowhere => route.link.is_none(),
         Egress::Uplink(link) => route.link == Some(link),
     };
     if is_right || is_standard_table(table) {
@@ -119,12 +118,13 @@ impl<'a> FamilyFacts<'a> {
             let traffic = Traffic::HostToPeer(route.destination);
             packets.extend(own_sources.iter().map(|source| Packet::own(*source, peer, egress, traffic)));
             if self.hosts_pods
-                && let Some((pod, bridge)) = pod_cidr.and_then(|cidr| self.running_pod(cidr))
+                && let Some((pod, address)) = pod_cidr.and_then(|cidr| self.running_pod(cidr))
             {
                 let traffic = Traffic::Forwarded(route.destination);
-                let outbound = Packet::own(Some(pod), peer, egress, traffic);
-                let inbound = Packet::own(Some(peer), pod, Egress::Hop { link: bridge, gateway: None }, traffic);
-                packets.push(Packet { ingress: Some((bridge, POD_BRIDGE)), ..outbound });
+                let outbound = Packet::own(Some(address), peer, egress, traffic);
+                let inbound =
+                    Packet::own(Some(peer), address, Egress::Hop { link: pod.link_index, gateway: None }, traffic);
+                packets.push(Packet { ingress: Some((pod.link_index, &pod.link)), ..outbound });
                 packets.push(Packet { ingress: Some((link, link_name)), ..inbound });
             }
         }
@@ -159,21 +159,17 @@ impl<'a> FamilyFacts<'a> {
         self.cluster_cidr.contains(&route.destination)
     }
 
-    /// A running pod's address, and the bridge's index.
-    fn running_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, u32)> {
-        let on_bridge = self.pods.attached.iter().flatten().filter(|pod| pod.is_on_bridge);
-        let address = on_bridge.flat_map(|pod| &pod.addresses).find(|address| pod_cidr.contains(*address))?;
-        Some((*address, self.pods.bridge.as_ref()?.index))
+    /// A running pod, and its address.
+    fn running_pod(&self, pod_cidr: IpNet) -> Option<(&'a Pod, IpAddr)> {
+        let mut pods = self.pods.iter();
+        pods.find_map(|pod| Some((pod, *pod.addresses.iter().find(|address| pod_cidr.contains(*address))?)))
     }
 
     /// The address of a running pod, or else one that a future pod may get.
     fn own_pod(&self, pod_cidr: IpNet) -> Option<(IpAddr, Egress)> {
         match self.running_pod(pod_cidr) {
-            Some((address, bridge)) => Some((address, Egress::Hop { link: bridge, gateway: None })),
-            // Pods that another CNI file attaches have routes of their own.
-            None if self.hosts_pods && self.pods.attached.as_ref().is_some_and(Vec::is_empty) => {
-                Some((some_pod(pod_cidr)?, Egress::BridgeOrNone(self.pods.bridge.as_ref().map(|bridge| bridge.index))))
-            }
+            Some((pod, address)) => Some((address, Egress::Hop { link: pod.link_index, gateway: None })),
+            None if self.hosts_pods && self.pods.attached.is_some() => Some((some_pod(pod_cidr)?, Egress::Nowhere)),
             None => None,
         }
     }

@@ -33,8 +33,8 @@ fn the_rule_that_the_kernel_followed_is_named() {
         (None, hop, lookup(51820, "192.0.2.1"), Some(6)),
         (None, hop, None, Some(4)),
         (Some((3, "cni0")), hop, None, Some(3)),
-        (None, Egress::BridgeOrNone(None), None, None),
-        (None, Egress::BridgeOrNone(None), lookup(52, "192.0.2.1"), Some(4)),
+        (None, Egress::Nowhere, None, None),
+        (None, Egress::Nowhere, lookup(52, "192.0.2.1"), Some(4)),
         (None, hop, lookup(70, "192.0.2.1"), Some(7)),
         (None, Egress::Uplink(ETH0), lookup(40, "192.0.2.1"), None),
         (None, Egress::Uplink(9), lookup(40, "192.0.2.1"), Some(5)),
@@ -70,7 +70,7 @@ fn an_address_in_a_vrf_is_not_asked_about() {
     for (vrf, expected) in [(None, 2), (Some("red".to_owned()), 0)] {
         let mut report = report();
         report.underlays[0].vrf = vrf;
-        let pods = Pods { attached: Some(Vec::new()), ..Pods::default() };
+        let pods = Pods { attached: Some(Vec::new()) };
         let facts = FamilyFacts { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
         assert_eq!(facts.packets().iter().filter(|packet| packet.source == Some(ip("192.0.2.11"))).count(), expected);
     }

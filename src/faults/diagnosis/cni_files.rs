@@ -1,41 +1,22 @@
-//! Whether the container runtime finds the agent's CNI file, and the plugins that it names.
-
-use std::path::Path;
+//! Whether the container runtime finds the agent's CNI file, and its plugin.
 
 use crate::base::text::join;
-use crate::cni;
-use crate::cni::plugins::{PLUGINS, VersionCheck};
+use crate::cni::{self, Pod};
 use crate::faults::facts::Evidence;
 use crate::faults::fault::{HostFault, Topic};
 use crate::faults::findings::Findings;
 
-pub fn plugins(Evidence { facts, .. }: Evidence<'_>, findings: &mut Findings) {
-    let Some(plugins) = &facts.plugins else { return };
-    let mut homes: Vec<&Path> = plugins.answers.keys().filter_map(|file| file.parent()).collect();
-    homes.dedup();
-    let homes = join(homes.iter().map(|home| home.display()), " and ");
-    findings.passed(Topic::CniPlugins, format!("{} are in {homes}", PLUGINS.join(", ")));
-
-    // A runtime whose settings we do not know has shown, with its first pod, that it finds them elsewhere.
-    let may_be_elsewhere = plugins.configured.is_empty() && facts.pods.bridge.is_some();
-    let list = if may_be_elsewhere { &mut findings.warnings } else { &mut findings.faults };
-    let missing = plugins.missing();
-    if !missing.is_empty() {
-        let installed = |name: &&str| plugins.found.iter().find(|file| file.ends_with(name)).cloned();
-        list.push(HostFault::PluginsMissing {
-            installed_elsewhere: missing.iter().filter_map(installed).collect(),
-            names: missing.into_iter().map(str::to_owned).collect(),
-            searched: plugins.searched(),
-        });
-    }
-    let too_old = plugins.too_old();
-    if !too_old.is_empty() {
-        list.push(HostFault::PluginsTooOld(too_old));
-    }
-    for (file, answer) in &plugins.answers {
-        if let VersionCheck::Unknown(why) = answer {
-            findings.warnings.push(HostFault::PluginBroken { file: file.clone(), why: why.clone() });
-        }
+/// Only a pod shows that the runtime looks where the plugin is.
+pub fn plugin(Evidence { facts, .. }: Evidence<'_>, findings: &mut Findings) {
+    let Some(plugin) = &facts.plugin else { return };
+    let files = join(plugin.installed.iter().map(|file| file.display()), " and ");
+    if plugin.installed.is_empty() {
+        findings.faults.push(HostFault::PluginMissing(plugin.searched.clone()));
+    } else if facts.pods.iter().any(Pod::is_routed) {
+        findings.passed(Topic::CniPlugins, format!("{files} is installed, and the runtime has started pods with it"));
+    } else {
+        let advice = "if the runtime does not find it, name its directory in cniBinDir";
+        findings.unknown(Topic::CniPlugins, format!("{files} is installed, but no pod has used it yet; {advice}"));
     }
 }
 
@@ -46,13 +27,13 @@ pub fn directory(Evidence { config, facts, .. }: Evidence<'_>, findings: &mut Fi
         Err(why) => return findings.unknown(Topic::CniFile, why),
     };
     let ours = cni::path(path);
-    let remark = if directory.is_link { "" } else { "; being no link into /run, it would outlast a reboot" };
-    findings.passed(Topic::CniFile, format!("{} comes first{remark}", ours.display()));
-    // Only a warning, as another file comes first by intent during a migration, and with Multus.
-    for other in &directory.networks {
+    findings
+        .passed(Topic::CniFile, format!("{} is in place, and no file before it names another network", ours.display()));
+    // Only a warning, as another file comes first by intent during a migration.
+    for other in &directory.rivals {
         if *other < ours {
             findings.warnings.push(HostFault::CniFileShadowed(other.clone()));
-        } else if *other > ours && directory.runtime_falls_back {
+        } else if directory.runtime_falls_back {
             findings.warnings.push(HostFault::CniFileFollowed(other.clone()));
         }
     }

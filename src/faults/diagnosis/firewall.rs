@@ -6,12 +6,14 @@ use ipnet::IpNet;
 
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
-use crate::cni::bridge_filter::BridgeFilter;
+use crate::cni::Pod;
 use crate::config::{AcceptForwarding, Encrypt, NetworkConfig, Routing};
 use crate::faults::facts::{Evidence, pod_ranges};
 use crate::faults::fault::{Blocked, DroppingChain, HostFault, Topic};
 use crate::faults::findings::Findings;
-use crate::firewall::simulator::{ChainResult, Hook, Packet, Payload, PodTraffic, Tool, seen_in_vrf, tunnel_packets};
+use crate::firewall::simulator::{
+    ANY_POD_LINK, ChainResult, Hook, Packet, Payload, PodTraffic, Tool, seen_in_vrf, tunnel_packets,
+};
 use crate::network::Underlay;
 use crate::routing::transport::vxlan;
 
@@ -27,7 +29,7 @@ pub fn check(evidence: Evidence<'_>, findings: &mut Findings) {
     let Evidence { config, report, facts } = evidence;
     let mut flows: Vec<Flow<'_>> = Vec::new();
     if config.hosts_pods {
-        let traffic = pod_ranges(config, report).iter().filter_map(|pod_cidr| pod_traffic(evidence, *pod_cidr));
+        let traffic = pod_ranges(config, report).iter().flat_map(|pod_cidr| pod_traffic(evidence, *pod_cidr));
         flows.extend(traffic.flat_map(|traffic| forwarded(evidence, traffic)));
     }
     for underlay in &report.underlays {
@@ -49,7 +51,7 @@ pub fn check(evidence: Evidence<'_>, findings: &mut Findings) {
         judge(evidence, flow, findings);
     }
 
-    for traffic in report.pod_cidrs.iter().filter_map(|pod_cidr| pod_traffic(evidence, *pod_cidr)) {
+    for traffic in report.pod_cidrs.iter().filter_map(|pod_cidr| pod_traffic(evidence, *pod_cidr).pop()) {
         let family = Family::of_net(traffic.pod_cidr);
         let is_dropped =
             |packet: Packet<'_>| facts.firewall.chain_results(&packet).iter().any(|it| it.is_sure_to_drop());
@@ -107,11 +109,20 @@ fn describe(chain: &ChainResult<'_>) -> DroppingChain {
     }
 }
 
-fn pod_traffic<'a>(Evidence { config, facts, .. }: Evidence<'a>, pod_cidr: IpNet) -> Option<PodTraffic<'a>> {
-    let cluster_cidr = Family::of_net(pod_cidr).net_in(&config.cluster_cidrs)?;
-    // Another program's CNI file may attach pods in any way.
-    let uses_bridge = config.cni_conf_dir.is_some() || facts.pods.bridge.is_some();
-    Some(PodTraffic { cluster_cidr, pod_cidr, pod_link: uses_bridge.then_some(POD_BRIDGE) })
+/// One for each kind of link that pods have. Another program's CNI file may attach them in any way.
+fn pod_traffic<'a>(Evidence { config, facts, .. }: Evidence<'a>, pod_cidr: IpNet) -> Vec<PodTraffic<'a>> {
+    let Some(cluster_cidr) = Family::of_net(pod_cidr).net_in(&config.cluster_cidrs) else { return Vec::new() };
+    let mut links: Vec<Option<&str>> = Vec::new();
+    if config.cni_conf_dir.is_some() {
+        links.push(Some(ANY_POD_LINK));
+    }
+    if facts.pods.iter().any(Pod::is_on_bridge) {
+        links.push(Some(POD_BRIDGE));
+    }
+    if links.is_empty() {
+        links.push(None);
+    }
+    links.into_iter().map(|pod_link| PodTraffic { cluster_cidr, pod_cidr, pod_link }).collect()
 }
 
 /// The links by which pod traffic comes and goes. Until there is a peer, it may be any.
@@ -127,11 +138,12 @@ fn peer_links<'a>(Evidence { config, report, .. }: Evidence<'a>, family: Family)
 
 /// Pods' packets on the links that they take now, and then on those that they may take.
 fn forwarded<'a>(evidence: Evidence<'a>, traffic: PodTraffic<'a>) -> [Flow<'a>; 2] {
-    let Evidence { config, report, facts } = evidence;
+    let Evidence { config, report, .. } = evidence;
     let family = Family::of_net(traffic.pod_cidr);
     let mut present =
         Vec::from_iter(peer_links(evidence, family).into_iter().flat_map(|link| traffic.with_peers(link)));
-    if traffic.pod_link.is_some() && facts.bridge_filter.get(&family) == Some(&BridgeFilter::On) {
+    // A bridge may pass packets between its pods unseen.
+    if traffic.pod_link == Some(ANY_POD_LINK) {
         present.extend(traffic.on_this_host());
     }
     let mut possible: Vec<Packet<'a>> = Vec::new();

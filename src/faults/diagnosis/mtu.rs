@@ -6,8 +6,8 @@ use crate::faults::fault::{HostFault, Topic};
 use crate::faults::findings::Findings;
 use crate::network::UplinkMtu;
 
-pub fn check(Evidence { config, report, facts }: Evidence<'_>, findings: &mut Findings) {
-    let widest_pod = facts.pods.attached.iter().flatten().map(|pod| pod.mtu).max();
+pub fn check(Evidence { report, facts, .. }: Evidence<'_>, findings: &mut Findings) {
+    let widest_pod = facts.pods.iter().map(|pod| pod.mtu).max();
     findings.old_pod_mtu = widest_pod.filter(|widest| report.pod_mtu.is_some_and(|mtu| *widest > mtu));
     let around = &report.surroundings;
     let (Some(wanted), Some(uplink)) = (report.pod_mtu, &around.tightest_uplink) else {
@@ -35,12 +35,5 @@ pub fn check(Evidence { config, report, facts }: Evidence<'_>, findings: &mut Fi
         && found != wanted
     {
         findings.warnings.push(HostFault::CniFileMtu { found, wanted });
-    }
-    // An empty bridge takes the MTU of its first port. Another program's CNI file is free to choose less.
-    let has_port = facts.pods.attached.iter().flatten().any(|pod| pod.is_on_bridge);
-    if let Some(found) = facts.pods.bridge.as_ref().filter(|_| has_port).map(|bridge| bridge.mtu)
-        && (found > wanted || (found < wanted && config.cni_conf_dir.is_some()))
-    {
-        findings.warnings.push(HostFault::BridgeMtu { found, wanted });
     }
 }

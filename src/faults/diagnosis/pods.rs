@@ -2,10 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::cni::Pods;
-use crate::cni::bridge_filter::{BridgeFilter, MODULE};
 use crate::faults::detours::Detour;
 use crate::faults::facts::{Evidence, pod_ranges};
 use crate::faults::fault::{HostFault, Topic};
@@ -17,7 +15,7 @@ pub fn attached(Evidence { config, report, facts }: Evidence<'_>, findings: &mut
     match facts.pods.attached.as_ref().map(Vec::len) {
         None | Some(0) if !config.hosts_pods => {}
         None => findings.unknown(Topic::Pods, "reading the pods' addresses needs root"),
-        Some(0) => findings.passed(Topic::Pods, format!("no pod is attached to {POD_BRIDGE}")),
+        Some(0) => findings.passed(Topic::Pods, "no pod is attached"),
         Some(_) if report.pod_cidrs.is_empty() => findings.unknown(Topic::Pods, "needs the Node's pod CIDR"),
         Some(count) => {
             findings.passed(Topic::Pods, format!("no pod is stranded or cut off from this host; {count} attached"));
@@ -26,21 +24,14 @@ pub fn attached(Evidence { config, report, facts }: Evidence<'_>, findings: &mut
 }
 
 fn pod_faults(pods: &Pods, report: &Report) -> Vec<HostFault> {
-    let Some(attached) = &pods.attached else { return Vec::new() };
-    let on_bridge = || attached.iter().filter(|pod| pod.is_on_bridge);
     let mut faults = Vec::new();
-
-    let bridge_is_down = pods.bridge.as_ref().is_some_and(|bridge| !bridge.enabled) && on_bridge().next().is_some();
-    if bridge_is_down {
-        faults.push(HostFault::BridgeDown);
-    }
     // A stored pod CIDR may be older than the pods.
     if !report.synced.has_own_node() {
         return faults;
     }
 
     let mut stranded: Vec<IpAddr> = Vec::new();
-    for pod in on_bridge() {
+    for pod in pods.iter().filter(|pod| pod.is_routed() || pod.is_on_bridge()) {
         // A pod that has an address in the range is free to have others too.
         for cidr in report.pod_cidrs.iter().filter(|cidr| !pod.addresses.iter().any(|own| cidr.contains(own))) {
             stranded.extend(Family::of_net(*cidr).address_in(&pod.addresses));
@@ -51,9 +42,9 @@ fn pod_faults(pods: &Pods, report: &Report) -> Vec<HostFault> {
         faults.push(HostFault::PodsStranded { addresses: stranded, pod_cidrs: report.pod_cidrs.clone() });
     }
 
-    let mut unrouted: Vec<IpAddr> = attached.iter().flat_map(|pod| pod.unrouted.iter().copied()).collect();
+    let mut unrouted: Vec<IpAddr> = pods.iter().flat_map(|pod| pod.unrouted.iter().copied()).collect();
     unrouted.sort();
-    if !unrouted.is_empty() && !bridge_is_down {
+    if !unrouted.is_empty() {
         faults.push(HostFault::PodsUnrouted { addresses: unrouted });
     }
     faults
@@ -84,15 +75,4 @@ pub fn policy_routing(evidence: Evidence<'_>, findings: &mut Findings) {
     // These faults make the kernel refuse a route too, whatever the rules.
     let trusts_refusals = !faults.iter().any(|fault| matches!(fault.topic(), Topic::Pods | Topic::Forwarding));
     faults.extend(detours.into_iter().filter(|it| it.has_route || trusts_refusals).map(HostFault::Misrouted));
-}
-
-pub fn bridge_filter(evidence: Evidence<'_>, findings: &mut Findings) {
-    for (family, filter) in &evidence.facts.bridge_filter {
-        findings.passed(Topic::BridgeFilter, format!("{MODULE} is loaded and switched on"));
-        match filter {
-            BridgeFilter::On => {}
-            BridgeFilter::Off => findings.faults.push(HostFault::BridgeFilterOff(*family)),
-            BridgeFilter::NoModule => return findings.faults.push(HostFault::BridgeFilterMissing),
-        }
-    }
 }

@@ -1,12 +1,11 @@
 //! Whether the agent's own nftables tables are in place, and whether anything does NAT for pods.
 
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::config::Encrypt;
 use crate::faults::facts::{Evidence, pod_ranges, relies_on_others_for_nat};
 use crate::faults::fault::{HostFault, Topic};
 use crate::faults::findings::Findings;
-use crate::firewall::simulator::{Hook, Packet, PodTraffic, Verdict};
+use crate::firewall::simulator::{ANY_POD_LINK, Hook, Packet, PodTraffic, Verdict};
 
 const UNREAD: &str = "nftables cannot be read, which needs root";
 
@@ -32,6 +31,15 @@ pub fn tunnel_filter(evidence: Evidence<'_>, findings: &mut Findings) {
     }
 }
 
+pub fn pod_filter(Evidence { config, facts, .. }: Evidence<'_>, findings: &mut Findings) {
+    match facts.has_pod_filter {
+        Some(true) => findings.passed(Topic::PodFilter, "the table for pods' sources and hostPorts is in place"),
+        Some(false) => findings.faults.push(HostFault::PodsUnfiltered),
+        None if config.cni_conf_dir.is_some() => findings.unknown(Topic::PodFilter, UNREAD),
+        None => {}
+    }
+}
+
 pub fn nat(evidence: Evidence<'_>, findings: &mut Findings) {
     let Evidence { config, facts, .. } = evidence;
     match facts.has_nat {
@@ -48,7 +56,7 @@ pub fn nat(evidence: Evidence<'_>, findings: &mut Findings) {
 fn nat_by_others(Evidence { config, report, facts }: Evidence<'_>, findings: &mut Findings) {
     let ranges = Family::V4.net_in(&config.cluster_cidrs).zip(Family::V4.net_in(pod_ranges(config, report)));
     let packet = ranges.zip(report.underlay(Family::V4)).and_then(|((cluster_cidr, pod_cidr), underlay)| {
-        let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(POD_BRIDGE) };
+        let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(ANY_POD_LINK) };
         Some(Packet { hook: Hook::Postrouting, ..traffic.leaving(&underlay.uplink, &[])? })
     });
     let Some(packet) = packet else { return findings.unknown(Topic::Nat, "needs an address, to find the uplink") };

@@ -1,15 +1,13 @@
 use super::*;
 use crate::base::ip::Family;
 use crate::base::ip::Family::{V4, V6};
-use crate::cni::bridge_filter::BridgeFilter;
-use crate::cni::plugins::{PLUGINS, Plugins, VersionCheck};
 use crate::cni::{CniDirectory, Pod, Pods};
 use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::faults::detours::{Detour, Traffic};
+use crate::faults::facts::PluginFiles;
 use crate::faults::{CheckResult, HostFault, Topic};
 use crate::firewall::simulator::Firewall;
 use crate::firewall::testing::firewall;
-use crate::netlink::Link;
 use crate::network::testing::{config, report};
 use crate::network::{Report, Synced, UplinkMtu};
 
@@ -21,8 +19,8 @@ fn behind(family: Family, rules: &str) -> HostFacts {
     HostFacts { firewall: firewall(family, rules), ..HostFacts::default() }
 }
 
-const ONLY_THE_TUNNEL: &str =
-    "-P FORWARD DROP; -A FORWARD -i kube-vxlan4 -j ACCEPT; -A FORWARD -o kube-vxlan4 -j ACCEPT";
+const ONLY_THE_TUNNEL: &str = "-P FORWARD DROP; -A FORWARD -i kube-vxlan4 -j ACCEPT; -A FORWARD -o kube-vxlan4 -j ACCEPT; \
+     -A FORWARD -i kna+ -o kna+ -j ACCEPT";
 
 #[test]
 fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
@@ -31,11 +29,11 @@ fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
         (V4, "-P FORWARD ACCEPT", ""),
         (V4, "-P FORWARD DROP", pods),
         (V6, "-P FORWARD DROP", pods),
-        (V4, "-P FORWARD DROP; -A FORWARD -i cni0 -j ACCEPT", pods),
-        (V4, "-P FORWARD DROP; -A FORWARD -o cni0 -j ACCEPT", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -i kna+ -j ACCEPT", pods),
+        (V4, "-P FORWARD DROP; -A FORWARD -o kna+ -j ACCEPT", pods),
         (V4, "-P FORWARD ACCEPT; -A FORWARD -p udp -j DROP", pods),
-        (V4, "-P PREROUTING ACCEPT; -A PREROUTING -i cni0 -j DROP", pods),
-        (V4, "-P POSTROUTING ACCEPT; -A POSTROUTING -o cni0 -j DROP", pods),
+        (V4, "-P PREROUTING ACCEPT; -A PREROUTING -i kna+ -j DROP", pods),
+        (V4, "-P POSTROUTING ACCEPT; -A POSTROUTING -o kna+ -j DROP", pods),
         (V4, "-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT", ""),
         (V4, "-P FORWARD DROP; -A FORWARD -p tcp -j ACCEPT; -A FORWARD -p udp -j ACCEPT", ""),
         (V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT", ""),
@@ -78,8 +76,13 @@ fn a_rule_for_the_mark_helps_only_the_packets_that_bear_it() {
 
 #[test]
 fn a_firewall_is_judged_by_the_links_that_pods_are_known_to_use() {
-    let bridged = HostFacts { bridge_filter: [(V4, BridgeFilter::On)].into(), ..behind(V4, ONLY_THE_TUNNEL) };
-    assert_eq!(reasons(&config(), &report(), &bridged), "FirewallDropsPods");
+    let only_peers = ONLY_THE_TUNNEL.rsplit_once(';').unwrap().0;
+    assert_eq!(reasons(&config(), &report(), &behind(V4, only_peers)), "FirewallDropsPods");
+
+    let mut facts = behind(V4, "-P FORWARD DROP; -A FORWARD -i kna+ -j ACCEPT; -A FORWARD -o kna+ -j ACCEPT");
+    assert_eq!(reasons(&config(), &report(), &facts), "");
+    facts.pods.attached = Some(vec![Pod { link: "cni0".into(), ..pod("10.244.1.2", "") }]);
+    assert_eq!(reasons(&config(), &report(), &facts), "FirewallDropsPods");
 
     let alone = Report { underlays: Vec::new(), ..report() };
     assert_eq!(reasons(&config(), &alone, &behind(V4, ONLY_THE_TUNNEL)), "");
@@ -156,35 +159,33 @@ fn a_detour_is_a_fault_unless_another_fault_explains_it() {
     facts.not_forwarding = vec![V4];
     assert_eq!(reasons(&config(), &report(), &facts), "ForwardingOff");
 
-    let mut facts = with_pods(true, vec![pod("10.244.1.2", "10.244.1.2")]);
+    let mut facts = with_pods(vec![pod("10.244.1.2", "10.244.1.2")]);
     facts.detours = vec![Detour { has_route: true, ..detour }];
     assert_eq!(reasons(&config(), &report(), &facts), "Misrouted");
 }
 
 fn pod(addresses: &str, unrouted: &str) -> Pod {
     let parse = |list: &str| list.split_whitespace().map(|address| address.parse().unwrap()).collect();
-    Pod { is_on_bridge: true, addresses: parse(addresses), mtu: 1280, unrouted: parse(unrouted) }
+    Pod { link: "kna0".into(), link_index: 7, addresses: parse(addresses), mtu: 1280, unrouted: parse(unrouted) }
 }
 
-fn with_pods(bridge_is_up: bool, pods: Vec<Pod>) -> HostFacts {
-    let bridge = Some(Link { enabled: bridge_is_up, ..Link::default() });
-    HostFacts { pods: Pods { bridge, attached: Some(pods) }, ..HostFacts::default() }
+fn with_pods(pods: Vec<Pod>) -> HostFacts {
+    HostFacts { pods: Pods { attached: Some(pods) }, ..HostFacts::default() }
 }
 
 #[test]
 fn pods_are_judged_by_their_own_addresses() {
-    for (bridge_is_up, pods, expected) in [
-        (true, vec![pod("10.244.1.2 fd00:244:0:1::2", ""), pod("", "")], ""),
-        (true, vec![pod("192.0.2.200 10.244.1.2", "")], ""),
-        (true, vec![pod("10.244.1.2", ""), pod("10.244.7.2", "")], "PodsStranded"),
-        (true, vec![pod("10.244.1.2 fd00:244:0:7::2", "")], "PodsStranded"),
-        (true, vec![pod("10.244.1.2", "10.244.1.2")], "PodsUnrouted"),
-        (false, vec![pod("10.244.1.2", "10.244.1.2")], "BridgeDown"),
-        (false, vec![], ""),
+    for (pods, expected) in [
+        (vec![pod("10.244.1.2 fd00:244:0:1::2", ""), pod("", "")], ""),
+        (vec![pod("192.0.2.200 10.244.1.2", "")], ""),
+        (vec![pod("10.244.1.2", ""), pod("10.244.7.2", "")], "PodsStranded"),
+        (vec![pod("10.244.1.2 fd00:244:0:7::2", "")], "PodsStranded"),
+        (vec![pod("10.244.1.2", "10.244.1.2")], "PodsUnrouted"),
+        (vec![], ""),
     ] {
-        assert_eq!(reasons(&config(), &report(), &with_pods(bridge_is_up, pods.clone())), expected, "{pods:?}");
+        assert_eq!(reasons(&config(), &report(), &with_pods(pods.clone())), expected, "{pods:?}");
     }
-    let elsewhere = with_pods(true, vec![pod("10.244.7.2", "")]);
+    let elsewhere = with_pods(vec![pod("10.244.7.2", "")]);
     assert_eq!(reasons(&config(), &Report { synced: Synced::Peers, ..report() }, &elsewhere), "");
     assert_eq!(reasons(&config(), &Report { pod_cidrs: Vec::new(), ..report() }, &elsewhere), "");
 }
@@ -204,37 +205,25 @@ fn forwarding_that_is_off_everywhere_is_one_fault() {
 #[test]
 fn a_message_is_one_short_line_whatever_the_host_holds() {
     let pods = (2..250).rev().map(|n| pod(&format!("10.244.7.{n}"), "")).collect();
-    let stranded = diagnose(&config(), &report(), &with_pods(true, pods)).faults[0].to_string();
+    let stranded = diagnose(&config(), &report(), &with_pods(pods)).faults[0].to_string();
     assert!(stranded.contains("at 10.244.7.2, 10.244.7.3, 10.244.7.4, 10.244.7.5, 10.244.7.6 and 243 more,"));
-    let odd = HostFault::PluginBroken { file: "/a".into(), why: "\n\u{1b}".repeat(256) }.to_string();
+    let odd = HostFault::CniFileShadowed("\n\u{1b}".repeat(8).into()).to_string();
     assert!(odd.len() < 300 && !odd.contains(char::is_control), "{odd}");
 }
 
 #[test]
 fn what_pods_need_of_the_host_is_a_fault_when_it_is_missing() {
-    let filtered = |v4, v6| HostFacts { bridge_filter: [(V4, v4), (V6, v6)].into(), ..HostFacts::default() };
-    let faults = |report: &Report, facts: &HostFacts| diagnose(&config(), report, facts).faults;
-    assert_eq!(faults(&report(), &filtered(BridgeFilter::On, BridgeFilter::On)), []);
-    assert_eq!(faults(&report(), &filtered(BridgeFilter::On, BridgeFilter::Off)), [HostFault::BridgeFilterOff(V6)]);
-    let no_module = filtered(BridgeFilter::NoModule, BridgeFilter::NoModule);
-    assert_eq!(faults(&report(), &no_module), [HostFault::BridgeFilterMissing]);
-
-    let found: Vec<_> = PLUGINS.map(|name| std::path::Path::new("/usr/lib/cni").join(name)).into();
-    let with = |plugins| HostFacts { plugins: Some(plugins), ..HostFacts::default() };
-    let whole = Plugins { found: found.clone(), ..Plugins::default() };
-    for (pod_cidr, plugins, expected) in [
-        ("10.244.1.0/30", whole.clone(), ""),
-        ("10.244.1.0/31", whole.clone(), "PodCIDRTooSmall"),
-        ("10.244.1.0/24", Plugins { found: found[1..].to_vec(), ..whole.clone() }, "CNIPluginsMissing"),
-        ("10.244.1.0/24", Plugins { configured: vec!["/opt/cni/bin".into()], ..whole.clone() }, "CNIPluginsMissing"),
-        (
-            "10.244.1.0/24",
-            Plugins { answers: [(found[0].clone(), VersionCheck::TooOld)].into(), ..whole },
-            "CNIPluginsMissing",
-        ),
+    for (pod_cidr, has_plugin, has_pod_filter, expected) in [
+        ("10.244.1.0/30", true, true, ""),
+        ("10.244.1.0/31", true, true, "PodCIDRTooSmall"),
+        ("10.244.1.0/24", false, true, "CNIPluginsMissing"),
+        ("10.244.1.0/24", true, false, "PodsUnfiltered"),
     ] {
         let report = Report { pod_cidrs: vec![pod_cidr.parse().unwrap()], ..report() };
-        assert_eq!(reasons(&config(), &report, &with(plugins)), expected, "{pod_cidr}");
+        let installed = Vec::from_iter(has_plugin.then(|| "/opt/cni/bin/kube-node-agent".into()));
+        let plugin = Some(PluginFiles { searched: vec!["/opt/cni/bin".into()], installed });
+        let facts = HostFacts { plugin, has_pod_filter: Some(has_pod_filter), ..HostFacts::default() };
+        assert_eq!(reasons(&config(), &report, &facts), expected, "{pod_cidr}");
     }
 }
 
@@ -272,21 +261,14 @@ fn wireguards_closed_port_is_a_fault_until_there_is_a_handshake() {
 
 #[test]
 fn the_mtu_must_fit_the_uplink_and_be_the_one_in_use() {
-    for (writes_cni, wanted, written, bridge_mtu, expected) in [
-        (true, 1450, Some(1450), Some(1450), ""),
-        (true, 1451, None, None, "MTUMismatch"),
-        (true, 1400, Some(1450), None, "MTUMismatch"),
-        (true, 1450, None, Some(1400), "MTUMismatch"),
-        (false, 1450, None, Some(1400), ""),
-        (false, 1450, None, Some(1500), "MTUMismatch"),
-    ] {
-        let config = NetworkConfig { cni_conf_dir: writes_cni.then(Default::default), ..config() };
+    for (wanted, written, expected) in
+        [(1450, Some(1450), ""), (1451, None, "MTUMismatch"), (1400, Some(1450), "MTUMismatch")]
+    {
         let mut report = Report { pod_mtu: Some(wanted), ..report() };
         report.surroundings.tightest_uplink = Some(UplinkMtu { link: "eth0".into(), mtu: 1500, room: 1450 });
-        let mut facts = with_pods(true, vec![pod("10.244.1.2", "")]);
-        facts.pods.bridge = bridge_mtu.map(|mtu| Link { enabled: true, mtu, ..Link::default() });
+        let mut facts = with_pods(vec![pod("10.244.1.2", "")]);
         facts.cni_directory = Some(Ok(CniDirectory { mtu: written, ..CniDirectory::default() }));
-        assert_eq!(warnings(&config, &report, &facts), expected, "{writes_cni} {wanted} {written:?} {bridge_mtu:?}");
+        assert_eq!(warnings(&config(), &report, &facts), expected, "{wanted} {written:?}");
     }
 }
 
@@ -297,10 +279,9 @@ fn another_cni_file_is_a_rival_if_it_sorts_first_or_crio_falls_back_on_it() {
         ("00.json", false, "OtherCNIFile"),
         ("87-podman.conflist", false, ""),
         ("87-podman.conflist", true, "OtherCNIFile"),
-        ("10-kube-node-agent.conflist", true, ""),
     ] {
-        let networks = vec![std::path::Path::new("/etc/cni/net.d").join(name)];
-        let directory = CniDirectory { networks, mtu: Some(1450), is_link: true, runtime_falls_back };
+        let rivals = vec![std::path::Path::new("/etc/cni/net.d").join(name)];
+        let directory = CniDirectory { rivals, mtu: Some(1450), runtime_falls_back };
         let facts = HostFacts { cni_directory: Some(Ok(directory)), ..HostFacts::default() };
         assert_eq!(warnings(&config(), &report(), &facts), expected, "{name}");
     }

@@ -10,8 +10,8 @@ use crate::base::ip::{self, Family};
 use crate::base::prefix_map::{ALL_IPV4, ALL_IPV6};
 use crate::config::{AcceptForwarding, NetworkConfig};
 use crate::firewall::simulator::{
-    Action, Chain, ChainResult, Field, Firewall, Hook, Packet, Payload, PodTraffic, Rule, Table, Tool, Verdict, blocks,
-    filters_in_general, mark_test, tunnel_packets,
+    ANY_POD_LINK, Action, Chain, ChainResult, Field, Firewall, Hook, Packet, Payload, PodTraffic, Rule, Table, Tool,
+    Verdict, blocks, filters_in_general, mark_test, tunnel_packets,
 };
 use crate::network::Report;
 use crate::routing::transport::vxlan;
@@ -69,9 +69,11 @@ pub fn requirements<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Requi
 fn forwarded(cluster_cidr: IpNet, report: &Report) -> Vec<Packet<'_>> {
     let family = Family::of_net(cluster_cidr);
     let pod_cidr = family.net_in(&report.pod_cidrs).unwrap_or(cluster_cidr);
-    let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(POD_BRIDGE) };
-    let mut packets = traffic.on_this_host();
-    if let Some(underlay) = report.underlay(family) {
+    let mut packets = Vec::new();
+    for pod_link in [ANY_POD_LINK, POD_BRIDGE] {
+        let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(pod_link) };
+        packets.extend(traffic.on_this_host());
+        let Some(underlay) = report.underlay(family) else { continue };
         for link in underlay.peer_links.keys().chain([&underlay.uplink]) {
             packets.extend(traffic.with_peers(Some(link)));
         }

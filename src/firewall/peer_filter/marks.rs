@@ -2,9 +2,9 @@
 //! one rule that accepts the mark. Pure.
 
 use super::inputs::RuleInputs;
-use crate::base::device::{Device, POD_BRIDGE};
+use crate::base::device::Device;
 use crate::config::{NetworkConfig, Routing};
-use crate::nftables::script::{chain, for_each_family, for_each_range};
+use crate::nftables::script::{chain, for_each_family, for_each_pod_link, for_each_range};
 
 /// One bit of the packet mark. kube-proxy, portmap, Calico, Cilium, Tailscale and wg-quick leave it clear.
 pub const ACCEPT_MARK: u32 = 0x10;
@@ -49,7 +49,7 @@ fn prerouting(inputs: &RuleInputs<'_>) -> String {
     let cluster = &inputs.config.cluster_cidrs;
     let mut before = hook("prerouting", "dstnat - 10");
     before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
-    before += &format!("iifname \"{POD_BRIDGE}\" accept\n");
+    before += &for_each_pod_link(|link| format!("iifname {link} accept\n"));
     before +=
         &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
     let in_range = match inputs.config.routing {
@@ -79,12 +79,14 @@ fn forward(inputs: &RuleInputs<'_>) -> String {
     let is_marked = is_marked();
     let mut forward = hook("forward", "mangle + 10");
     forward += "ct state established,related goto mark_established\n";
-    forward += &format!("iifname \"{POD_BRIDGE}\" oifname \"{POD_BRIDGE}\" goto mark_yes\n");
+    forward +=
+        &for_each_pod_link(|from| for_each_pod_link(|to| format!("iifname {from} oifname {to} goto mark_yes\n")));
     forward += &format!("{is_marked} ct status dnat accept\n");
     forward += &for_each_range(cluster, |ip, range| {
-        format!("iifname \"{POD_BRIDGE}\" {ip} saddr {range} goto mark_from_pod\n")
+        for_each_pod_link(|link| format!("iifname {link} {ip} saddr {range} goto mark_from_pod\n"))
     });
-    forward += &format!("oifname \"{POD_BRIDGE}\" goto mark_to_pod\ngoto mark_no\n");
+    forward += &for_each_pod_link(|link| format!("oifname {link} goto mark_to_pod\n"));
+    forward += "goto mark_no\n";
 
     let mut established = for_each_range(cluster, |ip, range| {
         format!("{ip} saddr {range} goto mark_yes\n{ip} daddr {range} goto mark_yes\n")
@@ -124,7 +126,7 @@ fn input(config: &NetworkConfig) -> String {
             is_marked()
         );
     }
-    input += &format!("iifname \"{POD_BRIDGE}\" goto mark_no\n");
+    input += &for_each_pod_link(|link| format!("iifname {link} goto mark_no\n"));
     input += &for_each_family(|ip, v| {
         format!(
             "udp dport {port} {ip} saddr @peers{v} goto mark_yes\n\

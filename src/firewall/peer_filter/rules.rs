@@ -3,12 +3,11 @@
 use super::inputs::RuleInputs;
 use super::marks;
 use super::members::{Element, SETS};
-use crate::base::device::POD_BRIDGE;
 use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{AcceptForwarding, NetworkConfig, Routing};
 use crate::firewall::nat;
-use crate::nftables::script::{as_nft_prints, chain, for_each_family, for_each_range, nft_keyword};
+use crate::nftables::script::{as_nft_prints, chain, for_each_family, for_each_pod_link, for_each_range, nft_keyword};
 use crate::routing::transport::vxlan;
 
 pub const TABLE: &str = "kube-node-agent-peers";
@@ -54,11 +53,13 @@ fn tunnel_filter(config: &NetworkConfig, is_tracking: bool) -> String {
     );
     let postrouting = "type filter hook postrouting priority filter; policy accept;\n\
                        udp dport @ports @th,64,32 0x8000000 goto leaving\n";
+    let from_no_pod = for_each_pod_link(|link| format!("iifname != {link} "));
     let leaving = for_each_family(|ip, v| {
-        format!("{ip} saddr @own{v} iifname != \"{POD_BRIDGE}\" accept\n{ip} daddr @peers{v} goto only_from_peers\n")
+        format!("{ip} saddr @own{v} {from_no_pod}accept\n{ip} daddr @peers{v} goto only_from_peers\n")
     });
     let only_from_peers = format!(
-        "iifname \"{POD_BRIDGE}\" drop\n{}{}drop\n",
+        "{}{}{}drop\n",
+        for_each_pod_link(|link| format!("iifname {link} drop\n")),
         if is_tracking { "ct status dnat drop\n" } else { "" },
         for_each_family(|ip, v| format!("{ip} saddr @peers{v} accept\n"))
     );

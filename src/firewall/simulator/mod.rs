@@ -22,7 +22,7 @@ pub use rules::{
 };
 pub use ruleset::Firewall;
 pub use tracking::untracked_addresses;
-pub use traffic::{PodTraffic, seen_in_vrf, tunnel_packets};
+pub use traffic::{ANY_POD_LINK, PodTraffic, seen_in_vrf, tunnel_packets};
 pub use walk::{ChainResult, blocks};
 
 /// Reads `listing` as either tool's, and walks a packet through it.
@@ -32,7 +32,7 @@ pub fn fuzz(listing: &str) {
         .unwrap_or_else(|| iptables::parse(listing, "", crate::base::ip::Family::V4));
     let firewall = Firewall { tables: tables.into_iter().map(Into::into).collect(), ..Firewall::default() };
     let pods = ipnet::Ipv4Net::new_assert([10, 244, 0, 0].into(), 16).into();
-    let (from_link, to_link, payload) = (Some("cni0"), Some("eth0"), Payload::ANY_TCP);
+    let (from_link, to_link, payload) = (Some(ANY_POD_LINK), Some("eth0"), Payload::ANY_TCP);
     let packet =
         Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload, is_marked: true };
     firewall.chain_results(&packet).iter().for_each(|result| drop(result.to_string()));

@@ -15,6 +15,9 @@ const OUTSIDE: [IpAddr; 4] = [
     IpAddr::V6(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 1)),
 ];
 
+/// Stands for the link of any pod that our plugin has attached.
+pub const ANY_POD_LINK: &str = "kna000000000000";
+
 /// One family's pod traffic. A link that is absent is not known.
 #[derive(Clone, Copy)]
 pub struct PodTraffic<'a> {
@@ -57,7 +60,7 @@ impl<'a> PodTraffic<'a> {
         Some(self.outbound(candidates.next()?.into(), Some(uplink)))
     }
 
-    /// Between two pods on the bridge.
+    /// Between two pods on this host.
     pub fn on_this_host(&self) -> Vec<Packet<'a>> {
         forwarded(self.outbound(self.pod_cidr, self.pod_link))
     }

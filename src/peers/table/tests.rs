@@ -93,6 +93,15 @@ fn a_node_joins_with_no_reading_and_moves_or_leaves_with_one() {
     fixture.assert_true_to_the_nodes("");
 }
 
+#[test]
+fn records_stand_in_for_the_nodes_only_if_all_are_there_and_none_is_contested() {
+    for (ranges, total, expected) in [([1, 2], 2, Some(2)), ([1, 2], 3, None), ([1, 2], 1, None), ([1, 1], 2, None)] {
+        let Fixture { mut table, now, .. } = Fixture::new(&[], Vec::new());
+        table.note_records(NodeEvent::Listed(vec![record(&node(1, ranges[0])), record(&node(2, ranges[1]))]), now);
+        assert_eq!(table.unverified(total).map(|peers| peers.len()), expected, "{ranges:?} of {total}");
+    }
+}
+
 fn with_key(node: &Peer, byte: u8) -> Rc<Peer> {
     let mut node = node.clone();
     let offer = Offer { key: PublicKey([byte; 32]), port: 51873, external: Vec::new() };

@@ -230,16 +230,14 @@ fn a_missing_vxlan_module_comes_with_what_to_install() {
 }
 
 #[test]
-fn only_an_ipv6_route_on_a_link_wider_than_our_pods_has_an_mtu() {
-    const CNI: &str = "cniConfDir: /etc/cni/net.d";
-    for (settings, cidr, address, expected) in [
-        (CNI, "fd00:244:0:2::/64", "2001:db8::12/64", Some(1430)),
-        (CNI, "fd00:244:0:2::/64", "2001:db8:1::13/64", None),
-        (CNI, "10.244.2.0/24", "192.0.2.12/24", None),
-        (&format!("{CNI}\nrouting: direct"), "fd00:244:0:2::/64", "2001:db8::12/64", None),
-        ("cniConfDir: none", "fd00:244:0:2::/64", "2001:db8::12/64", None),
+fn each_ipv4_range_has_a_metric_of_its_own() {
+    for (cidr, address, expected) in [
+        ("10.244.2.0/24", "192.0.2.12/24", 0xf402 + 1),
+        ("10.244.3.0/24", "198.51.100.13/24", 0xf403 + 1),
+        ("10.244.3.64/26", "192.0.2.12/24", 0xd00d + 1),
+        ("fd00:244:0:2::/64", "2001:db8::12/64", 1024),
     ] {
-        let world = World::new(settings, vec![peer("p", cidr, address, Some(Auto))]);
-        assert_eq!(world.verdict("p").wanted.unwrap().mtu, expected, "{settings} {address}");
+        let world = World::new("", vec![peer("p", cidr, address, Some(Auto))]);
+        assert_eq!(world.verdict("p").wanted.unwrap().metric, expected, "{cidr}");
     }
 }

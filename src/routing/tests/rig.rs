@@ -26,6 +26,7 @@ pub struct Rig {
     pub kernel: ScriptedKernel,
     pub health: Rc<Health>,
     peers: mpsc::Sender<NodeEvent<Rc<Peer>>>,
+    pub unverified: mpsc::Sender<Vec<Rc<Peer>>>,
     pub own: watch::Sender<Option<OwnNode>>,
     pub server: watch::Sender<Option<Vec<IpAddr>>>,
     pub report: watch::Receiver<Option<Report>>,
@@ -42,11 +43,13 @@ impl Rig {
     pub async fn with_settings(settings: &str, kernel: ScriptedKernel, state_dir: &Path) -> Rig {
         let health = Rc::new(Health::default());
         let (peers, events) = mpsc::channel(8);
+        let (unverified, from_records) = mpsc::channel(1);
         let (own, stop) = (watch::Sender::new(None), watch::Sender::new(false));
         let server = watch::Sender::new(Some(Vec::new()));
         let inputs = Inputs {
             name: Some("n1".into()),
             peers: events,
+            unverified: from_records,
             admissions: mpsc::unbounded_channel().0,
             own: own.subscribe(),
             addresses: watch::channel(Published { ips: vec![ip("192.0.2.11")], ..Published::default() }).1,
@@ -60,7 +63,7 @@ impl Rig {
         assert!(!health.obstacles().is_empty(), "ready before it has run");
         let task = tokio::task::spawn_local(task.run());
         pass(MOMENT).await;
-        Rig { kernel, health, peers, own, server, report, stop, task }
+        Rig { kernel, health, peers, unverified, own, server, report, stop, task }
     }
 
     pub async fn synced(kernel: ScriptedKernel, state_dir: &Path, peers: Vec<Peer>) -> Rig {

@@ -197,6 +197,45 @@ fn the_stored_list_adds_routes_and_removes_none_until_the_server_answers() {
 }
 
 #[test]
+fn a_route_with_another_metric_stays_until_its_successor_is_in_place() {
+    with_paused_time(async {
+        let (state, kernel) = (Scratch::new(), ScriptedKernel::new());
+        Rig::synced(kernel.clone(), state.path(), vec![near()]).await.stop().await;
+        let wanted = kernel.route(NEAR).unwrap();
+        let released = crate::netlink::Route { metric: 0, ..wanted };
+        kernel.delete_route(NEAR);
+        kernel.tables.borrow_mut().routes.push(released);
+        kernel.tables.borrow_mut().refused_routes.insert(net(NEAR), Errno::ENOMEM);
+
+        let _rig = Rig::synced(kernel.clone(), state.path(), vec![near()]).await;
+        pass(MINUTE).await;
+        assert_eq!(kernel.route(NEAR), Some(released));
+        kernel.tables.borrow_mut().refused_routes.clear();
+        pass(MINUTE).await;
+        assert_eq!(kernel.route(NEAR), Some(wanted));
+    })
+}
+
+#[test]
+fn unverified_records_route_only_until_the_nodes_are_listed() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::start(ScriptedKernel::new(), state.path()).await;
+        let routed = || [NEAR, BAD].map(|cidr| rig.kernel.route(cidr).is_some());
+        rig.own.send_replace(Some(own_node()));
+        rig.unverified.send(vec![near().into(), bad().into()]).await.unwrap();
+        pass(MINUTE).await;
+        assert_eq!((routed(), rig.severities()), ([true, true], vec![Severity::Starting]));
+        assert!(!state.path().join("peers.json").exists());
+
+        rig.send(NodeEvent::Listed(vec![near()])).await;
+        rig.unverified.send(vec![bad().into()]).await.unwrap();
+        pass(MINUTE).await;
+        assert_eq!((routed(), rig.severities()), ([true, false], vec![]));
+    })
+}
+
+#[test]
 fn a_list_is_stored_only_when_it_is_complete() {
     with_paused_time(async {
         let state = Scratch::new();

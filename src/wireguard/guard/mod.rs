@@ -11,9 +11,10 @@ use std::time::Duration;
 pub use boot::{BootSettings, restore};
 pub use table::{Guard, TABLE};
 
+use crate::base::device::Device;
 use crate::base::retry::Backoff;
 use crate::base::store::{self, Stored};
-use crate::base::sysctl::{WHY_MARKS, mark_settings};
+use crate::base::sysctl::{WHY_MARKS, mark_setting};
 use crate::config::{DEFAULT_STATE_DIR, Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::Kernel;
@@ -59,7 +60,7 @@ async fn remove(files: &BTreeSet<PathBuf>) -> Result<(), String> {
 /// Under `require`, has `rp_filter` take the packet mark into account, as the guard's `ip rule`s match on it.
 pub fn keep_src_valid_mark(kernel: &mut impl Kernel, config: &NetworkConfig, health: &Health) {
     if config.encrypt == Encrypt::Require {
-        let raised = mark_settings().iter().try_for_each(|setting| kernel.raise_sysctl(setting, 1, WHY_MARKS));
+        let raised = kernel.raise_sysctl(&mark_setting(Device::Wireguard.name()), 1, WHY_MARKS);
         health.track("src_valid_mark", Severity::Unmet, raised);
     }
 }

@@ -3,10 +3,10 @@
 
 use ipnet::IpNet;
 
-use super::table::{Guard, MARK, trusted_links};
-use crate::base::device::POD_BRIDGE;
+use super::table::{Guard, MARK};
+use crate::base::device::{Device, POD_BRIDGE, routed_pod_links};
 use crate::base::ip::{self, Family};
-use crate::base::sysctl::{self, WHY_MARKS, mark_settings};
+use crate::base::sysctl::{self, WHY_MARKS, mark_setting};
 use crate::netlink::{Containers, Error, Netlink, OwnAction, OwnRule};
 
 // Priorities, in the order in which a packet meets them.
@@ -19,8 +19,8 @@ const NO_DEFAULT: u32 = 112;
 const END: u32 = 113;
 
 /// In an order in which they can be added with no loss. `elsewhere` are those of this Node's pod CIDRs whose pods
-/// are not on the bridge.
-pub fn wanted(guard: &Guard, elsewhere: &[IpNet]) -> Vec<OwnRule> {
+/// are on unknown links.
+fn wanted(guard: &Guard, links: &[String], elsewhere: &[IpNet]) -> Vec<OwnRule> {
     let mut rules = Vec::new();
     for family in Family::BOTH {
         let Some(guarded) = guard.guarded().find(|range| Family::of_net(*range) == family) else { continue };
@@ -40,8 +40,10 @@ pub fn wanted(guard: &Guard, elsewhere: &[IpNet]) -> Vec<OwnRule> {
             rules.push(to_cluster(NO_DEFAULT, OwnAction::Unreachable));
         }
 
-        rules.extend(trusted_links().map(|link| OwnRule { in_link: Some(link.to_owned()), ..admit.clone() }));
+        // The mark comes first, as it spares nearly every packet the rules for each pod's link.
         rules.push(OwnRule { mark: Some(MARK), ..admit.clone() });
+        let trusted = ["lo"].into_iter().chain(links.iter().map(String::as_str));
+        rules.extend(trusted.map(|link| OwnRule { in_link: Some(link.to_owned()), ..admit.clone() }));
         rules.extend(elsewhere.map(|pods| OwnRule { from: Some(pods), ..admit }));
         rules.push(OwnRule { from: Some(guarded), ..rule(DROP_SOURCE, OwnAction::Blackhole) });
         // Links that are not known cannot be given the setting for `rp_filter`, which IPv6 does not have.
@@ -54,9 +56,16 @@ pub fn wanted(guard: &Guard, elsewhere: &[IpNet]) -> Vec<OwnRule> {
     rules
 }
 
+/// The links whose packets pass with no table to mark them. A rule cannot match a name by its beginning.
+fn trusted_links() -> Result<Vec<String>, String> {
+    let pods = routed_pod_links().map_err(|error| format!("cannot list the pods' links: {error}"))?;
+    Ok([Device::Wireguard.name(), POD_BRIDGE].map(str::to_owned).into_iter().chain(pods).collect())
+}
+
 pub async fn keep(guard: &Guard) -> Result<(), String> {
-    mark_settings().iter().try_for_each(|setting| sysctl::raise(setting, 1, WHY_MARKS))?;
-    let changed = async { converge(wanted(guard, &off_the_bridge(&guard.pod_cidrs).await?)).await }.await;
+    let links = trusted_links()?;
+    links.iter().try_for_each(|link| sysctl::raise(&mark_setting(link), 1, WHY_MARKS))?;
+    let changed = async { converge(wanted(guard, &links, &off_the_bridge(&guard.pod_cidrs).await?)).await }.await;
     if changed.map_err(|error| format!("cannot write the guard's ip rules: {error}"))? {
         tracing::info!("wrote the ip rules {SERVICES} to {END}: --encrypt is require");
     }
@@ -66,8 +75,10 @@ pub async fn keep(guard: &Guard) -> Result<(), String> {
 /// Says whether there were any.
 pub async fn remove() -> Result<bool, String> {
     let removed = converge(Vec::new()).await.map_err(|error| format!("cannot remove the guard's ip rules: {error}"))?;
-    for setting in mark_settings().iter().filter(|setting| removed && sysctl::is_set(setting)) {
-        sysctl::write(setting, "0", "--encrypt is not require")?;
+    if removed {
+        for setting in trusted_links()?.iter().map(|link| mark_setting(link)).filter(|it| sysctl::is_set(it)) {
+            sysctl::write(&setting, "0", "--encrypt is not require")?;
+        }
     }
     Ok(removed)
 }
@@ -85,7 +96,7 @@ async fn off_the_bridge(pod_cidrs: &[IpNet]) -> Result<Vec<IpNet>, Error> {
     Ok(elsewhere)
 }
 
-/// Says whether anything changed.
+/// Says whether anything changed but the rules for single links, which come and go with pods.
 async fn converge(wanted: Vec<OwnRule>) -> Result<bool, Error> {
     let mut netlink = Netlink::open()?;
     let installed = netlink.own_rules().await?;
@@ -99,5 +110,5 @@ async fn converge(wanted: Vec<OwnRule>) -> Result<bool, Error> {
     for rule in &stale {
         netlink.delete_rule(rule).await?;
     }
-    Ok(!missing.is_empty() || !stale.is_empty())
+    Ok(missing.iter().chain(&stale).any(|rule| rule.in_link.is_none()))
 }

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::base::device::{Device, POD_BRIDGE};
+use crate::base::device::{Device, POD_LINKS};
 use crate::base::ip;
 use crate::base::ip::Family;
 use crate::base::store::Stored;
@@ -16,17 +16,13 @@ pub const TABLE: &str = "kube-node-agent-guard";
 /// One bit of the packet mark, which tells the `ip rule`s that the table has judged a packet.
 pub(super) const MARK: u32 = 0x20;
 
-pub(super) fn trusted_links() -> [&'static str; 3] {
-    [Device::Wireguard.name(), POD_BRIDGE, "lo"]
-}
-
 /// It is stored, so that a boot can put it in place before the network is up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Guard {
     /// The cluster ranges that are guarded whole.
     #[serde(rename = "clusterCIDRs")]
     pub(super) cluster_cidrs: Vec<IpNet>,
-    /// This Node's, where another program's CNI file may attach pods elsewhere than to the bridge.
+    /// This Node's, where another program's CNI file may attach pods to links that we do not know.
     #[serde(rename = "podCIDRs")]
     pub(super) pod_cidrs: Vec<IpNet>,
     /// The cluster ranges that pods share with hosts, which must stay in touch.
@@ -89,7 +85,7 @@ impl Guard {
         let mut inbound = "type filter hook prerouting priority mangle; policy accept;\n".to_owned();
         let mut outbound = "type filter hook postrouting priority mangle; policy accept;\n".to_owned();
         let mut judged = "type filter hook prerouting priority 2147483000; policy accept;\n".to_owned();
-        for link in trusted_links() {
+        for link in [wireguard.name(), "lo"].into_iter().chain(POD_LINKS) {
             inbound += &format!("iifname \"{link}\" accept\n");
             outbound += &format!("oifname \"{link}\" accept\n");
         }
@@ -113,9 +109,6 @@ impl Guard {
             inbound += &format!("{ip} daddr {range} ct direction reply accept\n");
             inbound += &format!("{ip} daddr {range} drop\n");
             outbound += &format!("{ip} daddr {range} drop\n");
-            for link in [wireguard.name(), POD_BRIDGE] {
-                judged += &format!("iifname \"{link}\" {ip} daddr {range} accept\n");
-            }
             for side in ["saddr", "daddr"] {
                 judged += &format!("{ip} {side} {range} meta mark set meta mark | {MARK:#010x} accept\n");
             }

@@ -1,0 +1,18 @@
+//! The note that the agent has set this host up since the boot. Without it the plugin starts no pod, as the pod would
+//! have no NAT, no filter and perhaps another Node's address.
+
+use std::fs;
+
+use crate::base::runtime_dir::RuntimeFile;
+use crate::base::store;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+pub async fn note_set_up() -> Result<(), String> {
+    let boot = fs::read(BOOT_ID).map_err(|error| format!("cannot read {BOOT_ID}: {error}"))?;
+    store::write(RuntimeFile::Boot.path()?, boot, store::PUBLIC).await.map(drop)
+}
+
+pub fn is_set_up() -> bool {
+    RuntimeFile::Boot.path().is_ok_and(|note| fs::read(BOOT_ID).is_ok_and(|boot| store::holds(&note, &boot)))
+}
