@@ -76,14 +76,16 @@ soak: setup-soak build
 
 bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- $(NODES)
+	$(WITH_RELEASE) bench -- pods
 	$(WITH_RELEASE) bench -- fleet
 	$(WITH_RELEASE) bench -- growth
 	$(WITH_RELEASE) bench -- set-ups
 	$(WITH_RELEASE) bench -- encryption
 
 # RELEASED is the binary of an earlier release.
-upgrade: setup-soak setup-vm build
+upgrade: setup-test build
 	$(WITH_RELEASE) upgrade -- $(RELEASED)
+	$(WITH_RELEASE) upgrade -- $(RELEASED) pods
 
 FUZZ_SECONDS ?= 300
 

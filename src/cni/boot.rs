@@ -3,6 +3,8 @@
 
 use std::fs;
 
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+
 use crate::base::runtime_dir::RuntimeFile;
 use crate::base::store;
 
@@ -13,6 +15,11 @@ pub async fn note_set_up() -> Result<(), String> {
     store::write(RuntimeFile::Boot.path()?, boot, store::PUBLIC).await.map(drop)
 }
 
+/// A note in memory is from this boot whatever it holds. That matters on a host that is itself a container, where the
+/// service's sandbox may show another boot ID than the runtime sees.
 pub fn is_set_up() -> bool {
-    RuntimeFile::Boot.path().is_ok_and(|note| fs::read(BOOT_ID).is_ok_and(|boot| store::holds(&note, &boot)))
+    RuntimeFile::Boot.path().is_ok_and(|note| {
+        statfs(&note).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC)
+            || fs::read(BOOT_ID).is_ok_and(|boot| store::holds(&note, &boot))
+    })
 }

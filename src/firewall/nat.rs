@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::base::ip::Family;
 use crate::config::NetworkConfig;
 use crate::netlink::conntrack::Flow;
-use crate::nftables::script::{as_nft_prints, chain, for_each_pod_link, nft_keyword};
+use crate::nftables::script::{as_nft_prints, chain, for_each_pod_link, for_each_range, nft_keyword};
 
 pub const TABLE: &str = "kube-node-agent";
 /// The first byte of every VXLAN header.
@@ -29,7 +29,11 @@ pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) 
         let hook = "type nat hook postrouting priority srcnat; policy accept;";
         chains +=
             &chain("postrouting", &format!("{hook}\n{}", leaving(config, &translated, "masquerade fully-random")));
-        chains += &chain("forward", &format!("{ESCAPED_NAT}{}", stranded(config, &translated, "goto untranslated")));
+        // Most packets stay in the cluster, and each rule that they pass costs time.
+        let mut forward = "type filter hook forward priority filter; policy accept;\n".to_owned();
+        forward += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} daddr {range} accept\n"));
+        forward += ESCAPED_NAT;
+        chains += &chain("forward", &(forward + &stranded(config, &translated, "goto untranslated")));
         let drops = leaving(config, &translated, "drop") + &stranded(config, &translated, "drop");
         chains += &chain("untranslated", &drops);
     }
@@ -48,8 +52,7 @@ pub fn is_shielded(chain: &str) -> bool {
 /// The kernel decides on NAT at a connection's first packet. These rules find the packets that would leave
 /// untranslated: those of no connection, such as a late FIN, and those of a connection that began while the table was
 /// missing.
-const ESCAPED_NAT: &str = "type filter hook forward priority filter; policy accept;
-ct state invalid,untracked goto untranslated
+const ESCAPED_NAT: &str = "ct state invalid,untracked goto untranslated
 ct direction reply accept
 ct status snat accept
 ct status confirmed goto untranslated

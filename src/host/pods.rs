@@ -16,7 +16,7 @@ use crate::nftables::{ManagedTable, OwnTables, Reconciled};
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct PodUpkeep {
-    table: ManagedTable,
+    pub table: ManagedTable,
     /// Absent until the leases have been read.
     forwards: Option<Vec<Forward>>,
     sweep_at: Instant,
@@ -36,10 +36,6 @@ impl PodUpkeep {
             sweep_at: Instant::now(),
             outcome: Ok(()),
         }
-    }
-
-    pub fn invalidate_table(&mut self) {
-        self.table.invalidate();
     }
 
     /// Has the next call of `keep` sweep.

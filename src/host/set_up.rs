@@ -12,8 +12,8 @@ use crate::base::ip::Family;
 use crate::base::store;
 use crate::cni::{self, file};
 use crate::config::{Encrypt, NetworkConfig};
+use crate::firewall::nat;
 use crate::firewall::simulator::{Firewall, untracked_addresses};
-use crate::firewall::{nat, pod_filter};
 use crate::health::{Health, Readiness, Severity};
 use crate::network::Report;
 use crate::nftables::{ManagedTable, OwnTables, Reconciled, nft};
@@ -78,10 +78,9 @@ impl<T: OwnTables> SetUp<T> {
 
     /// Returns when another program may have changed one of the tables. The next pass then reads them.
     pub async fn tables_touched(&mut self) {
-        self.tables.touched(&[nat::TABLE, guard::TABLE, pod_filter::TABLE]).await;
-        self.pods.invalidate_table();
-        self.nat_table.invalidate();
-        self.guard_table.invalidate();
+        let tables = [&mut self.nat_table, &mut self.guard_table, &mut self.pods.table];
+        let touched = self.tables.touched(&tables.each_ref().map(|table| table.name())).await;
+        tables.into_iter().filter(|table| touched.contains(&table.name())).for_each(ManagedTable::invalidate);
     }
 
     /// Says whether pods may be served: the guard is in place, or none is wanted.
@@ -178,17 +177,14 @@ impl<T: OwnTables> SetUp<T> {
                 let Some(mtu) = report.pod_mtu else { return };
                 // The file comes first, as the one from before the boot may have another Node's pod CIDR.
                 let kept = file::keep(&directory, &self.config, report, mtu, has_bandwidth).await;
-                self.note(
-                    Step::CniFile,
-                    async {
-                        kept?;
-                        host.admit_pods().await
-                    }
-                    .await,
-                );
+                let admitted = if kept.is_ok() { host.admit_pods().await } else { kept };
+                self.note(Step::CniFile, admitted);
             }
         }
-        self.readiness.clear();
+        // What rests on a stored pod CIDR may have to be done again.
+        if report.synced.has_own_node() {
+            self.readiness.clear();
+        }
     }
 
     async fn keep_nat(&mut self, host: &mut impl Host, report: &Report, firewall: &Firewall) -> Result<(), nft::Error> {

@@ -138,21 +138,20 @@ impl FirewallMonitor {
         });
     }
 
-    /// Returns when anyone but the socket with `own_port` may have changed a table of one of these names.
-    pub async fn touched(&mut self, names: &[&str], own_port: Option<u32>) {
-        let is_about_them = |event: FirewallEvent| match event {
-            FirewallEvent::Changed { table, .. } => names.contains(&table.name.as_str()),
-            FirewallEvent::Lost => true,
-        };
-        let mut touched = false;
-        while !touched {
+    /// Waits until anyone but the socket with `own_port` may have changed some of these tables, and returns their names.
+    pub async fn touched<'a>(&mut self, names: &[&'a str], own_port: Option<u32>) -> Vec<&'a str> {
+        let mut untouched = names.to_vec();
+        while untouched.len() == names.len() {
             self.readable().await;
             self.0.drain(|datagram| {
-                touched |= datagram.is_none_or(|datagram| {
-                    let by_others = messages(datagram).flatten().filter(|message| Some(message.port) != own_port);
-                    by_others.filter_map(nftables::event).any(is_about_them)
-                });
+                let Some(datagram) = datagram else { return untouched.clear() };
+                let by_others = messages(datagram).flatten().filter(|message| Some(message.port) != own_port);
+                for event in by_others.filter_map(nftables::event) {
+                    untouched
+                        .retain(|name| matches!(&event, FirewallEvent::Changed { table, .. } if table.name != *name));
+                }
             });
         }
+        names.iter().copied().filter(|name| !untouched.contains(name)).collect()
     }
 }

@@ -20,8 +20,8 @@ pub trait OwnTables {
 
     fn change_elements(&mut self, table: &str, changes: &[ElementChange]) -> Result<(), netlink::Error>;
 
-    /// Returns when something else may have changed a table of one of these names.
-    async fn touched(&mut self, names: &[&str]);
+    /// Waits until something else may have changed some of these tables, and returns their names.
+    async fn touched<'a>(&mut self, names: &[&'a str]) -> Vec<&'a str>;
 }
 
 pub struct HostTables {
@@ -72,7 +72,7 @@ impl OwnTables for HostTables {
         self.socket()?.change_elements(table, changes)
     }
 
-    async fn touched(&mut self, names: &[&str]) {
+    async fn touched<'a>(&mut self, names: &[&'a str]) -> Vec<&'a str> {
         match &mut self.monitor {
             Some(monitor) => monitor.touched(names, self.socket.as_ref().ok().map(Nftables::port)).await,
             None => std::future::pending().await,

@@ -115,7 +115,8 @@ impl OwnTables for ScriptedTables {
         Ok(())
     }
 
-    async fn touched(&mut self, _: &[&str]) {
+    async fn touched<'a>(&mut self, names: &[&'a str]) -> Vec<&'a str> {
         self.touched.notified().await;
+        names.to_vec()
     }
 }

@@ -61,6 +61,10 @@ impl ManagedTable {
         }
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// The table's name, and that of its shield if it has one.
     pub fn copies(&self) -> Vec<String> {
         let has_shield = matches!(self.shield, Shield::Current | Shield::Outdated);
@@ -86,7 +90,10 @@ impl ManagedTable {
             return Ok(Reconciled::Skipped);
         }
         let is_repair = known.is_some();
-        let found = tables.list(self.name).await?;
+        let found = match &self.installed {
+            Some(installed) if Instant::now() < installed.recheck_at => Some(installed.listing.clone()),
+            _ => tables.list(self.name).await?,
+        };
         let is_right = |found: &String| known.is_some_and(|it| it.listing == *found) || is_same_text(found, &wanted);
         let (outcome, listing) = match found {
             Some(found) if is_right(&found) => (Reconciled::Unchanged, found),

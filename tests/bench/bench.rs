@@ -6,6 +6,7 @@ mod fleet;
 mod foreign;
 mod growth;
 mod measure;
+mod pods;
 mod probes;
 mod route_events;
 mod set_ups;
@@ -25,13 +26,14 @@ fn main() {
         Some("set-ups") => set_ups::main(),
         Some("encryption") => encryption::main(nodes),
         Some("fleet") => fleet::main(nodes),
+        Some("pods") => pods::main(),
         Some("growth") => growth::main(),
         _ => {}
     }
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
         eprintln!(
-            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth\n       bench encryption|fleet [NODES]"
+            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods\n       bench encryption|fleet [NODES]"
         );
         std::process::exit(2);
     }

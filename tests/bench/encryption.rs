@@ -128,7 +128,7 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
     let (ours, theirs) = (median(ours), median(theirs));
     table.add("Start to ready, with every peer encrypted", "", time(ours));
     table.add("… `wg setconf` plus `ip -batch`", "", time(theirs));
-    table.add("… ratio to those", "", ratio(ours, theirs));
+    table.add("… ratio to those", "≤ 1.5", ratio(ours, theirs));
 
     let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
     wait_until_ready(vm);

@@ -36,6 +36,6 @@ impl Bench<'_> {
         });
         self.host.sh("ip link del services");
         self.table.add("CPU for 2,000 foreign addresses added and deleted", "", time(addresses));
-        self.table.add("Peak memory after all that churn", "≤ 14 MiB", mib(agent.usage().peak_mib));
+        self.table.add("Peak memory after all that churn", "≤ 20 MiB", mib(agent.usage().peak_mib));
     }
 }

@@ -1,5 +1,6 @@
 //! Whether a start takes more time and memory for each Node as their number nears the limit.
 
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ pub fn main() -> ! {
         let [host, plain] = [1, 2].map(|n| network.large_subnet_host(n));
         cluster.enroll(&host);
         let (mut table, mut present) = (Table::default(), 0);
+        let mut first_cpu = BTreeMap::new();
         for peers in SIZES {
             cluster.add_crowd(present..peers, 1);
             cluster.write_crowd_records(present..peers);
@@ -27,7 +29,7 @@ pub fn main() -> ! {
             table.begin_column(&format!("{peers} Nodes"));
             let bench = Bench { cluster: &cluster, host: &host, peers, table: &mut table };
             for (kind, flags) in [("direct", ""), ("tunnelled", "--routing vxlan")] {
-                let (mut ours, mut user_cpu, mut theirs, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
+                let (mut ours, mut cpu, mut theirs, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
                 for _ in 0..3 {
                     let (batch, start) = (bench.prepare_batch(&plain, !flags.is_empty()), Instant::now());
                     plain.sh(&batch);
@@ -38,15 +40,17 @@ pub fn main() -> ! {
                         std::path::Path::new(&format!("{}/peers.json", host.state_dir)).exists()
                     });
                     sleep(Duration::from_millis(200));
-                    user_cpu.push(agent.usage().user_cpu);
+                    cpu.push(agent.usage().cpu);
                     peak = agent.usage().peak_mib;
                 }
                 let (ours, theirs) = (median(ours), median(theirs));
                 bench.table.add(&format!("Start to all routes, {kind}"), "", time(ours));
                 bench.table.add(&format!("… `ip -batch` alone, {kind}"), "", time(theirs));
                 bench.table.add(&format!("… ratio to that, {kind}"), "", ratio(ours, theirs));
-                let own = median(user_cpu) * 1000 / peers as u32;
-                bench.table.add(&format!("… CPU outside the kernel for 1,000 peers, {kind}"), "flat", time(own));
+                let cpu = median(cpu);
+                let growth = ratio(cpu, *first_cpu.entry(kind).or_insert(cpu));
+                bench.table.add(&format!("… the agent's CPU, {kind}"), "", time(cpu));
+                bench.table.add(&format!("… ratio to that with 5,000, {kind}"), "≤ 5", growth);
                 bench.table.add(&format!("… peak memory, {kind}"), "linear", mib(peak));
             }
         }

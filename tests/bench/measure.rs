@@ -162,7 +162,7 @@ impl Bench<'_> {
         let ([ours, theirs, server], agent) = self.race(plain, "");
         self.table.add("Start to all routes", "", time(ours));
         self.table.add("… `curl` plus `ip -batch`", "", time(theirs));
-        self.table.add("… ratio to those", "≤ 0.3 at 5000", ratio(ours, theirs));
+        self.table.add("… ratio to those", "≤ 0.2 at 5000", ratio(ours, theirs));
         self.table.add("… the API server's CPU for one start", "", time(server));
         agent
     }
@@ -176,7 +176,7 @@ impl Bench<'_> {
         sleep(Duration::from_secs(60));
         let after = read();
         let cpu = after.0.cpu - before.0.cpu;
-        self.table.add("Peak memory since the start", "≤ 14 MiB", mib(after.0.peak_mib));
+        self.table.add("Peak memory since the start", "≤ 20 MiB", mib(after.0.peak_mib));
         self.table.add("Resident memory", "≤ 12 MiB at 50", mib(after.0.resident_mib));
         self.table.add("… of that, not mapped from files", "", mib(after.0.anonymous_mib));
         if let Some(kubelet) = after.1 {

@@ -79,7 +79,7 @@ fn a_firewall_that_drops_pod_traffic_or_the_tunnel_is_named() {
             ("iptables-nft -P FORWARD DROP", pods("FORWARD of iptables-nft")),
             ("ip6tables-legacy -P FORWARD DROP", pods("FORWARD of ip6tables-legacy")),
             (&nft_chain("forward", "ip saddr 10.244.2.0/24 ct state new drop"), pods("inet f")),
-            ("iptables-nft -t raw -A PREROUTING -i cni0 -j DROP", pods("PREROUTING of iptables-nft")),
+            ("iptables-nft -t raw -A PREROUTING -i kna+ -j DROP", pods("PREROUTING of iptables-nft")),
             (&nft_chain("input", "udp dport 8473 drop"), tunnel("8473")),
             ("ip6tables-nft -A OUTPUT -p udp -j DROP", tunnel("OUTPUT of ip6tables-nft")),
         ] {
@@ -148,9 +148,9 @@ COMMIT\n";
 }
 
 #[test]
-fn forwarding_the_bridge_and_stranded_pods_are_named() {
+fn forwarding_and_unrouted_or_stranded_pods_are_named() {
     with_site(|site| {
-        for link in ["cni0", "kube-vxlan4"] {
+        for link in ["knap1", "kube-vxlan4"] {
             let fault = format!("echo 0 > /proc/sys/net/ipv4/conf/{link}/forwarding");
             site.breaks_and_mends(&fault, ["forwarding", "ForwardingOff", link], None);
         }
@@ -159,13 +159,11 @@ fn forwarding_the_bridge_and_stranded_pods_are_named() {
         let unlock = "umount /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv4/ip_forward";
         site.breaks_and_mends(&fault, ["forwarding", "ForwardingOff", "ip_forward"], Some(unlock));
 
-        site.n1.sh("echo 1 > /proc/sys/net/ipv6/conf/cni0/keep_addr_on_down");
-        site.breaks_and_mends("ip link set cni0 down", ["pods", "BridgeDown", "cni0"], None);
-        let [remove, restore] = ["del", "add"].map(|verb| format!("ip address {verb} 10.244.1.1/24 dev cni0"));
+        let [remove, restore] = ["del", "add"].map(|verb| format!("ip route {verb} 10.244.1.2 dev knap1 proto 108"));
         site.breaks_and_mends(&remove, ["pods", "PodsUnrouted", "10.244.1.2"], Some(&restore));
 
         for (rule, range) in [
-            ("ip rule VERB iif cni0 blackhole", "10.244.2.0/24"),
+            ("ip rule VERB iif knap1 blackhole", "10.244.2.0/24"),
             ("ip -6 rule VERB iif kube-vxlan6 prohibit", "fd00:244:0:2::/64"),
         ] {
             site.breaks_and_mends(
@@ -204,9 +202,7 @@ fn another_pod_cidr_strands_the_running_pods(site: &Site) {
     assert_mentions(&wait_reason(cluster, "n1", "PodsStranded"), &["10.244.1.2, fd00:244:0:1::2", "10.244.7.0/24"]);
     assert!(!p2.ping(&p1.ip));
 
-    // As the bridge plugin does for the first new pod, which leaves the old IPv6 address in place.
-    n1.sh("ip address del 10.244.1.1/24 dev cni0");
-    let new = n1.add_pod("new", &["10.244.7.2/24", "fd00:244:0:7::2/64"]);
+    let new = n1.add_pod("new", &["10.244.7.2", "fd00:244:0:7::2"]);
     wait_ping(p2, &new.ip);
     assert_mentions(doctor(n1, &settings).fails_for("pods", "PodsStranded"), &["kubectl delete pod", "-e 10.244.1.2"]);
     // With other settings than the service's, `doctor` looks for itself.

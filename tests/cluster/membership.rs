@@ -212,7 +212,7 @@ fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
         worker.sh(&format!("{join} --mode kubelet"));
         assert_eq!(cluster.condition("n1", "Ready")["status"], "True");
         // The router has no route to pods, so a reply takes NAT.
-        let pod = n1.add_pod("p1", &[&cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().replace(".0/", ".2/")]);
+        let pod = n1.add_pod("p1", &[&cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().replace(".0/24", ".2")]);
         wait("a reply from outside", || pod.ping(&network.router.ip));
     });
 }

@@ -291,7 +291,7 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         let [_first, second, third] = rig.start(DUAL, [&format!("{OFTEN} --masquerade"); 3]);
         let [n1, n2, n3] = &rig.hosts;
         for host in [n2, n3] {
-            host.sh("ip link set cni0 mtu 1430");
+            host.sh(&format!("ip link set knap{} mtu 1430", &host.name[1..]));
         }
         wait_all_well(&rig);
 

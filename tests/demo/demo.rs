@@ -22,7 +22,6 @@ fn main() {
         show(n1, "addresses");
 
         step("n1 and n2 share a subnet, and n3 is behind a router. Each starts the agent");
-        // A cni0 bridge stands in for the container runtime, and the CNI file makes the agent switch forwarding on.
         let run = format!("run --mode standalone --cluster-cidr {CLUSTER_CIDR} --cni-conf-dir /etc/cni/net.d");
         let _agents = hosts.each_ref().map(|host| {
             println!("{}$ kube-node-agent {run}", host.name);
@@ -37,10 +36,7 @@ fn main() {
         show(n1, &format!("routes --cluster-cidr {CLUSTER_CIDR}"));
 
         step("Each host gets a pod, and the pods ping each other");
-        let cidr = |host: &Host| cluster.node(&host.name)["spec"]["podCIDR"].as_str().unwrap().to_owned();
-        let pods = hosts
-            .each_ref()
-            .map(|host| host.add_pod(&format!("pod-on-{}", host.name), &[&cidr(host).replace(".0/", ".2/")]));
+        let pods = hosts.each_ref().map(|host| host.cni_pod(&format!("pod-on-{}", host.name)));
         ping(&pods[0], &pods[1], "directly");
         ping(&pods[0], &pods[2], "through the tunnel");
 

@@ -33,8 +33,6 @@ pub struct Member {
     /// Takes the log of every agent of this member.
     pub log: LogPipe,
     pub pod: Pod,
-    /// The slot that the pod has its addresses from.
-    pod_slot: usize,
     /// In the pod. It sends and receives the datagrams that prove that pods reach each other.
     pub probe: UdpSocket,
     /// The last part of its IPv4 and its IPv6 address.
@@ -92,7 +90,7 @@ impl Fleet {
             let proxy = Proxy::start(&cluster);
             let kubeconfig = Dns::use_name(&proxy.redirect(&cluster.node_kubeconfig(&host.name)));
             let slot = member + 1;
-            let addresses = [format!("10.244.{slot}.2/24"), format!("fd00:244:0:{slot:x}::2/64")];
+            let addresses = [format!("10.244.{slot}.2"), format!("fd00:244:0:{slot:x}::2")];
             let pod = host.add_pod(&format!("p{slot}"), &addresses.each_ref().map(String::as_str));
             let probe = pod.inside(|| UdpSocket::bind(("::", PROBE_PORT)).unwrap());
             probe.set_nonblocking(true).unwrap();
@@ -102,7 +100,6 @@ impl Fleet {
                 agent: None,
                 log: LogPipe::new(host),
                 pod,
-                pod_slot: slot,
                 probe,
                 host_parts,
                 slot,
@@ -191,22 +188,11 @@ impl Fleet {
         [format!("10.244.{slot}.2"), format!("fd00:244:0:{slot:x}::2")]
     }
 
-    /// What deleting the pods of a Node with new pod CIDRs comes to. The agent may have taken the bridge's old
-    /// addresses away, even if the Node has since got the same ranges back.
+    /// What deleting the pods of a Node with new pod CIDRs comes to.
     pub fn replace_pods(&mut self, swapped: &HashSet<usize>) {
         for &member in swapped {
             let [v4, v6] = self.pod_addresses(member);
-            let [gateway4, gateway6] = [&v4, &v6].map(|address| format!("{}1", &address[..address.len() - 1]));
-            let Member { pod, pod_slot, slot, .. } = &mut self.members[member];
-            let flush = if pod_slot == slot { "true" } else { "ip address flush dev cni0 scope global" };
-            *pod_slot = *slot;
-            self.hosts[member].sh(&format!(
-                "{flush}; ip address replace {gateway4}/24 dev cni0; ip address replace {gateway6}/64 dev cni0"
-            ));
-            pod.sh(&format!(
-                "ip address flush dev eth0 scope global; ip address add {v4}/24 dev eth0; ip address add {v6}/64 dev eth0
-                 ip route replace default via {gateway4}; ip route replace default via {gateway6}"
-            ));
+            self.hosts[member].renumber_pod(&mut self.members[member].pod, &[&v4, &v6]);
         }
     }
 

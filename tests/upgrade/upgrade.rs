@@ -1,6 +1,6 @@
 //! Upgrades a running released agent in place and goes back, beside peers of either version, with pings running.
 //!
-//! Usage: upgrade RELEASED_BINARY
+//! Usage: upgrade RELEASED_BINARY [pods]. With `pods`, which needs root, a real kubelet's pods live through the upgrade.
 
 #[expect(dead_code, unused_imports, reason = "it serves the black-box tests, which use more of it")]
 #[path = "../cluster/support/mod.rs"]
@@ -14,7 +14,17 @@ fn main() {
         eprintln!("give the path of a released kube-node-agent: make upgrade RELEASED=path");
         std::process::exit(2);
     };
-    sealed_main(600, || upgrade_and_go_back(&released.display().to_string(), &agent_binary()));
+    let released = released.display().to_string();
+    sealed_main(600, || match std::env::args().nth(2).as_deref() {
+        Some("pods") => upgrade_with_real_pods(&released),
+        _ => upgrade_and_go_back(&released, &agent_binary()),
+    });
+}
+
+fn upgrade_with_real_pods(released: &str) {
+    let release = |host: &Host| host.start("released", &format!("'{released}' run {WORKER}"));
+    move_with_pods_on_the_bridge(release, |agent| assert_eq!(agent.stop(), 0), "");
+    println!("upgrade with a kubelet: no ping lost; pods, Services and hostPorts went on; the bridge is gone");
 }
 
 /// Starts an agent, and waits until it is ready.
@@ -25,8 +35,16 @@ fn start_agent(host: &Host, binary: &str) -> Process {
 }
 
 fn upgrade_and_go_back(released: &str, current: &str) {
-    let Rig { cluster, hosts: [n1, n2, n3, n4, n5], pods, .. } =
-        &Rig::new([Near(1), Near(2), Near(3), Far(4), Far(5)]).with_pods().with_pod_mtu();
+    let Rig { cluster, hosts: hosts @ [n1, n2, n3, n4, n5], .. } =
+        &Rig::new([Near(1), Near(2), Near(3), Far(4), Far(5)]);
+    let pods = hosts.each_ref().map(|host| {
+        let n = &host.name[1..];
+        host.install_cni_plugins("bridge host-local portmap loopback");
+        let pod =
+            host.add_bridged_pod(&format!("p{n}"), &[&format!("10.244.{n}.2/24"), &format!("fd00:244:0:{n}::2/64")]);
+        host.sh("ip link set cni0 mtu 1430");
+        pod
+    });
 
     // Whichever version n1 runs, it has a direct and a tunnelled peer of the other.
     let peers =
@@ -47,10 +65,8 @@ fn upgrade_and_go_back(released: &str, current: &str) {
     // A link-local address gets its route only when the kernel has found it unique.
     wait("IPv6 to settle", || n1.sh("ip -6 address show tentative").is_empty());
 
-    // Each version may write its own cniVersion and NAT rules.
-    let pod_settings = || n1.sh("grep -v cniVersion /etc/cni/net.d/*");
     let installed = || n1.sh("cat /etc/cni/net.d/*; nft list ruleset");
-    let (settings_before, installed_before) = (pod_settings(), installed());
+    let installed_before = installed();
     let kernel = n1.monitor("route link");
     for (step, binary) in [("upgrade", current), ("way back", released)] {
         without_loss(&pods[0], &targets, || {
@@ -58,7 +74,7 @@ fn upgrade_and_go_back(released: &str, current: &str) {
             assert_eq!(agent.complaints(), [""; 0], "before the {step}");
             if binary == released {
                 // The changelog's step. It fails unless the upgrade has filtered the tunnel.
-                n1.sh("nft delete table inet kube-node-agent-peers");
+                n1.sh("nft delete table inet kube-node-agent-peers; nft delete table inet kube-node-agent-pods");
             }
             agent = start_agent(n1, binary);
             let renewed = || cluster.lease("n1")["spec"]["renewTime"].clone();
@@ -67,13 +83,12 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         });
         let answers_probes = |event: &String| event.starts_with("local ") && event.contains("proto 107");
         let is_fence = |event: &String| event.contains("unreachable ") && event.contains("metric 2000000");
-        // A direct IPv6 route gains its MTU, in one step.
-        let is_replaced = |event: &String| event.starts_with("fd00:244:") && event.contains(" dev eth0 proto 107");
+        // The versions give IPv4 routes different metrics.
+        let is_replaced = |event: &String| event.contains(".0/24 via ") && event.contains(" proto 107");
         let is_expected = |event: &String| answers_probes(event) || is_fence(event) || is_replaced(event);
         let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !is_expected(event)));
         assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
-        assert_eq!(pod_settings(), settings_before, "the {step} changed what new pods get");
-        println!("{step}: no ping lost to {} addresses; no change to pods' paths, links or settings", targets.len());
+        println!("{step}: no ping lost to {} addresses; no change to pods' paths or links", targets.len());
     }
     assert_eq!(installed(), installed_before, "the way back did not restore the CNI file and the NAT rules");
     for agent in peers.iter().chain([&agent]) {

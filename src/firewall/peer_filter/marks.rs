@@ -22,11 +22,10 @@ pub fn is_shielded(chain: &str) -> bool {
 }
 
 pub fn chains(inputs: &RuleInputs<'_>) -> String {
-    let set = format!("meta mark set meta mark | {ACCEPT_MARK:#010x}");
     let clear = format!("meta mark set meta mark & {:#010x}", !ACCEPT_MARK);
     // The mark is cleared after the firewall's chains, because NAT rules and a tunnel's routing also match on marks.
     let after = |name: &str| format!("{}{clear}\n", hook(name, "2147483000"));
-    chain("mark_yes", &format!("{set} accept\n"))
+    chain("mark_yes", &format!("{} accept\n", set_mark()))
         + &chain("mark_no", &format!("{clear} accept\n"))
         + &prerouting(inputs)
         + &forward(inputs)
@@ -39,6 +38,10 @@ fn hook(name: &str, priority: &str) -> String {
     format!("type filter hook {name} priority {priority}; policy accept;\n")
 }
 
+fn set_mark() -> String {
+    format!("meta mark set meta mark | {ACCEPT_MARK:#010x}")
+}
+
 fn is_marked() -> String {
     format!("meta mark & {ACCEPT_MARK:#010x} == {ACCEPT_MARK:#010x}")
 }
@@ -49,10 +52,10 @@ fn prerouting(inputs: &RuleInputs<'_>) -> String {
     let cluster = &inputs.config.cluster_cidrs;
     let mut before = hook("prerouting", "dstnat - 10");
     before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
-    before += &for_each_pod_link(|link| format!("iifname {link} accept\n"));
     before +=
         &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
-    let in_range = match inputs.config.routing {
+    let mut in_range = for_each_pod_link(|link| format!("iifname {link} accept\n"));
+    in_range += &match inputs.config.routing {
         // No peer is known, so the whole range counts as their pods.
         Routing::Off => "goto mark_peers_pod\n".to_owned(),
         _ => inputs.if_peer_pod("saddr", "goto mark_peers_pod"),
@@ -78,6 +81,10 @@ fn forward(inputs: &RuleInputs<'_>) -> String {
     let cluster = &inputs.config.cluster_cidrs;
     let is_marked = is_marked();
     let mut forward = hook("forward", "mangle + 10");
+    // Most packets need only the first rule.
+    forward += &for_each_range(cluster, |ip, range| {
+        format!("{ip} saddr {range} ct state established,related {} accept\n", set_mark())
+    });
     forward += "ct state established,related goto mark_established\n";
     forward +=
         &for_each_pod_link(|from| for_each_pod_link(|to| format!("iifname {from} oifname {to} goto mark_yes\n")));
@@ -88,9 +95,7 @@ fn forward(inputs: &RuleInputs<'_>) -> String {
     forward += &for_each_pod_link(|link| format!("oifname {link} goto mark_to_pod\n"));
     forward += "goto mark_no\n";
 
-    let mut established = for_each_range(cluster, |ip, range| {
-        format!("{ip} saddr {range} goto mark_yes\n{ip} daddr {range} goto mark_yes\n")
-    });
+    let mut established = for_each_range(cluster, |ip, range| format!("{ip} daddr {range} goto mark_yes\n"));
     // A NodePort's backend may have its Node's own address.
     established += &for_each_family(|ip, v| {
         format!(
@@ -120,12 +125,8 @@ fn forward(inputs: &RuleInputs<'_>) -> String {
 fn input(config: &NetworkConfig) -> String {
     let NetworkConfig { port, wireguard_port, .. } = config;
     let mut input = hook("input", "mangle + 10");
-    for protocol in ["tcp", "udp"] {
-        input += &format!(
-            "{} ct status dnat meta l4proto {protocol} ct original proto-dst {NODE_PORTS} accept\n",
-            is_marked()
-        );
-    }
+    input += &format!("{} ct status dnat jump mark_node_port\n", is_marked());
+    let node_port = ["tcp", "udp"].map(|it| format!("meta l4proto {it} ct original proto-dst {NODE_PORTS} accept\n"));
     input += &for_each_pod_link(|link| format!("iifname {link} goto mark_no\n"));
     input += &for_each_family(|ip, v| {
         format!(
@@ -135,5 +136,5 @@ fn input(config: &NetworkConfig) -> String {
         )
     });
     input += "goto mark_no\n";
-    chain("mark_input", &input)
+    chain("mark_input", &input) + &chain("mark_node_port", &node_port.concat())
 }

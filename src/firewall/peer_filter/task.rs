@@ -97,7 +97,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
                     () = until(self.members.next_expiry()) => self.members.expire(Instant::now()),
                     Ok(()) = reports.changed() => break,
                     () = tokio::time::sleep_until(recheck_at) => break,
-                    () = self.tables.touched(&[TABLE]) => {
+                    _ = self.tables.touched(&[TABLE]) => {
                         limiter.wait().await;
                         self.table.invalidate();
                         break;

@@ -1,3 +1,7 @@
-//! What attaching pods needs of the host.
+//! Attaching pods.
 
-mod requirements;
+mod bridge;
+mod file;
+mod kubelet;
+mod protocol;
+mod vm;

@@ -164,7 +164,7 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
 fn finds_the_firewall_that_breaks_traffic_while_routes_look_right() {
     sealed(|| {
         let (Rig { hosts: [n1, n2], .. }, settings) = &converged();
-        let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2/24"]), n2.add_pod("p2", &["10.244.2.2/24"]));
+        let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2"]), n2.add_pod("p2", &["10.244.2.2"]));
         let flows = || p1.ping(&p2.ip) && p2.ping(&p1.ip);
         wait("pods to reach each other", flows);
         let final_reject = "nft 'add table inet f; add chain inet f c { type filter hook forward priority 0; };

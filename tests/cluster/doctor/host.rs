@@ -90,7 +90,9 @@ fn a_kubelet_beside_standalone_mode(host: &Host) {
 }
 
 fn write_cni_file(host: &Host, name: &str, mtu: u32) {
-    write(&format!("{}/etc/cni/net.d/{name}", host.dir), json!({"plugins": [{"mtu": mtu}]}).to_string());
+    let kind = if name.contains("kube-node-agent") { "kube-node-agent" } else { "flannel" };
+    let plugin = json!({"type": kind, "podCIDRs": ["10.244.1.0/24"], "mtu": mtu});
+    write(&format!("{}/etc/cni/net.d/{name}", host.dir), json!({"plugins": [plugin]}).to_string());
 }
 
 /// The remedy is taken from the table, as an operator would take it.
@@ -110,8 +112,9 @@ fn cni_files(host: &Host) {
 fn cni_plugins(host: &Host) {
     let settings = worker("--cni-conf-dir /etc/cni/net.d");
     write(&format!("{}/etc/containerd/config.toml", host.dir), "bin_dir = \"/var/lib/cni bin\"\n");
-    doctor(host, &settings).paste("cni-plugins", "bridge, host-local, portmap, loopback");
-    doctor(host, &settings).passes("cni-plugins");
+    doctor(host, &settings).fails("cni-plugins", "/var/lib/cni bin");
+    host.run_agent(&format!("install-plugin {settings}")).success();
+    doctor(host, &settings).skips("cni-plugins", "cniBinDir");
 }
 
 fn mtu(host: &Host) {
@@ -119,9 +122,8 @@ fn mtu(host: &Host) {
     with("").passes("mtu");
     assert!(with("--mtu 1500").fails("mtu", "eth0 (MTU 1500) has room for only 1450").contains("mtu: 1450"));
     with("--mtu 1400").fails("mtu", "the CNI file has MTU 1450, not 1400");
-    let _pod = host.add_pod("p1", &["10.244.1.2/24"]);
-    with("").passes("overlap").paste("mtu", "cni0 has MTU 1500, not 1450");
-    with("").passes("mtu");
+    let _pod = host.add_pod("p1", &["10.244.1.2"]);
+    with("").passes("overlap mtu cni-plugins");
 }
 
 fn forwarding_keeps_router_advertisements(host: &Host) {

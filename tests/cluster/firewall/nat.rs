@@ -152,7 +152,7 @@ fn a_flow_that_began_without_nat_goes_on_with_it_and_a_stranded_pod_shows_no_add
         let leaks = watch_for_leaks(&network.router);
         let before = leaks();
         p1.sh("ip address add 10.244.77.2/32 dev eth0");
-        n1.sh("ip route add 10.244.77.2 dev cni0");
+        n1.sh(&format!("ip route add 10.244.77.2 dev {}", n1.route(&p1.ip)["dev"]));
         assert!(!p1.run(&format!("ping -c 2 -i 0.2 -W 1 -I 10.244.77.2 {outside}")).ok());
         assert_eq!(leaks(), before);
     })

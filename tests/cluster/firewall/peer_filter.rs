@@ -128,7 +128,7 @@ fn only_a_peers_host_gets_into_the_tunnel() {
         // With no filter every attempt works, so each of them shows something.
         agents.iter().for_each(Process::kill);
         n2.sh("nft 'table inet nat { chain out { type nat hook postrouting priority srcnat
-                 oifname eth0 iifname cni0 masquerade; }; }'");
+                 oifname eth0 iifname \"kna*\" masquerade; }; }'");
         assert_eq!(victim.reached_by(&all), Vec::from_iter(all.iter().map(|(text, ..)| *text)));
         doctor(n1, &format!("{} {FOR_PODS}", standalone(n1, DUAL))).fails("tunnel-filter", "");
     })

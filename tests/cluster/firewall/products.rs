@@ -11,7 +11,8 @@ use crate::support::*;
 
 const HOST_PORT: u16 = 8090;
 /// Leaves of the kernel's network what a boot would.
-const AS_AFTER_A_BOOT: &str = "nft flush ruleset; conntrack --flush; rm $(readlink /etc/cni/net.d/*)
+const AS_AFTER_A_BOOT: &str =
+    "nft flush ruleset; conntrack --flush; rm /run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot
     for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
     ip route flush proto 107; ip -6 route flush proto 107
     echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding";
@@ -35,11 +36,6 @@ fn both(host: &Host) -> [&str; 2] {
 
 fn answers(from: &Host, address: &str, port: u16) -> bool {
     !call(from, address, port).is_empty()
-}
-
-#[track_caller]
-fn wait_answer(from: &Host, address: &str, port: u16) {
-    wait(&format!("{} to reach port {port} of {address}", from.name), || answers(from, address, port));
 }
 
 /// Runs `step` for all at once, since most of its time is spent waiting.
@@ -251,8 +247,7 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
         ufw.machine.host.sh("ufw default deny incoming");
         for_each(&[&workers[1], &workers[3]], |it| reload(it));
         all_work(&workers);
-        // Debian 12's firewalld has emptied iptables, and with it the rules of the portmap plugin.
-        [ufw, docker, &workers[3]].iter().for_each(|worker| worker.wait_for_host_port(stranger(worker)));
+        workers.iter().for_each(|worker| worker.wait_for_host_port(stranger(worker)));
 
         for_each(&workers, |worker| worker.agent.stop());
         drop(workers);

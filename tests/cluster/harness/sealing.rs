@@ -6,6 +6,7 @@ use lab::*;
 fn hosts_are_apart_from_the_machine_and_reach_each_other() {
     sealed(|| {
         assert_eq!(sh("ip route show table all default"), "");
+        assert_eq!(sh("find /opt/cni /usr/lib/cni -mindepth 1"), "");
         let network = Network::new();
         let (n1, n3, n4) = (network.host(1), network.far_host(3), network.large_subnet_host(4));
         for target in [API_IP, &n1.ip, &n1.ip6, &n4.ip] {
@@ -21,7 +22,7 @@ fn hosts_are_apart_from_the_machine_and_reach_each_other() {
         assert_eq!(monitor.events().len(), 1);
         assert_eq!(n1.agent_routes(), [n1.route("10.244.2.0/24")]);
 
-        let pod = n1.add_pod("pod", &["10.244.1.2/24", "fd00:244:1::2/64"]);
+        let pod = n1.add_pod("pod", &["10.244.1.2", "fd00:244:1::2"]);
         wait("the pod to reach its host", || pod.ping(&n1.ip) && pod.ping(&n1.ip6));
     });
 }

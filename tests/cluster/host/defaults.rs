@@ -4,53 +4,8 @@ use lab::*;
 
 use crate::support::*;
 
-const SERVE: &str = "exec /busybox nc -ll -p 8080 -e /busybox hostname";
-
 fn settings(kubeconfig: &str) -> String {
     format!("--mode kubelet --kubeconfig {kubeconfig} {DUAL}")
-}
-
-#[test]
-#[ignore = "needs root"]
-fn pods_reach_each_other_services_and_the_outside_in_both_families() {
-    sealed_as_root(|| {
-        let Rig { cluster, hosts, .. } = &Rig::bare([Near(1), Far(2)]);
-        cluster.let_nodes_watch_nodes();
-        cluster.start_controllers(RANGES, "");
-        let kubelets = hosts.each_ref().map(|host| Kubelet::install(cluster, host));
-        let mut running = Vec::new();
-        for (host, kubelet) in hosts.iter().zip(&kubelets) {
-            running.push(host.start_agent(&format!("run {}", settings(&kubelet.kubeconfig))));
-            running.push(kubelet.start(&format!("--node-ip={},{}", host.ip, host.ip6)));
-        }
-        running.push(hosts[0].start("kube-proxy", &cluster.kube_proxy("iptables", RANGES)));
-        hosts.iter().for_each(|host| wait_condition(cluster, &host.name, "Ready", "True"));
-
-        let pods = [("p1", &kubelets[0]), ("neighbour", &kubelets[0]), ("p2", &kubelets[1])];
-        pods.iter().for_each(|(pod, kubelet)| kubelet.run_pod(pod, SERVE));
-        pods.iter().for_each(|(pod, kubelet)| drop(kubelet.wait_for_pod(pod)));
-        let from_p1 = |command: &str| kubelets[0].exec("p1", command);
-        for (pod, kubelet) in pods {
-            let addresses = kubelet.pod_status(pod)["podIPs"].as_array().unwrap().clone();
-            assert_eq!(addresses.len(), 2);
-            for (number, address) in addresses.iter().map(|it| it["ip"].as_str().unwrap()).enumerate() {
-                let (service, _) = cluster.add_service(&format!("{pod}-{number}"), address, 8080);
-                for target in [address, &service] {
-                    let ask = || from_p1(&format!("nc -w 1 {target} 8080")).stdout.trim().to_owned();
-                    wait_eq(&format!("{pod} at {target}"), pod, ask);
-                }
-            }
-        }
-        // Neither the router nor the API server's host has a route back to pods.
-        for outside in ["198.51.100.1", "2001:db8:1::1", API_IP] {
-            wait(outside, || from_p1(&format!("ping -c 1 -W 1 {outside}")).ok());
-        }
-        let status = format!("status -o json --kubeconfig {}", cluster.admin_kubeconfig);
-        wait_eq("the states of the Nodes", ["ok"; 2], || {
-            let report = hosts[0].run_agent(&status).json();
-            [0, 1].map(|index| report["nodes"][index]["state"].clone())
-        });
-    })
 }
 
 #[test]

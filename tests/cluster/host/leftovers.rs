@@ -9,20 +9,19 @@ fn flags(ranges: &str, pod_cidrs: &str) -> String {
 }
 
 #[test]
-fn a_range_that_the_bridge_has_kept_is_given_up_to_the_node_that_has_it_now() {
+fn a_range_in_which_a_pod_still_runs_is_given_up_to_the_node_that_has_it_now() {
     sealed(|| {
         let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
         let agent = n1.start_agent(&flags(DUAL, "10.244.2.0/24,fd00:244:0:2::/64"));
-        n1.cni_pod("old").sh("ip link del eth0");
+        let stranded = n1.cni_pod("old");
         agent.stop();
         cluster.delete("/api/v1/nodes/n1");
 
         let agent = join(n1, DUAL, FOR_PODS);
         agent.wait_for_line(&[CNI_FILE, "10.244.1.0/24", "fd00:244:0:1::/64"]);
-        assert_mentions(&n1.sh("ip address show cni0"), &["10.244.2.1/24", "fd00:244:0:2::1/64"]);
         let _peer = join(n2, DUAL, FOR_PODS);
         let p2 = n2.cni_pod("p2");
-        [&p2.ip, &p2.ip6].iter().for_each(|address| wait_ping(n1, address));
+        assert_eq!([&p2.ip, &p2.ip6], [&stranded.ip, &stranded.ip6]);
         let p1 = n1.cni_pod("p1");
         tell_callers(&p2);
         wait_seen_as(&p1, &p2.ip, &p1.ip);
@@ -50,18 +49,17 @@ fn leases_do_not_outlive_a_boot_and_a_restart_keeps_those_of_running_pods() {
             assert_eq!(leases(), "6");
             agent.kill();
             pods.iter().for_each(|pod| drop(pod.sh("ip link del eth0")));
-            n1.sh("ip link del cni0; nft flush ruleset; rm -r /run/kube-node-agent");
+            n1.sh("nft flush ruleset; rm -r /run/kube-node-agent");
         }
 
         n1.run_agent(&format!("{flags} --once")).success();
         let mut pods = start_pods("before", 3);
-        // As release 0.1.0 leaves a host: a plain file, and nothing under /run.
-        n1.sh(&format!("cp --remove-destination $(readlink {CNI_FILE}) {CNI_FILE}; rm -r /run/kube-node-agent"));
+        n1.sh("rm -r /run/kube-node-agent");
         n1.run_agent(&format!("{flags} --once")).success();
         pods.extend(start_pods("after", 2));
         let addresses: std::collections::BTreeSet<_> = pods.iter().flat_map(|pod| [&pod.ip, &pod.ip6]).collect();
         assert_eq!(addresses.len(), 10);
-        assert_mentions(&n1.try_cni_pod("one-too-many").err().unwrap(), &["no IP addresses available"]);
+        assert_eq!(n1.try_cni_pod("one-too-many", &json!([])).err().unwrap()["code"], 100);
     })
 }
 

@@ -6,25 +6,6 @@ use crate::support::*;
 
 const FOR_PODS: &str = "--cni-conf-dir /etc/cni/net.d --masquerade --routing vxlan";
 
-fn the_file_is_a_link_that_a_boot_breaks(host: &Host, flags: &str) {
-    let run = || host.run_agent(&format!("{flags} --once"));
-    let contents = host.sh(&format!("cat {CNI_FILE}"));
-    let assert_linked = || assert_eq!(host.sh(&format!("test -L {CNI_FILE}; cat {CNI_FILE}")), contents);
-
-    host.sh(&format!("rm -r /run/kube-node-agent; test ! -e {CNI_FILE}"));
-    run().success();
-    assert_linked();
-
-    // With no place in /run, the agent writes a plain file, as release 0.1.0 left one.
-    host.sh("mount -t tmpfs -o ro tmpfs /run/kube-node-agent");
-    let confined = run();
-    assert_mentions(&confined.stderr, &["WARN", CNI_FILE]);
-    confined.success();
-    assert_eq!(host.sh(&format!("umount /run/kube-node-agent; test ! -L {CNI_FILE}; cat {CNI_FILE}")), contents);
-    run().success();
-    assert_linked();
-}
-
 #[test]
 fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
     sealed(|| {
@@ -33,7 +14,7 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/99-other.conf; nft add table inet other
                ip link add other type vxlan id 1 dstport 8472; ip route add 10.244.9.0/24 via 192.0.2.1");
         let everything = || {
-            n1.sh("ip -br link | cut -d' ' -f1; ip route; nft list ruleset; ls /etc/cni/net.d /var/lib/kube-node-agent; find /run/kube-node-agent -type f || true")
+            n1.sh("ip -br link | cut -d' ' -f1; ip route; nft list ruleset; ls /etc/cni/net.d /var/lib/kube-node-agent; find /run/kube-node-agent /opt/cni -type f || true")
         };
         let before = everything();
 
@@ -47,32 +28,32 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         );
         agent.wait_for_log(CNI_FILE);
         let file = n1.run(&format!("cat {CNI_FILE}")).json();
-        let bridge = &file["plugins"][0];
+        let plugin = &file["plugins"][0];
         assert_eq!(
-            [&file["name"], &bridge["bridge"], &bridge["mtu"], &bridge["hairpinMode"]],
-            [&json!("cbr0"), &json!("cni0"), &json!(1430), &json!(true)]
+            [&file["name"], &plugin["mtu"], &plugin["podCIDRs"]],
+            [&json!("cbr0"), &json!(1430), &json!(["10.244.1.0/24", "fd00:244:0:1::/64"])]
         );
-        assert_eq!(bridge["ipam"]["ranges"], json!([[{"subnet": "10.244.1.0/24"}], [{"subnet": "fd00:244:0:1::/64"}]]));
 
         // The router has no route back to pods, so an answer proves the NAT.
         for damage in ["true", "nft flush table inet kube-node-agent", "nft flush ruleset; nft add table inet other"] {
             n1.sh(damage);
             ["198.51.100.1", "2001:db8:1::1"].iter().for_each(|outside| wait_ping(&pod, outside));
-            let repaired =
-                "for table in kube-node-agent kube-node-agent-peers; do nft list table inet $table | grep drop; done";
+            let repaired = "for table in kube-node-agent kube-node-agent-peers kube-node-agent-pods; do nft list table inet $table | grep drop; done";
             wait("the tables behind the shields", || n1.run(repaired).ok());
         }
         n1.sh(&format!("echo broken > {CNI_FILE}"));
         wait("the file to be restored", || n1.run(&format!("grep cbr0 {CNI_FILE}")).ok());
 
         agent.stop();
-        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE} $(readlink {CNI_FILE}); nft -a list ruleset"));
+        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE} {CNI_BIN}/*; nft -a list ruleset"));
         let unchanged = identities();
         n1.run_agent(&format!("{flags} --once")).success();
         assert_eq!(identities(), unchanged);
-        the_file_is_a_link_that_a_boot_breaks(n1, &flags);
         n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
-        assert_eq!(n1.sh("nft list tables | sort"), "table inet kube-node-agent-peers\ntable inet other\n");
+        assert_eq!(
+            n1.sh("nft list tables | sort"),
+            "table inet kube-node-agent-peers\ntable inet kube-node-agent-pods\ntable inet other\n"
+        );
 
         cluster.add_peer("n2", &["192.0.2.12"], &["10.244.2.0/24"]);
         let agent = n1.start("without-nft", &format!("PATH=/nowhere {} {flags}", agent_binary()));
@@ -115,6 +96,6 @@ fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
         agent.wait_for_log("net/ipv6/conf/all/forwarding");
         // That is also longer than the lifetime of an advertised route.
         outlasts(HOST_RECHECK, "the default route", has_default);
-        assert_eq!(n1.sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/accept_ra cni0/accept_ra"), "1\n2\n1\n");
+        assert_eq!(n1.sh("cd /proc/sys/net/ipv6/conf; cat all/forwarding eth0/accept_ra knap1/accept_ra"), "1\n2\n1\n");
     })
 }

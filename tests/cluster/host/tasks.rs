@@ -16,12 +16,6 @@ fn wait_for_cni_file(host: &Host, text: &str) {
     wait(&format!("{text} in the CNI file"), || host.run(&format!("cat {CNI_FILE}")).stdout.contains(text));
 }
 
-/// What a drain and the step for the bridge leave.
-fn empty(host: &Host, pod: Pod) {
-    pod.sh("ip link delete eth0");
-    host.sh("ip link delete cni0");
-}
-
 #[test]
 fn the_mtu_the_range_and_the_families_change_as_the_manual_says() {
     sealed(|| {
@@ -61,7 +55,7 @@ fn the_mtu_the_range_and_the_families_change_as_the_manual_says() {
             wait("both addresses", || hosts.iter().all(|host| cluster.addresses(&host.name, "InternalIP").len() == 2));
         });
         let register_anew = |host: &Host, old: Pod, name: &str| {
-            empty(host, old);
+            old.sh("ip link delete eth0");
             cluster.delete(&format!("/api/v1/nodes/{}", host.name));
             wait_for_cni_file(host, "fd00:244:");
             host.cni_pod(name)
@@ -75,7 +69,7 @@ fn the_mtu_the_range_and_the_families_change_as_the_manual_says() {
         // Another range.
         stop_agents(agents.unwrap());
         for (host, pod) in [(n1, p4), (n2, p5)] {
-            empty(host, pod);
+            pod.sh("ip link delete eth0");
             host.run_agent("cleanup").success();
             cluster.delete(&format!("/api/v1/nodes/{}", host.name));
         }

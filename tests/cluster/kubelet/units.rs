@@ -142,15 +142,18 @@ fn after_a_boot_without_the_agent_the_node_takes_no_pods(cluster: &Cluster, work
 
 /// A static pod needs no API server, so its address shows that containerd has the network.
 fn a_boot_without_the_api_server_works(cluster: &Cluster, worker: &mut Worker) {
+    let pod_cidr = cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().to_owned();
     cluster.stop_apiserver();
     let spec = json!({"containers": [{"name": "main", "image": IMAGE, "imagePullPolicy": "Never"}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "static"}, "spec": spec});
     // Or the kubelet might begin the pod before the boot.
     worker.sh(&format!("systemctl stop kubelet; echo '{pod}' > /etc/kubernetes/manifests/static.json"));
+    let left_behind = pod_cidr.replace(".0/24", ".250");
+    worker.sh(&format!("mkdir -p /var/lib/cni/networks/cbr0; echo gone > /var/lib/cni/networks/cbr0/{left_behind}"));
     worker.reboot();
-    wait("a static pod on the pod network", || {
+    wait("a static pod on the pod network, and no lease from before the boot", || {
         let leased = worker.host.run("ls /var/lib/cni/networks/cbr0 | grep '^10[.]'").stdout;
-        leased.lines().any(|address| worker.host.ping(address))
+        !leased.contains(".250") && leased.lines().any(|address| worker.host.ping(address))
     });
 }
 

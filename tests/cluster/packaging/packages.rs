@@ -72,7 +72,7 @@ fn the_service_from_install_to_purge() {
         cluster.add_peer("n3", &[&far.ip], &["10.244.203.0/24"]);
         cluster.enroll(far);
         let _far_agent = far.start_agent("run --mode kubelet --cluster-cidr 10.244.0.0/16");
-        let far_pod = far.add_pod("p3", &["10.244.203.2/24"]);
+        let far_pod = far.add_pod("p3", &["10.244.203.2"]);
         let installation = Installation { cluster, system: Container::boot(host), host, far_pod };
 
         let printed = installation.cluster.administer(&example("README.md", "manifests"));
@@ -160,7 +160,7 @@ impl Installation<'_> {
             assert!(status.contains(line), "{line} is not in {status}");
         }
         let writable = |path| self.system.run(&format!("nsenter --mount --target {pid} test -w {path}")).ok();
-        assert_eq!(["/etc", "/usr", "/var/lib", "/etc/cni"].map(writable), [false, false, false, true]);
+        assert_eq!(["/etc", "/usr", "/opt", "/var/lib", "/etc/cni"].map(writable), [false, false, false, false, true]);
     }
 
     /// As that of systemd 239 to 243.
@@ -284,19 +284,20 @@ impl Installation<'_> {
         self.wait_until_in_order();
         assert_eq!(self.system.sh("stat -c %a /etc/cni"), "755");
         // The router has no route to pods, so a reply takes both forwarding and NAT.
-        let pod = self.host.add_pod("p1", &["10.244.201.2/24"]);
-        self.host.sh("ip link set cni0 mtu 1450");
+        let pod = self.host.add_pod("p1", &["10.244.201.2"]);
+        self.host.sh("ip link set knap1 mtu 1450");
         wait("a reply from outside", || pod.ping(&outside.ip));
         self.system.sh("rm -r /etc/cni/net.d");
         wait("the CNI file to return", || self.system.has(CNI_FILE));
-        let target = self.system.sh(&format!("systemctl stop kube-node-agent; readlink -e {CNI_FILE}"));
-        assert!(target.starts_with("/run/kube-node-agent/"), "{target}");
-        self.system.sh("systemctl start kube-node-agent");
+        // The second is where Debian's containerd looks.
+        for directory in [CNI_BIN, "/usr/lib/cni"] {
+            self.system.sh(&format!("cmp /usr/bin/kube-node-agent {directory}/kube-node-agent"));
+        }
         self.finds_faults_from_inside_the_sandbox();
     }
 
     fn finds_faults_from_inside_the_sandbox(&self) {
-        let stranded = self.host.add_pod("p2", &["10.244.9.2/24"]);
+        let stranded = self.host.add_pod("p2", &["10.244.9.2"]);
         self.host.sh("iptables-nft -P FORWARD DROP");
         self.wait_for_journal("warning", "FORWARD");
         self.wait_for_journal("warning", "10.244.9.2");
@@ -306,7 +307,7 @@ impl Installation<'_> {
     }
 
     fn opens_the_firewall_from_inside_the_sandbox(&self, outside: &Host) {
-        let pod = self.host.add_pod("p4", &["10.244.201.4/24"]);
+        let pod = self.host.add_pod("p4", &["10.244.201.4"]);
         self.system.sh(&format!("sed -i /acceptForwarding/d {CONFIG}"));
         self.host.sh("iptables-legacy -P FORWARD DROP");
         assert!(!pod.ping(&outside.ip));
@@ -337,6 +338,10 @@ impl Installation<'_> {
         assert_eq!(self.host.sh("ip link show type vxlan; nft list tables"), "");
         assert!(!self.system.run(&format!("systemctl is-active {PATH_UNIT}")).ok());
         assert_eq!(self.system.run("ls /run/kube-node-agent").stdout, "");
+        assert_eq!(
+            self.system.run("find /opt /usr/lib/cni -name kube-node-agent -o -name loopback -size 1").stdout,
+            ""
+        );
         let enabled = "/etc/systemd/system/multi-user.target.wants/kube-node-agent.service";
         for path in [CNI_FILE, enabled, "/etc/kube-node-agent/config.yaml", "/usr/bin/kube-node-agent"] {
             assert!(!self.system.has(path), "{path} is left");

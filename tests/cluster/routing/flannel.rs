@@ -44,7 +44,12 @@ fn add_worker(cluster: &Cluster, host: &Host) {
 #[test]
 fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
     sealed(|| {
-        let Rig { cluster, hosts: hosts @ [n1, n2, n3], pods, .. } = &Rig::new([Near(1), Near(2), Far(3)]).with_pods();
+        let rig @ Rig { cluster, hosts: hosts @ [n1, n2, n3], .. } = &Rig::new([Near(1), Near(2), Far(3)]);
+        rig.on_all("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
+        let pods = hosts.each_ref().map(|host| {
+            let n = &host.name[1..];
+            host.add_bridged_pod(&format!("p{n}"), &[&format!("10.244.{n}.2/24"), &format!("fd00:244:0:{n}::2/64")])
+        });
         hosts.iter().for_each(|host| add_worker(cluster, host));
         let adopt =
             |host: &Host, ranges: &str| host.start_agent(&format!("run --mode kubelet {ranges} --adopt-routes"));

@@ -195,7 +195,7 @@ impl<'a> Guarded<'a> {
     const STATE_DIR: &'static str = "/var/lib/elsewhere";
     const STORED: &'static str = "/var/lib/elsewhere/guard.json /var/lib/kube-node-agent/guard.json";
     const TRACES: &'static str = "for v in 4 6; do ip -$v rule | grep 107 || true; done; nft list tables | grep guard || true
-                          find /var/lib/ -name guard.json; grep -v 0 /proc/sys/net/ipv4/conf/cni0/src_valid_mark || true";
+                          find /var/lib/ -name guard.json; grep -v 0 /proc/sys/net/ipv4/conf/kna*/src_valid_mark || true";
 
     fn new(Rig { cluster, hosts: [n1, stranger], .. }: &'a Rig<2>) -> Self {
         cluster.add_peer("n4", &[&stranger.ip, &stranger.ip6], &["10.244.4.0/24", "fd00:244:0:4::/64"]);

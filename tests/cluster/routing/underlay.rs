@@ -271,7 +271,7 @@ fn rules_of_other_kinds_are_named_only_where_they_take_pod_traffic() {
         let complaint = || n1.run_agent(&format!("probe {settings} n2")).stderr;
         for (ip, rule) in [
             ("ip", "from 10.244.1.0/24 lookup 41"),
-            ("ip -6", "from all iif cni0 lookup 41"),
+            ("ip -6", "from all iif knap1 lookup 41"),
             ("ip", "from all iif kube-vxlan4 lookup 41"),
             ("ip", "from all lookup 52"),
             ("ip", "from all lookup 53"),

@@ -1,17 +1,21 @@
 //! The rig, and all else that the tests of several features share.
 
 mod agents;
+mod bridged_pods;
 mod checks;
 mod doctor;
 mod identities;
 mod loops;
+mod pods;
 mod rig;
 mod traffic;
 
 pub use agents::*;
+pub use bridged_pods::*;
 pub use checks::*;
 pub use doctor::*;
 pub use identities::*;
 pub use loops::*;
+pub use pods::*;
 pub use rig::{Place::*, *};
 pub use traffic::*;

@@ -66,9 +66,9 @@ impl<const N: usize> Rig<N> {
         self
     }
 
-    /// Gives the pods' bridge the MTU that the agent would, so that it has nothing to warn of.
+    /// Gives the pods' links the MTU that the agent would, so that it has nothing to warn of.
     pub fn with_pod_mtu(self) -> Self {
-        self.on_all("ip link set cni0 mtu 1430");
+        self.on_all("ip link set knap$(hostname | tr -d n) mtu 1430");
         self
     }
 

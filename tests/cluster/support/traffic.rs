@@ -1,7 +1,7 @@
 //! Pods, pings, and connections that tell where they seem to come from.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -20,6 +20,31 @@ pub fn tell_callers(host: &Host) {
             writeln!(stream, "{}", caller.ip().to_canonical()).ok();
         }
     });
+}
+
+/// Answers each datagram to [`PORT`] with the host's name, until the test ends.
+pub fn answer_datagrams(host: &Host) {
+    let (socket, name) = (host.inside(|| UdpSocket::bind(("::", PORT)).unwrap()), host.name.clone());
+    thread::spawn(move || {
+        while let Ok((_, caller)) = socket.recv_from(&mut [0; 64]) {
+            socket.send_to(name.as_bytes(), caller).ok();
+        }
+    });
+}
+
+/// A socket that keeps its source port, and so its conntrack entry.
+pub fn datagram_client(from: &Host, address: &str, port: u16) -> UdpSocket {
+    let socket = from.inside(|| UdpSocket::bind((if address.contains(':') { "::" } else { "0.0.0.0" }, 0)).unwrap());
+    socket.connect((address, port)).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket
+}
+
+/// The name of the host that answers a datagram, or nothing.
+pub fn ask(client: &UdpSocket) -> String {
+    let mut answer = [0; 64];
+    let length = client.send(b"?").and_then(|_| client.recv(&mut answer)).unwrap_or(0);
+    String::from_utf8_lossy(&answer[..length]).into_owned()
 }
 
 pub fn connect(from: &Host, address: &str, port: u16) -> Option<TcpStream> {
@@ -42,6 +67,11 @@ pub fn wait_seen_as(from: &Host, address: &str, source: &str) {
 }
 
 #[track_caller]
+pub fn wait_answer(from: &Host, address: &str, port: u16) {
+    wait(&format!("{} to reach port {port} of {address}", from.name), || !call(from, address, port).is_empty());
+}
+
+#[track_caller]
 pub fn wait_ping(from: &Host, target: &str) {
     wait(&format!("{} to reach {target}", from.name), || from.ping(target));
 }
@@ -49,7 +79,7 @@ pub fn wait_ping(from: &Host, target: &str) {
 /// Host nN's stand-in pod, in both families.
 pub fn pod_on(host: &Host) -> Pod {
     let n = &host.name[1..];
-    host.add_pod(&format!("p{n}"), &[&format!("10.244.{n}.2/24"), &format!("fd00:244:0:{n}::2/64")])
+    host.add_pod(&format!("p{n}"), &[&format!("10.244.{n}.2"), &format!("fd00:244:0:{n}::2")])
 }
 
 /// Starts the host's agent, and a pod that [tells callers](tell_callers) their address.

@@ -15,7 +15,7 @@ const STRICT: &str = "echo 1 | tee /proc/sys/net/ipv4/conf/*/rp_filter";
 
 /// On a busy machine the guest loads modules more slowly than the agent lets nft run.
 fn prepare(vm: Vm) -> Vm {
-    vm.sh(&format!("modprobe --all br_netfilter vxlan nft_chain_nat nft_masq nft_ct; {STRICT}"));
+    vm.sh(&format!("modprobe --all vxlan nft_chain_nat nft_masq nft_ct; {STRICT}"));
     vm
 }
 

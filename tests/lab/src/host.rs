@@ -1,4 +1,4 @@
-//! A test host: network, mount and UTS namespaces with an /etc and a /var/lib of its own.
+//! A test host: network, mount and UTS namespaces with an /etc, a /var/lib and an /opt/cni of its own.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -51,11 +51,17 @@ pub struct Host {
 impl Host {
     /// A host with only its loopback interface.
     pub fn isolated(name: &str) -> Self {
+        sh(&format!("ip netns add {name}"));
+        Host::in_namespace(name)
+    }
+
+    /// For a network namespace that `ip netns` knows by this name.
+    pub(crate) fn in_namespace(name: &str) -> Self {
         let dir = make_host_dir(name);
         // A new network namespace inherits the machine's IPv4 settings.
         let script = format!(
-            "mkdir -p {dir}/sys
-             mount --bind {dir}/etc /etc; mount --bind {dir}/lib /var/lib
+            "mkdir -p {dir}/sys {dir}/cni
+             mount --bind {dir}/etc /etc; mount --bind {dir}/lib /var/lib; mount --bind {dir}/cni /opt/cni
              mount -t sysfs sysfs {dir}/sys; mount --rbind /sys/fs/cgroup {dir}/sys/fs/cgroup
              mount --rbind {dir}/sys /sys
              cd /proc/sys/net/ipv4
@@ -63,7 +69,6 @@ impl Host {
              hostname {name}; ip link set lo up; echo ready; exec sleep infinity"
         );
         let script = write(&format!("{dir}/boot.sh"), script);
-        sh(&format!("ip netns add {name}"));
         let enter = format!("nsenter --net=/run/netns/{name} unshare --mount --uts --propagation=slave");
         let holder = start(&format!("{name}-boot"), &format!("{enter} sh -e {script}"));
         holder.wait_for_log("ready");
@@ -162,8 +167,37 @@ impl Host {
         self.run(&format!("exec ping -n -c 1 -W 1 {target}")).ok()
     }
 
-    /// Adds a stand-in for a pod: a namespace behind the bridge cni0, which gets address 1 of each subnet.
+    /// Adds a stand-in for a pod, attached as the plugin would on the link `kna` and its name, but with no lease.
     pub fn add_pod(&self, name: &str, addresses: &[&str]) -> Pod {
+        let mut pod = Host::isolated(name);
+        let link = format!("kna{name}");
+        self.sh(&format!("ip link add {link} type veth peer name eth0 netns {name}; {}", bring_up(&link, &[])));
+        pod.sh(&bring_up("eth0", &[]));
+        self.renumber_pod(&mut pod, addresses);
+        pod
+    }
+
+    /// Gives a pod of [`Host::add_pod`] these addresses, in place of any that it has. Its gateways end in 1.
+    pub fn renumber_pod(&self, pod: &mut Pod, addresses: &[&str]) {
+        let link = format!("kna{}", pod.name);
+        let mut outside = format!("ip address flush dev {link} scope global; ip -6 route flush dev {link} proto 108");
+        let mut inside = "ip address flush dev eth0 scope global; ip -6 route flush dev eth0 proto boot".to_owned();
+        for ip in addresses {
+            let gateway = format!("{}1", ip.trim_end_matches(|c: char| c.is_ascii_hexdigit()));
+            outside += &format!(
+                "; ip address add {gateway} dev {link} noprefixroute; ip route replace {ip} dev {link} proto 108"
+            );
+            inside += &format!(
+                "; ip address add {ip} dev eth0; ip route add {gateway} dev eth0; ip route add default via {gateway}"
+            );
+            *(if ip.contains(':') { &mut pod.ip6 } else { &mut pod.ip }) = (*ip).into();
+        }
+        self.sh(&outside);
+        pod.sh(&inside);
+    }
+
+    /// Adds a stand-in for one of flannel's pods: a namespace behind the bridge cni0, which gets address 1 of each subnet.
+    pub fn add_bridged_pod(&self, name: &str, addresses: &[&str]) -> Pod {
         let mut pod = Host::isolated(name);
         let link = spare_link_name();
         // With a forward delay, the kernel would announce the port again 15 s later.

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::host::Host;
+use crate::host::{Host, Pod};
 use crate::process::{Output, Process, program, sh, write};
 use crate::seal::is_root;
 use crate::wait::wait;
@@ -52,7 +52,6 @@ impl<'a> Kubelet<'a> {
                restrict_oom_score_adj = true
                disable_apparmor = true
                containerd.snapshotter = "native"
-               cni.bin_dir = "/usr/lib/cni"
                cni.conf_dir = "{cni_dir}""#
         );
         write(&format!("{dir}/containerd.toml"), config);
@@ -73,9 +72,7 @@ impl<'a> Kubelet<'a> {
 
     fn end_containers(&self) {
         let ctr = ctr(&self.dir);
-        self.host.run(&format!(
-            "for id in $({ctr} tasks list --quiet); do timeout 20 {ctr} tasks delete --force $id || true; done"
-        ));
+        self.host.run(&format!("{ctr} tasks list --quiet | xargs -r -n 30 -P 4 timeout 60 {ctr} tasks delete --force"));
     }
 
     /// Starts the kubelet, with further `flags`.
@@ -99,12 +96,41 @@ impl<'a> Kubelet<'a> {
 
     /// Creates a pod on this Node that runs a busybox shell script, with the label `app=NAME`.
     pub fn run_pod(&self, name: &str, script: &str) {
-        let container = json!({
-            "name": "main", "image": IMAGE, "imagePullPolicy": "Never", "command": ["/busybox", "sh", "-c", script],
-        });
-        let spec = json!({"nodeName": self.host.name, "restartPolicy": "Never", "containers": [container]});
-        let pod = json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec});
-        self.cluster.create("/api/v1/namespaces/default/pods", &pod);
+        let mut pod = self.manifest(name, &json!([]));
+        pod["spec"]["containers"][0]["command"] = json!(["/busybox", "sh", "-c", script]);
+        self.create_pod(&pod);
+    }
+
+    /// An idle pod for this Node, with the label `app=NAME` and these `ports` on its container.
+    pub fn manifest(&self, name: &str, ports: &Value) -> Value {
+        let container = json!({"name": "main", "image": IMAGE, "imagePullPolicy": "Never", "ports": ports});
+        let spec = json!({"nodeName": self.host.name, "terminationGracePeriodSeconds": 1, "containers": [container]});
+        json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
+    }
+
+    pub fn create_pod(&self, manifest: &Value) {
+        self.cluster.create("/api/v1/namespaces/default/pods", manifest);
+    }
+
+    /// Returns once the kubelet has torn the pod down.
+    pub fn delete_pod(&self, name: &str) {
+        self.cluster.delete(&format!("/api/v1/namespaces/default/pods/{name}"));
+        wait(&format!("pod {name} to be gone"), || self.pod_status(name).is_null());
+    }
+
+    /// Waits until the pod runs, and lets the test work in its network namespace.
+    #[track_caller]
+    pub fn enter_pod(&self, name: &str) -> Pod {
+        self.wait_for_pod(name);
+        let status = self.pod_status(name);
+        let id = status["containerStatuses"][0]["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+        let pid = self.host.sh(&format!("{} tasks list | awk '$1 == \"{id}\" {{ print $2 }}'", ctr(&self.dir)));
+        sh(&format!("ip netns attach {name} {pid}"));
+        let mut pod = Host::in_namespace(name);
+        for address in status["podIPs"].as_array().unwrap().iter().map(|it| it["ip"].as_str().unwrap()) {
+            *(if address.contains(':') { &mut pod.ip6 } else { &mut pod.ip }) = address.into();
+        }
+        pod
     }
 
     pub fn pod_status(&self, name: &str) -> Value {

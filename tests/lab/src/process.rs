@@ -129,8 +129,8 @@ pub struct Usage {
     /// The part of resident memory that is not a mapped file.
     pub anonymous_mib: f64,
     pub cpu: Duration,
-    /// The part of `cpu` outside the kernel, in steps of 10 ms.
-    pub user_cpu: Duration,
+    /// That of the children that have ended, in steps of 10 ms.
+    pub children_cpu: Duration,
     pub descriptors: usize,
 }
 
@@ -239,13 +239,13 @@ impl Process {
         let threads = fs::read_dir(format!("{folder}/task")).unwrap().flatten();
         let nanoseconds = threads.map(|thread| number(&read(&format!("{}/schedstat", thread.path().display()))));
         let stat = read(&format!("{folder}/stat"));
-        let user_ticks = number(stat.rsplit_once(") ").unwrap().1.split(' ').nth(11).unwrap());
+        let children_ticks: u64 = stat.rsplit_once(") ").unwrap().1.split(' ').skip(13).take(2).map(number).sum();
         Usage {
             resident_mib: mib("VmRSS:"),
             peak_mib: mib("VmHWM:"),
             anonymous_mib: mib("RssAnon:"),
             cpu: Duration::from_nanos(nanoseconds.sum()),
-            user_cpu: Duration::from_millis(10 * user_ticks),
+            children_cpu: Duration::from_millis(10 * children_ticks),
             descriptors: fs::read_dir(format!("{folder}/fd")).unwrap().count(),
         }
     }

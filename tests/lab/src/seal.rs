@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
+use crate::cni::CNI_PLUGINS;
 use crate::process::{self, sh};
 
 /// The lab's scratch directory: a tmpfs that every host sees at this path.
@@ -104,6 +105,7 @@ fn run_inside(seconds: u64, body: impl FnOnce()) {
     // Shared from here on, so that hosts see the network namespaces that are made after them.
     sh(&format!("mount -t tmpfs -o mode=755 tmpfs /run && mount --make-rshared /run && mkdir -p {DIR}/logs"));
     sh("ip link set lo up");
+    hide_plugin_directories();
     thread::spawn(move || {
         thread::sleep(Duration::from_secs(seconds));
         eprintln!("lab: the time limit of {seconds} s is over");
@@ -113,6 +115,19 @@ fn run_inside(seconds: u64, body: impl FnOnce()) {
         fail();
     }
     keep_logs();
+}
+
+/// The agent installs itself in these, which must not be the machine's. The rest of /opt may hold the toolchain.
+fn hide_plugin_directories() {
+    sh(&format!(
+        r#"mkdir -p /run/opt/cni {CNI_PLUGINS}
+           for entry in /opt/*; do
+               if [ -d "$entry" ] && [ "$entry" != /opt/cni ]; then mkdir "/run$entry"; mount --rbind "$entry" "/run$entry"; fi
+           done
+           mount --rbind /run/opt /opt
+           [ ! -d /usr/lib/cni ] || mount --bind /usr/lib/cni {CNI_PLUGINS}
+           for packaged in /usr/lib/cni /usr/libexec/cni; do [ ! -d $packaged ] || mount -t tmpfs -o ro tmpfs $packaged; done"#
+    ));
 }
 
 fn fail() -> ! {

@@ -117,7 +117,7 @@ impl<'a> Worker<'a> {
              exec systemd-nspawn --directory={dir}/root --machine={name} --network-namespace-path=/run/netns/{name} \
              --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
              --capability=CAP_NET_ADMIN --bind=/run/kube-node-agent --bind=/var/lib/kubelet --bind=/var/log/pods \
-             --bind=/var/lib/cni \
+             --bind=/var/lib/cni --bind=/opt/cni \
              --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock {} -- systemd.unit=idle.target",
             program("kubelet"),
             self.runtime.cni_dir,
@@ -137,7 +137,7 @@ impl<'a> Worker<'a> {
     pub fn reboot(&mut self) {
         self.systemd = None;
         self.host.sh("rm -f /run/kube-node-agent/*; nft flush ruleset; echo 0 > /proc/sys/net/ipv4/ip_forward
-                      ip route flush proto 107; for link in kube-vxlan4 cni0; do ip link del $link || true; done");
+                      ip route flush proto 107; for link in kube-vxlan4 $(ls /sys/class/net | grep kna); do ip link del $link || true; done");
         self.runtime.reboot();
         self.start_systemd();
         self.sh("systemctl start kubelet");

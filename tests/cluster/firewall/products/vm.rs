@@ -36,7 +36,7 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         let Rig { cluster, hosts: guests @ [n1, n2], .. } = &Rig::of_guests(network, |network, n| {
             let (vm, firewall) =
                 if n == 1 { (network.vm(n), Firewall::Ufw) } else { (network.far_vm(n), Firewall::Firewalld) };
-            vm.sh("modprobe --all br_netfilter wireguard nft_chain_nat nft_masq nft_ct nft_compat xt_mark xt_comment");
+            vm.sh("modprobe --all wireguard nft_chain_nat nft_masq nft_ct nft_compat xt_mark xt_comment");
             vm.sh(NO_REPLIES);
             firewall.install(&vm);
             if firewall == Firewall::Ufw {

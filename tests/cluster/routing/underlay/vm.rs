@@ -61,7 +61,7 @@ fn with_guest(scenario: impl FnOnce(&Guest)) {
         let peers = [rig.add(Near(2)), rig.add(Far(3))];
         n1.sh(SWITCH);
         // On a busy machine the guest loads them more slowly than the agent lets nft run.
-        n1.sh("modprobe --all br_netfilter vxlan nft_chain_nat nft_masq nft_ct");
+        n1.sh("modprobe --all vxlan nft_chain_nat nft_masq nft_ct");
         let peer_agents = peers.each_ref().map(|host| join_for_pods(host, ""));
         let pods = peers.each_ref().map(|host| host.cni_pod(&format!("p-{}", host.name)));
         scenario(&Guest { network, cluster, n1, pods, peer_agents });

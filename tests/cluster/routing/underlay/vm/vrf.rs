@@ -7,7 +7,8 @@ use crate::support::*;
 
 /// Without these, pods reach only other pods.
 const LEAKS: &str = "ip route add default dev red; ip -6 route add default dev red
-                     ip route add 10.244.1.0/24 dev cni0 vrf red; ip route add fd00:244:0:1::/64 dev cni0 vrf red";
+                     ip rule add pref 999 to 10.244.1.0/24 lookup main
+                     ip -6 rule add pref 999 to fd00:244:0:1::/64 lookup main";
 
 pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     let Guest { network, cluster, n1, .. } = guest;
@@ -39,7 +40,8 @@ pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     }
     assert_eq!(agent.stop(), 0);
 
-    n1.sh("ip link del red; ip link set card1 down; ip address flush dev card1; ip netns del p1");
+    n1.sh("ip link del red; ip link set card1 down; ip address flush dev card1; ip netns del p1
+           ip rule del pref 999; ip -6 rule del pref 999");
     n1.run_agent("cleanup").success();
 }
 
