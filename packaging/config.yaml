@@ -14,7 +14,7 @@
 
 # The range that holds all pod CIDRs, one per family. Without it, no route is touched.
 #clusterCIDR: 10.244.0.0/16
-# With that range, a worker gets a CNI file, NAT to the outside, and rules that let its pods through a host firewall.
+# With that range, a worker gets our CNI plugin and its file, NAT to the outside, and rules that let its pods through a host firewall.
 # These switch them off, as for another pod network.
 #cniConfDir: none
 #masquerade: false
