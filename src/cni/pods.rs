@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use tokio::time::Instant;
 
 use crate::base::device::{POD_BRIDGE, POD_LINK_PREFIX, routed_pod_links};
+use crate::base::sysctl;
 use crate::netlink::{Containers, Error, Link};
 
 /// Reading every pod is costly, and a change that affects them all shows in the [`Fingerprint`].
@@ -161,4 +162,11 @@ pub(super) async fn scan(kernel: &mut Containers, ranges: &[IpNet]) -> Result<Ve
         pods.push(pod);
     }
     Ok(pods)
+}
+
+/// The link of a pod with a hostPort routes the host's loopback addresses, which only our table keeps from the pod.
+pub fn close_loopback_to_pods() -> Result<(), String> {
+    let links = routed_pod_links().map_err(|error| format!("cannot list the pods' links: {error}"))?;
+    let settings = links.iter().map(|link| format!("net/ipv4/conf/{link}/route_localnet"));
+    settings.filter(|it| sysctl::is_set(it)).try_for_each(|it| sysctl::write(&it, "0", "its hostPorts are closed"))
 }

@@ -13,7 +13,7 @@ use nix::net::if_::if_nametoindex;
 use super::host_ports::{Forward, HostPort, is_misdirected};
 use super::leases::{Lease, Leases};
 use super::pods::{self, Pod};
-use crate::base::device::POD_BRIDGE;
+use crate::base::device::{POD_BRIDGE, POD_LINK_PREFIX};
 use crate::base::disk;
 use crate::netlink::{self, Containers, Route, conntrack};
 
@@ -28,8 +28,8 @@ pub struct Sweep {
     unlinked_ports: Vec<String>,
 }
 
-/// The leases that no pod holds. None is sure to be while a pod on the bridge shows no address: it may be about to get
-/// one, or be a sandbox that hides it.
+/// The leases that no pod holds. Returns none while a pod on the bridge shows no address: it may be about to get one, or
+/// be a sandbox that hides it.
 fn stale(unlinked: &[Lease], pods: &[Pod]) -> Vec<Lease> {
     if pods.iter().any(|pod| pod.is_on_bridge() && pod.addresses.is_empty()) {
         return Vec::new();
@@ -92,16 +92,13 @@ impl Sweep {
         Ok(sweep)
     }
 
-    /// Does all that must come after the hostPorts' rules, which may have led to the addresses that this frees.
-    pub async fn apply(self, cluster_cidrs: &[IpNet], are_rules_new: bool) -> Result<(), String> {
+    /// Must come after the hostPorts' rules and flows, which may have led to the addresses that this frees.
+    pub async fn apply(self, cluster_cidrs: &[IpNet]) -> Result<(), String> {
         let failure = |error: netlink::Error| format!("cannot look after this host's pods: {error}");
         let mut kernel = Containers::open().map_err(failure)?;
         let mut gone: Vec<Lease> = Vec::new();
         if !self.unlinked.is_empty() {
             gone = stale(&self.unlinked, &pods::scan(&mut kernel, cluster_cidrs).await.map_err(failure)?);
-        }
-        if are_rules_new && !(self.forwards.is_empty() && self.unlinked_ports.is_empty()) {
-            self.forget_misdirected_flows(&gone).await.map_err(failure)?;
         }
         if !(gone.is_empty() && self.unlinked_ports.is_empty()) {
             let ports = self.unlinked_ports;
@@ -111,9 +108,16 @@ impl Sweep {
         delete_empty_bridge(&mut kernel, cluster_cidrs).await.map_err(failure)
     }
 
-    async fn forget_misdirected_flows(&self, gone: &[Lease]) -> Result<usize, netlink::Error> {
-        let gone: Vec<IpAddr> = gone.iter().map(|lease| lease.address).collect();
-        let held = netlink::Netlink::open()?.addresses(&netlink::Links::new(), |_| false).await?;
+    /// Deletes the conntrack entries that would keep a client from a hostPort's present pod.
+    pub async fn redirect_flows(&self) -> Result<usize, netlink::Error> {
+        let had_ports = |lease: &&Lease| self.unlinked_ports.contains(&lease.holder.link());
+        let gone: Vec<IpAddr> = self.unlinked.iter().filter(had_ports).map(|lease| lease.address).collect();
+        if gone.is_empty() && self.forwards.is_empty() {
+            return Ok(0);
+        }
+        let mut kernel = netlink::Netlink::open()?;
+        let links = kernel.links().await?;
+        let held = kernel.addresses(&links, |link| !link.name.starts_with(POD_LINK_PREFIX)).await?;
         let own: Vec<IpAddr> = held.iter().map(netlink::Address::ip).collect();
         conntrack::forget_flows(|flow| is_misdirected(flow, &self.forwards, &gone, &own)).await
     }
@@ -140,7 +144,7 @@ fn release(leases: &Leases, gone: &[Lease], ports: &[String]) -> io::Result<()> 
 async fn restore_routes(kernel: &mut Containers, routes: &[Route]) -> Result<(), netlink::Error> {
     for route in routes {
         // It fails for a link that is down, as while its pod is being attached.
-        if kernel.link_towards(route.destination.addr()).await?.is_none() && kernel.set_route(*route).await.is_ok() {
+        if kernel.link_towards(route.destination.addr()).await?.is_none() && kernel.add_route(*route).await.is_ok() {
             tracing::debug!("added the route to the pod at {}", route.destination.addr());
         }
     }

@@ -30,7 +30,9 @@ pub trait Host: Tables {
 
     async fn begin_sweep(&mut self, pod_cidrs: &[IpNet]) -> Result<Sweep, String>;
 
-    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig, are_rules_new: bool) -> Result<(), String>;
+    async fn redirect_flows(&mut self, sweep: &Sweep) -> Result<usize, netlink::Error>;
+
+    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig) -> Result<(), String>;
 
     /// Lets the flows that began without NAT begin again.
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error>;
@@ -100,8 +102,12 @@ impl Host for ThisHost {
         Sweep::observe(pod_cidrs).await
     }
 
-    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig, are_rules_new: bool) -> Result<(), String> {
-        sweep.apply(&config.cluster_cidrs, are_rules_new).await
+    async fn redirect_flows(&mut self, sweep: &Sweep) -> Result<usize, netlink::Error> {
+        sweep.redirect_flows().await
+    }
+
+    async fn end_sweep(&mut self, sweep: Sweep, config: &NetworkConfig) -> Result<(), String> {
+        sweep.apply(&config.cluster_cidrs).await
     }
 
     async fn restart_stuck_flows(&mut self, config: &NetworkConfig, report: &Report) -> Result<usize, netlink::Error> {

@@ -37,6 +37,9 @@ struct State {
     cannot_read_leases: bool,
     forwards: Vec<Forward>,
     admits_pods: bool,
+    cannot_redirect: bool,
+    redirections: usize,
+    sweeps: usize,
 }
 
 #[derive(Clone, Default)]
@@ -97,7 +100,14 @@ impl Host for ScriptedHost {
         if state.cannot_read_leases { Err("unreadable".to_owned()) } else { Ok(sweep) }
     }
 
-    async fn end_sweep(&mut self, _: Sweep, _: &NetworkConfig, _: bool) -> Result<(), String> {
+    async fn redirect_flows(&mut self, _: &Sweep) -> Result<usize, crate::netlink::Error> {
+        let mut state = self.state.borrow_mut();
+        state.redirections += 1;
+        if state.cannot_redirect { Err(crate::netlink::Error::Interrupted) } else { Ok(0) }
+    }
+
+    async fn end_sweep(&mut self, _: Sweep, _: &NetworkConfig) -> Result<(), String> {
+        self.state.borrow_mut().sweeps += 1;
         Ok(())
     }
 
@@ -222,6 +232,26 @@ fn host_ports_follow_the_leases_and_stay_while_those_cannot_be_read() {
         host.state.borrow_mut().cannot_read_leases = false;
         pass(40 * SECOND).await;
         assert!(!is_forwarded() && health.concerns().is_empty());
+    })
+}
+
+#[test]
+fn flows_are_moved_only_for_udp_and_no_lease_is_freed_before_that() {
+    with_paused_time(async {
+        let (host, state) = (ScriptedHost::default(), Scratch::new());
+        let _running = start(&host, &state).await;
+        // How many times flows are moved, and leases freed, in the next two sweeps.
+        let with = async |protocol: Option<Protocol>, cannot_redirect: bool| {
+            let port = |protocol| HostPort { protocol, host_ip: None, host_port: 53, container_port: 53 };
+            let forwards = Vec::from_iter(protocol.map(|it| Forward { port: port(it), pod: [10, 244, 1, 2].into() }));
+            *host.state.borrow_mut() = State { forwards, cannot_redirect, ..State::default() };
+            pass(62 * SECOND).await;
+            (host.state.borrow().redirections, host.state.borrow().sweeps)
+        };
+        assert_eq!(with(Some(Protocol::Tcp), false).await, (0, 2));
+        assert_eq!(with(Some(Protocol::Udp), false).await, (1, 2));
+        assert_eq!(with(None, true).await, (2, 0));
+        assert_eq!(with(None, false).await, (1, 2));
     })
 }
 

@@ -31,6 +31,7 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         outcome => lines.push(outcome.map(|_| "removed the guard's ip rules".to_owned())),
     }
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
+    lines.extend(cni::close_loopback_to_pods().err().map(Err));
     for name in [nat::TABLE, peer_filter::TABLE, pod_filter::TABLE, guard::TABLE] {
         let table = format!("the nftables table inet {name}");
         match nft::remove_table(name).await {

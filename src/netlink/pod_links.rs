@@ -88,9 +88,9 @@ impl Containers {
         self.send(request(libc::RTM_NEWADDR, CREATE, &message)).await
     }
 
-    /// Replaces any route with the same destination and metric.
-    pub async fn set_route(&mut self, route: Route) -> Result<(), Error> {
-        self.send(encode::write(&Write::ReplaceRoute(route))).await
+    /// Fails with `EEXIST` if a route has the same destination and metric.
+    pub async fn add_route(&mut self, route: Route) -> Result<(), Error> {
+        self.send(encode::write(&Write::AddRoute(route))).await
     }
 
     /// Has this host answer for `address` to its neighbours on `link`.

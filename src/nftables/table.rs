@@ -14,6 +14,8 @@ use crate::health::{Health, Severity};
 
 /// Running nft is costly, and events normally tell of a change.
 const RECHECK: Duration = Duration::from_secs(300);
+/// A change to any table, such as one of kube-proxy's, interrupts the copy to the shield.
+const COPY_TRIES: u32 = 5;
 
 pub struct ManagedTable {
     name: &'static str,
@@ -63,6 +65,10 @@ impl ManagedTable {
 
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    pub fn has_outdated_shield(&self) -> bool {
+        self.shield == Shield::Outdated
     }
 
     /// The table's name, and that of its shield if it has one.
@@ -132,7 +138,13 @@ impl ManagedTable {
 
     async fn copy_to_shield(&mut self, tables: &mut impl OwnTables, health: &Health) {
         let (name, shield) = (self.name, self.shield_name());
-        match tables.shield(name, &shield, self.is_shielded).await {
+        let mut copied = Err(crate::netlink::Error::Interrupted);
+        for _ in 0..COPY_TRIES {
+            if copied == Err(crate::netlink::Error::Interrupted) {
+                copied = tables.shield(name, &shield, self.is_shielded).await;
+            }
+        }
+        match copied {
             Ok(()) => {
                 self.shield = Shield::Current;
                 health.clear(&shield);

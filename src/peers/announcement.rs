@@ -106,8 +106,8 @@ pub fn tunnel_mac(cidr: IpNet) -> Mac {
     [0x6a, a, b, c, d, e]
 }
 
-/// Where the owner of a pod CIDR answers probes: an address that IPAM gives to no pod. In IPv6 the first one is the
-/// pod bridge's anycast address, which would answer from another, so the gateway's is taken.
+/// Where the owner of a pod CIDR answers probes: an address that IPAM gives to no pod. In IPv6 it is the gateway's,
+/// since on a host with a bridge the first one is an anycast address, which answers from another.
 pub fn probe_address(cidr: IpNet) -> Option<IpAddr> {
     if cidr.prefix_len() == cidr.max_prefix_len() {
         return None;

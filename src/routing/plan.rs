@@ -20,7 +20,7 @@ use crate::network::{NextHop, View};
 use crate::peers::{Peer, probe_address};
 use crate::wireguard;
 
-/// High, so that a bridge's route to our own pod CIDR wins.
+/// High, so that another plugin's route to our own pod CIDR wins.
 const OWN_METRIC: u32 = 1_000_000;
 
 #[derive(Debug, Default)]
@@ -90,7 +90,7 @@ pub fn own_route(cidr: IpNet) -> Route {
     }
 }
 
-/// Makes the kernel answer probes, before any pod or bridge exists and with no interface's address to disturb.
+/// Makes the kernel answer probes, before any pod exists and with no interface's address to disturb.
 pub fn responder_route(own: IpNet) -> Option<Route> {
     let destination = IpNet::from(probe_address(own)?);
     let metric = default_metric(destination);

@@ -16,7 +16,6 @@ use super::namespace::Namespace;
 use super::result::{self, Assigned};
 use super::{bridge, delete};
 use crate::base::ip::{self, Family};
-use crate::base::sysctl;
 use crate::base::text::join;
 use crate::cni::conf::Settings;
 use crate::cni::host_ports::HostPort;
@@ -31,6 +30,10 @@ const KERNEL_DEADLINE: Duration = Duration::from_secs(20);
 pub async fn add(call: &Call, attachment: &Attachment, namespace: &Path) -> Result<Value, Error> {
     let (settings, ports) = (call.settings()?, call.host_ports()?);
     let mut pod = Namespace::open(namespace)?;
+    if !ports.is_empty() {
+        // Only the service frees the lease of a pod with hostPorts, so without it each new try would take an address.
+        open_host_ports().await?;
+    }
     let mut host = Containers::open().map_err(Error::during("open a netlink socket"))?;
     let link = attachment.link();
     let (near, far) =
@@ -58,6 +61,11 @@ pub async fn add(call: &Call, attachment: &Attachment, namespace: &Path) -> Resu
             Err(error)
         }
     }
+}
+
+async fn open_host_ports() -> Result<(), Error> {
+    let asked = ask_service(SERVICE_DEADLINE).await;
+    asked.map_err(|why| Code::TryAgainLater.with(format!("cannot open the pod's hostPorts: {why}")))
 }
 
 /// Unicast, and locally administered.
@@ -91,8 +99,7 @@ impl Job<'_> {
         let addresses = Vec::from_iter(assigned.iter().map(|it| it.address.addr()));
         bridge::announce(self.host, &addresses).await?;
         if !self.ports.is_empty() {
-            let asked = ask_service(SERVICE_DEADLINE).await;
-            asked.map_err(|why| Code::TryAgainLater.with(format!("cannot open the pod's hostPorts: {why}")))?;
+            open_host_ports().await?;
         }
         Ok(assigned)
     }
@@ -118,25 +125,27 @@ impl Job<'_> {
 
     /// Before the links are up, so that they never run duplicate address detection.
     fn set_sysctls(&self) -> Result<(), Error> {
-        let (link, failure) = (self.link, |why: String| Code::Io.with(why));
-        let set_ipv6 = |link: &str, names: &[&str]| {
-            names.iter().try_for_each(|name| sysctl::write(&format!("net/ipv6/conf/{link}/{name}"), "0", ""))
+        let set = |family: &str, link: &str, name: &str, value: &str| {
+            let setting = format!("net/{family}/conf/{link}/{name}");
+            std::fs::write(format!("/proc/sys/{setting}"), value).map_err(Error::during(&format!("set {setting}")))
         };
+        let (near, far) = (self.link, self.attachment.interface.as_str());
         if Family::V6.net_in(&self.settings.pod_cidrs).is_some() {
+            let enable_ipv6 =
+                |link: &str| set("ipv6", link, "accept_dad", "0").and_then(|()| set("ipv6", link, "disable_ipv6", "0"));
             // A pod must not advertise itself as the host's router.
-            set_ipv6(link, &["accept_ra", "accept_dad", "disable_ipv6"]).map_err(failure)?;
-            self.pod
-                .inside(|| set_ipv6(&self.attachment.interface, &["accept_dad", "disable_ipv6"]))?
-                .map_err(failure)?;
-        } else {
-            sysctl::raise(&format!("net/ipv6/conf/{link}/disable_ipv6"), 1, "").map_err(failure)?;
+            set("ipv6", near, "accept_ra", "0")?;
+            enable_ipv6(near)?;
+            self.pod.inside(|| enable_ipv6(far))??;
+        } else if Path::new("/proc/sys/net/ipv6/conf").join(near).exists() {
+            set("ipv6", near, "disable_ipv6", "1")?;
         }
         if self.settings.src_valid_mark {
-            sysctl::raise(&sysctl::mark_setting(link), 1, "").map_err(failure)?;
+            set("ipv4", near, "src_valid_mark", "1")?;
         }
         if !self.ports.is_empty() {
             // The host may call a hostPort at 127.0.0.1.
-            sysctl::raise(&format!("net/ipv4/conf/{link}/route_localnet"), 1, "").map_err(failure)?;
+            set("ipv4", near, "route_localnet", "1")?;
         }
         Ok(())
     }
@@ -150,13 +159,17 @@ impl Job<'_> {
         until(async || Ok(host.is_operational(near).await? && pod.is_operational(far).await?)).await?;
         for Assigned { address, gateway } in assigned.iter().copied() {
             let (family, address) = (Family::of_net(address), address.addr());
-            host.set_route(Route::to_pod(address, near)).await?;
+            match host.add_route(Route::to_pod(address, near)).await {
+                // The service has added it. A route to another link is that of a pod whose lease was deleted.
+                Err(error) if error.is(Errno::EEXIST) && host.link_towards(address).await? == Some(near) => {}
+                outcome => outcome?,
+            }
             let Some(gateway) = gateway else { continue };
             host.add_address(near, gateway).await?;
             pod.add_address(far, address).await?;
             let to_gateway = Route::to_pod(gateway, far);
-            pod.set_route(to_gateway).await?;
-            pod.set_route(Route { destination: result::default_route(family), gateway: Some(gateway), ..to_gateway })
+            pod.add_route(to_gateway).await?;
+            pod.add_route(Route { destination: result::default_route(family), gateway: Some(gateway), ..to_gateway })
                 .await?;
             // The kernel puts IPv6 addresses to use in the background, in the order in which they were added.
             until(async || is_local(pod, address).await).await?;

@@ -27,7 +27,8 @@ pub async fn announce(host: &mut Containers, addresses: &[IpAddr]) -> Result<(),
         // The service may delete the bridge at any moment, and the pod works without these.
         sysctl::write(&format!("net/{family}/neigh/{POD_BRIDGE}/proxy_delay"), "0", "").ok();
         if address.is_ipv6() {
-            sysctl::raise(&format!("net/ipv6/conf/{POD_BRIDGE}/proxy_ndp"), 1, "").ok();
+            // The bridge's own setting would not cover unicast solicitations.
+            sysctl::raise("net/ipv6/conf/all/proxy_ndp", 1, "").ok();
         }
         match host.add_proxy_neighbour(bridge.index, *address).await {
             Err(error) if error.is(nix::errno::Errno::ENODEV) => {}
@@ -48,9 +49,7 @@ pub async fn withdraw(host: &mut Containers, addresses: &[IpAddr]) -> Result<(),
 
 /// Does what a DEL with the pod's own CNI file would, but for freeing its lease.
 pub async fn detach(call: &Call, attachment: &Attachment, namespace: Option<&Path>) -> Result<(), Error> {
-    if call.port_mappings().as_array().is_some_and(|mappings| !mappings.is_empty()) {
-        close_host_ports(call).await?;
-    }
+    close_host_ports(call).await?;
     let Some(mut pod) = namespace.and_then(|path| Namespace::open(path).ok()) else { return Ok(()) };
     let failure = Error::during("delete the pod's interface");
     match pod.kernel.link_named(&attachment.interface).await.map_err(failure)? {
@@ -60,7 +59,10 @@ pub async fn detach(call: &Call, attachment: &Attachment, namespace: Option<&Pat
 }
 
 /// Runs `portmap` with our own environment. Where it is no longer installed, the pod must stop all the same.
-async fn close_host_ports(call: &Call) -> Result<(), Error> {
+pub async fn close_host_ports(call: &Call) -> Result<(), Error> {
+    if call.port_mappings().as_array().is_none_or(Vec::is_empty) {
+        return Ok(());
+    }
     let mut files = call.plugin_directories.iter().map(|directory| directory.join("portmap"));
     let Some(portmap) = files.find(|file| file.is_file()) else { return Ok(()) };
     let config = json!({

@@ -31,11 +31,13 @@ fn open() -> Result<Containers, Error> {
 pub async fn delete(call: &Call, attachment: &Attachment, namespace: Option<&Path>) -> Result<(), Error> {
     let (mut host, leases) = (open()?, Leases::of_this_host());
     let link = host.link_named(&attachment.link()).await.map_err(Error::during("look for the pod's link"))?;
-    let is_on_bridge = link.is_none()
-        && !has_ports(&leases, attachment)?
-        && !leases.held_by(attachment).map_err(lease_failure)?.is_empty();
+    let is_ours = link.is_some() || has_ports(&leases, attachment)?;
+    let is_on_bridge = !is_ours && !leases.held_by(attachment).map_err(lease_failure)?.is_empty();
     if is_on_bridge {
         bridge::detach(call, attachment, namespace).await?;
+    } else if !is_ours {
+        // Either a repeated DEL, or a pod of the bridge whose lease the service has freed.
+        bridge::close_host_ports(call).await.ok();
     }
     detach(&mut host, attachment).await?;
     if is_on_bridge {

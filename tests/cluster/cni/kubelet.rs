@@ -213,7 +213,7 @@ fn a_node_starts_110_pods_at_once_and_says_when_its_range_is_full() {
         });
         assert_eq!(leases(n1), Vec::from_iter(addresses));
         n1.sh(&format!("for pod in {}; do ping -c 1 -W 5 $pod; done", leases(n1).join(" ")));
-        assert_eq!(traces_of_pods(n1).matches("dnat").count(), 11);
+        assert_eq!(traces_of_pods(n1).matches("dnat ip to").count(), 11);
         let failures = cluster.list("/api/v1/namespaces/default/events?fieldSelector=reason%3DFailedCreatePodSandBox");
         assert_eq!(failures, [""; 0]);
 

@@ -47,6 +47,7 @@ fn each_command_does_as_the_specification_says() {
         check_notices_damage(n1, &config);
         garbage_collection_spares_what_is_listed(n1, &config);
         a_killed_add_leaves_nothing(n1, &config);
+        a_pod_whose_lease_was_deleted_keeps_its_address(n1, &config);
         without_the_agent_only_a_host_port_must_wait(n1, agent, &config);
     })
 }
@@ -130,10 +131,21 @@ fn a_killed_add_leaves_nothing(n1: &Host, config: &Value) {
     }
 }
 
+fn a_pod_whose_lease_was_deleted_keeps_its_address(n1: &Host, config: &Value) {
+    n1.sh(&format!("rm -r {LEASES}"));
+    let running = n1.cni_pod("running");
+    n1.sh(&format!("rm -r {LEASES}"));
+    assert!(n1.try_cni_pod("refused", &json!([])).is_err());
+    assert_ne!(n1.cni_pod("next").ip, running.ip);
+    assert!(running.ping(&n1.ip) && running.ping(&n1.ip6));
+    ["running", "next"].iter().for_each(|pod| drop(n1.cni("DEL", pod, config).success()));
+}
+
 fn without_the_agent_only_a_host_port_must_wait(n1: &Host, agent: Process, config: &Value) {
     let (_served, _pod) = (n1.cni_pod_with_host_port("served", 8091, PORT), Host::isolated("waiting"));
     agent.kill();
-    assert_eq!(code(n1.cni("ADD", "waiting", &with_host_port(config))), 11);
+    let before = traces_of_pods(n1);
+    assert_eq!((code(n1.cni("ADD", "waiting", &with_host_port(config))), traces_of_pods(n1)), (11, before));
     assert!(n1.cni_pod("plain").ping(&n1.ip));
     ["waiting", "plain", "served"].iter().for_each(|pod| drop(n1.cni("DEL", pod, config).success()));
     assert!(!traces_of_pods(n1).contains("\nkna"));
@@ -151,7 +163,7 @@ fn without_the_agent_only_a_host_port_must_wait(n1: &Host, agent: Process, confi
 
 #[test]
 fn a_pod_sends_at_once_and_only_from_its_own_addresses() {
-    with_agent(|n1, outside, _agent, config| {
+    with_agent(|n1, outside, agent, config| {
         // ping gives up before a lost solicitation would be repeated.
         for (n, target) in [&n1.ip, &n1.ip6].into_iter().enumerate() {
             let name = format!("first{n}");
@@ -186,11 +198,15 @@ fn a_pod_sends_at_once_and_only_from_its_own_addresses() {
 
         // Its hostPort must not open the host's loopback addresses to it.
         let listener = n1.listen("127.0.0.9:0");
+        let reaches_loopback = || connect(&pod, "127.0.0.9", listener.local_addr().unwrap().port()).is_some();
         pod.sh("echo 1 > /proc/sys/net/ipv4/conf/eth0/route_localnet; ip route del local 127.0.0.0/8 table local
                 ip route add 127.0.0.9 via 10.244.1.1");
-        assert!(connect(&pod, "127.0.0.9", listener.local_addr().unwrap().port()).is_none());
+        assert!(!reaches_loopback());
         n1.sh("nft flush ruleset; ip route flush proto 108");
         tell_callers(&pod);
         wait_answer(n1, &n1.ip, 8090);
+        agent.stop();
+        n1.run_agent("cleanup").success();
+        assert!(pod.ping(&n1.ip) && !reaches_loopback());
     })
 }

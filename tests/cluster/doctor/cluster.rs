@@ -122,10 +122,11 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
         let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         let agent = host.start_agent(&format!("run {settings}"));
         wait("the service to be ready", || doctor(host, settings).has_passed("service"));
+        let _pod = host.cni_pod("p2");
         let findings = doctor(host, settings);
         findings.passes(&findings.names());
         agent.stop();
-        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding br-netfilter firewall tunnel-port tunnel-filter nat cni-plugins cni-file";
+        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding firewall tunnel-port tunnel-filter nat pod-filter cni-plugins cni-file";
         assert!(findings.names().ends_with(network), "{}", findings.names());
 
         // The service would now have much to repair.

@@ -265,20 +265,9 @@ fn routes_only_mode_reads_and_never_writes() {
 fn a_datagram_of_any_size_arrives_by_a_direct_route() {
     sealed(|| {
         let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
-        let [first, _second] = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
+        let _agents = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
         let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
-        let mtu = || n1.route("fd00:244:0:2::/64")["metrics"][0]["mtu"].clone();
-
-        // The route as release 0.2.0 made it.
-        let mut restarted = None;
-        without_loss(&p1, &[&p2.ip, &p2.ip6], || {
-            first.stop();
-            n1.sh("ip route replace fd00:244:0:2::/64 via 2001:db8::12 dev eth0 proto 107");
-            assert_eq!(mtu(), Value::Null);
-            restarted = Some(join(n1, DUAL, FOR_PODS));
-            wait_eq("the route's MTU", 1430, mtu);
-        });
-
+        wait("the routes", || reach_each_other(&p1, &p2));
         let [sender, receiver] = [&p1, &p2].map(|pod| pod.inside(|| UdpSocket::bind("[::]:7000").unwrap()));
         receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
         for target in [&p2.ip, &p2.ip6] {

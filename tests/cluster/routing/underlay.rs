@@ -269,9 +269,10 @@ fn rules_of_other_kinds_are_named_only_where_they_take_pod_traffic() {
     with_two_cards(|cards, _| {
         let Cards { n1, settings, .. } = cards;
         let complaint = || n1.run_agent(&format!("probe {settings} n2")).stderr;
+        let from_pod = format!("from all iif {} lookup 41", n1.route("10.244.1.2")["dev"].as_str().unwrap());
         for (ip, rule) in [
             ("ip", "from 10.244.1.0/24 lookup 41"),
-            ("ip -6", "from all iif knap1 lookup 41"),
+            ("ip -6", &from_pod),
             ("ip", "from all iif kube-vxlan4 lookup 41"),
             ("ip", "from all lookup 52"),
             ("ip", "from all lookup 53"),

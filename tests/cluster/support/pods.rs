@@ -14,7 +14,7 @@ pub fn leases(host: &Host) -> Vec<String> {
 pub fn traces_of_pods(host: &Host) -> String {
     let script = format!(
         "ls /sys/class/net | grep kna || true; ls {LEASES} | grep -v -e lock -e last_reserved || true
-         nft list table inet kube-node-agent-pods | grep 'dnat ip' || true"
+         nft list table inet kube-node-agent-pods | grep -E 'dnat ip6? to' || true"
     );
     host.sh(&script)
 }
