@@ -379,7 +379,8 @@ impl PeerSource {
     }
 
     async fn read_all(&self, table: &mut PeerTable) {
-        let (nodes, _) = self.retry(async || api::list(&self.api, Selection::Nodes, peer_of).await).await;
+        let list = async || api::list(&self.api, Selection::Nodes, |node| table.compact(peer_of(node))).await;
+        let (nodes, _) = self.retry(list).await;
         table.note_all_read(nodes, Instant::now());
     }
 

@@ -68,6 +68,21 @@ enum Check {
     Forget { due: Instant },
 }
 
+/// A Node in a list of all. It shares what its record has too, so that a large cluster is not held twice.
+pub struct ListedNode {
+    rest: Rc<Peer>,
+    ready: bool,
+    has_fault: bool,
+    created: i64,
+}
+
+impl ListedNode {
+    fn expand(&self) -> Rc<Peer> {
+        let ListedNode { ready, has_fault, created, .. } = *self;
+        Rc::new(Peer { ready, has_fault, created, ..Peer::clone(&self.rest) })
+    }
+}
+
 impl Entry {
     fn peer(&self) -> Option<&Rc<Peer>> {
         match &self.node {
@@ -271,15 +286,22 @@ impl PeerTable {
         !agrees && matches!((last, check), (Some(Check::Reread { delay: FIRST_REREAD, .. }), Check::Reread { .. }))
     }
 
+    pub fn compact(&self, node: Rc<Peer>) -> ListedNode {
+        let Peer { ready, has_fault, created, .. } = *node;
+        let record = self.entries.get(&node.name).and_then(|entry| entry.record.clone());
+        let shared = record.map(|rest| ListedNode { rest, ready, has_fault, created });
+        shared.filter(|it| it.expand() == node).unwrap_or(ListedNode { rest: node, ready, has_fault, created })
+    }
+
     /// From a list of all Nodes.
-    pub fn note_all_read(&mut self, nodes: Vec<Rc<Peer>>, now: Instant) {
-        let nodes: BTreeMap<Rc<str>, Rc<Peer>> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+    pub fn note_all_read(&mut self, nodes: Vec<ListedNode>, now: Instant) {
+        let nodes = BTreeMap::from_iter(nodes.into_iter().map(|node| (node.rest.name.clone(), node)));
         let names: BTreeSet<Rc<str>> = self.entries.keys().chain(nodes.keys()).cloned().collect();
         // The first round removes stale claims, which make Nodes seem to overlap.
         for _ in 0..2 {
             for name in &names {
                 self.checks.remove(name);
-                self.note_read(name, nodes.get(name).cloned(), now);
+                self.note_read(name, nodes.get(name).map(ListedNode::expand), now);
             }
         }
     }

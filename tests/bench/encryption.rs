@@ -111,15 +111,27 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
         assert_eq!(counts, format!("{peers}\n{peers}\n"));
     };
 
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..REPEATS {
+    // The kernel takes a minute to delete a device with so many peers.
+    let set_aside = |link: &str, round: usize| {
+        vm.sh(&format!("ip link set {link} down; ip link set {link} name old{round}-{link}"))
+    };
+
+    let (mut ours, mut listed, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    for round in 0..REPEATS {
+        if round > 0 {
+            set_aside("kube-wg", round);
+        }
         vm.run_agent(&format!("cleanup {settings}")).success();
         let script = "ip link add wg0 type wireguard; wg setconf wg0 /run/wg0.conf; ip -batch /run/wg0.batch";
         theirs.push(timed(|| drop(vm.sh(script))));
         assert_all("wg0");
-        vm.sh("ip link del wg0");
+        set_aside("wg0", round);
         let start = Instant::now();
         let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
+        while !agent.log().contains("Node peer-") && start.elapsed().as_secs() < 240 {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        listed.push(start.elapsed());
         wait_until_ready(vm);
         ours.push(start.elapsed());
         assert_all("kube-wg");
@@ -129,6 +141,7 @@ fn many_peers(cluster: &Cluster, vm: &Vm, peers: usize, table: &mut Table) {
     table.add("Start to ready, with every peer encrypted", "", time(ours));
     table.add("… `wg setconf` plus `ip -batch`", "", time(theirs));
     table.add("… ratio to those", "≤ 1.5", ratio(ours, theirs));
+    table.add("… of that, for starting, listing the Nodes and routing them", "", ratio(median(listed), theirs));
 
     let agent = vm.start_agent(&format!("run {settings} --metrics-address 0.0.0.0:9107"));
     wait_until_ready(vm);

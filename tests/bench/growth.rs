@@ -29,11 +29,11 @@ pub fn main() -> ! {
             table.begin_column(&format!("{peers} Nodes"));
             let bench = Bench { cluster: &cluster, host: &host, peers, table: &mut table };
             for (kind, flags) in [("direct", ""), ("tunnelled", "--routing vxlan")] {
-                let (mut ours, mut cpu, mut theirs, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
+                let (mut ours, mut cpu, mut flaps, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
+                let (batch, start) = (bench.prepare_batch(&plain, !flags.is_empty()), Instant::now());
+                plain.sh(&batch);
+                let theirs = start.elapsed();
                 for _ in 0..3 {
-                    let (batch, start) = (bench.prepare_batch(&plain, !flags.is_empty()), Instant::now());
-                    plain.sh(&batch);
-                    theirs.push(start.elapsed());
                     let (agent, took) = bench.cold_start(flags);
                     ours.push(took);
                     wait("the stored list", || {
@@ -42,8 +42,9 @@ pub fn main() -> ! {
                     sleep(Duration::from_millis(200));
                     cpu.push(agent.usage().cpu);
                     peak = agent.usage().peak_mib;
+                    flaps.extend(flags.is_empty().then(|| bench.flap_uplink()));
                 }
-                let (ours, theirs) = (median(ours), median(theirs));
+                let ours = median(ours);
                 bench.table.add(&format!("Start to all routes, {kind}"), "", time(ours));
                 bench.table.add(&format!("… `ip -batch` alone, {kind}"), "", time(theirs));
                 bench.table.add(&format!("… ratio to that, {kind}"), "", ratio(ours, theirs));
@@ -52,6 +53,9 @@ pub fn main() -> ! {
                 bench.table.add(&format!("… the agent's CPU, {kind}"), "", time(cpu));
                 bench.table.add(&format!("… ratio to that with 5,000, {kind}"), "≤ 5", growth);
                 bench.table.add(&format!("… peak memory, {kind}"), "linear", mib(peak));
+                if !flaps.is_empty() {
+                    bench.table.add("… all routes back after the uplink was down", "", time(median(flaps)));
+                }
             }
         }
         println!("\n{table}");

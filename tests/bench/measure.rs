@@ -70,20 +70,36 @@ impl Bench<'_> {
         let start = Instant::now();
         let settings = format!("--cluster-cidr {CROWD_CIDR} --pod-cidr {OWN_CIDR} {flags}");
         let agent = self.host.start_agent(&format!("run --mode standalone {settings}"));
-        // The cheapest count of routes that the kernel offers. Main and local share one trie.
-        let routes = || {
-            let statistics = read(&format!("/proc/{}/net/fib_triestat", self.host.pid()));
-            statistics.split("Prefixes:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap()
-        };
         // Beside the peers' come one for our own range, one that answers probes, and one for a tunnel's address.
         let own = if flags.contains("vxlan") { 3 } else { 2 };
-        while routes() < others + self.peers + own {
+        let took = self.wait_for_routes(others + self.peers + own, start);
+        assert_eq!(self.host.agent_routes().len(), self.peers + 1);
+        (agent, took)
+    }
+
+    /// The cheapest count that the kernel offers. Main and local share one trie.
+    fn count_routes(&self) -> usize {
+        let statistics = read(&format!("/proc/{}/net/fib_triestat", self.host.pid()));
+        statistics.split("Prefixes:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    fn wait_for_routes(&self, count: usize, start: Instant) -> Duration {
+        while self.count_routes() < count {
             assert!(start.elapsed().as_secs() < 120, "the routes never came");
             sleep(Duration::from_millis(1).max(start.elapsed() / 100));
         }
-        let took = start.elapsed();
-        assert_eq!(self.host.agent_routes().len(), self.peers + 1);
-        (agent, took)
+        start.elapsed()
+    }
+
+    /// Takes the uplink down and up under a running agent, and returns the time until all routes are back.
+    pub fn flap_uplink(&self) -> Duration {
+        let count = self.count_routes();
+        self.host.sh("ip link set eth0 down");
+        let start = Instant::now();
+        self.host.sh(&format!(
+            "ip link set eth0 up; ip route add default via 198.18.0.1; ip route add {API_IP} via 198.18.0.2"
+        ));
+        self.wait_for_routes(count, start)
     }
 
     /// Clears the host, and returns a script that routes all peers there with `ip -batch`.

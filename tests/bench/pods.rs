@@ -64,7 +64,8 @@ pub fn main() -> ! {
 fn save_kube_proxys_rules(cluster: &Cluster, host: &Host) {
     let _proxy = host.start("kube-proxy", &cluster.kube_proxy("iptables", CLUSTER_CIDR));
     wait("kube-proxy's rules", || host.sh("iptables -t nat -S").contains("service99"));
-    host.sh(&format!("iptables-save > {DIR}/kube-proxy.rules"));
+    // Only kube-proxy makes the counter that one rule names.
+    host.sh(&format!("iptables-save | sed -E 's/-m nfacct --nfacct-name +[^ ]+//' > {DIR}/kube-proxy.rules"));
 }
 
 /// Two hosts on a wire of their own, each with kube-proxy's rules and a pod.

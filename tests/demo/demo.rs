@@ -41,7 +41,7 @@ fn main() {
         ping(&pods[0], &pods[2], "through the tunnel");
 
         step("Something deletes n1's route to n2's pods");
-        let range = cidr(n2);
+        let range = cluster.node("n2")["spec"]["podCIDR"].as_str().unwrap().to_owned();
         let broken = damage(n1, &format!("ip route del {range}"));
         wait("the route", || !n1.route(&range).is_null());
         println!("The route was back after {} ms", broken.elapsed().as_millis());

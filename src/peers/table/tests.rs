@@ -259,6 +259,6 @@ fn after_a_list_of_all_nodes_only_the_one_with_a_wrong_record_is_polled() {
     wide.pod_cidrs = ["0.0.0.0/0".parse().unwrap()].into();
     let (mut table, now) = (PeerTable::default(), Instant::now());
     table.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
-    table.note_all_read(nodes.into(), now);
+    table.note_all_read(nodes.map(|node| table.compact(node)).into(), now);
     assert_eq!((table.due(now), table.polled()), (vec![], 1));
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
@@ -29,6 +30,8 @@ pub struct Tables {
     pub refuses_dumps: Option<Errno>,
     /// Another program deletes this link just as the agent next makes WireGuard's.
     pub deleted_meanwhile: Option<u32>,
+    /// How long a batch of writes takes.
+    pub write_delay: Option<Duration>,
     pub dumps: usize,
     /// Every write that was asked for.
     pub attempts: Vec<Write>,
@@ -149,6 +152,10 @@ impl Kernel for ScriptedKernel {
     }
 
     async fn apply<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<Outcomes, Error> {
+        let delay = self.tables.borrow().write_delay;
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
+        }
         Ok(writes.into_iter().map(|write| self.tables.borrow_mut().write(*write)).collect())
     }
 

@@ -50,6 +50,24 @@ fn at_rest_it_writes_nothing_and_dumps_every_five_minutes() {
 }
 
 #[test]
+fn it_is_not_ready_while_it_puts_all_routes_back() {
+    with_paused_time(async {
+        let state = Scratch::new();
+        let rig = Rig::synced(ScriptedKernel::new(), state.path(), vec![near()]).await;
+        rig.kernel.tables.borrow_mut().write_delay = Some(SECOND);
+        // As after the uplink was down: the kernel announces no route that goes with it.
+        rig.kernel.tables.borrow_mut().routes.retain(|route| route.gateway.is_none());
+        rig.kernel.announce(Event::Lost);
+        while rig.kernel.route(NEAR).is_none() {
+            pass(SECOND / 2).await;
+            assert_eq!(rig.severities(), [Severity::Starting]);
+        }
+        pass(MINUTE).await;
+        assert_eq!(rig.severities(), []);
+    })
+}
+
+#[test]
 fn a_peer_comes_and_goes_without_a_dump() {
     with_paused_time(async {
         let state = Scratch::new();

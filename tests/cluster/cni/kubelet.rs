@@ -37,9 +37,11 @@ fn with_site(ranges: &str, pod_cidrs: &[&str], scenario: impl FnOnce(&Site)) {
         assert_eq!(n1.sh("find /opt/cni /usr/lib/cni -type f"), "");
         let settings = format!("--mode kubelet {ranges}");
         let agent = n1.start_agent(&format!("run {settings}"));
-        let _kubelet = kubelet.start(&format!("--node-ip={} --max-pods=120", ips.join(",")));
+        let site = Site { cluster, n1, n2, outside: &network.router, kubelet, settings, agent };
+        // It ends before the runtime does, or it would start the containers again.
+        let _kubelet = site.kubelet.start(&format!("--node-ip={} --max-pods=120", ips.join(",")));
         wait_condition(cluster, "n1", "Ready", "True");
-        scenario(&Site { cluster, n1, n2, outside: &network.router, kubelet, settings, agent });
+        scenario(&site);
     })
 }
 
