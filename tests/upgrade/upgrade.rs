@@ -22,7 +22,7 @@ fn main() {
 }
 
 fn upgrade_with_real_pods(released: &str) {
-    let release = |host: &Host| host.start("released", &format!("'{released}' run {WORKER}"));
+    let release = |host: &Host| host.start("released", &format!("'{released}' run {WORKER} {FOR_PODS}"));
     move_with_pods_on_the_bridge(release, |agent| assert_eq!(agent.stop(), 0), "");
     println!("upgrade with a kubelet: no ping lost; pods, Services and hostPorts went on; the bridge is gone");
 }
