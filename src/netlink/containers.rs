@@ -50,13 +50,13 @@ impl Containers {
 
     /// Each pod that comes or goes interrupts a dump.
     async fn all_links<T>(&mut self, pick: fn(Message<'_>) -> Option<T>) -> Result<Vec<T>, Error> {
-        for _ in 1..super::MANY_TRIES {
+        for _ in 0..super::MANY_TRIES {
             match self.0.collect(encode::dump_links(), pick).await {
                 Err(Error::Interrupted) => tokio::task::yield_now().await,
                 outcome => return outcome,
             }
         }
-        self.0.collect(encode::dump_links(), pick).await
+        Err(Error::Interrupted)
     }
 
     pub async fn veths(&mut self) -> Result<Vec<Veth>, Error> {

@@ -138,12 +138,13 @@ impl ManagedTable {
 
     async fn copy_to_shield(&mut self, tables: &mut impl OwnTables, health: &Health) {
         let (name, shield) = (self.name, self.shield_name());
-        let mut copied = Err(crate::netlink::Error::Interrupted);
-        for _ in 0..COPY_TRIES {
-            if copied == Err(crate::netlink::Error::Interrupted) {
-                copied = tables.shield(name, &shield, self.is_shielded).await;
+        let mut tries = 1;
+        let copied = loop {
+            match tables.shield(name, &shield, self.is_shielded).await {
+                Err(crate::netlink::Error::Interrupted) if tries < COPY_TRIES => tries += 1,
+                outcome => break outcome,
             }
-        }
+        };
         match copied {
             Ok(()) => {
                 self.shield = Shield::Current;

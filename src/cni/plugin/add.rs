@@ -14,7 +14,7 @@ use super::call::Call;
 use super::error::{Code, Error};
 use super::namespace::Namespace;
 use super::result::{self, Assigned};
-use super::{bridge, delete};
+use super::{bridge, delete, open_host};
 use crate::base::ip::{self, Family};
 use crate::base::text::join;
 use crate::cni::conf::Settings;
@@ -34,7 +34,7 @@ pub async fn add(call: &Call, attachment: &Attachment, namespace: &Path) -> Resu
         // Only the service frees the lease of a pod with hostPorts, so without it each new try would take an address.
         open_host_ports().await?;
     }
-    let mut host = Containers::open().map_err(Error::during("open a netlink socket"))?;
+    let mut host = open_host()?;
     let link = attachment.link();
     let (near, far) =
         (VethEnd { name: &link, mac: random_mac() }, VethEnd { name: &attachment.interface, mac: random_mac() });

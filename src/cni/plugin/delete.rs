@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::bridge;
 use super::call::Call;
 use super::error::{Code, Error};
+use super::{bridge, open_host};
 use crate::cni::leases::{Attachment, Leases};
 use crate::cni::socket::ask_service;
 use crate::netlink::Containers;
@@ -24,12 +24,8 @@ fn has_ports(leases: &Leases, attachment: &Attachment) -> Result<bool, Error> {
     Ok(leases.links_with_ports().map_err(lease_failure)?.contains(&attachment.link()))
 }
 
-fn open() -> Result<Containers, Error> {
-    Containers::open().map_err(Error::during("open a netlink socket"))
-}
-
 pub async fn delete(call: &Call, attachment: &Attachment, namespace: Option<&Path>) -> Result<(), Error> {
-    let (mut host, leases) = (open()?, Leases::of_this_host());
+    let (mut host, leases) = (open_host()?, Leases::of_this_host());
     let link = host.link_named(&attachment.link()).await.map_err(Error::during("look for the pod's link"))?;
     let is_ours = link.is_some() || has_ports(&leases, attachment)?;
     let is_on_bridge = !is_ours && !leases.held_by(attachment).map_err(lease_failure)?.is_empty();
@@ -71,7 +67,7 @@ pub async fn collect_garbage(call: &Call) -> Result<(), Error> {
     let mut unknown = Leases::of_this_host().all().map_err(lease_failure)?;
     unknown.retain(|lease| !valid.iter().flatten().any(|attachment| *attachment == lease.holder));
 
-    let (mut host, mut outcome) = (open()?, Ok(()));
+    let (mut host, mut outcome) = (open_host()?, Ok(()));
     for lease in unknown {
         // One failure must not keep the others from being freed.
         if host.link_named(&lease.holder.link()).await.is_ok_and(|link| link.is_some()) {

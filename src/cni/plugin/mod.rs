@@ -19,6 +19,7 @@ use error::{Code, Error};
 use serde_json::{Value, json};
 
 use super::boot;
+use crate::netlink::Containers;
 
 const INPUT_LIMIT: u64 = 4 << 20;
 
@@ -81,6 +82,10 @@ async fn perform(call: &Call) -> Result<Option<Value>, Error> {
         Command::Status => Ok(None),
         Command::CollectGarbage => delete::collect_garbage(call).await.map(|()| None),
     }
+}
+
+fn open_host() -> Result<Containers, Error> {
+    Containers::open().map_err(Error::during("open a netlink socket"))
 }
 
 const NOT_SET_UP: &str =
