@@ -20,6 +20,7 @@ use super::types::{Address, FdbEntry, Link, Neighbour, OUR_PROTOCOL, Object, Rou
 
 /// The libc crate has it only for glibc.
 pub const RTA_VIA: u16 = 18;
+const RTAX_MTU: u16 = 2;
 const NDTA_THRESH3: u16 = 4;
 /// The size of `struct ndtmsg`.
 const NEIGHBOUR_TABLE_HEADER: usize = 4;
@@ -200,6 +201,8 @@ fn route_with_header(header: &RouteHeader, payload: &[u8]) -> Option<Route> {
                     _ => {}
                 }
             }
+            // The kernel changes an IPv6 route's MTU with its link's, and would make others' routes seem to differ.
+            libc::RTA_METRICS if route.is_ours() => route.mtu = number(raw.value(), RTAX_MTU),
             libc::RTA_GATEWAY | RTA_VIA => route.gateway = gateway(header, &raw),
             libc::RTA_MULTIPATH => {
                 let hop = first_live_hop(header, raw.value());

@@ -137,6 +137,8 @@ pub struct Route {
     pub link: Option<u32>,
     pub gateway: Option<IpAddr>,
     pub source: Option<IpAddr>,
+    /// Read only from our own routes.
+    pub mtu: Option<u32>,
     pub onlink: bool,
     pub multipath: bool,
 }

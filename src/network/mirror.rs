@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 pub use wireguard::WireguardMirror;
 
-use crate::base::device::Device;
+use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip;
 use crate::base::prefix_map::PrefixMap;
 use crate::netlink::{Address, Event, FdbEntry, Link, Links, Mac, Neighbour, Object, Route, RouteKind, Verb, Write};
@@ -67,6 +67,7 @@ pub struct Mirror {
     pub fdb: BTreeMap<(u32, Mac), FdbEntry>,
     /// Absent if there is no such device, or we may not read it.
     pub wireguard: Option<WireguardMirror>,
+    pub has_pod_bridge: bool,
     /// Every address of this host with its link, indexed by each address that it is [`taken_by`].
     taken: PrefixMap<(u32, IpNet)>,
     /// The links that bear our devices' names.
@@ -80,7 +81,8 @@ pub struct Mirror {
 impl Mirror {
     pub fn new(scope: Scope<'_>, links: Links, mut addresses: Vec<Address>, routes: Vec<Route>) -> Mirror {
         let named_links = links.values().filter_map(|link| Some((Device::named(&link.name)?, link.index))).collect();
-        let mut mirror = Mirror { links, named_links, ..Mirror::default() };
+        let has_pod_bridge = links.values().any(|link| link.name == POD_BRIDGE);
+        let mut mirror = Mirror { links, named_links, has_pod_bridge, ..Mirror::default() };
         for address in &addresses {
             mirror.change_taken(Verb::Added, address);
         }
@@ -267,12 +269,13 @@ impl Mirror {
     fn change_link(&mut self, scope: Scope<'_>, verb: Verb, link: Link) -> Impact {
         let index = link.index;
         let is_ours = link.has_our_name() || self.has_our_name(index);
+        let bridge_came_or_went = link.name == POD_BRIDGE && self.has_pod_bridge == (verb == Verb::Removed);
         let old = match verb {
             Verb::Removed => self.links.remove(&index),
             Verb::Added | Verb::Replaced => self.links.insert(index, link),
         };
         let new = self.links.get(&index);
-        if is_ours || (self.is_in_use(index) && old.as_ref() != new) {
+        if is_ours || bridge_came_or_went || (self.is_in_use(index) && old.as_ref() != new) {
             return Impact::Unknown;
         }
         let went_down = old.is_some_and(|old| old.enabled) && !new.is_some_and(|new| new.enabled);

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use super::fence;
 use super::path::{self, AdoptionBlocker, Choice, PodCidrClaim, Reason};
 use super::status::{RouteVerdict, State};
-use super::transport::{Path, vxlan};
+use super::transport::{self, Path, vxlan};
 use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
@@ -110,7 +110,17 @@ fn peer_metric(cidr: IpNet) -> u32 {
     }
 }
 
-fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
+/// A bridge joins a pod's IPv6 fragments, and on a link with a larger MTU than the pods' they would leave as one packet,
+/// which the peer cannot hand to its pod. The fragments of a routed pod leave as they came.
+fn route_mtu(view: &View<'_>, cidr: IpNet, link: u32) -> Option<u32> {
+    if !view.kernel.has_pod_bridge || cidr.addr().is_ipv4() || view.config.cni_conf_dir.is_none() {
+        return None;
+    }
+    let pods = transport::pod_mtu(view)?;
+    (pods < view.kernel.links.get(&link)?.mtu).then_some(pods)
+}
+
+fn peer_route(view: &View<'_>, cidr: IpNet, hop: &NextHop) -> Route {
     Route {
         destination: cidr,
         protocol: OUR_PROTOCOL,
@@ -118,6 +128,7 @@ fn peer_route(cidr: IpNet, hop: &NextHop) -> Route {
         link: Some(hop.link),
         gateway: hop.gateway,
         source: hop.source,
+        mtu: route_mtu(view, cidr, hop.link),
         onlink: hop.onlink,
         ..Route::default()
     }
@@ -154,7 +165,7 @@ impl Planner<'_> {
             Path::Wireguard => wireguard::next_hop(self.view, Family::of_net(cidr)),
         };
         let Some(hop) = hop else { return self.hold(claim, Reason::TunnelDown) };
-        let wanted = peer_route(cidr, &hop);
+        let wanted = peer_route(self.view, cidr, &hop);
         for write in hop.writes {
             self.write(cidr, write);
         }

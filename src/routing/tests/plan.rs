@@ -241,3 +241,17 @@ fn each_ipv4_range_has_a_metric_of_its_own() {
         assert_eq!(world.verdict("p").wanted.unwrap().metric, expected, "{cidr}");
     }
 }
+
+#[test]
+fn only_an_ipv6_route_that_is_wider_than_the_pods_on_a_bridge_has_an_mtu() {
+    for (has_pod_bridge, cidr, address, expected) in [
+        (true, "fd00:244:0:2::/64", "2001:db8::12/64", Some(1430)),
+        (true, "fd00:244:0:2::/64", "2001:db8:1::13/64", None),
+        (true, "10.244.2.0/24", "192.0.2.12/24", None),
+        (false, "fd00:244:0:2::/64", "2001:db8::12/64", None),
+    ] {
+        let mut world = World::new("cniConfDir: /etc/cni/net.d", vec![peer("p", cidr, address, Some(Auto))]);
+        world.kernel.has_pod_bridge = has_pod_bridge;
+        assert_eq!(world.verdict("p").wanted.unwrap().mtu, expected, "{has_pod_bridge} {address}");
+    }
+}

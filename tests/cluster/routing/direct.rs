@@ -1,8 +1,5 @@
 //! Direct routes to peers.
 
-use std::net::UdpSocket;
-use std::time::Duration;
-
 use lab::*;
 
 use crate::support::*;
@@ -268,13 +265,6 @@ fn a_datagram_of_any_size_arrives_by_a_direct_route() {
         let _agents = [n1, n2].map(|host| join(host, DUAL, FOR_PODS));
         let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
         wait("the routes", || reach_each_other(&p1, &p2));
-        let [sender, receiver] = [&p1, &p2].map(|pod| pod.inside(|| UdpSocket::bind("[::]:7000").unwrap()));
-        receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
-        for target in [&p2.ip, &p2.ip6] {
-            for size in (1370..1500).chain([2800, 3000, 9000, 60_000]) {
-                sender.send_to(&vec![0; size], (target.as_str(), 7000)).unwrap();
-                assert_eq!(receiver.recv(&mut [0; 65_536]).ok(), Some(size), "to {target}");
-            }
-        }
+        datagrams_of_any_size_arrive(&p1, &p2);
     })
 }

@@ -60,6 +60,7 @@ pub fn move_with_pods_on_the_bridge<T>(predecessor: impl FnOnce(&Host) -> T, ret
         let new = kubelet.enter_pod("new");
         assert!(n1.route(&new.ip)["dev"].as_str().unwrap().starts_with("kna"));
         assert!(reach_each_other(&old, &new) && reach_each_other(&new, p2));
+        datagrams_of_any_size_arrive(&old, p2);
         old_pod_serves(&new);
         old_pod_serves(&daemon);
 
@@ -75,8 +76,10 @@ pub fn move_with_pods_on_the_bridge<T>(predecessor: impl FnOnce(&Host) -> T, ret
     wait("the bridge to go", || !n1.run("ip link show cni0").ok());
     let mut held = [&new.ip, &new.ip6, &successor.ip, &successor.ip6].map(String::clone);
     held.sort();
-    assert_eq!(leases(n1), held);
+    // The bridge goes as soon as the pod's link has, which is before its DEL ends.
+    wait_eq("the leases", held, || leases(n1));
     assert_eq!(n1.run("(iptables-save; ip6tables-save) | grep CNI-DN-").stdout, "");
+    wait("the route to lose its MTU", || n1.route("fd00:244:0:2::/64")["metrics"].is_null());
     assert!(reach_each_other(&new, &successor) && reach_each_other(&new, p2));
     assert_eq!(agent.count_in_log("ERROR"), 0);
 }

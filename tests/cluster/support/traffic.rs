@@ -95,6 +95,17 @@ pub fn reach_each_other(a: &Pod, b: &Pod) -> bool {
     [(a, b), (b, a)].iter().all(|(from, to)| from.ping(&to.ip) && from.ping(&to.ip6))
 }
 
+pub fn datagrams_of_any_size_arrive(from: &Pod, to: &Pod) {
+    let [sender, receiver] = [from, to].map(|pod| pod.inside(|| UdpSocket::bind("[::]:7000").unwrap()));
+    receiver.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    for target in [&to.ip, &to.ip6] {
+        for size in (1370..1500).chain([2800, 3000, 9000, 60_000]) {
+            sender.send_to(&vec![0; size], (target.as_str(), 7000)).unwrap();
+            assert_eq!(receiver.recv(&mut [0; 65_536]).ok(), Some(size), "to {target}");
+        }
+    }
+}
+
 /// Pings twenty times a second for as long as `disturbance` takes, and requires an answer to every one.
 pub fn without_loss(from: &Host, targets: &[&str], disturbance: impl FnOnce()) {
     targets.iter().for_each(|target| wait_ping(from, target));
