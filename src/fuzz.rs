@@ -6,7 +6,7 @@ use crate::api::{self, wire};
 use crate::base::ip;
 use crate::firewall::simulator;
 use crate::peers::{self, Announcement, Peer};
-use crate::{cni, config, netlink, probe};
+use crate::{cni, config, netlink, probe, stand_in};
 
 /// Hands the rest of `bytes` to the parser that the first byte picks.
 pub fn fuzz(bytes: &[u8]) {
@@ -36,6 +36,8 @@ pub fn fuzz(bytes: &[u8]) {
         b'a' => api::fuzz_cluster_info(input),
         b'b' => drop(netlink::decode_rule(input).map(|rule| rule.to_string())),
         b'c' => cni::plugin::fuzz(input),
+        b'd' => stand_in::fuzz(input),
+        b'e' => probe::fuzz_trace(input),
         _ => {}
     }
 }

@@ -30,6 +30,7 @@ mod peers;
 mod probe;
 mod routing;
 mod snapshot;
+mod stand_in;
 mod status;
 mod wireguard;
 

@@ -25,6 +25,7 @@ pub struct Resolver {
     pub trusts_stored: bool,
     /// Sorted, so that round-robin DNS does not look like a change. Absent for a moment at the start.
     pub addresses: watch::Sender<Option<Vec<IpAddr>>>,
+    pub port: watch::Sender<Option<u16>>,
     /// Whether the server has a name whose addresses have yet to be learnt.
     pub is_awaited: watch::Sender<bool>,
 }
@@ -84,6 +85,7 @@ impl Resolver {
     }
 
     fn announce(&self, host: &ServerHost, resolved: &Resolved) {
+        publish(&self.port, Some(host.port));
         let is_known = !resolved.addresses.is_empty();
         if is_known {
             publish(&self.addresses, Some(sorted(resolved)));

@@ -19,6 +19,13 @@ impl Family {
         if address.is_ipv4() { Family::V4 } else { Family::V6 }
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Family::V4 => "IPv4",
+            Family::V6 => "IPv6",
+        }
+    }
+
     pub fn of_net(net: IpNet) -> Family {
         Family::of(net.addr())
     }
@@ -34,10 +41,7 @@ impl Family {
 
 impl fmt::Display for Family {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Family::V4 => "IPv4",
-            Family::V6 => "IPv6",
-        })
+        out.write_str(self.name())
     }
 }
 
@@ -94,6 +98,19 @@ pub fn unfit_for_node(address: IpAddr) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// The Internet checksum of RFC 1071.
+pub fn checksum(message: &[u8]) -> u16 {
+    let (words, odd_byte) = message.as_chunks::<2>();
+    let mut sum: u32 = words.iter().map(|word| u32::from(u16::from_be_bytes(*word))).sum();
+    if let [last] = odd_byte {
+        sum += u32::from(*last) << 8;
+    }
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    !(sum as u16)
 }
 
 #[cfg(test)]

@@ -33,9 +33,16 @@ fn as_table(checks: &[Check]) -> String {
     };
     let rows = checks.iter().map(|check| [check.name, status(check), &check.detail].map(str::to_owned));
     let mut text = table(["CHECK", "STATUS", "DETAIL"], rows);
+    let mut remedies: Vec<(Vec<&str>, &str)> = Vec::new();
     for check in checks.iter().filter(|check| !check.remedy.is_empty()) {
-        text += &format!("\n# Remedy for {}\n", check.name);
-        text.extend(check.remedy.lines().map(|line| printable(line) + "\n"));
+        match remedies.iter_mut().find(|(_, remedy)| *remedy == check.remedy) {
+            Some((names, _)) => names.push(check.name),
+            None => remedies.push((vec![check.name], &check.remedy)),
+        }
+    }
+    for (names, remedy) in remedies {
+        text += &format!("\n# Remedy for {}\n", names.join(", "));
+        text.extend(remedy.lines().map(|line| printable(line) + "\n"));
     }
     text
 }

@@ -49,6 +49,7 @@ pub async fn print(mut config: Config, format: Format) -> Result<(), Failure> {
         network: report.as_ref(),
         findings: None,
         diagnosis: None,
+        stand_in: &Default::default(),
         notices: None,
         host: host.as_ref(),
     };

@@ -1,4 +1,4 @@
-//! `probe`: whether packets reach each peer's pod CIDR.
+//! `probe`: whether packets reach each peer's pod CIDR, and what the stand-in pod meets on this host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -10,10 +10,11 @@ use super::output::{Format, json, show, table};
 use crate::base::failure::Failure;
 use crate::base::text::{excerpt, join};
 use crate::config::Config;
-use crate::faults::Findings;
+use crate::faults::{CheckResult, Findings, HostFault, Topic};
 use crate::network::Availability;
 use crate::probe::{Outcome, Probed};
 use crate::snapshot::{PodNetwork, Row, survey};
+use crate::stand_in::Absence;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,27 +31,48 @@ struct Line {
     reason: String,
     endpoint: Option<SocketAddr>,
     unencrypted: String,
+    /// Why a peer that is ok was not called from pod to pod.
+    not_checked: String,
+}
+
+/// One of the checks of this host.
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    state: &'static str,
+    code: Option<&'static str>,
+    reason: String,
+}
+
+#[derive(Serialize)]
+struct Output {
+    peers: Vec<Line>,
+    checks: Vec<Check>,
 }
 
 pub async fn print(config: &Config, nodes: &[String], format: Format) -> Result<(), Failure> {
     let mut network = PodNetwork::find(config).await?;
     let names = known_names(&network, nodes)?;
-    let findings = network.findings().await;
+    let mut findings = network.findings().await;
     let is_wanted = |name: &str| names.is_empty() || names.contains(name);
-    let mut probed = network.probe(&survey::quiet_api(config), &findings, is_wanted).await.map_err(Failure::Other)?;
+    let (mut probed, of_host) =
+        network.probe(&survey::quiet_api(config), &findings, is_wanted).await.map_err(Failure::Other)?;
     probed.sort_by_key(|result| !result.is_broken());
     let broken = probed.iter().filter(|result| result.is_broken()).count();
     let encrypts = !network.view().config.encrypt.is_off();
     let rows = if encrypts { network.rows() } else { Vec::new() };
     let rows: BTreeMap<_, &Row> = rows.iter().map(|row| ((row.node.as_deref(), row.pod_cidr), row)).collect();
     let row_of = |result: &Probed| rows.get(&(Some(&*result.node), result.pod_cidr)).copied();
-    let lines: Vec<Line> = probed.iter().map(|result| line(&network, result, row_of(result))).collect();
+    let absence =
+        network.stand_in().and(if findings.faults.is_empty() { Ok(()) } else { Err(Absence::HostHasFault) }).err();
+    let peers = probed.iter().map(|result| line(&network, result, row_of(result), absence.as_ref())).collect();
+    let output = Output { peers, checks: checks(&of_host) };
     show(&match format {
-        Format::Json => json(&BTreeMap::from([("peers", lines)]))?,
-        Format::Table => as_table(lines, encrypts),
+        Format::Json => json(&output)?,
+        Format::Table => as_table(output.peers, encrypts) + &checks_as_table(output.checks),
     })?;
 
-    // Probes start and end at hosts, so they pass where a host stops its own pods' packets.
+    findings.absorb(of_host);
     if let Some(fault) = fault_of_this_host(network.report().availability, &findings) {
         return Err(Failure::Other(format!("this host breaks pod traffic: {fault}")));
     }
@@ -86,13 +108,36 @@ fn fault_of_this_host(availability: Availability, findings: &Findings) -> Option
     findings.faults.first().map(ToString::to_string)
 }
 
-fn line(network: &PodNetwork, result: &Probed, row: Option<&Row>) -> Line {
+fn checks(of_host: &Findings) -> Vec<Check> {
+    let topics: BTreeSet<Topic> = of_host.checked.keys().copied().chain(of_host.all().map(HostFault::topic)).collect();
+    let check = |topic: Topic| {
+        let faults = Vec::from_iter(of_host.all().filter(|fault| fault.topic() == topic));
+        let (state, reason) = match of_host.checked.get(&topic).filter(|_| faults.is_empty()) {
+            Some(CheckResult::Passed(seen)) => ("ok", seen.clone()),
+            Some(CheckResult::Unknown(why)) => ("skipped", why.clone()),
+            None => ("failed", join(&faults, ". Also, ")),
+        };
+        Check { name: topic.name(), state, code: faults.first().map(|fault| fault.reason()), reason }
+    };
+    topics.into_iter().map(check).collect()
+}
+
+fn checks_as_table(checks: Vec<Check>) -> String {
+    if checks.is_empty() {
+        return String::new();
+    }
+    let rows = checks.into_iter().map(|check| [check.name.to_owned(), check.state.to_owned(), check.reason]);
+    format!("\n{}", table(["THIS-HOST", "STATE", "REASON"], rows))
+}
+
+/// `absence` says why this host's stand-in made no calls, if so.
+fn line(network: &PodNetwork, result: &Probed, row: Option<&Row>, absence: Option<&Absence>) -> Line {
     let mut reason = result.outcome.explanation();
     if let Some(peer) = network.peer(&result.node) {
         if result.is_broken() && !peer.ready {
             reason = format!("the Node is not Ready, and {reason}");
         }
-        if peer.has_fault && matches!(result.outcome, Outcome::Passed { .. }) {
+        if peer.has_fault && matches!(result.outcome, Outcome::Called { .. } | Outcome::Passed { .. }) {
             reason = "its host answers, but reports a fault of its own; `kube-node-agent status` names it".to_owned();
         }
     }
@@ -110,12 +155,19 @@ fn line(network: &PodNetwork, result: &Probed, row: Option<&Row>) -> Line {
         reason,
         endpoint: row.and_then(|row| row.endpoint),
         unencrypted: join(row.and_then(|row| row.exposure), ""),
+        not_checked: match (&result.outcome, absence) {
+            (Outcome::Called { .. } | Outcome::Failed(_) | Outcome::Skipped(_), _) => String::new(),
+            (_, Some(absence)) => format!("TCP, UDP and loss: {absence}"),
+            (_, None) => "TCP, UDP and loss: both Nodes need a stand-in pod in this family".to_owned(),
+        },
     }
 }
 
 fn as_table(lines: Vec<Line>, encrypts: bool) -> String {
     let rows = lines.into_iter().map(|line| {
-        let shows_unencrypted = line.reason.is_empty() && !line.unencrypted.is_empty();
+        let remarks =
+            [("", &line.reason), ("not encrypted: ", &line.unencrypted), ("not checked: ", &line.not_checked)];
+        let remark = remarks.iter().find(|(_, text)| !text.is_empty()).map(|(title, text)| format!("{title}{text}"));
         [
             line.node,
             join(line.pod_cidr, ""),
@@ -124,7 +176,7 @@ fn as_table(lines: Vec<Line>, encrypts: bool) -> String {
             line.rtt_ms.map(|rtt| format!("{rtt:.2} ms")).unwrap_or_default(),
             join(line.mtu, ""),
             join(line.endpoint, ""),
-            if shows_unencrypted { format!("not encrypted: {}", line.unencrypted) } else { line.reason },
+            remark.unwrap_or_default(),
         ]
     });
     if encrypts {

@@ -1,4 +1,4 @@
-//! The addresses that pods hold, and their hostPorts. Everything here blocks.
+//! The addresses that pods hold, and their hostPorts. All but [`with_leases`] blocks.
 //!
 //! The directory, its lock and its file for each address are those of the `host-local` plugin, so that no address is
 //! given twice in a move from or to flannel. Nothing is synced to disk, since no pod outlasts a power cut.
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::conf;
 use super::host_ports::HostPort;
 use crate::base::device::POD_LINK_PREFIX;
-use crate::base::store;
+use crate::base::{disk, store};
 
 const PORTS_VERSION: u32 = 1;
 const PORTS_PREFIX: &str = "ports.";
@@ -81,10 +81,38 @@ fn candidates(range: IpNet, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr
     let all = assignable(range);
     let last = last.filter(|last| range.contains(last)).map(number).filter(|last| all.contains(last));
     let last = last.unwrap_or(*all.end());
-    (last..=*all.end()).skip(1).chain(*all.start()..=last).map(move |number| match range {
+    (last..=*all.end()).skip(1).chain(*all.start()..=last).map(move |number| address(range, number))
+}
+
+/// The assignable addresses, from the last down. In a wide range it begins at one that is short to write.
+pub fn from_the_top(range: IpNet) -> impl Iterator<Item = IpAddr> {
+    let all = assignable(range);
+    let top = (*all.end()).min(number(range.network()).saturating_add(0xfffe));
+    (*all.start()..=top).rev().map(move |number| address(range, number))
+}
+
+fn address(range: IpNet, number: u128) -> IpAddr {
+    match range {
         IpNet::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
         IpNet::V6(_) => Ipv6Addr::from_bits(number).into(),
-    })
+    }
+}
+
+pub fn free_addresses(range: IpNet, leases: &[Lease]) -> u128 {
+    let all = assignable(range);
+    let held = leases.iter().filter(|lease| range.contains(&lease.address) && all.contains(&number(lease.address)));
+    let count = if all.is_empty() { 0 } else { all.end() - all.start() + 1 };
+    count.saturating_sub(held.count() as u128)
+}
+
+/// Does `work` on another thread, as the service must.
+pub async fn with_leases<T: Send + 'static>(
+    work: impl FnOnce(Leases) -> io::Result<T> + Send + 'static,
+) -> Result<T, String> {
+    let leases = Leases::of_this_host();
+    let directory = leases.directory.clone();
+    let outcome = disk::run(&directory, move || work(leases)).await.flatten();
+    outcome.map_err(|error| format!("cannot keep the pods' leases and hostPorts in {}: {error}", directory.display()))
 }
 
 #[derive(Clone)]
@@ -112,19 +140,19 @@ impl Leases {
         }
     }
 
+    pub fn holder_of(&self, address: IpAddr) -> io::Result<Option<Attachment>> {
+        let Some(text) = self.read(&address.to_string())? else { return Ok(None) };
+        let mut words = text.split_whitespace().map(str::to_owned);
+        let container_id = words.next().unwrap_or_default();
+        // Early versions of host-local stored no interface.
+        Ok(Some(Attachment { container_id, interface: words.next().unwrap_or("eth0".to_owned()) }))
+    }
+
     /// In the order of their addresses.
     pub fn all(&self) -> io::Result<Vec<Lease>> {
         let mut leases = Vec::new();
-        for name in self.names()? {
-            if let Ok(address) = name.parse()
-                && let Some(text) = self.read(&name)?
-            {
-                let mut words = text.split_whitespace().map(str::to_owned);
-                let container_id = words.next().unwrap_or_default();
-                // Early versions of host-local stored no interface.
-                let interface = words.next().unwrap_or("eth0".to_owned());
-                leases.push(Lease { address, holder: Attachment { container_id, interface } });
-            }
+        for address in self.names()?.iter().filter_map(|name| name.parse().ok()) {
+            leases.extend(self.holder_of(address)?.map(|holder| Lease { address, holder }));
         }
         leases.sort_by_key(|lease| lease.address);
         Ok(leases)
@@ -178,16 +206,26 @@ impl Locked {
         let cursor = format!("last_reserved_ip.{place}");
         let last = self.read(&cursor)?.and_then(|text| text.trim().parse().ok());
         for address in candidates(range, last) {
-            match File::create_new(self.directory.join(address.to_string())) {
+            match self.create(holder, address) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                file => {
-                    file?.write_all(holder.to_string().as_bytes())?;
+                created => {
+                    created?;
                     fs::write(self.directory.join(cursor), address.to_string())?;
                     return Ok(Some(address));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Leaves the holder with these addresses and no others. Fails if another holds one.
+    pub fn reserve_exactly(&self, holder: &Attachment, addresses: &[IpAddr]) -> io::Result<()> {
+        self.release_all(holder)?;
+        addresses.iter().try_for_each(|address| self.create(holder, *address))
+    }
+
+    fn create(&self, holder: &Attachment, address: IpAddr) -> io::Result<()> {
+        File::create_new(self.directory.join(address.to_string()))?.write_all(holder.to_string().as_bytes())
     }
 
     pub fn release(&self, address: IpAddr) -> io::Result<()> {
@@ -235,6 +273,7 @@ mod tests {
             let (range, last): (IpNet, _) = (range.parse().unwrap(), last.map(|last| last.parse().unwrap()));
             assert_eq!(join(candidates(range, last), " "), expected, "{range}");
             assert_eq!(has_room_for_a_pod(range), !expected.is_empty());
+            assert_eq!(free_addresses(range, &[]), expected.split_whitespace().count() as u128);
         }
     }
 

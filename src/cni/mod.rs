@@ -7,9 +7,11 @@ pub mod file;
 pub mod host_ports;
 pub mod install;
 mod leases;
+mod link_settings;
 pub mod plugin;
 mod pods;
 pub mod socket;
+pub mod stand_in;
 mod sweep;
 
 pub use conf::{FILE, PLUGIN, path};

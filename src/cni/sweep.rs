@@ -11,15 +11,18 @@ use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
 
 use super::host_ports::{Forward, HostPort, is_misdirected};
-use super::leases::{Lease, Leases};
+use super::leases::{Lease, Leases, free_addresses, with_leases};
 use super::pods::{self, Pod};
+use super::stand_in;
 use crate::base::device::{POD_BRIDGE, POD_LINK_PREFIX};
-use crate::base::disk;
+use crate::base::ip::Family;
 use crate::netlink::{self, Containers, Route, conntrack};
 
 #[derive(Default)]
 pub struct Sweep {
     pub forwards: Vec<Forward>,
+    /// How many more pods each pod CIDR has room for.
+    pub free_addresses: Vec<(Family, u128)>,
     /// The routes of the pods in this Node's pod CIDRs.
     routes: Vec<Route>,
     /// The leases in those ranges that have no link of ours. Those outside may belong to another network namespace.
@@ -46,15 +49,6 @@ fn index_of(link: &str) -> io::Result<Option<u32>> {
     }
 }
 
-async fn with_leases<T: Send + 'static>(
-    work: impl FnOnce(Leases) -> io::Result<T> + Send + 'static,
-) -> Result<T, String> {
-    let leases = Leases::of_this_host();
-    let directory = leases.directory.clone();
-    let outcome = disk::run(&directory, move || work(leases)).await.flatten();
-    outcome.map_err(|error| format!("cannot keep the pods' leases and hostPorts in {}: {error}", directory.display()))
-}
-
 impl Sweep {
     pub async fn observe(pod_cidrs: &[IpNet]) -> Result<Sweep, String> {
         let pod_cidrs = pod_cidrs.to_vec();
@@ -64,6 +58,9 @@ impl Sweep {
     fn read(leases: &Leases, pod_cidrs: &[IpNet]) -> io::Result<Sweep> {
         let mut sweep = Sweep::default();
         let all = leases.all()?;
+        let of_pods = Vec::from_iter(all.iter().filter(|lease| lease.holder != stand_in::holder()).cloned());
+        sweep.free_addresses =
+            pod_cidrs.iter().map(|it| (Family::of_net(*it), free_addresses(*it, &of_pods))).collect();
         let with_ports = BTreeSet::from_iter(leases.links_with_ports()?);
         for lease in all {
             let link = lease.holder.link();

@@ -17,7 +17,7 @@ use crate::kubelet::NodeIp;
 use crate::machine::{Machine, has_net_admin};
 use crate::node::{self, Identity, differing_write_once_fields, needs_duplicate_check};
 use crate::peers::{LocalNode, Peer};
-use crate::probe::Probed;
+use crate::probe::{self, Probed};
 use crate::snapshot::survey::Survey;
 use crate::snapshot::{PodNetwork, Row, Service, Snapshot, ask_service, survey};
 
@@ -167,11 +167,16 @@ impl Facts {
         } else {
             Err("the service has yet to get its Node and its peers from the API server; see `service`".to_owned())
         };
-        let findings = network.findings().await;
-        let probed = match &has_peers {
+        let mut findings = network.findings().await;
+        let swept = match &has_peers {
             Ok(()) => network.probe(api, &findings, |_| true).await,
             Err(why) => Err(why.clone()),
         };
+        let (probed, of_host) = match swept {
+            Ok((probed, of_host)) => (Ok(probed), of_host),
+            Err(why) => (Err(why.clone()), probe::not_checked(config, &why)),
+        };
+        findings.absorb(of_host);
         let rows = has_peers.map(|()| network.rows());
         let has_wireguard = Path::new("/sys/module/wireguard").exists();
         Ok(NetworkFacts { network, findings, is_from_service, rows, probed, has_wireguard })

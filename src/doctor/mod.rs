@@ -1,4 +1,4 @@
-//! `doctor`: observes this host and its cluster into plain facts, and judges them. Writes nothing.
+//! `doctor`: observes this host and its cluster into plain facts, and judges them. Leaves nothing changed.
 
 mod checks;
 mod cluster;

@@ -1,7 +1,7 @@
-//! From facts to faults. Only what is certain counts: a rule that cannot be judged is no fault. Pure.
+//! From facts to faults. Those that only packets can show are found by probes. Pure.
 
 mod cni_files;
-mod firewall;
+mod echoes;
 mod mtu;
 mod pods;
 mod ranges;
@@ -22,12 +22,12 @@ const CHECKS: [fn(Evidence<'_>, &mut Findings); 12] = [
     pods::attached,
     pods::forwarding,
     pods::policy_routing,
-    firewall::check,
     tables::nat,
     tables::pod_filter,
     cni_files::directory,
     tables::tunnel_filter,
     mtu::check,
+    echoes::check,
 ];
 
 pub fn diagnose(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> Findings {

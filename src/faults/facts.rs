@@ -1,6 +1,5 @@
 //! All that this host's faults are judged from. They are judged again only when a fact changes, so no fact is a counter.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
@@ -8,17 +7,13 @@ use ipnet::IpNet;
 use super::detours::Detour;
 use crate::base::ip::Family;
 use crate::cni::{CniDirectory, Pods};
-use crate::config::{NetworkConfig, Routing};
+use crate::config::NetworkConfig;
 use crate::firewall::simulator::Firewall;
 use crate::network::Report;
 
 #[derive(Default, PartialEq)]
 pub struct HostFacts {
     pub firewall: Firewall,
-    /// Read only where pods need NAT and the agent does none.
-    pub nat_tables: Firewall,
-    /// This host's addresses at which a table that the service left takes the tunnel out of connection tracking.
-    pub untracked: Vec<IpAddr>,
     pub pods: Pods,
     pub detours: Vec<Detour>,
     pub not_forwarding: Vec<Family>,
@@ -60,10 +55,4 @@ pub struct Evidence<'a> {
 /// This Node's pod CIDRs. Until it has any, the cluster's ranges stand in, so that a host can be checked before it joins.
 pub fn pod_ranges<'a>(config: &'a NetworkConfig, report: &'a Report) -> &'a [IpNet] {
     if report.pod_cidrs.is_empty() { &config.cluster_cidrs } else { &report.pod_cidrs }
-}
-
-/// IPv6 pods, and those on a network that delivers pod ranges itself, commonly go without NAT.
-pub fn relies_on_others_for_nat(config: &NetworkConfig) -> bool {
-    let has_ipv4 = Family::V4.net_in(&config.cluster_cidrs).is_some();
-    config.hosts_pods && !config.masquerade && config.routing != Routing::Off && has_ipv4
 }

@@ -1,6 +1,6 @@
 //! The faults that a host can have, and the names under which each is reported.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::detours::Detour;
 use crate::base::ip::Family;
 use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::firewall::simulator::Hook;
 use crate::network::{NarrowUplink, UplinkMtu};
 
 /// Addresses are sorted.
@@ -16,6 +17,8 @@ use crate::network::{NarrowUplink, UplinkMtu};
 pub enum HostFault {
     GuardMissing,
     PodCidrTooSmall(IpNet),
+    /// The cluster has a range in this family, and the Node a pod CIDR only in the other.
+    PodCidrMissing(Family),
     /// With the directories that it should be in.
     PluginMissing(Vec<PathBuf>),
     CniFileMissing(PathBuf),
@@ -42,11 +45,16 @@ pub enum HostFault {
     Misrouted(Detour),
     FirewallDrops {
         traffic: Blocked,
-        chain: DroppingChain,
+        rule: Box<DroppingRule>,
     },
     FirewalldLocked(Blocked),
     NatMissing,
-    NothingTranslates(IpNet),
+    /// These five are what the stand-in pod meets. An address is one that it calls in vain.
+    PodsNotForwarded(Family),
+    HostCannotReachPods(Family),
+    NothingTranslates(SocketAddr),
+    PodsCannotReachApi(SocketAddr),
+    ServicesUnreachable(SocketAddr),
     TunnelUnfiltered,
     PeerNotEncrypted,
     NetworkOverlaps {
@@ -74,24 +82,50 @@ pub enum HostFault {
 pub enum Blocked {
     /// Forwarded traffic of this cluster range.
     Pods(IpNet),
+    /// This host's connections to its pods, and their neighbour discovery.
+    HostAndPods(Family),
+    /// Connections from this cluster range to this port of the host.
+    PodsToApi(IpNet, u16),
     Vxlan(Family, u16),
     Wireguard(Family, u16),
 }
 
-/// With all that it takes to add a rule to it.
+/// A rule or a policy that was seen to drop a packet, with all that it takes to put another rule before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DroppingChain {
-    /// In the words of the program that shows it.
-    pub description: String,
+pub struct DroppingRule {
     /// The iptables program that edits the table. Absent if nft does.
     pub iptables: Option<String>,
     pub nft_family: String,
     pub table: String,
-    pub name: String,
-    /// Whether only the chain's policy drops the packet.
+    pub hook: Hook,
+    pub base_chain: String,
+    pub chain: String,
+    /// Absent for a policy.
+    pub text: Option<String>,
+    /// Whether the packet would have met a rule at the end of the base chain.
     pub reaches_end: bool,
-    /// Whether the packet bears the agent's mark there.
-    pub sees_mark: bool,
+    pub manager: Option<Manager>,
+}
+
+/// A firewall that stores its rules, and has commands of its own for them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Manager {
+    Ufw,
+    Firewalld { owns_table: bool },
+}
+
+impl Manager {
+    /// ufw's commands add no rule before those of its chains named `before`.
+    pub fn ufw_if(chain: &str, is_its_policy: bool) -> Option<Manager> {
+        (is_its_policy || (chain.starts_with("ufw") && !chain.contains("before"))).then_some(Manager::Ufw)
+    }
+}
+
+impl DroppingRule {
+    /// Those refuse a Service that has no endpoints.
+    pub fn is_kube_proxys(&self) -> bool {
+        self.table == "kube-proxy" || self.chain == "KUBE-SERVICES"
+    }
 }
 
 /// What a fault is about. Each is one of `doctor`'s checks, and one line on the health board.
@@ -112,6 +146,9 @@ pub enum Topic {
     TunnelFilter,
     WireguardPort,
     Nat,
+    HostToPod,
+    PodToApi,
+    Services,
     CniPlugins,
     CniFile,
 }
@@ -133,6 +170,9 @@ impl Topic {
             Topic::TunnelFilter => "tunnel-filter",
             Topic::WireguardPort => "wireguard-port",
             Topic::Nat => "nat",
+            Topic::HostToPod => "host-to-pod",
+            Topic::PodToApi => "pod-to-api",
+            Topic::Services => "services",
             Topic::CniPlugins => "cni-plugins",
             Topic::CniFile => "cni-file",
         }
@@ -143,6 +183,8 @@ impl Blocked {
     pub fn topic(self) -> Topic {
         match self {
             Blocked::Pods(_) => Topic::Firewall,
+            Blocked::HostAndPods(_) => Topic::HostToPod,
+            Blocked::PodsToApi(..) => Topic::PodToApi,
             Blocked::Vxlan(..) => Topic::TunnelPort,
             Blocked::Wireguard(..) => Topic::WireguardPort,
         }
@@ -164,6 +206,7 @@ impl HostFault {
         match self {
             GuardMissing => ("GuardMissing", Topic::Guard),
             PodCidrTooSmall(_) => ("PodCIDRTooSmall", Topic::PodCidr),
+            PodCidrMissing(_) => ("PodCIDRMissing", Topic::PodCidr),
             PluginMissing(_) => ("CNIPluginsMissing", Topic::CniPlugins),
             CniFileMissing(_) => ("CNIFileMissing", Topic::CniFile),
             CniFileShadowed(_) | CniFileFollowed(_) => ("OtherCNIFile", Topic::CniFile),
@@ -171,9 +214,14 @@ impl HostFault {
             PodsStranded { .. } => ("PodsStranded", Topic::Pods),
             PodsUnrouted { .. } => ("PodsUnrouted", Topic::Pods),
             ForwardingOff { .. } | LinkForwardingOff { .. } => ("ForwardingOff", Topic::Forwarding),
-            Misrouted(_) => ("Misrouted", Topic::Pods),
-            FirewallDrops { traffic: Blocked::Pods(_), .. } => ("FirewallDropsPods", Topic::Firewall),
-            FirewallDrops { traffic, .. } => ("FirewallDropsTunnel", traffic.topic()),
+            Misrouted(_) | PodsNotForwarded(_) => ("Misrouted", Topic::Pods),
+            FirewallDrops { traffic: traffic @ (Blocked::Vxlan(..) | Blocked::Wireguard(..)), .. } => {
+                ("FirewallDropsTunnel", traffic.topic())
+            }
+            FirewallDrops { traffic, .. } => ("FirewallDropsPods", traffic.topic()),
+            HostCannotReachPods(_) => ("HostCannotReachPods", Topic::HostToPod),
+            PodsCannotReachApi(_) => ("PodsCannotReachAPI", Topic::PodToApi),
+            ServicesUnreachable(_) => ("ServicesUnreachable", Topic::Services),
             FirewalldLocked(traffic) => ("FirewallDropsPods", traffic.topic()),
             NatMissing | NothingTranslates(_) => ("NATMissing", Topic::Nat),
             TunnelUnfiltered => ("TunnelUnfiltered", Topic::TunnelFilter),
@@ -190,8 +238,9 @@ impl HostFault {
         match self {
             GuardMissing | CniFileMissing(_) | CniFileMtu { .. } | ForwardingOff { .. } => true,
             NatMissing | PluginMissing(_) | PodsUnfiltered | TunnelUnfiltered => true,
-            FirewallDrops { traffic: Blocked::Pods(_), .. } => config.accept_forwarding.is_on(),
-            FirewallDrops { .. } => config.accept_forwarding == AcceptForwarding::Marked,
+            FirewallDrops { traffic: Blocked::Vxlan(..) | Blocked::Wireguard(..), rule } => {
+                config.accept_forwarding == AcceptForwarding::Marked && rule.hook == Hook::Input
+            }
             _ => false,
         }
     }

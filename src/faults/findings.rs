@@ -47,11 +47,17 @@ impl Findings {
         self.warnings.retain(&keep);
     }
 
-    pub(super) fn passed(&mut self, topic: Topic, seen: impl Into<String>) {
+    /// Adds the faults and the results of checks that probes have found.
+    pub fn absorb(&mut self, probed: Findings) {
+        self.faults.extend(probed.faults);
+        self.checked.extend(probed.checked);
+    }
+
+    pub fn passed(&mut self, topic: Topic, seen: impl Into<String>) {
         self.checked.insert(topic, CheckResult::Passed(seen.into()));
     }
 
-    pub(super) fn unknown(&mut self, topic: Topic, why: impl Into<String>) {
+    pub fn unknown(&mut self, topic: Topic, why: impl Into<String>) {
         self.checked.insert(topic, CheckResult::Unknown(why.into()));
     }
 }

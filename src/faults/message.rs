@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::fault::{Blocked, HostFault};
+use super::fault::{Blocked, DroppingRule, HostFault};
 use crate::base::ip::Family;
 use crate::base::text::{join, printable};
 use crate::cni;
@@ -57,15 +57,34 @@ impl fmt::Display for HostFault {
                 printable(&a_few(links)),
                 printable(&a_few(&Vec::from_iter(links.iter().map(|link| forwarding::link_setting(link))))),
             ),
-            HostFault::FirewallDrops { traffic: traffic @ Blocked::Pods(range), chain } => write!(
+            HostFault::FirewallDrops { traffic: traffic @ Blocked::Pods(range), rule } => write!(
                 out,
-                "{} drops {traffic}; accept that of {range} there, by hand where --accept-forwarding does not: \
+                "{rule} drops {traffic}; accept that of {range} there, by hand where --accept-forwarding does not: \
                  {SEE_DOCTOR}",
-                shortened(&chain.description),
             ),
-            HostFault::FirewallDrops { traffic, chain } => {
-                write!(out, "{} drops {traffic}; accept that port there: {SEE_DOCTOR}", shortened(&chain.description))
+            HostFault::FirewallDrops { traffic, rule } => {
+                write!(out, "{rule} drops {traffic}; accept that there: {SEE_DOCTOR}")
             }
+            HostFault::PodsNotForwarded(family) => write!(
+                out,
+                "the kernel finds no route for some of the pods' {family} packets; look for an `ip rule` or a route \
+                 that rejects them, and at rp_filter",
+            ),
+            HostFault::HostCannotReachPods(family) => write!(
+                out,
+                "this host cannot connect to its pods in {family}, so the kubelet's probes fail; look for an `ip rule`, \
+                 a filter or an eBPF program that stops it",
+            ),
+            HostFault::PodsCannotReachApi(server) => write!(
+                out,
+                "pods cannot connect to the API server at {server}, although this host can; look for a rule or a route \
+                 that keeps their packets from NAT, such as one of --masquerade-except, or for a filter on the way",
+            ),
+            HostFault::ServicesUnreachable(service) => write!(
+                out,
+                "pods reach the API server, but not its Service at {service}, so Services are dead on this Node; \
+                 restart its kube-proxy, or restart the agent if this Node is to have none",
+            ),
             HostFault::FirewalldLocked(traffic) => write!(
                 out,
                 "firewalld drops {traffic}, and owns its table, so the agent cannot add its rule; run \
@@ -87,10 +106,15 @@ impl fmt::Display for HostFault {
                 "after a boot, CRI-O would put pods on {} until the service has run; rename that file",
                 path(other),
             ),
-            HostFault::NothingTranslates(pod_cidr) => write!(
+            HostFault::NothingTranslates(server) => write!(
                 out,
-                "nothing translates traffic from {pod_cidr} that leaves the cluster, so replies may not reach pods; \
-                 set --masquerade, unless your network routes pod addresses",
+                "pods cannot connect to the API server at {server}, although this host can, and the agent does no NAT \
+                 for them; set --masquerade, or have your network route pod addresses",
+            ),
+            HostFault::PodCidrMissing(family) => write!(
+                out,
+                "this Node has no {family} pod CIDR, as it is older than the cluster's {family} range, so its pods have \
+                 no {family} address; drain and delete the Node, so that it gets both",
             ),
             HostFault::NetworkOverlaps { net, link } => write!(
                 out,
@@ -147,8 +171,24 @@ impl fmt::Display for Blocked {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Blocked::Pods(_) => out.write_str("forwarded pod traffic"),
+            Blocked::HostAndPods(family) => write!(out, "{family} packets between this host and its pods"),
+            Blocked::PodsToApi(_, port) => write!(out, "pods' connections to the API server's port {port}"),
             Blocked::Vxlan(family, port) => write!(out, "the {family} tunnel's UDP port {port}"),
             Blocked::Wireguard(family, port) => write!(out, "WireGuard's UDP port {port} in {family}"),
+        }
+    }
+}
+
+impl fmt::Display for DroppingRule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (chain, table) = (shortened(&self.chain), shortened(&self.table));
+        match &self.text {
+            Some(text) => write!(out, "the rule [{}] in chain {chain}", shortened(text))?,
+            None => write!(out, "the policy of chain {chain}")?,
+        }
+        match &self.iptables {
+            Some(program) => write!(out, " of {program}'s table {table}"),
+            None => write!(out, " of the nftables table {} {table}", self.nft_family),
         }
     }
 }

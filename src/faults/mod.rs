@@ -17,7 +17,7 @@ pub use credentials::{CredentialFault, DryRuns, try_forbidden_writes, watch_cred
 pub use detours::{Detour, Traffic};
 pub use diagnosis::diagnose;
 pub use facts::HostFacts;
-pub use fault::{Blocked, DroppingChain, HostFault, Topic};
+pub use fault::{Blocked, DroppingRule, HostFault, Manager, Topic};
 pub use findings::{CheckResult, Findings};
 pub use observer::{Observer, examine};
 pub use tracker::Tracker;

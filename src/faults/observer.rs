@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::detours;
 use super::diagnosis::diagnose;
-use super::facts::{HostFacts, PluginFiles, pod_ranges, relies_on_others_for_nat};
+use super::facts::{HostFacts, PluginFiles, pod_ranges};
 use super::findings::Findings;
 use crate::base::device::Device;
 use crate::base::ip::Family;
@@ -18,35 +18,26 @@ use crate::base::{disk, sysctl};
 use crate::cni::install::{DEFAULT_DIRECTORY, Directories};
 use crate::cni::{CniDirectory, PodReader, Pods};
 use crate::config::{Encrypt, NetworkConfig};
-use crate::firewall::simulator::{Firewall, FirewallReader, read_nat_tables};
+use crate::firewall::simulator::{Firewall, FirewallReader};
 use crate::firewall::{nat, peer_filter, pod_filter};
 use crate::netlink::Nftables;
 use crate::network::{Report, forwarding};
-use crate::nftables::nft;
 use crate::routing::transport::vxlan;
 use crate::wireguard::guard;
 
-/// What is costly to read is read again ever more seldom: the `nat` tables, which hold kube-proxy's rules, and the pods.
-/// Soon after a boot, other programs are still starting.
+/// The pods are costly to read, and are read again ever more seldom. Soon after a boot, other programs are still starting.
 const FIRST_EXPIRY: Duration = Duration::from_secs(30);
 const LONGEST_EXPIRY: Duration = Duration::from_secs(900);
 
 /// Looks once, for a command that has found no service to ask.
 pub async fn examine(config: &NetworkConfig, report: &Report) -> Findings {
     let firewall = FirewallReader::open(config).read().await;
-    let mut facts = Observer::open().observe(config, report, firewall).await;
-    // A running service restores connection tracking as soon as the firewall needs it.
-    if let Ok(Some(listing)) = nft::list_table(nat::TABLE).await {
-        let addresses = report.underlays.iter().map(|underlay| underlay.address);
-        facts.untracked = addresses.filter(|address| nat::untracks(&listing, *address)).collect();
-    }
-    diagnose(config, report, &facts)
+    diagnose(config, report, &Observer::open().observe(config, report, firewall).await)
 }
 
 pub struct Observer {
     pods: PodReader,
     nftables: Option<Nftables>,
-    nat_tables: Option<Firewall>,
     expires_at: Instant,
     expiry: Backoff,
 }
@@ -56,7 +47,6 @@ impl Observer {
         Observer {
             pods: PodReader::open(),
             nftables: Nftables::open().ok(),
-            nat_tables: None,
             expires_at: Instant::now(),
             expiry: Backoff::new(FIRST_EXPIRY, LONGEST_EXPIRY),
         }
@@ -67,15 +57,9 @@ impl Observer {
         self.pods.expire();
     }
 
-    /// Has the next observation read everything anew.
-    pub fn expire_all(&mut self) {
-        self.pods.expire();
-        self.nat_tables = None;
-    }
-
     pub async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts {
         if self.expires_at <= Instant::now() {
-            self.expire_all();
+            self.expire_pods();
             self.expires_at = Instant::now() + self.expiry.delay();
         }
         let mut facts = HostFacts { firewall, ..HostFacts::default() };
@@ -90,9 +74,6 @@ impl Observer {
         }
         if pod_ranges(config, report).iter().any(|cidr| nat::translates(config, Family::of_net(*cidr))) {
             facts.has_nat = self.has_table(nat::TABLE).await;
-        }
-        if relies_on_others_for_nat(config) {
-            facts.nat_tables = self.nat_tables().await;
         }
         let has_device = |family: &Family| if_nametoindex(Device::Vxlan(*family).name()).is_ok();
         if vxlan::is_allowed(config) && Family::BOTH.iter().any(has_device) {
@@ -128,13 +109,6 @@ impl Observer {
     async fn has_table(&mut self, name: &str) -> Option<bool> {
         self.nftables.as_mut()?.has_rules(name).await.ok()
     }
-
-    async fn nat_tables(&mut self) -> Firewall {
-        match &self.nat_tables {
-            Some(tables) => tables.clone(),
-            None => self.nat_tables.insert(read_nat_tables().await).clone(),
-        }
-    }
 }
 
 /// Absent while the file system hangs.
@@ -152,7 +126,7 @@ fn links_not_forwarding(report: &Report, pods: &Pods) -> Vec<String> {
     let Some(underlay) = report.underlay(Family::V4) else { return Vec::new() };
     let mut links = BTreeSet::from([underlay.uplink.as_str()]);
     links.extend(pods.iter().map(|pod| pod.link.as_str()));
-    links.extend(underlay.peer_links.keys().map(String::as_str));
+    links.extend(underlay.peer_links.iter().map(String::as_str));
     links.into_iter().filter(|link| forwarding::is_off_on(link)).map(str::to_owned).collect()
 }
 

@@ -124,10 +124,6 @@ pub fn is_for_other_pods(listing: &str, pod_cidrs: &[IpNet]) -> bool {
     listing.lines().any(|rule| rule.contains("masquerade") && !is_known(rule))
 }
 
-/// Whether a listing of the table takes the tunnel's packets at this address out of connection tracking.
-pub fn untracks(listing: &str, address: IpAddr) -> bool {
-    listing.lines().any(|rule| rule.ends_with("notrack") && rule.contains(&format!(" {address} ")))
-}
 #[cfg(test)]
 mod tests {
     use super::*;

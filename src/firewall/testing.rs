@@ -8,6 +8,6 @@ use crate::base::ip::Family;
 /// `rules` are as `iptables -S` prints them, separated by semicolons.
 pub fn firewall(family: Family, rules: &str) -> Firewall {
     let tables =
-        super::simulator::parse_iptables(&format!("*filter\n{}", rules.replace("; ", "\n")), "iptables", family);
+        super::simulator::iptables::parse(&format!("*filter\n{}", rules.replace("; ", "\n")), "iptables", family);
     Firewall { tables: tables.into_iter().map(Rc::new).collect(), ..Firewall::default() }
 }

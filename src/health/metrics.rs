@@ -20,6 +20,11 @@ pub struct Metrics {
     probes: Family<Label, Counter>,
     /// Absent while it is not known.
     pub pod_network_degraded: Cell<Option<bool>>,
+    /// Absent unless it is degraded.
+    pub degraded_reason: Cell<Option<&'static str>>,
+    pub round_trips: Counter,
+    pub lost_round_trips: Counter,
+    free_pod_addresses: Family<Label, Gauge>,
     pub reads_records: Gauge,
     pub repairs: Counter,
     pub reconcile_seconds: Histogram,
@@ -38,6 +43,10 @@ impl Default for Metrics {
             wireguard_peers: Family::default(),
             probes: Family::default(),
             pod_network_degraded: Cell::default(),
+            degraded_reason: Cell::default(),
+            round_trips: Counter::default(),
+            lost_round_trips: Counter::default(),
+            free_pod_addresses: Family::default(),
             reads_records: Gauge::default(),
             repairs: Counter::default(),
             reconcile_seconds: Histogram::new([0.0001, 0.0005, 0.002, 0.01, 0.05, 0.2, 1.0, 5.0]),
@@ -74,8 +83,14 @@ impl Metrics {
         self.wireguard_peers.get_or_create(&[("endpoint", endpoint)]).set(count);
     }
 
+    pub fn set_free_pod_addresses(&self, family: &'static str, count: u128) {
+        self.free_pod_addresses.get_or_create(&[("family", family)]).set(count.try_into().unwrap_or(i64::MAX));
+    }
+
     pub fn encode(&self, ready: bool) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("kube_node_agent");
+        let version = labelled_one("version", env!("CARGO_PKG_VERSION"));
+        registry.register("build_info", "Always 1, with the agent's version", version);
         registry.register("ready", "Whether /readyz passes", ConstGauge::new(i64::from(ready)));
         registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
         registry.register("peers", "Peers' pod CIDRs by state", self.peers.clone());
@@ -90,6 +105,15 @@ impl Metrics {
             let help = "Whether PodNetworkDegraded is True";
             registry.register("pod_network_degraded", help, ConstGauge::new(i64::from(degraded)));
         }
+        if let Some(reason) = self.degraded_reason.get() {
+            let help = "1, with the reason, while PodNetworkDegraded is True";
+            registry.register("pod_network_degraded_reason", help, labelled_one("reason", reason));
+        }
+        let help = "Round trips from the stand-in pod to those of peers";
+        registry.register("probe_round_trips", help, self.round_trips.clone());
+        registry.register("probe_round_trips_lost", "Those of them that were lost", self.lost_round_trips.clone());
+        let help = "How many more pods this Node's pod CIDR has room for";
+        registry.register("free_pod_addresses", help, self.free_pod_addresses.clone());
         for (name, help, moment) in [
             ("heartbeat_age_seconds", "Time since the Lease was renewed", self.last_heartbeat.get()),
             ("metadata_age_seconds", "Time since cloud metadata was read", self.last_metadata.get()),
@@ -106,4 +130,10 @@ impl Metrics {
         prometheus_client::encoding::text::encode(&mut text, &registry)?;
         Ok(text)
     }
+}
+
+fn labelled_one(name: &'static str, value: &'static str) -> Family<Label, Gauge> {
+    let series = Family::<Label, Gauge>::default();
+    series.get_or_create(&[(name, value)]).set(1);
+    series
 }

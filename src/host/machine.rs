@@ -20,8 +20,8 @@ use crate::network::{Report, forwarding};
 pub trait Host: Tables {
     async fn observe(&mut self, config: &NetworkConfig, report: &Report, firewall: Firewall) -> HostFacts;
 
-    /// Has the next observation read anew what is otherwise read only now and then.
-    fn expire(&mut self, what: Expire);
+    /// Has the next observation read every pod, which is otherwise done only now and then.
+    fn expire_pods(&mut self);
 
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String>;
 
@@ -39,12 +39,6 @@ pub trait Host: Tables {
 
     /// Lets the plugin start pods, until the next boot.
     async fn admit_pods(&mut self) -> Result<(), String>;
-}
-
-#[derive(Clone, Copy)]
-pub enum Expire {
-    Pods,
-    Everything,
 }
 
 pub struct ThisHost {
@@ -78,11 +72,8 @@ impl Host for ThisHost {
         self.observer.observe(config, report, firewall).await
     }
 
-    fn expire(&mut self, what: Expire) {
-        match what {
-            Expire::Pods => self.observer.expire_pods(),
-            Expire::Everything => self.observer.expire_all(),
-        }
+    fn expire_pods(&mut self) {
+        self.observer.expire_pods();
     }
 
     fn switch_on_forwarding(&mut self, family: Family, advertised_links: &BTreeSet<String>) -> Result<(), String> {

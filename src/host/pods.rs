@@ -71,6 +71,9 @@ impl PodUpkeep {
         if let Some(Ok(sweep)) = &sweep {
             self.are_flows_stale |= had_flows && self.forwards.as_ref() != Some(&sweep.forwards);
             self.forwards = Some(sweep.forwards.clone());
+            for (family, count) in &sweep.free_addresses {
+                health.metrics.set_free_pod_addresses(family.name(), *count);
+            }
         }
         let wanted = pod_filter::table(self.forwards.as_deref().unwrap_or_default());
         // The last run's hostPorts stay until the leases have been read, unless the table has been emptied.

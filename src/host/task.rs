@@ -9,11 +9,11 @@ use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::machine::{Expire, Host};
+use super::machine::Host;
 use super::set_up::{SetUp, Step};
 use crate::base::retry::{RateLimiter, until};
 use crate::cni::socket::PluginCalls;
-use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::config::NetworkConfig;
 use crate::faults::{Findings, HostFacts, HostFault, Tracker, diagnose};
 use crate::firewall::openings::Openings;
 use crate::firewall::simulator::Firewall;
@@ -155,7 +155,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
             self.hasten_look();
         }
         if let Some(request) = request {
-            self.host.expire(Expire::Everything);
+            self.host.expire_pods();
             request.send(self.look(report.as_ref()).await).ok();
         }
     }
@@ -195,7 +195,7 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
         let is_about_pods =
             |fault: &HostFault| matches!(fault, HostFault::PodsStranded { .. } | HostFault::PodsUnrouted { .. });
         if findings.faults.iter().any(is_about_pods) || findings.old_pod_mtu.is_some() {
-            self.host.expire(Expire::Pods);
+            self.host.expire_pods();
         }
         findings.pending = findings.all().filter(|fault| self.is_pending(fault, report)).cloned().collect();
         findings.retain(|fault| !self.is_pending(fault, report));
@@ -215,10 +215,6 @@ impl<H: Host, T: OwnTables> HostTask<H, T> {
             HostFault::NatMissing => has_not_failed(Step::Nat),
             HostFault::CniFileMissing(_) | HostFault::CniFileMtu { .. } => has_not_failed(Step::CniFile),
             HostFault::TunnelUnfiltered => lacks_peers,
-            HostFault::FirewallDrops { .. } => {
-                let needs_mark = self.config.accept_forwarding == AcceptForwarding::Marked;
-                needs_mark && !self.firewall.has_marking_table && lacks_peers
-            }
             _ => false,
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::machine::{Expire, Host};
+use super::machine::Host;
 use super::task::{HostChannels, HostTask, LookRequest};
 use crate::base::ip::Family;
 use crate::base::testing::{Scratch, pass, with_paused_time};
@@ -19,7 +19,6 @@ use crate::config::tests::parse;
 use crate::faults::{Findings, HostFacts, HostFault};
 use crate::firewall::openings::{Edit, Tables};
 use crate::firewall::simulator::Firewall;
-use crate::firewall::testing::firewall;
 use crate::health::{Health, Severity};
 use crate::network::{Report, Synced, testing};
 use crate::nftables::scripted_tables::ScriptedTables;
@@ -29,7 +28,8 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct State {
-    rules: &'static str,
+    /// A fault that the task cannot mend.
+    is_link_broken: bool,
     is_forwarding_off: bool,
     is_forwarding_locked: bool,
     looks: usize,
@@ -50,15 +50,15 @@ struct ScriptedHost {
 }
 
 impl ScriptedHost {
-    fn announce(&self, rules: &'static str) {
-        self.state.borrow_mut().rules = rules;
+    fn announce(&self, is_link_broken: bool) {
+        self.state.borrow_mut().is_link_broken = is_link_broken;
         self.event.notify_one();
     }
 }
 
 impl Tables for ScriptedHost {
     async fn read(&mut self) -> Firewall {
-        firewall(Family::V4, self.state.borrow().rules)
+        Firewall::default()
     }
 
     async fn apply(&mut self, _: &Edit) -> Result<String, String> {
@@ -75,10 +75,11 @@ impl Host for ScriptedHost {
         let mut state = self.state.borrow_mut();
         state.looks += 1;
         let not_forwarding = Vec::from_iter(state.is_forwarding_off.then_some(Family::V4));
-        HostFacts { firewall, not_forwarding, ..HostFacts::default() }
+        let links_not_forwarding = Vec::from_iter(state.is_link_broken.then(|| "eth0".to_owned()));
+        HostFacts { firewall, not_forwarding, links_not_forwarding, ..HostFacts::default() }
     }
 
-    fn expire(&mut self, _: Expire) {}
+    fn expire_pods(&mut self) {}
 
     fn switch_on_forwarding(&mut self, _: Family, _: &BTreeSet<String>) -> Result<(), String> {
         let mut state = self.state.borrow_mut();
@@ -313,12 +314,10 @@ fn a_kernel_that_cannot_shield_is_asked_once_and_is_no_fault() {
     })
 }
 
-const DROP: &str = "-P FORWARD DROP";
-
-fn with_running_task(rules: &'static str, test: impl AsyncFnOnce(&ScriptedHost, &mut Running)) {
+fn with_running_task(is_link_broken: bool, test: impl AsyncFnOnce(&ScriptedHost, &mut Running)) {
     with_paused_time(async {
         let (host, state) = (ScriptedHost::default(), Scratch::new());
-        host.state.borrow_mut().rules = rules;
+        host.state.borrow_mut().is_link_broken = is_link_broken;
         let mut agent = Running::start(&host, &state);
         agent.findings.changed().await.unwrap();
         test(&host, &mut agent).await;
@@ -327,12 +326,12 @@ fn with_running_task(rules: &'static str, test: impl AsyncFnOnce(&ScriptedHost, 
 
 #[test]
 fn a_fault_that_no_event_tells_of_is_posted_and_cleared_in_time() {
-    with_running_task("", async |host, agent| {
-        host.state.borrow_mut().rules = DROP;
+    with_running_task(false, async |host, agent| {
+        host.state.borrow_mut().is_link_broken = true;
         pass(23 * SECOND).await;
-        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+        assert_eq!(agent.reasons(), ["ForwardingOff"]);
         assert_eq!(Vec::from_iter(agent.health.concerns().iter().map(|it| it.severity)), [Severity::Unmet]);
-        host.state.borrow_mut().rules = "";
+        host.state.borrow_mut().is_link_broken = false;
         pass(20 * SECOND).await;
         assert_eq!((agent.reasons(), agent.health.concerns()), (vec![], vec![]));
     })
@@ -340,15 +339,15 @@ fn a_fault_that_no_event_tells_of_is_posted_and_cleared_in_time() {
 
 #[test]
 fn a_broken_host_is_never_published_as_sound() {
-    with_running_task(DROP, async |_, agent| assert_eq!(agent.reasons(), ["FirewallDropsPods"]))
+    with_running_task(true, async |_, agent| assert_eq!(agent.reasons(), ["ForwardingOff"]))
 }
 
 #[test]
-fn a_firewall_that_is_being_loaded_raises_nothing() {
-    with_running_task("", async |host, agent| {
-        host.announce(DROP);
+fn a_fault_that_lasts_a_moment_raises_nothing() {
+    with_running_task(false, async |host, agent| {
+        host.announce(true);
         pass(SECOND).await;
-        host.announce("-P FORWARD DROP; -A FORWARD -j ACCEPT");
+        host.announce(false);
         pass(60 * SECOND).await;
         assert!(!agent.findings.has_changed().unwrap());
     })
@@ -356,31 +355,31 @@ fn a_firewall_that_is_being_loaded_raises_nothing() {
 
 #[test]
 fn a_storm_of_events_costs_few_looks_and_hides_no_fault() {
-    with_running_task("", async |host, agent| {
+    with_running_task(false, async |host, agent| {
         for _ in 0..6000 {
-            host.announce("");
+            host.announce(false);
             pass(SECOND / 10).await;
         }
         assert!(host.state.borrow().looks <= 72);
-        host.announce(DROP);
+        host.announce(true);
         pass(13 * SECOND).await;
-        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+        assert_eq!(agent.reasons(), ["ForwardingOff"]);
     })
 }
 
 #[test]
 fn a_command_gets_a_fresh_look_and_the_condition_follows() {
-    with_running_task("", async |host, agent| {
-        host.state.borrow_mut().rules = DROP;
-        assert_eq!(agent.ask().await.faults[0].reason(), "FirewallDropsPods");
+    with_running_task(false, async |host, agent| {
+        host.state.borrow_mut().is_link_broken = true;
+        assert_eq!(agent.ask().await.faults[0].reason(), "ForwardingOff");
         pass(3 * SECOND).await;
-        assert_eq!(agent.reasons(), ["FirewallDropsPods"]);
+        assert_eq!(agent.reasons(), ["ForwardingOff"]);
     })
 }
 
 #[test]
 fn forwarding_is_a_fault_only_once_it_could_not_be_switched_on() {
-    with_running_task("", async |host, agent| {
+    with_running_task(false, async |host, agent| {
         let with_pod_cidr = agent.reports.send_replace(Some(Report { pod_cidrs: Vec::new(), ..testing::report() }));
         *host.state.borrow_mut() = State { is_forwarding_off: true, is_forwarding_locked: true, ..State::default() };
         pass(61 * SECOND).await;

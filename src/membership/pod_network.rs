@@ -18,7 +18,7 @@ use crate::peers::StoredPeers;
 use crate::wireguard::SavedRpFilters;
 use crate::wireguard::guard::{self, Guard, rules};
 use crate::wireguard::key::StoredKey;
-use crate::{cni, netlink};
+use crate::{cni, netlink, probe};
 
 /// A step that fails does not stop the others.
 pub async fn cleanup(config: &Config) -> Vec<Line> {
@@ -31,6 +31,14 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
         outcome => lines.push(outcome.map(|_| "removed the guard's ip rules".to_owned())),
     }
     let installed: Installed = store::load(&config.state_dir).await.unwrap_or_default();
+    match cni::stand_in::remove().await {
+        Ok(false) => {}
+        outcome => lines.push(outcome.map(|_| "removed the stand-in pod".to_owned())),
+    }
+    // A kernel without nftables has none.
+    if probe::remove_trace_tables().await == Ok(true) {
+        lines.push(Ok("removed the nftables tables of a trace".to_owned()));
+    }
     lines.extend(cni::close_loopback_to_pods().err().map(Err));
     for name in [nat::TABLE, peer_filter::TABLE, pod_filter::TABLE, guard::TABLE] {
         let table = format!("the nftables table inet {name}");

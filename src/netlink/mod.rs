@@ -23,9 +23,10 @@ use std::time::Duration;
 
 pub use containers::{Containers, RouteLookup};
 pub use filter::Interest;
+pub use monitor::{FirewallMonitor, Monitor, TraceMonitor};
 #[cfg(fuzzing)]
-pub use monitor::events;
-pub use monitor::{FirewallMonitor, Monitor};
+pub use monitor::{events, trace_events};
+pub use nftables::trace::{TraceEvent, TraceVerdict};
 pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
 use nix::errno::Errno;
 use nix::libc;

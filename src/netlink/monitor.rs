@@ -9,6 +9,7 @@ use socket2::SockRef;
 
 use super::decode::decode;
 use super::filter::{self, Interest};
+use super::nftables::trace::{self, TraceEvent};
 use super::nftables::{self, FirewallEvent};
 use super::socket::{DATAGRAM, Error, messages};
 use super::types::Event;
@@ -154,4 +155,25 @@ impl FirewallMonitor {
         }
         names.iter().copied().filter(|name| !untouched.contains(name)).collect()
     }
+}
+
+/// The kernel traces packets only while there is one of these.
+pub struct TraceMonitor(Subscription);
+
+impl TraceMonitor {
+    pub fn open() -> Result<TraceMonitor, Error> {
+        Ok(TraceMonitor(Subscription::open(libc::NETLINK_NETFILTER, &[libc::NFNLGRP_NFTRACE as u32])?))
+    }
+
+    /// The events so far. `None` stands where some were lost.
+    pub fn drain(&mut self, mut on_event: impl FnMut(Option<TraceEvent>)) {
+        self.0.drain(|datagram| match datagram {
+            Some(datagram) => trace_events(datagram).for_each(|event| on_event(Some(event))),
+            None => on_event(None),
+        });
+    }
+}
+
+pub fn trace_events(datagram: &[u8]) -> impl Iterator<Item = TraceEvent> {
+    messages(datagram).flatten().filter_map(trace::event)
 }

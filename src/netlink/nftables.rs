@@ -2,6 +2,7 @@
 
 mod sets;
 mod shield;
+pub mod trace;
 
 use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
@@ -15,7 +16,10 @@ use crate::base::ip::Family;
 const HEADER: usize = 4;
 /// Every message about a table or a part of one names the table in this attribute.
 const NFTA_TABLE: u16 = 1;
+const NFTA_TABLE_FLAGS: u16 = 2;
+const NFT_TABLE_F_OWNER: u32 = 2;
 const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_RULE_HANDLE: u16 = 3;
 const NFTA_CHAIN_NAME: u16 = 3;
 
 /// A table that sees routed packets.
@@ -91,6 +95,39 @@ impl Nftables {
     pub async fn tables(&mut self) -> Result<Vec<TableId>, Error> {
         let request = dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_UNSPEC, &[]);
         self.0.collect(request, |message| table(message.payload)).await
+    }
+
+    /// Deletes the tables of every family whose names begin so, and says whether there were any.
+    pub async fn delete_tables(&mut self, prefix: &str) -> Result<bool, Error> {
+        let deletion = |message: Message<'_>| {
+            let name =
+                attribute(message.payload.get(HEADER..)?, NFTA_TABLE).filter(|it| text(it).starts_with(prefix))?;
+            Some(request(libc::NFT_MSG_DELTABLE, 0, message.payload[0].into(), &[(NFTA_TABLE, name.to_vec())]))
+        };
+        let deletions = self.0.collect(dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_UNSPEC, &[]), deletion).await?;
+        if deletions.is_empty() { Ok(false) } else { self.transact(deletions).map(|()| true) }
+    }
+
+    /// Whether only the program that made this `inet` table may change it.
+    pub async fn is_owned(&mut self, name: &str) -> Result<bool, Error> {
+        let flags = |message: Message<'_>| {
+            let found = message
+                .payload
+                .get(HEADER..)
+                .filter(|it| attribute(it, NFTA_TABLE).map(text).as_deref() == Some(name))?;
+            Some(u32::from_be_bytes(*attribute(found, NFTA_TABLE_FLAGS)?.first_chunk()?))
+        };
+        let found = self.0.collect(dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_INET, &[]), flags).await?;
+        Ok(found.iter().any(|flags| flags & NFT_TABLE_F_OWNER != 0))
+    }
+
+    /// The handles of a chain's rules, in their order.
+    pub async fn rule_handles(&mut self, family: u8, table: &str, chain: &str) -> Result<Vec<u64>, Error> {
+        let names = [(NFTA_TABLE, c_string(table)), (NFTA_RULE_CHAIN, c_string(chain))];
+        let handle = |message: Message<'_>| {
+            Some(u64::from_be_bytes(*attribute(message.payload.get(HEADER..)?, NFTA_RULE_HANDLE)?.first_chunk()?))
+        };
+        self.0.collect(dump(libc::NFT_MSG_GETRULE, family.into(), &names), handle).await
     }
 
     /// Whether there is an `inet` table of this name with a rule in it.

@@ -45,16 +45,16 @@ impl Containers {
         self.0.request(request, |_| {}).await
     }
 
-    /// Both ends are made down, and `far` in `namespace`. Fails with `EEXIST` if either name is taken.
+    /// Both ends are made down, and `far` in `namespace` if there is one. Fails with `EEXIST` if either name is taken.
     pub async fn create_veth(
         &mut self,
         near: &VethEnd<'_>,
         far: &VethEnd<'_>,
-        namespace: BorrowedFd<'_>,
+        namespace: Option<BorrowedFd<'_>>,
         mtu: u32,
     ) -> Result<(), Error> {
         let (mut message, mut peer) = (near.message(mtu), far.message(mtu));
-        peer.attributes.push(LinkAttribute::NetNsFd(namespace.as_raw_fd()));
+        peer.attributes.extend(namespace.map(|namespace| LinkAttribute::NetNsFd(namespace.as_raw_fd())));
         let info = vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer)))];
         message.attributes.push(LinkAttribute::LinkInfo(info));
         self.send(request(libc::RTM_NEWLINK, CREATE, &message)).await
@@ -62,6 +62,11 @@ impl Containers {
 
     pub async fn set_up(&mut self, link: u32) -> Result<(), Error> {
         self.send(request(libc::RTM_SETLINK, NLM_F_ACK, &LinkUnspec::new_with_index(link).up().build())).await
+    }
+
+    pub async fn set_up_without_arp(&mut self, link: u32) -> Result<(), Error> {
+        let message = LinkUnspec::new_with_index(link).arp(false).up().build();
+        self.send(request(libc::RTM_SETLINK, NLM_F_ACK, &message)).await
     }
 
     /// Whether the link carries packets, which it does only a moment after both ends are up.

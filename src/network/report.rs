@@ -1,6 +1,6 @@
 //! What the rest of the agent needs to know of the pod network. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -25,6 +25,11 @@ pub enum Awaited {
     PeerList,
     #[error("waiting for a pod CIDR, from kube-controller-manager's --allocate-node-cidrs or from --pod-cidr")]
     PodCidr,
+    #[error(
+        "the range is full: other Nodes hold all of {0}, so this one gets no pod CIDR; delete Nodes that are gone, or \
+         widen the cluster's range"
+    )]
+    FreePodCidr(IpNet),
     #[error("waiting for the Node to have an InternalIP that is on this host")]
     Address,
 }
@@ -76,15 +81,8 @@ pub struct Underlay {
     pub uplink: String,
     pub uplink_index: u32,
     pub vrf: Option<String>,
-    /// The links that our routes to peers lead through, each with the first few ranges behind it.
-    pub peer_links: BTreeMap<String, Vec<IpNet>>,
+    /// The links that our routes to peers lead through.
+    pub peer_links: BTreeSet<String>,
     /// The address of one peer that is reached through the tunnel, if any is.
     pub tunnel_peer: Option<IpAddr>,
-}
-
-impl Underlay {
-    /// A sample of the peers' pod CIDRs, each with the link that it is behind.
-    pub fn peer_ranges(&self) -> impl Iterator<Item = (IpNet, &str)> {
-        self.peer_links.iter().flat_map(|(link, ranges)| ranges.iter().map(|range| (*range, link.as_str())))
-    }
 }

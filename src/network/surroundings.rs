@@ -1,7 +1,5 @@
 //! The links, networks and peers around the pod network, from which this host's faults are judged.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -14,10 +12,6 @@ pub struct Surroundings {
     pub narrow_uplink: Option<NarrowUplink>,
     /// Connected networks that overlap the cluster range and are not the pod network's own, with their links.
     pub overlapping: Vec<(IpNet, String)>,
-    /// The addresses of the first few peers.
-    pub peer_addresses: Vec<IpAddr>,
-    /// Whether WireGuard has peers, and has had a handshake with none of them.
-    pub lacks_handshake: bool,
     /// Whether the traffic to a peer has stayed unencrypted for a while, although both ends have `encrypt` on.
     pub has_plain_peer: bool,
 }

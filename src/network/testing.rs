@@ -15,12 +15,12 @@ pub fn config() -> NetworkConfig {
 
 /// IPv4 reaches its peers through the tunnel, and IPv6 directly.
 pub fn report() -> Report {
-    let underlay = |address: &str, link: &str, range: &str, tunnel_peer| Underlay {
+    let underlay = |address: &str, link: &str, tunnel_peer| Underlay {
         address: address.parse().unwrap(),
         uplink: "eth0".to_owned(),
         uplink_index: 2,
         vrf: None,
-        peer_links: [(link.to_owned(), vec![range.parse().unwrap()])].into(),
+        peer_links: [link.to_owned()].into(),
         tunnel_peer,
     };
     Report {
@@ -32,8 +32,8 @@ pub fn report() -> Report {
         pod_mtu: Some(1450),
         advertised_links: BTreeSet::new(),
         underlays: vec![
-            underlay("192.0.2.11", "kube-vxlan4", "10.244.2.0/24", Some([198, 51, 100, 12].into())),
-            underlay("2001:db8::11", "eth0", "fd00:244:0:2::/64", None),
+            underlay("192.0.2.11", "kube-vxlan4", Some([198, 51, 100, 12].into())),
+            underlay("2001:db8::11", "eth0", None),
         ],
         exit_bridges: BTreeSet::new(),
         sample_routes: Vec::new(),

@@ -38,8 +38,11 @@ pub async fn list_table(name: &str) -> Result<Option<String>, Error> {
 
 /// One transaction, so no packet meets a half-made table.
 pub async fn replace_table(name: &str, definition: &str) -> Result<(), Error> {
-    run(&["--file", "-"], &format!("add table inet {name}\ndelete table inet {name}\n{definition}")).await?;
-    Ok(())
+    load(&format!("add table inet {name}\ndelete table inet {name}\n{definition}")).await
+}
+
+pub async fn load(script: &str) -> Result<(), Error> {
+    run(&["--file", "-"], script).await.map(drop)
 }
 
 /// Says whether there was a table to remove.

@@ -34,3 +34,8 @@ pub fn nft_keyword(family: Family) -> &'static str {
 pub fn for_each_pod_link(rules: impl Fn(&str) -> String) -> String {
     POD_LINKS.iter().map(|link| rules(&format!("\"{link}\""))).collect()
 }
+
+/// Whether another program's name for a table, a chain or a link can stand in a script. nft cannot quote any other.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.starts_with('-') && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it))
+}

@@ -18,6 +18,9 @@ pub struct AgentInfo {
     pub mode: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub warnings: Warnings,
+    /// The Nodes whose stand-in pods have stopped answering this one's.
+    #[serde(rename = "silentPeers", default, skip_serializing_if = "Vec::is_empty")]
+    pub silent_peers: Vec<String>,
 }
 
 /// By the name of their source. A source that has not reported since a restart keeps those that it had.
@@ -40,15 +43,28 @@ impl AgentInfo {
     pub const KUBELET: &str = "kubelet";
     pub const STANDALONE: &str = "standalone";
 
-    /// `published` is the annotation that the Node has now.
-    pub fn of_this_release(mode: &str, reported: &Warnings, published: Option<&str>) -> AgentInfo {
-        let mut warnings = published.and_then(AgentInfo::parse).map(|info| info.warnings).unwrap_or_default();
+    /// `published` is the annotation that the Node has now. It stands for whatever has not been reported.
+    pub fn of_this_release(
+        mode: &str,
+        reported: &Warnings,
+        silent_peers: Option<&[String]>,
+        published: Option<&str>,
+    ) -> AgentInfo {
+        let (mut warnings, silent_before) =
+            published.and_then(AgentInfo::parse).map(|info| (info.warnings, info.silent_peers)).unwrap_or_default();
+        let silent_peers = silent_peers.map_or(silent_before, <[String]>::to_vec);
         warnings.extend(reported.clone());
         warnings.retain(|_, found| {
             found.truncate(MAX_WARNINGS_PER_SOURCE);
             !found.is_empty()
         });
-        AgentInfo { version: VERSION, release: env!("CARGO_PKG_VERSION").to_owned(), mode: mode.to_owned(), warnings }
+        AgentInfo {
+            version: VERSION,
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            mode: mode.to_owned(),
+            warnings,
+            silent_peers,
+        }
     }
 
     /// Any version will do that has these fields, since they are only shown.

@@ -13,6 +13,7 @@ use crate::faults::{CredentialFault, Findings};
 use crate::network::Report;
 use crate::peers::{OwnNode, RecordState, WantedRecord};
 use crate::probe::Diagnosis;
+use crate::stand_in::Presence;
 
 pub struct Inputs {
     /// The resource versions that the watch on our Node sees.
@@ -24,6 +25,7 @@ pub struct Inputs {
     pub findings: watch::Receiver<Option<Findings>>,
     pub credential_faults: watch::Receiver<Option<Vec<CredentialFault>>>,
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
+    pub stand_in: watch::Receiver<Presence>,
     pub record: watch::Receiver<RecordState>,
     /// Only in standalone mode does it change.
     pub lease_status: watch::Receiver<LeaseStatus>,
@@ -47,6 +49,7 @@ impl Inputs {
             Ok(()) = self.findings.changed() => None,
             Ok(()) = self.credential_faults.changed() => None,
             Ok(()) = self.diagnosis.changed() => None,
+            Ok(()) = self.stand_in.changed() => None,
             Ok(()) = self.record.changed() => None,
             Ok(()) = self.lease_status.changed() => None,
             else => std::future::pending().await,

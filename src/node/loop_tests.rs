@@ -65,6 +65,7 @@ impl Rig {
             findings: constant(None),
             credential_faults: constant(None),
             diagnosis: diagnosis.subscribe(),
+            stand_in: constant(Default::default()),
             record: constant(Default::default()),
             lease_status: lease_status.subscribe(),
         };
@@ -322,7 +323,7 @@ fn a_holder_that_was_displaced_writes_nothing_until_the_other_is_gone() {
 const BESIDE_A_KUBELET: &str = "mode: kubelet\nclusterCIDR: 10.244.0.0/16";
 
 fn diagnosis(verdict: ProbeVerdict, reason: &'static str) -> Option<Diagnosis> {
-    Some(Diagnosis { verdict, reason, message: String::new() })
+    Some(Diagnosis { verdict, reason, message: String::new(), silent_peers: Default::default() })
 }
 
 #[test]

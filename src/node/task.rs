@@ -298,6 +298,7 @@ impl NodeTask {
         let notices = self.inputs.notices.borrow();
         let findings = self.inputs.findings.borrow();
         let diagnosis = self.inputs.diagnosis.borrow();
+        let stand_in = self.inputs.stand_in.borrow();
         let sources = NodeSources {
             config: &self.config,
             name: &self.name,
@@ -307,6 +308,7 @@ impl NodeTask {
             network: network.as_ref(),
             findings: findings.as_ref(),
             diagnosis: diagnosis.as_ref(),
+            stand_in: &stand_in,
             notices: notices.as_deref(),
             host,
         };

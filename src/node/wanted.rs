@@ -20,6 +20,7 @@ use crate::machine::Machine;
 use crate::network::{Availability, Report};
 use crate::peers::{self, AddressOwner, Announcement, LocalNode, OwnNode, first_ips, node_addresses, node_pod_cidrs};
 use crate::probe::Diagnosis;
+use crate::stand_in::Presence;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
@@ -34,6 +35,7 @@ pub struct NodeSources<'a> {
     pub network: Option<&'a Report>,
     pub findings: Option<&'a Findings>,
     pub diagnosis: Option<&'a Diagnosis>,
+    pub stand_in: &'a Presence,
     pub notices: Option<&'a [Notice]>,
     /// Only in standalone mode.
     pub host: Option<&'a HostStatus>,
@@ -63,6 +65,7 @@ pub struct Wanted {
     pub cordon: Option<bool>,
     /// Only from the sources that have reported.
     pub warnings: Warnings,
+    pub silent_peers: Option<Vec<String>>,
     /// Whether the pod network has yet to report on this Node's present ranges and addresses.
     pub awaits_network: bool,
     /// Whether the pod network has yet to report if it is available.
@@ -94,12 +97,13 @@ impl Wanted {
             addresses: if owns_addresses { addresses(&sources, node) } else { None },
             inventory: host.map(|host| Inventory::new(machine, &host.resources, &host.server_version)),
             conditions,
-            announcement: announcement(config, report, answers_probes(&sources, node)),
+            announcement: announcement(&sources, report, node),
             needs_no_provider_id: config.stated_provider == Some(Provider::None)
                 || config.node.provider_id == Some(ProviderId::None),
             cordon: cordon(config, sources.notices),
             awaits_network: config.network.is_some() && report.is_none(),
             warnings: Warnings::new(),
+            silent_peers: silent_peers(&sources),
             awaits_routes,
             identity: sources.identity,
         }
@@ -151,26 +155,26 @@ fn degraded_condition(sources: &NodeSources<'_>, node: Option<&Node>) -> Option<
     if is_left_over { Some(conditions::degraded(&Diagnosis::not_routing())) } else { None }
 }
 
-/// Until the firewall has been read, the value in the Node's present announcement is kept.
-fn answers_probes(sources: &NodeSources<'_>, node: Option<&Node>) -> bool {
-    if let Some(findings) = sources.findings {
-        return !findings.drops_probes;
+fn silent_peers(sources: &NodeSources<'_>) -> Option<Vec<String>> {
+    match sources.diagnosis {
+        Some(diagnosis) => Some(diagnosis.silent_peers.iter().map(|name| name.to_string()).collect()),
+        None => sources.config.network.is_none().then(Vec::new),
     }
-    let published = node.and_then(|node| node.annotations().get(peers::ANNOTATION));
-    published.and_then(|text| Announcement::parse(text).ok()?.probe).unwrap_or(true)
 }
 
-fn announcement(config: &Config, report: Option<&Report>, answers_probes: bool) -> WantedAnnotation {
-    if !config.routes_peers() {
+fn announcement(sources: &NodeSources<'_>, report: Option<&Report>, node: Option<&Node>) -> WantedAnnotation {
+    if !sources.config.routes_peers() {
         return WantedAnnotation::Remove;
     }
-    match report.and_then(|report| report.announcement.clone()) {
-        Some(mut announcement) => {
-            announcement.probe = Some(answers_probes);
-            WantedAnnotation::Set(announcement.to_text())
-        }
-        None => WantedAnnotation::LeaveAlone,
-    }
+    let Some(mut announcement) = report.and_then(|report| report.announcement.clone()) else {
+        return WantedAnnotation::LeaveAlone;
+    };
+    // What the Node announces now stays until the firewall has been read, and the stand-in attached.
+    let published = node.and_then(|node| Announcement::parse(node.annotations().get(peers::ANNOTATION)?).ok());
+    let (probe, stand_in) = published.map(|it| (it.probe, it.stand_in)).unwrap_or_default();
+    announcement.probe = Some(sources.findings.map(|findings| !findings.drops_probes).or(probe).unwrap_or(true));
+    announcement.stand_in = sources.stand_in.offer(stand_in);
+    WantedAnnotation::Set(announcement.to_text())
 }
 
 /// The chosen addresses, once the choice has taken the kubelet's present `--node-ip` into account.

@@ -34,6 +34,16 @@ pub struct Announcement {
     /// Present while its device listens. With `encrypt` off, that means: still accept my packets, but send in plain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wireguard: Option<Box<Offer>>,
+    #[serde(rename = "standIn", default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<Box<StandInOffer>>,
+}
+
+/// Where its stand-in pod answers calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandInOffer {
+    /// A reader uses only those in the Node's pod CIDRs.
+    pub addresses: Box<[IpAddr]>,
+    pub mtu: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +77,7 @@ impl Announcement {
             probe: None,
             encrypt: Encrypt::Off,
             wireguard: None,
+            stand_in: None,
         }
     }
 

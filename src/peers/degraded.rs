@@ -18,7 +18,12 @@ pub enum ProbeReason {
     PeerTunnelDown,
     PodAddressesDropped,
     PathTooNarrow,
+    PodTrafficFiltered,
+    PacketLoss,
+    PodsCutOff,
     PeerFault,
+    /// `status` shows it for the peer, so no condition has it.
+    AgentSilent,
 }
 
 /// Where a degraded Node says that the fault lies. Each may be an effect of those before it.
@@ -30,7 +35,7 @@ pub enum FaultLocation {
 }
 
 impl ProbeReason {
-    const NAMES: [(ProbeReason, &'static str); 12] = [
+    const NAMES: [(ProbeReason, &'static str); 16] = [
         (ProbeReason::ClusterCidrMismatch, "ClusterCIDRMismatch"),
         (ProbeReason::NoUplink, "NoUplink"),
         (ProbeReason::Misrouted, "Misrouted"),
@@ -42,7 +47,11 @@ impl ProbeReason {
         (ProbeReason::PeerTunnelDown, "PeerTunnelDown"),
         (ProbeReason::PodAddressesDropped, "PodAddressesDropped"),
         (ProbeReason::PathTooNarrow, "PathTooNarrow"),
+        (ProbeReason::PodTrafficFiltered, "PodTrafficFiltered"),
+        (ProbeReason::PacketLoss, "PacketLoss"),
+        (ProbeReason::PodsCutOff, "PodsCutOff"),
         (ProbeReason::PeerFault, "PeerFault"),
+        (ProbeReason::AgentSilent, "AgentSilent"),
     ];
 
     /// As it is written on the Node.
@@ -57,10 +66,10 @@ impl ProbeReason {
     pub fn location(self) -> FaultLocation {
         use ProbeReason::*;
         match self {
-            ClusterCidrMismatch | NoUplink | Misrouted => FaultLocation::Host,
+            ClusterCidrMismatch | NoUplink | Misrouted | PodsCutOff => FaultLocation::Host,
             PeerNotRouted | EncryptionNeeded | SharedKey | PeerUnreachable | TunnelBlocked | PeerTunnelDown
-            | PodAddressesDropped | PathTooNarrow => FaultLocation::Path,
-            PeerFault => FaultLocation::Peer,
+            | PodAddressesDropped | PathTooNarrow | PodTrafficFiltered | PacketLoss => FaultLocation::Path,
+            PeerFault | AgentSilent => FaultLocation::Peer,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::announcement::{ANNOTATION, Announcement, Offer};
+use super::announcement::{ANNOTATION, Announcement, Offer, StandInOffer};
 use super::degraded::{DEGRADED, FaultLocation};
 use crate::api::wire::{self, Object};
 use crate::base::ip::{self, Family};
@@ -97,6 +97,10 @@ impl Peer {
 
     pub fn answers_probes(&self) -> bool {
         self.announcement.as_ref().is_some_and(|announcement| announcement.probe == Some(true))
+    }
+
+    pub fn stand_in(&self) -> Option<&StandInOffer> {
+        self.announcement.as_ref()?.stand_in.as_deref()
     }
 
     pub fn encrypt(&self) -> Encrypt {

@@ -4,14 +4,17 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::rc::Rc;
 
-use super::outcome::{Probed, Skip};
-use super::streaks::Streaks;
+use super::outcome::{ProbeFailure, Probed, Skip};
+use super::streaks::{OwnStreaks, Streak, Streaks};
+use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::config::{NetworkConfig, Routing};
-use crate::faults::Findings;
+use crate::faults::{Findings, HostFault};
 use crate::network::{Availability, Awaited, Report, Synced};
-use crate::peers::PROBES_PASS;
+use crate::peers::{PROBES_PASS, ProbeReason};
+use crate::stand_in::Absence;
 
 const CANNOT_PROBE: &str = "CannotProbe";
 
@@ -27,12 +30,16 @@ pub struct Diagnosis {
     pub verdict: ProbeVerdict,
     pub reason: &'static str,
     pub message: String,
+    /// The peers whose hosts answer, and whose stand-ins have stopped doing so. `status` shows that for them.
+    pub silent_peers: BTreeSet<Rc<str>>,
 }
 
 /// What can be said before any packet is sent.
 #[derive(Debug, PartialEq)]
 pub enum Precheck {
     Unknown,
+    /// As `Unknown` at first, but a fault if it lasts.
+    Waiting(Awaited),
     Settled(Diagnosis),
     ToBeProbed,
 }
@@ -50,7 +57,21 @@ impl ProbeVerdict {
 
 impl Diagnosis {
     fn new(verdict: ProbeVerdict, reason: &'static str, message: impl ToString) -> Diagnosis {
-        Diagnosis { verdict, reason, message: message.to_string() }
+        Diagnosis { verdict, reason, message: message.to_string(), silent_peers: BTreeSet::new() }
+    }
+
+    fn of_fault(fault: &HostFault) -> Diagnosis {
+        Diagnosis::new(ProbeVerdict::Degraded, fault.reason(), fault)
+    }
+
+    pub fn waited_in_vain(awaited: Awaited) -> Diagnosis {
+        let reason = match awaited {
+            Awaited::PeerList => "NoPeerList",
+            Awaited::PodCidr => "NoPodCIDR",
+            Awaited::FreePodCidr(_) => "RangeFull",
+            Awaited::Address => ProbeReason::NoUplink.name(),
+        };
+        Diagnosis::new(ProbeVerdict::Degraded, reason, awaited)
     }
 
     pub fn not_routing() -> Diagnosis {
@@ -67,51 +88,96 @@ impl Diagnosis {
 }
 
 /// A fault of this host comes first, since probes would only show its effects.
-pub fn before_probing(config: &NetworkConfig, report: &Report, findings: Option<&Findings>) -> Precheck {
+pub fn before_probing(
+    config: &NetworkConfig,
+    report: &Report,
+    findings: Option<&Findings>,
+    absence: Option<&Absence>,
+) -> Precheck {
     if let Availability::Fault(fault) = &report.availability {
         return Precheck::Settled(Diagnosis::new(ProbeVerdict::Degraded, "RoutingFault", fault));
     }
     if let Some(fault) = findings.and_then(|findings| findings.faults.first()) {
-        return Precheck::Settled(Diagnosis::new(ProbeVerdict::Degraded, fault.reason(), fault));
+        return Precheck::Settled(Diagnosis::of_fault(fault));
     }
     // A stored list does not say who is Ready now, and without a pod CIDR there is no address to send from.
-    let lacks_pod_cidr = report.availability == Availability::Pending(Awaited::PodCidr);
-    if report.synced != Synced::Everything || lacks_pod_cidr || findings.is_none() {
-        Precheck::Unknown
-    } else if config.routing == Routing::Off {
-        Precheck::Settled(Diagnosis::not_routing())
-    } else if config.probe_interval.is_zero() {
-        Precheck::Settled(Diagnosis::probes_off())
-    } else {
-        Precheck::ToBeProbed
+    match report.availability {
+        _ if !report.synced.has_own_node() || findings.is_none() => Precheck::Unknown,
+        _ if report.synced != Synced::Everything => Precheck::Waiting(Awaited::PeerList),
+        Availability::Pending(full @ Awaited::FreePodCidr(_)) => Precheck::Settled(Diagnosis::waited_in_vain(full)),
+        Availability::Pending(Awaited::PodCidr) => Precheck::Waiting(Awaited::PodCidr),
+        // Only an address can still be missing for the set-up, as any other obstacle is a fault.
+        Availability::Available if absence == Some(&Absence::NotSetUp) => Precheck::Waiting(Awaited::Address),
+        _ if config.routing == Routing::Off && (absence.is_some() || config.probe_interval.is_zero()) => {
+            Precheck::Settled(Diagnosis::not_routing())
+        }
+        _ if config.probe_interval.is_zero() => Precheck::Settled(Diagnosis::probes_off()),
+        _ => Precheck::ToBeProbed,
+    }
+}
+
+/// All that the rounds of probes have shown.
+#[derive(Default)]
+pub struct History {
+    pub peers: Streaks,
+    pub own: OwnStreaks,
+    /// What the last trace has found, for as long as something fails.
+    pub drops: Vec<HostFault>,
+}
+
+impl History {
+    pub fn has_unconfirmed(&self) -> bool {
+        self.drops.is_empty() && (self.peers.has_unconfirmed() || self.own.has_unconfirmed())
     }
 }
 
 /// `None` while a failure is unconfirmed, so that the condition stays as it is.
-pub fn after_probing(round: &[Probed], streaks: &Streaks, findings: &Findings) -> Option<Diagnosis> {
-    if let Some(degraded) = from_streaks(streaks) {
-        Some(degraded)
-    } else if streaks.has_unconfirmed() {
-        None
-    } else if !findings.cannot_probe.is_empty() {
-        let message = format!("no peer is probed in {}: {}", join(&findings.cannot_probe, " or "), Skip::FilteredHere);
-        Some(Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, message))
-    } else if round.is_empty() {
-        Some(Diagnosis::new(
-            ProbeVerdict::Working,
-            "NothingToProbe",
-            "no fault is known, but no Ready peer can be probed",
-        ))
-    } else {
-        Some(Diagnosis::new(ProbeVerdict::Working, PROBES_PASS, "probes of the sampled peers pass"))
+pub fn after_probing(
+    config: &NetworkConfig,
+    round: &[Probed],
+    history: &History,
+    findings: &Findings,
+    absence: Option<&Absence>,
+) -> Option<Diagnosis> {
+    if let Some(fault) = history.drops.first().or(history.own.first_confirmed()) {
+        return Some(Diagnosis::of_fault(fault));
+    }
+    let (silent, broken): (Vec<&Streak>, Vec<&Streak>) =
+        history.peers.confirmed().partition(|streak| streak.failure == ProbeFailure::StandInSilent);
+    let diagnosis = match of_broken_paths(&broken) {
+        Some(degraded) => degraded,
+        None if history.has_unconfirmed() => return None,
+        None => without_failure(config, round, findings, absence),
+    };
+    Some(Diagnosis { silent_peers: silent.iter().map(|streak| streak.node.clone()).collect(), ..diagnosis })
+}
+
+fn without_failure(
+    config: &NetworkConfig,
+    round: &[Probed],
+    findings: &Findings,
+    absence: Option<&Absence>,
+) -> Diagnosis {
+    let was_probed = |family: &&Family| round.iter().any(|it| it.pod_cidr.map(Family::of_net) == Some(**family));
+    let filtered = join(findings.cannot_probe.iter().filter(|family| !was_probed(family)), " or ");
+    let working = |reason: &'static str, message: &str| Diagnosis::new(ProbeVerdict::Working, reason, message);
+    match absence {
+        Some(Absence::Failed(why)) => Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, why),
+        _ if config.routing == Routing::Off => Diagnosis::not_routing(),
+        _ if !filtered.is_empty() => {
+            let message = format!("no peer is probed in {filtered}: {}", Skip::FilteredHere);
+            Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, message)
+        }
+        _ if round.is_empty() => working("NothingToProbe", "no fault is known, but no Ready peer can be probed"),
+        Some(absence) => working(PROBES_PASS, &format!("echoes to the sampled peers pass; {absence}")),
+        None => working(PROBES_PASS, "the stand-in pod's checks and the probes of the sampled peers pass"),
     }
 }
 
-fn from_streaks(streaks: &Streaks) -> Option<Diagnosis> {
-    let first = streaks.confirmed().min_by_key(|streak| streak.failure.kind().location())?;
+fn of_broken_paths(broken: &[&Streak]) -> Option<Diagnosis> {
+    let first = broken.iter().min_by_key(|streak| streak.failure.kind().location())?;
     let mut message = format!("Node {}, pod CIDR {}: {}", first.node, join(first.pod_cidr, ""), first.failure);
-    let others: BTreeSet<&str> =
-        streaks.confirmed().filter(|streak| streak.node != first.node).map(|streak| &*streak.node).collect();
+    let others: BTreeSet<&str> = broken.iter().map(|streak| &*streak.node).filter(|it| **it != *first.node).collect();
     if !others.is_empty() {
         message += &format!(". Probes of {} fail too; `kube-node-agent probe` lists all", join(others, " and "));
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::refusal::ipv4_payload;
-use crate::base::ip::Family;
+use crate::base::ip::{Family, checksum};
 
 const ICMP_HEADER: usize = 8;
 /// Our payload starts with a token, the echo's index and the number of the try.
@@ -76,17 +76,4 @@ pub fn parse_reply(family: Family, received: &[u8]) -> Option<(Mark, usize)> {
     let (index, rest) = rest.split_first_chunk()?;
     let mark = Mark { token: u64::from_be_bytes(*token), index: u32::from_be_bytes(*index), attempt: *rest.first()? };
     Some((mark, message.len()))
-}
-
-/// RFC 1071.
-fn checksum(message: &[u8]) -> u16 {
-    let (words, odd_byte) = message.as_chunks::<2>();
-    let mut sum: u32 = words.iter().map(|word| u32::from(u16::from_be_bytes(*word))).sum();
-    if let [last] = odd_byte {
-        sum += u32::from(*last) << 8;
-    }
-    while sum > 0xffff {
-        sum = (sum & 0xffff) + (sum >> 16);
-    }
-    !(sum as u16)
 }

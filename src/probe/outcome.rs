@@ -10,6 +10,7 @@ use crate::base::text::join;
 use crate::faults;
 use crate::peers::ProbeReason;
 use crate::routing::Reason;
+use crate::stand_in::CallKind;
 
 const NAT_HINT: &str = "If NAT lies between the two, use --encrypt on both, as nothing else crosses it";
 
@@ -25,7 +26,12 @@ pub struct Probed {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// Small packets and those of `mtu` bytes both came back.
+    /// The stand-in pods reached each other by TCP and UDP, with packets of `mtu` bytes.
+    Called {
+        rtt: Duration,
+        mtu: u32,
+    },
+    /// Small echoes and those of `mtu` bytes both came back.
     Passed {
         rtt: Duration,
         mtu: u32,
@@ -113,6 +119,66 @@ pub enum ProbeFailure {
         least.saturating_sub(*passes)
     )]
     TooNarrowForIpv6 { rtt: Duration, passes: u32, least: u32 },
+    #[error(
+        "some packets pass between the pods, but not {0}; if `kube-node-agent doctor` passes there, a filter between \
+         the hosts drops them, so let it pass the cluster range, or use --routing vxlan"
+    )]
+    Filtered(Filtered),
+    /// The message leaves the figure out, so that the condition does not change with it.
+    #[error(
+        "a fifth or more of the pods' {protocol} round trips are lost; look for a faulty or overloaded link between \
+         the hosts, or a filter that limits a rate"
+    )]
+    Lossy { protocol: Protocol, percent: u32 },
+    #[error(
+        "this host reaches it, but its stand-in pod does not; look for a filter or an eBPF program on the pods' links, \
+         or for one on the way that drops pods' addresses"
+    )]
+    PodsCutOff,
+    #[error(
+        "its host answers, but its stand-in pod does not: its agent has stopped, or that host drops pods' packets; run \
+         `kube-node-agent doctor` there"
+    )]
+    StandInSilent,
+    #[error(
+        "its stand-in pod does not answer, and firewalls drop the echoes that would tell why; run `kube-node-agent \
+         doctor` there, and check the network between the hosts"
+    )]
+    NothingAnswers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Protocol {
+    #[error("TCP")]
+    Tcp,
+    #[error("UDP")]
+    Udp,
+}
+
+/// The first kind of call that never got through.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Filtered {
+    #[error("TCP")]
+    Tcp,
+    #[error("full-size TCP packets")]
+    LargeTcp,
+    #[error("full-size UDP datagrams")]
+    Udp,
+    #[error("{0} that its pods begin")]
+    Inbound(Protocol),
+}
+
+impl Filtered {
+    /// `begins` is true if the call's first, small packets got through.
+    pub fn of(kind: CallKind, begins: bool) -> Filtered {
+        match kind {
+            CallKind::Udp => Filtered::Udp,
+            CallKind::UdpBack => Filtered::Inbound(Protocol::Udp),
+            CallKind::TcpBack => Filtered::Inbound(Protocol::Tcp),
+            _ if begins => Filtered::LargeTcp,
+            _ => Filtered::Tcp,
+        }
+    }
 }
 
 /// Where the kernel sends packets that the agent's route should take.
@@ -158,11 +224,12 @@ impl Probed {
 
 impl Outcome {
     /// The metric labels. Skipped ranges are never sampled.
-    pub const SAMPLED_STATES: [&str; 3] = ["ok", "unreachable", "mtu"];
+    pub const SAMPLED_STATES: [&str; 4] = ["ok", "unreachable", "mtu", "loss"];
 
     pub fn state(&self) -> &'static str {
         match self {
-            Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => "ok",
+            Outcome::Called { .. } | Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => "ok",
+            Outcome::Failed(ProbeFailure::Lossy { .. }) => "loss",
             Outcome::Failed(failure) if failure.what_passes().is_some() => "mtu",
             Outcome::Failed(_) => "unreachable",
             Outcome::Skipped(_) => "skipped",
@@ -171,7 +238,9 @@ impl Outcome {
 
     pub fn rtt(&self) -> Option<Duration> {
         match self {
-            Outcome::Passed { rtt, .. } | Outcome::PassedWithoutEchoes { rtt } => Some(*rtt),
+            Outcome::Called { rtt, .. } | Outcome::Passed { rtt, .. } | Outcome::PassedWithoutEchoes { rtt } => {
+                Some(*rtt)
+            }
             Outcome::Failed(failure) => failure.what_passes().map(|(rtt, _)| rtt),
             Outcome::Skipped(_) => None,
         }
@@ -180,7 +249,7 @@ impl Outcome {
     /// The largest packet that was seen to pass.
     pub fn mtu(&self) -> Option<u32> {
         match self {
-            Outcome::Passed { mtu, .. } => Some(*mtu),
+            Outcome::Called { mtu, .. } | Outcome::Passed { mtu, .. } => Some(*mtu),
             Outcome::Failed(failure) => failure.what_passes().map(|(_, size)| size),
             _ => None,
         }
@@ -189,10 +258,11 @@ impl Outcome {
     /// Empty when all was checked and is well.
     pub fn explanation(&self) -> String {
         match self {
-            Outcome::Passed { .. } => String::new(),
+            Outcome::Called { .. } | Outcome::Passed { .. } => String::new(),
             Outcome::PassedWithoutEchoes { .. } => {
                 "TCP passes, but ICMP echoes are filtered, so full-size packets were not checked".to_owned()
             }
+            Outcome::Failed(failure @ ProbeFailure::Lossy { percent, .. }) => format!("{percent}% loss: {failure}"),
             Outcome::Failed(failure) => failure.to_string(),
             Outcome::Skipped(skip) => skip.to_string(),
         }
@@ -201,20 +271,12 @@ impl Outcome {
 
 impl ProbeFailure {
     /// The round trip and the largest size, where small packets do get through.
-    fn what_passes(&self) -> Option<(Duration, u32)> {
+    pub fn what_passes(&self) -> Option<(Duration, u32)> {
         match *self {
             ProbeFailure::Narrow { rtt, passes, .. }
             | ProbeFailure::PodsTooWide { rtt, passes, .. }
             | ProbeFailure::TooNarrowForIpv6 { rtt, passes, .. } => Some((rtt, passes)),
             _ => None,
-        }
-    }
-
-    /// The failure without the `ip rule` that is suspected of causing it.
-    pub fn symptom(&self) -> &ProbeFailure {
-        match self {
-            ProbeFailure::WithSuspectRule { failure, .. } => failure,
-            _ => self,
         }
     }
 
@@ -233,7 +295,13 @@ impl ProbeFailure {
             ProbeFailure::PeerFault => ProbeReason::PeerFault,
             ProbeFailure::MustEncrypt(_) => ProbeReason::EncryptionNeeded,
             ProbeFailure::SharedKey(_) => ProbeReason::SharedKey,
-            ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) => ProbeReason::PeerUnreachable,
+            ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) | ProbeFailure::NothingAnswers => {
+                ProbeReason::PeerUnreachable
+            }
+            ProbeFailure::Filtered(_) => ProbeReason::PodTrafficFiltered,
+            ProbeFailure::Lossy { .. } => ProbeReason::PacketLoss,
+            ProbeFailure::PodsCutOff => ProbeReason::PodsCutOff,
+            ProbeFailure::StandInSilent => ProbeReason::AgentSilent,
             ProbeFailure::TunnelBlocked { .. } | ProbeFailure::WireguardBlocked { .. } => ProbeReason::TunnelBlocked,
             ProbeFailure::TunnelRefused(_) => ProbeReason::PeerTunnelDown,
             ProbeFailure::PodAddressesDropped => ProbeReason::PodAddressesDropped,

@@ -1,240 +1,169 @@
-//! Probes some targets at once, and finds out why those that fail do.
+//! Probes peers by calls where both ends have a stand-in pod, and by echoes otherwise. Echoes also tell why calls fail.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::iter::repeat_n;
+use std::net::IpAddr;
 
-use futures_util::future::join_all;
-
-use super::echo::{Echo, SMALL};
-use super::outcome::{KernelPath, Outcome, ProbeFailure, Probed};
+use super::by_call::{CallProber, EVERY_KIND, RETRIES, Reach, Totals, get_through};
+use super::by_echo::{EchoProber, echo};
+use super::echo::SMALL;
+use super::outcome::{Filtered, Outcome, ProbeFailure, Probed};
+use super::own;
 use super::sockets::{Error, Network};
-use super::target::{PeerRange, ProbePath, ProbePlan, Target};
-use crate::netlink::{Route, RouteKind};
-
-/// Sizes tried at once in the search for the largest that passes.
-const SIZES_PER_STEP: u32 = 16;
+use super::target::{Callee, PeerRange, ProbePath, ProbePlan, Target};
+use super::trace::{Tunnel, Watched, blame};
+use crate::base::ip::Family;
+use crate::config::NetworkConfig;
+use crate::faults::HostFault;
+use crate::network::Report;
+use crate::stand_in::{Call, CallKind, Profile};
 
 pub struct Prober<N> {
-    network: N,
-    /// Narrow paths mostly share one hop, so the last size found is tried first.
-    last_narrow_mtu: Option<u32>,
+    pub network: N,
+    by_call: CallProber,
+    by_echo: EchoProber,
+}
+
+/// What has failed, and is to be sent again under the trace.
+pub struct Failing<'a> {
+    pub targets: Vec<&'a Target>,
+    pub has_own_fault: bool,
+    pub expects_services: bool,
 }
 
 impl<N: Network> Prober<N> {
     pub fn new(network: N) -> Prober<N> {
-        Prober { network, last_narrow_mtu: None }
+        Prober { network, by_call: CallProber::default(), by_echo: EchoProber::default() }
+    }
+
+    /// Those of the last call of `probe`.
+    pub fn totals(&self) -> Totals {
+        self.by_call.totals
     }
 
     pub async fn probe(&mut self, ranges: &[PeerRange]) -> Result<Vec<Probed>, Error> {
-        let mut outcomes: Vec<Option<Outcome>> = Vec::new();
-        let mut targets: Vec<(usize, &Target)> = Vec::new();
-        for (index, range) in ranges.iter().enumerate() {
-            match &range.plan {
-                ProbePlan::Known(outcome) => outcomes.push(Some(outcome.clone())),
-                ProbePlan::Send(target) => {
-                    outcomes.push(None);
-                    targets.push((index, target));
-                }
-            }
-        }
+        let targets: Vec<&Target> = ranges.iter().filter_map(PeerRange::target).collect();
+        let callees: Vec<Callee> = targets.iter().filter_map(|target| target.callee()).collect();
+        let mut reaches = self.by_call.probe(&self.network, &callees).await.into_iter();
+        let reaches = Vec::from_iter(targets.iter().map(|target| target.callee().and_then(|_| reaches.next())));
 
-        let mut narrow: Vec<MtuSearch<'_>> = Vec::new();
-        let mut silent: Vec<(usize, &Target)> = Vec::new();
-        let echoes: Vec<Echo> =
-            targets.iter().flat_map(|(_, target)| [echo(target, SMALL), echo(target, target.mtu)]).collect();
-        let rtts = self.network.ping(&echoes).await?;
-        for ((index, target), pair) in targets.into_iter().zip(rtts.as_chunks::<2>().0) {
-            match *pair {
-                [small, Some(full)] => {
-                    outcomes[index] = Some(Outcome::Passed { rtt: small.unwrap_or(full), mtu: target.mtu });
-                }
-                [Some(rtt), None] => narrow.push(MtuSearch::new(index, target, rtt)),
-                [None, None] => silent.push((index, target)),
-            }
-        }
+        let echoed = targets.iter().zip(&reaches).filter(|(target, reach)| needs_echoes(target, **reach));
+        let echoed = Vec::from_iter(echoed.map(|(target, _)| *target));
+        let by_echo = self.by_echo.probe(&self.network, &echoed).await?;
+        let cut_off = self.knock(echoed.iter().copied().zip(&by_echo)).await;
 
-        // One target is searched first, so that its MTU is the first guess for the others.
-        if self.last_narrow_mtu.is_none()
-            && let Some(first) = narrow.first_chunk_mut::<1>()
-        {
-            self.search(first).await?;
-        }
-        self.search(&mut narrow).await?;
-        for search in narrow {
-            outcomes[search.index] = Some(search.outcome());
-        }
-        for (index, outcome) in self.diagnose(&silent).await? {
-            outcomes[index] = Some(outcome);
-        }
-        Ok(ranges.iter().zip(outcomes).filter_map(|(range, outcome)| Some(range.with(outcome?))).collect())
+        let mut by_echo = by_echo.into_iter();
+        let mut outcomes = targets.iter().zip(reaches).filter_map(|(target, reach)| {
+            let echoed = if needs_echoes(target, reach) { by_echo.next() } else { None };
+            match reach {
+                Some(reach) => Some(conclude(target, reach, echoed)),
+                None if cut_off.contains(&target.destination) => Some(Outcome::Failed(ProbeFailure::PodsCutOff)),
+                None => echoed,
+            }
+        });
+        let probed = ranges.iter().filter_map(|range| match &range.plan {
+            ProbePlan::Known(outcome) => Some(range.with(outcome.clone())),
+            ProbePlan::Send(_) => Some(range.with(outcomes.next()?)),
+        });
+        Ok(probed.collect())
     }
 
-    async fn search(&mut self, searches: &mut [MtuSearch<'_>]) -> Result<(), Error> {
-        loop {
-            let mut tries: Vec<(usize, Echo)> = Vec::new();
-            for (position, search) in searches.iter().enumerate() {
-                let sizes = search.next_sizes(self.last_narrow_mtu);
-                tries.extend(sizes.into_iter().map(|size| (position, echo(search.target, size))));
-            }
-            if tries.is_empty() {
-                break;
-            }
-            let echoes: Vec<Echo> = tries.iter().map(|(_, echo)| *echo).collect();
-            for ((position, echo), rtt) in tries.into_iter().zip(self.network.ping(&echoes).await?) {
-                searches[position].note(echo.size, rtt.is_some());
-            }
+    /// Has our stand-in call the peers that have none, at the address where they answer this host's echoes. Returns the
+    /// addresses that answer it in no way.
+    async fn knock(&self, echoed: impl Iterator<Item = (&Target, &Outcome)>) -> BTreeSet<IpAddr> {
+        let is_due = |(target, outcome): &(&Target, &Outcome)| {
+            target.is_called && target.stand_in.is_none() && matches!(outcome, Outcome::Passed { .. })
+        };
+        let mut silent = Vec::from_iter(echoed.filter(is_due).map(|(target, _)| target.destination));
+        // A peer's firewall often admits only the first, and this host's may forward only the second.
+        for kind in [CallKind::Echo, CallKind::Knock] {
+            let calls = Vec::from_iter(silent.iter().map(|address| Call::small(kind, *address)));
+            let mut is_answered = get_through(&self.network, &calls).await.into_iter();
+            silent.retain(|_| is_answered.next() == Some(false));
         }
-        if let Some(narrow) = searches.iter().find(|search| search.passes < search.target.mtu) {
-            self.last_narrow_mtu = Some(narrow.passes);
-        }
-        Ok(())
+        silent.into_iter().collect()
     }
 
-    /// For targets that answered no echo.
-    async fn diagnose(&self, silent: &[(usize, &Target)]) -> Result<Vec<(usize, Outcome)>, Error> {
-        let mut outcomes: Vec<(usize, Outcome)> = Vec::new();
-        let mut routed: Vec<(usize, &Target)> = Vec::new();
-        for (index, target) in silent.iter().copied() {
-            let route = self.network.look_up(target.source, target.destination).await?;
-            match fault_of_route(target, route) {
-                Some(failure) => outcomes.push((index, Outcome::Failed(failure))),
-                None => routed.push((index, target)),
+    /// The faults that show where this host ends the packets of what is failing.
+    pub async fn trace(&self, config: &NetworkConfig, report: &Report, failing: Failing<'_>) -> Vec<HostFault> {
+        let stand_in = self.network.stand_in().ok();
+        let (mut calls, mut echoes) = (Vec::<Call>::new(), Vec::new());
+        for target in &failing.targets {
+            match target.callee() {
+                Some(callee) => calls.extend(EVERY_KIND.repeat(RETRIES).into_iter().map(|kind| callee.call(kind))),
+                None if target.is_called => {
+                    calls.extend(repeat_n(Call::small(CallKind::Knock, target.destination), RETRIES))
+                }
+                None => {}
             }
+            echoes.extend([echo(target, SMALL), echo(target, target.mtu)]);
         }
-
-        let to_host = |(_, target): &(usize, &Target)| Echo { source: None, destination: target.host, size: SMALL };
-        let host_echoes: Vec<Echo> = routed.iter().map(to_host).collect();
-        let ports: BTreeSet<SocketAddr> = routed.iter().filter_map(|(_, target)| tunnel_port(target)).collect();
-        let connects =
-            join_all(routed.iter().map(|(_, target)| self.network.connect_tcp(target.source, target.destination)));
-        let (host_rtts, refused, tcp_rtts) =
-            tokio::join!(self.network.ping(&host_echoes), self.network.refused(&ports), connects);
-        let refused = refused?;
-        for (((index, target), host_rtt), tcp_rtt) in routed.into_iter().zip(host_rtts?).zip(tcp_rtts) {
-            let tunnel_refused = tunnel_port(target).is_some_and(|port| refused.contains(&port));
-            let host_answers = host_rtt.is_some();
-            outcomes.push((index, conclude(target, host_answers, tunnel_refused, tcp_rtt)));
+        let own = stand_in.as_ref().filter(|_| failing.has_own_fault);
+        let watched = watched(report, stand_in.as_ref(), own, &calls, &failing.targets);
+        if watched.called.is_empty() && watched.tunnels.is_empty() {
+            return Vec::new();
         }
-        Ok(outcomes)
+        let check_own = async {
+            if let Some(own) = own {
+                own::observe(&self.network, own, failing.expects_services).await;
+            }
+        };
+        let traffic = async { drop(tokio::join!(self.network.call(&calls), self.network.ping(&echoes), check_own)) };
+        blame(config, stand_in.as_ref(), &self.network.trace(&watched, traffic).await)
     }
 }
 
-fn tunnel_port(target: &Target) -> Option<SocketAddr> {
-    match target.path {
-        ProbePath::Tunnel { their_port, .. } | ProbePath::Encrypted { their_port, .. } => {
-            Some(SocketAddr::new(target.host, their_port))
+fn needs_echoes(target: &Target, reach: Option<Reach>) -> bool {
+    target.takes_echoes
+        && match reach {
+            Some(Reach::Passed(_)) => target.call_size() < target.mtu,
+            Some(Reach::Lossy { .. }) => false,
+            Some(Reach::Blocked { .. } | Reach::Silent) | None => true,
+        }
+}
+
+/// For a peer whose stand-in was called.
+fn conclude(target: &Target, reach: Reach, echoed: Option<Outcome>) -> Outcome {
+    let failure = match (reach, echoed) {
+        // Older pods, or the peer's, send larger packets than the calls had.
+        (Reach::Passed(_), Some(Outcome::Failed(failure))) if failure.what_passes().is_some() => failure,
+        (Reach::Passed(rtt), _) => return Outcome::Called { rtt, mtu: target.call_size() },
+        (_, Some(Outcome::Failed(failure))) => failure,
+        _ if target.peer_has_fault => ProbeFailure::PeerFault,
+        (Reach::Lossy { protocol, percent }, _) => ProbeFailure::Lossy { protocol, percent },
+        (Reach::Blocked { kind, begins }, _) => ProbeFailure::Filtered(Filtered::of(kind, begins)),
+        (Reach::Silent, Some(_)) => ProbeFailure::StandInSilent,
+        (Reach::Silent, None) => ProbeFailure::NothingAnswers,
+    };
+    Outcome::Failed(failure)
+}
+
+/// `own` is the stand-in, if its checks of this host have failed.
+fn watched(
+    report: &Report,
+    stand_in: Option<&Profile>,
+    own: Option<&Profile>,
+    calls: &[Call],
+    targets: &[&Target],
+) -> Watched {
+    let mut called = BTreeSet::from_iter(calls.iter().map(|call| call.to));
+    if let Some(own) = own {
+        called.extend(own.gateways.iter().copied().chain(own.servers().map(|server| server.ip())));
+    }
+    let tunnels = targets.iter().filter_map(|target| match target.path {
+        ProbePath::Tunnel { our_port, their_port, .. } | ProbePath::Encrypted { our_port, their_port, .. } => {
+            Some(Tunnel { peer: target.host, our_port, their_port })
         }
         ProbePath::Direct | ProbePath::Foreign(_) => None,
-    }
-}
-
-/// For a target that answers no echo.
-fn conclude(target: &Target, host_answers: bool, tunnel_refused: bool, tcp_rtt: Option<Duration>) -> Outcome {
-    // A firewall that rejects pod addresses sends a TCP reset with the peer's address. It cannot see into a tunnel, so
-    // a reset counts there, but on a direct path only if the host answers no echoes either.
-    let is_peers_answer = tunnel_port(target).is_some() || !host_answers;
-    if is_peers_answer && let Some(rtt) = tcp_rtt {
-        return Outcome::PassedWithoutEchoes { rtt };
-    }
-    let failure = match &target.path {
-        _ if target.peer_has_fault => ProbeFailure::PeerFault,
-        ProbePath::Encrypted { shares_key_with: Some(other), .. } => ProbeFailure::SharedKey(other.clone()),
-        ProbePath::Tunnel { their_port, .. } | ProbePath::Encrypted { their_port, .. } if tunnel_refused => {
-            ProbeFailure::TunnelRefused(*their_port)
-        }
-        ProbePath::Encrypted { endpoints, .. } if !host_answers => ProbeFailure::NoEndpoint(endpoints.clone()),
-        _ if !host_answers => {
-            ProbeFailure::HostSilent { host: target.host, tunnel_port: tunnel_port(target).map(|to| to.port()) }
-        }
-        ProbePath::Tunnel { their_port, our_port, .. } => {
-            ProbeFailure::TunnelBlocked { theirs: *their_port, ours: *our_port }
-        }
-        ProbePath::Encrypted { their_port, our_port, .. } => {
-            ProbeFailure::WireguardBlocked { theirs: *their_port, ours: *our_port }
-        }
-        ProbePath::Direct | ProbePath::Foreign(_) => ProbeFailure::PodAddressesDropped,
-    };
-    let is_unexplained = !target.peer_has_fault && !tunnel_refused;
-    Outcome::Failed(match target.suspect_rule.clone() {
-        Some(rule) if is_unexplained => ProbeFailure::WithSuspectRule { failure: Box::new(failure), rule },
-        _ => failure,
-    })
-}
-
-fn echo(target: &Target, size: u32) -> Echo {
-    Echo { source: target.source, destination: target.destination, size }
-}
-
-/// `route` is the kernel's own answer, so it takes policy rules into account.
-fn fault_of_route(target: &Target, route: Option<Route>) -> Option<ProbeFailure> {
-    let is_ours = match &target.path {
-        ProbePath::Foreign(conflict) => return Some(ProbeFailure::NotRouted(conflict.clone())),
-        ProbePath::Direct => route.is_some_and(|route| route.gateway == Some(target.host)),
-        ProbePath::Tunnel { link, .. } | ProbePath::Encrypted { link, .. } => {
-            route.is_some_and(|route| route.link == Some(*link))
-        }
-    };
-    if is_ours {
-        return None;
-    }
-    Some(ProbeFailure::Misrouted(match route {
-        Some(Route { gateway: Some(gateway), .. }) => KernelPath::Via(gateway),
-        Some(Route { kind: RouteKind::Unicast | RouteKind::Local, .. }) => KernelPath::Nearby,
-        _ => KernelPath::Nowhere,
-    }))
-}
-
-/// Searches for the path MTU to one target.
-struct MtuSearch<'a> {
-    index: usize,
-    target: &'a Target,
-    rtt: Duration,
-    passes: u32,
-    fails: u32,
-}
-
-impl<'a> MtuSearch<'a> {
-    /// The full size gets another chance, as it may have been lost like any packet.
-    fn new(index: usize, target: &'a Target, rtt: Duration) -> MtuSearch<'a> {
-        MtuSearch { index, target, rtt, passes: SMALL, fails: target.mtu + 1 }
-    }
-
-    /// In rising order, and empty when the answer is known.
-    fn next_sizes(&self, likely: Option<u32>) -> Vec<u32> {
-        let open = self.passes + 1..self.fails;
-        let mut sizes: Vec<u32> = likely.into_iter().flat_map(|mtu| [mtu, mtu + 1]).collect();
-        sizes.retain(|size| open.contains(size));
-        if sizes.is_empty() {
-            let step = open.len().div_ceil(SIZES_PER_STEP as usize).max(1);
-            sizes = open.rev().step_by(step).collect();
-            sizes.reverse();
-        }
-        sizes
-    }
-
-    fn note(&mut self, size: u32, passed: bool) {
-        if !passed {
-            self.fails = self.fails.min(size);
-            return;
-        }
-        self.passes = size;
-        // A smaller packet was merely lost.
-        if self.fails <= size {
-            self.fails = self.target.mtu + 1;
-        }
-    }
-
-    fn outcome(&self) -> Outcome {
-        let MtuSearch { rtt, passes, .. } = *self;
-        if passes >= self.target.mtu {
-            Outcome::Passed { rtt, mtu: passes }
-        } else if passes >= self.target.new_pod_mtu {
-            Outcome::Failed(ProbeFailure::PodsTooWide { rtt, passes, wanted: self.target.mtu })
-        } else if let Some(least) = self.target.ipv6_floor.filter(|least| passes < *least) {
-            Outcome::Failed(ProbeFailure::TooNarrowForIpv6 { rtt, passes, least })
-        } else {
-            Outcome::Failed(ProbeFailure::Narrow { rtt, passes, wanted: self.target.new_pod_mtu })
-        }
+    });
+    let underlays = Family::BOTH.into_iter().filter_map(|family| report.underlay(family));
+    let links = BTreeSet::from_iter(underlays.flat_map(|it| it.peer_links.iter().chain([&it.uplink])).cloned());
+    Watched {
+        stand_in: stand_in.map(|it| it.addresses.clone()).unwrap_or_default(),
+        called: called.into_iter().collect(),
+        servers: own.map(|it| it.server.clone()).unwrap_or_default(),
+        tunnels: tunnels.collect(),
+        links: links.into_iter().collect(),
+        is_on_bridge: !report.exit_bridges.is_empty(),
     }
 }

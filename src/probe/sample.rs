@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::target::PeerRange;
+use super::target::{PeerRange, ProbePlan};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::network::View;
@@ -15,6 +15,8 @@ use crate::routing::{State, Statuses};
 pub const PEERS_PER_ROUND: usize = 8;
 /// Leaves room for the rest of the sample, however many peers fail.
 pub const MAX_SUSPECTS: usize = 3;
+/// Of the peers that are sampled in turn, this many are called as well. The rest get only echoes.
+const CALLED_IN_TURN: usize = 2;
 /// Bounds each search in a cluster where few peers can be probed. The next round goes on from there.
 const MAX_TRIES: usize = 64;
 
@@ -42,14 +44,16 @@ impl Sampler {
             builder.add(peer);
         }
         // Each agent takes the next Node by name, so every Node is in someone's sample in every round.
-        for peer in view.peers.ring_after(own_name).filter(|peer| peer.ready && peer.answers_probes()).take(MAX_TRIES) {
-            if builder.add(peer) {
-                break;
-            }
+        let successors = || view.peers.ring_after(own_name).filter(|peer| peer.ready);
+        builder.add_first(successors().filter(|peer| peer.answers_probes()));
+        // Only a call shows that an agent lives, and a suspect makes none.
+        if view.config.cni_conf_dir.is_some() {
+            builder.add_first(successors().filter(|peer| peer.stand_in().is_some() && !suspects.contains(&peer.name)));
         }
         for state in State::ALL {
             builder.cover(state, self.round);
         }
+        let always_called = builder.sample.len();
         let start = self.cursor.clone().unwrap_or_else(|| own_name.into());
         for peer in view.peers.ring_after(&start).take(MAX_TRIES) {
             if builder.is_full() {
@@ -58,6 +62,15 @@ impl Sampler {
             builder.add(peer);
             self.cursor = Some(peer.name.clone());
         }
+        let in_turn = builder.sample[always_called..].chunk_by_mut(|a, b| a.node == b.node);
+        let mut in_turn = Vec::from_iter(in_turn);
+        let first = (self.round * CALLED_IN_TURN).checked_rem(in_turn.len()).unwrap_or_default();
+        in_turn.rotate_left(first);
+        for range in in_turn.into_iter().skip(CALLED_IN_TURN).flatten() {
+            if let ProbePlan::Send(target) = &mut range.plan {
+                target.is_called = false;
+            }
+        }
         builder.sample
     }
 }
@@ -65,6 +78,10 @@ impl Sampler {
 impl SampleBuilder<'_> {
     fn is_full(&self) -> bool {
         self.nodes.len() >= PEERS_PER_ROUND
+    }
+
+    fn add_first<'p>(&mut self, peers: impl Iterator<Item = &'p Rc<Peer>>) {
+        peers.take(MAX_TRIES).any(|peer| self.add(peer));
     }
 
     /// Says whether the peer is in the sample now.
@@ -100,11 +117,7 @@ impl SampleBuilder<'_> {
             let mut nodes: Vec<&str> = self.statuses.nodes_in(region, state).collect();
             let first = (round * MAX_TRIES).checked_rem(nodes.len()).unwrap_or_default();
             nodes.rotate_left(first);
-            for peer in nodes.into_iter().take(MAX_TRIES).filter_map(|name| peers.get(name)) {
-                if self.add(peer) {
-                    break;
-                }
-            }
+            self.add_first(nodes.into_iter().filter_map(|name| peers.get(name)));
         }
     }
 }

@@ -10,12 +10,15 @@ use nix::sys::socket::{setsockopt, sockopt};
 use rustix::net::sockopt::{Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery, set_ip_mtu_discover, set_ipv6_mtu_discover};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::{TcpSocket, UdpSocket};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::echo::{self, Echo, Mark};
 use super::refusal;
+use super::trace::{self, Loss, Watched};
 use crate::base::ip::Family;
 use crate::netlink::{self, Netlink, Route, RouteQuery};
+use crate::stand_in::{self, Absence, Call, Presence, Profile, Progress};
 
 /// With 5% loss each way, one echo in 10,000 goes unanswered after this many.
 const ATTEMPTS: u8 = 4;
@@ -58,16 +61,31 @@ pub trait Network {
 
     /// How the kernel would send, or `None` if it would not.
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error>;
+
+    fn stand_in(&self) -> Result<Profile, Absence>;
+
+    /// Has the stand-in make each call once.
+    async fn call(&self, calls: &[Call]) -> Vec<Progress>;
+
+    /// Has the stand-in tell its callers whether Services work here.
+    fn tell_of_services(&self, has_services: bool);
+
+    /// Whether a TCP connection from this host is accepted.
+    async fn accepts(&self, destination: SocketAddr) -> bool;
+
+    /// The watched packets that end on this host while `traffic` runs.
+    async fn trace(&self, watched: &Watched, traffic: impl Future<Output = ()>) -> Vec<Loss>;
 }
 
 /// Sockets are open only while a probe is under way, so that others' ICMP never wakes the agent.
 pub struct Sockets {
     identifier: u16,
+    stand_in: watch::Receiver<Presence>,
 }
 
 impl Sockets {
-    pub fn new() -> Sockets {
-        Sockets { identifier: fastrand::u16(..) }
+    pub fn new(stand_in: watch::Receiver<Presence>) -> Sockets {
+        Sockets { identifier: fastrand::u16(..), stand_in }
     }
 }
 
@@ -104,6 +122,45 @@ impl Network for Sockets {
 
     async fn look_up(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
         Ok(Netlink::open()?.look_up(RouteQuery { source, ..RouteQuery::to(destination) }).await?)
+    }
+
+    fn stand_in(&self) -> Result<Profile, Absence> {
+        self.stand_in.borrow().profile().cloned()
+    }
+
+    async fn call(&self, calls: &[Call]) -> Vec<Progress> {
+        let presence = self.stand_in.borrow().clone();
+        match presence {
+            Presence::Attached(stand_in) => stand_in.call(calls).await,
+            Presence::Unknown | Presence::Absent(_) => vec![Progress::default(); calls.len()],
+        }
+    }
+
+    fn tell_of_services(&self, has_services: bool) {
+        if let Presence::Attached(stand_in) = &*self.stand_in.borrow() {
+            stand_in.has_services.set(has_services);
+        }
+    }
+
+    async fn accepts(&self, destination: SocketAddr) -> bool {
+        let connect = async {
+            let socket = Socket::new(Domain::for_address(destination), Type::STREAM.nonblocking(), None)?;
+            // A reset ends the connection, so nothing of it is left at either end.
+            socket.set_linger(Some(Duration::ZERO))?;
+            if destination.port() == stand_in::PORT {
+                // Under `ip vrf exec` every socket starts out in that VRF, and the pods' routes are not there.
+                socket.bind_device(None).ok();
+                let anywhere = unspecified(Family::of(destination.ip()));
+                socket.bind(&SocketAddr::new(anywhere, stand_in::any_calling_port()).into())?;
+            }
+            TcpSocket::from_std_stream(socket.into()).connect(destination).await
+        };
+        matches!(timeout(TIMEOUT, connect).await, Ok(Ok(_)))
+    }
+
+    async fn trace(&self, watched: &Watched, traffic: impl Future<Output = ()>) -> Vec<Loss> {
+        let traced = trace::trace(watched, traffic).await;
+        traced.inspect_err(|error| tracing::debug!("cannot trace the probes that fail: {error}")).unwrap_or_default()
     }
 }
 

@@ -8,10 +8,16 @@ use tokio::time::Instant;
 
 use super::outcome::{Outcome, ProbeFailure, Probed};
 use super::sample::MAX_SUSPECTS;
+use crate::faults::HostFault;
+use crate::peers::ProbeReason;
 
 const MIN_ROUNDS: u32 = 3;
 /// Longer than an agent takes to start after a boot, and than a Node's new address takes to reach its peers.
 const GRACE: Duration = Duration::from_secs(15);
+/// Lets a peer whose own firewall is the cause say so first.
+const GRACE_FOR_CALLS: Duration = Duration::from_secs(25);
+/// After the API server's restart, kube-proxy may wait this long before it asks for the Service's endpoints again.
+const GRACE_FOR_SERVICES: Duration = Duration::from_secs(45);
 /// A host that is down stays Ready for 40 to 55 s. This is the longest wait that still reports within a minute.
 const GRACE_FOR_SILENT_HOST: Duration = Duration::from_secs(45);
 
@@ -67,6 +73,11 @@ impl Streaks {
         self.0.iter().filter(|streak| streak.confirmed)
     }
 
+    /// Those that have failed often enough for a trace to be worth its cost.
+    pub fn lasting(&self) -> impl Iterator<Item = &Streak> {
+        self.0.iter().filter(|streak| streak.rounds >= MIN_ROUNDS)
+    }
+
     pub fn has_unconfirmed(&self) -> bool {
         self.0.iter().any(|streak| !streak.confirmed)
     }
@@ -84,11 +95,49 @@ impl Streak {
         }
         self.failure = failure.clone();
         self.rounds += 1;
-        let is_silent = matches!(failure.symptom(), ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_));
-        let grace = if is_silent { GRACE_FOR_SILENT_HOST } else { GRACE };
+        let grace = match failure.kind() {
+            ProbeReason::PeerUnreachable | ProbeReason::AgentSilent => GRACE_FOR_SILENT_HOST,
+            ProbeReason::PodTrafficFiltered | ProbeReason::PacketLoss => GRACE_FOR_CALLS,
+            _ => GRACE,
+        };
         let has_lasted = now - self.same_reason_since >= grace || now - self.since >= GRACE_FOR_SILENT_HOST + GRACE;
         if self.rounds >= MIN_ROUNDS && has_lasted {
             self.confirmed = true;
         }
+    }
+}
+
+/// The faults that the stand-in's checks of its own Node have shown in every round since some moment.
+#[derive(Default)]
+pub struct OwnStreaks(Vec<OwnStreak>);
+
+struct OwnStreak {
+    fault: HostFault,
+    since: Instant,
+    rounds: u32,
+    confirmed: bool,
+}
+
+impl OwnStreaks {
+    pub fn note_round(&mut self, faults: Vec<HostFault>, started: Instant, now: Instant) {
+        let extended = |fault: HostFault| {
+            let known = self.0.iter().find(|streak| streak.fault == fault);
+            let (since, rounds) = known.map_or((started, 1), |streak| (streak.since, streak.rounds + 1));
+            let grace = if let HostFault::ServicesUnreachable(_) = fault { GRACE_FOR_SERVICES } else { GRACE };
+            OwnStreak { fault, since, rounds, confirmed: rounds >= MIN_ROUNDS && now - since >= grace }
+        };
+        self.0 = faults.into_iter().map(extended).collect();
+    }
+
+    pub fn first_confirmed(&self) -> Option<&HostFault> {
+        self.0.iter().find(|streak| streak.confirmed).map(|streak| &streak.fault)
+    }
+
+    pub fn lasting(&self) -> impl Iterator<Item = &HostFault> {
+        self.0.iter().filter(|streak| streak.rounds >= MIN_ROUNDS).map(|streak| &streak.fault)
+    }
+
+    pub fn has_unconfirmed(&self) -> bool {
+        self.0.iter().any(|streak| !streak.confirmed)
     }
 }

@@ -12,6 +12,7 @@ use crate::faults::{Detour, Findings, HostFault, Traffic};
 use crate::network::{UnusableCidr, View};
 use crate::peers::{Announcement, Peer, probe_address};
 use crate::routing::{Reason, State, Statuses, responder_route, transport};
+use crate::stand_in::{Call, CallKind, Profile};
 use crate::wireguard;
 
 /// One pod CIDR of one peer.
@@ -49,6 +50,35 @@ pub struct Target {
     pub host_link_mtu: Option<u32>,
     pub peer_has_fault: bool,
     pub suspect_rule: Option<Box<Detour>>,
+    /// Whether both hosts' firewalls let echoes pass.
+    pub takes_echoes: bool,
+    pub stand_in: Option<Callee>,
+    /// Whether our stand-in is to call the peer. Calls cost more than echoes, so the service makes them in turns.
+    pub is_called: bool,
+}
+
+/// A peer's stand-in pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Callee {
+    pub address: IpAddr,
+    pub mtu: u16,
+}
+
+impl Callee {
+    pub fn call(self, kind: CallKind) -> Call {
+        Call { kind, to: self.address, mtu: self.mtu }
+    }
+}
+
+impl Target {
+    pub fn callee(&self) -> Option<Callee> {
+        self.stand_in.filter(|_| self.is_called)
+    }
+
+    /// That of the calls' full packets.
+    pub fn call_size(&self) -> u32 {
+        self.stand_in.map_or(0, |callee| callee.mtu.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,8 +121,8 @@ impl PeerRange {
         ranges
     }
 
-    /// Takes into account what is known of this host's rules, firewall and running pods.
-    pub fn adapt_to(&mut self, findings: &Findings) {
+    /// Takes into account what is known of this host's rules, firewall and running pods, and of its stand-in.
+    pub fn adapt_to(&mut self, findings: &Findings, own: Option<&Profile>) {
         // Probes start from another address than the traffic that the rule takes, and would pass.
         for fault in &findings.faults {
             if let HostFault::Misrouted(detour) = fault
@@ -103,8 +133,16 @@ impl PeerRange {
         }
         let ProbePlan::Send(target) = &mut self.plan else { return };
         target.suspect_rule = findings.suspect_rules.iter().find_map(|rule| applied_to(target, rule)).map(Box::new);
-        if findings.cannot_probe.contains(&Family::of(target.destination)) {
-            self.plan = ProbePlan::Known(Outcome::Skipped(Skip::FilteredHere));
+        let family = Family::of(target.destination);
+        let own = own.filter(|own| own.address(family).is_some());
+        let with_shared_size =
+            |(theirs, own): (Callee, &Profile)| Callee { mtu: own.size(family, theirs.mtu), ..theirs };
+        target.stand_in = target.stand_in.zip(own).map(with_shared_size);
+        let skip = if target.takes_echoes { Skip::FilteredHere } else { Skip::Filtered };
+        target.takes_echoes &= !findings.cannot_probe.contains(&family);
+        target.is_called = own.is_some() && (target.is_called || !target.takes_echoes);
+        if !target.takes_echoes && target.stand_in.is_none() {
+            self.plan = ProbePlan::Known(Outcome::Skipped(skip));
             return;
         }
         // Probes are as large as older pods' packets, up to the link's MTU. This host itself reports larger ones to the
@@ -113,6 +151,13 @@ impl PeerRange {
             && let (Some(old_pod_mtu), Some(link_mtu)) = (findings.old_pod_mtu, target.host_link_mtu)
         {
             target.mtu = target.mtu.max(old_pod_mtu.min(link_mtu));
+        }
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        match &self.plan {
+            ProbePlan::Send(target) => Some(target),
+            ProbePlan::Known(_) => None,
         }
     }
 
@@ -136,7 +181,10 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     {
         return Err(without_route(view, peer, state, reason));
     }
-    if !peer.answers_probes() {
+    let stand_in = peer.stand_in().and_then(|offer| {
+        Some(Callee { address: *offer.addresses.iter().find(|address| cidr.contains(*address))?, mtu: offer.mtu })
+    });
+    if !peer.answers_probes() && stand_in.is_none() {
         return Err(Outcome::Skipped(Skip::Filtered));
     }
     let family = Family::of_net(cidr);
@@ -170,6 +218,9 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
         host_link_mtu: link_mtu,
         peer_has_fault: peer.has_fault,
         suspect_rule: None,
+        takes_echoes: peer.answers_probes(),
+        stand_in,
+        is_called: true,
     })
 }
 

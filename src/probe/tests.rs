@@ -1,10 +1,12 @@
-use std::cell::RefCell;
+mod scripted;
+mod stand_in;
+
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
 use proptest::prelude::*;
+use scripted::{RTT, Scenario, Scripted};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -13,9 +15,8 @@ use super::echo::{self, Echo, Mark};
 use super::outcome::{KernelPath, ProbeFailure, Skip};
 use super::prober::Prober;
 use super::sample::{PEERS_PER_ROUND, Sampler};
-use super::sockets::{Error, Network};
 use super::target::PeerRange;
-use super::{diagnosis, streaks, target, *};
+use super::{diagnosis, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::base::testing::{pass, seeded, with_paused_time};
@@ -23,89 +24,12 @@ use crate::config::Routing::Auto;
 use crate::faults::Findings;
 use crate::health::Health;
 use crate::netlink::{Route, Write};
-use crate::network::{Availability, Report};
+use crate::network::{Availability, Awaited, Report, Synced};
 use crate::peers::{FaultLocation, Peer};
 use crate::routing::tests::world::*;
 use crate::routing::{Reason, Reporter, RoutingHandle, State, Statuses, plan};
 
-const RTT: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
-
-/// What is wrong with the scripted network.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Scenario {
-    #[default]
-    Fine,
-    HostsDown,
-    PodsCutOff,
-    PodsRejected,
-    TunnelPortClosed,
-    EchoesFiltered,
-    Narrow(u32),
-    /// The share of packets lost in each direction.
-    Lossy(f64),
-    NoRoute,
-    NoCapability,
-}
-
-#[derive(Clone)]
-struct Scripted(Rc<RefCell<(Scenario, fastrand::Rng, usize)>>);
-
-impl Scripted {
-    fn new(scenario: Scenario) -> Scripted {
-        Scripted(Rc::new(RefCell::new((scenario, fastrand::Rng::with_seed(107), 0))))
-    }
-
-    fn scenario(&self) -> Scenario {
-        self.0.borrow().0
-    }
-
-    fn set(&self, scenario: Scenario) {
-        self.0.borrow_mut().0 = scenario;
-    }
-
-    fn echoes_sent(&self) -> usize {
-        self.0.borrow().2
-    }
-
-    fn answers(&self, echo: &Echo) -> bool {
-        let (scenario, random, sent) = &mut *self.0.borrow_mut();
-        *sent += 1;
-        match *scenario {
-            Scenario::Fine | Scenario::NoCapability => true,
-            Scenario::HostsDown | Scenario::EchoesFiltered => false,
-            Scenario::PodsCutOff | Scenario::PodsRejected | Scenario::TunnelPortClosed | Scenario::NoRoute => {
-                echo.source.is_none()
-            }
-            Scenario::Narrow(mtu) => echo.size <= mtu,
-            Scenario::Lossy(share) => (0..4).any(|_| random.f64() > share && random.f64() > share),
-        }
-    }
-}
-
-impl Network for Scripted {
-    async fn ping(&self, echoes: &[Echo]) -> Result<Vec<Option<Duration>>, Error> {
-        if self.scenario() == Scenario::NoCapability {
-            return Err(Error::NoCapability);
-        }
-        let rtts: Vec<_> = echoes.iter().map(|echo| self.answers(echo).then_some(RTT)).collect();
-        pass(if rtts.contains(&None) { Duration::from_millis(1150) } else { RTT }).await;
-        Ok(rtts)
-    }
-
-    async fn connect_tcp(&self, _: Option<IpAddr>, _: IpAddr) -> Option<Duration> {
-        matches!(self.scenario(), Scenario::EchoesFiltered | Scenario::PodsRejected).then_some(RTT)
-    }
-
-    async fn refused(&self, ports: &BTreeSet<SocketAddr>) -> Result<BTreeSet<SocketAddr>, Error> {
-        Ok(if self.scenario() == Scenario::TunnelPortClosed { ports.clone() } else { BTreeSet::new() })
-    }
-
-    async fn look_up(&self, _: Option<IpAddr>, _: IpAddr) -> Result<Option<Route>, Error> {
-        let route = Route { gateway: Some(ip("192.0.2.12")), link: Some(TUNNEL4), ..Route::default() };
-        Ok((self.scenario() != Scenario::NoRoute).then_some(route))
-    }
-}
 
 fn agent(name: &str, cidr: &str, address: &str) -> Peer {
     let mut peer = peer(name, cidr, address, Some(Auto));
@@ -144,7 +68,8 @@ fn statuses(world: &World) -> Statuses {
 
 async fn outcome(peer: Peer, scenario: Scenario) -> Outcome {
     let (world, statuses) = routed(vec![peer.clone()]);
-    let ranges = PeerRange::all_of(&world.view(), &statuses, &peer);
+    let mut ranges = PeerRange::all_of(&world.view(), &statuses, &peer);
+    ranges[0].adapt_to(&Findings::default(), None);
     Prober::new(Scripted::new(scenario)).probe(&ranges).await.unwrap().remove(0).outcome
 }
 
@@ -240,11 +165,11 @@ fn probes_are_as_large_as_old_pods_send_and_are_not_sent_into_this_hosts_firewal
         ] {
             let (world, statuses) = routed(vec![peer.clone()]);
             let mut ranges = PeerRange::all_of(&world.view(), &statuses, &peer);
-            ranges[0].adapt_to(findings);
+            ranges[0].adapt_to(findings, None);
             let probed = Prober::new(Scripted::new(Scenario::Narrow(1440))).probe(&ranges).await.unwrap();
             assert_eq!(probed[0].outcome, expected);
         }
-        let said = diagnosis::after_probing(&[], &streaks::Streaks::default(), &filtered).unwrap();
+        let said = diagnosis::after_probing(&config(""), &[], &Default::default(), &filtered, None).unwrap();
         assert_eq!((said.verdict, said.reason), (ProbeVerdict::NotChecked, "CannotProbe"));
     })
 }
@@ -301,6 +226,10 @@ struct Rig {
 
 impl Rig {
     async fn start(settings: &str, peers: Vec<Peer>, scenario: Scenario) -> Rig {
+        Rig::on(Scripted::new(scenario), settings, peers).await
+    }
+
+    async fn on(network: Scripted, settings: &str, peers: Vec<Peer>) -> Rig {
         let (world, statuses) = routed(peers);
         let report = watch::Sender::new(Some(Reporter::default().report(&world.view(), None)));
         let (routing, mut queries) = RoutingHandle::new();
@@ -310,9 +239,16 @@ impl Rig {
             }
         });
         let findings = watch::channel(Some(Findings::default())).1;
-        let inputs = ProbeInputs { routing, suspects: mpsc::channel(1).0, report: report.subscribe(), findings };
-        let (network, health, (output, diagnosis)) =
-            (Scripted::new(scenario), Rc::new(Health::default()), watch::channel(None));
+        let inputs = ProbeInputs {
+            routing,
+            suspects: mpsc::channel(1).0,
+            report: report.subscribe(),
+            findings,
+            stand_in: watch::channel(Default::default()).1,
+            expects_services: watch::Sender::default(),
+            is_worker: true,
+        };
+        let (health, (output, diagnosis)) = (Rc::new(Health::default()), watch::channel(None));
         tokio::task::spawn_local(
             ProbeTask::new(config(settings), network.clone(), health.clone(), inputs, output).run(),
         );
@@ -326,7 +262,9 @@ impl Rig {
 
     async fn seconds_until(&mut self, reason: &str) -> u64 {
         let start = Instant::now();
-        self.diagnosis.wait_for(|it| it.as_ref().is_some_and(|it| it.reason == reason)).await.unwrap();
+        let said = self.diagnosis.wait_for(|it| it.as_ref().is_some_and(|it| it.reason == reason));
+        let is_said = tokio::time::timeout(600 * SECOND, said).await.is_ok();
+        assert!(is_said, "{:?}, and not {reason}", self.diagnosis.borrow());
         start.elapsed().as_secs()
     }
 }
@@ -402,7 +340,7 @@ fn nothing_is_said_to_work_before_it_was_seen_to() {
         ] {
             let mut rig = Rig::start(settings, peers, scenario).await;
             pass(600 * SECOND).await;
-            assert_eq!((rig.reason(), rig.network.echoes_sent()), (Some(expected), 0));
+            assert_eq!((rig.reason(), rig.network.state.borrow().echoes), (Some(expected), 0));
         }
     })
 }
@@ -423,6 +361,22 @@ fn a_fault_of_this_host_comes_first_and_its_effects_do_not_outlast_it() {
     })
 }
 
+#[test]
+fn no_wait_stays_silent_for_ever() {
+    with_paused_time(async {
+        for (synced, awaited, reason, seconds) in [
+            (Synced::Everything, Awaited::PodCidr, "NoPodCIDR", 60),
+            (Synced::Everything, Awaited::FreePodCidr(net("10.244.0.0/16")), "RangeFull", 0),
+            (Synced::OwnNode, Awaited::PeerList, "NoPeerList", 60),
+        ] {
+            let mut rig = Rig::start("", vec![far()], Scenario::Fine).await;
+            let before = rig.report.borrow().clone().unwrap();
+            rig.report.send_replace(Some(Report { synced, availability: Availability::Pending(awaited), ..before }));
+            assert_eq!(rig.seconds_until(reason).await, seconds);
+        }
+    })
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -430,7 +384,8 @@ proptest! {
     fn the_largest_size_that_passes_is_found_exactly(mtus in prop::collection::vec(64u32..1430, 1..4)) {
         with_paused_time(async {
             let (world, statuses) = routed(vec![far()]);
-            let ranges = PeerRange::all_of(&world.view(), &statuses, &far());
+            let mut ranges = PeerRange::all_of(&world.view(), &statuses, &far());
+            ranges[0].adapt_to(&Findings::default(), None);
             let network = Scripted::new(Scenario::Fine);
             let mut prober = Prober::new(network.clone());
             for mtu in mtus {

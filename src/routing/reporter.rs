@@ -100,6 +100,15 @@ pub fn unfit_pod_cidr(view: &View<'_>) -> Option<UnfitPodCidr> {
     None
 }
 
+/// Whether what the peers and the Service range leave of `range` is less than the smallest of the peers' pod CIDRs.
+fn is_full(view: &View<'_>, range: IpNet) -> bool {
+    let size = |net: &IpNet| 2_f64.powi((net.max_prefix_len() - net.prefix_len()).into());
+    let claims = || view.peers.all().flat_map(|peer| &peer.pod_cidrs).filter(|cidr| range.contains(*cidr));
+    let services = view.config.service_cidrs.iter().filter(|services| range.contains(*services));
+    let left = size(&range) - claims().chain(services).map(size).sum::<f64>();
+    claims().map(size).reduce(f64::min).is_some_and(|smallest| left < smallest)
+}
+
 /// A problem with one peer is never a fault, since NetworkUnavailable taints the Node.
 fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
     if let Some(fault) = fault {
@@ -123,7 +132,8 @@ fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
         return Availability::Available;
     }
     if view.pod_cidrs().is_empty() {
-        return Availability::Pending(Awaited::PodCidr);
+        let full = view.config.cluster_cidrs.iter().copied().find(|range| is_full(view, *range));
+        return Availability::Pending(full.map_or(Awaited::PodCidr, Awaited::FreePodCidr));
     }
     let has_uplink = Family::BOTH.into_iter().any(|family| view.uplink(family).is_some());
     if !has_uplink && view.config.routing != Routing::Off {

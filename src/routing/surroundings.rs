@@ -5,27 +5,19 @@ use ipnet::IpNet;
 use super::transport::{self, vxlan};
 use crate::base::device::{Device, POD_BRIDGE};
 use crate::base::ip::Family;
-use crate::netlink::wireguard::Handshake;
 use crate::network::{NarrowUplink, Surroundings, UplinkMtu, View, least_mtu};
-
-/// Few, so that the report seldom changes when peers come and go.
-const PEERS_SAMPLED: usize = 8;
 
 pub fn surroundings(view: &View<'_>) -> Surroundings {
     let uplinks = Family::BOTH.into_iter().filter_map(|family| {
         let uplink = view.uplink(family)?;
         Some(UplinkMtu { link: view.exit(&uplink).name.clone(), mtu: uplink.mtu, room: transport::room(view, family)? })
     });
-    let wireguard_peers = view.kernel.wireguard.as_ref().map(|device| &device.interface.peers);
     Surroundings {
         has_plain_peer: false,
         tightest_uplink: uplinks.min_by_key(|uplink| uplink.room),
         ipv6_floor: transport::ipv6_floor(view),
         narrow_uplink: narrow_uplink(view),
         overlapping: overlapping(view),
-        peer_addresses: view.peers.all().take(PEERS_SAMPLED).flat_map(|peer| peer.addresses.iter().copied()).collect(),
-        lacks_handshake: wireguard_peers
-            .is_some_and(|peers| !peers.is_empty() && peers.values().all(|peer| peer.handshake == Handshake::Never)),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The links and addresses that carry pod traffic to and from this host. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
@@ -38,16 +38,11 @@ pub fn of(view: &View<'_>, family: Family) -> Option<Underlay> {
     let uplink = view.uplink(family)?;
     let exit = view.exit(&uplink);
 
-    let mut used: BTreeMap<u32, Vec<IpNet>> = BTreeMap::new();
-    for (link, ranges) in kernel.peer_ranges() {
-        let first: Vec<IpNet> = first_few(ranges, family).collect();
-        if !first.is_empty() {
-            used.insert(*link, first);
-        }
-    }
-    let tunnelled = kernel.link_named(Device::Vxlan(family)).and_then(|link| used.get(&link.index)?.first());
-    let tunnel_peer = tunnelled.and_then(|range| vxlan::installed_remote(view, *range));
-    let peer_links = used.into_iter().map(|(link, ranges)| (kernel.link_name(link), ranges)).collect();
+    let first_behind = |link: u32| first_few(kernel.peer_ranges().get(&link)?, family).next();
+    let tunnelled = kernel.link_named(Device::Vxlan(family)).and_then(|link| first_behind(link.index));
+    let tunnel_peer = tunnelled.and_then(|range| vxlan::installed_remote(view, range));
+    let used = kernel.peer_ranges().keys().copied().filter(|link| first_behind(*link).is_some());
+    let peer_links = used.map(|link| kernel.link_name(link)).collect();
     Some(Underlay {
         address: uplink.address,
         uplink: exit.name.clone(),

@@ -21,9 +21,10 @@ use crate::faults::Findings;
 use crate::machine::Machine;
 use crate::network::{Availability, Desired, Mirror, Report, Synced, View};
 use crate::peers::{LocalNode, Peer};
-use crate::probe::{PeerRange, Probed};
+use crate::probe::{PeerRange, Probed, Sweep};
 use crate::routing::{Reporter, Statuses};
-use crate::{api, faults, network, node, probe, routing};
+use crate::stand_in::{Absence, Profile};
+use crate::{api, faults, network, node, routing};
 
 pub struct PodNetwork {
     desired: Desired,
@@ -38,6 +39,8 @@ struct FromService {
     refused_routes: Vec<(IpNet, String)>,
     routing_fault: Option<String>,
     findings: Findings,
+    stand_in: Result<Profile, Absence>,
+    expects_services: bool,
 }
 
 impl PodNetwork {
@@ -59,10 +62,15 @@ impl PodNetwork {
 
     pub async fn from_snapshot(snapshot: Snapshot) -> Result<PodNetwork, Failure> {
         let Snapshot { config, name, addresses, server, peers, synced, is_drained, .. } = snapshot;
-        let Snapshot { reads_records, refused_routes, routing_fault, findings, .. } = snapshot;
+        let Snapshot { reads_records, refused_routes, routing_fault, findings, stand_in, expects_services, .. } =
+            snapshot;
         let mut desired = Desired { server, synced, is_drained, ..Desired::restore(config, peers, name.as_deref()) };
         desired.local.addresses = addresses;
-        PodNetwork::new(desired, Some(FromService { reads_records, refused_routes, routing_fault, findings })).await
+        PodNetwork::new(
+            desired,
+            Some(FromService { reads_records, refused_routes, routing_fault, findings, stand_in, expects_services }),
+        )
+        .await
     }
 
     /// Needs no API server. [`PodNetwork::set_peers`] completes it.
@@ -150,36 +158,47 @@ impl PodNetwork {
         rows(self.view(), self.from_service.as_ref().map_or(&[], |service| &service.refused_routes))
     }
 
-    /// Probes the peers that `is_wanted` picks, in the order of their names.
+    pub fn stand_in(&self) -> Result<Profile, Absence> {
+        self.from_service.as_ref().map_or(Err(Absence::NoService), |service| service.stand_in.clone())
+    }
+
+    /// Probes the peers that `is_wanted` picks, in the order of their names. Also returns what probes show of this host.
     pub async fn probe(
         &mut self,
         api: &Api,
         findings: &Findings,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Probed>, String> {
-        let mut probed = self.sweep(findings, is_wanted).await?;
+    ) -> Result<(Vec<Probed>, Findings), String> {
+        let mut sweep = Sweep::new(self.stand_in(), findings);
+        let mut probed = self.probe_peers(&mut sweep, is_wanted).await?;
         if self.from_service.as_ref().is_some_and(|service| service.reads_records) {
             let broken = probed.iter().filter(|result| result.is_broken()).map(|result| result.node.clone());
             let at_fault = self.read_health(api, broken.collect()).await;
             // What a failure is put down to depends on whether the peer reports a fault.
             if !at_fault.is_empty() {
                 probed.retain(|result| !at_fault.contains(&result.node));
-                probed.extend(self.sweep(findings, |name| at_fault.contains(name)).await?);
+                probed.extend(self.probe_peers(&mut sweep, |name| at_fault.contains(name)).await?);
                 probed.sort_by(|a, b| a.node.cmp(&b.node));
             }
         }
-        Ok(probed)
+        let expects_services = self.from_service.as_ref().is_some_and(|service| service.expects_services);
+        let of_host = sweep.examine_host(&self.desired.config, &self.report(), &probed, expects_services).await;
+        Ok((probed, of_host))
     }
 
-    async fn sweep(&self, findings: &Findings, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Probed>, String> {
+    async fn probe_peers(
+        &self,
+        sweep: &mut Sweep<'_>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Probed>, String> {
         let view = self.view();
         let mut statuses = Statuses::default();
         for region in EVERYWHERE {
             statuses.replace(region, routing::plan(&view, region).verdicts);
         }
         let peers = self.peers().filter(|peer| is_wanted(&peer.name));
-        let subjects = peers.flat_map(|peer| PeerRange::all_of(&view, &statuses, peer)).collect();
-        probe::sweep(subjects, findings).await.map_err(|error| error.to_string())
+        let ranges = peers.flat_map(|peer| PeerRange::all_of(&view, &statuses, peer)).collect();
+        sweep.probe_peers(ranges).await.map_err(|error| error.to_string())
     }
 
     /// Takes these peers' health from their Nodes, if the server answers. Returns those that newly report a fault.

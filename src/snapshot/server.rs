@@ -16,6 +16,7 @@ use crate::host::LookRequest;
 use crate::network::{Availability, Report};
 use crate::peers::Records;
 use crate::routing::RoutingHandle;
+use crate::stand_in::Presence;
 
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -25,6 +26,8 @@ pub struct SnapshotServer {
     pub clone_conflict: watch::Receiver<Option<String>>,
     pub report: watch::Receiver<Option<Report>>,
     pub records: watch::Receiver<Records>,
+    pub stand_in: watch::Receiver<Presence>,
+    pub expects_services: watch::Receiver<bool>,
     pub routing: RoutingHandle,
     pub looks: mpsc::Sender<LookRequest>,
 }
@@ -62,6 +65,7 @@ impl SnapshotServer {
         self.looks.send(request).await.ok()?;
         let findings = answer.await.ok()??;
         let reads_records = *self.records.borrow() == Records::On;
+        let (stand_in, expects_services) = (self.stand_in.borrow().profile().cloned(), *self.expects_services.borrow());
         let snapshot = self.routing.read(move |view, statuses| Snapshot {
             config: view.config.clone(),
             name: view.local.name.clone(),
@@ -74,6 +78,8 @@ impl SnapshotServer {
             refused_routes: statuses.refusals(),
             routing_fault,
             findings,
+            stand_in,
+            expects_services,
         });
         Some(snapshot.await)
     }

@@ -9,6 +9,7 @@ use crate::config::NetworkConfig;
 use crate::faults::Findings;
 use crate::network::Synced;
 use crate::peers::StoredPeers;
+use crate::stand_in::{Absence, Profile};
 
 /// Sent at once.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,4 +37,6 @@ pub struct Snapshot {
     pub routing_fault: Option<String>,
     /// From a look that was taken for this request.
     pub findings: Findings,
+    pub stand_in: Result<Profile, Absence>,
+    pub expects_services: bool,
 }

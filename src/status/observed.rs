@@ -18,6 +18,7 @@ pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);
 
 const NAME_LIMIT: usize = 40;
 const MAX_WARNINGS: usize = 16;
+const MAX_SILENT_PEERS: usize = 8;
 const MESSAGE_LIMIT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +38,7 @@ pub struct Observed {
     /// Its agent's setting; absent if its announcement cannot be read.
     pub encrypt: Option<Encrypt>,
     pub has_key: bool,
+    pub has_stand_in: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +47,8 @@ pub struct Agent {
     pub release: Option<String>,
     pub mode: String,
     pub warnings: Vec<Warning>,
+    /// The Nodes whose stand-in pods do not answer this one's.
+    pub silent_peers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +95,7 @@ impl Observed {
             degraded: if is_left_behind { None } else { degraded },
             encrypt: if peer.bad_announcement.is_some() { None } else { Some(peer.encrypt()) },
             has_key: peer.offer().is_some(),
+            has_stand_in: peer.stand_in().is_some(),
             pod_cidrs: peer.pod_cidrs.into(),
             addresses: peer.addresses.into(),
             announces: node.annotation(peers::ANNOTATION).is_some(),
@@ -125,11 +130,17 @@ impl Agent {
                 message: clipped(&warning.message, MESSAGE_LIMIT),
             });
             let release = Some(clipped(&info.release, NAME_LIMIT));
-            return Some(Agent { release, mode: clipped(&info.mode, NAME_LIMIT), warnings: warnings.collect() });
+            let silent_peers = info.silent_peers.iter().take(MAX_SILENT_PEERS).cloned().collect();
+            return Some(Agent {
+                release,
+                mode: clipped(&info.mode, NAME_LIMIT),
+                warnings: warnings.collect(),
+                silent_peers,
+            });
         }
         let owns_machine = ownership.is_some_and(|text| Ownership::parse(text).machine.is_some());
         let mode = if owns_machine { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
-        Some(Agent { release: None, mode: mode.to_owned(), warnings: Vec::new() })
+        Some(Agent { release: None, mode: mode.to_owned(), warnings: Vec::new(), silent_peers: Vec::new() })
     }
 }
 

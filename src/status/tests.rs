@@ -12,7 +12,7 @@ fn condition(status: ConditionStatus, reason: &str, minutes_ago: i64) -> Option<
 }
 
 fn agent(mode: &str) -> Option<Agent> {
-    Some(Agent { release: None, mode: mode.into(), warnings: Vec::new() })
+    Some(Agent { release: None, mode: mode.into(), warnings: Vec::new(), silent_peers: Vec::new() })
 }
 
 /// A Ready Node beside a kubelet, whose agent reported this.
@@ -112,6 +112,20 @@ fn each_node_gets_its_first_cause_and_only_passing_probes_are_ok() {
 }
 
 #[test]
+fn a_living_peers_word_makes_a_node_silent_unless_it_has_a_fault_of_its_own() {
+    for (node, witness, expected) in [
+        (healthy(), healthy(), "AgentSilent"),
+        (failing("TunnelBlocked"), healthy(), "AgentSilent"),
+        (failing("FirewallDropsPods"), healthy(), "FirewallDropsPods"),
+        (healthy(), reporting(ConditionStatus::False, "ProbesPass", 8), "ProbesPass"),
+    ] {
+        let agent = witness.agent.clone().map(|agent| Agent { silent_peers: vec!["n1".into()], ..agent });
+        let cluster = [Observed { has_stand_in: true, ..node }, Observed { name: "n2".into(), agent, ..witness }];
+        assert_eq!(judge(&cluster[0], &cluster, NOW).reason, expected);
+    }
+}
+
+#[test]
 fn an_agent_is_known_by_what_it_left() {
     let agent_info = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
     let ownership = Some(r#"{"version":1,"machine":"m1"}"#);
@@ -126,7 +140,12 @@ fn an_agent_is_known_by_what_it_left() {
         (AgentFields { announcement: Some("[]"), ..none }, None, "kubelet"),
         (AgentFields { has_condition: true, ..none }, None, "kubelet"),
     ] {
-        let expected = Agent { release: release.map(Into::into), mode: mode.into(), warnings: Vec::new() };
+        let expected = Agent {
+            release: release.map(Into::into),
+            mode: mode.into(),
+            warnings: Vec::new(),
+            silent_peers: Vec::new(),
+        };
         assert_eq!(Agent::from_fields(fields), Some(expected), "{fields:?}");
     }
 }

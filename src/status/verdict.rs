@@ -78,6 +78,10 @@ pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
     {
         return fault.clone();
     }
+    // It comes after this host's fault, which may be why its stand-in does not answer.
+    if let Some(verdict) = silent_stand_in(node, cluster, now) {
+        return verdict;
+    }
     // A kubelet is not Ready while its pod network is missing, so the network's faults come before that.
     let cut_off = network_unavailable(node).or_else(|| needs_encryption(node, cluster));
     if let Some(verdict) = cut_off.or_else(|| needs_agent(node, cluster)).or_else(|| not_ready(node)) {
@@ -109,6 +113,19 @@ fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
     }
     let minutes = SILENT_AFTER.as_mins();
     let message = format!("no heartbeat for over {minutes} minutes; run `systemctl status kube-node-agent` there");
+    Some(Verdict::new(Rank::Silent, "AgentSilent", message))
+}
+
+/// Peers notice within a minute that an agent has stopped, while its own heartbeat is five minutes apart.
+fn silent_stand_in(node: &Observed, cluster: &[Observed], now: Timestamp) -> Option<Verdict> {
+    let names_it = |other: &&Observed| other.agent.as_ref().is_some_and(|it| it.silent_peers.contains(&node.name));
+    let is_alive = |other: &&Observed| lost_host(other).is_none() && silent_agent(other, now).is_none();
+    let witness = cluster.iter().filter(|_| node.has_stand_in).filter(names_it).find(is_alive)?;
+    let message = format!(
+        "its host answers Node {}, but its stand-in pod does not; run `systemctl status kube-node-agent` there, and \
+         if that runs, `kube-node-agent doctor`",
+        witness.name
+    );
     Some(Verdict::new(Rank::Silent, "AgentSilent", message))
 }
 

@@ -18,6 +18,7 @@ impl Wiring {
             api: self.api.clone(),
             health: self.health.clone(),
             addresses: self.latest.server.clone(),
+            port: self.latest.server_port.clone(),
             trusts_stored: !self.once,
             is_awaited: self.latest.awaits_server.clone(),
         };

@@ -27,6 +27,7 @@ use crate::peers::{OwnNode, RecordState, Records, WantedRecord};
 use crate::probe::Diagnosis;
 use crate::routing::{Query, RoutingHandle};
 use crate::snapshot::SnapshotServer;
+use crate::stand_in::Presence;
 
 /// A reader that falls this far behind makes the watch wait.
 const EVENTS_IN_FLIGHT: usize = 64;
@@ -54,6 +55,7 @@ pub struct Wiring {
 struct Latest {
     /// The API server's addresses, from the resolver.
     server: watch::Sender<Option<Vec<IpAddr>>>,
+    server_port: watch::Sender<Option<u16>>,
     awaits_server: watch::Sender<bool>,
     /// From the cloud.
     instance: watch::Sender<Option<Instance>>,
@@ -67,9 +69,11 @@ struct Latest {
     clone_conflict: watch::Sender<Option<String>>,
     /// From routing. It names the `LocalNode` that it was made for, and the Node task ignores one for any other.
     report: watch::Sender<Option<Report>>,
-    /// These two end in the Node's condition and annotations, which change none of this Node's routes.
+    /// These three end in the Node's condition and annotations, which change none of this Node's routes.
     findings: watch::Sender<Option<Findings>>,
     diagnosis: watch::Sender<Option<Diagnosis>>,
+    stand_in: watch::Sender<Presence>,
+    expects_services: watch::Sender<bool>,
     /// Whether the cluster has records.
     records: watch::Sender<Records>,
     wanted_record: watch::Sender<WantedRecord>,
@@ -148,6 +152,8 @@ impl Wiring {
             clone_conflict: self.latest.clone_conflict.subscribe(),
             report: self.latest.report.subscribe(),
             records: self.latest.records.subscribe(),
+            stand_in: self.latest.stand_in.subscribe(),
+            expects_services: self.latest.expects_services.subscribe(),
             routing: self.routing.clone(),
             looks: self.looks.clone(),
         }

@@ -3,28 +3,28 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use futures_util::future::{OptionFuture, join3};
+use futures_util::future::{OptionFuture, join};
 use tokio::sync::{mpsc, watch};
 
 use super::{EVENTS_IN_FLIGHT, Requests, Tasks, Wiring, netlink_failure, spawn};
 use crate::api::NodeEvent;
 use crate::base::failure::Failure;
-use crate::config::{Encrypt, NetworkConfig, Routing};
+use crate::config::{Encrypt, Mode, NetworkConfig, Routing};
 use crate::firewall::peer_filter::{self, PeerFilterTask};
 use crate::health::Readiness;
 use crate::host::{HostChannels, HostTask, ThisHost};
 use crate::network::Linux;
 use crate::nftables::HostTables;
 use crate::peers::{Peer, PeerSource, RecordTask};
-use crate::probe::{ProbeInputs, ProbeTask, Sockets};
+use crate::probe::{self, ProbeInputs, ProbeTask, Sockets};
 use crate::routing::{self, RoutingTask};
+use crate::stand_in::{StandInInputs, keep_stand_in};
 use crate::wireguard::guard;
 
 /// What the peers' task tells routing.
 struct FromCluster {
     peers: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
     unverified: mpsc::Receiver<Vec<Rc<Peer>>>,
-    service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
 }
 
 impl Wiring {
@@ -62,8 +62,12 @@ impl Wiring {
 
         // A suspect's Node is read at a limited rate, and changes a route only where its record was wrong.
         let (suspects, failing) = mpsc::channel(EVENTS_IN_FLIGHT);
-        let FromCluster { peers, unverified, service_addresses } =
-            self.start_peers(network, name.as_deref(), failing, tasks);
+        let FromCluster { peers, unverified } = self.start_peers(network, name.as_deref(), failing, tasks);
+        let is_for_fences = routing::is_fenced(network) && network.service_cidrs.is_empty();
+        let kubernetes_service =
+            self.find_service(is_for_fences || (network.cni_conf_dir.is_some() && !self.once), tasks);
+        let service_addresses =
+            if is_for_fences { kubernetes_service.clone() } else { watch::channel(Some(Vec::new())).1 };
         let inputs = routing::Inputs {
             name,
             peers,
@@ -82,20 +86,56 @@ impl Wiring {
         spawn(tasks, task.run());
 
         if !self.once {
-            let (report, findings) = (latest.report.subscribe(), latest.findings.subscribe());
-            let inputs = ProbeInputs { routing: self.routing.clone(), suspects, report, findings };
-            let task =
-                ProbeTask::new(network.clone(), Sockets::new(), health.clone(), inputs, latest.diagnosis.clone());
-            spawn(tasks, task.run());
+            self.start_probes(network, suspects, kubernetes_service, tasks);
         }
         Ok(())
+    }
+
+    fn start_probes(
+        &self,
+        network: &NetworkConfig,
+        suspects: mpsc::Sender<Rc<str>>,
+        service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
+        tasks: &mut Tasks,
+    ) {
+        let Wiring { health, latest, .. } = self;
+        let inputs = StandInInputs {
+            report: latest.report.subscribe(),
+            findings: latest.findings.subscribe(),
+            server: latest.server.subscribe(),
+            server_port: latest.server_port.subscribe(),
+            service_addresses,
+        };
+        spawn(tasks, keep_stand_in(network.clone(), inputs, health.clone(), latest.stand_in.clone()));
+
+        let inputs = ProbeInputs {
+            routing: self.routing.clone(),
+            suspects,
+            report: latest.report.subscribe(),
+            findings: latest.findings.subscribe(),
+            stand_in: latest.stand_in.subscribe(),
+            expects_services: latest.expects_services.clone(),
+            is_worker: self.config.is(Mode::Kubelet),
+        };
+        let sockets = Sockets::new(latest.stand_in.subscribe());
+        let task = ProbeTask::new(network.clone(), sockets, health.clone(), inputs, latest.diagnosis.clone());
+        spawn(tasks, join(probe::remove_trace_tables(), task.run()));
+    }
+
+    /// Asks once for the addresses of the Service `kubernetes`.
+    fn find_service(&self, is_needed: bool, tasks: &mut Tasks) -> watch::Receiver<Option<Vec<IpAddr>>> {
+        let (output, addresses) = watch::channel(None);
+        if is_needed {
+            spawn(tasks, routing::find_service_addresses(self.api.clone(), output));
+        }
+        addresses
     }
 
     fn open_tables(&self, keeps_any: bool) -> HostTables {
         if keeps_any { HostTables::watched(&self.health) } else { HostTables::open() }
     }
 
-    /// Reads the peers, publishes this Node's record, and asks once where Services are.
+    /// Reads the peers, and publishes this Node's record.
     fn start_peers(
         &self,
         network: &NetworkConfig,
@@ -106,8 +146,6 @@ impl Wiring {
         let Wiring { api, config, health, latest, .. } = self;
         let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
         let (first_records, unverified) = mpsc::channel(1);
-        let needs_services = routing::is_fenced(network) && network.service_cidrs.is_empty();
-        let (output, service_addresses) = watch::channel(if needs_services { None } else { Some(Vec::new()) });
         if network.routing != Routing::Off {
             let source = PeerSource {
                 api: api.clone(),
@@ -128,10 +166,8 @@ impl Wiring {
                 published: latest.record.clone(),
             });
             let publishing = OptionFuture::from(publisher.map(RecordTask::run));
-            let lookup =
-                OptionFuture::from(needs_services.then(|| routing::find_service_addresses(api.clone(), output)));
-            spawn(tasks, join3(source.run(), publishing, lookup));
+            spawn(tasks, join(source.run(), publishing));
         }
-        FromCluster { peers, unverified, service_addresses }
+        FromCluster { peers, unverified }
     }
 }

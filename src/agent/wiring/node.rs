@@ -48,6 +48,7 @@ impl Wiring {
             findings: latest.findings.subscribe(),
             credential_faults,
             diagnosis: latest.diagnosis.subscribe(),
+            stand_in: latest.stand_in.subscribe(),
             record: latest.record.subscribe(),
             lease_status: lease_status.subscribe(),
         };

@@ -13,6 +13,7 @@ use crate::base::store::Stored;
 pub struct ServerHost {
     /// A name, or an address as a URL spells it.
     pub name: String,
+    pub port: u16,
     /// A proxy may know a name that this host cannot resolve.
     pub is_behind_proxy: bool,
 }
@@ -48,5 +49,9 @@ fn read_host(path: &Path) -> Result<ServerHost, String> {
     let url = server_url::parse(cluster.server.as_deref().unwrap_or_default(), false)
         .map_err(|why| format!("the kubeconfig cannot be used: {why}"))?;
     let proxy = proxy::choose(&url, cluster.proxy_url.as_deref(), &proxy::Variables::of_this_process());
-    Ok(ServerHost { name: url.host().unwrap_or_default().to_owned(), is_behind_proxy: matches!(proxy, Ok(Some(_))) })
+    Ok(ServerHost {
+        name: url.host().unwrap_or_default().to_owned(),
+        port: url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 }),
+        is_behind_proxy: matches!(proxy, Ok(Some(_))),
+    })
 }

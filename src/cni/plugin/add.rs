@@ -19,8 +19,9 @@ use crate::base::ip::{self, Family};
 use crate::base::text::join;
 use crate::cni::conf::Settings;
 use crate::cni::host_ports::HostPort;
-use crate::cni::leases::{Attachment, Leases};
+use crate::cni::leases::{Attachment, Leases, free_addresses};
 use crate::cni::socket::ask_service;
+use crate::cni::{link_settings, stand_in};
 use crate::netlink::{self, Containers, Mac, Route, RouteKind, RouteQuery, VethEnd};
 
 /// The kubelet gives a whole sandbox four minutes.
@@ -38,7 +39,7 @@ pub async fn add(call: &Call, attachment: &Attachment, namespace: &Path) -> Resu
     let link = attachment.link();
     let (near, far) =
         (VethEnd { name: &link, mac: random_mac() }, VethEnd { name: &attachment.interface, mac: random_mac() });
-    host.create_veth(&near, &far, pod.descriptor(), settings.mtu).await.map_err(|error| {
+    host.create_veth(&near, &far, Some(pod.descriptor()), settings.mtu).await.map_err(|error| {
         if error.is(Errno::EEXIST) {
             Code::InterfaceExists.with(format!("the container already has an interface {}; DEL it first", far.name))
         } else {
@@ -88,8 +89,10 @@ struct Job<'a> {
 impl Job<'_> {
     async fn attach(&mut self) -> Result<Vec<Assigned>, Error> {
         let assigned = match self.reserve() {
-            // The service frees the leases of pods that went without a DEL.
-            Err(error) if error.code == Code::RangeFull && ask_service(SERVICE_DEADLINE).await.is_ok() => {
+            Err(error) if error.code == Code::RangeFull => {
+                // The service frees the leases of pods that went without a DEL.
+                ask_service(SERVICE_DEADLINE).await.ok();
+                self.evict_stand_in().await?;
                 self.reserve()?
             }
             outcome => outcome?,
@@ -123,29 +126,29 @@ impl Job<'_> {
         Ok(assigned)
     }
 
-    /// Before the links are up, so that they never run duplicate address detection.
-    fn set_sysctls(&self) -> Result<(), Error> {
-        let set = |family: &str, link: &str, name: &str, value: &str| {
-            let setting = format!("net/{family}/conf/{link}/{name}");
-            std::fs::write(format!("/proc/sys/{setting}"), value).map_err(Error::during(&format!("set {setting}")))
+    /// The stand-in pod gives way to a real one.
+    async fn evict_stand_in(&mut self) -> Result<(), Error> {
+        let leases = Leases::of_this_host().all().map_err(Error::during("read the pods' leases"))?;
+        let is_in_the_way = |range: &IpNet| {
+            leases.iter().any(|lease| lease.holder == stand_in::holder() && range.contains(&lease.address))
+                && free_addresses(*range, &leases) == 0
         };
-        let (near, far) = (self.link, self.attachment.interface.as_str());
-        if Family::V6.net_in(&self.settings.pod_cidrs).is_some() {
-            let enable_ipv6 =
-                |link: &str| set("ipv6", link, "accept_dad", "0").and_then(|()| set("ipv6", link, "disable_ipv6", "0"));
-            // A pod must not advertise itself as the host's router.
-            set("ipv6", near, "accept_ra", "0")?;
-            enable_ipv6(near)?;
-            self.pod.inside(|| enable_ipv6(far))??;
-        } else if Path::new("/proc/sys/net/ipv6/conf").join(near).exists() {
-            set("ipv6", near, "disable_ipv6", "1")?;
+        if self.settings.pod_cidrs.iter().any(is_in_the_way) {
+            delete::detach(self.host, &stand_in::holder()).await?;
         }
-        if self.settings.src_valid_mark {
-            set("ipv4", near, "src_valid_mark", "1")?;
+        Ok(())
+    }
+
+    fn set_sysctls(&self) -> Result<(), Error> {
+        let failure = Error::during("set the sysctls of the pod's link");
+        let has_ipv6 = Family::V6.net_in(&self.settings.pod_cidrs).is_some();
+        link_settings::set_up_near_end(self.link, has_ipv6, self.settings.src_valid_mark).map_err(failure)?;
+        if has_ipv6 {
+            self.pod.inside(|| link_settings::enable_ipv6(&self.attachment.interface))?.map_err(failure)?;
         }
         if !self.ports.is_empty() {
             // The host may call a hostPort at 127.0.0.1.
-            set("ipv4", near, "route_localnet", "1")?;
+            link_settings::set("ipv4", self.link, "route_localnet", "1").map_err(failure)?;
         }
         Ok(())
     }

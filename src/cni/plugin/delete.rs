@@ -11,6 +11,7 @@ use super::error::{Code, Error};
 use super::{bridge, open_host};
 use crate::cni::leases::{Attachment, Leases};
 use crate::cni::socket::ask_service;
+use crate::cni::stand_in;
 use crate::netlink::Containers;
 
 /// Short, since the service does the rest by itself later.
@@ -65,6 +66,7 @@ pub async fn collect_garbage(call: &Call) -> Result<(), Error> {
     let valid = Option::<Vec<Attachment>>::deserialize(listed);
     let valid = valid.map_err(|error| Code::InvalidConfig.with(format!("cni.dev/valid-attachments: {error}")))?;
     let mut unknown = Leases::of_this_host().all().map_err(lease_failure)?;
+    unknown.retain(|lease| lease.holder != stand_in::holder());
     unknown.retain(|lease| !valid.iter().flatten().any(|attachment| *attachment == lease.holder));
 
     let (mut host, mut outcome) = (open_host()?, Ok(()));

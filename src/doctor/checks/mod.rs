@@ -2,6 +2,7 @@
 
 mod access;
 mod encryption;
+mod firewall;
 mod node;
 mod node_address;
 mod peers;

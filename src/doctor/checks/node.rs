@@ -94,6 +94,7 @@ pub fn node(facts: &Facts, found: Option<&Node>) -> Finding {
         network: None,
         findings: None,
         diagnosis: None,
+        stand_in: &Default::default(),
         notices: None,
         host: None,
     };

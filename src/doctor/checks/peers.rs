@@ -146,7 +146,7 @@ pub fn probes(probed: &[Probed], rows: &[Row], network: &PodNetwork, file: &Path
     let mut passed: usize = 0;
     for Probed { node, pod_cidr, outcome, .. } in probed {
         match outcome {
-            Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => passed += 1,
+            Outcome::Called { .. } | Outcome::Passed { .. } | Outcome::PassedWithoutEchoes { .. } => passed += 1,
             Outcome::Failed(failure) if !down.contains(&**node) && !amiss.contains(&(Some(&**node), *pod_cidr)) => {
                 let detail = format!("Node {node}, pod CIDR {}: {failure}", join(pod_cidr, ""));
                 reasons.insert(failure.reason());
@@ -181,7 +181,11 @@ fn probe_remedy(node: &str, failure: &ProbeFailure, file: &Path) -> String {
         ProbeFailure::TooNarrowForIpv6 { .. } => {
             then_probe(format!("Raise the MTU of the links between this host and Node {node}, then:"))
         }
-        ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) => {
+        ProbeFailure::Filtered(_) => then_probe(format!(
+            "If doctor passes on Node {node}, let every filter on the way pass the cluster range. Then:"
+        )),
+        ProbeFailure::PodsCutOff => then_probe("Remove what stops the packets of this host's pods, then:".to_owned()),
+        ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) | ProbeFailure::Lossy { .. } => {
             then_probe(format!("Fix the network between this host and Node {node}, then:"))
         }
         _ => then_probe(format!("Run doctor on Node {node}, then:")),

@@ -8,8 +8,9 @@ use crate::base::text::join;
 use crate::config::{Mode, Routing};
 use crate::doctor::facts::{Facts, NetworkFacts};
 use crate::doctor::finding::{Finding, List, Status, fail, failures, given, pass, skip};
-use crate::doctor::remedy::{edit, note};
+use crate::doctor::remedy::{as_administrator, edit, note};
 use crate::faults::{CheckResult, HostFault, Topic};
+use crate::network::{Availability, Awaited};
 use crate::routing::unfit_pod_cidr;
 use crate::snapshot::{Remark, Service};
 
@@ -39,7 +40,14 @@ pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     });
     list.add("probes", routes, || {
         let finding = given(&seen.rows, |rows| given(&seen.probed, |it| peers::probes(it, rows, &seen.network, file)));
-        checks.unless_blocked(finding)
+        let is_drop =
+            |fault: &&HostFault| matches!(fault, HostFault::FirewallDrops { .. } | HostFault::FirewalldLocked(_));
+        match (finding, seen.findings.faults.iter().find(is_drop)) {
+            (Finding::Fail { .. }, Some(drop)) => {
+                skip(format!("this host drops probes; see `{}`", drop.topic().name()))
+            }
+            (finding, _) => checks.unless_blocked(finding),
+        }
     });
     checks.add_topics(
         list,
@@ -52,6 +60,9 @@ pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
             Topic::TunnelFilter,
             Topic::WireguardPort,
             Topic::Nat,
+            Topic::HostToPod,
+            Topic::PodToApi,
+            Topic::Services,
             Topic::PodFilter,
             Topic::CniPlugins,
             Topic::CniFile,
@@ -118,7 +129,8 @@ impl Checks<'_> {
         let (early, faults): (Vec<&HostFault>, Vec<&HostFault>) =
             findings.all().filter(|fault| fault.topic() == topic).partition(is_pending);
 
-        let found = faults.iter().map(|fault| (fault.to_string(), remedies::of(fault, config, &self.facts.file)));
+        let found =
+            faults.iter().map(|fault| (fault.to_string(), remedies::of(fault, findings, config, &self.facts.file)));
         if let Some(failure) = failures(found) {
             let failure = failure.because(faults.iter().map(|fault| fault.reason()));
             let is_repaired = faults.iter().any(|fault| fault.is_repaired_by_service(config));
@@ -133,8 +145,7 @@ impl Checks<'_> {
                 None => skip("the service has yet to set this up; see `service`"),
             });
         }
-        let is_of_firewall =
-            matches!(topic, Topic::Firewall | Topic::TunnelPort | Topic::WireguardPort | Topic::Nat | Topic::PodFilter);
+        let is_of_firewall = matches!(topic, Topic::Nat | Topic::PodFilter);
         Some(match findings.checked.get(&topic)? {
             _ if is_of_firewall && !self.may_read_firewall() => skip("reading the firewall needs root"),
             CheckResult::Passed(detail) => pass(detail),
@@ -152,6 +163,13 @@ impl Checks<'_> {
         given(&self.facts.cluster.node, |node| {
             if node.is_none() {
                 skip("the Node is not registered yet")
+            } else if let Availability::Pending(full @ Awaited::FreePodCidr(_)) =
+                self.seen.network.report().availability
+            {
+                let widen =
+                    "If none is gone, widen kube-controller-manager's --cluster-cidr and every agent's clusterCIDR.";
+                fail(full.to_string(), as_administrator(format!("{}\nkubectl get nodes", note(widen))))
+                    .because(["RangeFull"])
             } else if !view.local.pod_cidrs.iter().any(is_routed) {
                 let cluster = join(&view.config.cluster_cidrs, ",");
                 let change = format!(

@@ -3,18 +3,16 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::base::ip::Family;
+use super::firewall;
 use crate::base::text::join;
 use crate::config::NetworkConfig;
-use crate::doctor::remedy::{self, RESTART, as_administrator, edit, exempt, install, note, quote};
-use crate::faults::{Blocked, DroppingChain, HostFault};
-use crate::firewall::peer_filter::ACCEPT_MARK;
-use crate::firewall::simulator::{UNLOCK_FIREWALLD, mark_test};
+use crate::doctor::remedy::{self, RESTART, as_administrator, edit, exempt, install, list_rules, note, quote};
+use crate::faults::{Findings, HostFault};
+use crate::firewall::simulator::UNLOCK_FIREWALLD;
 use crate::network::forwarding;
-use crate::nftables::script::nft_keyword;
 
-/// `file` is the config file.
-pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
+/// `findings` hold the fault, and `file` is the config file.
+pub fn of(fault: &HostFault, findings: &Findings, config: &NetworkConfig, file: &Path) -> String {
     let set = |setting: &str, value: u8| format!("echo {value} > {}", quote(format!("/proc/sys/{setting}")));
     let noted = |advice: &str, commands: String| format!("{}\n{commands}", note(advice));
     match fault {
@@ -41,18 +39,23 @@ pub fn of(fault: &HostFault, config: &NetworkConfig, file: &Path) -> String {
             join(links.iter().map(|link| set(&forwarding::link_setting(link), 1)), "\n")
         }
         HostFault::Misrouted(detour) => exempt(detour),
-        HostFault::FirewallDrops { traffic: traffic @ Blocked::Pods(_), chain }
-            if !config.accept_forwarding.is_on() =>
-        {
-            noted(
-                "Set acceptForwarding: auto, or true with a CNI file of your own, to have the service do this, or:",
-                accept(*traffic, chain),
-            )
-        }
-        HostFault::FirewallDrops { traffic, chain } => accept(*traffic, chain),
+        HostFault::FirewallDrops { traffic, rule } => firewall::admit(*traffic, rule, findings, config),
+        HostFault::PodsNotForwarded(_) | HostFault::HostCannotReachPods(_) => list_rules(),
+        HostFault::PodsCannotReachApi(server) => noted(
+            "Remove what keeps pods' packets from this route or from NAT, here or on the way to the server.",
+            format!("ip route get {}; ip rule; ip -6 rule; nft list ruleset", server.ip()),
+        ),
+        HostFault::ServicesUnreachable(_) => as_administrator(format!(
+            "{}\nkubectl -n kube-system get pods -l k8s-app=kube-proxy -o wide",
+            note("Read the log of this Node's pod in this list, and delete it, so that it starts anew."),
+        )),
+        HostFault::PodCidrMissing(_) => as_administrator(format!(
+            "{}\nkubectl get nodes -o wide",
+            note("A pod CIDR cannot be added. Drain and delete this Node, and restart its kubelet or agent."),
+        )),
         HostFault::FirewalldLocked(_) => UNLOCK_FIREWALLD.to_owned(),
         HostFault::NothingTranslates(_) => {
-            edit(file, "Unless your network routes replies back to pods, set masquerade: true")
+            edit(file, "Unless your network is to route replies back to pods, set masquerade: true")
         }
         HostFault::PeerNotEncrypted => "kube-node-agent routes".to_owned(),
         HostFault::NetworkOverlaps { .. } => {
@@ -78,34 +81,4 @@ fn find_pods(addresses: &[IpAddr]) -> String {
         note("Of the pods that this lists, delete those on this Node, with kubectl delete pod -n NAMESPACE NAME."),
         quote(columns),
     ))
-}
-
-/// The rule goes in the very chain that drops, as an accept in another table would not save the packet. It goes
-/// last where that will do, so that network policies and kube-proxy still have their say.
-fn accept(traffic: Blocked, chain: &DroppingChain) -> String {
-    let (table, name) = (quote(&chain.table), quote(&chain.name));
-    let (flag, verb) = if chain.reaches_end { ("-A", "add") } else { ("-I", "insert") };
-    let firewalld = |change: String| format!("firewall-cmd --permanent {change} && firewall-cmd --reload");
-    let iptables = |program: &str, test: String| format!("{program} -t {table} {flag} {name} {test} -j ACCEPT");
-    let nft = |test: String| format!("nft {verb} rule {} {table} {name} {test} accept", chain.nft_family);
-    let commands = match (chain.iptables.as_deref(), traffic) {
-        (Some(program), _) if chain.sees_mark => iptables(program, format!("-m mark --mark {}", mark_test())),
-        (None, _) if chain.sees_mark => nft(format!("meta mark and {ACCEPT_MARK:#x} == {ACCEPT_MARK:#x}")),
-        (Some(program), Blocked::Pods(range)) => {
-            ["-s", "-d"].map(|side| iptables(program, format!("{side} {range}"))).join("\n")
-        }
-        (None, Blocked::Pods(range)) if table == "firewalld" => {
-            firewalld(format!("--zone=trusted --add-source={range}"))
-        }
-        (None, Blocked::Pods(range)) => {
-            let ip = nft_keyword(Family::of_net(range));
-            ["saddr", "daddr"].map(|side| nft(format!("{ip} {side} {range}"))).join("\n")
-        }
-        (program, Blocked::Vxlan(_, port) | Blocked::Wireguard(_, port)) => match program {
-            Some(program) => iptables(program, format!("-p udp --dport {port}")),
-            None if table == "firewalld" => firewalld(format!("--add-port={port}/udp")),
-            None => nft(format!("udp dport {port}")),
-        },
-    };
-    format!("{commands}\n{}", note("Add the same to the rules that are loaded at boot."))
 }

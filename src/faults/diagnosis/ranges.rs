@@ -1,5 +1,6 @@
 //! Whether the cluster's range and this Node's pod CIDRs leave room for pods.
 
+use crate::base::ip::Family;
 use crate::base::text::join;
 use crate::cni;
 use crate::faults::facts::Evidence;
@@ -11,6 +12,12 @@ pub fn check(Evidence { config, report, .. }: Evidence<'_>, findings: &mut Findi
     if config.cni_conf_dir.is_some() {
         let too_small = report.pod_cidrs.iter().copied().filter(|cidr| !cni::has_room_for_a_pod(*cidr));
         findings.faults.extend(too_small.map(HostFault::PodCidrTooSmall));
+    }
+
+    let own = &report.local.pod_cidrs;
+    if config.hosts_pods && report.synced.has_own_node() && !own.is_empty() {
+        let missing = config.cluster_cidrs.iter().copied().map(Family::of_net).filter(|it| it.net_in(own).is_none());
+        findings.warnings.extend(missing.map(HostFault::PodCidrMissing));
     }
 
     findings.passed(Topic::Overlap, "no connected network overlaps the cluster range");

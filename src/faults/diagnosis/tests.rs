@@ -2,11 +2,10 @@ use super::*;
 use crate::base::ip::Family;
 use crate::base::ip::Family::{V4, V6};
 use crate::cni::{CniDirectory, Pod, Pods};
-use crate::config::{AcceptForwarding, NetworkConfig};
+use crate::config::NetworkConfig;
+use crate::faults::HostFault;
 use crate::faults::detours::{Detour, Traffic};
 use crate::faults::facts::PluginFiles;
-use crate::faults::{CheckResult, HostFault, Topic};
-use crate::firewall::simulator::Firewall;
 use crate::firewall::testing::firewall;
 use crate::network::testing::{config, report};
 use crate::network::{Report, Synced, UplinkMtu};
@@ -17,96 +16,6 @@ fn reasons(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> String
 
 fn behind(family: Family, rules: &str) -> HostFacts {
     HostFacts { firewall: firewall(family, rules), ..HostFacts::default() }
-}
-
-const ONLY_THE_TUNNEL: &str = "-P FORWARD DROP; -A FORWARD -i kube-vxlan4 -j ACCEPT; -A FORWARD -o kube-vxlan4 -j ACCEPT; \
-     -A FORWARD -i kna+ -o kna+ -j ACCEPT";
-
-#[test]
-fn only_a_certain_drop_of_traffic_in_use_is_a_fault() {
-    let (pods, tunnel) = ("FirewallDropsPods", "FirewallDropsTunnel");
-    for (family, rules, expected) in [
-        (V4, "-P FORWARD ACCEPT", ""),
-        (V4, "-P FORWARD DROP", pods),
-        (V6, "-P FORWARD DROP", pods),
-        (V4, "-P FORWARD DROP; -A FORWARD -i kna+ -j ACCEPT", pods),
-        (V4, "-P FORWARD DROP; -A FORWARD -o kna+ -j ACCEPT", pods),
-        (V4, "-P FORWARD ACCEPT; -A FORWARD -p udp -j DROP", pods),
-        (V4, "-P PREROUTING ACCEPT; -A PREROUTING -i kna+ -j DROP", pods),
-        (V4, "-P POSTROUTING ACCEPT; -A POSTROUTING -o kna+ -j DROP", pods),
-        (V4, "-P FORWARD DROP; -A FORWARD -s 10.244.0.0/16 -j ACCEPT", ""),
-        (V4, "-P FORWARD DROP; -A FORWARD -p tcp -j ACCEPT; -A FORWARD -p udp -j ACCEPT", ""),
-        (V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT", ""),
-        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.1.7/32 -j DROP", ""),
-        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.2.0/24 -j DROP", pods),
-        (V4, "-P FORWARD ACCEPT; -A FORWARD -d 10.244.9.0/24 -j DROP", ""),
-        (V4, ONLY_THE_TUNNEL, ""),
-        (V4, "-P INPUT DROP", tunnel),
-        (V4, "-P OUTPUT ACCEPT; -A OUTPUT -p udp -m udp --dport 8473 -j DROP", tunnel),
-        (V4, "-P INPUT DROP; -A INPUT -s 198.51.100.0/24 -p udp -m udp --dport 8473 -j ACCEPT", ""),
-        (V6, "-P INPUT DROP", ""),
-        (V4, "-P INPUT DROP; -P FORWARD DROP", "FirewallDropsPods FirewallDropsTunnel"),
-    ] {
-        assert_eq!(reasons(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
-    }
-}
-
-#[test]
-fn a_rule_for_the_mark_helps_only_the_packets_that_bear_it() {
-    let both = "FirewallDropsPods FirewallDropsTunnel";
-    let rules = "-P FORWARD DROP\n-P INPUT DROP\n-A FORWARD -m mark --mark 0x10/0x10 -j ACCEPT\n\
-                 -A INPUT -m mark --mark 0x10/0x10 -j ACCEPT";
-    for (table, accept_forwarding, has_marking_table, expected) in [
-        ("filter", AcceptForwarding::Marked, true, ""),
-        ("filter", AcceptForwarding::Marked, false, both),
-        ("filter", AcceptForwarding::Off, true, both),
-        ("mangle", AcceptForwarding::Marked, true, both),
-    ] {
-        let tables = crate::firewall::simulator::parse_iptables(&format!("*{table}\n{rules}"), "iptables", V4);
-        let tables = tables.into_iter().map(Into::into).collect();
-        let facts = HostFacts {
-            firewall: Firewall { tables, has_marking_table, ..Firewall::default() },
-            ..HostFacts::default()
-        };
-        let config = NetworkConfig { accept_forwarding, ..config() };
-        assert_eq!(reasons(&config, &report(), &facts), expected, "{table} {accept_forwarding:?} {has_marking_table}");
-        assert!(diagnose(&config, &report(), &facts).drops_probes);
-    }
-}
-
-#[test]
-fn a_firewall_is_judged_by_the_links_that_pods_are_known_to_use() {
-    let only_peers = ONLY_THE_TUNNEL.rsplit_once(';').unwrap().0;
-    assert_eq!(reasons(&config(), &report(), &behind(V4, only_peers)), "FirewallDropsPods");
-
-    let mut facts = behind(V4, "-P FORWARD DROP; -A FORWARD -i kna+ -j ACCEPT; -A FORWARD -o kna+ -j ACCEPT");
-    assert_eq!(reasons(&config(), &report(), &facts), "");
-    facts.pods.attached = Some(vec![Pod { link: "cni0".into(), ..pod("10.244.1.2", "") }]);
-    assert_eq!(reasons(&config(), &report(), &facts), "FirewallDropsPods");
-
-    let alone = Report { underlays: Vec::new(), ..report() };
-    assert_eq!(reasons(&config(), &alone, &behind(V4, ONLY_THE_TUNNEL)), "");
-    assert_eq!(reasons(&config(), &alone, &behind(V4, "-P FORWARD DROP")), "FirewallDropsPods");
-
-    let other_bridge = behind(V4, "-P FORWARD DROP; -A FORWARD -i cbr0 -j ACCEPT; -A FORWARD -o cbr0 -j ACCEPT");
-    assert_eq!(reasons(&config(), &report(), &other_bridge), "FirewallDropsPods");
-    assert_eq!(reasons(&NetworkConfig { cni_conf_dir: None, ..config() }, &report(), &other_bridge), "");
-    assert_eq!(reasons(&NetworkConfig { hosts_pods: false, ..config() }, &report(), &other_bridge), "");
-}
-
-#[test]
-fn in_a_vrf_the_tunnel_arrives_on_its_device_and_leaves_by_both() {
-    let mut report = report();
-    report.underlays[0].vrf = Some("red".into());
-    for (rules, expected) in [
-        ("-P INPUT DROP; -A INPUT -i red -j ACCEPT", ""),
-        ("-P INPUT DROP; -A INPUT -i eth0 -j ACCEPT", "FirewallDropsTunnel"),
-        ("-P OUTPUT DROP; -A OUTPUT -o red -j ACCEPT", "FirewallDropsTunnel"),
-        ("-P OUTPUT DROP; -A OUTPUT -o eth0 -j ACCEPT", "FirewallDropsTunnel"),
-        ("-P OUTPUT DROP; -A OUTPUT -o eth0 -j ACCEPT; -A OUTPUT -o red -j ACCEPT", ""),
-    ] {
-        assert_eq!(reasons(&config(), &report, &behind(V4, rules)), expected, "{rules}");
-    }
 }
 
 #[test]
@@ -232,34 +141,6 @@ fn warnings(config: &NetworkConfig, report: &Report, facts: &HostFacts) -> Strin
 }
 
 #[test]
-fn a_drop_on_a_path_that_is_not_yet_in_use_is_a_warning() {
-    for (family, rules, expected) in [
-        (V4, ONLY_THE_TUNNEL, "FirewallDropsPods"),
-        (V6, "-P INPUT DROP", "FirewallDropsTunnel"),
-        (V4, "-P FORWARD DROP", ""),
-        (V4, "-P FORWARD ACCEPT", ""),
-    ] {
-        assert_eq!(warnings(&config(), &report(), &behind(family, rules)), expected, "{family} {rules}");
-    }
-    let doubtful = behind(V4, "-P FORWARD DROP; -A FORWARD -m set --match-set pods src -j ACCEPT");
-    assert!(matches!(diagnose(&config(), &report(), &doubtful).checked[&Topic::Firewall], CheckResult::Unknown(_)));
-}
-
-#[test]
-fn wireguards_closed_port_is_a_fault_until_there_is_a_handshake() {
-    let config = NetworkConfig { encrypt: crate::config::Encrypt::Prefer, ..config() };
-    let facts =
-        behind(V4, &format!("-P INPUT ACCEPT; -A INPUT -p udp -m udp --dport {} -j DROP", config.wireguard_port));
-    for (lacks_handshake, expected) in [(true, ["FirewallDropsTunnel", ""]), (false, ["", "FirewallDropsTunnel"])] {
-        let mut report = report();
-        report.surroundings.peer_addresses = vec![[192, 0, 2, 12].into()];
-        report.surroundings.lacks_handshake = lacks_handshake;
-        assert_eq!([reasons(&config, &report, &facts), warnings(&config, &report, &facts)], expected);
-        assert!(diagnose(&config, &report, &facts).all().all(|fault| fault.topic() == Topic::WireguardPort));
-    }
-}
-
-#[test]
 fn the_mtu_must_fit_the_uplink_and_be_the_one_in_use() {
     for (wanted, written, expected) in
         [(1450, Some(1450), ""), (1451, None, "MTUMismatch"), (1400, Some(1450), "MTUMismatch")]
@@ -285,4 +166,13 @@ fn another_cni_file_is_a_rival_if_it_sorts_first_or_crio_falls_back_on_it() {
         let facts = HostFacts { cni_directory: Some(Ok(directory)), ..HostFacts::default() };
         assert_eq!(warnings(&config(), &report(), &facts), expected, "{name}");
     }
+}
+
+#[test]
+fn a_node_that_lacks_one_familys_pod_cidr_gets_one_finding() {
+    let mut report = report();
+    report.pod_cidrs.truncate(1);
+    report.local.pod_cidrs = report.pod_cidrs.clone();
+    let facts = HostFacts { not_forwarding: vec![V6], ..HostFacts::default() };
+    assert_eq!(Vec::from_iter(diagnose(&config(), &report, &facts).all()), [&HostFault::PodCidrMissing(V6)]);
 }

@@ -69,19 +69,10 @@ pub fn requirements<'a>(config: &NetworkConfig, report: &'a Report) -> Vec<Requi
 fn forwarded(cluster_cidr: IpNet, report: &Report) -> Vec<Packet<'_>> {
     let family = Family::of_net(cluster_cidr);
     let pod_cidr = family.net_in(&report.pod_cidrs).unwrap_or(cluster_cidr);
-    let mut packets = Vec::new();
-    for pod_link in [ANY_POD_LINK, POD_BRIDGE] {
-        let traffic = PodTraffic { cluster_cidr, pod_cidr, pod_link: Some(pod_link) };
-        packets.extend(traffic.on_this_host());
-        let Some(underlay) = report.underlay(family) else { continue };
-        for link in underlay.peer_links.keys().chain([&underlay.uplink]) {
-            packets.extend(traffic.with_peers(Some(link)));
-        }
-        // The reversed packet represents replies, NodePorts and hostPorts.
-        packets.extend(traffic.leaving(&underlay.uplink, &[]).into_iter().flat_map(|out| [out, out.reversed()]));
-    }
-    packets.retain(|packet| packet.hook == Hook::Forward);
-    packets
+    let underlay = report.underlay(family);
+    let peer_links = Vec::from_iter(underlay.iter().flat_map(|it| &it.peer_links).map(String::as_str));
+    let (traffic, uplink) = (PodTraffic { cluster_cidr, pod_cidr }, underlay.map(|it| it.uplink.as_str()));
+    [ANY_POD_LINK, POD_BRIDGE].into_iter().flat_map(|link| traffic.forwarded(link, &peer_links, uplink)).collect()
 }
 
 /// The packets that arrive at the tunnels' ports. They are made up even if the report has no address, so that an

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use super::rules::{Action, COMMENT, Chain, Field, Hook, Rule, Table, Test, Tool, Verdict};
 use crate::base::ip::Family;
 
+pub const TABLES: [&str; 5] = ["filter", "mangle", "nat", "raw", "security"];
+
 pub struct Programs {
     pub nft: &'static str,
     pub legacy: &'static str,
@@ -109,7 +111,6 @@ pub fn target(name: &str) -> Action {
         "ACCEPT" | "NFQUEUE" | "QUEUE" => Action::End(Verdict::Accepted),
         "MARK" | "CONNMARK" | "NOTRACK" | "CT" => Action::Tag,
         "DROP" | "REJECT" => Action::End(Verdict::Dropped),
-        "MASQUERADE" | "SNAT" => Action::End(Verdict::Translated),
         "RETURN" => Action::End(Verdict::Returned),
         chain => Action::Jump(chain.to_owned()),
     }

@@ -5,13 +5,12 @@ use super::nft::{self, Detail};
 use super::rules::Table;
 use crate::netlink::TableId;
 use crate::nftables::program;
-use crate::nftables::script::nft_keyword;
+use crate::nftables::script::{is_plain_name, nft_keyword};
 
 /// `None` if the table is dormant.
 pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<Table>, program::Error> {
-    // nft reads its arguments as a script, and has no quoting for a table's name.
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
-    if id.name.starts_with('-') || !id.name.chars().all(is_plain) {
+    // nft reads its arguments as a script.
+    if !is_plain_name(&id.name) {
         return Err(program::Error::Failed("its name cannot be given to nft".to_owned()));
     }
     let mut arguments = vec!["--json", "list", "table", id.family.map_or("inet", nft_keyword), &id.name];
@@ -27,7 +26,7 @@ pub async fn by_nft(id: &TableId, detail: Detail, limit: u64) -> Result<Option<T
 /// nft shows the rules of iptables' tables with less detail.
 pub async fn by_iptables(id: &TableId, limit: u64) -> Option<Table> {
     let family = id.family?;
-    if !["filter", "mangle", "nat", "raw", "security"].contains(&id.name.as_str()) {
+    if !iptables::TABLES.contains(&id.name.as_str()) {
         return None;
     }
     // iptables-nft-save would fetch the nat table too, whichever it is asked for.

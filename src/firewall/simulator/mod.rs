@@ -1,6 +1,7 @@
-//! The host's packet filters, read into one form through which a simulated packet can be walked.
+//! The host's packet filters, read into one form through which a simulated packet can be walked. That tells where our own
+//! rules must stand, and whether echoes are worth sending. It finds no fault: probes do that.
 
-mod iptables;
+pub mod iptables;
 mod listing;
 mod nft;
 mod packet;
@@ -13,16 +14,15 @@ mod tracking;
 mod traffic;
 mod walk;
 
-#[cfg(test)]
-pub use iptables::parse as parse_iptables;
 pub use packet::{Packet, Payload};
-pub use reader::{FirewallReader, read_nat_tables};
+pub use reader::FirewallReader;
 pub use rules::{
-    Action, COMMENT, Chain, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, Verdict, filters_in_general, mark_test,
+    Action, COMMENT, Chain, Field, Hook, Rule, Table, Tool, UNLOCK_FIREWALLD, Verdict, filters_in_general, is_ours,
+    mark_test,
 };
 pub use ruleset::Firewall;
 pub use tracking::untracked_addresses;
-pub use traffic::{ANY_POD_LINK, PodTraffic, seen_in_vrf, tunnel_packets};
+pub use traffic::{ANY_POD_LINK, PodTraffic, tunnel_packets};
 pub use walk::{ChainResult, blocks};
 
 /// Reads `listing` as either tool's, and walks a packet through it.
@@ -35,5 +35,5 @@ pub fn fuzz(listing: &str) {
     let (from_link, to_link, payload) = (Some(ANY_POD_LINK), Some("eth0"), Payload::ANY_TCP);
     let packet =
         Packet { hook: Hook::Forward, source: pods, destination: pods, from_link, to_link, payload, is_marked: true };
-    firewall.chain_results(&packet).iter().for_each(|result| drop(result.to_string()));
+    std::hint::black_box(firewall.could_drop(&packet));
 }

@@ -101,7 +101,6 @@ fn action(statement: &Value) -> Option<Action> {
     Some(match kind.as_str() {
         "accept" | "queue" => Action::End(Verdict::Accepted),
         "drop" | "reject" => Action::End(Verdict::Dropped),
-        "masquerade" | "snat" => Action::End(Verdict::Translated),
         "return" => Action::End(Verdict::Returned),
         "jump" => Action::Jump(text(&detail["target"])),
         "goto" => Action::Goto(text(&detail["target"])),

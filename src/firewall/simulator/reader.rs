@@ -152,29 +152,10 @@ impl FirewallReader {
             }
         }
         for family in Family::BOTH {
-            add_legacy_tables(&mut firewall, family, filters_in_general, self.limit).await;
+            add_legacy_tables(&mut firewall, family, self.limit).await;
         }
         firewall
     }
-}
-
-/// The tables named `nat`, which a [`FirewallReader`] leaves out. kube-proxy's chains for Services are dropped.
-pub async fn read_nat_tables() -> Firewall {
-    let mut firewall = Firewall::default();
-    let present = async { Nftables::open()?.tables().await }.await.unwrap_or_default();
-    for id in present.iter().filter(|id| id.name == "nat") {
-        match list(id, LISTING_BYTES).await {
-            Listing::Read(tables) | Listing::Terse(tables) => firewall.tables.extend(tables),
-            _ => firewall.gaps.push("the table nat cannot be listed, or is too long".to_owned()),
-        }
-    }
-    for family in Family::BOTH {
-        add_legacy_tables(&mut firewall, family, |name| name == "nat", LISTING_BYTES).await;
-    }
-    for table in firewall.tables.iter_mut().filter_map(Rc::get_mut) {
-        table.chains.retain(|name, _| !name.starts_with("KUBE-") || name == "KUBE-POSTROUTING");
-    }
-    firewall
 }
 
 async fn list(id: &TableId, limit: u64) -> Listing {
@@ -202,10 +183,10 @@ async fn list(id: &TableId, limit: u64) -> Listing {
     }
 }
 
-async fn add_legacy_tables(firewall: &mut Firewall, family: Family, is_wanted: fn(&str) -> bool, limit: u64) {
+async fn add_legacy_tables(firewall: &mut Firewall, family: Family, limit: u64) {
     let programs = iptables::Programs::of(family);
     let names = fs::read_to_string(programs.legacy_tables).unwrap_or_default();
-    for name in names.lines().filter(|name| is_wanted(name)) {
+    for name in names.lines().filter(|name| filters_in_general(name)) {
         match program::output(&format!("{}-save", programs.legacy), &["-t", name], limit).await {
             Ok(saved) => {
                 firewall.tables.extend(iptables::parse(&saved, programs.legacy, family).into_iter().map(Rc::new));

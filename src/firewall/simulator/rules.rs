@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::ip::Family;
 use crate::firewall::nat;
 use crate::firewall::peer_filter::ACCEPT_MARK;
@@ -34,7 +36,7 @@ pub enum Tool {
     Nft,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hook {
     Prerouting,
     Input,
@@ -75,7 +77,6 @@ pub enum Action {
 pub enum Verdict {
     Accepted,
     Dropped,
-    Translated,
     /// Back to the calling chain, or on to the policy.
     Returned,
 }
@@ -116,6 +117,10 @@ impl Test {
 }
 
 impl Hook {
+    pub fn iptables_chain(self) -> String {
+        format!("{self:?}").to_uppercase()
+    }
+
     pub fn named(name: &str) -> Option<Hook> {
         match name.to_lowercase().as_str() {
             "prerouting" => Some(Hook::Prerouting),
@@ -131,10 +136,6 @@ impl Hook {
 impl Table {
     pub fn nft_family(&self) -> &'static str {
         self.family.map_or("inet", nft_keyword)
-    }
-
-    pub fn is_locked_by_firewalld(&self) -> bool {
-        self.is_owned && self.name == "firewalld"
     }
 
     /// Names one of its chains for a message.

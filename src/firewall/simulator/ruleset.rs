@@ -7,7 +7,6 @@ use super::packet::{Match, Packet, Tags};
 use super::rules::{Action, Table, Tool, filters_in_general};
 use super::walk::{self, ChainResult};
 use crate::base::ip::Family;
-use crate::config::{AcceptForwarding, NetworkConfig};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Firewall {
@@ -18,11 +17,6 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Whether what `--accept-forwarding auto` lets through bears our mark.
-    pub fn marks(&self, config: &NetworkConfig) -> bool {
-        config.accept_forwarding == AcceptForwarding::Marked && self.has_marking_table
-    }
-
     pub fn count_rules(&self) -> usize {
         self.tables.iter().flat_map(|table| table.chains.values()).map(|chain| chain.rules.len()).sum()
     }
@@ -38,8 +32,12 @@ impl Firewall {
         self.chain_results(packet).iter().any(|result| result.may_drop() || walk::could_drop(result, packet, tags))
     }
 
+    pub fn is_sure_to_drop(&self, packet: &Packet<'_>) -> bool {
+        self.chain_results(packet).iter().any(|result| result.may_drop() && result.verdicts.len() == 1)
+    }
+
     /// Every base chain that the packet meets. Any one of them can drop it.
-    pub fn chain_results(&self, packet: &Packet<'_>) -> Vec<ChainResult<'_>> {
+    pub(super) fn chain_results(&self, packet: &Packet<'_>) -> Vec<ChainResult<'_>> {
         let tags = self.tags(packet);
         let mut chain_results = Vec::new();
         for table in self.tables_for(packet) {

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::packet::Payload;
 use super::rules::Table;
-use super::rules::Verdict::{Accepted, Dropped, Translated};
+use super::rules::Verdict::{Accepted, Dropped};
 use super::{iptables, nft, *};
 use crate::base::ip::Family;
 
@@ -83,18 +83,6 @@ fn ports_match_in_lists_and_ranges() {
         ("-A INPUT -m addrtype --dst-type BROADCAST -j ACCEPT", Dropped),
     ] {
         assert_eq!(verdicts(saved("INPUT", "DROP", rules), packet), [expected], "{rules}");
-    }
-}
-
-#[test]
-fn kube_proxys_masquerade_is_not_nat_for_pods() {
-    let marked = "-A POSTROUTING -j SUB; -A SUB -m mark ! --mark 0x4000/0x4000 -j RETURN; -A SUB -j MASQUERADE";
-    for (rules, expected) in [(marked, Accepted), ("-A POSTROUTING -o eth0 -j MASQUERADE", Translated)] {
-        assert_eq!(
-            verdicts(saved("POSTROUTING", "ACCEPT", rules), from_a_pod(Hook::Postrouting)),
-            [expected],
-            "{rules}"
-        );
     }
 }
 

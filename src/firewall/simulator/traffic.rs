@@ -8,65 +8,42 @@ use super::packet::{Packet, Payload};
 use super::rules::Hook;
 
 /// Reserved addresses that stand for the world outside the cluster. No packet is sent to them.
-const OUTSIDE: [IpAddr; 4] = [
-    IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1)),
-    IpAddr::V4(Ipv4Addr::new(192, 88, 99, 1)),
-    IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1)),
-    IpAddr::V6(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 1)),
-];
+const OUTSIDE_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
+const OUTSIDE_IPV6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 1));
 
 /// Stands for the link of any pod that our plugin has attached.
 pub const ANY_POD_LINK: &str = "kna000000000000";
 
 /// One family's pod traffic. A link that is absent is not known.
 #[derive(Clone, Copy)]
-pub struct PodTraffic<'a> {
+pub struct PodTraffic {
     pub cluster_cidr: IpNet,
     /// This host's.
     pub pod_cidr: IpNet,
-    pub pod_link: Option<&'a str>,
 }
 
-impl<'a> PodTraffic<'a> {
-    /// From a pod on this host.
-    pub fn outbound(&self, destination: IpNet, to_link: Option<&'a str>) -> Packet<'a> {
-        let (source, from_link) = (self.pod_cidr, self.pod_link);
-        Packet {
-            hook: Hook::Forward,
-            source,
-            destination,
-            from_link,
-            to_link,
-            payload: Payload::ANY_TCP,
-            is_marked: false,
+impl PodTraffic {
+    /// What the forward hook sees of the pods behind `pod_link`: their packets to each other, to and from the peers
+    /// behind `peer_links`, and to and from the outside. The last stand for NodePorts and hostPorts too.
+    pub fn forwarded<'a>(&self, pod_link: &'a str, peer_links: &[&'a str], uplink: Option<&'a str>) -> Vec<Packet<'a>> {
+        let outside = if self.pod_cidr.addr().is_ipv4() { OUTSIDE_IPV4 } else { OUTSIDE_IPV6 };
+        let mut ways: Vec<(IpNet, &str)> = vec![(self.pod_cidr, pod_link)];
+        ways.extend(peer_links.iter().copied().chain(uplink).map(|link| (self.cluster_cidr, link)));
+        ways.extend(uplink.map(|link| (outside.into(), link)));
+        let mut packets = Vec::new();
+        for (destination, link) in ways {
+            for payload in [Payload::ANY_TCP, Payload::ANY_UDP] {
+                let (source, from_link, to_link) = (self.pod_cidr, Some(pod_link), Some(link));
+                let packet =
+                    Packet { hook: Hook::Forward, source, destination, from_link, to_link, payload, is_marked: false };
+                packets.extend([packet, packet.reversed()]);
+            }
         }
-    }
-
-    /// To and from the pods of the peers behind `link`.
-    pub fn with_peers(&self, link: Option<&'a str>) -> Vec<Packet<'a>> {
-        self.with_range(self.cluster_cidr, link)
-    }
-
-    /// To and from the pods in `range`.
-    pub fn with_range(&self, range: IpNet, link: Option<&'a str>) -> Vec<Packet<'a>> {
-        let outbound = self.outbound(range, link);
-        [outbound, outbound.reversed()].into_iter().flat_map(forwarded).collect()
-    }
-
-    /// From a pod to the world outside the cluster and `except`. Absent if those seem to be the whole world.
-    pub fn leaving(&self, uplink: &'a str, except: &[IpNet]) -> Option<Packet<'a>> {
-        let candidates = OUTSIDE.into_iter().filter(|address| address.is_ipv4() == self.pod_cidr.addr().is_ipv4());
-        let mut candidates = candidates.filter(|address| !except.iter().any(|range| range.contains(address)));
-        Some(self.outbound(candidates.next()?.into(), Some(uplink)))
-    }
-
-    /// Between two pods on this host.
-    pub fn on_this_host(&self) -> Vec<Packet<'a>> {
-        forwarded(self.outbound(self.pod_cidr, self.pod_link))
+        packets
     }
 
     /// A peer's echo request to this host's own address in its pod range, and the answer.
-    pub fn probe_from_peers(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
+    pub fn probe_from_peers<'a>(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
         let request = Packet {
             hook: Hook::Input,
             source: self.cluster_cidr,
@@ -80,21 +57,10 @@ impl<'a> PodTraffic<'a> {
     }
 
     /// This host's echo request to a peer, and the answer.
-    pub fn probe_to_peers(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
+    pub fn probe_to_peers<'a>(&self, link: Option<&'a str>) -> [Packet<'a>; 2] {
         let [inbound, outbound] = self.probe_from_peers(link);
         [Packet { payload: Payload::EchoRequest, ..outbound }, Packet { payload: Payload::EchoReply, ..inbound }]
     }
-}
-
-/// The packet as TCP and as UDP, at each hook that it passes.
-fn forwarded(packet: Packet<'_>) -> Vec<Packet<'_>> {
-    let mut packets = Vec::new();
-    for hook in [Hook::Prerouting, Hook::Forward, Hook::Postrouting] {
-        for payload in [Payload::ANY_TCP, Payload::ANY_UDP] {
-            packets.push(Packet { hook, payload, ..packet });
-        }
-    }
-    packets
 }
 
 /// The tunnel's packets from peers and to them. Both go to the same port, so neither is a reply.

@@ -1,7 +1,6 @@
 //! Walks a simulated packet through a table's chains. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use super::packet::{Match, Packet, Tags};
 use super::rules::{Action, Chain, Rule, Table, Verdict};
@@ -14,40 +13,20 @@ pub struct ChainResult<'a> {
     pub table: &'a Table,
     pub chain: &'a str,
     pub verdicts: BTreeSet<Verdict>,
-    /// Whether the packet is sure to meet a rule that is appended to the chain.
-    pub reaches_end: bool,
-    /// Whether the packet bears our mark in this chain.
-    pub sees_mark: bool,
 }
 
 impl<'a> ChainResult<'a> {
     pub fn through(table: &'a Table, name: &'a str, chain: &Chain, packet: &Packet<'_>, tags: Tags) -> ChainResult<'a> {
         let packet = packet.marked(packet.is_marked && !chain.precedes_mark);
         let mut verdicts = Walk::new(table, &packet, tags).chain(name, 0);
-        let meets_policy = verdicts.remove(&Verdict::Returned);
-        let reaches_end = meets_policy && verdicts.is_empty() && !chain.rules.iter().any(Rule::skips_the_rest);
-        if meets_policy {
+        if verdicts.remove(&Verdict::Returned) {
             verdicts.insert(if chain.has_drop_policy { Verdict::Dropped } else { Verdict::Accepted });
         }
-        ChainResult { table, chain: name, verdicts, reaches_end, sees_mark: packet.is_marked }
+        ChainResult { table, chain: name, verdicts }
     }
 
     pub fn may_drop(&self) -> bool {
         self.verdicts.contains(&Verdict::Dropped)
-    }
-
-    pub fn is_certain(&self) -> bool {
-        self.verdicts.len() == 1
-    }
-
-    pub fn is_sure_to_drop(&self) -> bool {
-        self.is_certain() && self.may_drop()
-    }
-}
-
-impl fmt::Display for ChainResult<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.table.describe(self.chain))
     }
 }
 

@@ -5,12 +5,13 @@ use nix::libc;
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 
 use super::sets::dump_elements;
-use super::{HEADER, NFTA_CHAIN_NAME, NFTA_RULE_CHAIN, NFTA_TABLE, Nftables, c_string, dump, request};
+use super::{
+    HEADER, NFT_TABLE_F_OWNER, NFTA_CHAIN_NAME, NFTA_RULE_CHAIN, NFTA_TABLE, NFTA_TABLE_FLAGS, Nftables, c_string,
+    dump, request,
+};
 use crate::netlink::socket::{Error, Message, Request, attributes, text};
 
 // From linux/netfilter/nf_tables.h.
-const NFTA_TABLE_FLAGS: u16 = 2;
-const NFT_TABLE_F_OWNER: u32 = 2;
 const NFTA_SET_NAME: u16 = 2;
 const NFTA_SET_ID: u16 = 10;
 /// What is copied of each kind of object. The rest are handles and counts, which the kernel assigns.

@@ -8,7 +8,7 @@ use crate::base::ip::Family;
 use crate::base::testing::{pass, with_paused_time};
 use crate::config::AcceptForwarding::{All, Marked, Off};
 use crate::firewall::openings::plan::{Change, Opening};
-use crate::firewall::simulator::parse_iptables;
+use crate::firewall::simulator::iptables;
 use crate::network::testing::{config, report};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ impl Tables for Scripted {
         let mut state = self.0.borrow_mut();
         state.reads += 1;
         let saved = format!("*filter\n-P FORWARD DROP\n{}", state.rules.join("\n"));
-        let tables = parse_iptables(&saved, if state.is_nft { "iptables-nft" } else { "iptables-legacy" }, Family::V4);
+        let tables = iptables::parse(&saved, if state.is_nft { "iptables-nft" } else { "iptables-legacy" }, Family::V4);
         Firewall { tables: tables.into_iter().map(Rc::new).collect(), gaps: state.gaps.clone(), ..Firewall::default() }
     }
 

@@ -2,7 +2,7 @@ use super::Change::{Append, InsertBefore, Move, Remove};
 use super::*;
 use crate::config::AcceptForwarding::{All, Marked, Off};
 use crate::config::{Encrypt, Routing};
-use crate::firewall::simulator::parse_iptables;
+use crate::firewall::simulator::iptables;
 use crate::firewall::testing::firewall;
 use crate::network::testing::{config, report};
 
@@ -108,7 +108,7 @@ fn a_chain_gets_no_rule_that_it_does_not_need_or_cannot_use() {
         ("security", "DROP", true, &[]),
         ("mangle", "DROP", false, &[]),
     ] {
-        let tables = parse_iptables(&format!("*{name}\n-P FORWARD {policy}"), "iptables", Family::V4);
+        let tables = iptables::parse(&format!("*{name}\n-P FORWARD {policy}"), "iptables", Family::V4);
         let tables = tables.into_iter().map(|table| Rc::new(Table { is_owned, ..table })).collect();
         assert_eq!(changes(Marked, &Firewall { tables, ..Firewall::default() }), expected, "{name} {policy}");
     }
