@@ -87,7 +87,8 @@ impl<'a> Sweep<'a> {
 async fn listening<T>(stand_in: &Presence, work: impl Future<Output = T>) -> T {
     let listen = async {
         if let Presence::Attached(stand_in) = stand_in {
-            tracing::warn!("the stand-in pod has lost its link, so its calls fail: {}", stand_in.listen().await);
+            let error = stand_in.listen().await;
+            tracing::warn!("the stand-in pod has lost its link, so its calls fail: {error}");
         }
         std::future::pending().await
     };

@@ -126,7 +126,8 @@ fn is_same_socket(a: &Presence, b: &Presence) -> bool {
 /// Returns when the link has gone or is down.
 async fn serve(presence: &Presence) {
     let Presence::Attached(stand_in) = presence else { return std::future::pending().await };
-    tracing::debug!("the stand-in pod has lost its link: {}", stand_in.serve().await);
+    let error = stand_in.serve().await;
+    tracing::debug!("the stand-in pod has lost its link: {error}");
 }
 
 /// Absent while it is too early to tell.

@@ -20,7 +20,13 @@ fn with_site(scenario: impl FnOnce(&Site)) {
         let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
         let (p1, p2) = (&pod_on(n1), &pod_on(n2));
         let _peer = join_for_pods(n2, "");
-        scenario(&Site { cluster, n1, p1, p2, settings: pod_settings(n1, "--accept-forwarding=false") });
+        scenario(&Site {
+            cluster,
+            n1,
+            p1,
+            p2,
+            settings: pod_settings(n1, "--accept-forwarding=false --probe-interval 1s"),
+        });
     })
 }
 
@@ -142,7 +148,8 @@ COMMIT\n";
     n1.sh("iptables-nft -A KUBE-SERVICES -d 10.96.0.11 -j REJECT; iptables-nft -t nat -N KUBE-SVC-A
            nft add table ip kube-proxy; nft flush chain inet zones trusted");
     assert_mentions(&wait_reason(site.cluster, "n1", "FirewallDropsPods"), &["inet zones"]);
-    assert_eq!(read(&calls).strip_prefix(&earlier), Some("nft --json list table inet zones\n"));
+    let later = read(&calls).split_off(earlier.len());
+    assert!(later.contains("list table inet zones") && !later.contains("iptables-nft"), "{later}");
     agent.stop();
     n1.run_agent(&format!("run --once {settings}")).success();
 }
@@ -230,12 +237,11 @@ fn status_warns_of_all_else_that_doctor_finds_and_a_restart_keeps_the_warnings()
         let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
         let _peer = join(n2, V4, "");
         n1.add_nic("docker0", &["10.244.7.1/24"]);
-        n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/05-other.conflist
-               iptables-nft -A INPUT -p udp --dport 8473 -j DROP");
+        n1.sh("mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/05-other.conflist");
         let flags = "--cni-conf-dir /etc/cni/net.d --masquerade=false --accept-forwarding=false --mtu 1500";
         let settings = format!("{} {flags}", standalone(n1, V4));
         let agent = n1.start_agent(&format!("run {settings}"));
-        let expected = ["FirewallDropsTunnel", "MTUMismatch", "NATMissing", "NetworkOverlaps", "OtherCNIFile"];
+        let expected = ["MTUMismatch", "NetworkOverlaps", "OtherCNIFile"];
         let expected = BTreeSet::from(expected.map(str::to_owned));
         wait_eq("the warnings", expected.clone(), || reasons_in_status(cluster, n1));
         wait_reason(cluster, "n1", "ProbesPass");
@@ -249,23 +255,9 @@ fn status_warns_of_all_else_that_doctor_finds_and_a_restart_keeps_the_warnings()
         n1.run_agent(&format!("run --once {settings}")).success();
         assert_eq!(cluster.node("n1")["metadata"]["annotations"], annotations);
 
-        n1.sh("ip link del docker0; rm /etc/cni/net.d/05-other.conflist; iptables-nft -F INPUT");
+        n1.sh("ip link del docker0; rm /etc/cni/net.d/05-other.conflist");
         let _agent = n1.start_agent(&format!("run {} {FOR_PODS}", standalone(n1, V4)));
         wait_eq("the warnings", BTreeSet::<String>::new(), || reasons_in_status(cluster, n1));
-    })
-}
-
-/// This needs no WireGuard in the kernel.
-#[test]
-fn the_service_finds_that_the_firewall_drops_wireguards_port() {
-    sealed(|| {
-        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
-        n1.sh("iptables-nft -A INPUT -p udp --dport 4500 -j DROP");
-        let settings = format!("{} --encrypt prefer --wireguard-port 4500", standalone(n1, V4));
-        let _agent = n1.start_agent(&format!("run {settings}"));
-        wait("status to show it", || reasons_in_status(cluster, n1).contains("FirewallDropsTunnel"));
-        n1.sh(doctor(n1, &settings).fails_for("wireguard-port", "FirewallDropsTunnel"));
-        wait("status to let it go", || !reasons_in_status(cluster, n1).contains("FirewallDropsTunnel"));
     })
 }
 

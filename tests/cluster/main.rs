@@ -19,6 +19,7 @@ mod peers;
 mod probe;
 mod routing;
 mod snapshot;
+mod stand_in;
 mod status;
 mod stored;
 mod support;

@@ -177,7 +177,8 @@ impl Network for Scripted {
             return Vec::new();
         }
         let server = watched.servers[0];
-        let first = Call::small(CallKind::Connect(server.port()), server.ip()).first_packet(watched.stand_in[0], 61_500, 0);
+        let first =
+            Call::small(CallKind::Connect(server.port()), server.ip()).first_packet(watched.stand_in[0], 61_500, 0);
         let rule = DroppingRule {
             iptables: None,
             nft_family: "inet".into(),

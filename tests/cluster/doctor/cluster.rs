@@ -124,9 +124,9 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
         wait("the service to be ready", || doctor(host, settings).has_passed("service"));
         let _pod = host.cni_pod("p2");
         let findings = doctor(host, settings);
-        findings.passes(&findings.names());
+        findings.passes(&findings.names().replace(" services", "")).skips("services", "kube-proxy");
         agent.stop();
-        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding firewall tunnel-port tunnel-filter nat pod-filter cni-plugins cni-file";
+        let network = "pod-cidr overlap service-range peers probes mtu pods forwarding firewall tunnel-port tunnel-filter nat host-to-pod pod-to-api services pod-filter cni-plugins cni-file";
         assert!(findings.names().ends_with(network), "{}", findings.names());
 
         // The service would now have much to repair.
@@ -165,28 +165,33 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
 fn finds_the_firewall_that_breaks_traffic_while_routes_look_right() {
     sealed(|| {
         let (Rig { hosts: [n1, n2], .. }, settings) = &converged();
-        let (p1, p2) = (n1.add_pod("p1", &["10.244.1.2"]), n2.add_pod("p2", &["10.244.2.2"]));
+        let settings = &format!("{settings} --accept-forwarding=false");
+        let _agents = [join(n1, V4, FOR_PODS), n2.start_agent(&format!("run {settings}"))];
+        let (p1, p2) = (n1.cni_pod("p1"), n2.cni_pod("p2"));
+        wait("the stand-in pods", || doctor(n2, settings).has_passed("firewall"));
         let flows = || p1.ping(&p2.ip) && p2.ping(&p1.ip);
         wait("pods to reach each other", flows);
         let final_reject = "nft 'add table inet f; add chain inet f c { type filter hook forward priority 0; };
                              add rule inet f c ct state established accept; add rule inet f c reject'";
+        // It bears the name of one of iptables' tables.
+        let native = "nft 'table ip raw { chain forward { type filter hook forward priority 0; policy drop; }; }'";
         for (fault, check, culprit) in [
             ("iptables-nft -P FORWARD DROP", "firewall", "chain FORWARD of iptables-nft"),
             ("iptables-legacy -P FORWARD DROP", "firewall", "chain FORWARD of iptables-legacy"),
             (final_reject, "firewall", "chain c of the nftables table inet f"),
+            (native, "firewall", "chain forward of the nftables table ip raw"),
             ("iptables-legacy -A INPUT -p udp -j DROP", "tunnel-port", "chain INPUT of iptables-legacy"),
             (
                 "nft 'add chain inet f i { type filter hook input priority 0; }; add rule inet f i udp dport 8000-9000 drop'",
                 "tunnel-port",
                 "port 8473",
             ),
-            ("echo 0 > /proc/sys/net/ipv4/ip_forward", "forwarding", "IPv4"),
         ] {
             n2.sh(fault);
             assert!(!p1.ping(&p2.ip), "{fault}");
             doctor(n2, settings).passes("peers").paste(check, culprit);
             wait("the remedy to let packets through", flows);
-            doctor(n2, settings).passes("firewall tunnel-port forwarding");
+            wait("doctor to pass", || doctor(n2, settings).code == 0);
         }
     })
 }
@@ -213,7 +218,7 @@ fn skips_what_needs_a_server_that_is_out_of_reach() {
         let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         let examine = |cause| {
             let findings = doctor(host, settings);
-            findings.passes("certificate address firewall").fails("api-server", cause);
+            findings.passes("certificate address forwarding").fails("api-server", cause);
             for name in ["credentials", "permissions", "node", "pod-cidr", "peers"] {
                 findings.skips(name, "API server");
             }

@@ -49,17 +49,12 @@ fn diagnoses_the_host() {
         cni_plugins(&host);
         mtu(&host);
         forwarding_keeps_router_advertisements(&host);
-        nat(&host);
         what_cannot_be_seen_is_skipped(&host);
-        dual_stack_firewalls(&host);
     });
 }
 
 fn addresses_and_metadata(host: &Host) {
-    doctor(host, &worker("--interface 'wlan*'"))
-        .skips("mtu", "uplink")
-        .skips("firewall", "uplink")
-        .fails("address", "no usable address");
+    doctor(host, &worker("--interface 'wlan*'")).skips("mtu", "uplink").fails("address", "no usable address");
     doctor(host, &worker("--node-ip 192.0.2.99")).fails("address", "192.0.2.99");
     let unanswered = doctor(host, &worker("--cloud-provider hetzner --metadata-url http://127.0.0.1:9"));
     unanswered.skips("address", "metadata").fails("metadata", "127.0.0.1:9");
@@ -134,58 +129,15 @@ fn forwarding_keeps_router_advertisements(host: &Host) {
     assert_eq!(host.sh("cat /proc/sys/net/ipv6/conf/eth0/accept_ra").trim(), "2");
 }
 
-fn nat(host: &Host) {
-    let settings = worker("--masquerade=false");
-    host.sh("iptables-nft -t nat -A POSTROUTING -s 172.17.0.0/16 ! -o docker0 -j MASQUERADE
-             nft 'add table ip proxy; add chain ip proxy marked; add chain ip proxy out { type nat hook postrouting priority 100; };
-                  add rule ip proxy out jump marked; add rule ip proxy marked mark and 0x4000 == 0 return;
-                  add rule ip proxy marked masquerade'");
-    assert!(doctor(host, &settings).fails_for("nat", "NATMissing").contains("masquerade: true"));
-    host.sh("iptables-nft -t nat -A POSTROUTING -s 10.244.1.2 -j MASQUERADE");
-    doctor(host, &settings).skips("nat", "only some");
-    host.sh("iptables-legacy -t nat -A POSTROUTING -s 10.0.0.0/8 ! -d 10.0.0.0/8 -j MASQUERADE");
-    doctor(host, &settings).passes("nat");
-}
-
 fn what_cannot_be_seen_is_skipped(host: &Host) {
     let settings = worker("--masquerade");
-    doctor(host, &settings).passes("net-admin firewall tunnel-port");
+    let findings = doctor(host, &settings);
+    for check in ["firewall", "tunnel-port", "host-to-pod", "pod-to-api", "services"] {
+        findings.passes("net-admin").skips(check, "");
+    }
     let unprivileged = doctor_under(host, "setpriv --bounding-set -net_admin --inh-caps -net_admin", &settings);
-    unprivileged
-        .skips("firewall", "root")
-        .skips("tunnel-port", "root")
-        .skips("nat", "root")
-        .fails("net-admin", "CAP_NET_ADMIN");
+    unprivileged.skips("nat", "root").fails("net-admin", "CAP_NET_ADMIN");
     host.sh("nft add table inet other");
     let without_tools = doctor_under(host, "env PATH=/nowhere", &settings);
-    assert!(without_tools.skips("firewall", "").fails_for("nat", "NATMissing").contains("install nftables"));
-    host.sh("iptables-nft -A FORWARD -m limit --limit 5/s -j ACCEPT; iptables-nft -P FORWARD DROP");
-    doctor(host, &settings).skips("firewall", "cannot judge");
-    host.sh("nft flush ruleset");
-}
-
-/// Docker's rules, and a native table that bears iptables' name.
-fn dual_stack_firewalls(host: &Host) {
-    let settings = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/56";
-    let native = "table ip filter { chain forward { type filter hook forward priority 0; policy drop; }; }
-        table inet filter { chain input {
-            type filter hook input priority 0; policy drop
-            ct state vmap { established : accept, invalid : drop }
-            iif lo accept
-            meta l4proto { icmp, ipv6-icmp } accept
-            tcp dport { 22, 8473 } accept
-            udp dport 8473 ip saddr 192.0.2.0/24 accept
-        }; }\n";
-    host.sh(&format!(
-        "nft -f {}; ip6tables-nft -P FORWARD DROP; ip6tables-nft -N DOCKER-USER; ip6tables-nft -A DOCKER-USER -j RETURN
-         ip6tables-nft -A FORWARD -j DOCKER-USER; ip6tables-nft -A FORWARD -i docker0 ! -o docker0 -j ACCEPT
-         ip6tables-nft -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT",
-        write("rules.nft", native)
-    ));
-    doctor(host, &worker("")).passes("tunnel-port");
-    let findings = doctor(host, settings);
-    assert!(findings.fails("firewall", "chain FORWARD of ip6tables-nft").contains("-A FORWARD -s fd00:244::/56"));
-    findings.paste("firewall", "chain forward of the nftables table ip filter");
-    findings.paste("tunnel-port", "chain input of the nftables table inet filter");
-    doctor(host, settings).passes("firewall tunnel-port");
+    assert!(without_tools.fails_for("nat", "NATMissing").contains("install nftables"));
 }

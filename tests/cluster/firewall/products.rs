@@ -3,47 +3,16 @@
 mod vm;
 
 use std::net::UdpSocket;
-use std::thread;
 
 use lab::*;
 
 use crate::support::*;
 
 const HOST_PORT: u16 = 8090;
-/// Leaves of the kernel's network what a boot would.
-const AS_AFTER_A_BOOT: &str =
-    "nft flush ruleset; conntrack --flush; rm /run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot
-    for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
-    ip route flush proto 107; ip -6 route flush proto 107
-    echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding";
 const OUR_RULE: &str = "kube-node-agent";
-
-fn settings() -> String {
-    format!("--mode kubelet {DUAL}")
-}
-
-/// The Node of nN, as its kubelet and the controller manager would make it.
-fn register(cluster: &Cluster, name: &str, ips: [&str; 2]) {
-    let n = &name[1..];
-    cluster.add_peer(name, &ips, &[&format!("10.244.{n}.0/24"), &format!("fd00:244:0:{n}::/64")]);
-    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-    cluster.patch(&format!("/api/v1/nodes/{name}/status"), &ready);
-}
-
-fn both(host: &Host) -> [&str; 2] {
-    [&host.ip, &host.ip6]
-}
 
 fn answers(from: &Host, address: &str, port: u16) -> bool {
     !call(from, address, port).is_empty()
-}
-
-/// Runs `step` for all at once, since most of its time is spent waiting.
-fn for_each<'a, T: Sync, R: Send>(items: &'a [T], step: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
-    thread::scope(|scope| {
-        let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| step(item))));
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
 }
 
 struct Machine<'a> {
@@ -67,7 +36,7 @@ struct Worker<'a> {
 impl Machine<'_> {
     fn start(&self, cluster: &Cluster, boot: u8) -> Worker<'_> {
         let Machine { host, proxy_mode, .. } = self;
-        let agent = host.start_agent(&format!("run {}", settings()));
+        let agent = host.start_agent(&format!("run {WORKER}"));
         let proxy = host.start("kube-proxy", &cluster.kube_proxy(proxy_mode, RANGES));
         let name = |what: &str| format!("{}-{what}-{boot}", host.name);
         let pod = host.cni_pod_with_host_port(&name("pod"), HOST_PORT, PORT);
@@ -261,8 +230,8 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
         });
 
         for_each(&workers, |Worker { machine, agent, .. }| {
-            wait("probes to pass", || machine.host.run_agent(&format!("probe {}", settings())).ok());
-            doctor(machine.host, &settings()).passes("service firewall tunnel-port nat");
+            wait("probes to pass", || machine.host.run_agent(&format!("probe {WORKER}")).ok());
+            doctor(machine.host, WORKER).passes("service firewall tunnel-port nat");
             assert_eq!(
                 agent.count_lines(&["WARN", "chain"]) + agent.count_in_log("--accept-forwarding"),
                 0,
@@ -280,7 +249,7 @@ fn the_one_command_unlocks_firewalld(worker: &Worker<'_>, peer: &Worker<'_>) {
     let host = worker.machine.host;
     let complaint = worker.agent.wait_for_line(&["WARN", "firewalld", "`"]);
     assert!(!answers(&peer.neighbour, &worker.pod.ip, PORT));
-    let findings = doctor(host, &settings());
+    let findings = doctor(host, WORKER);
     let command = findings.fails("firewall", "firewalld");
     assert_eq!(findings.fails("tunnel-port", "firewalld"), command);
     assert_mentions(&complaint, &[command]);

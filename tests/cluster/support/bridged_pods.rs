@@ -8,8 +8,6 @@ const DAEMONS: &str = "/apis/apps/v1/namespaces/default/daemonsets";
 const OLD_PORT: u16 = 8090;
 const DAEMON_PORT: u16 = 8091;
 
-pub const WORKER: &str = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/48";
-
 /// `predecessor` gives n1 a pod network with a bridge, and a route to n2's pods. `retire` ends it before the agent
 /// starts with `flags`.
 pub fn move_with_pods_on_the_bridge<T>(predecessor: impl FnOnce(&Host) -> T, retire: impl FnOnce(T), flags: &str) {

@@ -9,6 +9,7 @@ mod loops;
 mod pods;
 mod rig;
 mod traffic;
+mod workers;
 
 pub use agents::*;
 pub use bridged_pods::*;
@@ -19,3 +20,4 @@ pub use loops::*;
 pub use pods::*;
 pub use rig::{Place::*, *};
 pub use traffic::*;
+pub use workers::*;

@@ -59,7 +59,7 @@ impl<const N: usize> Rig<N> {
         Rig { cluster: cluster(&network, &hosts), network, hosts, pods: Vec::new() }
     }
 
-    /// Gives each host a stand-in pod, and has it forward packets.
+    /// Gives each host a hand-made pod, and has it forward packets.
     pub fn with_pods(mut self) -> Self {
         self.on_all("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
         self.pods = self.hosts.iter().map(pod_on).collect();

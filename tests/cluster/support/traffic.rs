@@ -76,7 +76,7 @@ pub fn wait_ping(from: &Host, target: &str) {
     wait(&format!("{} to reach {target}", from.name), || from.ping(target));
 }
 
-/// Host nN's stand-in pod, in both families.
+/// Host nN's hand-made pod, in both families.
 pub fn pod_on(host: &Host) -> Pod {
     let n = &host.name[1..];
     host.add_pod(&format!("p{n}"), &[&format!("10.244.{n}.2"), &format!("fd00:244:0:{n}::2")])

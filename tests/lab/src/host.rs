@@ -167,7 +167,7 @@ impl Host {
         self.run(&format!("exec ping -n -c 1 -W 1 {target}")).ok()
     }
 
-    /// Adds a stand-in for a pod, attached as the plugin would on the link `kna` and its name, but with no lease.
+    /// Adds a hand-made pod, attached as the plugin would on the link `kna` and its name, but with no lease.
     pub fn add_pod(&self, name: &str, addresses: &[&str]) -> Pod {
         let mut pod = Host::isolated(name);
         let link = format!("kna{name}");
@@ -196,7 +196,7 @@ impl Host {
         pod.sh(&inside);
     }
 
-    /// Adds a stand-in for one of flannel's pods: a namespace behind the bridge cni0, which gets address 1 of each subnet.
+    /// Adds a pod like flannel's: a namespace behind the bridge cni0, which gets address 1 of each subnet.
     pub fn add_bridged_pod(&self, name: &str, addresses: &[&str]) -> Pod {
         let mut pod = Host::isolated(name);
         let link = spare_link_name();
@@ -250,7 +250,7 @@ pub(crate) fn bring_up(link: &str, addresses: &[&str]) -> String {
     format!("echo 0 > /proc/sys/net/ipv6/conf/{link}/accept_dad; ip link set {link} up{add}")
 }
 
-/// A stand-in for a pod is a host like any other.
+/// A pod is a host like any other.
 pub type Pod = Host;
 
 /// A running `ip monitor`.

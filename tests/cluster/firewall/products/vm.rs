@@ -2,7 +2,6 @@
 
 use lab::*;
 
-use super::{AS_AFTER_A_BOOT, for_each, register, settings};
 use crate::support::*;
 
 /// Both ends send, so each firewall would otherwise admit the other's packets as replies, with no rule of ours.
@@ -48,7 +47,7 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         });
         guests.iter().for_each(|vm| register(cluster, &vm.name, [&vm.ip, &vm.ip6]));
         let start = |pod: &str| {
-            let agents = [n1, n2].map(|vm| vm.start_agent(&format!("run {} --encrypt require", settings())));
+            let agents = [n1, n2].map(|vm| vm.start_agent(&format!("run {WORKER} --encrypt require")));
             let pods = for_each(guests, |vm| vm.cni_pod(pod));
             let listen = format!("nsenter --net=/run/netns/{pod} busybox nc -ll -p {PORT} -e echo here");
             (agents, pods, [n1, n2].map(|vm| vm.start(&format!("listener-{pod}"), &listen)))
@@ -82,7 +81,7 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         for_each(&firewalls, |(vm, firewall)| {
             firewall.stop(*vm);
             vm.sh(&format!("{AS_AFTER_A_BOOT}; {NO_REPLIES}"));
-            vm.run_agent(&format!("load-guard {} --encrypt require", settings())).success();
+            vm.run_agent(&format!("load-guard {WORKER} --encrypt require")).success();
             if *firewall == Firewall::Ufw {
                 vm.sh(&docker);
             }
