@@ -77,6 +77,7 @@ soak: setup-soak build
 bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- $(NODES)
 	$(WITH_RELEASE) bench -- pods
+	$(WITH_RELEASE) bench -- worker
 	$(WITH_RELEASE) bench -- fleet
 	$(WITH_RELEASE) bench -- growth
 	$(WITH_RELEASE) bench -- set-ups

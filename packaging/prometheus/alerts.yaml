@@ -26,11 +26,35 @@ groups:
         annotations:
           summary: Some pods cannot be reached from {{ $labels.instance }}. Run "kube-node-agent routes" there.
       - alert: KubeNodeAgentPodNetworkDegraded
+        # The alert has no label for the reason, so that a change of reason does not start its two minutes again.
         expr: kube_node_agent_pod_network_degraded == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Pods on {{ $labels.instance }} cannot talk to some others. "kube-node-agent status" names the cause.
+          summary: The pod network of {{ $labels.instance }} is degraded. "kube-node-agent status" gives the remedy.
+          reason: >-
+            {{ range printf "kube_node_agent_pod_network_degraded_reason{instance='%s'} == 1" $labels.instance | query }}
+            {{- .Labels.reason }}{{ end }}
+      - alert: KubeNodeAgentPacketLoss
+        expr: >-
+          rate(kube_node_agent_probe_round_trips_lost_total[30m]) / rate(kube_node_agent_probe_round_trips_total[30m])
+          > 0.02
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 2% of the round trips between pods on {{ $labels.instance }} and on its peers are lost.
+      - alert: KubeNodeAgentPodAddressesLow
+        expr: kube_node_agent_free_pod_addresses < 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.family }} pod CIDR of {{ $labels.instance }} has room for only {{ $value }} more pods.
+      - alert: KubeNodeAgentVersionsDiffer
+        expr: count(count by (version) (kube_node_agent_build_info)) > 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: The agents have run different versions for a day. "kube-node-agent status" lists them.
       - alert: KubeNodeAgentKeepsRepairing
         expr: rate(kube_node_agent_repairs_total[5m]) > 0
         for: 30m

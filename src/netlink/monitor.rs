@@ -165,6 +165,10 @@ impl TraceMonitor {
         Ok(TraceMonitor(Subscription::open(libc::NETLINK_NETFILTER, &[libc::NFNLGRP_NFTRACE as u32])?))
     }
 
+    pub async fn readable(&mut self) {
+        self.0.readable().await;
+    }
+
     /// The events so far. `None` stands where some were lost.
     pub fn drain(&mut self, mut on_event: impl FnMut(Option<TraceEvent>)) {
         self.0.drain(|datagram| match datagram {

@@ -11,6 +11,7 @@ mod probes;
 mod route_events;
 mod set_ups;
 mod table;
+mod worker;
 
 use std::thread;
 
@@ -28,12 +29,13 @@ fn main() {
         Some("fleet") => fleet::main(nodes),
         Some("pods") => pods::main(),
         Some("growth") => growth::main(),
+        Some("worker") => worker::main(),
         _ => {}
     }
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
         eprintln!(
-            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods\n       bench encryption|fleet [NODES]"
+            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods|worker\n       bench encryption|fleet [NODES]"
         );
         std::process::exit(2);
     }

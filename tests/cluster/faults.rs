@@ -117,7 +117,7 @@ fn firewalls_that_admit_pods_raise_nothing(site: &Site) {
 COMMIT\n";
     let nftables = "table inet engine {
             chain judge { type filter hook forward priority -10; ip saddr 10.244.0.0/16 meta mark set 2; meta nfproto ipv6 meta mark set 2; }
-            chain enforce { type filter hook forward priority -5; policy drop; meta mark 2 accept; }
+            chain enforce { type filter hook forward priority -5; policy drop; meta mark 2 accept; ct state established accept; }
         }
         table inet zones {
             chain trusted { accept; }

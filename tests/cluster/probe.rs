@@ -20,6 +20,11 @@ fn line(output: &Output, cidr: &str) -> Value {
     output.json()["peers"].as_array().unwrap().iter().find(|line| line["podCIDR"] == cidr).unwrap().clone()
 }
 
+fn passing(output: &Output) -> usize {
+    let peers = output.stdout.parse::<Value>().unwrap_or_default()["peers"].take();
+    peers.as_array().into_iter().flatten().filter(|line| line["state"] == "ok").count()
+}
+
 /// Returns the condition's message.
 #[track_caller]
 fn wait_verdict(cluster: &Cluster, node: &str, status: &str, reason: &str) -> String {
@@ -35,7 +40,7 @@ fn wait_all_well(rig: &Rig<3>) {
     }
     wait("every probe to pass", || {
         let output = probe(&rig.hosts[0], "");
-        output.ok() && output.stdout.matches("\"ok\"").count() == POD_CIDRS.len()
+        output.ok() && passing(&output) == POD_CIDRS.len()
     });
 }
 
@@ -72,7 +77,7 @@ fn probes_pass_before_any_pod_exists_and_skip_peers_that_cannot_answer() {
         for host in hosts {
             wait_verdict(cluster, &host.name, "False", "ProbesPass");
         }
-        wait("every probe to pass", || probe(n1, "").stdout.matches("\"ok\"").count() == 4);
+        wait("every probe to pass", || passing(&probe(n1, "")) == 4);
 
         let all = probe(n1, "");
         assert!(all.ok(), "{all:?}");
@@ -115,7 +120,7 @@ fn probe_names_the_cause_in_each_family_and_direction() {
         let rig = rig();
         let _agents = rig.start(DUAL, ["--probe-interval 0"; 3]);
         let ([n1, n2, n3], router) = (&rig.hosts, &rig.network.router);
-        wait("every probe to pass", || probe(n1, "").stdout.matches("\"ok\"").count() == 4);
+        wait("every probe to pass", || passing(&probe(n1, "")) == 4);
         wait_verdict(&rig.cluster, "n1", "Unknown", "ProbesOff");
 
         let [near4, near6, far4, far6] = POD_CIDRS;
@@ -288,7 +293,7 @@ fn lost_packets_a_restart_and_a_node_that_is_down_raise_nothing() {
 fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
     sealed(|| {
         let rig = rig();
-        let [_first, second, third] = rig.start(DUAL, [&format!("{OFTEN} --masquerade"); 3]);
+        let [_first, second, third] = rig.start(DUAL, [&format!("{OFTEN} {FOR_PODS} --accept-forwarding=false"); 3]);
         let [n1, n2, n3] = &rig.hosts;
         for host in [n2, n3] {
             host.sh(&format!("ip link set knap{} mtu 1430", &host.name[1..]));
@@ -298,8 +303,8 @@ fn a_hosts_own_fault_is_named_there_and_is_an_effect_elsewhere() {
         n2.sh("iptables -P FORWARD DROP");
         assert!(!pods_talk(&rig, POD_CIDRS[0]));
         assert_mentions(&wait_verdict(&rig.cluster, "n2", "True", "FirewallDropsPods"), &["FORWARD"]);
-        assert_mentions(&probe(n2, "--masquerade").stderr, &["FORWARD"]);
-        assert_mentions(&line(&probe(n1, ""), POD_CIDRS[0]).to_string(), &["kube-node-agent status"]);
+        assert_mentions(&probe(n2, "").stderr, &["FORWARD"]);
+        wait("n1 to refer to n2", || line(&probe(n1, ""), POD_CIDRS[0]).to_string().contains("kube-node-agent status"));
         n2.sh("iptables -P FORWARD ACCEPT");
         wait_all_well(&rig);
 

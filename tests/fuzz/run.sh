@@ -32,6 +32,16 @@ printf 'aclusters: [{name: "", cluster: {certificate-authority-data: %s}}]' \
 printf 'b\x02\x18\0\0\xfe\0\0\x01\0\0\0\0\x08\0\x01\0\x0a\xf4\x02\0\x08\0\x06\0\x01\0\0\0' >"$corpus/rule"
 printf 'c{"cniVersion":"1.1.0","name":"a","podCIDRs":["10.0.0.0/24"],"mtu":1450,"prevResult":{"interfaces":[{"name":"a","sandbox":"a"}],
 "ips":[{"address":"::2/64","interface":0}]},"runtimeConfig":{"portMappings":[{"hostPort":1,"containerPort":2,"hostIP":"::"}]}}' >"$corpus/cni"
+frame='d%012d\x08\0\x45\0\0\x40\0\0\x40\0\x40%b\0\0\x0a\xf4\x02\xfe\x0a\xf4\x01\xfe\xf0\x01\x27\x7b%b'
+# shellcheck disable=SC2059 # The format is ours.
+{
+  printf "$frame" 0 '\x06' '\0\0\x05\x96\0\0\0\0\x50\x02\xff\xff\0\0\0\0' >"$corpus/syn"
+  printf "$frame" 0 '\x11' '\0\x2c\0\0kna1\x04\x05\x96' >"$corpus/call-back"
+}
+printf 'd%012d\x86\xdd\x60\0\0\0\0\x20\x3a\xff%032d\x87\0\0\0\0\0\0\0%016d' 0 0 0 >"$corpus/solicitation"
+printf 'e\x38\0\0\0\x11\x0a\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\x06\0\x01\0t\0\0\0\x06\0\x02\0c\0\0\0\x08\0\x06\0\0\0\0\x01%b' \
+  '\x0c\0\x05\x80\x08\0\x01\0\0\0\0\0' >"$corpus/trace"
+printf 'e*filter\n:INPUT DROP [1:2]\n[3:4] -A INPUT -p tcp -j REJECT\n' >"$corpus/counters"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

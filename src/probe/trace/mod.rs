@@ -8,6 +8,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::pin::pin;
+
 pub use blame::blame;
 use journeys::{End, Journeys};
 pub use tables::{Tunnel, Watched};
@@ -55,9 +57,16 @@ pub async fn trace(watched: &Watched, traffic: impl Future<Output = ()>) -> Resu
         }
     }
     let before = legacy::read_counters().await;
-    traffic.await;
     let mut journeys = Journeys::new(&name);
-    monitor.drain(|event| journeys.note(event));
+    let (mut traffic, mut has_ended) = (pin!(traffic), false);
+    // A packet makes an event in each chain, so the kernel's queue would not hold them all.
+    while !has_ended {
+        tokio::select! {
+            () = &mut traffic => has_ended = true,
+            () = monitor.readable() => {}
+        }
+        monitor.drain(|event| journeys.note(event));
+    }
     let rises = legacy::rises(&before, legacy::read_counters().await);
     kernel.delete_tables(&name).await?;
 

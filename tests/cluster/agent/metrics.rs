@@ -74,10 +74,12 @@ fn the_alerts_and_the_manual_name_real_metrics(host: &Host) {
         let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
         words.filter_map(|word| word.strip_prefix(METRICS_PREFIX)).map(String::from).collect()
     };
+    // The tests of WireGuard and of the stand-in pod read these.
+    let elsewhere = ["unencrypted_peers", "wireguard_peers", "free_pod_addresses", "pod_network_degraded_reason"];
+    let all = &served | &BTreeSet::from(elsewhere.map(String::from));
     let alerts = named_in("packaging/prometheus/alerts.yaml");
-    assert!(!alerts.is_empty() && alerts.is_subset(&served), "{alerts:?} are not all among {served:?}");
-    let only_with_encrypt = BTreeSet::from(["unencrypted_peers", "wireguard_peers"].map(String::from));
-    assert_eq!(named_in("docs/monitoring.md"), &served | &only_with_encrypt);
+    assert!(!alerts.is_empty() && alerts.is_subset(&all), "{alerts:?} are not all among {all:?}");
+    assert_eq!(named_in("docs/monitoring.md"), all);
 }
 
 fn requests_are_bounded(host: &Host, agent: &Process) {

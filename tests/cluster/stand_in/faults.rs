@@ -28,7 +28,7 @@ fn a_filter_of_tcp_and_udp_and_a_host_that_cannot_reach_its_pods_are_named() {
             );
             let findings = doctor(n1, settings);
             findings.passes("firewall tunnel-port nat host-to-pod pod-to-api services probes");
-            assert_eq!(metric(n1, "free_pod_addresses{family=\"IPv4\"}"), Some(252.0));
+            wait_eq("free addresses", Some(252.0), || metric(n1, "free_pod_addresses{family=\"IPv4\"}"));
 
             // The two faults have no Node in common.
             let Worker { host: n3, settings, .. } = &site.workers[2];
