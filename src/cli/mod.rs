@@ -74,7 +74,7 @@ enum Action {
         #[arg(short, long, value_name = "FORMAT", default_value = "table")]
         output: output::Format,
     },
-    /// Send packets to peers' pod CIDRs now, and say why any do not come back; exit 1 if one is broken
+    /// Call peers, the API server and a Service as a pod would, and say why any fail; exit 1 if one does
     Probe {
         /// The peers to probe [default: all]
         #[arg(value_name = "NODE")]

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use nix::errno::Errno;
 
 use super::leases::{Attachment, Leases, from_the_top, with_leases};
+use super::pods;
 use crate::base::ip;
 use crate::netlink::{self, Containers, Mac, Route, VethEnd};
 
@@ -37,12 +38,13 @@ pub fn link() -> String {
 }
 
 /// The address that it has or can take, and whether it has it. Pods get theirs from the other end of the range.
-fn choose(leases: &Leases, range: IpNet) -> io::Result<Option<(IpAddr, bool)>> {
+fn choose(leases: &Leases, range: IpNet, in_use: &[IpAddr]) -> io::Result<Option<(IpAddr, bool)>> {
     let mut free: Vec<IpAddr> = Vec::new();
     for address in from_the_top(range) {
         match leases.holder_of(address)? {
             Some(found) if found == holder() => return Ok(Some((address, true))),
             Some(_) => {}
+            None if in_use.contains(&address) => {}
             None => free.push(address),
         }
         if free.len() == FREE_ADDRESSES_NEEDED {
@@ -52,17 +54,25 @@ fn choose(leases: &Leases, range: IpNet) -> io::Result<Option<(IpAddr, bool)>> {
     Ok(None)
 }
 
+async fn choose_all(pod_cidrs: &[IpNet], in_use: Vec<IpAddr>) -> Result<Vec<(IpAddr, bool)>, String> {
+    let ranges = pod_cidrs.to_vec();
+    with_leases(move |leases| ranges.iter().filter_map(|it| choose(&leases, *it, &in_use).transpose()).collect()).await
+}
+
 /// Attaches it, or puts back what it has lost. `None` if no pod CIDR can spare an address.
 pub async fn keep(pod_cidrs: &[IpNet], mtu: u32, src_valid_mark: bool) -> Result<Option<Attached>, String> {
-    let ranges = pod_cidrs.to_vec();
-    let choose_all = move |leases: Leases| ranges.iter().filter_map(|it| choose(&leases, *it).transpose()).collect();
-    let chosen: Vec<(IpAddr, bool)> = with_leases(choose_all).await?;
+    let failure = |error: netlink::Error| format!("cannot attach the stand-in pod: {error}");
+    let mut kernel = Containers::open().map_err(failure)?;
+    let mut chosen = choose_all(pod_cidrs, Vec::new()).await?;
+    if chosen.iter().any(|(_, is_held)| !is_held) {
+        // Another plugin's pods have their leases elsewhere.
+        let running = pods::scan(&mut kernel, pod_cidrs).await.map_err(failure)?;
+        chosen = choose_all(pod_cidrs, running.into_iter().flat_map(|pod| pod.addresses).collect()).await?;
+    }
     if chosen.is_empty() {
         return remove().await.map(|_| None);
     }
     let addresses = Vec::from_iter(chosen.iter().map(|(address, _)| *address));
-    let failure = |error: netlink::Error| format!("cannot attach the stand-in pod: {error}");
-    let mut kernel = Containers::open().map_err(failure)?;
     let found = kernel.link_named(&link()).await.map_err(failure)?;
     let is_new = chosen.iter().any(|(_, is_held)| !is_held) || found.is_none_or(|link| link.mtu != mtu);
     if is_new {
@@ -153,7 +163,7 @@ mod tests {
             leases.reserve_exactly(&Attachment { container_id: "pod".into(), ..holder() }, &all(pods)).unwrap();
             leases.reserve_exactly(&holder(), &all(own)).unwrap();
             let expected = expected.map(|(address, is_held)| (address.parse().unwrap(), is_held));
-            assert_eq!(choose(&leases, range.parse().unwrap()).unwrap(), expected, "{range} {pods}");
+            assert_eq!(choose(&leases, range.parse().unwrap(), &[]).unwrap(), expected, "{range} {pods}");
         }
     }
 }

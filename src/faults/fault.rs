@@ -86,6 +86,8 @@ pub enum Blocked {
     HostAndPods(Family),
     /// Connections from this cluster range to this port of the host.
     PodsToApi(IpNet, u16),
+    /// Its connections to Services, whose addresses are the host's own under IPVS.
+    PodsToServices(IpNet),
     Vxlan(Family, u16),
     Wireguard(Family, u16),
 }
@@ -125,6 +127,12 @@ impl DroppingRule {
     /// Those refuse a Service that has no endpoints.
     pub fn is_kube_proxys(&self) -> bool {
         self.table == "kube-proxy" || self.chain == "KUBE-SERVICES"
+    }
+
+    /// kube-router and Calico can be set to cut off every pod that Kubernetes does not list.
+    pub fn is_network_policy(&self) -> bool {
+        let chains = ["KUBE-NWPLCY-", "KUBE-POD-FW-", "KUBE-ROUTER-", "cali-from-wl-", "cali-to-wl-"];
+        chains.iter().any(|start| self.chain.starts_with(start))
     }
 }
 
@@ -185,6 +193,7 @@ impl Blocked {
             Blocked::Pods(_) => Topic::Firewall,
             Blocked::HostAndPods(_) => Topic::HostToPod,
             Blocked::PodsToApi(..) => Topic::PodToApi,
+            Blocked::PodsToServices(_) => Topic::Services,
             Blocked::Vxlan(..) => Topic::TunnelPort,
             Blocked::Wireguard(..) => Topic::WireguardPort,
         }

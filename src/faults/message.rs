@@ -173,6 +173,7 @@ impl fmt::Display for Blocked {
             Blocked::Pods(_) => out.write_str("forwarded pod traffic"),
             Blocked::HostAndPods(family) => write!(out, "{family} packets between this host and its pods"),
             Blocked::PodsToApi(_, port) => write!(out, "pods' connections to the API server's port {port}"),
+            Blocked::PodsToServices(_) => out.write_str("pods' connections to Services"),
             Blocked::Vxlan(family, port) => write!(out, "the {family} tunnel's UDP port {port}"),
             Blocked::Wireguard(family, port) => write!(out, "WireGuard's UDP port {port} in {family}"),
         }

@@ -16,7 +16,7 @@ use crate::stand_in::{Call, CallKind, PORT, Profile};
 
 /// kube-proxy's health port, which it has in every mode.
 const KUBE_PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10_256);
-/// Of a name's addresses, the host tries this many.
+/// Of a name's addresses, this many are tried.
 const MAX_SERVERS: usize = 4;
 
 #[derive(Debug, Default)]
@@ -28,6 +28,8 @@ pub struct Observed {
     pub service: Vec<(SocketAddr, bool)>,
     /// The server's addresses that accept this host's own connections. They are tried only after a failure.
     pub accept_host: Vec<SocketAddr>,
+    /// Whether the server is on this host, so that calls to it need no NAT.
+    pub is_server_local: bool,
     pub expects_services: bool,
 }
 
@@ -36,12 +38,13 @@ pub async fn finds_kube_proxy(network: &impl Network) -> bool {
 }
 
 pub async fn observe(network: &impl Network, stand_in: &Profile, expects_services: bool) -> Observed {
-    let first_of_each_family = |all: &[SocketAddr]| -> Vec<SocketAddr> {
-        let usable = |own: &IpAddr| all.iter().find(|it| it.is_ipv4() == own.is_ipv4() && !it.ip().is_loopback());
-        stand_in.addresses.iter().filter_map(usable).copied().collect()
+    let usable = |all: &[SocketAddr]| -> Vec<SocketAddr> {
+        let is_usable = |to: &SocketAddr| stand_in.address(Family::of(to.ip())).is_some() && !to.ip().is_loopback();
+        all.iter().copied().filter(is_usable).take(MAX_SERVERS).collect()
     };
-    let server = first_of_each_family(&stand_in.server);
-    let service = first_of_each_family(if expects_services { &stand_in.service } else { &[] });
+    let server = usable(&stand_in.server);
+    let service = usable(if expects_services { &stand_in.service } else { &[] });
+    let is_server_local = server.iter().all(|to| stand_in.callers.iter().any(|range| range.contains(&to.ip())));
     let gateways = stand_in.addresses.iter().filter_map(|own| Family::of(*own).address_in(&stand_in.gateways));
     let mut calls = Vec::from_iter(gateways.map(|gateway| Call::small(CallKind::Solicit, gateway)));
     calls.extend(server.iter().chain(&service).map(|to| Call::small(CallKind::Connect(to.port()), to.ip())));
@@ -56,6 +59,7 @@ pub async fn observe(network: &impl Network, stand_in: &Profile, expects_service
         server: server.into_iter().map(|to| (to, is_done(to.ip()))).collect(),
         service: service.into_iter().map(|to| (to, is_done(to.ip()))).collect(),
         accept_host: Vec::new(),
+        is_server_local,
         expects_services,
     };
     if observed.server.iter().chain(&observed.service).any(|(_, has_accepted)| !has_accepted) {
@@ -90,7 +94,7 @@ impl Observed {
                 is_server_reached = true;
             } else if !self.accept_host.contains(&address) {
                 findings.unknown(Topic::PodToApi, is_down);
-            } else if nat::translates(config, Family::of(address.ip())) {
+            } else if self.is_server_local || nat::translates(config, Family::of(address.ip())) {
                 findings.faults.push(HostFault::PodsCannotReachApi(address));
             } else {
                 findings.unknown(Topic::PodToApi, "needs NAT; see `nat`");
@@ -99,6 +103,11 @@ impl Observed {
         }
         if !accepted(&self.server).is_empty() {
             findings.passed(Topic::PodToApi, format!("the stand-in pod connects to {}", accepted(&self.server)));
+        }
+        if !config.masquerade && self.is_server_local {
+            findings.unknown(Topic::Nat, "the stand-in pod calls nothing outside this host and the cluster range");
+        } else if !config.masquerade && !accepted(&self.server).is_empty() {
+            findings.passed(Topic::Nat, "the stand-in pod reaches the API server without the agent's NAT");
         }
 
         let is_server_up = !accepted(&self.server).is_empty() || !self.accept_host.is_empty();

@@ -75,7 +75,7 @@ impl<N: Network> Prober<N> {
             target.is_called && target.stand_in.is_none() && matches!(outcome, Outcome::Passed { .. })
         };
         let mut silent = Vec::from_iter(echoed.filter(is_due).map(|(target, _)| target.destination));
-        // A peer's firewall often admits only the first, and this host's may forward only the second.
+        // A peer's firewall often admits echoes but no TCP, and this host's may forward TCP but no echoes.
         for kind in [CallKind::Echo, CallKind::Knock] {
             let calls = Vec::from_iter(silent.iter().map(|address| Call::small(kind, *address)));
             let mut is_answered = get_through(&self.network, &calls).await.into_iter();

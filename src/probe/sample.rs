@@ -46,7 +46,7 @@ impl Sampler {
         // Each agent takes the next Node by name, so every Node is in someone's sample in every round.
         let successors = || view.peers.ring_after(own_name).filter(|peer| peer.ready);
         builder.add_first(successors().filter(|peer| peer.answers_probes()));
-        // Only a call shows that an agent lives, and a suspect makes none.
+        // Only calls show that an agent lives. If a suspect's agent is dead, nobody else calls the Node after it.
         if view.config.cni_conf_dir.is_some() {
             builder.add_first(successors().filter(|peer| peer.stand_in().is_some() && !suspects.contains(&peer.name)));
         }

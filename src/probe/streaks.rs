@@ -34,7 +34,7 @@ pub struct Streak {
     pub confirmed: bool,
 }
 
-/// The first to fail comes first.
+/// The first to fail comes first. Dead agents come last, or a few of them would hide every broken path.
 #[derive(Default)]
 pub struct Streaks(Vec<Streak>);
 
@@ -52,7 +52,7 @@ impl Streaks {
             streak.extend(failure, started, now);
             self.0.push(streak);
         }
-        self.0.sort_by(|a, b| (a.since, &a.node, a.pod_cidr).cmp(&(b.since, &b.node, b.pod_cidr)));
+        self.0.sort_by_key(|it| (it.failure == ProbeFailure::StandInSilent, it.since, it.node.clone(), it.pod_cidr));
         // Only suspects are probed in every round. Other Nodes would come and go, and change the message each time.
         let suspects = self.suspects();
         self.0.retain(|streak| suspects.contains(&streak.node));

@@ -45,9 +45,6 @@ pub fn summarise(
         }
     };
     let passed = |seen: &str| CheckResult::Passed(seen.to_owned());
-    if reaches_server {
-        update(Topic::Nat, passed("the stand-in pod reaches the API server without the agent's NAT"));
-    }
     if reaches_server || probed.iter().any(|it| matches!(it.outcome, Outcome::Called { .. })) {
         update(Topic::Firewall, passed("this host passes the stand-in pod's packets"));
     }

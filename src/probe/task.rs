@@ -43,6 +43,8 @@ pub struct ProbeInputs {
     pub stand_in: watch::Receiver<Presence>,
     /// Takes whether Services ought to work on this Node.
     pub expects_services: watch::Sender<bool>,
+    /// Takes true when a NetworkPolicy engine has dropped the stand-in's packets, which says nothing of real pods.
+    pub isolation: watch::Sender<bool>,
     /// Whether a kubelet runs here, so that kube-proxy ought to if it runs on peers.
     pub is_worker: bool,
 }
@@ -154,6 +156,10 @@ impl<N: Network> ProbeTask<N> {
         let findings = self.inputs.findings.borrow().clone().unwrap_or_default();
         let stand_in = self.prober.network.stand_in();
         match self.round(&findings, stand_in.as_ref().ok(), started).await {
+            Ok(_) if stand_in.is_ok() && self.history.drops.iter().any(is_by_network_policy) => {
+                publish(&self.inputs.isolation, true);
+                self.history = History::default();
+            }
             Ok(probed) => {
                 let absence = stand_in.as_ref().err();
                 if let Some(diagnosis) =
@@ -258,4 +264,8 @@ impl<N: Network> ProbeTask<N> {
             .set(diagnosis.as_ref().filter(|it| it.verdict == ProbeVerdict::Degraded).map(|it| it.reason));
         publish(&self.output, diagnosis);
     }
+}
+
+fn is_by_network_policy(fault: &HostFault) -> bool {
+    matches!(fault, HostFault::FirewallDrops { rule, .. } if rule.is_network_policy())
 }

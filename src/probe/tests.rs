@@ -246,6 +246,7 @@ impl Rig {
             findings,
             stand_in: watch::channel(Default::default()).1,
             expects_services: watch::Sender::default(),
+            isolation: watch::Sender::default(),
             is_worker: true,
         };
         let (health, (output, diagnosis)) = (Rc::new(Health::default()), watch::channel(None));

@@ -7,7 +7,7 @@ use super::packet::{ACK, Body, Datagram, Message, MessageKind, PSH, Packet, Port
 
 /// Where stand-ins answer, in TCP and UDP.
 pub const PORT: u16 = 10_107;
-/// Calls come from here up. Linux gives these ports to no client, so the socket's filter can tell calls from the rest.
+/// Calls come from here up. By default Linux gives these ports to no client, so the socket's filter can tell calls from the rest.
 pub const FIRST_CALLING_PORT: u16 = 0xf000;
 
 pub fn is_calling_port(port: u16) -> bool {

@@ -1,12 +1,12 @@
 //! A BPF socket filter that drops, in the kernel, whatever is no part of a call. Such packets never wake the agent.
 
 use nix::libc::{BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET};
-use nix::libc::{BPF_LD, BPF_LDX, BPF_MEM, BPF_MSH, BPF_RET, BPF_ST};
+use nix::libc::{BPF_LD, BPF_LDX, BPF_MEM, BPF_MSH, BPF_RET, BPF_ST, BPF_W};
 use socket2::SockFilter;
 
 use super::call::{FIRST_CALLING_PORT, PORT};
 use super::packet::{ACK, ARP, ETHERNET_HEADER, ICMP, ICMPV6, IPV4, IPV6, SYN, TCP, UDP};
-use super::packet::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION};
+use super::packet::{MAGIC, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, PSH, RST};
 
 /// The kernel copies only this much of a frame, which holds all headers.
 pub const SNAP_LENGTH: usize = 128;
@@ -20,6 +20,8 @@ enum Label {
     Echo,
     Ports,
     ToOurPort,
+    Content,
+    Flags,
     Pass,
     Drop,
 }
@@ -71,7 +73,7 @@ pub fn program() -> Vec<SockFilter> {
         is(PORT, ToOurPort, Next),
         is_calling_port(Next),
         load_transport(BPF_H, 0),
-        is(PORT, Pass, Next),
+        is(PORT, Content, Next),
         // What is left may be a server's SYN-ACK.
         Do(BPF_LD | BPF_MEM, 0),
         is(TCP.into(), Next, Drop),
@@ -79,7 +81,15 @@ pub fn program() -> Vec<SockFilter> {
         is((SYN | ACK).into(), Pass, Drop),
         Here(ToOurPort),
         load_transport(BPF_H, 0),
-        is_calling_port(Pass),
+        is_calling_port(Next),
+        Here(Content),
+        Do(BPF_LD | BPF_MEM, 0),
+        is(TCP.into(), Flags, Next),
+        load_transport(BPF_W, 8),
+        If(BPF_JEQ, u32::from_be_bytes(MAGIC), Pass, Drop),
+        Here(Flags),
+        load_transport(BPF_B, 13),
+        If(BPF_JSET, (SYN | PSH | RST).into(), Pass, Drop),
         Here(Pass),
         Do(BPF_RET, SNAP_LENGTH as u32),
         Here(Drop),

@@ -31,7 +31,7 @@ const ARP_START: [u8; 7] = [0, 1, 8, 0, 6, 4, 0];
 const LINK_LOCAL_HOP_LIMIT: u8 = 255;
 const TCP_HEADER: u16 = 20;
 /// Begins the payload of our datagrams.
-const MAGIC: [u8; 4] = *b"kna1";
+pub const MAGIC: [u8; 4] = *b"kna1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Packet {

@@ -25,9 +25,10 @@ use crate::cni::stand_in::FAR_END;
 
 /// From the last answer. It outlasts the second after which a host asks for a neighbour again.
 const PATIENCE: Duration = Duration::from_millis(1150);
-/// Calls start a few at a time, or a slow link would lose some in its queue.
+/// Beyond the first, calls start two at a time, or a slow link would lose some in its queue. That is about 2 Mbit/s.
 const PACE: Duration = Duration::from_millis(10);
-const CALLS_AT_ONCE: usize = 8;
+const FIRST_CALLS: usize = 24;
+const CALLS_AT_ONCE: usize = 2;
 const MOST_PACES: usize = 150;
 /// Bounds what a flood of well-formed calls can cost.
 const READ_INTERVAL: Duration = Duration::from_micros(50);
@@ -115,11 +116,10 @@ impl StandIn {
 
     /// Makes each call once, and returns how far each got.
     pub async fn call(&self, calls: &[Call]) -> Vec<Progress> {
-        let mut started: Vec<Option<(CallId, Packet)>> = Vec::new();
-        for some in calls.chunks(CALLS_AT_ONCE.max(calls.len() / MOST_PACES)) {
-            if !started.is_empty() {
-                sleep(PACE).await;
-            }
+        let (first, rest) = calls.split_at(calls.len().min(FIRST_CALLS));
+        let mut started: Vec<Option<(CallId, Packet)>> = first.iter().map(|call| self.start(call)).collect();
+        for some in rest.chunks(CALLS_AT_ONCE.max(rest.len() / MOST_PACES)) {
+            sleep(PACE).await;
             started.extend(some.iter().map(|call| self.start(call)));
         }
         let progress = |id: &CallId| self.under_way.borrow().get(id).map(|call| call.progress).unwrap_or_default();

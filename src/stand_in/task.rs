@@ -41,6 +41,8 @@ pub enum Absence {
     OthersAttachPods,
     #[error("this host has no stand-in pod, as its pod CIDR cannot spare an address")]
     NoRoom,
+    #[error("this host has no stand-in pod, as a NetworkPolicy engine cuts off pods that it does not know")]
+    Isolated,
     #[error("this host has no stand-in pod until the service has set it up for pods")]
     NotSetUp,
     #[error("this host's stand-in pod would only show the effects of a fault that is already known")]
@@ -80,21 +82,18 @@ pub struct StandInInputs {
     pub server_port: watch::Receiver<Option<u16>>,
     /// Those of the Service `kubernetes`.
     pub service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
+    /// Whether a NetworkPolicy engine has dropped its packets.
+    pub is_isolated: watch::Receiver<bool>,
 }
 
-/// Returns only where the CNI file is not the agent's.
+/// Returns when the host is to have none until the agent's next start.
 pub async fn keep_stand_in(
     config: NetworkConfig,
     mut inputs: StandInInputs,
     health: Rc<Health>,
     output: watch::Sender<Presence>,
 ) {
-    if config.cni_conf_dir.is_none() {
-        output.send_replace(Presence::Absent(Absence::OthersAttachPods));
-        health.track(SUBJECT, Severity::Warning, stand_in::remove().await);
-        return;
-    }
-    loop {
+    while config.cni_conf_dir.is_some() && !*inputs.is_isolated.borrow() {
         let before = output.borrow().clone();
         let presence = health.supervised(SUBJECT, attach(&config, &inputs, &before)).await.unwrap_or(before.clone());
         match presence.profile() {
@@ -112,8 +111,12 @@ pub async fn keep_stand_in(
             Ok(()) = inputs.findings.changed() => {}
             Ok(()) = inputs.server.changed() => {}
             Ok(()) = inputs.service_addresses.changed() => {}
+            Ok(()) = inputs.is_isolated.changed() => {}
         }
     }
+    let absence = if config.cni_conf_dir.is_some() { Absence::Isolated } else { Absence::OthersAttachPods };
+    output.send_replace(Presence::Absent(absence));
+    health.track(SUBJECT, Severity::Warning, stand_in::remove().await);
 }
 
 fn is_same_socket(a: &Presence, b: &Presence) -> bool {

@@ -126,6 +126,19 @@ fn a_living_peers_word_makes_a_node_silent_unless_it_has_a_fault_of_its_own() {
 }
 
 #[test]
+fn a_node_that_hears_no_peer_is_the_one_at_fault() {
+    let naming = |name: &str, silent: &str| {
+        let silent_peers = silent.split(' ').map(String::from).collect();
+        let agent = healthy().agent.map(|agent| Agent { silent_peers, ..agent });
+        Observed { name: name.into(), agent, has_stand_in: true, ..healthy() }
+    };
+    for (silent, expected) in [(["b c", "a", "a"], [true, false, false]), (["b c", "a c", "a b"], [true; 3])] {
+        let cluster = [naming("a", silent[0]), naming("b", silent[1]), naming("c", silent[2])];
+        assert_eq!(cluster.each_ref().map(|node| judge(node, &cluster, NOW).reason == "AgentSilent"), expected);
+    }
+}
+
+#[test]
 fn an_agent_is_known_by_what_it_left() {
     let agent_info = Some(r#"{"version":2,"release":"0.3.0","mode":"standalone","more":1}"#);
     let ownership = Some(r#"{"version":1,"machine":"m1"}"#);

@@ -118,9 +118,15 @@ fn silent_agent(node: &Observed, now: Timestamp) -> Option<Verdict> {
 
 /// Peers notice within a minute that an agent has stopped, while its own heartbeat is five minutes apart.
 fn silent_stand_in(node: &Observed, cluster: &[Observed], now: Timestamp) -> Option<Verdict> {
-    let names_it = |other: &&Observed| other.agent.as_ref().is_some_and(|it| it.silent_peers.contains(&node.name));
-    let is_alive = |other: &&Observed| lost_host(other).is_none() && silent_agent(other, now).is_none();
-    let witness = cluster.iter().filter(|_| node.has_stand_in).filter(names_it).find(is_alive)?;
+    let witnesses = |name: &String| -> Vec<&Observed> {
+        let names_it = |other: &&Observed| other.agent.as_ref().is_some_and(|it| it.silent_peers.contains(name));
+        let is_alive = |other: &&Observed| lost_host(other).is_none() && silent_agent(other, now).is_none();
+        cluster.iter().filter(names_it).filter(is_alive).collect()
+    };
+    let against_it = witnesses(&node.name);
+    // A Node whose own pods are cut off hears no peer, and more Nodes miss that one.
+    let is_credible = |witness: &&&Observed| witnesses(&witness.name).len() <= against_it.len();
+    let witness = against_it.iter().filter(|_| node.has_stand_in).find(is_credible)?;
     let message = format!(
         "its host answers Node {}, but its stand-in pod does not; run `systemctl status kube-node-agent` there, and \
          if that runs, `kube-node-agent doctor`",

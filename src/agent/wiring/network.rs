@@ -99,12 +99,15 @@ impl Wiring {
         tasks: &mut Tasks,
     ) {
         let Wiring { health, latest, .. } = self;
+        // This changes at most once.
+        let (isolation, is_isolated) = watch::channel(false);
         let inputs = StandInInputs {
             report: latest.report.subscribe(),
             findings: latest.findings.subscribe(),
             server: latest.server.subscribe(),
             server_port: latest.server_port.subscribe(),
             service_addresses,
+            is_isolated,
         };
         spawn(tasks, keep_stand_in(network.clone(), inputs, health.clone(), latest.stand_in.clone()));
 
@@ -115,6 +118,7 @@ impl Wiring {
             findings: latest.findings.subscribe(),
             stand_in: latest.stand_in.subscribe(),
             expects_services: latest.expects_services.clone(),
+            isolation,
             is_worker: self.config.is(Mode::Kubelet),
         };
         let sockets = Sockets::new(latest.stand_in.subscribe());

@@ -38,7 +38,7 @@ fn with_ufw(traffic: Blocked, rule: &DroppingRule, config: &NetworkConfig) -> Ve
     match traffic {
         Blocked::Pods(_) => ["route prepend allow from", "route prepend allow to"].map(for_each_range).concat(),
         Blocked::HostAndPods(_) if is_outbound(rule) => for_each_range("prepend allow out to"),
-        Blocked::HostAndPods(_) => for_each_range("prepend allow in from"),
+        Blocked::HostAndPods(_) | Blocked::PodsToServices(_) => for_each_range("prepend allow in from"),
         Blocked::PodsToApi(range, port) => {
             vec![format!("ufw prepend allow in proto tcp from {range} to any port {port}")]
         }
@@ -73,7 +73,7 @@ fn firewalld_changes(traffic: Blocked, rule: &DroppingRule, ranges: &[IpNet]) ->
     let zone = zone.map(|zone| format!("--zone={} ", quote(zone.trim_end_matches("_deny")))).unwrap_or_default();
     match traffic {
         // The zone admits what pods send. The policy admits what hosts, such as the API server's, send to pods.
-        Blocked::Pods(_) | Blocked::HostAndPods(_) => {
+        Blocked::Pods(_) | Blocked::HostAndPods(_) | Blocked::PodsToServices(_) => {
             let sources = ranges.iter().map(|range| format!("--zone=trusted --add-source={range}"));
             let create =
                 format!("--get-policies | grep -qw {POLICY} || firewall-cmd --permanent --new-policy={POLICY}");
@@ -110,6 +110,7 @@ fn matches(traffic: Blocked, rule: &DroppingRule) -> Vec<[String; 2]> {
         Blocked::Pods(range) => [("-s", "saddr"), ("-d", "daddr")]
             .map(|(flag, side)| [format!("{flag} {range}"), format!("{} {side} {range}", ip(range))])
             .into(),
+        Blocked::PodsToServices(range) => vec![[format!("-s {range}"), format!("{} saddr {range}", ip(range))]],
         Blocked::HostAndPods(family) => between_host_and_pods(family, rule),
         Blocked::PodsToApi(range, port) => {
             vec![[format!("-s {range} -p tcp --dport {port}"), format!("{} saddr {range} tcp dport {port}", ip(range))]]

@@ -9,13 +9,11 @@ use crate::stand_in::packet::{Body, Datagram, MessageKind, Packet, RST, Segment}
 
 /// In an order that does not depend on the packets'.
 pub fn blame(config: &NetworkConfig, stand_in: Option<&Profile>, losses: &[Loss]) -> Vec<HostFault> {
-    let is_to_service =
-        |packet: &Packet| stand_in.is_some_and(|it| it.service.iter().any(|to| to.ip() == packet.destination));
     let mut faults: Vec<HostFault> = Vec::new();
     for loss in losses {
         faults.extend(match &loss.cause {
             // kube-proxy has not translated it, and that is the fault.
-            _ if is_to_service(&loss.last) && !is_before_nat(&loss.cause) => None,
+            _ if is_to_service(stand_in, &loss.last) && !is_before_nat(&loss.cause) => None,
             Cause::NoRoute if is_small(&loss.last) => Some(HostFault::PodsNotForwarded(loss.last.family())),
             Cause::NoRoute => None,
             Cause::Rule(rule) if is_ours(&rule.table) || rule.is_kube_proxys() => None,
@@ -27,8 +25,13 @@ pub fn blame(config: &NetworkConfig, stand_in: Option<&Profile>, losses: &[Loss]
     faults
 }
 
+fn is_to_service(stand_in: Option<&Profile>, packet: &Packet) -> bool {
+    stand_in.is_some_and(|it| it.service.iter().any(|service| service.ip() == packet.destination))
+}
+
+/// IPVS translates after the input chains.
 fn is_before_nat(cause: &Cause) -> bool {
-    matches!(cause, Cause::Rule(rule) if rule.hook == Hook::Prerouting)
+    matches!(cause, Cause::Rule(rule) if matches!(rule.hook, Hook::Prerouting | Hook::Input))
 }
 
 /// A full packet also ends there if it is too large for its route.
@@ -59,6 +62,9 @@ fn blocked(config: &NetworkConfig, stand_in: Option<&Profile>, loss: &Loss, hook
             } else {
                 Blocked::Vxlan(family, ports.destination)
             }
+        }
+        (_, Hook::Input) if is_to_service(stand_in, last) => {
+            Blocked::PodsToServices(family.net_in(&config.cluster_cidrs)?)
         }
         (Body::Tcp(segment), Hook::Input) if is_to_server => {
             Blocked::PodsToApi(family.net_in(&config.cluster_cidrs)?, segment.ports.destination)

@@ -98,6 +98,7 @@ fn a_dropped_packet_is_a_fault_only_if_pods_need_it() {
         (call(CallKind::Solicit, "10.244.1.1"), None, Hook::Prerouting, Some(Blocked::HostAndPods(Family::V4))),
         (to_service, Some(to_server), Hook::Input, Some(Blocked::PodsToApi(range, 6443))),
         (to_service, None, Hook::Prerouting, Some(Blocked::Pods(range))),
+        (to_service, None, Hook::Input, Some(Blocked::PodsToServices(range))),
         (to_service, None, Hook::Forward, None),
         (tunnelled(8473), None, Hook::Input, Some(Blocked::Vxlan(Family::V4, 8473))),
         (tunnelled(51_873), None, Hook::Input, Some(Blocked::Wireguard(Family::V4, 51_873))),

@@ -41,12 +41,11 @@ fn leases_do_not_outlive_a_boot_and_a_restart_keeps_those_of_running_pods() {
         let Rig { hosts: [n1], .. } = &Rig::new([Near(1)]);
         let flags = flags(DUAL, "10.244.1.0/29,fd00:244:0:1::/125");
         let start_pods = |name: &str, count| Vec::from_iter((0..count).map(|n| n1.cni_pod(&format!("{name}{n}"))));
-        let leases = || n1.sh("ls /var/lib/cni/networks/cbr0 | grep -c -e '^10[.]' -e '^fd00'").trim().to_owned();
 
         for boot in ["first", "second", "third"] {
             let agent = n1.start_agent(&flags);
             let pods = start_pods(boot, 3);
-            assert_eq!(leases(), "6");
+            assert_eq!(leases(n1).len(), 6);
             agent.kill();
             pods.iter().for_each(|pod| drop(pod.sh("ip link del eth0")));
             n1.sh("nft flush ruleset; rm -r /run/kube-node-agent");

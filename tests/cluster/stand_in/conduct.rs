@@ -43,7 +43,7 @@ fn it_answers_no_stranger_reads_no_junk_and_leaves_nothing_open() {
         // The agent cannot read now, so whatever the kernel let through would stay in its socket.
         agent.signal(Signal::SIGSTOP);
         let queued = || n1.sh("awk 'NR > 1 { sum += $7 } END { print sum }' /proc/net/packet").trim().parse::<u64>();
-        let socket = pod.inside(|| UdpSocket::bind("[::]:5000").unwrap());
+        let socket = pod.inside(|| UdpSocket::bind("[::]:65000").unwrap());
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let (address, port) = (STAND_IN[random.usize(..2)], [STAND_IN_PORT, random.u16(1..)][random.usize(..2)]);
@@ -61,6 +61,30 @@ fn it_answers_no_stranger_reads_no_junk_and_leaves_nothing_open() {
 
         n1.run_agent("cleanup").success();
         assert!(!n1.sh("ip link").contains(STAND_IN_LINK));
+    })
+}
+
+#[test]
+fn it_withdraws_where_a_policy_engine_cuts_off_unknown_pods() {
+    sealed(|| {
+        let Rig { cluster, hosts: [n1, n2], .. } = &Rig::new([Near(1), Near(2)]);
+        // As kube-router's default denial, with one pod that it knows.
+        n1.sh("iptables -N KUBE-NWPLCY-TAIL; iptables -A FORWARD -j KUBE-NWPLCY-TAIL
+               for side in -s -d; do
+                 iptables -A KUBE-NWPLCY-TAIL $side 10.244.1.2 -j RETURN
+                 iptables -A KUBE-NWPLCY-TAIL $side 10.244.1.0/24 -j REJECT
+               done");
+        let revisions = cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n1");
+        let flags = "--probe-interval 2s --accept-forwarding=false";
+        let _agents = [n1, n2].map(|host| join_for_pods(host, flags));
+        wait("n1 to do without", || {
+            cluster.condition("n1", DEGRADED)["message"].to_string().contains("NetworkPolicy engine")
+        });
+        wait_eq("the announcement", Value::Null, || offer(cluster));
+        wait_ping(&n1.cni_pod("p1"), &n2.cni_pod("p2").ip);
+        wait_reason(cluster, "n2", "ProbesPass");
+        assert_eq!(doctor(n1, &pod_settings(n1, flags)).skips("firewall", "NetworkPolicy").code, 0);
+        assert!(!revisions.events().iter().any(|revision| revision.to_string().contains("FirewallDropsPods")));
     })
 }
 
@@ -85,5 +109,16 @@ fn it_gives_way_to_the_last_pod_and_comes_back() {
         }
         wait_eq("the announcement", json!(["10.244.1.4"]), || offer(cluster));
         wait("its checks to pass", || doctor(n1, &settings).has_passed("host-to-pod"));
+    })
+}
+
+#[test]
+fn it_takes_no_address_of_a_pod_that_has_no_lease() {
+    sealed(|| {
+        let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
+        let pods = [n1.add_bridged_pod("old", &["10.244.1.254/24"]), n1.add_pod("routed", &["10.244.1.253"])];
+        let _agent = join(n1, V4, FOR_PODS);
+        wait_eq("the announcement", json!(["10.244.1.252"]), || offer(cluster));
+        pods.iter().for_each(|pod| wait_ping(n1, &pod.ip));
     })
 }
