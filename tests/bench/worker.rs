@@ -25,6 +25,7 @@ pub fn main() -> ! {
         Firewall::Ufw.start(&host);
         host.sh(COUNT);
         cluster.add_peer("n1", &[&host.ip], &[OWN_CIDR]);
+        cluster.enroll(&host);
         cluster.enroll(&peer);
         let range = format!("--cluster-cidr {CROWD_CIDR}");
         let as_peer = "--mode standalone --pod-cidr 10.128.2.0/24 --cni-conf-dir /etc/cni/net.d --masquerade";
