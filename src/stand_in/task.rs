@@ -20,7 +20,9 @@ use crate::network::Report;
 use crate::peers::StandInOffer;
 
 const SUBJECT: &str = "the stand-in pod";
-const RECHECK: Duration = Duration::from_secs(10);
+const RECHECK: Duration = Duration::from_secs(30);
+/// While the host is still being set up for pods.
+const RETRY: Duration = Duration::from_secs(1);
 /// Lets a pod that has taken the stand-in's address get its lease first.
 const AFTER_LOSS: Duration = Duration::from_secs(1);
 /// Kubernetes gives the Service `kubernetes` this port.
@@ -107,7 +109,8 @@ pub async fn keep_stand_in(
         drop(before);
         tokio::select! {
             () = serve(&presence) => sleep(AFTER_LOSS).await,
-            () = sleep(if is_unknown { RECHECK / 10 } else { RECHECK }) => {}
+            () = sleep(if is_unknown { RETRY } else { RECHECK }) => {}
+            Ok(()) = inputs.report.changed() => {}
             Ok(()) = inputs.findings.changed() => {}
             Ok(()) = inputs.server.changed() => {}
             Ok(()) = inputs.service_addresses.changed() => {}
