@@ -75,9 +75,15 @@ fn pods_work(site: &Site, ranges: &str, proxy_modes: &[&str]) {
         Vec::from_iter(named.map(|(n, address)| cluster.add_service(&format!("{}{n}", pod.name), address, PORT)))
     };
     let (near_services, far_services) = (add_services(backend), add_services(far));
+    let mut proxy: Option<(Process, String)> = None;
     for mode in proxy_modes {
+        if let Some((process, command)) = proxy.take() {
+            process.stop();
+            n1.sh(&format!("{command} --cleanup"));
+            assert_eq!(call(client, &near_services[0].0, PORT), "", "the proxy before {mode} has left its rules");
+        }
         let command = cluster.kube_proxy(mode, ranges.trim_start_matches("--cluster-cidr "));
-        let proxy = n1.start("kube-proxy", &command);
+        proxy = Some((n1.start("kube-proxy", &command), command));
         for services in [&near_services, &far_services] {
             for (((service, node_port), source), node) in services.iter().zip(each(client)).zip(each(n1)) {
                 wait_seen_as(client, service, source);
@@ -86,9 +92,6 @@ fn pods_work(site: &Site, ranges: &str, proxy_modes: &[&str]) {
             }
         }
         host_ports_answer(site, backend, client);
-        proxy.stop();
-        n1.sh(&format!("{command} --cleanup"));
-        assert_eq!(call(client, &near_services[0].0, PORT), "", "{mode} has left its rules");
     }
 
     wait_reason(cluster, "n1", "ProbesPass");

@@ -18,7 +18,7 @@ pub fn leases(host: &Host) -> Vec<String> {
 pub fn traces_of_pods(host: &Host) -> String {
     let script = format!(
         "ip -brief link | grep ^kna | grep -v {STAND_IN_LINK} || true
-         cd {LEASES}; {OF_PODS} | grep -v -e lock -e last_reserved || true
+         [ -d {LEASES} ] && cd {LEASES} && {OF_PODS} | grep -v -e lock -e last_reserved || true
          nft list table inet kube-node-agent-pods | grep -E 'dnat ip6? to' || true"
     );
     host.sh(&script)
