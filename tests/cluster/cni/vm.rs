@@ -29,7 +29,7 @@ fn services_need_no_br_netfilter_and_a_power_cut_frees_every_lease() {
         let mut config = n1.run(&format!("cat {CNI_FILE}")).json()["plugins"][0].take();
         (config["name"], config["cniVersion"]) = (json!("cbr0"), json!("0.3.1"));
         assert_eq!(n1.run(&format!("ip netns add early; {}", cni_command("ADD", "early", &config))).json()["code"], 11);
-        let leased = || n1.run(&format!("ls {LEASES} | grep '^10[.]'")).stdout;
+        let leased = || n1.run(&format!("cd {LEASES}; {OF_PODS} | grep '^10[.]'")).stdout;
         assert_eq!(leased(), "10.244.1.2\n10.244.1.3\n");
         let _agent = n1.start_agent(&run);
         n1.cni_pod("next");

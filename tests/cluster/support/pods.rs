@@ -6,7 +6,7 @@ pub const LEASES: &str = "/var/lib/cni/networks/cbr0";
 /// The far end of the stand-in pod's veth. `ip` prints this name for both ends.
 pub const STAND_IN_LINK: &str = "kna-stand-in";
 /// Lists the files of a directory that are not the stand-in pod's leases.
-const OF_PODS: &str = "grep -sL '^kube-node-agent' *";
+pub const OF_PODS: &str = "grep -sL '^kube-node-agent' *";
 
 /// The addresses that have a lease, but for the stand-in pod's, sorted as text.
 pub fn leases(host: &Host) -> Vec<String> {

@@ -5,10 +5,9 @@ use lab::*;
 use super::{Guest, POD_MTU, as_uplink, settings};
 use crate::support::*;
 
-/// Without these, pods reach only other pods.
-const LEAKS: &str = "ip route add default dev red; ip -6 route add default dev red
-                     ip rule add pref 999 to 10.244.1.0/24 lookup main
-                     ip -6 rule add pref 999 to fd00:244:0:1::/64 lookup main";
+/// Without these, replies from inside the VRF do not find the pods.
+const WAY_BACK: &str = "ip rule add pref 999 to 10.244.1.0/24 lookup main
+                        ip -6 rule add pref 999 to fd00:244:0:1::/64 lookup main";
 
 pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     let Guest { network, cluster, n1, .. } = guest;
@@ -22,6 +21,8 @@ pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     guest.wait_pods_talk(&pod);
     guest.assert_devices(2, ["kube-vxlan4", "kube-vxlan6"]);
     assert_eq!(cluster.addresses("n1", "InternalIP"), [n1.ip.as_str(), &n1.ip6]);
+    wait_reason(cluster, "n1", "Misrouted");
+    n1.sh(WAY_BACK);
     wait_reason(cluster, "n1", "ProbesPass");
     wait("readiness", || n1.run(&format!("exec busybox wget -q -O - http://{METRICS_ADDRESS}/readyz")).ok());
     a_firewall_is_judged_by_the_links_that_it_sees(guest, &pod);
@@ -32,7 +33,7 @@ pub fn the_tunnel_carries_pods_out(guest: &Guest) {
     let agent = n1.start("agent-in-vrf", &format!("ip vrf exec red '{}' run {}", agent_binary(), settings("")));
     guest.wait_pods_talk(&pod);
 
-    n1.sh(LEAKS);
+    n1.sh("ip route add default dev red; ip -6 route add default dev red");
     tell_callers(&network.router);
     for (outside, own) in [(&network.router.ip, &n1.ip), (&network.router.ip6, &n1.ip6)] {
         let call = format!("exec nsenter --net=/run/netns/p1 bash -c 'timeout 5 cat < /dev/tcp/{outside}/{PORT}'");
