@@ -1,5 +1,10 @@
 //! Alibaba Cloud ECS, always with a token. Follows `pkg/controller/node` and `pkg/provider/alibaba/ecs` of
 //! kubernetes/cloud-provider-alibaba-cloud.
+//!
+//! The addresses come as ExternalIP, InternalIP and Hostname, and IPv6 only when a setting asks for it. The controller
+//! keeps only the node IP where there is one, while we follow the other controllers' rule. Its `node.alibabacloud.com/`
+//! labels are not in metadata. The spelling of the IPv6 list and the status for an expired token are not documented, so
+//! each known form is accepted.
 
 use super::ec2_tree::{interface_item, item};
 use super::error::{BadValue, Error, require};

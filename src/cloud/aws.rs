@@ -1,4 +1,8 @@
 //! Amazon EC2, through IMDSv2 only. Follows `pkg/providers/v1` of kubernetes/cloud-provider-aws.
+//!
+//! The addresses come as InternalIP, ExternalIP, InternalDNS, Hostname and ExternalDNS. IPv6 is published when a
+//! setting asks for it, or there is no IPv4. The label `topology.k8s.aws/zone-id` is set; the controller's
+//! `network-node-layer` labels are not in metadata.
 
 use serde::Deserialize;
 

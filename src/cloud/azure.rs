@@ -1,4 +1,7 @@
 //! Microsoft Azure. Follows the cloud-node-manager of kubernetes-sigs/cloud-provider-azure.
+//!
+//! The addresses come as Hostname, InternalIP and ExternalIP. A VM with no public address of its own gets its load
+//! balancer's. Outside an availability zone, the zone is the fault domain.
 
 use std::cell::RefCell;
 use std::net::IpAddr;

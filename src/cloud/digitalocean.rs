@@ -1,4 +1,6 @@
 //! DigitalOcean. Follows `cloud-controller-manager/do` of digitalocean/digitalocean-cloud-controller-manager.
+//!
+//! The addresses come as Hostname, InternalIP and ExternalIP. Reserved addresses are not published.
 
 use serde::Deserialize;
 

@@ -1,4 +1,6 @@
 //! Google Compute Engine. Follows `providers/gce` and the cloud CIDR allocator of kubernetes/cloud-provider-gcp.
+//!
+//! The addresses come as InternalIP, ExternalIP and Hostname.
 
 use ipnet::IpNet;
 use serde::Deserialize;

@@ -1,4 +1,7 @@
 //! Hetzner Cloud. Follows `hcloud/instances.go` of hetznercloud/hcloud-cloud-controller-manager.
+//!
+//! The addresses come as Hostname, ExternalIP and, with `--cloud-network`, InternalIP. IPv6 is published when a setting
+//! asks for it, or there is no IPv4.
 
 use std::net::Ipv6Addr;
 

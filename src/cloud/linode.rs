@@ -1,4 +1,9 @@
 //! Linode, also called Akamai Cloud. Follows `cloud/linode` of linode/linode-cloud-controller-manager.
+//!
+//! The addresses come as Hostname, a VPC's InternalIP, ExternalIP and the private InternalIP. A VPC address is always
+//! published, while the controller does so only for the VPCs that it is told of. VLAN and shared addresses are not
+//! published. Linode does not document that public addresses come before private ones, or that every VPC interface is
+//! in metadata.
 
 use serde::Deserialize;
 

@@ -1,5 +1,7 @@
 //! OpenStack, from the metadata service or a mounted config drive. Follows `pkg/openstack` of
 //! kubernetes/cloud-provider-openstack.
+//!
+//! The addresses come as InternalIP, ExternalIP and Hostname. The region is not in metadata, so it is a setting.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;

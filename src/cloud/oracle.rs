@@ -1,4 +1,8 @@
 //! Oracle Cloud Infrastructure. Follows `pkg/cloudprovider/providers/oci` of oracle/oci-cloud-controller-manager.
+//!
+//! Only version 2 of the service is asked. The addresses come as InternalIP and Hostname. The controller also gives the
+//! public IPv4 address and the annotation `oci.oraclecloud.com/compartment-id`, and we do not. Oracle does not document
+//! that the primary VNIC is listed first.
 
 use std::net::{IpAddr, Ipv6Addr};
 

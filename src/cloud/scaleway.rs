@@ -1,4 +1,7 @@
 //! Scaleway Instances. Follows `scaleway/instances.go` of scaleway/scaleway-cloud-controller-manager.
+//!
+//! The addresses come as Hostname, ExternalIP, ExternalDNS and InternalIP. With no private network, the InternalIP is
+//! the older `private_ip`, with an InternalDNS. Short zone names other than `par1` and `ams1` are not documented.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,7 @@
 //! Vultr. Follows `vultr/instancesv2.go` of vultr/vultr-cloud-controller-manager.
+//!
+//! The addresses come as Hostname, InternalIP and ExternalIP. Metadata lacks the instance type. Vultr does not document
+//! that the API's region is `regioncode` in lower case.
 
 use serde::Deserialize;
 

@@ -15,6 +15,7 @@ use crate::stand_in::{Call, Progress};
 /// UDP comes twice, so that each protocol has two round trips in which to show loss.
 const FIRST_CALLS: [CallKind; 5] = [Tcp, Udp, Udp, TcpBack, UdpBack];
 pub const EVERY_KIND: [CallKind; 5] = [Tcp, Udp, TcpBack, UdpBack, Echo];
+/// One answer among the first call and these will do, so a Service with one dead endpoint among several passes.
 pub const RETRIES: usize = 8;
 /// Beyond this many failing peers, as for `probe` in a large cluster, each call is repeated only twice.
 const FEW_PEERS: usize = 16;
