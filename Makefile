@@ -14,9 +14,9 @@ build:
 	scripts/build-static.sh --release
 
 # TARGET is a Rust target for another architecture. BINARY is an agent that is already built.
-FORMATS ?= deb rpm tar
+FORMATS ?= deb rpm tar oci
 
-package:
+package: $(if $(filter oci,$(FORMATS)),$(if $(IMAGE_ROOT),,tools-image))
 	$(if $(BINARY),,scripts/build-static.sh --release $(TARGET:%=--target %))
 	$(if $(TARGET),cargo build --locked)
 	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
@@ -79,6 +79,7 @@ bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- pods
 	$(WITH_RELEASE) bench -- worker
 	$(WITH_RELEASE) bench -- fleet
+	$(WITH_RELEASE) bench -- edit
 	$(WITH_RELEASE) bench -- growth
 	$(WITH_RELEASE) bench -- set-ups
 	$(WITH_RELEASE) bench -- encryption

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Packs a built agent, of any supported architecture, with the files in packaging/files.
-# Usage: package.sh BINARY OUTPUT_DIRECTORY deb|rpm|tar...
+# Usage: package.sh BINARY OUTPUT_DIRECTORY deb|rpm|tar|oci...
 # VERSION and MAINTAINER replace the defaults. For another architecture, STRIP names its strip program,
 # and NATIVE an agent that runs here, to print the completions.
 set -eu
@@ -12,7 +12,7 @@ fail() {
     exit 1
 }
 
-[ $# -ge 3 ] || fail "usage: $0 BINARY OUTPUT_DIRECTORY deb|rpm|tar..."
+[ $# -ge 3 ] || fail "usage: $0 BINARY OUTPUT_DIRECTORY deb|rpm|tar|oci..."
 [ -f "$1" ] || fail "$1 is missing; build it first"
 binary=$(realpath "$1")
 native=$(realpath "${NATIVE:-$1}")
@@ -47,12 +47,16 @@ completion() {
     "$native" completions "$1" >"$2" || fail "cannot run $native; set NATIVE to an agent built for this machine"
 }
 
+install_binary() {
+    install -D "$binary" "$1"
+    if readelf --section-headers "$binary" | grep -q '\.symtab'; then
+        "${STRIP:-strip}" "$1"
+    fi
+}
+
 # Fills the directory $1. The distributions disagree on zsh's folder, which is $2.
 stage() {
-    install -D "$binary" "$1/usr/bin/$name"
-    if readelf --section-headers "$binary" | grep -q '\.symtab'; then
-        "${STRIP:-strip}" "$1/usr/bin/$name"
-    fi
+    install_binary "$1/usr/bin/$name"
     sed '/^#/d' packaging/files | while read -r sources destination; do
         mkdir -p "$1${destination%/*}"
         # shellcheck disable=SC2086 # a glob
@@ -116,12 +120,20 @@ tarball() {
     echo "$output/$top.tar.gz"
 }
 
+image() {
+    file=$output/$name-$version-linux-$deb_architecture.oci.tar
+    install_binary "$work/image"
+    scripts/image.sh "$work/image" "$file" "$version" "$deb_architecture"
+    echo "$file"
+}
+
 for format; do
     case $format in
     deb) deb ;;
     rpm) rpm ;;
     tar) tarball ;;
-    *) fail "$format is not deb, rpm or tar" ;;
+    oci) image ;;
+    *) fail "$format is not deb, rpm, tar or oci" ;;
     esac
 done
 (cd "$output" && sha256sum "$name"[-_]* >SHA256SUMS)

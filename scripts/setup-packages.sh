@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages that a make target needs, when any is missing.
-# Usage: setup-packages.sh check|demo|soak|bench|test
+# Usage: setup-packages.sh check|image|demo|soak|bench|test
 set -eu
 
 # PACKAGE:PROOF, where PROOF is a program or a file that the package brings.
@@ -11,16 +11,18 @@ pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/b
 workers="systemd:systemd-analyze systemd-container:systemd-nspawn procps:sysctl"
 case ${1:-} in
 check) wanted="gcc:cc iproute2:ip shellcheck:shellcheck" ;;
-demo) wanted=$demo ;;
+image) wanted="nftables:nft iptables:iptables netbase:/etc/protocols" ;;
+# Only root's demo has kubelets.
+demo) wanted="$demo $([ "$(id -u)" != 0 ] || echo "$pods")" ;;
 soak) wanted=$soak ;;
 bench) wanted="$soak $pods $workers strace:strace" ;;
 test)
     wanted="$soak $pods $workers strace:strace kmod:depmod xz-utils:xz
             lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man
-            socat:socat wireguard-tools:wg"
+            socat:socat wireguard-tools:wg skopeo:skopeo netbase:/etc/protocols"
     ;;
 *)
-    echo "usage: $0 check|demo|soak|bench|test" >&2
+    echo "usage: $0 check|image|demo|soak|bench|test" >&2
     exit 2
     ;;
 esac

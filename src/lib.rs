@@ -8,6 +8,7 @@ mod api;
 mod base;
 mod cli;
 mod cloud;
+mod cluster_settings;
 mod cni;
 mod config;
 mod doctor;

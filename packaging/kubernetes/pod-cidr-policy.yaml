@@ -16,7 +16,9 @@ spec:
         resources: [nodes]
   matchConditions:
     - name: is-a-node-or-an-agent
-      expression: request.userInfo.groups.exists(group, group in ['system:nodes', 'kube-node-agents'])
+      expression: >-
+        request.userInfo.groups.exists(group, group in ['system:nodes', 'kube-node-agents']) ||
+        request.userInfo.username == 'system:serviceaccount:kube-system:kube-node-agent'
   validations:
     # The API server fills in podCIDRs from podCIDR before it asks a policy.
     - expression: >-

@@ -18,14 +18,18 @@ spec:
         resources: [configmaps]
   matchConditions:
     - name: is-an-agent
-      expression: request.userInfo.groups.exists(group, group in ['system:nodes', 'kube-node-agents'])
+      expression: >-
+        request.userInfo.groups.exists(group, group in ['system:nodes', 'kube-node-agents']) ||
+        request.userInfo.username == 'system:serviceaccount:kube-system:kube-node-agent'
   variables:
     - name: name
       expression: "(object == null ? oldObject : object).metadata.name"
   validations:
     - expression: >-
         !(variables.name in ['records.kube-node-agent', 'kube-root-ca.crt']) &&
-        request.userInfo.username in ['system:node:' + variables.name, 'kube-node-agent:' + variables.name]
+        (request.userInfo.username == 'system:serviceaccount:kube-system:kube-node-agent'
+          ? request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [variables.name]
+          : request.userInfo.username in ['system:node:' + variables.name, 'kube-node-agent:' + variables.name])
       reason: Forbidden
       message: an agent may write only the record of its own Node
     # Every agent reads every record.
@@ -88,7 +92,7 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kube-node-agents}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "kube-node-agent:routes-only"}
 ---
-# The policy confines these two groups, and no other.
+# The policy confines these two groups and the DaemonSet's pods, and no one else.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -115,6 +119,7 @@ spec:
         - {kind: Group, group: {name: "system:nodes"}}
         - {kind: Group, group: {name: kube-node-agents}}
         - {kind: Group, group: {name: "kube-node-agent:routes-only"}}
+        - {kind: ServiceAccount, serviceAccount: {name: kube-node-agent, namespace: kube-system}}
       resourceRules:
         - {apiGroups: [""], resources: [nodes], verbs: [list, watch], clusterScope: true}
         - {apiGroups: [""], resources: [configmaps], verbs: [list, watch], namespaces: [kube-node-agent]}

@@ -40,7 +40,7 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener, String> {
     })
 }
 
-pub async fn serve(listener: TcpListener, health: Rc<Health>) -> Result<(), Failure> {
+pub async fn serve(listener: Rc<TcpListener>, health: Rc<Health>) -> Result<(), Failure> {
     let mut open: VecDeque<(Instant, JoinHandle<()>)> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {

@@ -35,8 +35,8 @@ pub async fn take(remedy: &str) -> Result<Lock, Failure> {
         Ok(None) => {
             let process = snapshot::service_pid().await.map(|pid| format!(" (process {pid})")).unwrap_or_default();
             Err(Failure::Other(format!(
-                "another kube-node-agent{process} is already running in this network namespace, and two would undo \
-                 each other's work; {remedy}"
+                "another kube-node-agent{process} is already running in this network namespace, as a service or in a \
+                 pod, and two would undo each other's work; {remedy}"
             )))
         }
         Err(why) => {

@@ -15,11 +15,12 @@ pub mod wire;
 pub use auth::fuzz_kubeconfig;
 pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
 pub use client::records::{RECORD_LABEL, RECORDS_SWITCH};
+pub use client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsSource, SettingsText};
 pub use client::{Api, DnsCache, Resolved, ServerHost, StoredServer, is_name, server_host};
 pub use enrol::bootstrap::maintain_certificate;
 #[cfg(fuzzing)]
 pub use enrol::fuzz_cluster_info;
-pub use enrol::{CaHash, JoinConfig, Ranges, Token, is_written_by_join};
+pub use enrol::{CaHash, JoinConfig, Token, is_written_by_join};
 pub use error::{CredentialsError, Error};
 pub use watch::{
     FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, count_nodes, follow, list, longest_spread, spread,

@@ -8,6 +8,7 @@ pub mod ip;
 pub mod key;
 pub mod names;
 pub mod node_address;
+pub mod pod;
 pub mod prefix_map;
 pub mod retry;
 pub mod runtime_dir;

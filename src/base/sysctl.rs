@@ -53,8 +53,13 @@ pub fn raise(setting: &str, least: u32, why: &str) -> Result<(), String> {
     }
 }
 
+/// A container's `/proc/sys` is read-only, and the runtime allows no mount over it.
+pub fn writable_path(setting: &str) -> String {
+    format!("{}/proc/sys/{setting}", if super::pod::is_in_pod() { "/host" } else { "" })
+}
+
 pub fn write(setting: &str, value: &str, why: &str) -> Result<(), String> {
-    fs::write(format!("/proc/sys/{setting}"), value)
+    fs::write(writable_path(setting), value)
         .map(|()| tracing::info!("set {setting} to {value}: {why}"))
         .map_err(|error| format!("cannot set {setting} to {value}: {error}; set it in /etc/sysctl.d"))
 }

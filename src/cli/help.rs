@@ -4,6 +4,12 @@ use clap::{Arg, Command};
 
 const OTHERS: &str = "Every other setting is accepted too; `kube-node-agent run --help` lists them all.";
 
+const FIRST_STEPS: &str = "To make a kubeadm cluster's workers Ready:
+  kube-node-agent manifests | kubectl apply -f -    # once
+  kube-node-agent join                              # on each host, as root
+
+`kube-node-agent run --help` lists the settings, which every command accepts.";
+
 /// A command's example, and the settings that bear on what it does: flags, or whole headings.
 struct Page {
     command: &'static str,
@@ -63,7 +69,11 @@ const PAGES: [Page; 11] = [
         example: "cleanup",
         settings: &["config", "state-dir", "cluster-cidr", "cni-conf-dir", "cni-bin-dir"],
     },
-    Page { command: "manifests", example: "manifests | kubectl apply -f -", settings: &[] },
+    Page {
+        command: "manifests",
+        example: "manifests daemonset --image registry.example.com/kube-node-agent:1.2.3 | kubectl apply -f -",
+        settings: &["cluster-cidr", "cni-bin-dir", "cni-conf-dir", "adopt-routes", "cloud-provider", "metrics-address"],
+    },
     Page {
         command: "join",
         example: "join 192.0.2.2:6443 --token abcdef.0123456789abcdef \\\n    --discovery-token-ca-cert-hash \
@@ -89,20 +99,22 @@ impl Page {
     }
 
     /// A command's own copy of a global argument takes the original's place.
-    fn apply(&self, mut command: Command, globals: &[Arg]) -> Command {
+    fn apply(&self, command: Command, globals: &[Arg]) -> Command {
         let is_own = |global: &Arg| command.get_arguments().any(|own| own.get_id() == global.get_id());
-        let hidden: Vec<&Arg> = globals.iter().filter(|global| !self.shows(global) && !is_own(global)).collect();
+        let (shown, hidden): (Vec<&Arg>, Vec<&Arg>) =
+            globals.iter().filter(|it| !is_own(it)).partition(|it| self.shows(it));
         let mut closing = format!("Example:\n  kube-node-agent {}", self.example);
         if !hidden.is_empty() {
             closing += &format!("\n\n{OTHERS}");
         }
-        command = command.args(hidden.into_iter().map(|global| global.clone().hide(true)));
-        command.after_help(closing)
+        command.args(shown.into_iter().cloned()).after_help(closing)
     }
 }
 
-pub fn tailored(mut program: Command) -> Command {
+/// The program's own help lists the commands, and no setting.
+pub fn tailored(program: Command) -> Command {
     let globals: Vec<Arg> = program.get_arguments().filter(|arg| arg.is_global_set()).cloned().collect();
+    let mut program = program.mut_args(|arg| arg.hide(true)).after_help(FIRST_STEPS);
     for page in &PAGES {
         program = program.mut_subcommand(page.command, |command| page.apply(command, &globals));
     }
@@ -133,6 +145,12 @@ mod tests {
                 assert!(program.get_arguments().any(is_named), "{name}");
             }
         }
+    }
+
+    #[test]
+    fn the_programs_help_lists_the_commands_on_one_screen() {
+        let text = tailored(command()).try_get_matches_from(["kube-node-agent", "--help"]).unwrap_err().to_string();
+        assert!(text.lines().count() < 40 && PAGES.iter().all(|page| text.contains(page.command)), "{text}");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod addresses;
 mod cleanup;
 mod completions;
+mod daemon_set;
 mod doctor;
 #[cfg(test)]
 mod generated;
@@ -19,6 +20,7 @@ mod output;
 mod probe;
 mod routes;
 mod status;
+mod uninstall;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,8 +31,8 @@ use clap::{Args, Command, FromArgMatches, Subcommand};
 
 use crate::api::Token;
 use crate::base::failure::Failure;
-use crate::config::joined::Keys;
-use crate::config::{self, Config};
+use crate::base::{pod, store};
+use crate::config::{self, Config, HostSettings, Keys, StoredSettings};
 use crate::host::Installed;
 use crate::{agent, cni};
 
@@ -94,12 +96,8 @@ enum Action {
     /// Remove all that the agent made on this host, and nothing else
     Cleanup,
     /// Print the cluster's manifests, for `kubectl apply -f -`
-    Manifests {
-        /// The manifests to print [default: all but rbac; before Kubernetes 1.30, name the first three]
-        #[arg(value_name = "NAME")]
-        names: Vec<manifests::Manifest>,
-    },
-    /// Join a cluster with the words that `kubeadm token create --print-join-command` prints
+    Manifests(manifests::Options),
+    /// Set up a host that has a kubelet; or join with the words that `kubeadm token create --print-join-command` prints
     Join(join::Options),
     /// Retire this host: stop the service, withdraw from the Node, clean up, and delete the agent's credentials
     Leave,
@@ -112,6 +110,9 @@ enum Action {
     /// Hold pods and their traffic back after a boot, for kube-node-agent-guard.service
     #[command(hide = true)]
     LoadGuard,
+    /// Clean this host and its Node, for the pods of `manifests uninstall`
+    #[command(hide = true)]
+    Uninstall,
     /// Print a completion script, for the packages
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },
@@ -142,13 +143,19 @@ pub fn main() -> ExitCode {
         .try_get_matches()
         .unwrap_or_else(|error| without_token(join::explain_kubeadms_flag(error)).exit());
     let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let config = Config::load(file.as_deref(), &matches).map_err(Failure::Config);
+    let host = HostSettings::load(file.as_deref(), &matches).map_err(Failure::Config);
     let flags = config::joined::keys_of(&matches);
     drop(matches);
-    let is_service =
-        matches!(action, Action::Run { .. } | Action::JudgeKubelet { .. } | Action::InstallPlugin | Action::LoadGuard);
-    let log_guard = log::start(config.as_ref().ok().map(|config| config.log_level), is_service);
-    let code = match on_one_thread(perform(action, config, file, flags)) {
+    let is_service = matches!(
+        action,
+        Action::Run { .. }
+            | Action::JudgeKubelet { .. }
+            | Action::InstallPlugin
+            | Action::LoadGuard
+            | Action::Uninstall
+    );
+    let log_guard = log::start(host.as_ref().ok().and_then(HostSettings::log_level), is_service);
+    let code = match on_one_thread(perform(action, host, file, flags)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -167,34 +174,48 @@ pub fn main() -> ExitCode {
 
 async fn perform(
     action: Action,
-    mut config: Result<Config, Failure>,
+    host: Result<HostSettings, Failure>,
     file: Option<PathBuf>,
     flags: Result<Keys, String>,
 ) -> Result<(), Failure> {
     let file = file.unwrap_or_else(|| config::DEFAULT_FILE.into());
-    if let (Action::Routes { .. } | Action::Probe { .. } | Action::Doctor { .. }, Ok(config)) = (&action, &mut config) {
-        Installed::hold_off_defaults(config).await.map_err(Failure::Other)?;
-    }
+    let config = async || with_stored_settings(&host).await;
+    let config_in_use = async || {
+        let mut config = config().await?;
+        Installed::hold_off_defaults(&mut config).await.map_err(Failure::Other)?;
+        Ok(config)
+    };
     match action {
-        Action::Run { .. } if config.as_ref().is_ok_and(|config| config.mode.is_none()) => {
-            Err(Failure::Config(config::MODE_REQUIRED.to_owned()))
+        Action::Join(_) | Action::Leave if pod::is_in_pod() => {
+            Err(Failure::Usage("this needs the host; for the DaemonSet, apply `manifests uninstall`".to_owned()))
         }
-        Action::Run { once } => agent::run(config?, once).await,
-        Action::Addresses { output } => addresses::print(&config?, output).await,
-        Action::Node { output } => node::print(config?, output).await,
-        Action::Routes { output } => routes::print(&config?, output).await,
-        Action::Probe { nodes, output } => probe::print(&config?, &nodes, output).await,
-        Action::Status(options) => status::print(options, config).await,
-        Action::Doctor { output } => doctor::print(config, file, output).await,
-        Action::Cleanup => cleanup::run(&config?).await,
-        Action::Manifests { names } => manifests::print(&names),
+        Action::Run { once } => agent::run(host?, once).await,
+        Action::Addresses { output } => addresses::print(&config().await?, output).await,
+        Action::Node { output } => node::print(config().await?, output).await,
+        Action::Routes { output } => routes::print(&config_in_use().await?, output).await,
+        Action::Probe { nodes, output } => probe::print(&config_in_use().await?, &nodes, output).await,
+        Action::Status(options) => status::print(options, config().await).await,
+        Action::Doctor { output } => match config_in_use().await {
+            Err(failure @ Failure::Other(_)) => Err(failure),
+            config => doctor::print(config, file, output).await,
+        },
+        Action::Cleanup => cleanup::run(&config().await?).await,
+        Action::Manifests(options) => manifests::print(options, &flags.map_err(Failure::Usage)?),
         Action::Join(options) => join::run(options, file, flags.map_err(Failure::Usage)?).await,
-        Action::Leave => leave::run(&config?, &file).await,
-        Action::JudgeKubelet { pid } => judge_kubelet::print(&config?, pid).await,
-        Action::InstallPlugin => install_plugin::run(config?).await,
-        Action::LoadGuard => load_guard::run(config, &file).await,
+        Action::Leave => leave::run(&config().await?, &file).await,
+        Action::JudgeKubelet { pid } => judge_kubelet::print(&config().await?, pid).await,
+        Action::InstallPlugin => install_plugin::run(config().await?).await,
+        Action::LoadGuard => load_guard::run(config().await, &file).await,
+        Action::Uninstall => uninstall::run(config().await?).await,
         Action::Completions { shell } => completions::print(command(), shell),
     }
+}
+
+/// With the cluster's settings as the service last had them.
+async fn with_stored_settings(host: &Result<HostSettings, Failure>) -> Result<Config, Failure> {
+    let host = host.as_ref().map_err(|failure| Failure::Config(failure.to_string()))?;
+    let stored: StoredSettings = store::load(host.state_dir()).await.unwrap_or_default();
+    host.config(&stored.in_force).map_err(Failure::Config)
 }
 
 fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::provider::Provider;
 use crate::base::ip::Family;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub provider: Provider,
     pub metadata_url: Option<http::Uri>,

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::conf::PLUGIN;
-use crate::base::store;
+use crate::base::{pod, store};
 
 pub const DEFAULT_DIRECTORY: &str = "/opt/cni/bin";
 /// Debian's and Fedora's.
@@ -90,12 +90,16 @@ impl Installer {
 
     fn install_in(&mut self, directory: &Path) -> Result<(), String> {
         let (plugin, loopback) = (directory.join(PLUGIN), directory.join("loopback"));
+        let shown = directory.display();
         let failure = |error: io::Error| {
-            format!(
-                "cannot install the CNI plugin in {}: {error}; restart kube-node-agent.service, which does that \
-                 outside its sandbox, or name the runtime's directory in cniBinDir",
-                directory.display()
-            )
+            let remedy = if pod::is_in_pod() {
+                format!("apply the DaemonSet again, made with `--cni-bin-dir {shown}`")
+            } else {
+                "restart kube-node-agent.service, which does that outside its sandbox, or name the runtime's directory \
+                 in cniBinDir"
+                    .to_owned()
+            };
+            format!("cannot install the CNI plugin in {shown}: {error}; {remedy}")
         };
         let found = stamp(&plugin);
         if found.is_none() || self.current.get(&plugin) != found.as_ref() {

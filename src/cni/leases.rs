@@ -201,6 +201,15 @@ impl Deref for Locked {
 }
 
 impl Locked {
+    /// Removes the directory unless it holds a lease, and returns whether it did.
+    pub fn remove_if_unused(&self) -> io::Result<bool> {
+        let is_unused = self.all()?.is_empty();
+        if is_unused {
+            std::fs::remove_dir_all(&self.directory)?;
+        }
+        Ok(is_unused)
+    }
+
     /// `None` if the range is full. `place` is the range's position among the pod CIDRs.
     pub fn reserve(&self, holder: &Attachment, range: IpNet, place: usize) -> io::Result<Option<IpAddr>> {
         let cursor = format!("last_reserved_ip.{place}");

@@ -4,8 +4,10 @@
 use std::io;
 use std::path::Path;
 
+use crate::base::sysctl;
+
 pub fn set(family: &str, link: &str, name: &str, value: &str) -> io::Result<()> {
-    std::fs::write(format!("/proc/sys/net/{family}/conf/{link}/{name}"), value)
+    std::fs::write(sysctl::writable_path(&format!("net/{family}/conf/{link}/{name}")), value)
 }
 
 pub fn enable_ipv6(link: &str) -> io::Result<()> {

@@ -16,6 +16,6 @@ mod sweep;
 
 pub use conf::{FILE, PLUGIN, path};
 pub use directory::CniDirectory;
-pub use leases::has_room_for_a_pod;
+pub use leases::{has_room_for_a_pod, with_leases};
 pub use pods::{Pod, PodReader, Pods, close_loopback_to_pods};
 pub use sweep::Sweep;

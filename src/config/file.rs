@@ -1,6 +1,6 @@
 //! The config file. Each key goes through its flag's parser, so the two cannot disagree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
 
@@ -14,28 +14,43 @@ use super::settings::{Settings, add_settings, config_key};
 use crate::base::text::excerpt;
 use crate::base::yaml;
 
-pub fn parse(bytes: &[u8]) -> Result<Settings, String> {
-    let mut settings = Settings::default();
-    let mut seen = BTreeSet::new();
+/// Settings as the file spells them, by their keys. A list has commas.
+pub type Keys = BTreeMap<String, String>;
+
+/// A file's settings, and its keys. An alias counts as the key that it stands for.
+pub fn parse(bytes: &[u8]) -> Result<(Settings, Keys), String> {
+    let (mut settings, mut keys) = (Settings::default(), Keys::new());
     let mut command = flags();
     for Entry { line, key, flag, values } in yaml::parse::<Option<Entries>>(bytes)?.map_or(Vec::new(), |all| all.0) {
         let flag = flag.ok_or_else(|| format!("line {line}: unknown key {}; {}", excerpt(&key), hint(&key)))?;
-        if !seen.insert(flag.clone()) {
+        if keys.insert(config_key(&flag), values.join(",")).is_some() {
             return Err(format!("line {line}: {key} is set twice; remove one"));
         }
-        command
-            .try_get_matches_from_mut(values.iter().map(|value| format!("--{flag}={value}")))
-            .and_then(|matches| settings.update_from_arg_matches(&matches))
-            .map_err(|error| format!("line {line}: {key}: {}", explain(&error)))?;
+        set(&mut command, &mut settings, &flag, &values).map_err(|why| format!("line {line}: {key}: {why}"))?;
     }
-    Ok(settings)
+    Ok((settings, keys))
 }
 
-/// The keys that a file has, with an alias as the key that it stands for.
-pub fn keys_in(bytes: &[u8]) -> Result<BTreeSet<String>, String> {
-    parse(bytes)?;
-    let entries = yaml::parse::<Option<Entries>>(bytes)?.map_or(Vec::new(), |all| all.0);
-    Ok(entries.iter().filter_map(|entry| entry.flag.as_deref()).map(config_key).collect())
+/// Adds to `settings` as if a file had these keys.
+pub fn apply(settings: &mut Settings, keys: &Keys) -> Result<(), String> {
+    let mut command = flags();
+    for (key, value) in keys {
+        let flag = command.get_arguments().filter_map(Arg::get_long).find(|flag| config_key(flag) == *key);
+        let flag = flag.map(str::to_owned).ok_or_else(|| format!("unknown key {}", excerpt(key)))?;
+        set(&mut command, settings, &flag, std::slice::from_ref(value)).map_err(|why| format!("{key}: {why}"))?;
+    }
+    Ok(())
+}
+
+fn set(command: &mut Command, settings: &mut Settings, flag: &str, values: &[String]) -> Result<(), String> {
+    command
+        .try_get_matches_from_mut(values.iter().map(|value| format!("--{flag}={value}")))
+        .and_then(|matches| settings.update_from_arg_matches(&matches))
+        .map_err(|error| explain(&error))
+}
+
+pub fn keys_in(bytes: &[u8]) -> Result<Keys, String> {
+    Ok(parse(bytes)?.1)
 }
 
 fn flags() -> Command {

@@ -1,18 +1,15 @@
 //! The lines that `join` adds to the config file, and `leave` takes out. Pure.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use super::file::Keys;
 use super::settings::{add_settings, config_key};
 
 const BEGIN: &str = "# Start of the settings from \"kube-node-agent join\", which \"leave\" takes out.";
 const END: &str = "# End of the settings from \"kube-node-agent join\".";
-
-/// Settings as the file spells them, by their keys. A list has commas.
-pub type Keys = BTreeMap<String, String>;
 
 /// The settings on the command line. Paths are made absolute, since the service has another working directory.
 pub fn keys_of(flags: &ArgMatches) -> Result<Keys, String> {
@@ -83,7 +80,8 @@ mod tests {
         ];
         let config = parse(&with_block("", &keys(&words)).unwrap()).unwrap();
         let flags = add_settings(Command::new("run").no_binary_name(true)).get_matches_from(words);
-        let mut expected = crate::config::Config::load(Some("/dev/null".as_ref()), &flags).unwrap();
+        let host = crate::config::HostSettings::load(Some("/dev/null".as_ref()), &flags).unwrap();
+        let mut expected = host.config(&Default::default()).unwrap();
         expected.state_dir = std::path::absolute(&expected.state_dir).unwrap();
         expected.kubeconfig = std::path::absolute(&expected.kubeconfig).unwrap();
         assert_eq!(format!("{config:?}"), format!("{expected:?}"));

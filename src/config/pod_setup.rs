@@ -7,7 +7,7 @@ use super::choices::{AcceptForwarding, CniConfDir, Mode, PodSetting};
 use super::network::NetworkConfig;
 use crate::base::text::join;
 
-const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
+pub const DEFAULT_CNI_CONF_DIR: &str = "/etc/cni/net.d";
 
 impl PodSetting {
     /// The line of the config file that gives its default.
@@ -21,7 +21,7 @@ impl PodSetting {
 }
 
 /// What the flags and the file say.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodSetup {
     pub cni_conf_dir: Option<CniConfDir>,
     pub masquerade: Option<bool>,
@@ -41,15 +41,19 @@ impl PodSetup {
         self.cni_conf_dir.is_some() && self.masquerade.is_some() && self.accept_forwarding.is_some()
     }
 
+    /// Where the CNI file goes, once there is a range and unless an upgrade holds it off.
+    pub fn wanted_dir(&self, mode: Option<Mode>) -> Option<&Path> {
+        match &self.cni_conf_dir {
+            Some(CniConfDir::At(directory)) => Some(directory),
+            Some(CniConfDir::None) => None,
+            None => (mode == Some(Mode::Kubelet)).then(|| Path::new(DEFAULT_CNI_CONF_DIR)),
+        }
+    }
+
     /// Fills in `network`. A setting that is not named takes its default, unless it is `held_off`.
     pub fn apply(&self, mode: Option<Mode>, held_off: &BTreeSet<PodSetting>, network: &mut NetworkConfig) {
         let is_worker = mode == Some(Mode::Kubelet);
-        let default_dir = is_worker.then(|| Path::new(DEFAULT_CNI_CONF_DIR));
-        let wanted_dir = match &self.cni_conf_dir {
-            Some(CniConfDir::At(directory)) => Some(directory.as_path()),
-            Some(CniConfDir::None) => None,
-            None => default_dir,
-        };
+        let wanted_dir = self.wanted_dir(mode);
         let is_held = |setting: &PodSetting| held_off.contains(setting) && !self.names(*setting);
         network.held_off = held_off.iter().copied().filter(|it| wanted_dir.is_some() && is_held(it)).collect();
 

@@ -14,12 +14,12 @@ use super::values::{self, Filter, List, PodCidr, ProviderId};
 use crate::base::ip::Family;
 use crate::cloud::Provider;
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct Settings {
-    /// What the agent does on this host; `run` requires it
+    /// What the agent does on this host [default: beside a kubelet, a worker that takes its range from the cluster]
     #[arg(long, help_heading = "General")]
     pub mode: Option<Mode>,
-    /// Credentials for the API server [default: kubeconfig in the state directory]
+    /// Credentials for the API server [default: kubeconfig in the state directory; with no mode, the kubelet's]
     #[arg(long, value_name = "FILE", help_heading = "General")]
     pub kubeconfig: Option<PathBuf>,
     /// A kubeconfig with a bootstrap token, used to obtain the kubeconfig
@@ -72,7 +72,7 @@ pub struct Settings {
     #[arg(long, value_name = "IP,...", value_parser = values::list(values::address), help_heading = "Addresses")]
     pub external_ip: Vec<List<IpAddr>>,
 
-    /// The range that holds all pod CIDRs, one per family; without it no route is touched
+    /// The range that holds all pod CIDRs, one per family; without it no route is touched [default: with no mode, kubeadm's]
     #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::range), help_heading = "Pod network")]
     pub cluster_cidr: Vec<List<IpNet>>,
     /// Give the Node these pod CIDRs, or `cloud` for the cloud's, where no allocator does
@@ -119,7 +119,7 @@ pub struct Settings {
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = values::accept_forwarding, help_heading = "Pod network")]
     pub accept_forwarding: Option<AcceptForwarding>,
-    /// Take over another tool's routes to pod CIDRs
+    /// Take over another tool's routes to pod CIDRs, and retire flannel's CNI file and device
     #[arg(long, help_heading = "Pod network")]
     pub adopt_routes: Option<bool>,
     /// How often a sample of peers is probed, such as 10s or 1m; 0 is never [default: 10s]

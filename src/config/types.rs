@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 
-use super::choices::{LogLevel, Mode, Notices, PodSetting, Routing};
+use super::choices::{Mode, Notices, PodSetting, Routing};
 use super::network::NetworkConfig;
 use super::pod_setup::PodSetup;
 use super::values::{Filter, ProviderId};
@@ -16,19 +16,21 @@ use crate::cloud;
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/kube-node-agent";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub mode: Option<Mode>,
+    /// Whether no mode was named, and the host is a worker because it has a kubelet.
+    pub is_default_worker: bool,
     pub kubeconfig: PathBuf,
     pub bootstrap_kubeconfig: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub metrics_address: Option<SocketAddr>,
-    pub log_level: LogLevel,
     pub node: NodeConfig,
     pub addresses: AddressConfig,
     /// Absent without a cluster range.
     pub network: Option<NetworkConfig>,
     pub pod_setup: PodSetup,
+    pub cni_bin_dir: Option<PathBuf>,
     /// The provider as the operator gave it, if they did.
     pub stated_provider: Option<cloud::Provider>,
     /// Absent when there is no cloud, or `auto` found none.
@@ -47,12 +49,17 @@ impl Config {
         }
     }
 
+    /// Such a worker does nothing until the cluster has given it a range.
+    pub fn awaits_range(&self) -> bool {
+        self.is_default_worker && self.network.is_none()
+    }
+
     pub fn routes_peers(&self) -> bool {
         self.network.as_ref().is_some_and(|network| network.routing != Routing::Off)
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeConfig {
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
@@ -71,7 +78,7 @@ pub enum PodCidrs {
     Fixed(Vec<IpNet>),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AddressConfig {
     pub pinned: Vec<IpAddr>,
     pub interfaces: Vec<Filter<glob::Pattern>>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::choices::{AcceptForwarding, CniConfDir, Encrypt, LogLevel, Mode, Notices, Routing};
+use super::choices::{AcceptForwarding, CniConfDir, Encrypt, Mode, Notices, Routing};
 use super::network::NetworkConfig;
 use super::pod_setup::PodSetup;
 use super::settings::{Settings, config_key};
@@ -20,10 +20,16 @@ const IPV6_MINIMUM_MTU: u32 = 1280;
 /// Each exception is an nftables rule that every new connection is matched against.
 const MAX_NAT_EXCEPTIONS: usize = 256;
 
-pub fn validate(settings: Settings, detect: fn() -> Option<Provider>) -> Result<Config, String> {
+/// A default worker gets its range later, so it may have settings that need one.
+pub fn validate(
+    settings: Settings,
+    is_default_worker: bool,
+    detect: fn() -> Option<Provider>,
+) -> Result<Config, String> {
     let mut addresses = addresses(&settings)?;
     let node = node(&settings, &addresses.cluster_cidrs)?;
-    if addresses.cluster_cidrs.is_empty() {
+    let awaits_range = is_default_worker && addresses.cluster_cidrs.is_empty();
+    if addresses.cluster_cidrs.is_empty() && !awaits_range {
         check_without_cluster_range(&settings, &node)?;
     }
     if settings.mode == Some(Mode::RoutesOnly) {
@@ -46,7 +52,7 @@ pub fn validate(settings: Settings, detect: fn() -> Option<Provider>) -> Result<
         masquerade: settings.masquerade,
         accept_forwarding: settings.accept_forwarding,
     };
-    let has_exceptions = !flatten(&settings.masquerade_except).is_empty();
+    let has_exceptions = !flatten(&settings.masquerade_except).is_empty() && !awaits_range;
     let mut network = network(&settings, &addresses, &node.service_cidrs, cloud.as_ref())?;
     if let Some(network) = &mut network {
         pod_setup.apply(settings.mode, &BTreeSet::new(), network);
@@ -62,15 +68,16 @@ pub fn validate(settings: Settings, detect: fn() -> Option<Provider>) -> Result<
     }
     Ok(Config {
         mode: settings.mode,
+        is_default_worker,
         kubeconfig,
         bootstrap_kubeconfig: settings.bootstrap_kubeconfig,
         state_dir,
         metrics_address: settings.metrics_address,
-        log_level: settings.log_level.unwrap_or(LogLevel::Info),
         node,
         addresses,
         network,
         pod_setup,
+        cni_bin_dir: settings.cni_bin_dir,
         stated_provider: settings.cloud_provider,
         cloud,
         notices: settings.interruption_notices.unwrap_or(Notices::Off),
@@ -130,7 +137,7 @@ fn node(settings: &Settings, cluster_cidrs: &[IpNet]) -> Result<NodeConfig, Stri
             let ranges: Option<Vec<IpNet>> = items.iter().map(range).collect();
             let ranges = ranges.ok_or_else(|| invalid("pod-cidr", "give either ranges or cloud, not both"))?;
             if cluster_cidrs.is_empty() {
-                // `check_without_cluster_range` refuses this.
+                // They are checked once there is a range.
                 PodCidrs::Fixed(ranges)
             } else {
                 let checked = check_pod_cidrs(&ranges, cluster_cidrs, &service_cidrs);

@@ -148,7 +148,7 @@ pub fn pod_cidr(text: &str) -> Parsed<PodCidr> {
     if text == "cloud" { Ok(PodCidr::Cloud) } else { range(text).map(PodCidr::Range) }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Filter<T> {
     pub excludes: bool,
     pub pattern: T,

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use super::finding::Observed;
+use crate::config::KUBELET_KUBECONFIG;
 use crate::kubelet::NodeIp;
 
 /// The kubeconfigs that kubeadm leaves for the kubelet.
-pub const KUBEADM_FILES: [&str; 2] = ["/etc/kubernetes/kubelet.conf", "/etc/kubernetes/bootstrap-kubelet.conf"];
+pub const KUBEADM_FILES: [&str; 2] = [KUBELET_KUBECONFIG, "/etc/kubernetes/bootstrap-kubelet.conf"];
 
 /// Once a host has joined, kubeadm deletes the bootstrap kubeconfig, so both must be missing.
 pub fn awaits_kubeadm(kubeconfig: &Path) -> bool {

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{self, Api, Certificate, DRY_RUN_NODE};
-use crate::base::publish;
-use crate::base::retry::jittered;
+use crate::base::retry::{Backoff, jittered};
 use crate::base::text::join;
+use crate::base::{pod, publish};
 use crate::health::{Health, Severity};
 
 const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -59,7 +59,8 @@ pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender
     let mut dry_runs_due = Instant::now();
     loop {
         let certificate = api.certificate();
-        if let Some(Certificate { user, .. }) = certificate.as_ref().filter(|_| dry_runs_due <= Instant::now())
+        let user = certificate.as_ref().map(|it| it.user.as_str()).or(pod::is_in_pod().then_some(pod::USER));
+        if let Some(user) = user.filter(|_| dry_runs_due <= Instant::now())
             && let Some(dry_runs) = try_forbidden_writes(api, user).await
             && dry_runs.iter().all(|(_, outcome)| outcome.is_ok())
         {
@@ -84,23 +85,49 @@ pub async fn watch_credentials(api: &Api, health: &Health, output: watch::Sender
 /// Each write in words, and whether the server would let it through.
 pub type DryRuns = Vec<(&'static str, Result<bool, String>)>;
 
-/// Tries, as dry runs, the writes that the admission policies in rbac.yaml must refuse. `None` for a user that the
-/// policies are not about.
+/// Tries, as dry runs, the writes that our admission policies must refuse. `None` for a user that they are not about.
 pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<DryRuns> {
-    let own = user.strip_prefix("kube-node-agent:")?;
-    let node = json!({"metadata": {"name": DRY_RUN_NODE}});
+    let own = if user == pod::USER { pod::node_name()? } else { user.strip_prefix("kube-node-agent:")? };
+    let other = json!({"metadata": {"name": DRY_RUN_NODE}});
     let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{DRY_RUN_NODE}"): ""}}});
     let event = json!({"metadata": {"name": DRY_RUN_NODE}, "involvedObject": {"kind": "Node", "name": DRY_RUN_NODE}});
     let (node, role, event) = tokio::join!(
-        api.dry_run_create::<Node>(None, &node),
+        api.dry_run_create::<Node>(None, &other),
         api.dry_run_patch::<Node>(own, &role),
         api.dry_run_create::<Event>(Some("default"), &event),
     );
-    Some(vec![
+    let mut dry_runs = vec![
         ("write other Nodes", is_admitted(node)),
         ("give its Node a role", is_admitted(role)),
         ("report Events about other Nodes", is_admitted(event)),
-    ])
+    ];
+    if user == pod::USER {
+        let record = api.may_create_record(&other).await.map_err(|error| format!("a dry run failed: {error}"));
+        dry_runs.push(("write other Nodes' records", record));
+    }
+    Some(dry_runs)
+}
+
+/// Holds the DaemonSet's pod back until its token is seen to be confined. kubectl goes on after an object that is
+/// refused, and so may have granted the rights without the policies.
+pub async fn await_confinement(api: &Api, node: &str, health: &Health) {
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(16));
+    while health.track("the pod's rights", Severity::Fault, check_confinement(api, node).await).is_none() {
+        sleep(backoff.delay()).await;
+    }
+}
+
+async fn check_confinement(api: &Api, node: &str) -> Result<(), String> {
+    const REMEDY: &str = "apply `kube-node-agent manifests daemonset` again, which needs Kubernetes 1.30";
+    // A refusal shows a policy only once the rights are there.
+    let harmless = api.dry_run_patch::<Node>(node, &json!({})).await;
+    harmless
+        .map_err(|error| format!("the agent cannot check its rights, and does not start: {}", error.advise(REMEDY)))?;
+    let dry_runs = try_forbidden_writes(api, pod::USER).await.unwrap_or_default();
+    if let Some(fault) = CredentialFault::of_dry_runs(&dry_runs, pod::USER) {
+        return Err(format!("the agent does not start, as {fault}; {REMEDY}"));
+    }
+    dry_runs.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
 }
 
 fn is_admitted(outcome: Result<(), api::Error>) -> Result<bool, String> {

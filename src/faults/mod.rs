@@ -13,7 +13,7 @@ mod message;
 mod observer;
 mod tracker;
 
-pub use credentials::{CredentialFault, DryRuns, try_forbidden_writes, watch_credentials};
+pub use credentials::{CredentialFault, DryRuns, await_confinement, try_forbidden_writes, watch_credentials};
 pub use detours::{Detour, Traffic};
 pub use diagnosis::diagnose;
 pub use facts::HostFacts;

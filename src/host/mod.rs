@@ -1,5 +1,6 @@
 //! Sets this host up for pods, keeps it so, and records what was installed.
 
+pub mod flannel;
 mod installed;
 mod machine;
 mod pods;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::flannel;
 use super::installed::Installed;
 use super::machine::Host;
 use super::pods::PodUpkeep;
@@ -178,7 +179,9 @@ impl<T: OwnTables> SetUp<T> {
                 // The file comes first, as the one from before the boot may have another Node's pod CIDR.
                 let kept = file::keep(&directory, &self.config, report, mtu, has_bandwidth).await;
                 let admitted = if kept.is_ok() { host.admit_pods().await } else { kept };
-                self.note(Step::CniFile, admitted);
+                if self.note(Step::CniFile, admitted) && self.config.adopt_routes {
+                    self.health.track("flannel's CNI file", Severity::Unmet, flannel::retire_file(&directory).await);
+                }
             }
         }
         // What rests on a stored pod CIDR may have to be done again.

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::address;
 use crate::api::Api;
 use crate::base::runtime_dir::RuntimeFile;
-use crate::base::store;
+use crate::base::{pod, store};
 
 pub trait Host {
     async fn usable_addresses(&self) -> Result<Vec<IpAddr>, String>;
@@ -33,6 +33,9 @@ impl Host for ThisHost {
     }
 
     async fn request_restart(&self) -> Result<(), String> {
+        if pod::is_in_pod() {
+            return Err("it runs in a pod".to_owned());
+        }
         store::write(RuntimeFile::KubeletRequest.path()?, Vec::new(), store::PUBLIC).await.map(drop)
     }
 }

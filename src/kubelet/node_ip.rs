@@ -5,13 +5,16 @@ use std::net::IpAddr;
 
 use crate::base::ip;
 
-/// The drop-in `20-node-ip.conf` passes its flag in this variable.
+pub const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/20-node-ip.conf";
+/// The drop-in passes its flag in this variable.
 const DROP_IN_VARIABLE: &str = "KUBELET_NODE_IP_ARGS=";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeIp {
     /// The kubelet finds an address itself.
     Unset,
+    /// It finds one itself, but only since it started before the drop-in was installed.
+    BeforeDropIn,
     /// The agent's choice when the kubelet started. A restart takes the agent's present choice.
     FromDropIn(Vec<IpAddr>),
     /// The operator set the flag, so a restart would not change it.
@@ -24,7 +27,11 @@ impl NodeIp {
             Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
             Err(error) => Err(format!("cannot read the kubelet's /proc/{pid}/{name}: {error}")),
         };
-        Ok(NodeIp::parse(&read("cmdline")?, &read("environ")?))
+        let environment = read("environ")?;
+        Ok(match NodeIp::parse(&read("cmdline")?, &environment) {
+            NodeIp::Unset if is_older_than_drop_in(&read("stat")?) == Some(true) => NodeIp::BeforeDropIn,
+            found => found,
+        })
     }
 
     /// Both arguments are NUL-separated lists.
@@ -41,6 +48,15 @@ impl NodeIp {
             _ => NodeIp::FromOperator,
         }
     }
+}
+
+/// `stat` is the process's. A restart ends this, so a drop-in that systemd does not apply costs only one.
+fn is_older_than_drop_in(stat: &str) -> Option<bool> {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let start: f64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    let drop_in_age = fs::metadata(DROP_IN).ok()?.modified().ok()?.elapsed().ok()?;
+    Some(uptime - start / TICKS_A_SECOND > drop_in_age.as_secs_f64())
 }
 
 /// The kubelet takes an underscore in a flag's name for a dash.

@@ -4,11 +4,12 @@ use std::fmt;
 use std::net::IpAddr;
 
 use super::node_ip::NodeIp;
+use crate::base::ip::Family;
 use crate::base::text::join;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    Restart { from: Vec<IpAddr>, to: Vec<IpAddr> },
+    Restart { to: Vec<IpAddr> },
     NoNodeIp,
     NodeIpFromOperator,
     AddressStillWorks,
@@ -20,15 +21,17 @@ pub fn judge(node_ip: &NodeIp, usable: &[IpAddr], choice: Option<&[IpAddr]>) -> 
     let running = match node_ip {
         NodeIp::Unset => return Verdict::NoNodeIp,
         NodeIp::FromOperator => return Verdict::NodeIpFromOperator,
-        NodeIp::FromDropIn(running) => running,
+        NodeIp::FromDropIn(running) => running.as_slice(),
+        NodeIp::BeforeDropIn => &[],
     };
-    if running.iter().all(|address| usable.contains(address)) {
+    let lacks_family = choice.into_iter().flatten().any(|chosen| Family::of(*chosen).address_in(running).is_none());
+    if !lacks_family && running.iter().all(|address| usable.contains(address)) {
         return Verdict::AddressStillWorks;
     }
     match choice {
         // A cloud may list an address before the host has it, and the kubelet refuses one that the host lacks.
         Some(choice) if choice.iter().all(|address| usable.contains(address)) => {
-            Verdict::Restart { from: running.clone(), to: choice.to_vec() }
+            Verdict::Restart { to: choice.to_vec() }
         }
         _ => Verdict::NoUsableAddress,
     }
@@ -37,9 +40,7 @@ pub fn judge(node_ip: &NodeIp, usable: &[IpAddr], choice: Option<&[IpAddr]>) -> 
 impl fmt::Display for Verdict {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self {
-            Verdict::Restart { from, to } => {
-                return write!(out, "the kubelet must restart, to move from {} to {}", join(from, ","), join(to, ","));
-            }
+            Verdict::Restart { to } => return write!(out, "the kubelet must restart, to take {}", join(to, ",")),
             Verdict::NoNodeIp => "it has no --node-ip, and finds an address itself",
             Verdict::NodeIpFromOperator => "it has a --node-ip of the operator's, which a restart would not change",
             Verdict::AddressStillWorks => "this host still has its --node-ip address",
@@ -54,13 +55,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_restart_needs_a_lost_address_and_a_working_one_to_take() {
+    fn a_restart_needs_a_lost_address_or_a_new_family_and_a_working_one_to_take() {
         let [old, new, v6] = ["192.0.2.1", "192.0.2.2", "2001:db8::1"].map(|text| text.parse::<IpAddr>().unwrap());
         let ours = |addresses: &[IpAddr]| NodeIp::FromDropIn(addresses.to_vec());
-        let restart = |from: &[IpAddr], to: &[IpAddr]| Verdict::Restart { from: from.to_vec(), to: to.to_vec() };
+        let restart = |to: &[IpAddr]| Verdict::Restart { to: to.to_vec() };
         for (node_ip, usable, choice, expected) in [
-            (ours(&[old]), vec![new], Some(vec![new]), restart(&[old], &[new])),
-            (ours(&[old, v6]), vec![new, v6], Some(vec![new, v6]), restart(&[old, v6], &[new, v6])),
+            (ours(&[old]), vec![new], Some(vec![new]), restart(&[new])),
+            (ours(&[old]), vec![old, v6], Some(vec![old, v6]), restart(&[old, v6])),
+            (ours(&[old, v6]), vec![old, v6], Some(vec![old]), Verdict::AddressStillWorks),
+            (NodeIp::BeforeDropIn, vec![old, v6], Some(vec![old, v6]), restart(&[old, v6])),
+            (ours(&[old, v6]), vec![new, v6], Some(vec![new, v6]), restart(&[new, v6])),
             (ours(&[old]), vec![old, new], Some(vec![new]), Verdict::AddressStillWorks),
             (ours(&[old]), vec![new], None, Verdict::NoUsableAddress),
             (ours(&[old]), vec![new], Some(vec![old]), Verdict::NoUsableAddress),

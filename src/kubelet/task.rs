@@ -1,4 +1,5 @@
-//! Asks for a restart of the kubelet for as long as it gives the Node an address that this host has lost.
+//! Asks for a restart of the kubelet for as long as it gives the Node an address that this host has lost, or none in a
+//! family that pods have.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 
 use super::host::Host;
 use crate::address::Published;
-use crate::base::ip;
+use crate::base::ip::{self, Family};
 use crate::base::retry::until;
 use crate::base::text::join;
 use crate::health::{Health, Severity};
@@ -23,6 +24,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Inputs {
+    /// Those of the cluster range.
+    pub families: Vec<Family>,
     pub addresses: watch::Receiver<Published>,
     pub own: watch::Receiver<Option<OwnNode>>,
     pub provided: watch::Receiver<Option<String>>,
@@ -39,6 +42,13 @@ impl Inputs {
         }
         self.provided.borrow().iter().flat_map(|text| text.split(',')).filter_map(ip::parse_address).collect()
     }
+
+    /// The chosen addresses in the families of pods in which the kubelet has given the Node none.
+    fn missing_addresses(&self) -> Vec<IpAddr> {
+        let on_node = self.own.borrow().as_ref().and_then(|own| own.kubelet_addresses.clone()).unwrap_or_default();
+        let is_missing = |family: &&Family| !on_node.is_empty() && family.address_in(&on_node).is_none();
+        self.families.iter().filter(is_missing).filter_map(|it| it.address_in(&self.addresses.borrow().ips)).collect()
+    }
 }
 
 pub async fn run(host: impl Host, health: Rc<Health>, mut inputs: Inputs) {
@@ -50,7 +60,7 @@ pub async fn run(host: impl Host, health: Rc<Health>, mut inputs: Inputs) {
             Ok(()) = inputs.own.changed() => {}
             Ok(()) = inputs.provided.changed() => {}
             () = until(check_at) => {
-                let needs_recheck = check(&host, &health, inputs.kubelets_addresses()).await;
+                let needs_recheck = check(&host, &health, inputs.kubelets_addresses(), inputs.missing_addresses()).await;
                 check_at = needs_recheck.then(|| Instant::now() + retry);
                 retry = LONGEST_RETRY.min(retry * 2);
                 continue;
@@ -61,8 +71,8 @@ pub async fn run(host: impl Host, health: Rc<Health>, mut inputs: Inputs) {
     }
 }
 
-/// Requests a restart if the kubelet uses a lost address. Returns whether to check again later.
-async fn check(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr>) -> bool {
+/// Requests a restart if the kubelet uses a lost address, or lacks one. Returns whether to check again later.
+async fn check(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr>, missing: Vec<IpAddr>) -> bool {
     let mut lost = kubelets_addresses;
     if !lost.is_empty() {
         match host.usable_addresses().await {
@@ -73,7 +83,7 @@ async fn check(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr
             }
         }
     }
-    if lost.is_empty() {
+    if lost.is_empty() && missing.is_empty() {
         health.clear(SUBJECT);
         return false;
     }
@@ -86,8 +96,12 @@ async fn check(host: &impl Host, health: &Health, kubelets_addresses: Vec<IpAddr
         // A host that has lost its uplink would otherwise move its Node to whatever interface is left.
         "the kubelet is left alone until the API server answers".to_owned()
     };
-    let lost = join(lost, " and ");
-    health.raise(SUBJECT, Severity::Warning, format!("the kubelet uses {lost}, which this host has lost; {next_step}"));
+    let fault = if lost.is_empty() {
+        format!("the kubelet's --node-ip lacks {}, so pods are not routed in that family", join(missing, " and "))
+    } else {
+        format!("the kubelet uses {}, which this host has lost", join(lost, " and "))
+    };
+    health.raise(SUBJECT, Severity::Warning, format!("{fault}; {next_step}"));
     true
 }
 

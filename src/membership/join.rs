@@ -1,4 +1,4 @@
-//! `join`: checks the host, verifies the cluster, and only then writes. A failure after that undoes the join.
+//! `join` with words: checks the host, verifies the cluster, and only then writes. A failure after that undoes the join.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,13 +17,11 @@ use crate::agent::lock;
 use crate::api::JoinConfig;
 use crate::base::failure::Failure;
 use crate::base::store::{self, Stored};
-use crate::config::joined::Keys;
-use crate::config::{Config, DEFAULT_FILE};
+use crate::config::{ClusterSettings, Config, DEFAULT_FILE, Keys, StoredSettings};
 use crate::doctor;
 use crate::machine::has_net_admin;
 
 pub struct Request {
-    pub join_config: JoinConfig,
     /// An absolute path.
     pub config_file: PathBuf,
     pub flags: Keys,
@@ -32,21 +30,24 @@ pub struct Request {
     pub time_limit: Duration,
 }
 
-pub async fn join(request: Request, print: Print<'_>) -> Result<(), Failure> {
-    let Request { join_config, config_file, flags, starts_service, time_limit } = request;
+pub async fn join(join_config: JoinConfig, request: Request, print: Print<'_>) -> Result<(), Failure> {
+    let Request { config_file, flags, starts_service, time_limit } = request;
     let before = config_file::read(&config_file).await.map_err(Failure::Config)?;
-    let plan = Plan::new(&config_file, before.as_deref().unwrap_or_default(), flags).map_err(Failure::Config)?;
-    if plan.is_standalone() {
-        check_no_kubelet().await?;
-    }
+    let kubelet = sign_of_a_kubelet().await?;
+    let plan = Plan::new(&config_file, before.as_deref().unwrap_or_default(), flags, kubelet.as_deref());
+    let plan = plan.map_err(Failure::Config)?;
     if starts_service {
         check_service_can_start(&config_file).await?;
+        lock::take("stop that one first").await?;
     }
 
     let discovered =
         join_config.discover(time_limit, print).await.map_err(|failure| Failure::Other(failure.to_string()))?;
     print("the cluster's signature and certificate authority are right, and it accepts the token");
-    let (text, config) = plan.complete(discovered.ranges).map_err(Failure::Config)?;
+    let shared = ClusterSettings::parse(&discovered.settings.unwrap_or_default());
+    let shared = shared.map_err(|why| Failure::Config(format!("the ConfigMap kube-system/kube-node-agent: {why}")))?;
+    let cluster = ClusterSettings { settings: shared, kubeadm: Keys::new() };
+    let (text, config) = plan.complete(discovered.ranges, &cluster).map_err(Failure::Config)?;
     if config.network.is_none() {
         tracing::warn!(
             "this host will get no routes and no pod network unless you set --cluster-cidr: kubeadm-config has no pod \
@@ -56,7 +57,7 @@ pub async fn join(request: Request, print: Print<'_>) -> Result<(), Failure> {
     let attempt = Attempt::new(&config, &config_file, before)?;
 
     let interruption = interruption()?;
-    if let Err(why) = attempt.write(discovered.bootstrap_kubeconfig, &text).await {
+    if let Err(why) = attempt.write(discovered.bootstrap_kubeconfig, &text, cluster).await {
         return Err(attempt.fail(format!("{why}, or run join as root"), LeaveReport::default(), print).await);
     }
     print(&format!("wrote {} and {}", config_file.display(), attempt.token_file.display()));
@@ -91,22 +92,18 @@ pub async fn join(request: Request, print: Print<'_>) -> Result<(), Failure> {
     }
 }
 
-async fn check_no_kubelet() -> Result<(), Failure> {
-    let sign = if doctor::running_kubelet().is_ok_and(|pid| pid.is_some()) {
-        "a kubelet runs on this host".to_owned()
+async fn sign_of_a_kubelet() -> Result<Option<String>, Failure> {
+    Ok(if doctor::running_kubelet().is_ok_and(|pid| pid.is_some()) {
+        Some("a kubelet runs on this host".to_owned())
     } else if let Some(file) = doctor::KUBEADM_FILES.iter().find(|file| Path::new(file).exists()) {
-        format!("this host has a kubelet's {file}")
-    } else if unit::is_enabled("kubelet.service").await.map_err(Failure::Other)? {
-        "kubelet.service is enabled on this host".to_owned()
+        Some(format!("this host has a kubelet's {file}"))
     } else {
-        return Ok(());
-    };
-    Err(Failure::Config(format!(
-        "{sign}, and a standalone agent would fight it for the Node; add --mode kubelet, or remove the kubelet"
-    )))
+        let is_enabled = unit::is_enabled("kubelet.service").await.map_err(Failure::Other)?;
+        is_enabled.then(|| "kubelet.service is enabled on this host".to_owned())
+    })
 }
 
-async fn check_service_can_start(config_file: &Path) -> Result<(), Failure> {
+pub(super) async fn check_service_can_start(config_file: &Path) -> Result<(), Failure> {
     if !unit::is_installed().await.map_err(Failure::Other)? {
         let why = "systemd has no kube-node-agent.service here; install the package, or add --no-start and start \
                    `kube-node-agent run` yourself";
@@ -120,7 +117,7 @@ async fn check_service_can_start(config_file: &Path) -> Result<(), Failure> {
             "the service reads {DEFAULT_FILE}; leave --config out, or add --no-start"
         )));
     }
-    lock::take("stop that one first").await.map(drop)
+    Ok(())
 }
 
 /// From this call on, these signals no longer end the process.
@@ -144,6 +141,16 @@ async fn start(config: &Config, time_limit: Duration, print: Print<'_>) -> Resul
         return Err(unit::last_error(started).await.unwrap_or(why));
     }
     print("enabled and started kube-node-agent.service");
+    await_service(config, started, time_limit, print).await
+}
+
+/// Returns the closing line.
+pub(super) async fn await_service(
+    config: &Config,
+    started: Timestamp,
+    time_limit: Duration,
+    print: Print<'_>,
+) -> Result<String, String> {
     match progress::follow(async || progress::poll_host(config).await, time_limit, print).await {
         Ok(line) => Ok(line),
         Err(WaitError::ServiceEnded) => {
@@ -160,6 +167,7 @@ async fn start(config: &Config, time_limit: Duration, print: Print<'_>) -> Resul
 struct Attempt<'a> {
     config_file: &'a Path,
     token_file: &'a Path,
+    state_dir: &'a Path,
     before: Option<String>,
     /// Each comes before its parent.
     new_directories: Vec<&'a Path>,
@@ -186,10 +194,19 @@ impl<'a> Attempt<'a> {
         let mut new_directories = Vec::from_iter(directories.into_iter().flatten().flat_map(Path::ancestors));
         new_directories.retain(|directory| !directory.exists());
         new_directories.sort_by(|a, b| b.cmp(a));
-        Ok(Attempt { config_file, token_file, before, new_directories })
+        Ok(Attempt { config_file, token_file, state_dir: &config.state_dir, before, new_directories })
     }
 
-    async fn write(&self, bootstrap_kubeconfig: Vec<u8>, settings: &str) -> Result<(), String> {
+    async fn write(
+        &self,
+        bootstrap_kubeconfig: Vec<u8>,
+        settings: &str,
+        cluster: ClusterSettings,
+    ) -> Result<(), String> {
+        // The host's own settings may need the cluster's range, before the service has credentials to read it.
+        if !cluster.settings.is_empty() {
+            store::save(self.state_dir, &StoredSettings { in_force: cluster, ..StoredSettings::default() }).await?;
+        }
         store::write(self.token_file.to_owned(), bootstrap_kubeconfig, store::SECRET).await?;
         config_file::write(self.config_file, settings).await
     }
@@ -198,6 +215,7 @@ impl<'a> Attempt<'a> {
     async fn fail(&self, why: String, report: LeaveReport, print: Print<'_>) -> Failure {
         let mut lines = report.lines;
         lines.extend(remove_file(self.token_file));
+        lines.extend(remove_file(&self.state_dir.join(StoredSettings::FILE)));
         match &self.before {
             Some(text) => lines.extend(config_file::write(self.config_file, text).await.err().map(Err)),
             None => lines.extend(remove_file(self.config_file)),

@@ -12,7 +12,8 @@ use super::{Line, cleanup, config_file, drop_ins, unit};
 use crate::agent::lock::{self, Lock};
 use crate::api::{self, Credentials};
 use crate::base::store::Stored;
-use crate::config::{Config, Mode};
+use crate::cni::with_leases;
+use crate::config::{Config, HostSettings, Mode, Place, StoredSettings};
 use crate::doctor::KUBEADM_FILES;
 use crate::host::Installed;
 use crate::machine::Machine;
@@ -41,7 +42,8 @@ pub async fn leave(config: &Config, config_file: &Path) -> LeaveReport {
     }
     report.lines.extend(config_file::remove_block(config_file).await);
     if let Ok(Some(rest)) = config_file::read(config_file).await
-        && let Err(why) = Config::of_file(rest.as_bytes())
+        && let Err(why) =
+            Place::find().and_then(|place| HostSettings::of_file(rest.as_bytes(), place)?.config(&Default::default()))
     {
         let file = config_file.display();
         report.left_to_do.push(format!("unless you join again, correct the settings that remain in {file}: {why}"));
@@ -62,19 +64,39 @@ pub(super) async fn retire(config: &Config, report: &mut LeaveReport) {
     if has_had_a_node(config) {
         withdraw(config, report).await;
     }
-    let cleaned = cleanup(config, &lock).await;
-    let is_clean = cleaned.iter().all(Result::is_ok);
-    report.lines.extend(cleaned);
-    // A host that joins again is a new one, and gets every default.
-    if is_clean {
-        report.lines.extend(remove_file(&config.state_dir.join(Installed::FILE)));
-    }
+    report.lines.extend(forget(config, &lock).await);
     if api::is_obtained_by_us(&config.kubeconfig) {
         report.lines.extend(remove_file(&config.kubeconfig));
     }
     if let Some(file) = config.bootstrap_kubeconfig.as_deref().filter(|file| api::is_written_by_join(file)) {
         report.lines.extend(remove_file(file));
     }
+}
+
+/// A host that joins again is a new one, and gets every default.
+async fn forget(config: &Config, lock: &Lock) -> Vec<Line> {
+    let mut lines = cleanup(config, lock).await;
+    if lines.iter().all(Result::is_ok) {
+        let kept_by_cleanup = [Installed::FILE, StoredSettings::FILE];
+        lines.extend(kept_by_cleanup.iter().filter_map(|file| remove_file(&config.state_dir.join(file))));
+    }
+    lines
+}
+
+/// What `leave` does for the DaemonSet's pod, which has no unit, settings or credentials on the host.
+pub async fn uninstall(config: &Config, node: &str, lock: &Lock) -> Vec<Line> {
+    let withdrawn = match patch_node(config, node).await {
+        Ok(Withdrawal::Done) => Ok(format!("withdrew the agent's annotations, labels and conditions from Node {node}")),
+        Ok(Withdrawal::NoNode) => Ok(format!("there is no Node {node}")),
+        Ok(Withdrawal::NodeOfAnotherMachine) => Err(format!("Node {node} has none of this host's addresses")),
+        Err(why) => Err(format!("cannot withdraw from Node {node}: {why}")),
+    };
+    let mut lines = [vec![withdrawn], forget(config, lock).await].concat();
+    lines.push(with_leases(|leases| leases.lock()?.remove_if_unused()).await.map(|is_removed| {
+        if is_removed { "removed the pods' lease directory" } else { "left the leases of pods that still run" }
+            .to_owned()
+    }));
+    lines
 }
 
 async fn stop(report: &mut LeaveReport) -> Result<Lock, String> {

@@ -9,10 +9,12 @@ mod plan;
 mod pod_network;
 mod progress;
 mod unit;
+mod worker;
 
 pub use cleanup::cleanup;
 pub use join::{Request, join};
-pub use leave::leave;
+pub use leave::{leave, uninstall};
+pub use worker::set_up_worker;
 
 /// Prints a line for the person at the terminal.
 pub type Print<'a> = &'a dyn Fn(&str);

@@ -60,8 +60,8 @@ pub async fn cleanup(config: &Config) -> Vec<Line> {
     cni_files.extend(config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path));
     cni_files.extend(installed.cni_file.clone().filter(|file| file.ends_with(cni::FILE)));
     lines.extend(cni_files.iter().filter_map(|file| remove_file(file)));
-    let plugin_directory = config.network.as_ref().and_then(|network| network.cni_bin_dir.as_deref());
-    lines.extend(Directories::find(plugin_directory).our_files().iter().filter_map(|file| remove_file(file)));
+    let plugins = Directories::find(config.cni_bin_dir.as_deref()).our_files();
+    lines.extend(plugins.iter().filter_map(|file| remove_file(file)));
     for file in RuntimeFile::LEFT_BY_SERVICE {
         match file.path() {
             Ok(path) => lines.extend(remove_file(&path)),

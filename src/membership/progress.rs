@@ -68,7 +68,8 @@ pub async fn poll_host(config: &Config) -> Progress {
         Err(why) => vec![why],
     };
     let certificate = Credentials::read(&config.kubeconfig).ok().and_then(|found| found.certificate);
-    let Some(name) = certificate.and_then(|certificate| node::certified_name(&certificate.user)) else {
+    let certified = certificate.and_then(|certificate| node::certified_name(&certificate.user));
+    let Some(name) = config.node.name.clone().filter(|_| config.is_default_worker).or(certified) else {
         return Progress::Waiting(obstacles);
     };
     let has_kubelet = doctor::running_kubelet() != Ok(None);
@@ -90,7 +91,8 @@ pub async fn poll_host(config: &Config) -> Progress {
 fn judge(name: &str, node: Option<&Node>, config: &Config, has_kubelet: bool) -> Progress {
     let Some(node) = node else { return Progress::Waiting(vec![format!("there is no Node {name}")]) };
     let ready = ConditionKind::Ready.find(node);
-    let is_pod_network = config.network.as_ref().is_some_and(|network| network.cni_conf_dir.is_some());
+    let has_range = config.network.is_some() || config.awaits_range();
+    let is_pod_network = has_range && config.pod_setup.wanted_dir(config.mode).is_some();
     if ready.is_some_and(|ready| ready.status == "True") {
         Progress::Done(format!("Node {name} is Ready"))
     } else if config.is(Mode::Kubelet) && !has_kubelet {

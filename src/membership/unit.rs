@@ -44,6 +44,20 @@ pub async fn is_enabled(unit: &str) -> Result<bool, String> {
     Ok(property(unit, "UnitFileState").await?.is_some_and(|state| state == "enabled"))
 }
 
+pub async fn is_active() -> Result<bool, String> {
+    Ok(property(NAME, "ActiveState").await?.is_some_and(|state| state == "active"))
+}
+
+/// The kubelet's command line, with its variables unexpanded.
+pub async fn kubelet_command() -> Result<Option<String>, String> {
+    let shown = property("kubelet.service", "ExecStart").await?.unwrap_or_default();
+    Ok(shown.split(" ; ").find_map(|field| field.strip_prefix("argv[]=")).map(str::to_owned))
+}
+
+pub async fn restart() -> Result<(), String> {
+    run("systemctl", &["restart", NAME]).await.map(drop)
+}
+
 pub async fn enable() -> Result<(), String> {
     run("systemctl", &["enable", NAME]).await.map(drop)
 }

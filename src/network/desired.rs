@@ -1,5 +1,6 @@
 //! All that routes are planned from, apart from the kernel's state. Pure.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -43,6 +44,15 @@ impl Synced {
     }
 }
 
+/// Which routes may move between the direct path and the tunnel now. The two ends of a pair cannot move at one instant,
+/// so each first accepts both paths for a while.
+#[derive(Debug)]
+pub enum Moves {
+    /// For a process that does not stay to finish a move.
+    All,
+    Due(BTreeSet<IpNet>),
+}
+
 #[derive(Debug)]
 pub struct Desired {
     pub config: NetworkConfig,
@@ -58,6 +68,7 @@ pub struct Desired {
     pub key: Option<PrivateKey>,
     /// `--encrypt` is off, and peers have had time to stop sending to a WireGuard device from before.
     pub is_drained: bool,
+    pub moves: Moves,
 }
 
 impl Desired {
@@ -73,6 +84,7 @@ impl Desired {
             synced: Synced::Nothing,
             key: None,
             is_drained: false,
+            moves: Moves::All,
         }
     }
 

@@ -48,3 +48,29 @@ pub fn endangered_accept_ra(link: &str) -> Option<String> {
     let accept_ra = format!("net/ipv6/conf/{link}/accept_ra");
     if sysctl::read(&accept_ra)? == "1" { Some(accept_ra) } else { None }
 }
+
+/// The settings that kubeadm's preflight reads. IPv6's changes no link that exists, but one that is made later would
+/// ignore router advertisements, so it is taken back on drop.
+pub struct ForPreflight {
+    has_set_ipv6: bool,
+}
+
+const IPV6_DEFAULT: &str = "net/ipv6/conf/default/forwarding";
+
+impl ForPreflight {
+    pub fn switch_on() -> Result<ForPreflight, String> {
+        const WHY: &str = "kubeadm checks it";
+        let has_set_ipv6 = sysctl::read(IPV6_DEFAULT).is_some_and(|value| value == "0");
+        sysctl::raise(setting(Family::V4), 1, WHY)?;
+        sysctl::raise(IPV6_DEFAULT, 1, WHY)?;
+        Ok(ForPreflight { has_set_ipv6 })
+    }
+}
+
+impl Drop for ForPreflight {
+    fn drop(&mut self) {
+        if self.has_set_ipv6 && !is_on(Family::V6) {
+            sysctl::write(IPV6_DEFAULT, "0", "the agent no longer waits for kubeadm").ok();
+        }
+    }
+}

@@ -12,7 +12,7 @@ pub mod testing;
 mod transport;
 mod view;
 
-pub use desired::{Desired, Synced};
+pub use desired::{Desired, Moves, Synced};
 pub use kernel::{Kernel, Linux, Outcomes, snapshot};
 #[cfg(test)]
 pub use mirror::Scope;

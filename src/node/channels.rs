@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{mpsc, watch};
 
+use super::agent_info::Warning;
 use super::lease::{LeaseRequest, LeaseStatus};
 use super::wanted::{own_node, provided_node_ip};
 use crate::address::Published;
@@ -24,6 +25,7 @@ pub struct Inputs {
     pub network: watch::Receiver<Option<Report>>,
     pub findings: watch::Receiver<Option<Findings>>,
     pub credential_faults: watch::Receiver<Option<Vec<CredentialFault>>>,
+    pub settings_warnings: watch::Receiver<Option<Vec<Warning>>>,
     pub diagnosis: watch::Receiver<Option<Diagnosis>>,
     pub stand_in: watch::Receiver<Presence>,
     pub record: watch::Receiver<RecordState>,
@@ -48,6 +50,7 @@ impl Inputs {
             Ok(()) = self.network.changed() => None,
             Ok(()) = self.findings.changed() => None,
             Ok(()) = self.credential_faults.changed() => None,
+            Ok(()) = self.settings_warnings.changed() => None,
             Ok(()) = self.diagnosis.changed() => None,
             Ok(()) = self.stand_in.changed() => None,
             Ok(()) = self.record.changed() => None,

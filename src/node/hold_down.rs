@@ -146,6 +146,11 @@ fn remedy(change: &Change, node: &str) -> String {
         Change::Label(key, Some(value)) => {
             format!("an administrator can run `kubectl label node {node} {key}={value}`")
         }
+        Change::RemoveTaint if crate::base::pod::is_in_pod() => {
+            "the DaemonSet's pod may not change taints. Run the kubelet without --cloud-provider=external, or install \
+             the package"
+                .to_owned()
+        }
         Change::RemoveTaint => {
             "a node identity may not change taints. Give the agent its own identity from rbac.yaml, \
                               or let it create the Node with --register"

@@ -67,6 +67,7 @@ impl Rig {
             diagnosis: diagnosis.subscribe(),
             stand_in: constant(Default::default()),
             record: constant(Default::default()),
+            settings_warnings: constant(None),
             lease_status: lease_status.subscribe(),
         };
         let outputs = Outputs {

@@ -333,7 +333,12 @@ impl NodeTask {
         let credential_faults = self.inputs.credential_faults.borrow();
         let of_credentials =
             credential_faults.as_ref().map(|faults| faults.iter().map(|it| Warning::new(it.reason(), it)).collect());
-        let sources = [("host", of_host), ("credentials", of_credentials), ("node", self.reporter.warnings())];
+        let sources = [
+            ("host", of_host),
+            ("credentials", of_credentials),
+            ("node", self.reporter.warnings()),
+            ("settings", self.inputs.settings_warnings.borrow().clone()),
+        ];
         sources.into_iter().filter_map(|(source, warnings)| Some((source.to_owned(), warnings?))).collect()
     }
 

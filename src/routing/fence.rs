@@ -25,15 +25,18 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> Fences
     // Behind a proxy the server's address may never be known, and pods must not start before the fence stands.
     let awaits_server = view.server.is_empty() && view.local.pod_cidrs.is_empty() && !view.may_remove();
     let knows_hosts = !view.local.addresses.is_empty() && !awaits_server;
+    let is_in_cluster = |range: &IpNet| view.config.cluster_cidrs.iter().any(|cluster| cluster.contains(range));
+    let may_hide_server = |range: &IpNet| view.holds_host(*range) || !is_in_cluster(range);
     let wanted = if !is_fenced(view.config) {
         BTreeSet::new()
     } else if knows_hosts && view.service_addresses.is_some() {
         wanted(view, region, verdicts)
     } else {
-        installed.iter().copied().filter(|range| !view.holds_host(*range)).collect()
+        installed.iter().copied().filter(|range| !may_hide_server(range)).collect()
     };
-    // A fence over the API server goes at once, as it would block the peer list that other removals wait for.
-    let may_go = |range: &&IpNet| view.may_remove() || view.holds_host(**range);
+    // A fence over the API server goes at once, as it would block the peer list that other removals wait for. One from
+    // a wider cluster range may be over the server behind a balancer.
+    let may_go = |range: &&IpNet| view.may_remove() || may_hide_server(range);
     Fences {
         additions: wanted.difference(&installed).map(|range| Write::AddRoute(Route::fence(*range))).collect(),
         removals: installed

@@ -16,7 +16,7 @@ use crate::base::device::Device;
 use crate::base::ip::Family;
 use crate::config::{Encrypt, Routing};
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
-use crate::network::{NextHop, View};
+use crate::network::{Moves, NextHop, View};
 use crate::peers::{Peer, probe_address};
 use crate::wireguard;
 
@@ -31,6 +31,10 @@ pub struct Plan {
     pub devices: BTreeSet<Device>,
     /// The links on which a peer may send IPv4 in plain while our route to it is encrypted.
     pub changeover_links: BTreeSet<u32>,
+    /// The links of both plain paths, for each peer whose IPv4 route moves from one to the other.
+    pub moving_links: BTreeSet<u32>,
+    /// The pod CIDRs that stay on their old path, as their move is not due.
+    pub held_moves: Vec<IpNet>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +160,7 @@ impl Planner<'_> {
     fn route(&mut self, claim: &PodCidrClaim<'_>, path: Path) -> RouteVerdict {
         let PodCidrClaim { cidr, peer } = *claim;
         self.plan.devices.extend(path.device(Family::of_net(cidr)));
+        let path = self.time_move(claim, path);
         if path == Path::Wireguard {
             self.prepare_changeover(claim);
         }
@@ -184,6 +189,21 @@ impl Planner<'_> {
             _ => None,
         };
         verdict(claim, State::of(path), Some(wanted), reason)
+    }
+
+    /// The path to use for now, where `wanted` would move the route between the direct path and the tunnel.
+    fn time_move(&mut self, claim: &PodCidrClaim<'_>, wanted: Path) -> Path {
+        let (view, family) = (self.view, Family::of_net(claim.cidr));
+        let Moves::Due(due) = &view.moves else { return wanted };
+        let Some(installed) = path::other_plain_path(view, claim, wanted) else { return wanted };
+        if family == Family::V4 {
+            self.plan.moving_links.extend([installed, wanted].iter().filter_map(|path| path.link(view, family)));
+        }
+        if due.contains(&claim.cidr) {
+            return wanted;
+        }
+        self.plan.held_moves.push(claim.cidr);
+        installed
     }
 
     /// Pods that still run in a range that this Node once had must not hide those of the peer that has it now.

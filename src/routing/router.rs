@@ -43,6 +43,8 @@ pub struct Router<K> {
     wireguard: WireguardPeers,
     reverse_path: ReversePath,
     neighbour_limits: NeighbourLimits,
+    /// The pod CIDRs that plans have left on their old path. The task takes them.
+    pub held_moves: Vec<IpNet>,
 }
 
 /// One call of [`Router::converge`].
@@ -79,6 +81,7 @@ impl<K: Kernel> Router<K> {
             wireguard: WireguardPeers::default(),
             reverse_path: ReversePath::new(state_dir),
             neighbour_limits: NeighbourLimits::default(),
+            held_moves: Vec::new(),
         }
     }
 
@@ -217,6 +220,8 @@ impl<K: Kernel> Router<K> {
                 }
                 let view = View::new(pass.desired, &self.mirror);
                 self.reverse_path.loosen(&mut self.kernel, &view, &plan.changeover_links, pass.health).await;
+                self.reverse_path.loosen_for_move(&mut self.kernel, &view, &plan.moving_links, pass.health).await;
+                self.held_moves.append(&mut plan.held_moves);
                 let is_missing = |step: &Step| matches!(step.write, Write::AddRoute(_));
                 if region.prefix_len() == 0 && plan.steps.iter().any(is_missing) {
                     pass.health.raise(MISSING_ROUTES, Severity::Starting, "installing routes");

@@ -1,10 +1,12 @@
 //! The routing loop. It owns what is desired, feeds it to the router, and tells the rest of the agent how it went.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -21,12 +23,14 @@ use crate::base::retry::{RateLimiter, jittered, until};
 use crate::base::{publish, store};
 use crate::config::{Encrypt, NetworkConfig};
 use crate::health::{Health, Readiness, Severity};
-use crate::network::{Availability, Desired, Kernel, Report, Synced, View};
+use crate::network::{Availability, Desired, Kernel, Moves, Report, Synced, View};
 use crate::peers::{LocalNode, OwnNode, Peer, Saver, StoredPeers};
 use crate::wireguard::{self, Drain, key};
 
 /// Long enough to try each endpoint of a new peer.
 const TIME_TO_ENCRYPT: Duration = Duration::from_secs(60);
+/// Both ends of a pair wait this long from when they learn of a new path, and so move at nearly the same moment.
+const BEFORE_A_MOVE: Duration = Duration::from_secs(5);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Inputs {
@@ -45,6 +49,8 @@ pub struct Inputs {
     pub service_addresses: watch::Receiver<Option<Vec<IpAddr>>>,
     pub queries: mpsc::Receiver<Query>,
     pub stopping: watch::Receiver<bool>,
+    /// Whether the process ends as soon as it is ready.
+    pub once: bool,
 }
 
 pub struct RoutingTask<K> {
@@ -62,6 +68,8 @@ pub struct RoutingTask<K> {
     /// Since when some peer has failed to encrypt. Polling WireGuard keeps the passes coming meanwhile.
     plain_since: Option<Instant>,
     drain: Drain,
+    /// When each held route moves between the direct path and the tunnel.
+    move_times: BTreeMap<IpNet, Instant>,
 }
 
 impl<K: Kernel> RoutingTask<K> {
@@ -79,6 +87,7 @@ impl<K: Kernel> RoutingTask<K> {
             router: Router::new(kernel, state_dir),
             state_dir: state_dir.to_owned(),
             drain: Drain::default(),
+            move_times: BTreeMap::new(),
             reporter: Reporter::default(),
             plain_since: None,
             saver: Saver::new(state_dir.to_owned(), health.clone()),
@@ -98,6 +107,9 @@ impl<K: Kernel> RoutingTask<K> {
         }
         if let Some(name) = name.filter(|_| !self.desired.config.encrypt.is_off()) {
             self.desired.key = key::load_or_make(&self.state_dir, name, &self.health).await;
+        }
+        if !self.inputs.once {
+            self.desired.moves = Moves::Due(BTreeSet::new());
         }
         self.router.resume(&self.desired).await;
         // A stored range must not be routed before it has been checked against the server's address.
@@ -128,6 +140,7 @@ impl<K: Kernel> RoutingTask<K> {
                     self.schedule_save();
                 }
                 () = until(self.drain.ends) => self.end_drain(),
+                () = until(self.move_times.values().min().copied()) => self.release_due_moves(),
                 () = until(self.saver.due()) => self.save(),
                 () = self.saver.written(self.desired.peers.all().len()) => {}
                 _ = self.inputs.stopping.changed() => break,
@@ -247,6 +260,24 @@ impl<K: Kernel> RoutingTask<K> {
         self.inputs.admissions.send(NodeEvent::Listed(self.desired.peers.all().cloned().collect())).ok();
     }
 
+    fn release_due_moves(&mut self) {
+        let now = Instant::now();
+        let due: BTreeSet<IpNet> = self.move_times.extract_if(.., |_, time| *time <= now).map(|(it, _)| it).collect();
+        self.router.peers_changed(self.desired.widen(due.iter().copied().collect()));
+        self.desired.moves = Moves::Due(due);
+    }
+
+    /// Peers can have learnt of this host's `routing` only once it has reached the API server.
+    fn schedule_moves(&mut self) {
+        if let Moves::Due(due) = &mut self.desired.moves {
+            due.clear();
+        }
+        let time = Instant::now() + BEFORE_A_MOVE;
+        for cidr in self.router.held_moves.drain(..).filter(|_| self.desired.synced == Synced::Everything) {
+            self.move_times.entry(cidr).or_insert(time);
+        }
+    }
+
     fn end_drain(&mut self) {
         self.drain.finish(&mut self.desired);
         if self.router.mirror().own_device(Device::Wireguard).is_some() {
@@ -275,6 +306,7 @@ impl<K: Kernel> RoutingTask<K> {
         let started = Instant::now();
         self.readiness.supervised(self.router.converge(&self.desired, &self.health)).await;
         self.health.metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
+        self.schedule_moves();
         self.publish();
         self.health.clear(MISSING_ROUTES);
     }

@@ -14,6 +14,7 @@ use super::state::{ServiceStatus, Snapshot};
 use crate::health::Health;
 use crate::host::LookRequest;
 use crate::network::{Availability, Report};
+use crate::node::Warning;
 use crate::peers::Records;
 use crate::routing::RoutingHandle;
 use crate::stand_in::Presence;
@@ -24,6 +25,7 @@ const CONNECTION_DEADLINE: Duration = Duration::from_secs(60);
 pub struct SnapshotServer {
     pub health: Rc<Health>,
     pub clone_conflict: watch::Receiver<Option<String>>,
+    pub settings_warnings: watch::Receiver<Option<Vec<Warning>>>,
     pub report: watch::Receiver<Option<Report>>,
     pub records: watch::Receiver<Records>,
     pub stand_in: watch::Receiver<Presence>,
@@ -34,7 +36,7 @@ pub struct SnapshotServer {
 
 impl SnapshotServer {
     /// Never returns.
-    pub async fn run(self, listener: UnixListener) {
+    pub async fn run(self, listener: Rc<UnixListener>) {
         let server = Rc::new(self);
         loop {
             match listener.accept().await {
@@ -49,7 +51,8 @@ impl SnapshotServer {
     async fn answer(self: Rc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let obstacles = self.health.obstacles().into_iter().map(|concern| concern.message).collect();
         let clone_conflict = self.clone_conflict.borrow().clone();
-        send(&mut stream, ServiceStatus { obstacles, clone_conflict }).await?;
+        let settings_warnings = self.settings_warnings.borrow().clone().unwrap_or_default();
+        send(&mut stream, ServiceStatus { obstacles, clone_conflict, settings_warnings }).await?;
         // Any byte asks for the snapshot.
         stream.read_u8().await?;
         send(&mut stream, self.snapshot().await).await

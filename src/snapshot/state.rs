@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::NetworkConfig;
 use crate::faults::Findings;
 use crate::network::Synced;
+use crate::node::Warning;
 use crate::peers::StoredPeers;
 use crate::stand_in::{Absence, Profile};
 
@@ -18,6 +19,7 @@ pub struct ServiceStatus {
     pub obstacles: Vec<String>,
     /// Why the service leaves its Node to another machine, which takes longer to see than `doctor` has.
     pub clone_conflict: Option<String>,
+    pub settings_warnings: Vec<Warning>,
 }
 
 /// The pod network as the service has it. Sent on request, since it takes a new look at the host.

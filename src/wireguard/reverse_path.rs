@@ -1,7 +1,8 @@
-//! Strict `rp_filter` while a pair of hosts changes between plain and encrypted routes.
+//! Strict `rp_filter` while a pair of hosts changes its path: between plain and encrypted, or direct and tunnelled.
 //!
-//! The two cannot move at one instant, and a strict link drops what the slower still sends in plain. So that link is
-//! loose for the time of the change, and then gets its own setting back.
+//! The two cannot move at one instant, and a strict link drops what the slower still sends by it. So that link is
+//! loose for the time of the change, and then gets its own setting back. That is 30 s after the last move, or up to
+//! 80 s in a large cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::network::{Kernel, View};
 const SUBJECT: &str = "rp_filter";
 /// Added to the time that a peer may take to notice a handshake.
 const MARGIN: Duration = Duration::from_secs(20);
-const WHY: &str = "a peer may send in plain while this host encrypts";
+const WHY: &str = "a peer may still send by another path than this host does";
 
 /// The links' original settings. They are stored before they are changed, so that a crash leaves no link loose for
 /// good.
@@ -41,7 +42,7 @@ impl SavedRpFilters {
     pub fn restore(&self, kernel: &mut impl Kernel) -> Result<(), String> {
         for (link, before) in &self.links {
             if kernel.rp_filter(link) == Some(RpFilter::Loose) {
-                kernel.set_rp_filter(link, *before, "no route is moving between plain and encrypted any more")?;
+                kernel.set_rp_filter(link, *before, "no route is moving to another path any more")?;
             }
         }
         Ok(())
@@ -52,11 +53,18 @@ pub struct ReversePath {
     state_dir: PathBuf,
     saved: SavedRpFilters,
     restore_at: Option<Instant>,
+    /// Whether a link is loose for a move between the plain paths, which does not end with the encryption.
+    has_plain_move: bool,
 }
 
 impl ReversePath {
     pub fn new(state_dir: &Path) -> ReversePath {
-        ReversePath { state_dir: state_dir.to_owned(), saved: SavedRpFilters::default(), restore_at: None }
+        ReversePath {
+            state_dir: state_dir.to_owned(),
+            saved: SavedRpFilters::default(),
+            restore_at: None,
+            has_plain_move: false,
+        }
     }
 
     /// Takes over what an earlier run has left loose.
@@ -89,6 +97,18 @@ impl ReversePath {
         self.postpone(view);
     }
 
+    /// As [`ReversePath::loosen`], for a route that moves between the direct path and the tunnel.
+    pub async fn loosen_for_move(
+        &mut self,
+        kernel: &mut impl Kernel,
+        view: &View<'_>,
+        links: &BTreeSet<u32>,
+        health: &Health,
+    ) {
+        self.has_plain_move |= !links.is_empty();
+        self.loosen(kernel, view, links, health).await;
+    }
+
     /// udev may give a new device the host's default after we have set ours. WireGuard's is always loose, as it
     /// checks each packet's source against the peer that sent it.
     pub fn keep_loose(&self, kernel: &mut impl Kernel, health: &Health) {
@@ -102,13 +122,13 @@ impl ReversePath {
 
     /// The links stay loose for as long as the device is being drained.
     pub async fn restore_if_due(&mut self, kernel: &mut impl Kernel, view: &View<'_>, health: &Health) {
-        if !self.restore_at.is_some_and(|due| view.is_drained || due <= Instant::now()) {
+        if !self.restore_at.is_some_and(|due| (view.is_drained && !self.has_plain_move) || due <= Instant::now()) {
             return;
         }
         if view.config.encrypt.is_off() && device::ready(view).is_some() {
             return self.postpone(view);
         }
-        self.restore_at = None;
+        (self.restore_at, self.has_plain_move) = (None, false);
         if health.track(SUBJECT, Severity::Warning, self.saved.restore(kernel)).is_some() {
             self.saved = SavedRpFilters::default();
             let deleted = store::delete(&self.state_dir.join(SavedRpFilters::FILE)).await;

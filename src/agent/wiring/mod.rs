@@ -8,21 +8,23 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use tokio::net::UnixListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::address::Published;
 use crate::api::Api;
 use crate::base::failure::Failure;
+use crate::base::pod;
 use crate::cloud::{Instance, Notice, Provider};
-use crate::config::{Config, Mode, NetworkConfig};
-use crate::faults::Findings;
+use crate::cluster_settings::{Follower, Start, ThisCluster};
+use crate::config::{Config, HostSettings, Mode, NetworkConfig, StoredSettings};
+use crate::faults::{Findings, await_confinement};
 use crate::health::{Health, Readiness};
 use crate::host::LookRequest;
 use crate::machine::Machine;
 use crate::netlink;
 use crate::network::Report;
-use crate::node::{Identity, certified_name, is_named_by_certificate, node_name};
+use crate::node::{Identity, Warning, certified_name, is_named_by_certificate, node_name};
 use crate::peers::{OwnNode, RecordState, Records, WantedRecord};
 use crate::probe::Diagnosis;
 use crate::routing::{Query, RoutingHandle};
@@ -74,6 +76,7 @@ struct Latest {
     diagnosis: watch::Sender<Option<Diagnosis>>,
     stand_in: watch::Sender<Presence>,
     expects_services: watch::Sender<bool>,
+    settings_warnings: watch::Sender<Option<Vec<Warning>>>,
     /// Whether the cluster has records.
     records: watch::Sender<Records>,
     wanted_record: watch::Sender<WantedRecord>,
@@ -107,7 +110,7 @@ impl Wiring {
         stopping: watch::Receiver<bool>,
     ) -> Result<(Wiring, Requests), Failure> {
         let api = Api::new(&config.kubeconfig, health.clone())
-            .awaiting_kubeconfig(config.bootstrap_kubeconfig.is_some())
+            .awaiting_kubeconfig(config.bootstrap_kubeconfig.is_some() || config.is_default_worker)
             .obeying_retry_after(once);
         let (routing, queries) = RoutingHandle::new();
         let (looks, look_requests) = mpsc::channel(1);
@@ -146,10 +149,36 @@ impl Wiring {
         Ok(())
     }
 
+    pub fn follower(
+        &self,
+        host: Rc<HostSettings>,
+        stored: StoredSettings,
+        start: Start,
+        reread: Rc<Notify>,
+    ) -> Follower<ThisCluster> {
+        let report = self.latest.report.subscribe();
+        Follower {
+            cluster: ThisCluster { api: self.api.clone(), routing: self.routing.clone(), report },
+            health: self.health.clone(),
+            readiness: Readiness::new(self.health.clone(), "a reading of the cluster's settings"),
+            warnings: self.latest.settings_warnings.clone(),
+            host,
+            stored,
+            start,
+            reread,
+        }
+    }
+
+    pub async fn await_confinement(&self, node: &str) {
+        tracing::info!("running in a pod: {}", pod::LIMITS);
+        await_confinement(&self.api, node, &self.health).await;
+    }
+
     pub fn snapshot_server(&self) -> SnapshotServer {
         SnapshotServer {
             health: self.health.clone(),
             clone_conflict: self.latest.clone_conflict.subscribe(),
+            settings_warnings: self.latest.settings_warnings.subscribe(),
             report: self.latest.report.subscribe(),
             records: self.latest.records.subscribe(),
             stand_in: self.latest.stand_in.subscribe(),

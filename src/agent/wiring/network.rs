@@ -12,7 +12,7 @@ use crate::base::failure::Failure;
 use crate::config::{Encrypt, Mode, NetworkConfig, Routing};
 use crate::firewall::peer_filter::{self, PeerFilterTask};
 use crate::health::Readiness;
-use crate::host::{HostChannels, HostTask, ThisHost};
+use crate::host::{HostChannels, HostTask, ThisHost, flannel};
 use crate::network::Linux;
 use crate::nftables::HostTables;
 use crate::peers::{Peer, PeerSource, RecordTask};
@@ -79,6 +79,7 @@ impl Wiring {
             service_addresses,
             queries: requests.queries,
             stopping: self.stopping.clone(),
+            once: self.once,
         };
         let kernel = Linux::open(&network.cluster_cidrs).map_err(netlink_failure)?;
         let task =
@@ -87,6 +88,9 @@ impl Wiring {
 
         if !self.once {
             self.start_probes(network, suspects, kubernetes_service, tasks);
+        }
+        if network.adopt_routes {
+            spawn(tasks, flannel::retire_devices());
         }
         Ok(())
     }

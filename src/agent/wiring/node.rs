@@ -9,6 +9,7 @@ use super::{EVENTS_IN_FLIGHT, Tasks, Wiring, spawn};
 use crate::api::wire::{self, Object};
 use crate::api::{self, Selection};
 use crate::base::failure::Failure;
+use crate::base::ip::Family;
 use crate::config::Mode;
 use crate::faults::{CredentialFault, watch_credentials};
 use crate::kubelet;
@@ -47,6 +48,7 @@ impl Wiring {
             network: latest.report.subscribe(),
             findings: latest.findings.subscribe(),
             credential_faults,
+            settings_warnings: latest.settings_warnings.subscribe(),
             diagnosis: latest.diagnosis.subscribe(),
             stand_in: latest.stand_in.subscribe(),
             record: latest.record.subscribe(),
@@ -76,6 +78,7 @@ impl Wiring {
 
     fn start_kubelet(&self, name: &str, tasks: &mut Tasks) {
         let inputs = kubelet::Inputs {
+            families: self.config.addresses.cluster_cidrs.iter().copied().map(Family::of_net).collect(),
             addresses: self.latest.addresses.subscribe(),
             own: self.latest.own.subscribe(),
             provided: self.latest.provided.subscribe(),

@@ -9,6 +9,7 @@ mod reachability;
 pub mod records;
 mod renewal;
 mod resolve;
+pub mod settings;
 mod state;
 
 pub use exchange::{Limits, REPLY_DEADLINE};

@@ -1,12 +1,14 @@
 //! The state that all requests share, and the signals that make tasks start over.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::config::Cluster;
+use ring::digest::{SHA256, digest};
 use tokio::sync::futures::Notified;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
@@ -156,6 +158,13 @@ impl Api {
 
     pub fn certificate(&self) -> Option<Certificate> {
         self.connection.borrow().credentials.as_ref()?.certificate.clone()
+    }
+
+    /// The SHA-256 of each certificate authority in the kubeconfig, which tell one cluster from another.
+    pub fn authorities(&self) -> BTreeSet<String> {
+        let connection = self.connection.borrow();
+        let roots = connection.credentials.iter().flat_map(|it| it.config.root_cert.iter().flatten());
+        roots.map(|root| digest(&SHA256, root).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()).collect()
     }
 
     pub(in crate::api) fn cluster(&self) -> Option<Cluster> {

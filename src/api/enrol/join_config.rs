@@ -10,22 +10,21 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::{AuthInfo, Cluster};
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::cluster_info::{self, Authorities, CaHash, ClusterInfoError, Token};
 use crate::api::auth::{Credentials, kubeconfig, server_url};
 use crate::api::client::Api;
+use crate::api::client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsSource};
 use crate::api::error::{CredentialsError, Error};
 use crate::base::retry::Backoff;
-use crate::base::yaml;
 use crate::health::Health;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// Marks a bootstrap kubeconfig that `join` wrote; its value holds the format's version.
 const EXTENSION: &str = "kube-node-agent-join";
-const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Install shows";
+const BY_HAND: &str = "give the agent a bootstrap kubeconfig by hand, as the manual's page Other set-ups shows";
 
 /// The endpoint, token and CA hashes of a `kubeadm join` command.
 pub struct JoinConfig {
@@ -95,15 +94,10 @@ impl From<Error> for JoinError {
 pub struct Discovered {
     /// Holds the token.
     pub bootstrap_kubeconfig: Vec<u8>,
-    pub ranges: Ranges,
-}
-
-/// From kubeadm-config: lists with commas, each empty if it is unset or the token may not read it.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Ranges {
-    pub pod_subnet: String,
-    pub service_subnet: String,
+    /// kubeadm's, by the keys of our settings. Empty if the token may not read them.
+    pub ranges: BTreeMap<String, String>,
+    /// The text of the cluster's settings, if the token may read any.
+    pub settings: Option<String>,
 }
 
 impl JoinConfig {
@@ -150,8 +144,10 @@ impl JoinConfig {
         let user = AuthInfo { token: Some(self.token.whole()), ..AuthInfo::default() };
         let credentials = Credentials::of(self.cluster(Some(&proven.all)), user).map_err(JoinError::Other)?;
         let bootstrap_kubeconfig = self.kubeconfig(&credentials);
-        let ranges = self.read_ranges(&Api::with_credentials(credentials, Rc::new(Health::silent()))).await?;
-        Ok(Discovered { bootstrap_kubeconfig, ranges })
+        let api = Api::with_credentials(credentials, Rc::new(Health::silent()));
+        let ranges = self.read_text(&api, KUBEADM_CONFIG).await?.as_deref().map(Ranges::parse).transpose();
+        let ranges = ranges.inspect_err(|why| tracing::warn!("{why}")).unwrap_or_default().unwrap_or_default();
+        Ok(Discovered { bootstrap_kubeconfig, ranges, settings: self.read_text(&api, CLUSTER_SETTINGS).await? })
     }
 
     fn cluster(&self, authorities: Option<&str>) -> Cluster {
@@ -171,24 +167,13 @@ impl JoinConfig {
     }
 
     /// This request also proves that the server accepts the token.
-    async fn read_ranges(&self, api: &Api) -> Result<Ranges, JoinError> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct ClusterConfiguration {
-            networking: Ranges,
-        }
-        let data = match config_map(api, "kube-system", "kubeadm-config").await {
+    async fn read_text(&self, api: &Api, source: SettingsSource) -> Result<Option<String>, JoinError> {
+        match config_map(api, "kube-system", source.name).await {
             Err(Error::Credentials(CredentialsError::Rejected { .. })) => {
-                return Err(JoinError::Rejected(self.token.id.clone()));
+                Err(JoinError::Rejected(self.token.id.clone()))
             }
-            outcome => outcome?.unwrap_or_default(),
-        };
-        let Some(text) = data.get("ClusterConfiguration") else { return Ok(Ranges::default()) };
-        let configuration = yaml::parse::<ClusterConfiguration>(text.as_bytes()).unwrap_or_else(|why| {
-            tracing::warn!("ignoring the ConfigMap kube-system/kubeadm-config, which is not valid: {why}");
-            ClusterConfiguration::default()
-        });
-        Ok(configuration.networking)
+            outcome => Ok(outcome?.and_then(|mut data| data.remove(source.key))),
+        }
     }
 
     /// It names the proxy that this process took, since the service does not inherit a shell's variables.

@@ -9,4 +9,4 @@ mod signing;
 #[cfg(fuzzing)]
 pub use cluster_info::fuzz as fuzz_cluster_info;
 pub use cluster_info::{CaHash, Token};
-pub use join_config::{JoinConfig, Ranges, is_written_by_join};
+pub use join_config::{JoinConfig, is_written_by_join};

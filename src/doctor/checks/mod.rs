@@ -16,10 +16,12 @@ mod tests;
 use std::path::Path;
 
 use super::facts::Facts;
-use super::finding::{Check, Finding, List, fail, given, pass};
+use super::finding::{Check, Finding, List, fail, given, pass, skip};
 use super::remedy;
+use crate::base::pod;
 use crate::base::text::join;
 use crate::config::{MODE_REQUIRED, Mode};
+use crate::snapshot::Service;
 
 pub fn all(facts: &Facts) -> Vec<Check> {
     let Facts { config, file, login, cluster, .. } = facts;
@@ -57,6 +59,10 @@ pub fn all(facts: &Facts) -> Vec<Check> {
     });
     list.add("kubelet", config.is(Mode::Standalone), || given(&facts.kubelet, |pid| node::kubelet(*pid, file)));
     list.add("service", has_mode, || given(&facts.service, |found| service::service(found, facts.has_other_settings)));
+    if let Ok(Service::Answering { status, .. }) = &facts.service {
+        list.add("cluster-settings", true, || service::cluster_settings(&status.settings_warnings));
+    }
+    list.add("pod", pod::is_in_pod(), || skip(pod::LIMITS));
     match &facts.network {
         Some(Ok(network)) if has_mode => pod_network::add_checks(&mut list, facts, network),
         Some(Err(why)) if has_mode => list.add("peers", true, || fail(why, &as_root)),

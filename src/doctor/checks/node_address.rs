@@ -42,7 +42,7 @@ fn remedy(facts: &AddressFacts<'_>) -> String {
         return note(format!("Restart the kubelet with {flag}. Without systemd, nothing does that for you."));
     }
     let advice = match facts.node_ip {
-        Ok(NodeIp::FromDropIn(_)) => {
+        Ok(NodeIp::FromDropIn(_) | NodeIp::BeforeDropIn) => {
             "kube-node-agent-kubelet.path restarts the kubelet within seconds, if it and the service run. By hand:"
                 .to_owned()
         }

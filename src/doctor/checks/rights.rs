@@ -1,5 +1,6 @@
 //! Whether our credentials may do all that this mode needs, and no more.
 
+use crate::base::pod;
 use crate::base::text::join;
 use crate::config::{Config, Mode};
 use crate::doctor::cluster::Login;
@@ -47,6 +48,10 @@ pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login,
 
 pub fn confinement(dry_runs: &DryRuns, user: &str) -> Finding {
     if let Some(fault) = CredentialFault::of_dry_runs(dry_runs, user) {
+        if user == pod::USER {
+            let remedy = "kube-node-agent manifests daemonset --image REF | kubectl apply -f -";
+            return fail(fault.to_string(), as_administrator(remedy)).because([fault.reason()]);
+        }
         let remedy = [
             apply_rbac(),
             note("If that fails, as before Kubernetes 1.30, or this check still does, take the rights back:"),

@@ -1,8 +1,10 @@
 //! Whether the service runs, and is ready.
 
-use crate::base::text::printable;
+use crate::base::text::{join, printable};
+use crate::cluster_settings::DIFFERS;
 use crate::doctor::finding::{Finding, fail, pass};
-use crate::doctor::remedy::{RESTART, note};
+use crate::doctor::remedy::{RESTART, as_administrator, note};
+use crate::node::Warning;
 use crate::snapshot::Service;
 
 const START: &str = "systemctl enable --now kube-node-agent";
@@ -34,5 +36,17 @@ pub fn service(service: &Service, has_other_settings: bool) -> Finding {
             format!("{} is not ready: {}{remark}", named(pid), printable(&status.obstacles.join("; "))),
             format!("{}\n{READ_LOG}", note("Fix what it names; it then goes on by itself. Its log has more:")),
         ),
+    }
+}
+
+/// A host may differ from the cluster by intent.
+pub fn cluster_settings(warnings: &[Warning]) -> Finding {
+    let detail = join(warnings.iter().map(|warning| &warning.message), ". Also, ");
+    if warnings.is_empty() {
+        pass("the service has no edit of the cluster's settings left to take")
+    } else if warnings.iter().all(|warning| warning.reason == DIFFERS) {
+        pass(detail)
+    } else {
+        fail(detail, as_administrator("kubectl -n kube-system edit configmap kube-node-agent"))
     }
 }

@@ -39,6 +39,7 @@ impl FakeHost {
     async fn start() -> Rc<FakeHost> {
         let host = Rc::new(FakeHost::default());
         let inputs = Inputs {
+            families: Family::BOTH.into(),
             addresses: host.addresses.subscribe(),
             own: host.own.subscribe(),
             provided: host.provided.subscribe(),
@@ -114,5 +115,20 @@ fn addresses_that_are_the_agents_concern_the_kubelet_only_through_its_annotation
         host.provided.send_replace(Some("192.0.2.11".to_owned()));
         pass(3 * SECOND).await;
         assert_eq!(host.requests.get(), 1);
+    })
+}
+
+#[test]
+fn a_family_that_the_node_lacks_is_asked_for_once_the_host_has_it() {
+    with_paused_time(async {
+        let host = FakeHost::start().await;
+        let ips = vec![OLD.into(), "2001:db8::11".parse().unwrap()];
+        host.addresses.send_replace(Published { ips: ips.clone(), ..Published::default() });
+        pass(3 * SECOND).await;
+        assert!(host.health.concerns()[0].message.contains("2001:db8::11"));
+        host.usable.replace(ips.clone());
+        host.own.send_replace(Some(OwnNode { pod_cidrs: Vec::new(), kubelet_addresses: Some(ips) }));
+        pass(3600 * SECOND).await;
+        assert_eq!((host.requests.get(), host.health.concerns()), (1, vec![]));
     })
 }

@@ -106,6 +106,25 @@ pub fn choose_plain(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
     }
 }
 
+/// The plain path that our route takes now, if it is not the `wanted` one and can go on being used.
+pub fn other_plain_path(view: &View<'_>, claim: &PodCidrClaim<'_>, wanted: Path) -> Option<Path> {
+    let theirs = claim.peer.announcement.as_ref()?;
+    match wanted {
+        Path::Vxlan(tunnel) => {
+            let mut ours = view.kernel.routes.at(claim.cidr).iter().filter(|route| route.is_ours());
+            let link = ours.find(|route| route.gateway == Some(tunnel.remote))?.link;
+            direct::Path::to(view, tunnel.remote).filter(|direct| Some(direct.link) == link).map(Path::Direct)
+        }
+        Path::Direct(direct) => {
+            let remote = vxlan::installed_remote(view, claim.cidr).filter(|remote| *remote == direct.gateway)?;
+            let both_listen = matches!(theirs.routing, Routing::Auto | Routing::Vxlan)
+                && vxlan::ready(view, Family::of(remote)).is_some();
+            both_listen.then_some(Path::Vxlan(vxlan::Path { remote, port: theirs.port, vni: theirs.vni }))
+        }
+        Path::Wireguard => None,
+    }
+}
+
 /// Both ends decide from the same two modes and prefixes, so replies take the way that requests came.
 fn between_agents(
     view: &View<'_>,

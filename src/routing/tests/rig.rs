@@ -57,6 +57,7 @@ impl Rig {
             service_addresses: watch::channel(Some(Vec::new())).1,
             queries: mpsc::channel(1).1,
             stopping: stop.subscribe(),
+            once: false,
         };
         let (output, report) = watch::channel(None);
         let task = RoutingTask::new(config(settings), state_dir, kernel.clone(), health.clone(), inputs, output);

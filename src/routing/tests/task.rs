@@ -336,3 +336,32 @@ fn the_neighbour_table_grows_with_the_peers_on_the_subnet_and_never_shrinks() {
         })
     }
 }
+
+#[test]
+fn both_ends_wait_as_long_before_a_route_moves_and_both_links_are_loose_meanwhile() {
+    use crate::base::sysctl::RpFilter::{Loose, Strict};
+    with_paused_time(async {
+        let (state, kernel) = (Scratch::new(), ScriptedKernel::new());
+        kernel.tables.borrow_mut().rp_filter.insert("all".into(), Strict);
+        let loose = || kernel.tables.borrow().rp_filter.values().filter(|it| **it == Loose).count();
+        let link = || kernel.route(NEAR).unwrap().link.unwrap();
+        let mut rig = Rig::synced(kernel.clone(), state.path(), vec![near()]).await;
+        for (settings, old, new) in [("routing: vxlan", ETH0, TUNNEL4), ("routing: auto", TUNNEL4, ETH0)] {
+            rig.stop().await;
+            rig = Rig::with_settings(settings, kernel.clone(), state.path()).await;
+            rig.own.send_replace(Some(own_node()));
+            rig.send(NodeEvent::Listed(vec![near()])).await;
+            pass(4 * SECOND).await;
+            assert_eq!((link(), loose(), rig.severities()), (old, 2, vec![]), "{settings}");
+            pass(2 * SECOND).await;
+            assert_eq!((link(), loose(), rig.severities()), (new, 2, vec![]), "{settings}");
+            pass(MINUTE).await;
+            assert_eq!(loose(), 0);
+        }
+        rig.send(NodeEvent::Changed(peer("near", NEAR, "192.0.2.12/24", Some(crate::config::Routing::Vxlan)))).await;
+        pass(4 * SECOND).await;
+        assert_eq!((link(), loose()), (ETH0, 2));
+        pass(2 * SECOND).await;
+        assert_eq!((link(), loose()), (TUNNEL4, 2));
+    })
+}

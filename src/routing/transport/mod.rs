@@ -61,17 +61,20 @@ pub fn is_always_needed(config: &NetworkConfig, device: Device) -> bool {
     }
 }
 
-/// The largest pod packet that fits through this family's uplink. Room for a tunnel is left even while no peer
-/// needs one, since running pods cannot be told later.
-pub fn room(view: &View<'_>, family: Family) -> Option<u32> {
-    let overhead = if !view.config.encrypt.is_off() {
+/// What a tunnel adds to a pod's packet. It counts even while no peer needs one, since running pods cannot be told later.
+pub fn overhead(config: &NetworkConfig, family: Family) -> u32 {
+    if !config.encrypt.is_off() {
         wireguard::overhead(family)
-    } else if vxlan::is_allowed(view.config) {
+    } else if vxlan::is_allowed(config) {
         vxlan::overhead(family)
     } else {
         0
-    };
-    Some(network::inner_mtu(view.uplink(family)?.mtu, overhead, family))
+    }
+}
+
+/// The largest pod packet that fits through this family's uplink.
+pub fn room(view: &View<'_>, family: Family) -> Option<u32> {
+    Some(network::inner_mtu(view.uplink(family)?.mtu, overhead(view.config, family), family))
 }
 
 /// The least MTU with which a pod starts, if pods have IPv6. It holds for their IPv4 too.
