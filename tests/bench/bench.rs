@@ -26,7 +26,8 @@ fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("set-ups") => set_ups::main(),
         Some("encryption") => encryption::main(nodes),
-        Some("fleet") => fleet::main(nodes),
+        Some("fleet") => fleet::main(nodes, false),
+        Some("edit") => fleet::main(nodes, true),
         Some("pods") => pods::main(),
         Some("growth") => growth::main(),
         Some("worker") => worker::main(),
@@ -35,7 +36,7 @@ fn main() {
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
         eprintln!(
-            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods|worker\n       bench encryption|fleet [NODES]"
+            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods|worker\n       bench encryption|fleet|edit [NODES]"
         );
         std::process::exit(2);
     }

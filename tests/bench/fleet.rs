@@ -1,5 +1,6 @@
 //! What many real agents cost the API server, with records and without.
 
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -36,12 +37,14 @@ impl ServerCpu {
     }
 }
 
-pub fn main(nodes: usize) -> ! {
+/// With `only_edit`, it measures an edit of the cluster's settings instead.
+pub fn main(nodes: usize, only_edit: bool) -> ! {
     sealed_main(2400, || {
         let network = Network::new();
         let cluster = Cluster::start(&network);
         cluster.let_nodes_watch_nodes();
         cluster.apply_records();
+        cluster.administer("kube-node-agent manifests settings | kubectl apply -f -");
         let crowd = nodes - usize::from(AGENTS);
         cluster.add_crowd(0..crowd, NODE_KILOBYTES);
         cluster.write_crowd_records(0..crowd);
@@ -49,6 +52,9 @@ pub fn main(nodes: usize) -> ! {
         let unwatched = reports(&cluster);
         let mut fleet = Fleet { cluster: &cluster, hosts: &hosts, agents: Vec::new(), unwatched, canary: crowd };
         fleet.join();
+        if only_edit {
+            return fleet.measure_an_edit();
+        }
         let with = fleet.measure();
         cluster.switch_records(false);
         fleet.agents.iter().for_each(|agent| drop(agent.wait_for_log("watching all Nodes")));
@@ -148,6 +154,51 @@ impl Fleet<'_> {
             statistics.split_once("eth0:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
         };
         self.hosts.iter().map(of).sum::<f64>() / f64::from(AGENTS)
+    }
+
+    /// Each agent starts anew for it, and so lists the records.
+    fn measure_an_edit(&self) {
+        let before = Vec::from_iter(self.agents.iter().map(|agent| agent.log().len()));
+        let edited = Instant::now();
+        self.cluster.share_settings("vxlanChecksumOffload: false");
+        let mut followed: Vec<Option<Duration>> = vec![None; self.agents.len()];
+        wait_within(300, "all agents to follow", || {
+            for ((agent, time), start) in self.agents.iter().zip(&mut followed).zip(&before) {
+                if time.is_none() && agent.log_from(*start).contains("starting anew") {
+                    *time = Some(edited.elapsed());
+                }
+            }
+            followed.iter().all(Option::is_some)
+        });
+        sleep(Duration::from_secs(15));
+        let slowest = followed.into_iter().flatten().max().unwrap();
+
+        // The audit log has the times as text, in which the first 19 characters name the second.
+        let mut lists_in_a_second: BTreeMap<String, usize> = BTreeMap::new();
+        let mut lists_of_nodes = 0;
+        let edit = self.cluster.get("/api/v1/namespaces/kube-system/configmaps/kube-node-agent");
+        let edited_at = edit["metadata"]["creationTimestamp"].as_str().unwrap().trim_end_matches('Z');
+        for host in self.hosts {
+            for request in self.cluster.requests_by(&format!("system:node:{}", host.name)) {
+                let (second, uri) = (
+                    &request["requestReceivedTimestamp"].as_str().unwrap()[..19],
+                    request["requestURI"].as_str().unwrap(),
+                );
+                let is_narrow =
+                    ["continue=", "Selector=", "limit=1&"].iter().any(|part| format!("{uri}&").contains(part));
+                if request["verb"] == "list" && second >= edited_at && !is_narrow {
+                    *lists_in_a_second.entry(second.to_owned()).or_default() += 1;
+                    lists_of_nodes += usize::from(request["objectRef"]["resource"] == "nodes");
+                }
+            }
+        }
+        let mut table = Table::default();
+        table.begin_column("An edit of the cluster's settings");
+        table.add("Until the last agent has followed", "≤ 60 s", time(slowest));
+        table.add("Whole lists that the agents begin", "", lists_in_a_second.values().sum::<usize>().to_string());
+        table.add("… of those, lists of all Nodes", "0", lists_of_nodes.to_string());
+        table.add("… the most in one second", "", lists_in_a_second.values().max().unwrap().to_string());
+        println!("\n{table}");
     }
 
     fn measure(&mut self) -> Cost {

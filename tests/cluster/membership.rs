@@ -118,7 +118,7 @@ fn the_token_goes_only_to_a_proven_cluster_and_a_failure_leaves_nothing() {
         assert!(good.was_sent(cluster));
 
         n1.sh("mkdir /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
-        good.fail(n1, "--no-start", 78, "--mode kubelet");
+        good.fail(n1, "--no-start --mode standalone", 78, "kubelet.conf");
         n1.sh(&format!("rm -r /etc/kubernetes; mkdir /etc/kube-node-agent; echo 'mtu: 1400' > {CONFIG}"));
         good.fail(n1, "--no-start --mtu 1300", 78, "mtu");
         n1.sh("touch /var/lib/kube-node-agent/address.json");
@@ -150,9 +150,9 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
 
         // The manual's way for a cluster with no discovery data.
         let recipe =
-            example("docs/install.md", "set-cluster").replace("TOKEN", &format!("{}.{}", words.id, words.secret));
+            example("docs/setup.md", "set-cluster").replace("TOKEN", &format!("{}.{}", words.id, words.secret));
         let folder = format!("{}/etc/kube-node-agent", n2.dir);
-        let settings = write(&format!("{folder}/config.yaml"), example("docs/install.md", "bootstrapKubeconfig:"));
+        let settings = write(&format!("{folder}/config.yaml"), example("docs/setup.md", "mode: standalone"));
         cluster.administer(&format!("cd {folder}; cp {} ca.crt\n{recipe}", cluster.ca_file));
         let second = n2.start_agent("run");
         wait_condition(cluster, "n2", "Ready", "True");
@@ -172,7 +172,7 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         let said = n2.run_agent("leave").success();
         assert_mentions(&said, &["kubectl delete node n2", "/etc/kube-node-agent/bootstrap.conf"]);
         assert_eq!((n2.sh("ls /var/lib/kube-node-agent"), n2.agent_routes()), (String::new(), Vec::new()));
-        assert_eq!(read(&settings), example("docs/install.md", "bootstrapKubeconfig:"));
+        assert_eq!(read(&settings), example("docs/setup.md", "mode: standalone"));
     });
 }
 
@@ -198,7 +198,7 @@ fn join_waits_for_the_server_and_for_the_tokens_signature() {
 
 #[test]
 #[ignore = "needs root"]
-fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
+fn beside_a_kubelet_join_with_words_ends_with_a_ready_worker() {
     sealed_as_root(|| {
         let Rig { network, cluster, hosts: [n1], .. } = &Rig::bare([Near(1)]);
         Worker::prepare(cluster);
@@ -207,9 +207,11 @@ fn beside_a_kubelet_join_does_as_it_advises_and_ends_with_a_ready_worker() {
         worker.join();
         wait_condition(cluster, "n1", "Ready", "False");
 
-        let join = format!("kube-node-agent join {}", cluster.join_words(""));
-        assert_mentions(&worker.run(&join).stderr, &["--mode kubelet"]);
-        worker.sh(&format!("{join} --mode kubelet"));
+        cluster.share_settings("clusterCIDR: 10.244.0.0/16\nmtu: 1400");
+        worker.sh(&format!("kube-node-agent join {}", cluster.join_words("")));
+        let settings = worker.sh(&format!("cat {CONFIG}"));
+        assert!(settings.contains("mode: kubelet") && !settings.contains("clusterCIDR"), "{settings}");
+        assert_eq!(n1.run(&format!("cat {CNI_FILE}")).json()["plugins"][0]["mtu"], 1400);
         assert_eq!(cluster.condition("n1", "Ready")["status"], "True");
         // The router has no route to pods, so a reply takes NAT.
         let pod = n1.add_pod("p1", &[&cluster.node("n1")["spec"]["podCIDR"].as_str().unwrap().replace(".0/24", ".2")]);

@@ -42,6 +42,8 @@ printf 'd%012d\x86\xdd\x60\0\0\0\0\x20\x3a\xff%032d\x87\0\0\0\0\0\0\0%016d' 0 0 
 printf 'e\x38\0\0\0\x11\x0a\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\x06\0\x01\0t\0\0\0\x06\0\x02\0c\0\0\0\x08\0\x06\0\0\0\0\x01%b' \
   '\x0c\0\x05\x80\x08\0\x01\0\0\0\0\0' >"$corpus/trace"
 printf 'e*filter\n:INPUT DROP [1:2]\n[3:4] -A INPUT -p tcp -j REJECT\n' >"$corpus/counters"
+printf 'fclusterCIDR: 10.0.0.0/8\nmtu: 1400\n' >"$corpus/cluster-settings"
+printf 'fnetworking: {podSubnet: "10.0.0.0/8,fd00::/56", serviceSubnet: 11.0.0.0/12}\n' >"$corpus/kubeadm"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

@@ -73,7 +73,8 @@ fn upgrade_and_go_back(released: &str, current: &str) {
             assert_eq!(agent.stop(), 0);
             assert_eq!(agent.complaints(), [""; 0], "before the {step}");
             if binary == released {
-                // The changelog's step. It fails unless the upgrade has filtered the tunnel.
+                // The changelog's steps. They fail unless the upgrade has filtered the tunnel.
+                n1.sh("ip link del kna-stand-in");
                 n1.sh("nft delete table inet kube-node-agent-peers; nft delete table inet kube-node-agent-pods");
             }
             agent = start_agent(n1, binary);
@@ -83,9 +84,14 @@ fn upgrade_and_go_back(released: &str, current: &str) {
         });
         let answers_probes = |event: &String| event.starts_with("local ") && event.contains("proto 107");
         let is_fence = |event: &String| event.contains("unreachable ") && event.contains("metric 2000000");
-        // The versions give IPv4 routes different metrics.
-        let is_replaced = |event: &String| event.contains(".0/24 via ") && event.contains(" proto 107");
-        let is_expected = |event: &String| answers_probes(event) || is_fence(event) || is_replaced(event);
+        // The versions give IPv4 routes different metrics, and direct IPv6 routes different MTUs.
+        let is_replaced = |event: &String| {
+            event.contains(" proto 107") && (event.contains(".0/24 via ") || event.contains("/64 via 2001:db8::"))
+        };
+        // The other pods are on the bridge.
+        let is_stand_in = |event: &String| event.contains(" kna");
+        let is_expected =
+            |event: &String| answers_probes(event) || is_fence(event) || is_replaced(event) || is_stand_in(event);
         let changes = Vec::from_iter(kernel.events().into_iter().filter(|event| !is_expected(event)));
         assert_eq!(changes, [""; 0], "the {step} changed a route or a link");
         println!("{step}: no ping lost to {} addresses; no change to pods' paths or links", targets.len());

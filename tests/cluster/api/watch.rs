@@ -113,7 +113,7 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
         assert!(passes() <= before + 3.0);
         for request in crowd.rig.cluster.requests_by(NODE).split_off(requests) {
             let is_routine = request["objectRef"]["resource"] == "leases" || request["verb"] == "watch";
-            assert!(is_routine || asks_about_records(&request), "{request}");
+            assert!(is_routine || is_a_poll(&request), "{request}");
         }
     });
 }

@@ -90,7 +90,7 @@ fn forwarding_does_not_cost_the_host_its_advertised_default_route() {
         );
         let has_default = || n1.sh("ip -6 route show default").contains("fe80");
         wait("an advertised default route", has_default);
-        n1.sh(&SetUp::Kubeadm.example("net.ipv6"));
+        n1.sh(&example("docs/setup.md", "net.ipv6"));
         assert!(has_default(), "what the manual sets for kubeadm cost the default route");
         let agent = join(n1, DUAL, "--cni-conf-dir /etc/cni/net.d");
         agent.wait_for_log("net/ipv6/conf/all/forwarding");

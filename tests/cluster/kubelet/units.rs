@@ -41,20 +41,20 @@ fn replacing(old: &str, new: &str) -> String {
 
 fn kubeadm_init_passes_its_preflight(worker: &Worker) {
     worker.init_preflight("10.96.0.0/16").success();
-    let dual_stack = "10.96.0.0/16,fd00:96::/112";
-    assert_mentions(&worker.init_preflight(dual_stack).stderr, &["ipv6/conf/default/forwarding"]);
-    worker.sh(&SetUp::Kubeadm.example("net.ipv6"));
-    worker.init_preflight(dual_stack).success();
+    worker.init_preflight("10.96.0.0/16,fd00:96::/112").success();
 }
 
 fn join<'a>(cluster: &'a Cluster, host: &'a Host, set_up: SetUp, added_flag: &str) -> Worker<'a> {
     let (name, worker) = (&host.name, Worker::boot(cluster, host));
     if set_up == SetUp::Kubeadm {
         assert_mentions(&worker.init_preflight("10.96.0.0/16").stderr, &["ip_forward"]);
+        worker.sh(&format!("echo 'providerID: metal://{{nodeName}}' > {CONFIG}"));
     }
     worker.follow(set_up);
     if set_up != SetUp::OwnIdentity {
         assert_doctor_fails(&worker, "credentials", "kubelet.conf", "kubeadm join");
+    }
+    if set_up == SetUp::RegisterFirst {
         assert_eq!(finding(&worker, "cni-file")["status"], "skip");
     }
     if set_up == SetUp::Kubeadm {
@@ -63,8 +63,8 @@ fn join<'a>(cluster: &'a Cluster, host: &'a Host, set_up: SetUp, added_flag: &st
     worker.join();
     wait_condition(cluster, name, "Ready", "True");
     wait(&format!("{set_up:?}: the taint to go"), || !has_taint(&cluster.node(name)));
+    wait_eq("the providerID", format!("metal://{name}"), || cluster.node(name)["spec"]["providerID"].take());
     let node = cluster.node(name);
-    assert_eq!(node["spec"]["providerID"], format!("metal://{name}"));
     assert_eq!(node["status"]["capacity"]["pods"], "17", "KUBELET_EXTRA_ARGS still counts");
     assert_eq!(cluster.addresses(name, "InternalIP"), [&*host.ip]);
     assert!(worker.kubelet_arguments().contains(added_flag));
@@ -174,7 +174,7 @@ fn the_agent_leaves_and_joins_beside_a_kubelet_that_stays(cluster: &Cluster, wor
     assert_eq!(worker.run("systemctl is-active kube-node-agent").stdout, "inactive\n");
 
     let join = format!("kube-node-agent join {}", cluster.join_words(""));
-    assert_mentions(&worker.run(&join).stderr, &["kubelet", "--mode kubelet"]);
+    assert_mentions(&worker.run(&format!("{join} --mode standalone")).stderr, &["kubelet", "--mode"]);
     worker.sh(&format!("{join} --mode kubelet --cni-conf-dir /etc/cni/net.d"));
     assert!(is_advertised(cluster, "n2"));
     wait_condition(cluster, "n2", "Ready", "True");

@@ -370,7 +370,7 @@ fn at_rest_it_renews_its_lease_and_does_nothing_else() {
         let waited = next_renewal() + next_renewal() + next_renewal();
 
         let mut requests = cluster.requests_by("system:node:n1").split_off(seen);
-        requests.retain(|request| !asks_about_records(request) && request["verb"] != "watch");
+        requests.retain(|request| !is_a_poll(request) && request["verb"] != "watch");
         assert!(requests.iter().all(|request| request["objectRef"]["resource"] == "leases"), "{requests:#?}");
         assert_eq!(requests.len(), 3, "a renewal is one request: {requests:#?}");
         assert!(waited.as_secs() > FAULT_CHECK, "three renewals in {waited:?}");

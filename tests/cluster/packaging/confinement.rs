@@ -8,12 +8,11 @@ const INSTALLED: &str = "/usr/share/kube-node-agent/kubernetes";
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/kubernetes");
 const BINDING: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/kube-node-agent";
 
-/// Runs the manual's first block of commands. With no `-e`, as in a person's shell.
+/// Runs the manual's commands. With no `-e`, as in a person's shell.
 fn follow_the_manual(kubeconfig: &str) -> Output {
-    let manual = include_str!("../../../docs/setup-own-identity.md");
-    let commands = manual.split("```").nth(1).unwrap().strip_prefix("sh").unwrap().replace(INSTALLED, MANIFESTS);
+    let commands = example("docs/setup.md", "part=policies").replace(INSTALLED, MANIFESTS);
     let kubectl = format!("'{}' --cache-dir={DIR}/kubectl --kubeconfig={kubeconfig}", program("kubectl"));
-    run(&format!("set +e; kubectl() {{ {kubectl} \"$@\"; }}{commands}"))
+    run(&format!("set +e; kubectl() {{ {kubectl} \"$@\"; }}\n{commands}"))
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The packages: what they hold, and their whole life under real systemd, following the README.
+//! The packages: what they hold, and their whole life under real systemd, following the manual.
 
 mod container;
 mod joining;
@@ -17,14 +17,6 @@ const PATH_UNIT: &str = "kube-node-agent-kubelet.path";
 /// The manual gives this status line word for word.
 const IN_ORDER: &str = "running, and all is in order";
 const NEAR_PODS: &str = "10.244.200.0/24";
-
-/// Packs the agent under test, and returns the directory.
-fn package(formats: &str, version: &str) -> String {
-    let output = format!("{DIR}/packages-{version}");
-    let binary = agent_binary();
-    sh(&format!("make -C '{SOURCE}' package BINARY='{binary}' OUTPUT={output} FORMATS='{formats}' VERSION={version}"));
-    output
-}
 
 #[test]
 fn all_packages_hold_the_same_files_and_lintian_finds_no_fault() {
@@ -75,9 +67,9 @@ fn the_service_from_install_to_purge() {
         let far_pod = far.add_pod("p3", &["10.244.203.2"]);
         let installation = Installation { cluster, system: Container::boot(host), host, far_pod };
 
-        let printed = installation.cluster.administer(&example("README.md", "manifests"));
+        let printed = installation.cluster.administer(&example("docs/setup.md", "print-join-command"));
         let words = printed.split_once("kubeadm join ").unwrap().1.trim();
-        let commands = example("README.md", "apt install").replace("WORDS", words);
+        let commands = example("docs/setup.md", "join WORDS").replace("WORDS", words);
         let [install, join] = commands.lines().collect::<Vec<_>>()[..] else { panic!("{commands}") };
         installation.installing_starts_nothing(install);
         installation.bad_configuration_is_not_retried();

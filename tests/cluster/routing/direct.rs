@@ -253,7 +253,7 @@ fn routes_only_mode_reads_and_never_writes() {
         assert_eq!(row(n1, &flags, "far")["state"], "skipped");
         for request in cluster.requests_by("reader") {
             let lists = ["list", "watch"].contains(&request["verb"].as_str().unwrap());
-            assert!(lists || asks_about_records(&request), "{request}");
+            assert!(lists || is_a_poll(&request), "{request}");
         }
     })
 }

@@ -12,25 +12,6 @@ fn lay_out_host_gw(host: &Host, peer: &Host) {
     ));
 }
 
-fn add_flannel_device(host: &Host) {
-    let n = &host.name[1..];
-    host.sh(&format!(
-        "ip link add flannel.1 address 02:f1:00:00:00:0{n} type vxlan id 1 local {} dev eth0 dstport 8472 nolearning
-         ip addr add 10.244.{n}.0/32 dev flannel.1; ip link set flannel.1 up",
-        host.ip
-    ));
-}
-
-fn lay_out_vxlan(host: &Host, peer: &Host) {
-    let n = &peer.name[1..];
-    host.sh(&format!(
-        "ip neigh replace 10.244.{n}.0 lladdr 02:f1:00:00:00:0{n} dev flannel.1
-         bridge fdb replace 02:f1:00:00:00:0{n} dev flannel.1 dst {}
-         ip route replace 10.244.{n}.0/24 via 10.244.{n}.0 dev flannel.1 onlink",
-        peer.ip
-    ));
-}
-
 /// The Node that a kubelet would have registered.
 fn add_worker(cluster: &Cluster, host: &Host) {
     let n = &host.name[1..];
@@ -66,8 +47,7 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
                 wait_route(host, &format!("10.244.{n}.0/24"), "protocol", "107");
                 wait_route(host, &format!("fd00:244:0:{n}::/64"), "protocol", "107");
             }
-            let manual = include_str!("../../../docs/flannel.md");
-            let hand_back = manual.lines().find(|line| line.contains("route replace")).unwrap();
+            let hand_back = &example("docs/upgrade.md", "route replace");
             for host in [n1, n2] {
                 host.sh(hand_back);
                 host.run_agent("cleanup").success();
@@ -76,9 +56,12 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
 
         cluster.kubectl("annotate nodes --all kube-node-agent/network-");
         let flannel_everywhere = || {
-            hosts.iter().for_each(add_flannel_device);
+            let pod_cidr = |host: &Host| format!("10.244.{}.0/24", &host.name[1..]);
+            hosts.iter().for_each(|host| add_flannel_device(host, &pod_cidr(host)));
             for host in hosts {
-                hosts.iter().filter(|peer| peer.name != host.name).for_each(|peer| lay_out_vxlan(host, peer));
+                for peer in hosts.iter().filter(|peer| peer.name != host.name) {
+                    add_flannel_route(host, peer, &pod_cidr(peer));
+                }
             }
         };
         flannel_everywhere();
@@ -98,8 +81,7 @@ fn a_cluster_moves_off_flannel_and_back_without_losing_a_ping() {
             let second = adopt(n2, V4);
             wait_route(n1, "10.244.2.0/24", "dev", "eth0");
             for host in hosts {
-                wait_eq("flannel's routes", "", || host.sh("ip route show dev flannel.1"));
-                host.sh("ip link del flannel.1");
+                wait("flannel's device to go", || !host.run("ip link show flannel.1").ok());
             }
 
             drop((first, second, third));

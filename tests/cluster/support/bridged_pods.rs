@@ -53,7 +53,7 @@ pub fn move_with_pods_on_the_bridge<T>(predecessor: impl FnOnce(&Host) -> T, ret
         retire(before);
         let agent = n1.start_agent(&format!("run {WORKER} {METRICS} {flags}"));
         wait_ready(n1);
-        n1.sh("rm -f /etc/cni/net.d/10-flannel.conflist");
+        assert!(!n1.run("test -e /etc/cni/net.d/10-flannel.conflist").ok());
         kubelet.create_pod(&kubelet.manifest("new", &json!([])));
         let new = kubelet.enter_pod("new");
         assert!(n1.route(&new.ip)["dev"].as_str().unwrap().starts_with("kna"));

@@ -68,3 +68,11 @@ pub fn command_in(message: &str) -> &str {
 pub fn is_advertised(cluster: &Cluster, node: &str) -> bool {
     cluster.node(node)["metadata"]["annotations"]["kube-node-agent/network"].is_string()
 }
+
+/// The messages of the warnings with this reason that `status` shows for the Node.
+pub fn warnings(cluster: &Cluster, node: &str, reason: &str) -> String {
+    let printed = run(&format!("'{}' status -o json --kubeconfig {}", agent_binary(), cluster.admin_kubeconfig)).json();
+    let lines = printed["nodes"].as_array().unwrap().iter().filter(|line| line["node"] == node);
+    let found = lines.flat_map(|line| line["warnings"].as_array().unwrap()).filter(|it| it["reason"] == reason);
+    found.map(|warning| warning["message"].as_str().unwrap()).collect()
+}

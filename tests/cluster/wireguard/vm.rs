@@ -2,6 +2,7 @@
 //! scenarios share one. The module's name keeps it among what `--skip vm::` leaves out.
 
 mod changeover;
+mod cluster_settings;
 mod nat;
 mod require;
 

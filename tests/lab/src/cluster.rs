@@ -98,13 +98,14 @@ impl Cluster {
         self.start_apiserver_with("");
     }
 
-    /// As [`Self::start_apiserver`], with more flags.
+    /// As [`Self::start_apiserver`], with more flags. Pods get no token unless these enable that admission plugin.
     pub fn start_apiserver_with(&self, flags: &str) {
+        let tokens = if flags.contains("=ServiceAccount") { "" } else { "--disable-admission-plugins=ServiceAccount" };
         let command = format!(
             "--chdir={DIR}/cluster {LAZY_GC} '{}' --etcd-servers=http://127.0.0.1:2379 --advertise-address={API_IP} \
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=ca.crt \
              --enable-bootstrap-token-auth --authorization-mode=Node,RBAC --allow-privileged \
-             --enable-admission-plugins=NodeRestriction --disable-admission-plugins=ServiceAccount \
+             --enable-admission-plugins=NodeRestriction {tokens} \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=service-accounts.crt \
              --service-account-signing-key-file=service-accounts.key --service-cluster-ip-range=10.96.0.0/16,fd00:96::/112 \
              --audit-policy-file=audit.json --audit-log-path={DIR}/logs/audit.log --audit-log-maxsize=4000 \

@@ -1,5 +1,7 @@
 //! What `kubeadm init` leaves in a cluster for those who join it, made by the real kubeadm.
 
+use serde_json::json;
+
 use crate::cluster::Cluster;
 use crate::network::API_IP;
 use crate::process::{agent_binary, program, sh, write};
@@ -10,11 +12,31 @@ pub(crate) const TOKEN: &str = "abcdef.0123456789abcdef";
 impl Cluster {
     /// Starts the controllers too, with the pod range 10.244.0.0/16.
     pub fn init_with_kubeadm(&self) {
-        self.start_controllers("10.244.0.0/16", "--controllers=bootstrapsigner");
-        let config = kubeadm_config("10.96.0.0/16").replace("networking: {", "networking: {podSubnet: 10.244.0.0/16, ");
-        let config = write("cluster/kubeadm.yaml", config);
-        for phase in ["upload-config all", "bootstrap-token"] {
-            self.administer(&format!("kubeadm init phase {phase} --config {config} --kubeconfig $KUBECONFIG"));
+        self.init_with_kubeadm_for("10.244.0.0/16", "");
+    }
+
+    /// `flags` are for the controller manager.
+    pub fn init_with_kubeadm_for(&self, pod_ranges: &str, flags: &str) {
+        self.start_controllers(pod_ranges, &format!("--controllers=bootstrapsigner {flags}"));
+        let of_family = |range: &str| if range.contains(':') { "fd00:96::/112" } else { "10.96.0.0/16" };
+        let config = kubeadm_config(&Vec::from_iter(pod_ranges.split(',').map(of_family)).join(","));
+        let networking = format!("networking: {{podSubnet: '{pod_ranges}', ");
+        write("cluster/kubeadm.yaml", config.replace("networking: {", &networking));
+        self.kubeadm_phase("upload-config all");
+        self.kubeadm_phase("bootstrap-token");
+    }
+
+    /// Runs a further phase of `kubeadm init`.
+    pub fn kubeadm_phase(&self, phase: &str) {
+        self.administer(&format!("kubeadm init phase {phase} --config cluster/kubeadm.yaml --kubeconfig $KUBECONFIG"));
+    }
+
+    /// Creates or replaces the cluster's settings.
+    pub fn share_settings(&self, text: &str) {
+        let path = "/api/v1/namespaces/kube-system/configmaps";
+        let object = json!({"metadata": {"name": "kube-node-agent"}, "data": {"config.yaml": text}});
+        if self.api("PUT", &format!("{path}/kube-node-agent"), &object).0 != 200 {
+            self.create(path, &object);
         }
     }
 

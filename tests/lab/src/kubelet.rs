@@ -1,6 +1,6 @@
 //! A real kubelet with its own containerd, able to run pods. Needs root.
 //!
-//! The only image is made on the spot from busybox, so nothing is pulled.
+//! Its pods' image is made on the spot from busybox, so nothing is pulled.
 
 use std::path::Path;
 
@@ -57,9 +57,14 @@ impl<'a> Kubelet<'a> {
         write(&format!("{dir}/containerd.toml"), config);
         let containerd = start_containerd(host, &dir);
         let image = build_image(&format!("{dir}/image"));
-        host.sh(&format!("{} images import --snapshotter native {image}", ctr(&dir)));
         let kubeconfig = cluster.node_kubeconfig(&host.name);
-        Self { cni_dir, kubeconfig, cluster, host, dir, containerd }
+        let kubelet = Self { cni_dir, kubeconfig, cluster, host, dir, containerd };
+        kubelet.import_image(&image);
+        kubelet
+    }
+
+    pub fn import_image(&self, archive: &str) {
+        self.host.sh(&format!("{} images import --snapshotter native {archive}", ctr(&self.dir)));
     }
 
     /// What a reboot does to the runtime: every container ends, and containerd starts afresh.
@@ -104,7 +109,12 @@ impl<'a> Kubelet<'a> {
     /// An idle pod for this Node, with the label `app=NAME` and these `ports` on its container.
     pub fn manifest(&self, name: &str, ports: &Value) -> Value {
         let container = json!({"name": "main", "image": IMAGE, "imagePullPolicy": "Never", "ports": ports});
-        let spec = json!({"nodeName": self.host.name, "terminationGracePeriodSeconds": 1, "containers": [container]});
+        let spec = json!({
+            "nodeName": self.host.name,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": false,
+            "containers": [container],
+        });
         json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
     }
 

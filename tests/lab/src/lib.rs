@@ -39,7 +39,7 @@ pub use peers::{CROWD_CIDR, answer_for_crowd, crowd_announcement, crowd_member, 
 pub use pki::Certificate;
 pub use process::{Output, Process, Signal, Usage, agent_binary, program, read, run, sh, start, write};
 pub use proxy::{Exchange, Proxy};
-pub use records::{RECORD_LABEL, RECORDS, RECORDS_MANIFEST, asks_about_records};
+pub use records::{RECORD_LABEL, RECORDS, RECORDS_MANIFEST, is_a_poll};
 pub use seal::{DIR, is_root, sealed, sealed_as_root, sealed_for, sealed_main};
 pub use serde_json::{Value, json};
 pub use services::SPARE_THE_MACHINE;

@@ -1,6 +1,7 @@
 //! Shell commands, background processes and their logs.
 
 use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -194,6 +195,13 @@ impl Process {
     /// All that this process has printed.
     pub fn log(&self) -> String {
         read(&self.log)
+    }
+
+    /// What it has printed after its first `length` bytes.
+    pub fn log_from(&self, length: usize) -> String {
+        let mut file = File::open(&self.log).unwrap();
+        file.seek(SeekFrom::Start(length as u64)).unwrap();
+        io::read_to_string(file).unwrap()
     }
 
     /// Leaves this log out of what a failure prints.

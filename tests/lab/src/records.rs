@@ -13,9 +13,9 @@ pub const RECORD_LABEL: &str = "kube-node-agent/record";
 pub const RECORDS_MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/kubernetes/records.yaml");
 const SWITCH: &str = "records.kube-node-agent";
 
-/// While records are off, an agent makes this request at random times.
-pub fn asks_about_records(request: &Value) -> bool {
-    request["verb"] == "get" && request["objectRef"]["name"] == SWITCH
+/// At random times an agent reads the cluster's settings and, while records are off, their switch.
+pub fn is_a_poll(request: &Value) -> bool {
+    request["verb"] == "get" && [SWITCH, "kube-node-agent"].iter().any(|name| request["objectRef"]["name"] == *name)
 }
 
 impl Cluster {

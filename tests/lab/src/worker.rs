@@ -35,24 +35,15 @@ ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELE
     ("systemd/system/idle.target", "[Unit]\nWants=basic.target\n"),
 ];
 
-/// The three set-ups of the manual.
+/// containerd could not see a volume that the kubelet mounts inside the machine, so volumes stay plain directories.
+const MOUNT: &str = "#!/bin/sh\ncase $* in */var/lib/kubelet/pods/*) ;; *) exec /usr/bin/mount \"$@\" ;; esac\n";
+
+/// The manual's ways to set a worker up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SetUp {
     Kubeadm,
     OwnIdentity,
     RegisterFirst,
-}
-
-impl SetUp {
-    /// The page's first shell example that holds `text`.
-    pub fn example(self, text: &str) -> String {
-        let page = match self {
-            SetUp::Kubeadm => "setup-kubeadm",
-            SetUp::OwnIdentity => "setup-own-identity",
-            SetUp::RegisterFirst => "setup-register-first",
-        };
-        example(&format!("docs/{page}.md"), text)
-    }
 }
 
 /// The first block of code that holds `text`, in a file of the repository.
@@ -75,12 +66,17 @@ impl<'a> Worker<'a> {
     /// Once for the cluster: its controllers, what `kubeadm init` leaves for joining nodes, and the manifests.
     pub fn prepare(cluster: &Cluster) {
         cluster.init_with_kubeadm();
-        for manifest in ["rbac", "peers", "peers-for-all-nodes"] {
+        for manifest in ["rbac", "peers", "peers-for-all-nodes", "settings"] {
             cluster.kubectl(&format!("apply -f '{REPOSITORY}/packaging/kubernetes/{manifest}.yaml'"));
         }
-        // These lie over /usr, where the packages would put them.
+        Worker::unpack_programs();
+    }
+
+    /// The part of [`Self::prepare`] that leaves the cluster alone. The files lie over /usr, as the packages' would.
+    pub fn unpack_programs() {
+        write("usr/local/sbin/mount", MOUNT);
         sh(&format!(
-            "mkdir -p {DIR}/usr; cd {DIR}/usr; mkdir -p bin share/kube-node-agent lib/systemd/system
+            "cd {DIR}/usr; chmod +x local/sbin/mount; mkdir -p bin share/kube-node-agent lib/systemd/system
              cp '{}' bin/kube-node-agent; ln -s /opt/kubernetes/kubelet /opt/kubernetes/kubeadm bin
              cp -r '{REPOSITORY}/systemd/kubelet' share/kube-node-agent
              cp '{REPOSITORY}'/systemd/kube-node-agent* lib/systemd/system",
@@ -91,7 +87,8 @@ impl<'a> Worker<'a> {
     /// A fresh machine, with the packages installed and nothing set up.
     pub fn boot(cluster: &'a Cluster, host: &'a Host) -> Self {
         host.sh(
-            "mkdir -p /run/kube-node-agent /var/lib/kubelet /var/lib/cni; mount -t tmpfs tmpfs /run/kube-node-agent",
+            "mkdir -p /run/kube-node-agent /var/lib/kubelet /var/lib/cni; mount -t tmpfs tmpfs /run/kube-node-agent
+             touch /run/xtables.lock",
         );
         let runtime = Kubelet::install(cluster, host);
         let root = format!("{}/root", host.dir);
@@ -117,7 +114,7 @@ impl<'a> Worker<'a> {
              exec systemd-nspawn --directory={dir}/root --machine={name} --network-namespace-path=/run/netns/{name} \
              --bind-ro=$(dirname '{}'):/opt/kubernetes --bind-ro={DIR}/cluster --bind={}:/etc/cni/net.d \
              --capability=CAP_NET_ADMIN --bind=/run/kube-node-agent --bind=/var/lib/kubelet --bind=/var/log/pods \
-             --bind=/var/lib/cni --bind=/opt/cni \
+             --bind=/var/lib/cni --bind=/opt/cni --bind=/var/lib/kube-node-agent \
              --bind={dir}/node/containerd.sock:/run/containerd/containerd.sock {} -- systemd.unit=idle.target",
             program("kubelet"),
             self.runtime.cni_dir,
@@ -155,12 +152,20 @@ impl<'a> Worker<'a> {
 
     /// Runs the commands with which a page of the manual sets a machine up.
     pub fn follow(&self, set_up: SetUp) {
-        if set_up == SetUp::OwnIdentity {
-            let issued = self.cluster.kubeconfig(&format!("kube-node-agent:{}", self.host.name), &["kube-node-agents"]);
-            self.sh(&format!("install -m 600 {issued} /etc/kube-node-agent/kubeconfig"));
-        }
         // There is no cloud here, so the providerID comes from a template.
-        self.sh(&set_up.example("config.yaml").replace("cloudProvider: auto", "providerID: metal://{nodeName}"));
+        let other_set_up = |drop_in| {
+            example("docs/setup.md", drop_in).replace("cloudProvider: auto", "providerID: metal://{nodeName}")
+        };
+        match set_up {
+            SetUp::Kubeadm => self.sh(example("README.md", "apt install").lines().last().unwrap()),
+            SetUp::OwnIdentity => {
+                let user = format!("kube-node-agent:{}", self.host.name);
+                let issued = self.cluster.kubeconfig(&user, &["kube-node-agents"]);
+                self.sh(&format!("install -m 600 {issued} /etc/kube-node-agent/kubeconfig"));
+                self.sh(&other_set_up("20-external.conf"))
+            }
+            SetUp::RegisterFirst => self.sh(&other_set_up("20-register-first.conf")),
+        };
     }
 
     /// The checks with which `kubeadm init` begins, for a cluster with this Service range.

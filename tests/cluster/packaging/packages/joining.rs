@@ -3,7 +3,6 @@
 use lab::*;
 
 use super::container::Container;
-use super::package;
 use crate::support::*;
 
 fn files(system: &Container) -> String {
@@ -51,8 +50,8 @@ fn a_failed_join_is_undone_and_a_host_joins_leaves_and_joins_again() {
         system.sh("systemctl disable kube-node-agent");
 
         // All but pod-cidr-policy, as the far host names its own range.
-        cluster
-            .administer("kube-node-agent manifests bootstrap peers peers-for-all-nodes records | kubectl apply -f -");
+        let manifests = "bootstrap peers peers-for-all-nodes settings records";
+        cluster.administer(&format!("kube-node-agent manifests {manifests} | kubectl apply -f -"));
         cluster.enroll(far);
         let _far_agent = crate::support::join(far, V4, FOR_PODS);
         let far_pod = pod_on(far);

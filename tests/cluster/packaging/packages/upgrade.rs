@@ -2,8 +2,9 @@
 
 use lab::*;
 
+use super::CONFIG;
 use super::container::Container;
-use super::{CONFIG, package};
+use crate::support::*;
 
 /// Like the packages of releases 0.1.0 and 0.2.0, these own the config file.
 const OLD_PACKAGES: &str = r"
