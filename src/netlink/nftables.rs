@@ -4,6 +4,9 @@ mod sets;
 mod shield;
 pub mod trace;
 
+use std::collections::BTreeSet;
+
+use nix::errno::Errno;
 use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
 pub use sets::ElementChange;
@@ -97,15 +100,27 @@ impl Nftables {
         self.0.collect(request, |message| table(message.payload)).await
     }
 
+    /// Deletes the table of this name in each family that has one. It needs no list of the tables, which can repeat or
+    /// leave out one while another program changes them.
+    pub fn delete_everywhere(&mut self, name: &str) -> Result<(), Error> {
+        use libc::{NFPROTO_ARP, NFPROTO_BRIDGE, NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6, NFPROTO_NETDEV};
+        for family in [NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6, NFPROTO_NETDEV, NFPROTO_ARP, NFPROTO_BRIDGE] {
+            match self.transact(vec![request(libc::NFT_MSG_DELTABLE, 0, family, &[(NFTA_TABLE, c_string(name))])]) {
+                Err(error) if !error.is(Errno::ENOENT) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes the tables of every family whose names begin so, and says whether there were any.
     pub async fn delete_tables(&mut self, prefix: &str) -> Result<bool, Error> {
-        let deletion = |message: Message<'_>| {
-            let name =
-                attribute(message.payload.get(HEADER..)?, NFTA_TABLE).filter(|it| text(it).starts_with(prefix))?;
-            Some(request(libc::NFT_MSG_DELTABLE, 0, message.payload[0].into(), &[(NFTA_TABLE, name.to_vec())]))
-        };
-        let deletions = self.0.collect(dump(libc::NFT_MSG_GETTABLE, libc::NFPROTO_UNSPEC, &[]), deletion).await?;
-        if deletions.is_empty() { Ok(false) } else { self.transact(deletions).map(|()| true) }
+        let mut names = BTreeSet::from_iter(self.tables().await?.into_iter().map(|table| table.name));
+        names.retain(|name| name.starts_with(prefix));
+        for name in &names {
+            self.delete_everywhere(name)?;
+        }
+        Ok(!names.is_empty())
     }
 
     /// Whether only the program that made this `inet` table may change it.

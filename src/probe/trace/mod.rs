@@ -68,7 +68,7 @@ pub async fn trace(watched: &Watched, traffic: impl Future<Output = ()>) -> Resu
         monitor.drain(|event| journeys.note(event));
     }
     let rises = legacy::rises(&before, legacy::read_counters().await);
-    kernel.delete_tables(&name).await?;
+    kernel.delete_everywhere(&name)?;
 
     let ended = journeys.ended();
     let taken = |family: Family, hook: Hook| {

@@ -229,3 +229,18 @@ fn skips_what_needs_a_server_that_is_out_of_reach() {
         examine("refused");
     })
 }
+
+#[test]
+fn doctors_that_trace_at_once_each_name_the_rule_and_leave_no_table() {
+    sealed(|| {
+        let (Rig { hosts: [n1, n2], .. }, settings) = &converged();
+        let settings = &format!("{settings} --accept-forwarding=false --probe-interval 1h");
+        let _agents = [join(n1, V4, FOR_PODS), n2.start_agent(&format!("run {settings}"))];
+        wait("the stand-in pods", || doctor(n2, settings).has_passed("firewall"));
+        n2.sh("nft 'table inet f { chain c { type filter hook forward priority 0; reject; }; }'");
+        for_each(&[(); 3], |()| {
+            doctor(n2, settings).fails("firewall", "chain c of the nftables table inet f");
+        });
+        wait("no table of a trace", || !n2.sh("nft list tables").contains("trace"));
+    })
+}
