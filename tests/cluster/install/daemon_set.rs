@@ -76,6 +76,11 @@ fn one_apply_makes_a_pod_network_that_outlasts_updates_and_boots_and_uninstalls(
         wait_for_a_service(cluster, p1, p2);
         the_pod_opens_the_firewall_and_forwards_host_ports(&workers[0], &network.router);
         ["n1", "n2"].iter().for_each(|node| drop(wait_reason(cluster, node, "ProbesPass")));
+        let own = &cluster.list("/api/v1/namespaces/kube-system/pods?fieldSelector=spec.nodeName%3Dn1")[0]["status"];
+        let doctor = || workers[0].runtime.exec_program(own, "kube-node-agent doctor");
+        wait_eq("what doctor fails on in the pod", "", || {
+            Some(doctor()).filter(|it| !it.ok()).map(|it| format!("{it:?}")).unwrap_or_default()
+        });
         without_loss(p1, &[&p2.ip, &network.router.ip], || {
             cluster.kubectl(&format!("rollout restart {DAEMON_SET}"));
             wait_for_the_rollout(cluster);

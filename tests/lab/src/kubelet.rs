@@ -157,10 +157,15 @@ impl<'a> Kubelet<'a> {
     /// Runs a busybox command, such as "ping -c 1 10.244.2.2", in a running pod.
     #[track_caller]
     pub fn exec(&self, pod: &str, command: &str) -> Output {
-        let status = self.pod_status(pod);
+        self.exec_program(&self.pod_status(pod), &format!("/busybox {command}"))
+    }
+
+    /// Runs any program in the running pod that has this status.
+    #[track_caller]
+    pub fn exec_program(&self, status: &Value, command: &str) -> Output {
         let id = status["containerStatuses"][0]["containerID"].as_str().expect("a running pod");
         let (id, exec_id) = (id.trim_start_matches("containerd://"), fastrand::u32(..));
-        self.host.run(&format!("{} tasks exec --exec-id {exec_id} {id} /busybox {command}", ctr(&self.dir)))
+        self.host.run(&format!("{} tasks exec --exec-id {exec_id} {id} {command}", ctr(&self.dir)))
     }
 }
 
