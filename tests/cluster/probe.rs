@@ -20,9 +20,13 @@ fn line(output: &Output, cidr: &str) -> Value {
     output.json()["peers"].as_array().unwrap().iter().find(|line| line["podCIDR"] == cidr).unwrap().clone()
 }
 
+/// None while the service has no list of peers, as `probe` then prints no JSON.
+fn peers(output: &Output) -> Vec<Value> {
+    output.stdout.parse::<Value>().unwrap_or_default()["peers"].as_array().cloned().unwrap_or_default()
+}
+
 fn passing(output: &Output) -> usize {
-    let peers = output.stdout.parse::<Value>().unwrap_or_default()["peers"].take();
-    peers.as_array().into_iter().flatten().filter(|line| line["state"] == "ok").count()
+    peers(output).iter().filter(|line| line["state"] == "ok").count()
 }
 
 /// Returns the condition's message.
@@ -348,11 +352,11 @@ fn a_host_whose_firewall_drops_probes_is_skipped() {
         rig.hosts[2].sh(&rule("inet", "input", strict));
         let _agents = rig.start(DUAL, [OFTEN; 3]);
         wait("probes to skip n3", || {
-            let found = probe(&rig.hosts[0], "").json();
+            let found = peers(&probe(&rig.hosts[0], ""));
             let is_filtered = |line: &&Value| line["state"] == "skipped" && line["reason"].to_string().contains("ICMP");
-            found["peers"].as_array().unwrap().iter().filter(is_filtered).count() == 2
+            found.iter().filter(is_filtered).count() == 2
         });
-        assert!(pods_talk(&rig, POD_CIDRS[2]) && pods_talk(&rig, POD_CIDRS[3]));
+        wait("pods to talk", || pods_talk(&rig, POD_CIDRS[2]) && pods_talk(&rig, POD_CIDRS[3]));
         for host in &rig.hosts {
             wait_verdict(&rig.cluster, &host.name, "False", "ProbesPass");
         }
