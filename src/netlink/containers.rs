@@ -48,23 +48,12 @@ impl Containers {
         }
     }
 
-    /// Each pod that comes or goes interrupts a dump.
-    async fn all_links<T>(&mut self, pick: fn(Message<'_>) -> Option<T>) -> Result<Vec<T>, Error> {
-        for _ in 0..super::MANY_TRIES {
-            match self.0.collect(encode::dump_links(), pick).await {
-                Err(Error::Interrupted) => tokio::task::yield_now().await,
-                outcome => return outcome,
-            }
-        }
-        Err(Error::Interrupted)
-    }
-
     pub async fn veths(&mut self) -> Result<Vec<Veth>, Error> {
-        self.all_links(veth).await
+        self.0.collect(encode::dump_links(), veth).await
     }
 
     pub async fn has_ports(&mut self, bridge: u32) -> Result<bool, Error> {
-        Ok(self.all_links(link).await?.iter().any(|link| link.controller == Some(bridge)))
+        Ok(self.0.collect(encode::dump_links(), link).await?.iter().any(|link| link.controller == Some(bridge)))
     }
 
     /// The addresses of a link in our own namespace, apart from link-local ones.

@@ -19,7 +19,6 @@ pub mod wireguard;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::Duration;
 
 pub use containers::{Containers, RouteLookup};
 pub use filter::Interest;
@@ -36,14 +35,11 @@ pub use policy::{OwnAction, OwnRule};
 pub use rules::decode as decode_rule;
 pub use rules::{Action, Rule, is_standard_table};
 pub use socket::Error;
-use socket::{Message, Request, Socket};
+use socket::{MANY_TRIES, Message, Request, Socket, pause_between_dumps};
 pub use types::*;
 
 use crate::base::ip::Family;
-use crate::base::retry::jittered;
 
-/// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
-const MANY_TRIES: u32 = 200;
 const FEW_TRIES: u32 = 3;
 /// Few enough that their acknowledgements fit the socket's default buffer.
 const BATCH: usize = 64;
@@ -74,7 +70,7 @@ impl Netlink {
                 Err(error) => decoded = Err(error),
             });
             match outcome.await {
-                Err(Error::Interrupted) => tokio::time::sleep(jittered(Duration::from_millis(1), 9.0)).await,
+                Err(Error::Interrupted) => pause_between_dumps().await,
                 // A table that never had a route does not exist yet, and a link may just have gone.
                 Err(error) if error.is(Errno::ENOENT) || error.is(Errno::ENODEV) => return Ok(()),
                 outcome => return outcome.and(decoded),

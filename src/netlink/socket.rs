@@ -15,12 +15,16 @@ use rtnetlink::packet_core::{
 };
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 
+use crate::base::retry::jittered;
+
 const HEADER: usize = 16;
 /// The attribute of an extended acknowledgement that holds its text.
 const NLMSGERR_ATTR_MSG: u16 = 1;
 /// The kernel fills no dump datagram beyond 32 KiB, unless one message is larger.
 pub const DATAGRAM: usize = 64 << 10;
 const DEADLINE: Duration = Duration::from_secs(5);
+/// Dumps of a table that others are changing are tried this often, a few milliseconds apart.
+pub const MANY_TRIES: u32 = 200;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -61,6 +65,7 @@ impl From<io::Error> for Error {
     }
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub kind: u16,
     pub flags: u16,
@@ -234,13 +239,23 @@ impl Socket {
         self.exchange(&[request], on_reply).await?.into_iter().collect()
     }
 
-    /// Sends one request, and returns what `pick` takes from each message of the reply.
+    /// Sends one request, and returns what `pick` takes from each message of the reply. An interrupted dump starts over.
     pub async fn collect<T, I: IntoIterator<Item = T>>(
         &mut self,
         request: Request,
         mut pick: impl FnMut(Message<'_>) -> I,
     ) -> Result<Vec<T>, Error> {
-        let mut found = Vec::new();
-        self.request(request, |message| found.extend(pick(message))).await.map(|()| found)
+        for _ in 0..MANY_TRIES {
+            let mut found = Vec::new();
+            match self.request(request.clone(), |message| found.extend(pick(message))).await {
+                Err(Error::Interrupted) => pause_between_dumps().await,
+                outcome => return outcome.map(|()| found),
+            }
+        }
+        Err(Error::Interrupted)
     }
+}
+
+pub async fn pause_between_dumps() {
+    tokio::time::sleep(jittered(Duration::from_millis(1), 9.0)).await;
 }

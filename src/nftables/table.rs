@@ -14,8 +14,6 @@ use crate::health::{Health, Severity};
 
 /// Running nft is costly, and events normally tell of a change.
 const RECHECK: Duration = Duration::from_secs(300);
-/// A change to any table, such as one of kube-proxy's, interrupts the copy to the shield.
-const COPY_TRIES: u32 = 5;
 
 pub struct ManagedTable {
     name: &'static str,
@@ -138,14 +136,7 @@ impl ManagedTable {
 
     async fn copy_to_shield(&mut self, tables: &mut impl OwnTables, health: &Health) {
         let (name, shield) = (self.name, self.shield_name());
-        let mut tries = 1;
-        let copied = loop {
-            match tables.shield(name, &shield, self.is_shielded).await {
-                Err(crate::netlink::Error::Interrupted) if tries < COPY_TRIES => tries += 1,
-                outcome => break outcome,
-            }
-        };
-        match copied {
+        match tables.shield(name, &shield, self.is_shielded).await {
             Ok(()) => {
                 self.shield = Shield::Current;
                 health.clear(&shield);

@@ -145,7 +145,7 @@ impl<T: OwnTables> PeerFilterTask<T> {
         match if is_current { Ok(()) } else { self.resync_sets().await } {
             Ok(()) if is_synced => self.readiness.clear(),
             Ok(()) => self.readiness.raise(Severity::Starting, "the peer filter is waiting for the list of peers"),
-            // Any change to nftables interrupts a dump. The loop tries again.
+            // Another program never stopped changing nftables. The loop tries again.
             Err(netlink::Error::Interrupted) => {}
             Err(error) if error.is(nix::errno::Errno::ENOENT) => self.table.invalidate(),
             Err(error) => {
