@@ -1,4 +1,4 @@
-.PHONY: build build-agent build-tests package setup setup-vm setup-firewalls test lint check demo soak bench upgrade fuzz
+.PHONY: build build-agent build-tests package setup setup-vm setup-firewalls setup-aws test lint check demo soak bench upgrade fuzz
 
 # Most of a test's time is spent waiting, so more run at once than there are cores. Many more are slower, as an idle
 # control plane takes processor time too.
@@ -27,10 +27,13 @@ tools-%:
 
 tools-test: tools-check
 
-setup: setup-test setup-vm setup-firewalls
+setup: setup-test setup-vm setup-firewalls setup-aws
 
 setup-vm: tools-test
 	@scripts/setup-vm.sh
+
+setup-aws: tools-test
+	@scripts/setup-aws.sh
 
 setup-firewalls:
 	@scripts/setup-firewalls.sh
@@ -81,6 +84,7 @@ bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- fleet
 	$(WITH_RELEASE) bench -- edit
 	$(WITH_RELEASE) bench -- growth
+	$(WITH_RELEASE) bench -- allocator
 	$(WITH_RELEASE) bench -- set-ups
 	$(WITH_RELEASE) bench -- encryption
 

@@ -15,7 +15,7 @@
 # ... or one with a bootstrap token, from which the agent obtains and renews its own.
 #bootstrapKubeconfig: /etc/kube-node-agent/bootstrap.conf
 
-# The range that holds all pod CIDRs, one per family. With none from here or the cluster, no route is touched.
+# The ranges that hold all pod CIDRs. With none from here or the cluster, no route is touched.
 #clusterCIDR: 10.244.0.0/16
 # With that range, a worker gets our CNI plugin and its file, NAT to the outside, and rules that let its pods through a host firewall.
 # These switch them off, as for another pod network.

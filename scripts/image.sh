@@ -54,6 +54,11 @@ for backend in nft legacy; do
         for suffix in "" -save -restore; do ln -s xtables-$backend-multi "$tree/usr/sbin/$program-$backend$suffix"; done
     done
 done
+# The controller checks a cloud's certificate. The system's own bundle may also hold authorities of the build machine.
+mkdir -p "$tree/etc/ssl/certs"
+printf '%s\n' "$root"/usr/share/ca-certificates/mozilla/*.crt | LC_ALL=C sort | xargs -d '\n' awk 1 \
+    >"$tree/etc/ssl/certs/ca-certificates.crt"
+echo ca-certificates >>"$work/packages"
 cp -R "$root/$libraries/xtables" "$tree/$libraries/"
 take_libraries "$tree/usr/bin/kube-node-agent" "$tree/usr/sbin/nft" "$tree"/usr/sbin/xtables-* "$tree/$libraries"/xtables/*
 loader=$(readelf --program-headers "$tree/usr/sbin/nft" | sed -n 's/.*interpreter: \(.*\)\]/\1/p')

@@ -11,7 +11,7 @@ pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/b
 workers="systemd:systemd-analyze systemd-container:systemd-nspawn procps:sysctl"
 case ${1:-} in
 check) wanted="gcc:cc iproute2:ip shellcheck:shellcheck" ;;
-image) wanted="nftables:nft iptables:iptables netbase:/etc/protocols" ;;
+image) wanted="nftables:nft iptables:iptables netbase:/etc/protocols ca-certificates:/usr/share/ca-certificates/mozilla" ;;
 # Only root's demo has kubelets.
 demo) wanted="$demo $([ "$(id -u)" != 0 ] || echo "$pods")" ;;
 soak) wanted=$soak ;;
@@ -19,7 +19,7 @@ bench) wanted="$soak $pods $workers strace:strace" ;;
 test)
     wanted="$soak $pods $workers strace:strace kmod:depmod xz-utils:xz
             lintian:lintian rpm:rpmbuild ethtool:ethtool radvd:radvd conntrack:conntrack openssl:openssl man-db:man
-            socat:socat wireguard-tools:wg skopeo:skopeo netbase:/etc/protocols"
+            python3-venv:/usr/share/doc/python3-venv socat:socat wireguard-tools:wg skopeo:skopeo netbase:/etc/protocols ca-certificates:/usr/share/ca-certificates/mozilla"
     ;;
 *)
     echo "usage: $0 check|image|demo|soak|bench|test" >&2

@@ -39,6 +39,7 @@ pub fn fuzz(bytes: &[u8]) {
         b'd' => stand_in::fuzz(input),
         b'e' => probe::fuzz_trace(input),
         b'f' => drop((config::ClusterSettings::parse(&text), api::Ranges::parse(&text))),
+        b'g' => crate::controller::fuzz(&text),
         _ => {}
     }
 }

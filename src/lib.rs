@@ -11,6 +11,7 @@ mod cloud;
 mod cluster_settings;
 mod cni;
 mod config;
+mod controller;
 mod doctor;
 mod faults;
 mod firewall;

@@ -72,3 +72,39 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The client certificate of {{ $labels.instance }} expires within a day.
+  # These expect the controllers under the job name kube-node-agent-controller, and are silent in a cluster that has none.
+  - name: kube-node-agent-controller
+    rules:
+      - alert: KubeNodeAgentControllerNoLeader
+        expr: >-
+          count(up{job="kube-node-agent-controller"}) unless count(kube_node_agent_controller_leads == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No controller leads, so new Nodes get no pod CIDR and no cloud routes.
+      - alert: KubeNodeAgentPodRangeNearlyFull
+        expr: >-
+          kube_node_agent_pod_range_spare_blocks < 0.1 * kube_node_agent_pod_range_blocks
+          or kube_node_agent_pod_range_spare_blocks < 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Only {{ $value }} more Nodes of the kind in {{ $labels.range }} can get a pod CIDR. Add a range to podRanges.
+      - alert: KubeNodeAgentNodesWithoutPodCIDR
+        expr: kube_node_agent_nodes_without_pod_cidr > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Some Nodes get no pod CIDR. "kube-node-agent status" says why.
+      - alert: KubeNodeAgentCloudRoutesFailed
+        expr: kube_node_agent_cloud_routed_nodes{state="failed"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some Nodes lack their cloud routes. Their condition NetworkUnavailable says why.
+      - alert: KubeNodeAgentMachinesGone
+        expr: kube_node_agent_cloud_machines{state=~"gone|unlisted"} > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The cloud has no machine for some Nodes. The controller's log names one.

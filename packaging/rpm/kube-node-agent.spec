@@ -26,13 +26,13 @@ cp -a %{agent_tree}/. %{buildroot}
 %post
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
-    [ "$1" = 1 ] || systemctl try-restart kube-node-agent.service || :
+    [ "$1" = 1 ] || systemctl try-restart kube-node-agent.service kube-node-agent-controller.service || :
 fi
 
 # Without a running systemd this is a chroot, whose network is another system's.
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-    systemctl disable --now kube-node-agent.service || :
+    systemctl disable --now kube-node-agent.service kube-node-agent-controller.service || :
     systemctl stop kube-node-agent-kubelet.path kube-node-agent-guard.service || :
     kube-node-agent cleanup || kube-node-agent cleanup --config /dev/null || :
 fi

@@ -6,7 +6,7 @@ pub mod metadata;
 mod process;
 mod resolver;
 mod service;
-mod systemd;
+pub mod systemd;
 mod wiring;
 
 pub use process::{Signals, run};

@@ -13,17 +13,19 @@ pub mod wire;
 
 #[cfg(fuzzing)]
 pub use auth::fuzz_kubeconfig;
+pub use auth::proxy::is_loopback;
 pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
 pub use client::records::{RECORD_LABEL, RECORDS_SWITCH};
 pub use client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsSource, SettingsText};
-pub use client::{Api, DnsCache, Resolved, ServerHost, StoredServer, is_name, server_host};
+pub use client::{Api, DnsCache, Resolved, ServerHost, StoredServer, client_for, is_name, server_host};
 pub use enrol::bootstrap::maintain_certificate;
 #[cfg(fuzzing)]
 pub use enrol::fuzz_cluster_info;
 pub use enrol::{CaHash, JoinConfig, Token, is_written_by_join};
 pub use error::{CredentialsError, Error};
 pub use watch::{
-    FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, count_nodes, follow, list, longest_spread, spread,
+    FEW_NODES, NODE_LIMIT, NodeEvent, PEERS_REMEDY, Selection, Wording, count_nodes, follow, follow_as, list,
+    longest_spread, spread,
 };
 
 /// Stands for another Node in the dry runs that test whether an identity is confined to its own.

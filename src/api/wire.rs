@@ -6,6 +6,7 @@
 //! those of `generated.proto` in k8s.io/api and k8s.io/apimachinery, and are stable.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
@@ -80,6 +81,8 @@ pub struct Node {
 pub struct Metadata {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    uid: Bytes,
     #[prost(bytes = "bytes", tag = "6")]
     resource_version: Bytes,
     #[prost(message, required, tag = "8")]
@@ -106,10 +109,10 @@ struct ManagedFields {
 }
 
 impl ManagedFields {
-    fn has_heartbeat_of(&self, kind: &str) -> bool {
+    fn owns(&self, condition: &str, field: &str) -> bool {
         let Ok(fields) = serde_json::from_slice::<serde_json::Value>(&self.fields.raw) else { return false };
-        let key = format!(r#"k:{{"type":"{kind}"}}"#);
-        fields["f:status"]["f:conditions"][key].get("f:lastHeartbeatTime").is_some()
+        let key = format!(r#"k:{{"type":"{condition}"}}"#);
+        fields["f:status"]["f:conditions"][key].get(format!("f:{field}")).is_some()
     }
 }
 
@@ -119,7 +122,7 @@ struct Time {
     seconds: i64,
 }
 
-/// A map entry, or an address's type and text.
+/// A map entry, a taint's key and value, or an address's type and text.
 #[derive(Message)]
 struct Pair {
     #[prost(bytes = "bytes", tag = "1")]
@@ -132,6 +135,8 @@ struct Pair {
 struct Spec {
     #[prost(bytes = "bytes", tag = "3")]
     provider_id: Bytes,
+    #[prost(message, repeated, tag = "5")]
+    taints: Vec<Pair>,
     #[prost(bytes = "bytes", repeated, tag = "7")]
     pod_cidrs: Vec<Bytes>,
 }
@@ -192,6 +197,19 @@ impl Node {
         self.metadata.labels.iter().any(|label| label.key == key)
     }
 
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.metadata.labels.iter().map(|label| (text(&label.key), text(&label.value))).collect()
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn uid(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.metadata.uid)
+    }
+
     /// Unix time.
     pub fn created(&self) -> i64 {
         self.metadata.creation_timestamp.seconds
@@ -223,9 +241,17 @@ impl Node {
 
     /// If an agent wrote this condition's heartbeat: Unix time of its last write to the status, by the server's clock.
     pub fn heartbeat_received(&self, kind: &str) -> Option<i64> {
+        self.written_by_agent(kind, "lastHeartbeatTime")?.time.map(|time| time.seconds)
+    }
+
+    /// Whether an agent, and no other program, last said what this condition is.
+    pub fn is_reported_by_agent(&self, kind: &str) -> bool {
+        ["status", "message"].iter().all(|field| self.written_by_agent(kind, field).is_some())
+    }
+
+    fn written_by_agent(&self, condition: &str, field: &str) -> Option<ManagedFields> {
         let mut entries = self.metadata.managed_fields.iter().filter_map(|raw| ManagedFields::decode(raw.clone()).ok());
-        let ours = entries.find(|entry| entry.manager == OUR_MANAGER && entry.has_heartbeat_of(kind))?;
-        ours.time.map(|time| time.seconds)
+        entries.find(|entry| entry.manager == OUR_MANAGER && entry.owns(condition, field))
     }
 
     pub fn is_ready(&self) -> bool {

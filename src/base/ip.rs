@@ -35,7 +35,18 @@ impl Family {
     }
 
     pub fn net_in(self, nets: &[IpNet]) -> Option<IpNet> {
-        nets.iter().copied().find(|net| Family::of_net(*net) == self)
+        self.nets_in(nets).next()
+    }
+
+    pub fn nets_in(self, nets: &[IpNet]) -> impl Iterator<Item = IpNet> + Clone {
+        nets.iter().copied().filter(move |net| Family::of_net(*net) == self)
+    }
+
+    /// Each once, in the order in which they first appear.
+    pub fn all_in(nets: &[IpNet]) -> Vec<Family> {
+        let mut families: Vec<Family> = Family::BOTH.into_iter().filter(|it| it.net_in(nets).is_some()).collect();
+        families.sort_by_key(|family| nets.first().is_some_and(|first| Family::of_net(*first) != *family));
+        families
     }
 }
 
@@ -75,8 +86,31 @@ pub fn gateway_of(range: IpNet) -> Option<IpNet> {
     IpNet::new(address, range.prefix_len()).ok().filter(|_| range.contains(&address))
 }
 
+pub fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+/// Cuts the bits into pieces of 40, and combines those by exclusive or. A tunnel's MAC is made so from its pod CIDR.
+pub fn fold(bits: u128) -> u64 {
+    ((bits ^ (bits >> 40) ^ (bits >> 80) ^ (bits >> 120)) & ((1 << 40) - 1)) as u64
+}
+
 pub fn overlap(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
+}
+
+/// The first of `ranges` that holds all of `part`.
+pub fn range_around(ranges: &[IpNet], part: IpNet) -> Option<IpNet> {
+    ranges.iter().copied().find(|range| range.contains(&part))
+}
+
+/// Two of the ranges that overlap, if any do.
+pub fn first_overlap(ranges: &[IpNet]) -> Option<(IpNet, IpNet)> {
+    let mut pairs = ranges.iter().enumerate().flat_map(|(index, a)| ranges[index + 1..].iter().map(move |b| (*a, *b)));
+    pairs.find(|(a, b)| overlap(*a, *b))
 }
 
 /// The kind of address that this is, if no Node can be reached at that kind.

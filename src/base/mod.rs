@@ -2,6 +2,7 @@
 
 pub mod child;
 pub mod device;
+pub mod digest;
 pub mod disk;
 pub mod failure;
 pub mod ip;

@@ -1,14 +1,12 @@
 //! Fills in the DaemonSet's manifest. Pure.
 
-use std::net::Ipv4Addr;
-
 use serde_json::{Value, json};
 
+use super::template;
 use crate::cni::install::DEFAULT_DIRECTORY;
 use crate::config::{DEFAULT_CNI_CONF_DIR, HostSettings, Keys, Place};
 
 const RIGHTS: &str = include_str!("../../packaging/daemonset/rights.yaml");
-/// Each `@NAME@` stands for a value.
 const TEMPLATE: &str = include_str!("../../packaging/daemonset/daemonset.yaml");
 const METRICS_ADDRESS: &str = "127.0.0.1:9107";
 
@@ -32,25 +30,19 @@ pub fn manifest(job: Job, image: &str, flags: &Keys) -> Result<String, String> {
     let settings = serde_saphyr::to_string(&keys).map_err(|error| error.to_string())?;
     let pod = Place::Pod { node_name: "node".to_owned(), kubeconfig: "kubeconfig".into() };
     let config = HostSettings::of_file(settings.as_bytes(), pod)?.config(&Default::default())?;
-    let probed = config.metrics_address.filter(|address| address.port() != 0);
-    let probed = probed.filter(|address| address.ip().is_loopback() || address.ip().is_unspecified());
-    let probed =
-        probed.ok_or("--metrics-address must have a port, and an address that every host has, as 0.0.0.0 is")?;
+    let probed = template::probe_address(config.metrics_address)?;
     let value = |name: &str| match name {
         "IMAGE" => json!(image),
         "COMMAND" => json!(if job == Job::Run { "run" } else { "uninstall" }),
         "MAX_UNAVAILABLE" => json!(if job == Job::Run { "10%" } else { "100%" }),
         "SETTINGS" => json!(settings),
-        "PROBE_HOST" => json!(if probed.ip().is_loopback() { probed.ip() } else { Ipv4Addr::LOCALHOST.into() }),
+        "PROBE_HOST" => json!(probed.ip()),
         "PROBE_PORT" => json!(probed.port()),
         "CNI_CONF_DIR" => json!(config.pod_setup.wanted_dir(config.mode).unwrap_or(DEFAULT_CNI_CONF_DIR.as_ref())),
         "CNI_BIN_DIR" => json!(keys.get("cniBinDir").map_or(DEFAULT_DIRECTORY, String::as_str)),
         _ => Value::Null,
     };
-    // JSON is YAML, so a value stays text whatever it holds.
-    let pieces = TEMPLATE.split('@').enumerate();
-    let filled = pieces.map(|(index, piece)| if index % 2 == 1 { value(piece).to_string() } else { piece.to_owned() });
-    Ok(format!("{RIGHTS}---\n{}", filled.collect::<String>()))
+    Ok(format!("{RIGHTS}---\n{}", template::fill(TEMPLATE, value)))
 }
 
 #[cfg(test)]

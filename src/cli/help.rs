@@ -1,4 +1,4 @@
-//! Fits each command's `--help` to it. Every command still accepts every setting, so that one file serves them all.
+//! Fits each command's `--help` to it. An agent's commands still accept all its settings, so that one file serves them.
 
 use clap::{Arg, Command};
 
@@ -8,7 +8,7 @@ const FIRST_STEPS: &str = "To make a kubeadm cluster's workers Ready:
   kube-node-agent manifests | kubectl apply -f -    # once
   kube-node-agent join                              # on each host, as root
 
-`kube-node-agent run --help` lists the settings, which every command accepts.";
+`kube-node-agent run --help` lists the agent's settings, which all its commands accept.";
 
 /// A command's example, and the settings that bear on what it does: flags, or whole headings.
 struct Page {
@@ -17,7 +17,7 @@ struct Page {
     settings: &'static [&'static str],
 }
 
-const PAGES: [Page; 11] = [
+const PAGES: [Page; 12] = [
     Page {
         command: "run",
         example: "run --mode standalone --cluster-cidr 10.244.0.0/16",
@@ -91,6 +91,20 @@ const PAGES: [Page; 11] = [
         ],
     },
     Page { command: "leave", example: "leave", settings: &["config", "kubeconfig", "state-dir"] },
+    Page {
+        command: "controller",
+        example: "controller --cloud-provider aws --cloud-routes --route-tables rtb-0123456789abcdef0 --dry-run",
+        settings: &[
+            "config",
+            "kubeconfig",
+            "metrics-address",
+            "log-level",
+            "cloud-provider",
+            "metadata-url",
+            "cloud-region",
+            "Controller",
+        ],
+    },
 ];
 
 impl Page {
@@ -104,7 +118,7 @@ impl Page {
         let (shown, hidden): (Vec<&Arg>, Vec<&Arg>) =
             globals.iter().filter(|it| !is_own(it)).partition(|it| self.shows(it));
         let mut closing = format!("Example:\n  kube-node-agent {}", self.example);
-        if !hidden.is_empty() {
+        if !hidden.is_empty() && !["run", "controller"].contains(&self.command) {
             closing += &format!("\n\n{OTHERS}");
         }
         command.args(shown.into_iter().cloned()).after_help(closing)
@@ -157,7 +171,8 @@ mod tests {
     fn a_setting_that_is_not_shown_still_counts_on_either_side_of_the_command() {
         assert!(help("addresses").contains("--ip-family") && !help("addresses").contains("--mtu"));
         for arg in command().get_arguments() {
-            assert!(help("run").contains(&format!("--{}", arg.get_long().unwrap())), "{arg}");
+            let page = if arg.get_help_heading() == Some("Controller") { "controller" } else { "run" };
+            assert!(help(page).contains(&format!("--{}", arg.get_long().unwrap())), "{arg}");
         }
         for words in [["addresses", "--mtu=1400"], ["--mtu=1400", "addresses"]] {
             let matches = tailored(command()).get_matches_from(["kube-node-agent"].into_iter().chain(words));

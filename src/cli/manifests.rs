@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::{Args, ValueEnum};
 
+use super::controller_manifest;
 use super::daemon_set::{self, Job};
 use super::output::show;
 use crate::base::failure::Failure;
@@ -14,7 +15,7 @@ pub struct Options {
     /// The manifests to print [default: the first six; before Kubernetes 1.30, name the first four]
     #[arg(value_name = "NAME")]
     names: Vec<Manifest>,
-    /// The image for daemonset and uninstall, whose pods also get the settings that are given as flags
+    /// The image for daemonset, uninstall or controller, whose pods also get the settings that are given as flags
     #[arg(long, value_name = "REF", value_parser = daemon_set::image)]
     #[arg(required_if_eq_any = [("names", "daemonset"), ("names", "uninstall")])]
     image: Option<String>,
@@ -32,6 +33,7 @@ enum Manifest {
     Rbac,
     Daemonset,
     Uninstall,
+    Controller,
 }
 
 pub fn print(Options { names, image }: Options, flags: &Keys) -> Result<(), Failure> {
@@ -41,7 +43,9 @@ pub fn print(Options { names, image }: Options, flags: &Keys) -> Result<(), Fail
         chosen.extend([Bootstrap, Peers, PeersForAllNodes, Settings, Records, PodCidrPolicy]);
     }
     match [Daemonset, Uninstall].iter().filter(|name| chosen.contains(name)).count() {
-        0 if image.is_some() => return Err(Failure::Usage("--image needs daemonset or uninstall".to_owned())),
+        0 if image.is_some() && !chosen.contains(&Controller) => {
+            return Err(Failure::Usage("--image needs daemonset, uninstall or controller".to_owned()));
+        }
         0 => {}
         1 if flags.contains_key("podCIDR") => chosen.extend([Settings, Records]),
         1 => chosen.extend([Settings, Records, PodCidrPolicy]),
@@ -65,6 +69,7 @@ pub fn print(Options { names, image }: Options, flags: &Keys) -> Result<(), Fail
         Rbac => Ok(include_str!("../../packaging/kubernetes/rbac.yaml").to_owned()),
         Daemonset => pods(Job::Run),
         Uninstall => pods(Job::Uninstall),
+        Controller => controller_manifest::manifest(image.as_deref(), flags).map_err(Failure::Usage),
     });
     show(&texts.collect::<Result<Vec<String>, Failure>>()?.join("---\n"))
 }

@@ -3,6 +3,8 @@
 mod addresses;
 mod cleanup;
 mod completions;
+mod controller;
+mod controller_manifest;
 mod daemon_set;
 mod doctor;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod output;
 mod probe;
 mod routes;
 mod status;
+mod template;
 mod uninstall;
 
 use std::path::PathBuf;
@@ -32,7 +35,7 @@ use clap::{Args, Command, FromArgMatches, Subcommand};
 use crate::api::Token;
 use crate::base::failure::Failure;
 use crate::base::{pod, store};
-use crate::config::{self, Config, HostSettings, Keys, StoredSettings};
+use crate::config::{self, Config, ControllerConfig, HostSettings, Keys, LogLevel, StoredSettings};
 use crate::host::Installed;
 use crate::{agent, cni};
 
@@ -43,7 +46,7 @@ const WRONG_USAGE: u8 = 2;
 
 #[derive(Args)]
 struct Arguments {
-    /// Settings in YAML; a flag wins over the file [default: /etc/kube-node-agent/config.yaml]
+    /// Settings in YAML; a flag wins over the file [default: /etc/kube-node-agent/config.yaml; for the controller, controller.yaml]
     #[arg(long, global = true, value_name = "FILE", help_heading = "General")]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -101,6 +104,12 @@ enum Action {
     Join(join::Options),
     /// Retire this host: stop the service, withdraw from the Node, clean up, and delete the agent's credentials
     Leave,
+    /// Give Nodes blocks from podRanges, keep a cloud's routes, and notice machines that are gone
+    Controller {
+        /// Print what it would change, and exit
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Print whether a restart would correct this kubelet's node IP, for kube-node-agent-kubelet.service
     #[command(hide = true)]
     JudgeKubelet { pid: u32 },
@@ -143,6 +152,11 @@ pub fn main() -> ExitCode {
         .try_get_matches()
         .unwrap_or_else(|error| without_token(join::explain_kubeadms_flag(error)).exit());
     let Arguments { config: file, action } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Action::Controller { dry_run } = action {
+        let config = ControllerConfig::load(file.as_deref(), &matches).map_err(Failure::Config);
+        let level = config.as_ref().ok().and_then(|config| config.log_level);
+        return finish(level, !dry_run, async { controller::run(config?, dry_run).await });
+    }
     let host = HostSettings::load(file.as_deref(), &matches).map_err(Failure::Config);
     let flags = config::joined::keys_of(&matches);
     drop(matches);
@@ -154,8 +168,13 @@ pub fn main() -> ExitCode {
             | Action::LoadGuard
             | Action::Uninstall
     );
-    let log_guard = log::start(host.as_ref().ok().and_then(HostSettings::log_level), is_service);
-    let code = match on_one_thread(perform(action, host, file, flags)) {
+    finish(host.as_ref().ok().and_then(HostSettings::log_level), is_service, perform(action, host, file, flags))
+}
+
+/// Does the work with the log running, and turns its outcome into an exit code.
+fn finish(level: Option<LogLevel>, is_service: bool, work: impl Future<Output = Result<(), Failure>>) -> ExitCode {
+    let log_guard = log::start(level, is_service);
+    let code = match on_one_thread(work) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -203,6 +222,8 @@ async fn perform(
         Action::Manifests(options) => manifests::print(options, &flags.map_err(Failure::Usage)?),
         Action::Join(options) => join::run(options, file, flags.map_err(Failure::Usage)?).await,
         Action::Leave => leave::run(&config().await?, &file).await,
+        // It has settings of its own, so `main` has run it.
+        Action::Controller { .. } => Ok(()),
         Action::JudgeKubelet { pid } => judge_kubelet::print(&config().await?, pid).await,
         Action::InstallPlugin => install_plugin::run(config().await?).await,
         Action::LoadGuard => load_guard::run(config().await, &file).await,

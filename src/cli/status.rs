@@ -14,6 +14,7 @@ use crate::api::{self, Api, KubeconfigSearch};
 use crate::base::failure::Failure;
 use crate::base::text::{join, printable};
 use crate::config::{Config, Encrypt};
+use crate::controller::Overview;
 use crate::health::Health;
 use crate::node::Warning;
 use crate::status::{Group, Line, Observed, Report, State};
@@ -50,9 +51,16 @@ pub async fn print(options: Options, config: Result<Config, Failure>) -> Result<
     let now = api.server_time().unwrap_or_else(Timestamp::now);
 
     let report = Report::new(&nodes, now);
+    let held = Vec::from_iter(nodes.iter().flat_map(|node| node.pod_cidrs.iter().copied()));
+    let controller = Overview::read(&api, &held).await.unwrap_or_else(|why| {
+        Some(Overview { pod_ranges: Vec::new(), warnings: vec![format!("its state cannot be read: {why}")] })
+    });
     show(&match options.output {
-        Format::Json => as_json(&report)?,
-        Format::Table => as_table(&report, options.all || nodes.len() <= SMALL_CLUSTER, now) + "\n" + &summary(&report),
+        Format::Json => as_json(&report, controller)?,
+        Format::Table => {
+            let table = as_table(&report, options.all || nodes.len() <= SMALL_CLUSTER, now);
+            format!("{table}\n{}{}", summary(&report), controller.as_ref().map(controller_summary).unwrap_or_default())
+        }
     })?;
     match report.count(State::Problem) {
         0 => Ok(()),
@@ -75,7 +83,14 @@ struct JsonNode<'a> {
     warnings: &'a [Warning],
 }
 
-fn as_json(report: &Report) -> Result<String, Failure> {
+#[derive(Serialize)]
+struct Json<'a> {
+    nodes: Vec<JsonNode<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    controller: Option<Overview>,
+}
+
+fn as_json(report: &Report, controller: Option<Overview>) -> Result<String, Failure> {
     let mut nodes = Vec::new();
     for group in &report.groups {
         nodes.extend(group.lines.iter().map(|line| JsonNode {
@@ -90,7 +105,7 @@ fn as_json(report: &Report) -> Result<String, Failure> {
             warnings: line.warnings(),
         }));
     }
-    json(&BTreeMap::from([("nodes", nodes)]))
+    json(&Json { nodes, controller })
 }
 
 fn version(line: &Line) -> Option<&str> {
@@ -176,6 +191,15 @@ fn summary(report: &Report) -> String {
         }
     }
     text
+}
+
+fn controller_summary(Overview { pod_ranges, warnings }: &Overview) -> String {
+    let ranges = pod_ranges.iter().map(|range| {
+        let kind = if range.node_selector.is_empty() { String::new() } else { format!(" for {}", range.node_selector) };
+        format!("Pod range {}{kind}: {} of {} blocks used", range.cidr, range.used, range.blocks)
+    });
+    let warnings = warnings.iter().map(|warning| format!("Controller: {warning}"));
+    ranges.chain(warnings).map(|line| printable(&line) + "\n").collect()
 }
 
 fn reasons(report: &Report, state: State) -> Vec<(&str, usize)> {

@@ -5,6 +5,7 @@
 //! `network-node-layer` labels are not in metadata.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::ec2_tree::{interface_item, item};
 use super::error::{BadValue, Error, require};
@@ -141,6 +142,30 @@ fn private_dns_name(local_hostname: &str, region: &str) -> Result<String, BadVal
     let host = local_hostname.split(['.', ' ']).next().unwrap_or_default();
     require_label_value(host, "local-hostname")?;
     Ok(if region == "us-east-1" { format!("{host}.ec2.internal") } else { format!("{host}.{region}.compute.internal") })
+}
+
+/// What the controller reads of the instance that it runs on.
+pub struct Role(Client);
+
+impl Role {
+    pub fn new(metadata_url: Option<http::Uri>) -> Role {
+        Role(Client::new(SERVICE, metadata_url))
+    }
+
+    pub async fn region(&self) -> Result<String, Error> {
+        self.0.text(&item("placement/region")).await
+    }
+
+    /// The document with the role's temporary credentials, or `None` if the instance has no role.
+    pub async fn credentials<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let name = self.0.optional_text(&item("iam/security-credentials/")).await?;
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+=,.@_-".contains(&byte));
+        require(is_name, "iam/security-credentials/", "a role's name")?;
+        self.0.get(&item(&format!("iam/security-credentials/{name}"))).await?.json()
+    }
 }
 
 #[derive(Deserialize)]

@@ -30,6 +30,7 @@ mod settings;
 mod source;
 mod vultr;
 
+pub use aws::Role as AwsRole;
 pub use dmi::detect;
 pub use error::Error;
 pub use instance::Instance;

@@ -22,7 +22,8 @@ pub trait Cluster {
     /// Waits before a failed reading is tried again.
     async fn pause(&self, backoff: &mut Backoff, error: &api::Error);
 
-    /// Returns `None`, once the peers are known, if they were not at the call.
+    /// Returns `None`, once the peers are known and no route is about to move, if that was not so at the call. Starting
+    /// anew would begin a move's wait again, and the peer would move seconds before this host.
     async fn usage(&mut self) -> Option<Usage>;
 }
 
@@ -46,12 +47,14 @@ impl Cluster for ThisCluster {
     }
 
     async fn usage(&mut self) -> Option<Usage> {
-        let is_synced = |report: &Option<Report>| report.as_ref().is_some_and(|it| it.synced == Synced::Everything);
-        if is_synced(&self.report.borrow()) {
+        let is_settled = |report: &Option<Report>| {
+            report.as_ref().is_some_and(|it| it.synced == Synced::Everything && !it.has_held_moves)
+        };
+        if is_settled(&self.report.borrow()) {
             let families = usable_addresses().await.into_iter().flatten().map(Family::of).collect();
             return Some(Usage { families, ..self.routing.read(Usage::of).await });
         }
-        self.report.wait_for(is_synced).await.ok();
+        self.report.wait_for(is_settled).await.ok();
         None
     }
 }

@@ -11,12 +11,12 @@ use std::ops::{Deref, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::conf;
 use super::host_ports::HostPort;
 use crate::base::device::POD_LINK_PREFIX;
+use crate::base::digest::sha256_hex;
 use crate::base::{disk, store};
 
 const PORTS_VERSION: u32 = 1;
@@ -34,8 +34,7 @@ pub struct Attachment {
 impl Attachment {
     /// The name of the host's end of its veth pair.
     pub fn link(&self) -> String {
-        let hash = digest(&SHA256, self.to_string().as_bytes());
-        hash.as_ref().iter().take(6).fold(POD_LINK_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"))
+        format!("{POD_LINK_PREFIX}{:.12}", sha256_hex(self.to_string().as_bytes()))
     }
 }
 

@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::file::{self, Keys};
+use super::pod_ranges::{self, PodRange};
+use super::validate;
 use crate::base::store::Stored;
 use crate::base::text::join;
+use crate::base::{ip, yaml};
 
 /// Holds the longest `masqueradeExcept`.
 const SIZE_LIMIT: usize = 16 << 10;
@@ -40,6 +43,43 @@ const KEYS: [(&str, Audience); 14] = [
     ("acceptForwarding", Audience::AttachesPods),
 ];
 
+/// The ConfigMap's `config.yaml`.
+#[derive(Debug, Default)]
+pub struct SharedSettings {
+    /// A key with no value counts as absent. `clusterCIDR` defaults to the pod ranges.
+    pub keys: Keys,
+    pub pod_ranges: Vec<PodRange>,
+}
+
+impl SharedSettings {
+    pub fn parse(text: &str) -> Result<SharedSettings, String> {
+        #[derive(Deserialize)]
+        struct WithRanges {
+            #[serde(rename = "podRanges")]
+            pod_ranges: Option<Vec<PodRange>>,
+        }
+        if text.len() > SIZE_LIMIT {
+            return Err(format!("it is larger than the limit of {} KiB", SIZE_LIMIT >> 10));
+        }
+        let (settings, mut keys) = file::parse_except(text.as_bytes(), Some(pod_ranges::KEY))?;
+        if let Some(key) = keys.keys().find(|key| !KEYS.iter().any(|(shared, _)| shared == key)) {
+            let shared = join(KEYS.map(|(key, _)| key), ", ");
+            return Err(format!("{key} belongs in a host's own settings; a cluster shares only podRanges, {shared}"));
+        }
+        keys.retain(|_, value| !value.is_empty());
+
+        let pod_ranges = yaml::parse::<Option<WithRanges>>(text.as_bytes())?;
+        let pod_ranges = pod_ranges.and_then(|found| found.pod_ranges).unwrap_or_default();
+        let (stated, needed) = (validate::cluster_ranges(&settings)?, pod_ranges::cluster_cidrs(&pod_ranges)?);
+        if stated.is_empty() && !needed.is_empty() {
+            keys.insert("clusterCIDR".to_owned(), join(&needed, ","));
+        } else if let Some(cidr) = needed.iter().find(|cidr| ip::range_around(&stated, **cidr).is_none()) {
+            return Err(format!("podRanges: {cidr} is outside clusterCIDR; add it there, or leave clusterCIDR out"));
+        }
+        Ok(SharedSettings { keys, pod_ranges })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterSettings {
     /// From the ConfigMap `kube-node-agent`.
@@ -49,18 +89,9 @@ pub struct ClusterSettings {
 }
 
 impl ClusterSettings {
-    /// Reads the ConfigMap's `config.yaml`. A key with no value counts as absent.
+    /// Reads the ConfigMap's `config.yaml` for an agent.
     pub fn parse(text: &str) -> Result<Keys, String> {
-        if text.len() > SIZE_LIMIT {
-            return Err(format!("it is larger than the limit of {} KiB", SIZE_LIMIT >> 10));
-        }
-        let mut keys = file::keys_in(text.as_bytes())?;
-        if let Some(key) = keys.keys().find(|key| !KEYS.iter().any(|(shared, _)| shared == key)) {
-            let shared = join(KEYS.map(|(key, _)| key), ", ");
-            return Err(format!("{key} belongs in a host's own settings; a cluster shares only {shared}"));
-        }
-        keys.retain(|_, value| !value.is_empty());
-        Ok(keys)
+        Ok(SharedSettings::parse(text)?.keys)
     }
 
     /// The ConfigMap's keys that a host of this class takes.
@@ -105,6 +136,48 @@ mod tests {
             assert_eq!(ClusterSettings::parse(text), Ok(expected.clone()), "{text}");
         }
         assert_eq!(ClusterSettings::parse("# nothing\n"), Ok(Keys::new()));
+    }
+
+    #[test]
+    fn pod_ranges_read_alike_however_they_are_written_and_give_the_cluster_range() {
+        let clean = SharedSettings::parse(
+            "podRanges:
+  - {cidr: 10.250.0.0/16, nodeMaskSize: 26, nodeSelector: example.com/pool=edge}
+  - {cidr: 'fd00:244::/48,10.244.0.0/16', nodeMaskSize: '64,24'}",
+        );
+        let SharedSettings { keys, pod_ranges } = clean.unwrap();
+        assert_eq!(keys, Keys::from([owned(("clusterCIDR", "fd00:244::/48,10.244.0.0/16,10.250.0.0/16"))]));
+        let saved = "\u{feff}podRanges:\r\n- cidr: 10.250.0.1/16\r\n  nodeMaskSize: [26]\r\n  nodeSelector:\r\n    \
+                     example.com/pool: edge\r\n- cidr: FD00:0244::/48, 10.244.0.0/16\r\n  nodeSelector:\r\n";
+        assert_eq!(SharedSettings::parse(saved).unwrap().pod_ranges, pod_ranges);
+        let stored = serde_json::to_string(&pod_ranges).unwrap();
+        assert_eq!(serde_json::from_str::<Vec<PodRange>>(&stored).unwrap(), pod_ranges);
+
+        let wider = ClusterSettings::parse("clusterCIDR: 10.0.0.0/8\npodRanges: [{cidr: 10.1.0.0/16}]").unwrap();
+        assert_eq!(wider["clusterCIDR"], "10.0.0.0/8");
+        assert!(ClusterSettings::parse("podRanges: [{cidr: 'fd00:10:244::/56'}, {cidr: 'fd00:10:245::/56'}]").is_ok());
+        assert_eq!(ClusterSettings::parse("podRanges:"), Ok(Keys::new()));
+    }
+
+    #[test]
+    fn a_bad_pod_range_is_refused_by_name() {
+        let many = join((0..17).map(|n| format!("{{cidr: 10.{n}.0.0/16}}")), ",");
+        for (ranges, facts) in [
+            ("{cidr: 10.0.0.0/15}, {cidr: 10.1.0.0/16}]", ["10.0.0.0/15", "overlaps 10.1.0.0/16"]),
+            ("{cidr: 'fd00:100::/56'}, {cidr: 'fd00:200::/56'}]", ["fd00:200::/56", "tunnel MACs"]),
+            ("{cidr: 10.1.0.0/25}]", ["10.1.0.0/25", "no block of /24"]),
+            ("{cidr: 10.1.0.0/16, nodeMaskSize: 31}]", ["10.1.0.0/16", "at most 30"]),
+            ("{cidr: 10.1.0.0/16, nodeMaskSize: 999}]", ["10.1.0.0/16", "999"]),
+            ("{cidr: '10.1.0.0/16,fd00::/48', nodeMaskSize: 24}]", ["fd00::/48", "one number for each"]),
+            ("{cidr: '10.1.0.0/16,10.2.0.0/16'}]", ["10.2.0.0/16", "entry of its own"]),
+            ("{cidr: 10.1.0.0/16, nodeSelector: 'pool is edge'}]", ["10.1.0.0/16", "nodeSelector"]),
+            ("{cidr: 10.1.0.0/16, selector: a}]", ["selector", "nodeSelector"]),
+            ("{cidr: 10.1.0.0/16}]\nclusterCIDR: 10.2.0.0/16", ["10.1.0.0/16", "outside clusterCIDR"]),
+            (&format!("{many}]"), ["17", "limit of 16"]),
+        ] {
+            let why = ClusterSettings::parse(&format!("podRanges: [{ranges}")).unwrap_err();
+            assert!(facts.iter().all(|fact| why.contains(fact)), "{why}");
+        }
     }
 
     fn owned((key, value): (&str, &str)) -> (String, String) {

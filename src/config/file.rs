@@ -1,27 +1,57 @@
 //! The config file. Each key goes through its flag's parser, so the two cannot disagree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
-use std::fmt;
+use std::path::Path;
+use std::{fmt, io};
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, Command, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::settings::{Settings, add_settings, config_key};
+use super::{SIZE_LIMIT, pod_ranges};
 use crate::base::text::excerpt;
 use crate::base::yaml;
 
 /// Settings as the file spells them, by their keys. A list has commas.
 pub type Keys = BTreeMap<String, String>;
 
+/// The file's settings with the flags over them, and the keys that either has. Only a file that was named must exist.
+/// Blocks.
+pub fn load(file: Option<&Path>, default: &str, given: &ArgMatches) -> Result<(Settings, BTreeSet<String>), String> {
+    let path = file.unwrap_or(Path::new(default));
+    let bytes = match yaml::read_limited(path, SIZE_LIMIT) {
+        Err(error) if file.is_none() && error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| format!("cannot read {}: {error}; check --config", path.display()))?,
+    };
+    let (mut settings, keys) = parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))?;
+    settings.update_from_arg_matches(given).map_err(|error| error.to_string())?;
+    let mut named = BTreeSet::from_iter(keys.into_keys());
+    for arg in flags().get_arguments() {
+        if given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
+            named.extend(arg.get_long().map(config_key));
+        }
+    }
+    Ok((settings, named))
+}
+
 /// A file's settings, and its keys. An alias counts as the key that it stands for.
 pub fn parse(bytes: &[u8]) -> Result<(Settings, Keys), String> {
+    parse_except(bytes, None)
+}
+
+/// As [`parse`], for a file that may also have a key that is no flag.
+pub fn parse_except(bytes: &[u8], other: Option<&str>) -> Result<(Settings, Keys), String> {
     let (mut settings, mut keys) = (Settings::default(), Keys::new());
     let mut command = flags();
     for Entry { line, key, flag, values } in yaml::parse::<Option<Entries>>(bytes)?.map_or(Vec::new(), |all| all.0) {
+        if other == Some(&key) {
+            continue;
+        }
         let flag = flag.ok_or_else(|| format!("line {line}: unknown key {}; {}", excerpt(&key), hint(&key)))?;
         if keys.insert(config_key(&flag), values.join(",")).is_some() {
             return Err(format!("line {line}: {key} is set twice; remove one"));
@@ -65,6 +95,7 @@ fn hint(key: &str) -> String {
     let words: String = key.chars().filter(char::is_ascii_alphanumeric).collect();
     match flags().get_arguments().flat_map(keys).find(|known| known.eq_ignore_ascii_case(&words)) {
         Some(known) => format!("write it as {known}"),
+        None if words.eq_ignore_ascii_case(pod_ranges::KEY) => "only the cluster's settings have podRanges".to_owned(),
         None => "kube-node-agent.yaml(5) lists the keys".to_owned(),
     }
 }
@@ -119,7 +150,8 @@ impl<'de> Visitor<'de> for Entries {
 }
 
 /// A list, written as comma-separated text, as a sequence or, for labels, as a mapping.
-struct Items(Vec<String>);
+#[derive(serde::Serialize)]
+pub struct Items(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Items {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Items, D::Error> {
@@ -136,6 +168,10 @@ impl<'de> Visitor<'de> for Items {
 
     fn visit_str<E>(self, text: &str) -> Result<Items, E> {
         Ok(Items(vec![text.to_owned()]))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Items, E> {
+        Ok(Items(vec![number.to_string()]))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Items, A::Error> {

@@ -2,23 +2,20 @@
 //! cluster.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::Path;
 
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Command, FromArgMatches};
+use clap::ArgMatches;
 
 use super::choices::Mode;
 use super::cluster::{Audience, ClusterSettings};
 use super::file::{self, Keys};
 use super::place::{KUBELET_KUBECONFIG, Place};
 use super::pod_setup::PodSetup;
-use super::settings::{Settings, add_settings, config_key};
+use super::settings::Settings;
 use super::types::{Config, DEFAULT_STATE_DIR};
 use super::values::flatten;
-use super::{DEFAULT_FILE, SIZE_LIMIT, validate};
+use super::{DEFAULT_FILE, controller, validate};
 use crate::base::text::join;
-use crate::base::yaml;
 use crate::cloud;
 
 /// Each names one host or a file on it, or needs the agent to run before the kubelet.
@@ -47,19 +44,7 @@ pub struct HostSettings {
 impl HostSettings {
     /// Only a file that was named must exist. Blocks.
     pub fn load(file: Option<&Path>, flags: &ArgMatches) -> Result<HostSettings, String> {
-        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
-        let bytes = match yaml::read_limited(path, SIZE_LIMIT) {
-            Err(error) if file.is_none() && error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read.map_err(|error| format!("cannot read {}: {error}; check --config", path.display()))?,
-        };
-        let (mut settings, keys) = file::parse(&bytes).map_err(|error| format!("{}: {error}", path.display()))?;
-        settings.update_from_arg_matches(flags).map_err(|error| error.to_string())?;
-        let mut named = BTreeSet::from_iter(keys.into_keys());
-        for arg in add_settings(Command::new("flags")).get_arguments() {
-            if flags.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
-                named.extend(arg.get_long().map(config_key));
-            }
-        }
+        let (settings, named) = file::load(file, DEFAULT_FILE, flags)?;
         HostSettings::new(settings, named, Place::find()?)
     }
 
@@ -69,6 +54,9 @@ impl HostSettings {
     }
 
     fn new(mut settings: Settings, named: BTreeSet<String>, place: Place) -> Result<HostSettings, String> {
+        if let Some(key) = controller::OWN_KEYS.iter().find(|key| named.contains(**key)) {
+            return Err(format!("only `controller` takes {key}; put it in {}", controller::DEFAULT_FILE));
+        }
         let is_default_worker = settings.mode.is_none() && place != Place::WithoutKubelet;
         let own_kubeconfig = settings.state_dir.as_deref().unwrap_or(Path::new(DEFAULT_STATE_DIR)).join("kubeconfig");
         match place {

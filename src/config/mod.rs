@@ -2,12 +2,15 @@
 
 mod choices;
 mod cluster;
+mod controller;
 mod file;
 mod host;
 pub mod joined;
 mod network;
 mod place;
+mod pod_ranges;
 mod pod_setup;
+mod selector;
 mod settings;
 #[cfg(test)]
 pub mod tests;
@@ -16,11 +19,13 @@ mod validate;
 mod values;
 
 pub use choices::{AcceptForwarding, Encrypt, LogLevel, Mode, Notices, PodSetting, Routing};
-pub use cluster::{ClusterSettings, StoredSettings};
+pub use cluster::{ClusterSettings, SharedSettings, StoredSettings};
+pub use controller::{CloudControl, ControllerConfig};
 pub use file::{Keys, keys_in};
 pub use host::HostSettings;
 pub use network::NetworkConfig;
 pub use place::{KUBELET_KUBECONFIG, Place};
+pub use pod_ranges::{PodRange, Subnet};
 pub use pod_setup::{DEFAULT_CNI_CONF_DIR, PodSetup};
 pub use settings::add_settings;
 #[cfg(test)]

@@ -36,7 +36,7 @@ impl Place {
 }
 
 /// Without kube-proxy's, writes one for the Service `kubernetes`. Neither holds a secret.
-fn pod_kubeconfig() -> Result<PathBuf, String> {
+pub(super) fn pod_kubeconfig() -> Result<PathBuf, String> {
     if Path::new(KUBE_PROXY_KUBECONFIG).exists() {
         return Ok(KUBE_PROXY_KUBECONFIG.into());
     }

@@ -72,7 +72,7 @@ pub struct Settings {
     #[arg(long, value_name = "IP,...", value_parser = values::list(values::address), help_heading = "Addresses")]
     pub external_ip: Vec<List<IpAddr>>,
 
-    /// The range that holds all pod CIDRs, one per family; without it no route is touched [default: with no mode, kubeadm's]
+    /// The ranges that hold all pod CIDRs; without one no route is touched [default: with no mode, kubeadm's]
     #[arg(long, value_name = "CIDR,...", value_parser = values::list(values::range), help_heading = "Pod network")]
     pub cluster_cidr: Vec<List<IpNet>>,
     /// Give the Node these pod CIDRs, or `cloud` for the cloud's, where no allocator does
@@ -138,7 +138,7 @@ pub struct Settings {
     /// OpenStack: read a config drive mounted here instead of the metadata service
     #[arg(long, value_name = "DIR", help_heading = "Cloud")]
     pub config_drive: Option<PathBuf>,
-    /// OpenStack: the region label, which metadata lacks
+    /// On OpenStack the region label, which metadata lacks; for the controller, the region to ask
     #[arg(long, value_name = "NAME", value_parser = values::label_value, help_heading = "Cloud")]
     pub cloud_region: Option<String>,
     /// The private network that gives the InternalIP: its name or ID on Hetzner, its ID on Scaleway
@@ -150,6 +150,19 @@ pub struct Settings {
     /// What to do about spot, preemption and maintenance notices [default: off]
     #[arg(long, value_name = "ACTION", help_heading = "Cloud")]
     pub interruption_notices: Option<Notices>,
+
+    /// Keep a route to each Node's pod CIDRs in the cloud's route tables
+    #[arg(long, help_heading = "Controller")]
+    pub cloud_routes: Option<bool>,
+    /// The route tables for --cloud-routes
+    #[arg(long, value_name = "ID,...", value_parser = values::list(values::route_table), help_heading = "Controller")]
+    pub route_tables: Vec<List<String>>,
+    /// Replaces the address of the cloud's API
+    #[arg(long, value_name = "URL", value_parser = values::cloud_api_url, help_heading = "Controller")]
+    pub cloud_api_url: Option<http::Uri>,
+    /// Delete the Node of a machine that the cloud has terminated
+    #[arg(long, help_heading = "Controller")]
+    pub delete_gone_nodes: Option<bool>,
 }
 
 /// Adds the settings to a command, for it and all of its subcommands.
@@ -175,7 +188,7 @@ pub fn config_key(flag: &str) -> String {
     let mut words = flag.split('-');
     let first = words.next().unwrap_or_default().to_owned();
     words.fold(first, |key, word| {
-        let capitals = if ["ip", "id", "cidr", "url", "vni"].contains(&word) { word.len() } else { 1 };
+        let capitals = if ["ip", "id", "cidr", "url", "vni", "api"].contains(&word) { word.len() } else { 1 };
         let (head, tail) = word.split_at(capitals);
         key + &head.to_uppercase() + tail
     })

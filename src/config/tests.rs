@@ -40,6 +40,9 @@ fn mistakes_name_the_setting_and_the_remedy() {
         ("clusterCIDR: 10.244.0.0/16\nmasqueradeExcept: 10.0.0.0/8", "(masqueradeExcept): needs --masquerade"),
         ("mode: routes-only", "needs --cluster-cidr"),
         ("clusterCIDR: 0.0.0.0/0", "holds every address"),
+        ("clusterCIDR: 10.244.0.0/15,10.245.0.0/16", "overlaps 10.245.0.0/16"),
+        ("clusterCIDR: 10.244.0.0/16,10.9.0.0/16\npodCIDR: 10.244.1.0/24,10.9.0.0/24", "for each family"),
+        ("podRanges: []", "the cluster's settings"),
         ("clusterCIDR: 10.244.0.0/16\npodCIDR: 10.9.0.0/24", "outside --cluster-cidr"),
         ("clusterCIDR: 10.0.0.0/8\npodCIDR: 10.96.0.0/24\nserviceCIDR: 10.96.0.0/12", "overlaps --service-cidr"),
         ("clusterCIDR: 10.244.0.0/16,fd00::/56\npodCIDR: 10.244.1.0/24", "for each family"),
@@ -88,6 +91,7 @@ fn families_follow_what_was_stated() {
     for (yaml, expected) in [
         ("", vec![]),
         ("clusterCIDR: fd00::/56,10.244.0.0/16", vec![V6, V4]),
+        ("clusterCIDR: fd00::/56,fd01::/56,10.244.0.0/16,10.9.0.0/16", vec![V6, V4]),
         ("nodeIP: '::'", vec![V6]),
         ("nodeIP: 2001:db8::1\nclusterCIDR: 10.244.0.0/16,fd00::/56", vec![V6, V4]),
         ("ipFamily: IPv6\nclusterCIDR: 10.244.0.0/16", vec![V6]),

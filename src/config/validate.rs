@@ -19,6 +19,8 @@ use crate::cloud::{self, Provider};
 const IPV6_MINIMUM_MTU: u32 = 1280;
 /// Each exception is an nftables rule that every new connection is matched against.
 const MAX_NAT_EXCEPTIONS: usize = 256;
+/// Each range adds nftables rules that pods' packets pass.
+const MAX_CLUSTER_RANGES: usize = 32;
 
 /// A default worker gets its range later, so it may have settings that need one.
 pub fn validate(
@@ -84,7 +86,7 @@ pub fn validate(
     })
 }
 
-fn invalid(flag: &str, why: &str) -> String {
+pub(super) fn invalid(flag: &str, why: &str) -> String {
     format!("--{flag} ({}): {why}", config_key(flag))
 }
 
@@ -96,11 +98,22 @@ fn one_per_family(flag: &str, families: impl Iterator<Item = Family>) -> Result<
     Ok(families)
 }
 
+pub(super) fn cluster_ranges(settings: &Settings) -> Result<Vec<IpNet>, String> {
+    let ranges = flatten(&settings.cluster_cidr);
+    if ranges.len() > MAX_CLUSTER_RANGES {
+        let why = format!("{} ranges are more than the limit of {MAX_CLUSTER_RANGES}; give wider ones", ranges.len());
+        return Err(invalid("cluster-cidr", &why));
+    }
+    match ip::first_overlap(&ranges) {
+        Some((a, b)) => Err(invalid("cluster-cidr", &format!("{a} overlaps {b}; give only the wider one"))),
+        None => Ok(ranges),
+    }
+}
+
 fn addresses(settings: &Settings) -> Result<AddressConfig, String> {
-    let cluster_cidrs = flatten(&settings.cluster_cidr);
+    let cluster_cidrs = cluster_ranges(settings)?;
     let node_ips = flatten(&settings.node_ip);
     let external = flatten(&settings.external_ip);
-    let routed = one_per_family("cluster-cidr", cluster_cidrs.iter().copied().map(Family::of_net))?;
     let pinned = one_per_family("node-ip", node_ips.iter().copied().map(Family::of))?;
     let stated = one_per_family("ip-family", flatten(&settings.ip_family).into_iter())?;
     one_per_family("external-ip", external.iter().copied().map(Family::of))?;
@@ -111,7 +124,7 @@ fn addresses(settings: &Settings) -> Result<AddressConfig, String> {
         return Err(invalid("node-ip", "has an address of a family that --ip-family leaves out"));
     }
     let mut implied = pinned;
-    for family in routed {
+    for family in Family::all_in(&cluster_cidrs) {
         if !implied.contains(&family) {
             implied.push(family);
         }
@@ -172,8 +185,9 @@ pub fn check_pod_cidrs(ranges: &[IpNet], cluster: &[IpNet], services: &[IpNet]) 
             return Err(format!("{range} overlaps --service-cidr {service}"));
         }
     }
-    let ordered: Vec<IpNet> = cluster.iter().filter_map(|net| Family::of_net(*net).net_in(ranges)).collect();
-    if ordered.len() != ranges.len() || ordered.len() != cluster.len() {
+    let families = Family::all_in(cluster);
+    let ordered: Vec<IpNet> = families.iter().filter_map(|family| family.net_in(ranges)).collect();
+    if ordered.len() != ranges.len() || ordered.len() != families.len() {
         return Err(format!("exactly one range is needed for each family of --cluster-cidr {}", join(cluster, ",")));
     }
     Ok(ordered)

@@ -10,6 +10,7 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Taint;
 
 use super::choices::{AcceptForwarding, CniConfDir};
+use crate::api::is_loopback;
 use crate::base::ip::{self, Family};
 use crate::base::names;
 use crate::base::text::excerpt;
@@ -60,7 +61,7 @@ pub fn label_value(text: &str) -> Parsed<String> {
     if names::is_label_value(text) { Ok(text.to_owned()) } else { Err(expected(rule, text)) }
 }
 
-fn label_key(text: &str) -> Parsed<String> {
+pub fn label_key(text: &str) -> Parsed<String> {
     let rule = "a key such as team or example.com/team";
     if names::is_label_key(text) { Ok(text.to_owned()) } else { Err(expected(rule, text)) }
 }
@@ -195,4 +196,19 @@ pub fn metadata_url(text: &str) -> Parsed<http::Uri> {
         url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none() && !text.contains('@')
     };
     text.parse().ok().filter(is_origin).ok_or_else(|| expected("of the form http://HOST[:PORT]", text))
+}
+
+pub fn route_table(text: &str) -> Parsed<String> {
+    let is_id = text.len() <= 63 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if is_id { Ok(text.to_owned()) } else { Err(expected("a route table's ID, such as rtb-0123456789abcdef0", text)) }
+}
+
+/// Requests carry credentials, so plain HTTP must not leave the host.
+pub fn cloud_api_url(text: &str) -> Parsed<http::Uri> {
+    let is_fit = |url: &http::Uri| {
+        let is_private = url.scheme_str() == Some("https") || (url.scheme_str() == Some("http") && is_loopback(url));
+        is_private && url.path() == "/" && url.query().is_none() && !text.contains('@')
+    };
+    let form = "it is not of the form https://HOST[:PORT], or http:// with a loopback address";
+    text.parse().ok().filter(is_fit).ok_or_else(|| form.to_owned())
 }

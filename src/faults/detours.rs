@@ -7,7 +7,7 @@ mod lookups;
 mod tests;
 
 pub use detour::{Detour, Traffic};
-use lookups::FamilyFacts;
+use lookups::RangeFacts;
 
 use crate::base::ip::Family;
 use crate::cni::Pods;
@@ -15,7 +15,7 @@ use crate::config::NetworkConfig;
 use crate::netlink::{Containers, Error, Rule};
 use crate::network::Report;
 
-/// At most two in each family.
+/// At most two in each range of the cluster.
 pub async fn find(
     kernel: &mut Containers,
     config: &NetworkConfig,
@@ -27,7 +27,7 @@ pub async fn find(
         let mut rules = kernel.rules(Family::of_net(cluster_cidr)).await?;
         rules.retain(Rule::diverts);
         if !rules.is_empty() {
-            let facts = FamilyFacts { cluster_cidr, hosts_pods: config.hosts_pods, report, pods };
+            let facts = RangeFacts { cluster_cidr, hosts_pods: config.hosts_pods, report, pods };
             detours.extend(first(kernel, &facts, &rules).await?);
         }
     }
@@ -35,7 +35,7 @@ pub async fn find(
 }
 
 /// The first certain detour and the first suspected one, since each may explain the failure of a different peer.
-async fn first(kernel: &mut Containers, facts: &FamilyFacts<'_>, rules: &[Rule]) -> Result<Vec<Detour>, Error> {
+async fn first(kernel: &mut Containers, facts: &RangeFacts<'_>, rules: &[Rule]) -> Result<Vec<Detour>, Error> {
     let (mut certain, mut suspect) = (None, None);
     for mut packet in facts.packets().into_iter().flat_map(|packet| lookups::in_each_protocol(packet, rules)) {
         let mut lookup = kernel.look_up(packet.route_query()).await?;

@@ -87,7 +87,7 @@ impl Observer {
             facts.has_pod_filter = self.has_table(pod_filter::TABLE).await;
             facts.cni_directory = Some(CniDirectory::read(directory).await);
         }
-        for family in config.cluster_cidrs.iter().copied().map(Family::of_net) {
+        for family in Family::all_in(&config.cluster_cidrs) {
             if sysctl::is_set(ignore_echoes(family)) {
                 facts.ignoring_echoes.push(family);
             }

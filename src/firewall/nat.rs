@@ -86,11 +86,12 @@ fn stranded(config: &NetworkConfig, pod_cidrs: &[IpNet], action: &str) -> String
     let mut rules = String::new();
     for pods in pod_cidrs {
         let family = Family::of_net(*pods);
-        let Some(cluster) = family.net_in(&config.cluster_cidrs) else { continue };
         let (ip, pods, multicast) = (nft_keyword(family), as_nft_prints(*pods), multicast(family));
-        rules += &for_each_pod_link(|link| {
-            format!("iifname {link} {ip} saddr {cluster} {ip} daddr != {multicast} {ip} saddr != {pods} {action}\n")
-        });
+        for cluster in family.nets_in(&config.cluster_cidrs) {
+            rules += &for_each_pod_link(|link| {
+                format!("iifname {link} {ip} saddr {cluster} {ip} daddr != {multicast} {ip} saddr != {pods} {action}\n")
+            });
+        }
     }
     rules
 }

@@ -81,6 +81,11 @@ impl Health {
         });
     }
 
+    /// As [`Health::clear`], for work that has ended without finding that all is in order.
+    pub fn withdraw(&self, subject: &str) {
+        self.concerns.send_if_modified(|concerns| concerns.remove(subject).is_some());
+    }
+
     /// Raises an error, or clears the subject on success.
     pub fn track<T>(&self, subject: &str, severity: Severity, result: Result<T, impl ToString>) -> Option<T> {
         match &result {

@@ -10,7 +10,9 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
-type Label = [(&'static str, &'static str); 1];
+use super::controller_metrics::ControllerMetrics;
+
+pub(super) type Label = [(&'static str, &'static str); 1];
 
 pub struct Metrics {
     api_errors: Family<Label, Counter>,
@@ -32,6 +34,7 @@ pub struct Metrics {
     pub last_metadata: Cell<Option<Instant>>,
     /// Unix time.
     pub certificate_expiry: Cell<Option<i64>>,
+    pub controller: ControllerMetrics,
 }
 
 impl Default for Metrics {
@@ -53,6 +56,7 @@ impl Default for Metrics {
             last_heartbeat: Cell::default(),
             last_metadata: Cell::default(),
             certificate_expiry: Cell::default(),
+            controller: ControllerMetrics::default(),
         };
         // A counter that appears with its first error would hide that error from `increase`.
         for kind in ["credentials", "unreachable", "unavailable", "refused", "garbled"] {
@@ -93,6 +97,20 @@ impl Metrics {
         registry.register("build_info", "Always 1, with the agent's version", version);
         registry.register("ready", "Whether /readyz passes", ConstGauge::new(i64::from(ready)));
         registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
+        match self.controller.leads.get() {
+            Some(leads) => self.controller.register(&mut registry, leads),
+            None => self.register_agents(&mut registry),
+        }
+        if let Some(expiry) = self.certificate_expiry.get() {
+            let help = "When the client certificate expires";
+            registry.register("certificate_expiry_timestamp_seconds", help, ConstGauge::new(expiry));
+        }
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+
+    fn register_agents(&self, registry: &mut Registry) {
         registry.register("peers", "Peers' pod CIDRs by state", self.peers.clone());
         let help = "Peers' pod CIDRs that are not encrypted despite --encrypt, by reason";
         registry.register("unencrypted_peers", help, self.unencrypted_peers.clone());
@@ -122,13 +140,6 @@ impl Metrics {
                 registry.register(name, help, ConstGauge::new(moment.elapsed().as_secs_f64()));
             }
         }
-        if let Some(expiry) = self.certificate_expiry.get() {
-            let help = "When the client certificate expires";
-            registry.register("certificate_expiry_timestamp_seconds", help, ConstGauge::new(expiry));
-        }
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry)?;
-        Ok(text)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The agent's own health: the board of concerns, each task's readiness, and the metrics.
 
 mod board;
+mod controller_metrics;
 mod metrics;
 mod readiness;
 mod scoped;

@@ -39,7 +39,7 @@ impl ScopedConcern<'_> {
 
 impl Drop for ScopedConcern<'_> {
     fn drop(&mut self) {
-        self.health.clear(self.subject);
+        self.health.withdraw(self.subject);
     }
 }
 

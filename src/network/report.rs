@@ -23,7 +23,9 @@ pub enum Availability {
 pub enum Awaited {
     #[error("reading the peer list")]
     PeerList,
-    #[error("waiting for a pod CIDR, from kube-controller-manager's --allocate-node-cidrs or from --pod-cidr")]
+    #[error(
+        "waiting for a pod CIDR, from kube-controller-manager's --allocate-node-cidrs, our controller or --pod-cidr"
+    )]
     PodCidr,
     #[error(
         "the range is full: other Nodes hold all of {0}, so this one gets no pod CIDR; delete Nodes that are gone, or \
@@ -61,6 +63,8 @@ pub struct Report {
     /// The addresses of this host and the API server that lie in the cluster range.
     pub hosts_in_cluster_range: Vec<IpAddr>,
     pub surroundings: Surroundings,
+    /// Whether a route waits to move between the direct path and the tunnel.
+    pub has_held_moves: bool,
 }
 
 impl Report {

@@ -39,5 +39,6 @@ pub fn report() -> Report {
         sample_routes: Vec::new(),
         hosts_in_cluster_range: Vec::new(),
         surroundings: Default::default(),
+        has_held_moves: false,
     }
 }

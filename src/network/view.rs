@@ -78,8 +78,9 @@ impl<'a> View<'a> {
         self.synced == Synced::Everything
     }
 
-    pub fn cluster_cidr(&self, family: Family) -> Option<IpNet> {
-        family.net_in(&self.config.cluster_cidrs)
+    /// Whether the cluster has a range in this family.
+    pub fn routes_family(&self, family: Family) -> bool {
+        family.net_in(&self.config.cluster_cidrs).is_some()
     }
 
     /// Our own pod CIDR, if it is usable.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "kube-node-agent/agent";
@@ -16,6 +17,9 @@ pub struct AgentInfo {
     pub release: String,
     /// Text, so that a later release's modes can be shown too.
     pub mode: String,
+    /// The ranges that it has in force, from which the controller may hand out blocks.
+    #[serde(rename = "clusterCIDRs", default, skip_serializing_if = "Option::is_none")]
+    pub cluster_cidrs: Option<Vec<IpNet>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub warnings: Warnings,
     /// The Nodes whose stand-in pods have stopped answering this one's.
@@ -46,6 +50,7 @@ impl AgentInfo {
     /// `published` is the annotation that the Node has now. It stands for whatever has not been reported.
     pub fn of_this_release(
         mode: &str,
+        cluster_cidrs: &[IpNet],
         reported: &Warnings,
         silent_peers: Option<&[String]>,
         published: Option<&str>,
@@ -62,6 +67,7 @@ impl AgentInfo {
             version: VERSION,
             release: env!("CARGO_PKG_VERSION").to_owned(),
             mode: mode.to_owned(),
+            cluster_cidrs: Some(cluster_cidrs.to_vec()),
             warnings,
             silent_peers,
         }

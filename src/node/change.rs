@@ -284,7 +284,8 @@ fn status(node: &Node, wanted: &Wanted) -> Vec<Change> {
 fn agent_info(node: &Node, wanted: &Wanted) -> Option<Change> {
     let mode = if wanted.machine.is_some() { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
     let published = node.annotations().get(agent_info::ANNOTATION).map(String::as_str);
-    let text = AgentInfo::of_this_release(mode, &wanted.warnings, wanted.silent_peers.as_deref(), published).to_text();
+    let Wanted { cluster_cidrs, warnings, silent_peers, .. } = wanted;
+    let text = AgentInfo::of_this_release(mode, cluster_cidrs, warnings, silent_peers.as_deref(), published).to_text();
     if published == Some(&text) {
         return None;
     }

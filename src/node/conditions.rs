@@ -54,12 +54,13 @@ impl ConditionKind {
         node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == self.name())
     }
 
-    /// The Node's condition, if `managedFields` shows that another program set its status.
+    /// The Node's condition, if `managedFields` shows that another program set its status or its message.
     pub fn set_by_another(self, node: &Node) -> Option<&NodeCondition> {
         let key = format!(r#"k:{{"type":"{}"}}"#, self.name());
         let mut writers = node.metadata.managed_fields.iter().flatten().filter(|entry| {
             let fields = entry.fields_v1.as_ref();
-            fields.is_some_and(|fields| fields.0["f:status"]["f:conditions"][&key].get("f:status").is_some())
+            let owned = fields.map(|fields| &fields.0["f:status"]["f:conditions"][&key]);
+            owned.is_some_and(|owned| owned.get("f:status").or(owned.get("f:message")).is_some())
         });
         self.find(node).filter(|_| writers.any(|entry| entry.manager.as_deref() != Some(env!("CARGO_PKG_NAME"))))
     }

@@ -118,7 +118,7 @@ fn pod_cidrs(config: &Config, instance: Option<&Instance>) -> Result<Vec<IpNet>,
         (PodCidrs::Fixed(ranges), _) => Ok(ranges.clone()),
         (PodCidrs::FromCloud, Some(instance)) => {
             let offered: Vec<IpNet> =
-                cluster.iter().filter_map(|net| Family::of_net(*net).net_in(&instance.pod_cidrs)).collect();
+                Family::all_in(cluster).iter().filter_map(|family| family.net_in(&instance.pod_cidrs)).collect();
             check_pod_cidrs(&offered, cluster, &config.node.service_cidrs).map_err(|why| {
                 format!("--pod-cidr cloud assigns nothing: {why}; give this machine a fitting alias range or prefix")
             })

@@ -30,6 +30,7 @@ pub use change::{Change, Problem, difference, differing_write_once_fields};
 pub use channels::{Inputs, Outputs};
 pub use conditions::{ConditionKind, Pressure};
 pub use duplicates::{UniqueFields, conflict, needs_duplicate_check};
+pub use events::{Event, Queue as EventQueue};
 pub use identity::{Identity, certified_name, is_named_by_certificate, node_name};
 pub use lease::{LastRenewals, LeaseChannels, LeaseTask};
 pub use ownership::{ANNOTATION as OWNERSHIP_ANNOTATION, Ownership, check_ownership};
@@ -37,8 +38,8 @@ pub use registered::Registered;
 pub use standalone::HostStatus;
 pub use task::NodeTask;
 pub use wanted::{
-    NodeSources, Wanted, internal_ips, is_uninitialized, local_node, observed_local_node, provided_node_ip,
-    with_hostname,
+    NodeSources, UNINITIALIZED, Wanted, internal_ips, is_uninitialized, local_node, observed_local_node,
+    provided_node_ip, with_hostname,
 };
 pub use withdrawal::{describes_this_host, withdrawal};
 pub use writes::registration;

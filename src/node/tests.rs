@@ -50,7 +50,7 @@ fn wanted(settings: &str, node: Option<&Node>, notices: &[Notice]) -> Wanted {
 fn node(owned: Value, mut rest: Value) -> Node {
     rest["metadata"]["name"] = json!("n1");
     rest["metadata"]["annotations"][AGENT_ANNOTATION] =
-        json!(AgentInfo::of_this_release("kubelet", &Default::default(), None, None).to_text());
+        json!(AgentInfo::of_this_release("kubelet", &[], &Default::default(), None, None).to_text());
     if !owned.is_null() {
         rest["metadata"]["annotations"]["kube-node-agent/owned"] = json!(owned.to_string());
     }

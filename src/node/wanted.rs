@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{self as core, Node, Taint};
 use kube::ResourceExt;
 
@@ -60,6 +61,7 @@ pub struct Wanted {
     pub inventory: Option<Inventory>,
     pub conditions: Vec<Condition>,
     pub announcement: WantedAnnotation,
+    pub cluster_cidrs: Vec<IpNet>,
     /// Whether the operator said that this Node is to have no providerID.
     pub needs_no_provider_id: bool,
     pub cordon: Option<bool>,
@@ -98,6 +100,7 @@ impl Wanted {
             inventory: host.map(|host| Inventory::new(machine, &host.resources, &host.server_version)),
             conditions,
             announcement: announcement(&sources, report, node),
+            cluster_cidrs: config.addresses.cluster_cidrs.clone(),
             needs_no_provider_id: config.stated_provider == Some(Provider::None)
                 || config.node.provider_id == Some(ProviderId::None),
             cordon: cordon(config, sources.notices),

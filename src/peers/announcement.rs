@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::base::ip;
 use crate::base::key::PublicKey;
 use crate::base::store::version_of;
 use crate::base::text::excerpt;
@@ -109,11 +110,7 @@ impl Announcement {
 /// The MAC at which the owner of a pod CIDR receives. Version 1 fixes this rule in place of announcing the MAC.
 /// Ranges that differ only within 40 adjacent bits get different MACs.
 pub fn tunnel_mac(cidr: IpNet) -> Mac {
-    let bits: u128 = match cidr.network() {
-        IpAddr::V4(v4) => v4.to_bits().into(),
-        IpAddr::V6(v6) => v6.to_bits(),
-    };
-    let [.., a, b, c, d, e] = (bits ^ (bits >> 40) ^ (bits >> 80) ^ (bits >> 120)).to_be_bytes();
+    let [.., a, b, c, d, e] = ip::fold(ip::bits(cidr.network())).to_be_bytes();
     [0x6a, a, b, c, d, e]
 }
 

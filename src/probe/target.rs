@@ -109,8 +109,9 @@ impl PeerRange {
         let mut ranges = Vec::new();
         for cidr in peer.pod_cidrs.iter().copied() {
             // A family that this host was not told to route is none of its business.
-            let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
-            if is_routed_family && let Some(status) = statuses.get(&peer.name, cidr) {
+            if view.routes_family(Family::of_net(cidr))
+                && let Some(status) = statuses.get(&peer.name, cidr)
+            {
                 let plan = match target(view, peer, cidr, status.state, status.reason.as_deref()) {
                     Ok(target) => ProbePlan::Send(target),
                     Err(outcome) => ProbePlan::Known(outcome),
@@ -272,7 +273,9 @@ fn without_route(view: &View<'_>, peer: &Peer, state: State, reason: &Reason) ->
 }
 
 fn leaves_most_peers_out(view: &View<'_>) -> bool {
-    let is_outside = |cidr: &IpNet| view.cluster_cidr(Family::of_net(*cidr)).is_some_and(|range| !range.contains(cidr));
+    let is_outside = |cidr: &IpNet| {
+        view.routes_family(Family::of_net(*cidr)) && view.misplaced(*cidr) == Some(UnusableCidr::OutsideCluster)
+    };
     let outside = view.peers.all().filter(|peer| peer.pod_cidrs.iter().any(is_outside)).count();
     outside > 1 && outside * 2 > view.peers.all().len()
 }

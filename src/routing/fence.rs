@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::path::Reason;
 use super::status::RouteVerdict;
-use crate::base::ip::{self, Family};
+use crate::base::ip;
 use crate::config::{Encrypt, NetworkConfig, Routing};
 use crate::netlink::{FENCE_METRIC, Route, Write};
 use crate::network::View;
@@ -30,7 +30,8 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> Fences
     let wanted = if !is_fenced(view.config) {
         BTreeSet::new()
     } else if knows_hosts && view.service_addresses.is_some() {
-        wanted(view, region, verdicts)
+        let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
+        clusters.flat_map(|cluster| wanted(view, cluster, region, verdicts)).collect()
     } else {
         installed.iter().copied().filter(|range| !may_hide_server(range)).collect()
     };
@@ -52,8 +53,8 @@ pub fn is_fenced(config: &NetworkConfig) -> bool {
     matches!(config.routing, Routing::Auto | Routing::Vxlan) || config.encrypt == Encrypt::Require
 }
 
-fn wanted(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> BTreeSet<IpNet> {
-    let Some(cluster) = view.cluster_cidr(Family::of_net(region)) else { return BTreeSet::new() };
+/// The fences in one of the cluster's ranges that overlap `region`.
+fn wanted(view: &View<'_>, cluster: IpNet, region: IpNet, verdicts: &[RouteVerdict]) -> BTreeSet<IpNet> {
     let is_valid = |verdict: &&RouteVerdict| !verdict.reason.as_ref().is_some_and(Reason::voids_claim);
     let valid_claims: BTreeSet<IpNet> = verdicts.iter().filter(is_valid).map(|verdict| verdict.pod_cidr).collect();
 
@@ -63,6 +64,7 @@ fn wanted(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> BTreeSet
     // Other machines, or Services, may be anywhere in such a range, so only what is known to be for pods is fenced.
     let ranges: Vec<IpNet> = if view.holds_host(cluster) || holds_services {
         let known = verdicts.iter().map(|verdict| verdict.pod_cidr).chain(view.deleted_cidrs.overlapping(region));
+        let known = known.filter(|range| cluster.contains(range));
         known.filter(|range| valid_claims.contains(range) || is_clear_of_machines(view, *range)).collect()
     } else {
         // Such a Node is not routed, but it may be the API server behind a balancer on this host.

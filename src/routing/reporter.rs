@@ -37,13 +37,14 @@ impl Reporter {
             sample_routes: underlay::sample_routes(view),
             hosts_in_cluster_range: view.hosts_in_cluster_range().collect(),
             surroundings: surroundings(view),
+            has_held_moves: false,
         }
     }
 
     fn announcement(&mut self, view: &View<'_>) -> Option<Announcement> {
         let config = view.config;
         for family in Family::BOTH {
-            if view.cluster_cidr(family).is_some()
+            if view.routes_family(family)
                 && let Some(uplink) = view.uplink(family)
                 && uplink.link.enabled
             {
@@ -92,8 +93,9 @@ fn exit_bridges(view: &View<'_>) -> BTreeSet<u32> {
 
 pub fn unfit_pod_cidr(view: &View<'_>) -> Option<UnfitPodCidr> {
     for cidr in view.local.pod_cidrs.iter().copied() {
-        let is_routed_family = view.cluster_cidr(Family::of_net(cidr)).is_some();
-        if is_routed_family && let Some(why) = view.misplaced(cidr) {
+        if view.routes_family(Family::of_net(cidr))
+            && let Some(why) = view.misplaced(cidr)
+        {
             return Some(UnfitPodCidr { cidr, why });
         }
     }
@@ -132,7 +134,9 @@ fn availability(view: &View<'_>, fault: Option<Fault>) -> Availability {
         return Availability::Available;
     }
     if view.pod_cidrs().is_empty() {
-        let full = view.config.cluster_cidrs.iter().copied().find(|range| is_full(view, *range));
+        let ranges = Family::BOTH.map(|family| family.nets_in(&view.config.cluster_cidrs));
+        let full =
+            ranges.into_iter().filter(|ranges| ranges.clone().all(|range| is_full(view, range))).flatten().next();
         return Availability::Pending(full.map_or(Awaited::PodCidr, Awaited::FreePodCidr));
     }
     let has_uplink = Family::BOTH.into_iter().any(|family| view.uplink(family).is_some());

@@ -315,6 +315,7 @@ impl<K: Kernel> RoutingTask<K> {
         let fault = self.publish_encryption();
         let view = View::new(&self.desired, self.router.mirror());
         let mut report = self.reporter.report(&view, fault);
+        report.has_held_moves = !self.move_times.is_empty();
         let is_plain = self.router.statuses().has_failed_encryption();
         self.plain_since = is_plain.then(|| self.plain_since.unwrap_or_else(Instant::now));
         report.surroundings.has_plain_peer = self.plain_since.is_some_and(|since| since.elapsed() >= TIME_TO_ENCRYPT);

@@ -34,7 +34,9 @@ fn first_few(ranges: &BTreeSet<IpNet>, family: Family) -> impl Iterator<Item = I
 /// Absent for a family that is not routed, or has no uplink.
 pub fn of(view: &View<'_>, family: Family) -> Option<Underlay> {
     let kernel = view.kernel;
-    view.cluster_cidr(family)?;
+    if !view.routes_family(family) {
+        return None;
+    }
     let uplink = view.uplink(family)?;
     let exit = view.exit(&uplink);
 

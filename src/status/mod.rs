@@ -8,6 +8,6 @@ mod report;
 mod tests;
 mod verdict;
 
-pub use observed::Observed;
+pub use observed::{Observed, SILENT_AFTER};
 pub use report::{Group, Line, Report};
 pub use verdict::State;

@@ -18,6 +18,7 @@ pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);
 
 const NAME_LIMIT: usize = 40;
 const MAX_WARNINGS: usize = 16;
+const MAX_RANGES: usize = 64;
 const MAX_SILENT_PEERS: usize = 8;
 const MESSAGE_LIMIT: usize = 1024;
 
@@ -46,6 +47,8 @@ pub struct Agent {
     /// `None` if the agent annotation is missing or cannot be parsed.
     pub release: Option<String>,
     pub mode: String,
+    /// The ranges that it has in force, if it says.
+    pub cluster_cidrs: Option<Vec<IpNet>>,
     pub warnings: Vec<Warning>,
     /// The Nodes whose stand-in pods do not answer this one's.
     pub silent_peers: Vec<String>,
@@ -107,6 +110,11 @@ impl Observed {
         self.agent.as_ref().is_some_and(|agent| agent.mode == AgentInfo::STANDALONE)
     }
 
+    /// Whether the control plane has stopped hearing from the host.
+    pub fn is_lost(&self) -> bool {
+        self.ready.as_ref().is_some_and(|ready| ready.status == ConditionStatus::Unknown)
+    }
+
     /// The latest heartbeat that is the agent's. Beside a kubelet, Ready's is not.
     pub fn last_heartbeat(&self) -> Option<Timestamp> {
         let heartbeat = |condition: &Option<Condition>| condition.as_ref()?.heartbeat;
@@ -134,13 +142,20 @@ impl Agent {
             return Some(Agent {
                 release,
                 mode: clipped(&info.mode, NAME_LIMIT),
+                cluster_cidrs: info.cluster_cidrs.map(|ranges| ranges.into_iter().take(MAX_RANGES).collect()),
                 warnings: warnings.collect(),
                 silent_peers,
             });
         }
         let owns_machine = ownership.is_some_and(|text| Ownership::parse(text).machine.is_some());
         let mode = if owns_machine { AgentInfo::STANDALONE } else { AgentInfo::KUBELET };
-        Some(Agent { release: None, mode: mode.to_owned(), warnings: Vec::new(), silent_peers: Vec::new() })
+        Some(Agent {
+            release: None,
+            mode: mode.to_owned(),
+            cluster_cidrs: None,
+            warnings: Vec::new(),
+            silent_peers: Vec::new(),
+        })
     }
 }
 

@@ -12,7 +12,13 @@ fn condition(status: ConditionStatus, reason: &str, minutes_ago: i64) -> Option<
 }
 
 fn agent(mode: &str) -> Option<Agent> {
-    Some(Agent { release: None, mode: mode.into(), warnings: Vec::new(), silent_peers: Vec::new() })
+    Some(Agent {
+        cluster_cidrs: None,
+        release: None,
+        mode: mode.into(),
+        warnings: Vec::new(),
+        silent_peers: Vec::new(),
+    })
 }
 
 /// A Ready Node beside a kubelet, whose agent reported this.
@@ -154,6 +160,7 @@ fn an_agent_is_known_by_what_it_left() {
         (AgentFields { has_condition: true, ..none }, None, "kubelet"),
     ] {
         let expected = Agent {
+            cluster_cidrs: None,
             release: release.map(Into::into),
             mode: mode.into(),
             warnings: Vec::new(),

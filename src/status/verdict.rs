@@ -96,7 +96,7 @@ pub fn judge(node: &Observed, cluster: &[Observed], now: Timestamp) -> Verdict {
 
 /// The node controller sets Ready to Unknown when the Node's Lease runs out.
 fn lost_host(node: &Observed) -> Option<Verdict> {
-    if node.ready.as_ref()?.status != ConditionStatus::Unknown {
+    if !node.is_lost() {
         return None;
     }
     Some(if node.is_standalone() {

@@ -105,5 +105,5 @@ pub fn remedy(error: &netlink::Error) -> Option<&'static str> {
 fn mtu(view: &View<'_>) -> Option<u32> {
     let room = |family: Family| Some(inner_mtu(view.uplink(family)?.mtu, overhead(family), family));
     let fitting = view.config.mtu.or_else(|| Family::BOTH.into_iter().filter_map(room).min())?;
-    Some(if view.cluster_cidr(Family::V6).is_some() { fitting.max(least_mtu(Family::V6)) } else { fitting })
+    Some(if view.routes_family(Family::V6) { fitting.max(least_mtu(Family::V6)) } else { fitting })
 }

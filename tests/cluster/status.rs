@@ -41,7 +41,7 @@ fn status_shows_agents_and_problems_from_any_machine() {
 fn a_real_agent_is_shown(cluster: &Cluster, n1: &Host) {
     n1.run_agent("run --once --mode standalone").success();
     let written = cluster.node("n1");
-    let record = format!(r#"{{"version":1,"release":"{RELEASE}","mode":"standalone"}}"#);
+    let record = format!(r#"{{"version":1,"release":"{RELEASE}","mode":"standalone","clusterCIDRs":[]}}"#);
     assert_eq!(written["metadata"]["annotations"]["kube-node-agent/agent"], record);
     assert_eq!(written["metadata"]["managedFields"][0]["manager"], "kube-node-agent");
     n1.run_agent("run --once --mode standalone").success();

@@ -44,6 +44,11 @@ printf 'e\x38\0\0\0\x11\x0a\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\x06\0\x01\0t\0\0\0\x06
 printf 'e*filter\n:INPUT DROP [1:2]\n[3:4] -A INPUT -p tcp -j REJECT\n' >"$corpus/counters"
 printf 'fclusterCIDR: 10.0.0.0/8\nmtu: 1400\n' >"$corpus/cluster-settings"
 printf 'fnetworking: {podSubnet: "10.0.0.0/8,fd00::/56", serviceSubnet: 11.0.0.0/12}\n' >"$corpus/kubeadm"
+printf 'fpodRanges: [{cidr: "10.0.0.0/8,fd00::/56", nodeMaskSize: [24, 64], nodeSelector: "a in (b),!c"}]' >"$corpus/pod-ranges"
+printf 'g<a><reservationSet><item><instancesSet><item><instanceId>i</instanceId><instanceState><name>a</name></instanceState>
+</item></instancesSet></item></reservationSet><routeTableSet><item><routeTableId>t</routeTableId><routeSet><item>
+<destinationCidrBlock>10.0.0.0/8</destinationCidrBlock></item></routeSet></item></routeTableSet><Code>a</Code></a>' >"$corpus/ec2"
+printf 'g{"version":1,"podRanges":[{"cidr":["10.0.0.0/8"]}],"controllerManager":{"extraArgs":[]}}' >"$corpus/ledger"
 printf '4::ffff:010.0.0.1/120' >"$corpus/range"
 printf '5me:pw@proxy:3128\n.a,[::1]:1,10.0.0.0/8\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]
 clusters: [{name: a, cluster: {server: "https://a:1/b", insecure-skip-tls-verify: yes, tls-server-name: a, proxy-url: ""}}]

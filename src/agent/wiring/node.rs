@@ -78,7 +78,7 @@ impl Wiring {
 
     fn start_kubelet(&self, name: &str, tasks: &mut Tasks) {
         let inputs = kubelet::Inputs {
-            families: self.config.addresses.cluster_cidrs.iter().copied().map(Family::of_net).collect(),
+            families: Family::all_in(&self.config.addresses.cluster_cidrs),
             addresses: self.latest.addresses.subscribe(),
             own: self.latest.own.subscribe(),
             provided: self.latest.provided.subscribe(),

@@ -22,6 +22,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::names::DnsCache;
 use crate::api::auth::{self, pki, proxy};
+use crate::base::text::root_cause;
 
 /// Divided among the name's addresses, so that each gets its turn.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(6);
@@ -55,6 +56,14 @@ pub fn build(config: &kube::Config, names: &DnsCache) -> kube::Result<Client> {
         }
     });
     client_over(tls.over(socks), config)
+}
+
+/// A client for another server than the cluster's. It trusts the host's certificate authorities, and obeys the proxy
+/// variables.
+pub fn client_for(url: Uri) -> Result<Client, String> {
+    let mut config = kube::Config::new(url);
+    config.proxy_url = proxy::choose(&config.cluster_url, None, &proxy::Variables::of_this_process())?;
+    build(&config, &DnsCache::default()).map_err(|error| root_cause(&error))
 }
 
 fn tcp(names: &DnsCache) -> HttpConnector<DnsCache> {

@@ -12,6 +12,7 @@ mod resolve;
 pub mod settings;
 mod state;
 
+pub use connector::client_for;
 pub use exchange::{Limits, REPLY_DEADLINE};
 pub use names::{DnsCache, Resolved, is_name};
 pub use objects::{Built, collection};

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Resource;
-use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -68,6 +68,29 @@ impl Api {
         let only = ListParams::default().fields(&format!("metadata.name={name}"));
         let mut list: Value = self.json(collection::<Node>(None).list(&only)).await?;
         list.pointer_mut("/items/0").map(|node| serde_json::from_value(node.take())).transpose().map_err(Error::garbled)
+    }
+
+    /// For a kind of which there are few.
+    pub async fn list_few<K: Kind>(&self, namespace: Option<&str>, labels: &str) -> Result<Vec<Value>, Error> {
+        let mut list: Value = self.json(collection::<K>(namespace).list(&ListParams::default().labels(labels))).await?;
+        serde_json::from_value(list.get_mut("items").map(Value::take).unwrap_or_default()).map_err(Error::garbled)
+    }
+
+    /// A strategic patch of a Node or of its status, which `managedFields` will show under the name `manager`.
+    pub async fn patch_node_as(&self, manager: &str, name: &str, patch: &Value) -> Result<(), Error> {
+        let params = PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() };
+        let (nodes, body) = (collection::<Node>(None), Patch::Strategic(patch));
+        let request = match patch.get("status") {
+            Some(_) => nodes.patch_subresource("status", name, &params, &body),
+            None => nodes.patch(name, &params, &body),
+        };
+        self.submit(request).await
+    }
+
+    /// Only if it still has this UID and this resource version.
+    pub async fn delete_node(&self, name: &str, uid: &str, version: &str) -> Result<(), Error> {
+        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: Some(version.to_owned()) };
+        self.submit(collection::<Node>(None).delete(name, &DeleteParams::default().preconditions(preconditions))).await
     }
 
     pub async fn create<K: Kind>(&self, object: &Value) -> Result<K, Error> {

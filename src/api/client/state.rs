@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::config::Cluster;
-use ring::digest::{SHA256, digest};
 use tokio::sync::futures::Notified;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
@@ -18,6 +17,7 @@ use super::names::DnsCache;
 use super::reachability::Reachability;
 use crate::api::auth::{Certificate, Credentials, Issued, Plugin, kubeconfig};
 use crate::api::error::{CredentialsError, Error};
+use crate::base::digest::sha256_hex;
 use crate::base::retry::{Backoff, jittered};
 use crate::health::{Health, Severity};
 
@@ -164,7 +164,7 @@ impl Api {
     pub fn authorities(&self) -> BTreeSet<String> {
         let connection = self.connection.borrow();
         let roots = connection.credentials.iter().flat_map(|it| it.config.root_cert.iter().flatten());
-        roots.map(|root| digest(&SHA256, root).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()).collect()
+        roots.map(|root| sha256_hex(root)).collect()
     }
 
     pub(in crate::api) fn cluster(&self) -> Option<Cluster> {

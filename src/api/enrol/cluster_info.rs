@@ -6,11 +6,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::{digest, hmac};
+use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::api::auth::{kubeconfig, pki};
-use crate::base::text::join;
+use crate::base::digest::sha256_hex;
 
 const JOIN_COMMAND: &str = "`kubeadm token create --print-join-command`";
 
@@ -81,8 +81,7 @@ impl fmt::Display for CaHash {
 impl CaHash {
     fn of(certificate: &[u8]) -> Option<CaHash> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
-        let hash = digest::digest(&digest::SHA256, certificate.public_key().raw);
-        Some(CaHash(join(hash.as_ref().iter().map(|byte| format!("{byte:02x}")), "")))
+        Some(CaHash(sha256_hex(certificate.public_key().raw)))
     }
 }
 

@@ -99,6 +99,25 @@ pub async fn follow<O: Object, T>(
         Selection::Nodes | Selection::Unrecorded { .. } => ("the peer list", PEERS_REMEDY),
         Selection::Records => ("the peers' records", "apply records.yaml"),
     };
+    follow_as(api, selection, Wording { subject, remedy }, convert, events).await;
+}
+
+/// How the health board speaks of what is followed.
+#[derive(Clone, Copy)]
+pub struct Wording {
+    pub subject: &'static str,
+    /// For a missing right.
+    pub remedy: &'static str,
+}
+
+/// As [`follow`], for another purpose than an agent's.
+pub async fn follow_as<O: Object, T>(
+    api: &Api,
+    selection: Selection<'_>,
+    Wording { subject, remedy }: Wording,
+    convert: fn(&O) -> T,
+    events: mpsc::Sender<NodeEvent<T>>,
+) {
     let _clear_on_return = ScopedConcern { health: &api.health, subject };
     let lag_concern = ScopedConcern { health: &api.health, subject: &format!("changes to {subject}") };
     let out_of_date = format!("{subject} may be out of date, and is being read again");

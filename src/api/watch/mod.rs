@@ -12,6 +12,6 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-pub use follow::{NodeEvent, PEERS_REMEDY, follow, longest_spread, spread};
+pub use follow::{NodeEvent, PEERS_REMEDY, Wording, follow, follow_as, longest_spread, spread};
 pub use list::{count_nodes, list};
 pub use selection::{FEW_NODES, NODE_LIMIT, Selection};

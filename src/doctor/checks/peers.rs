@@ -64,7 +64,10 @@ fn wrong_cluster_range(rows: &[&Row], network: &PodNetwork, file: &Path) -> Opti
         strays.len(),
         claims.len()
     );
-    Some(fail(detail, edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr.")))
+    Some(fail(
+        detail,
+        edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr, or to all of podRanges."),
+    ))
 }
 
 /// All in one finding, as they have one cause: the service has not put them there.

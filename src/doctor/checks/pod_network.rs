@@ -159,26 +159,33 @@ impl Checks<'_> {
 
     fn pod_cidr(&self) -> Finding {
         let (view, file) = (self.seen.network.view(), &self.facts.file);
-        let is_routed = |cidr: &IpNet| view.cluster_cidr(Family::of_net(*cidr)).is_some();
+        let is_routed = |cidr: &IpNet| view.routes_family(Family::of_net(*cidr));
         given(&self.facts.cluster.node, |node| {
             if node.is_none() {
                 skip("the Node is not registered yet")
             } else if let Availability::Pending(full @ Awaited::FreePodCidr(_)) =
                 self.seen.network.report().availability
             {
-                let widen =
-                    "If none is gone, widen kube-controller-manager's --cluster-cidr and every agent's clusterCIDR.";
+                let widen = "If none is gone, widen the cluster's range, or add one with `kube-node-agent controller`.";
                 fail(full.to_string(), as_administrator(format!("{}\nkubectl get nodes", note(widen))))
                     .because(["RangeFull"])
             } else if !view.local.pod_cidrs.iter().any(is_routed) {
                 let cluster = join(&view.config.cluster_cidrs, ",");
-                let change = format!(
-                    "Run kube-controller-manager with --allocate-node-cidrs --cluster-cidr={cluster}, \
-                     or set podCIDR to a part of that range that no other Node has."
-                );
+                let allocator = if view.config.cluster_cidrs.len() > Family::all_in(&view.config.cluster_cidrs).len() {
+                    "Run `kube-node-agent status` to see what the controller waits for".to_owned()
+                } else {
+                    format!(
+                        "Unless podRanges is set, run kube-controller-manager with --allocate-node-cidrs \
+                         --cluster-cidr={cluster}"
+                    )
+                };
+                let change = format!("{allocator}, or set podCIDR to a part of the range that no other Node has.");
                 self.unless_blocked(fail(format!("the Node has no pod CIDR for {cluster}"), edit(file, change)))
             } else if let Some(unfit) = unfit_pod_cidr(&view) {
-                fail(unfit.to_string(), edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr."))
+                fail(
+                    unfit.to_string(),
+                    edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr, or to all of podRanges."),
+                )
             } else {
                 self.topic(Topic::PodCidr).unwrap_or_else(|| pass(join(&view.local.pod_cidrs, ", ")))
             }

@@ -94,15 +94,15 @@ pub fn diverting_rule<'a>(packet: &Packet<'_>, lookup: Option<RouteLookup>, rule
     matching.find(leads_there).or_else(|| rules.iter().find(leads_there))
 }
 
-/// What is known of one address family.
-pub struct FamilyFacts<'a> {
+/// What is known of one range of the cluster.
+pub struct RangeFacts<'a> {
     pub cluster_cidr: IpNet,
     pub hosts_pods: bool,
     pub report: &'a Report,
     pub pods: &'a Pods,
 }
 
-impl<'a> FamilyFacts<'a> {
+impl<'a> RangeFacts<'a> {
     pub fn packets(&self) -> Vec<Packet<'a>> {
         let family = Family::of_net(self.cluster_cidr);
         let pod_cidr = family.net_in(&self.report.pod_cidrs);
@@ -128,7 +128,7 @@ impl<'a> FamilyFacts<'a> {
                 packets.push(Packet { ingress: Some((link, link_name)), ..inbound });
             }
         }
-        if let Some(cidr) = pod_cidr
+        if let Some(cidr) = pod_cidr.filter(|cidr| self.cluster_cidr.contains(cidr))
             && let Some((pod, egress)) = self.own_pod(cidr)
         {
             let traffic = Traffic::HostToOwnPods(cidr);

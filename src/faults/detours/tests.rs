@@ -1,5 +1,5 @@
 use super::detour::Traffic;
-use super::lookups::{Egress, FamilyFacts, Packet, diverting_rule, marked};
+use super::lookups::{Egress, Packet, RangeFacts, diverting_rule, marked};
 use crate::cni::Pods;
 use crate::netlink::{Action, Route, RouteLookup, Rule};
 use crate::network::testing::report;
@@ -51,7 +51,7 @@ fn the_rule_that_the_kernel_followed_is_named() {
 #[test]
 fn a_mark_or_another_way_for_the_tunnel_is_only_a_suspect() {
     let (report, pods) = (report(), Pods::default());
-    let facts = FamilyFacts { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
+    let facts = RangeFacts { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
     let tunnelled = *facts.packets().last().unwrap();
     let elsewhere = Some(RouteLookup { route: Route { link: Some(9), ..Route::default() }, table: 40 });
     for (mark, action, lookup, expected) in [
@@ -71,7 +71,7 @@ fn an_address_in_a_vrf_is_not_asked_about() {
         let mut report = report();
         report.underlays[0].vrf = vrf;
         let pods = Pods { attached: Some(Vec::new()) };
-        let facts = FamilyFacts { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
+        let facts = RangeFacts { cluster_cidr: net("10.244.0.0/16"), hosts_pods: true, report: &report, pods: &pods };
         assert_eq!(facts.packets().iter().filter(|packet| packet.source == Some(ip("192.0.2.11"))).count(), expected);
     }
 }

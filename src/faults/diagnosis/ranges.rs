@@ -16,7 +16,7 @@ pub fn check(Evidence { config, report, .. }: Evidence<'_>, findings: &mut Findi
 
     let own = &report.local.pod_cidrs;
     if config.hosts_pods && report.synced.has_own_node() && !own.is_empty() {
-        let missing = config.cluster_cidrs.iter().copied().map(Family::of_net).filter(|it| it.net_in(own).is_none());
+        let missing = Family::all_in(&config.cluster_cidrs).into_iter().filter(|it| it.net_in(own).is_none());
         findings.warnings.extend(missing.map(HostFault::PodCidrMissing));
     }
 

@@ -21,7 +21,7 @@ pub struct RuleInputs<'a> {
 impl RuleInputs<'_> {
     /// Every tunnel device that may exist, including one that earlier settings have left.
     pub fn tunnels(&self) -> Vec<Device> {
-        let families = self.config.cluster_cidrs.iter().map(|range| Device::Vxlan(Family::of_net(*range)));
+        let families = Family::all_in(&self.config.cluster_cidrs).into_iter().map(Device::Vxlan);
         families.chain([Device::Wireguard]).collect()
     }
 

@@ -52,8 +52,8 @@ fn prerouting(inputs: &RuleInputs<'_>) -> String {
     let cluster = &inputs.config.cluster_cidrs;
     let mut before = hook("prerouting", "dstnat - 10");
     before += "ct state established,related accept\nct state new fib daddr type local goto mark_yes\n";
-    before +=
-        &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} {ip} daddr {range} goto mark_in_range\n"));
+    before += &for_each_range(cluster, |ip, range| format!("{ip} saddr {range} goto mark_from_range\n"));
+    let from_range = for_each_range(cluster, |ip, range| format!("{ip} daddr {range} goto mark_in_range\n"));
     let mut in_range = for_each_pod_link(|link| format!("iifname {link} accept\n"));
     in_range += &match inputs.config.routing {
         // No peer is known, so the whole range counts as their pods.
@@ -71,6 +71,7 @@ fn prerouting(inputs: &RuleInputs<'_>) -> String {
     translated += &for_each_family(|ip, v| format!("{ip} daddr @peers{v} accept\n{ip} daddr @own{v} accept\n"));
     translated += "goto mark_no\n";
     chain("mark_before_dnat", &before)
+        + &chain("mark_from_range", &from_range)
         + &chain("mark_in_range", &in_range)
         + &chain("mark_peers_pod", &peers_pod)
         + &chain("mark_after_dnat", &after)

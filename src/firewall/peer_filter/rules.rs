@@ -78,7 +78,7 @@ fn source_nat(inputs: &RuleInputs<'_>) -> String {
     // With routing off, the agent does not know which addresses are pods'.
     for pods in inputs.report.pod_cidrs.iter().copied().filter(|_| config.routing != Routing::Off) {
         let family = Family::of_net(pods);
-        if let Some(cluster) = family.net_in(&config.cluster_cidrs).filter(|_| nat::translates(config, family)) {
+        for cluster in family.nets_in(&config.cluster_cidrs).filter(|_| nat::translates(config, family)) {
             let (ip, pods, cluster) = (nft_keyword(family), as_nft_prints(pods), as_nft_prints(cluster));
             hook += &format!("{ip} saddr {pods} {ip} daddr {cluster} {ip} daddr != {pods} goto within_range\n");
         }

@@ -52,6 +52,10 @@ fn blocked(config: &NetworkConfig, stand_in: Option<&Profile>, loss: &Loss, hook
     let is_stand_ins =
         stand_in.is_some_and(|it| [first.source, first.destination].iter().any(|end| it.addresses.contains(end)));
     let is_to_server = stand_in.is_some_and(|it| it.servers().any(|server| server.ip() == first.destination));
+    // All pod traffic that passes this host has one end in the range of its own pods.
+    let ranges = family.nets_in(&config.cluster_cidrs);
+    let own_end = stand_in.and_then(|it| family.address_in(&it.addresses)).unwrap_or(first.source);
+    let range = ranges.min_by_key(|range| !range.contains(&own_end));
     Some(match (last.body, hook) {
         (Body::Echo { .. }, _) => return None,
         (Body::Tcp(segment), _) if segment.flags & RST != 0 => return None,
@@ -63,16 +67,10 @@ fn blocked(config: &NetworkConfig, stand_in: Option<&Profile>, loss: &Loss, hook
                 Blocked::Vxlan(family, ports.destination)
             }
         }
-        (_, Hook::Input) if is_to_service(stand_in, last) => {
-            Blocked::PodsToServices(family.net_in(&config.cluster_cidrs)?)
-        }
-        (Body::Tcp(segment), Hook::Input) if is_to_server => {
-            Blocked::PodsToApi(family.net_in(&config.cluster_cidrs)?, segment.ports.destination)
-        }
+        (_, Hook::Input) if is_to_service(stand_in, last) => Blocked::PodsToServices(range?),
+        (Body::Tcp(segment), Hook::Input) if is_to_server => Blocked::PodsToApi(range?, segment.ports.destination),
         (_, Hook::Input | Hook::Output) => Blocked::HostAndPods(family),
-        (_, Hook::Prerouting | Hook::Forward | Hook::Postrouting) => {
-            Blocked::Pods(family.net_in(&config.cluster_cidrs)?)
-        }
+        (_, Hook::Prerouting | Hook::Forward | Hook::Postrouting) => Blocked::Pods(range?),
     })
 }
 

@@ -145,3 +145,16 @@ fn a_deleted_nodes_range_stays_fenced_through_a_boot_and_for_an_hour() {
         assert_eq!(fenced(&rig), []);
     })
 }
+
+#[test]
+fn each_range_of_a_family_is_fenced_by_itself() {
+    let peers =
+        || vec![peer("a", "10.244.2.0/24", "192.0.2.12/24", None), peer("b", "10.99.2.0/24", "192.0.2.13/24", None)];
+    for (own_address, expected) in
+        [("192.0.2.11/24", ["10.99.0.0/16", V4, V6]), (INSIDE, ["10.99.0.0/16", "10.244.2.0/24", V6])]
+    {
+        let mut world = World::at(own_address, "", peers());
+        world.desired.config.cluster_cidrs.push(net("10.99.0.0/16"));
+        assert_eq!(fences(&mut world), expected);
+    }
+}

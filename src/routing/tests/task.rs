@@ -360,8 +360,9 @@ fn both_ends_wait_as_long_before_a_route_moves_and_both_links_are_loose_meanwhil
         }
         rig.send(NodeEvent::Changed(peer("near", NEAR, "192.0.2.12/24", Some(crate::config::Routing::Vxlan)))).await;
         pass(4 * SECOND).await;
-        assert_eq!((link(), loose()), (ETH0, 2));
+        let has_held_moves = || rig.report.borrow().as_ref().unwrap().has_held_moves;
+        assert_eq!((link(), loose(), has_held_moves()), (ETH0, 2, true));
         pass(2 * SECOND).await;
-        assert_eq!((link(), loose()), (TUNNEL4, 2));
+        assert_eq!((link(), loose(), has_held_moves()), (TUNNEL4, 2, false));
     })
 }

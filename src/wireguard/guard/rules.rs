@@ -5,7 +5,7 @@ use ipnet::IpNet;
 
 use super::table::{Guard, MARK};
 use crate::base::device::{Device, POD_BRIDGE, routed_pod_links};
-use crate::base::ip::{self, Family};
+use crate::base::ip::Family;
 use crate::base::sysctl::{self, WHY_MARKS, mark_setting};
 use crate::netlink::{Containers, Error, Netlink, OwnAction, OwnRule};
 
@@ -23,21 +23,24 @@ const END: u32 = 113;
 fn wanted(guard: &Guard, links: &[String], elsewhere: &[IpNet]) -> Vec<OwnRule> {
     let mut rules = Vec::new();
     for family in Family::BOTH {
-        let Some(guarded) = guard.guarded().find(|range| Family::of_net(*range) == family) else { continue };
+        let guarded = Vec::from_iter(guard.guarded().filter(|range| Family::of_net(*range) == family));
+        if guarded.is_empty() {
+            continue;
+        }
         let rule = |priority, action| OwnRule::new(family, priority, action);
         let admit = rule(ADMIT, OwnAction::Goto(LOOK_UP));
-        let shared = family.net_in(&guard.shared_cidrs);
+        let shared = family.nets_in(&guard.shared_cidrs);
         let elsewhere = family.net_in(elsewhere);
 
         rules.push(rule(END, OwnAction::Nop));
-        let services = guard.service_cidrs.iter().filter(|it| ip::overlap(**it, shared.unwrap_or(guarded)));
-        rules.extend(services.map(|range| OwnRule { to: Some(*range), ..rule(SERVICES, OwnAction::Goto(END)) }));
-        rules.push(OwnRule { to: Some(guarded), ..rule(LOOK_UP, OwnAction::MainWithoutDefault) });
-        rules.push(OwnRule { to: Some(guarded), ..rule(NO_DEFAULT, OwnAction::Unreachable) });
-        if shared.is_some() {
-            let to_cluster = |priority, action| OwnRule { from: Some(guarded), to: shared, ..rule(priority, action) };
-            rules.push(to_cluster(LOOK_UP, OwnAction::MainWithoutDefault));
-            rules.push(to_cluster(NO_DEFAULT, OwnAction::Unreachable));
+        let services = family.nets_in(&guard.service_cidrs);
+        rules.extend(services.map(|range| OwnRule { to: Some(range), ..rule(SERVICES, OwnAction::Goto(END)) }));
+        for pods in guarded.iter().copied() {
+            let to_shared = shared.clone().map(|range| (Some(pods), Some(range)));
+            for (from, to) in [(None, Some(pods))].into_iter().chain(to_shared) {
+                rules.push(OwnRule { from, to, ..rule(LOOK_UP, OwnAction::MainWithoutDefault) });
+                rules.push(OwnRule { from, to, ..rule(NO_DEFAULT, OwnAction::Unreachable) });
+            }
         }
 
         // The mark comes first, as it spares nearly every packet the rules for each pod's link.
@@ -45,12 +48,15 @@ fn wanted(guard: &Guard, links: &[String], elsewhere: &[IpNet]) -> Vec<OwnRule> 
         let trusted = ["lo"].into_iter().chain(links.iter().map(String::as_str));
         rules.extend(trusted.map(|link| OwnRule { in_link: Some(link.to_owned()), ..admit.clone() }));
         rules.extend(elsewhere.map(|pods| OwnRule { from: Some(pods), ..admit }));
-        rules.push(OwnRule { from: Some(guarded), ..rule(DROP_SOURCE, OwnAction::Blackhole) });
-        // Links that are not known cannot be given the setting for `rp_filter`, which IPv6 does not have.
-        if elsewhere.is_none() || family == Family::V6 {
-            rules.push(OwnRule { to: Some(guarded), ..rule(DROP_DESTINATION, OwnAction::Blackhole) });
-        } else if shared.is_some() {
-            rules.push(OwnRule { from: shared, to: Some(guarded), ..rule(DROP_DESTINATION, OwnAction::Blackhole) });
+        for pods in guarded {
+            rules.push(OwnRule { from: Some(pods), ..rule(DROP_SOURCE, OwnAction::Blackhole) });
+            let to_pods = OwnRule { to: Some(pods), ..rule(DROP_DESTINATION, OwnAction::Blackhole) };
+            // Links that are not known cannot be given the setting for `rp_filter`, which IPv6 does not have.
+            if elsewhere.is_none() || family == Family::V6 {
+                rules.push(to_pods);
+            } else {
+                rules.extend(shared.clone().map(|range| OwnRule { from: Some(range), ..to_pods.clone() }));
+            }
         }
     }
     rules

@@ -71,7 +71,7 @@ impl Guard {
         self.cluster_cidrs.is_empty() && self.shared_cidrs.is_empty()
     }
 
-    /// The ranges that hold only pods, at most one in each family.
+    /// The ranges that hold only pods.
     pub(super) fn guarded(&self) -> impl Iterator<Item = IpNet> {
         self.cluster_cidrs.iter().chain(&self.own_cidrs).copied()
     }

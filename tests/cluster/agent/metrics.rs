@@ -69,17 +69,14 @@ fn the_alerts_and_the_manual_name_real_metrics(host: &Host) {
         |name: &str| ["_bucket", "_sum", "_count"].iter().fold(name, |name, end| name.trim_end_matches(end)).to_owned();
     let served: BTreeSet<String> =
         scrape(host).keys().map(|series| histogram(series.split('{').next().unwrap())).collect();
-    let named_in = |file: &str| -> BTreeSet<String> {
-        let text = read(&format!("{}/{file}", env!("CARGO_MANIFEST_DIR")));
-        let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
-        words.filter_map(|word| word.strip_prefix(METRICS_PREFIX)).map(String::from).collect()
-    };
+    let in_file = |file: &str| read(&format!("{}/{file}", env!("CARGO_MANIFEST_DIR")));
     // The tests of WireGuard and of the stand-in pod read these.
     let elsewhere = ["unencrypted_peers", "wireguard_peers", "free_pod_addresses", "pod_network_degraded_reason"];
     let all = &served | &BTreeSet::from(elsewhere.map(String::from));
-    let alerts = named_in("packaging/prometheus/alerts.yaml");
+    let alerts = in_file("packaging/prometheus/alerts.yaml");
+    let alerts = metrics_named_in(alerts.split_once("name: kube-node-agent-controller").unwrap().0);
     assert!(!alerts.is_empty() && alerts.is_subset(&all), "{alerts:?} are not all among {all:?}");
-    assert_eq!(named_in("docs/monitoring.md"), all);
+    assert_eq!(metrics_named_in(&in_file("docs/monitoring.md")), all);
 }
 
 fn requests_are_bounded(host: &Host, agent: &Process) {

@@ -86,6 +86,8 @@ fn one_apply_makes_a_pod_network_that_outlasts_updates_and_boots_and_uninstalls(
             wait_for_the_rollout(cluster);
         });
 
+        the_controller_runs_in_a_pod(cluster);
+
         drop(proxies);
         workers[0].reboot();
         let address = || workers[0].runtime.pod_status("pod-n1")["podIP"].as_str().unwrap_or_default().to_owned();
@@ -103,6 +105,17 @@ fn an_unconfined_pod_does_nothing(cluster: &Cluster, worker: &Worker) {
     wait("the pod's refusal", || pod_log(worker).contains("confine"));
     assert_eq!(worker.host.agent_routes(), [""; 0]);
     assert!(!is_advertised(cluster, "n1"));
+}
+
+fn the_controller_runs_in_a_pod(cluster: &Cluster) {
+    let manifest = format!("kube-node-agent manifests controller --image {IMAGE_NAME}");
+    cluster.administer(&format!(
+        "kubectl label node n2 node-role.kubernetes.io/control-plane=; {manifest} | kubectl apply -f -"
+    ));
+    cluster.kubectl("-n kube-system rollout status daemonset/kube-node-agent-controller --timeout 150s");
+    let lease = cluster.get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-node-agent-controller");
+    assert!(lease["spec"]["holderIdentity"].as_str().unwrap().starts_with("n2_"), "{lease}");
+    cluster.administer(&format!("{manifest} | kubectl delete -f -"));
 }
 
 fn the_token_is_confined(cluster: &Cluster, n1: &Host) {

@@ -29,7 +29,11 @@ fn the_image_is_reproducible_and_holds_its_programs_and_their_licences() {
         }
         inside("iptables-legacy --version");
         let packages = sh(&format!("ls {DIR}/root/var/lib/dpkg/status.d"));
-        assert_mentions(&packages, &["nftables", "iptables", "libc6", "libgmp10"]);
+        assert_mentions(&packages, &["nftables", "iptables", "libc6", "libgmp10", "ca-certificates"]);
+        assert_mentions(
+            &read("root/etc/ssl/certs/ca-certificates.crt"),
+            &[&read("/etc/ssl/certs/Amazon_Root_CA_1.pem")],
+        );
         for file in packages.lines().map(|it| format!("{it}/copyright")).chain(["kube-node-agent/LICENSE".into()]) {
             assert_ne!(read(&format!("root/usr/share/doc/{file}")), "", "{file}");
         }

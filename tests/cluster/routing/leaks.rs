@@ -327,3 +327,29 @@ fn require_never_fails_open() {
         assert_eq!(n1.sh(Guarded::TRACES), "");
     })
 }
+
+#[test]
+fn require_guards_every_range_of_the_cluster() {
+    sealed(|| {
+        let network = &Network::new();
+        let (n1, stranger) = (&network.host(1), &network.host(4));
+        n1.sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding");
+        let pod = &n1.add_pod("p1", &["10.99.1.2", "fd00:99:0:1::2"]);
+        stranger.sh("ip route add 10.99.1.0/24 via 192.0.2.11; ip route add fd00:99:0:1::/64 via 2001:db8::11");
+        both(pod).into_iter().for_each(|address| wait_ping(stranger, address));
+        let gateway = Gateway::watching(network, "10.244.0.0/16, 10.99.0.0/16", "fd00:244::/48, fd00:99::/48");
+        let targets = ["10.244.2.2", "10.99.2.2", "fd00:244:0:2::2", "fd00:99:0:2::2"];
+        assert_eq!(gateway.gets(&[n1], &targets), 4);
+
+        n1.run_agent(&format!("load-guard --mode standalone --encrypt require {TWO_RANGES}")).success();
+        for damage in ["true", "nft flush ruleset"] {
+            n1.sh(damage);
+            pod.inside(|| send(&targets));
+            assert_eq!(gateway.gets(&[n1], &targets), 0, "after `{damage}`");
+            assert!(
+                both(pod).into_iter().all(|address| n1.ping(address) && !stranger.ping(address)),
+                "after `{damage}`"
+            );
+        }
+    })
+}

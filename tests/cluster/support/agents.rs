@@ -1,12 +1,13 @@
 //! The usual settings of an agent, and what it serves with [`METRICS`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lab::*;
 
 pub const V4: &str = "--cluster-cidr 10.244.0.0/16";
 pub const V6: &str = "--cluster-cidr fd00:244::/48";
 pub const DUAL: &str = "--cluster-cidr 10.244.0.0/16,fd00:244::/48";
+pub const TWO_RANGES: &str = "--cluster-cidr 10.244.0.0/16,fd00:244::/48,10.99.0.0/16,fd00:99::/48";
 pub const RANGES: &str = "10.244.0.0/16,fd00:244::/48";
 pub const FOR_PODS: &str = "--cni-conf-dir /etc/cni/net.d --masquerade";
 pub const METRICS: &str = "--metrics-address 127.0.0.1:9107";
@@ -62,4 +63,10 @@ pub fn is_ready(host: &Host) -> bool {
 #[track_caller]
 pub fn wait_ready(host: &Host) {
     wait(&format!("{} to be ready", host.name), || is_ready(host));
+}
+
+/// The names of the metrics in a text, without their common prefix.
+pub fn metrics_named_in(text: &str) -> BTreeSet<String> {
+    let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    words.filter_map(|word| word.strip_prefix(METRICS_PREFIX)).map(String::from).collect()
 }

@@ -23,21 +23,26 @@ fn prepare(vm: Vm) -> Vm {
 /// The guest nN with its agent, and its pod p at .2 and ::2 of its ranges.
 struct Member<'a> {
     vm: &'a Vm,
+    /// The cluster's ranges, as a flag, and the second number of those that this Node is in.
+    ranges: (&'static str, u8),
     flags: RefCell<String>,
     agent: RefCell<Option<VmProcess<'a>>>,
 }
 
 impl<'a> Member<'a> {
     fn start(vm: &'a Vm, flags: &str) -> Member<'a> {
-        let member = Member { vm, flags: RefCell::default(), agent: RefCell::default() };
+        Member::start_in((DUAL, 244), vm, flags)
+    }
+
+    fn start_in(ranges: (&'static str, u8), vm: &'a Vm, flags: &str) -> Member<'a> {
+        let member = Member { vm, ranges, flags: RefCell::default(), agent: RefCell::default() };
         member.restart(flags);
         member
     }
 
     fn restart(&self, flags: &str) {
         self.end(Signal::SIGTERM);
-        let n = self.number();
-        let ranges = format!("{DUAL} --pod-cidr 10.244.{n}.0/24,fd00:244:0:{n}::/64");
+        let ranges = format!("{} --pod-cidr {}", self.ranges.0, self.ranges().join(","));
         self.flags.replace(format!("--mode standalone {ranges} {FOR_PODS} {METRICS} {flags}"));
         self.agent.replace(Some(self.vm.start_agent(&format!("run {}", self.flags.borrow()))));
     }
@@ -54,11 +59,12 @@ impl<'a> Member<'a> {
     }
 
     fn ranges(&self) -> [String; 2] {
-        [format!("10.244.{}.0/24", self.number()), format!("fd00:244:0:{}::/64", self.number())]
+        let (range, n) = (self.ranges.1, self.number());
+        [format!("10.{range}.{n}.0/24"), format!("fd00:{range}:0:{n}::/64")]
     }
 
     fn pod(&self) -> [String; 2] {
-        [format!("10.244.{}.2", self.number()), format!("fd00:244:0:{}::2", self.number())]
+        self.ranges().map(|range| range.replace("0/24", "2").replace("/64", "2"))
     }
 
     fn start_pod(&self) {

@@ -3,6 +3,7 @@
 //! Everything here runs inside [`sealed`], blocks, and panics when it cannot do its job.
 
 mod api;
+pub mod aws;
 mod capture;
 mod cluster;
 mod cni;

@@ -94,7 +94,7 @@ pub fn remedy(error: &netlink::Error) -> Option<&'static str> {
 }
 
 fn is_wanted(view: &View<'_>, family: Family) -> bool {
-    is_allowed(view.config) && view.cluster_cidr(family).is_some()
+    is_allowed(view.config) && view.routes_family(family)
 }
 
 /// `None` until this Node has a pod CIDR and an address in the family.

@@ -1,13 +1,16 @@
-//! One edit of the cluster's settings takes all hosts from `off` to `require`, and one takes them back.
+//! One edit of the cluster's settings takes all hosts from `off` to `require`, and one takes them back. The two
+//! hosts are in different ranges of the cluster.
 
 use crate::wireguard::vm::*;
 
 #[test]
 fn one_edit_each_way_loses_no_ping() {
     sealed_for(1200, || {
-        let Rig { cluster, hosts: guests, .. } = &Rig::of_guests(Network::new(), |network, n| prepare(network.vm(n)));
+        let Rig { cluster, hosts: guests, .. } =
+            &Rig::<2, _>::of_guests(Network::new(), |network, n| prepare(network.vm(n)));
         apply_manifests(cluster, &["settings"]);
-        let members @ [n1, n2] = &guests.each_ref().map(|vm| Member::start(vm, ""));
+        let members @ [n1, n2] =
+            &[(0, 244), (1, 99)].map(|(n, range)| Member::start_in((TWO_RANGES, range), &guests[n], ""));
         members.iter().for_each(Member::start_pod);
         let capture = Capture::start();
         let go_to = |encrypt: &str, expected: Value| {

@@ -56,7 +56,7 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         vm1.reboot(&format!("'{}' load-guard", agent_binary()));
         let vm1 = prepare(vm1);
         vm1.sh(COUNTER);
-        let n1 = Member { vm: &vm1, flags: Default::default(), agent: Default::default() };
+        let n1 = Member { vm: &vm1, ranges: (DUAL, 244), flags: Default::default(), agent: Default::default() };
         nothing_in_plain("during a boot", &n1, &n2, &stranger, &capture);
         n1.restart(REQUIRE);
         n1.start_pod();
