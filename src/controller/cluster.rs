@@ -12,10 +12,10 @@ use tokio::sync::mpsc;
 
 use crate::api::{self, Api, NodeEvent, Selection, SettingsSource, SettingsText, Wording, wire};
 use crate::base::{ip, store};
-use crate::node::{Event, EventQueue};
+use crate::node::{CONTROLLER, Event, EventQueue};
 
 /// Of its Lease, and in a Node's `managedFields`, where agents tell its writes from their own by it.
-pub const NAME: &str = "kube-node-agent-controller";
+pub const NAME: &str = CONTROLLER;
 const NAMESPACE: &str = "kube-system";
 const DATA_KEY: &str = "state.json";
 const FORMAT_VERSION: u32 = 1;

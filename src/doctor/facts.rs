@@ -94,7 +94,8 @@ impl Facts {
             }
             _ => false,
         };
-        if lacks_own_values || (config.routes_peers() && snapshot.is_none()) {
+        let has_cloud_routes = matches!(&cluster.node, Ok(Some(own)) if node::has_cloud_routes(own));
+        if lacks_own_values || ((config.routes_peers() || has_cloud_routes) && snapshot.is_none()) {
             cluster.list_nodes(&api, &login).await;
         }
         let own = cluster.node.as_ref().ok().and_then(Option::as_ref);

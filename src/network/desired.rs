@@ -95,9 +95,7 @@ impl Desired {
             None => LocalNode::default(),
         };
         let mut desired = Desired::new(config, local, Vec::new());
-        desired.replace_peers(stored.peers);
         desired.service_addresses = stored.service_addresses;
-        desired.note_deleted_cidrs(stored.deleted_cidrs, Instant::now());
         // A host with no Node does not wait for one, and one that routes nothing does not wait for peers.
         if name.is_none() {
             desired.synced = desired.synced.with_own_node();
@@ -105,7 +103,10 @@ impl Desired {
         if desired.config.routing == Routing::Off {
             desired.synced = desired.synced.with_peers();
             desired.is_drained = true;
+        } else {
+            desired.replace_peers(stored.peers);
         }
+        desired.note_deleted_cidrs(stored.deleted_cidrs, Instant::now());
         desired
     }
 
@@ -113,9 +114,7 @@ impl Desired {
     pub fn replace_peers(&mut self, nodes: impl IntoIterator<Item = Rc<Peer>>) {
         // The old index goes first, so that two are never held at once.
         self.peers = PeerIndex::default();
-        if self.config.routing != Routing::Off {
-            self.peers = PeerIndex::new(nodes.into_iter().filter(|node| !self.local.is_named(&node.name)));
-        }
+        self.peers = PeerIndex::new(nodes.into_iter().filter(|node| !self.local.is_named(&node.name)));
     }
 
     /// Remembers those of `claims` that no peer has any more.

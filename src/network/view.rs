@@ -59,13 +59,19 @@ impl<'a> View<'a> {
         View { desired, config: &desired.config, kernel }
     }
 
+    /// Whether this host probes its peers, and answers their probes.
+    pub fn knows_peers(&self) -> bool {
+        self.config.routing != Routing::Off || self.local.has_cloud_routes
+    }
+
     /// Without the fence routes, which only a boot needs.
     pub fn stored_peers(&self) -> StoredPeers {
-        let OwnNode { pod_cidrs, kubelet_addresses } = self.local.own_node();
+        let OwnNode { pod_cidrs, kubelet_addresses, has_cloud_routes } = self.local.own_node();
         StoredPeers {
             node: self.local.name.clone().unwrap_or_default(),
             pod_cidrs,
             kubelet_addresses,
+            has_cloud_routes,
             peers: self.peers.all().cloned().collect(),
             deleted_cidrs: self.deleted_cidrs.all(),
             fences: Vec::new(),

@@ -12,6 +12,8 @@ use crate::machine::resources::{Capacity, Resources};
 use crate::peers;
 use crate::probe::Diagnosis;
 
+/// The controller's name in a Node's `managedFields`.
+pub const CONTROLLER: &str = "kube-node-agent-controller";
 /// The kubelet's default hard eviction thresholds.
 pub const MEMORY_RESERVE: u64 = 100 << 20;
 pub const DISK_RESERVE_DIVISOR: u64 = 10;
@@ -56,14 +58,23 @@ impl ConditionKind {
 
     /// The Node's condition, if `managedFields` shows that another program set its status or its message.
     pub fn set_by_another(self, node: &Node) -> Option<&NodeCondition> {
+        self.set_by(node, |manager| manager != Some(env!("CARGO_PKG_NAME")))
+    }
+
+    fn set_by(self, node: &Node, is_manager: impl Fn(Option<&str>) -> bool) -> Option<&NodeCondition> {
         let key = format!(r#"k:{{"type":"{}"}}"#, self.name());
         let mut writers = node.metadata.managed_fields.iter().flatten().filter(|entry| {
             let fields = entry.fields_v1.as_ref();
             let owned = fields.map(|fields| &fields.0["f:status"]["f:conditions"][&key]);
             owned.is_some_and(|owned| owned.get("f:status").or(owned.get("f:message")).is_some())
         });
-        self.find(node).filter(|_| writers.any(|entry| entry.manager.as_deref() != Some(env!("CARGO_PKG_NAME"))))
+        self.find(node).filter(|_| writers.any(|entry| is_manager(entry.manager.as_deref())))
     }
+}
+
+pub fn has_cloud_routes(node: &Node) -> bool {
+    let condition = ConditionKind::NetworkUnavailable.set_by(node, |manager| manager == Some(CONTROLLER));
+    condition.is_some_and(|it| it.status == "False")
 }
 
 #[derive(Clone, Debug, PartialEq)]

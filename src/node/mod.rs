@@ -28,6 +28,7 @@ mod writes;
 pub use agent_info::{ANNOTATION as AGENT_ANNOTATION, AgentInfo, Warning};
 pub use change::{Change, Problem, difference, differing_write_once_fields};
 pub use channels::{Inputs, Outputs};
+pub use conditions::{CONTROLLER, has_cloud_routes};
 pub use conditions::{ConditionKind, Pressure};
 pub use duplicates::{UniqueFields, conflict, needs_duplicate_check};
 pub use events::{Event, Queue as EventQueue};

@@ -166,7 +166,8 @@ fn silent_peers(sources: &NodeSources<'_>) -> Option<Vec<String>> {
 }
 
 fn announcement(sources: &NodeSources<'_>, report: Option<&Report>, node: Option<&Node>) -> WantedAnnotation {
-    if !sources.config.routes_peers() {
+    let is_cloud_routed = sources.config.network.is_some() && node.is_some_and(conditions::has_cloud_routes);
+    if !sources.config.routes_peers() && !is_cloud_routed {
         return WantedAnnotation::Remove;
     }
     let Some(mut announcement) = report.and_then(|report| report.announcement.clone()) else {
@@ -237,7 +238,7 @@ pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
 pub fn own_node(node: &Node, standalone: bool) -> OwnNode {
     let addresses_are_ours = standalone || Ownership::of(node).addresses || is_uninitialized(node);
     let kubelet_addresses = if addresses_are_ours { None } else { Some(internal_ips(node)) };
-    OwnNode { pod_cidrs: node_pod_cidrs(node), kubelet_addresses }
+    OwnNode { pod_cidrs: node_pod_cidrs(node), kubelet_addresses, has_cloud_routes: conditions::has_cloud_routes(node) }
 }
 
 /// This Node's name, pod CIDRs and addresses, given the server's copy and the addresses that the agent would choose.

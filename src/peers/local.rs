@@ -10,6 +10,8 @@ pub struct OwnNode {
     pub pod_cidrs: Vec<IpNet>,
     /// The InternalIPs, where the kubelet sets them.
     pub kubelet_addresses: Option<Vec<IpAddr>>,
+    /// Whether our controller says that the cloud routes its pod CIDRs.
+    pub has_cloud_routes: bool,
 }
 
 /// Who writes the Node's addresses.
@@ -28,6 +30,7 @@ pub struct LocalNode {
     /// Where peers send to, one per family.
     pub addresses: Vec<IpAddr>,
     pub address_owner: AddressOwner,
+    pub has_cloud_routes: bool,
 }
 
 impl LocalNode {
@@ -37,7 +40,8 @@ impl LocalNode {
             Some(addresses) => (addresses, AddressOwner::Kubelet),
             None => (chosen.to_vec(), AddressOwner::Agent),
         };
-        LocalNode { name: Some(name.to_owned()), pod_cidrs: own.pod_cidrs, addresses, address_owner }
+        let OwnNode { pod_cidrs, has_cloud_routes, .. } = own;
+        LocalNode { name: Some(name.to_owned()), pod_cidrs, addresses, address_owner, has_cloud_routes }
     }
 
     /// The part that came from the API server.
@@ -46,7 +50,7 @@ impl LocalNode {
             AddressOwner::Kubelet => Some(self.addresses.clone()),
             AddressOwner::Agent => None,
         };
-        OwnNode { pod_cidrs: self.pod_cidrs.clone(), kubelet_addresses }
+        OwnNode { pod_cidrs: self.pod_cidrs.clone(), kubelet_addresses, has_cloud_routes: self.has_cloud_routes }
     }
 
     pub fn has_node(&self) -> bool {

@@ -27,6 +27,8 @@ pub struct StoredPeers {
     #[serde(rename = "podCIDRs")]
     pub pod_cidrs: Vec<IpNet>,
     pub kubelet_addresses: Option<Vec<IpAddr>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_cloud_routes: bool,
     pub peers: Vec<Rc<Peer>>,
     /// The pod CIDRs of Nodes that were lately deleted.
     #[serde(rename = "departed", default, skip_serializing_if = "Vec::is_empty")]
@@ -51,7 +53,11 @@ impl StoredPeers {
     }
 
     pub fn own_node(&self) -> OwnNode {
-        OwnNode { pod_cidrs: self.pod_cidrs.clone(), kubelet_addresses: self.kubelet_addresses.clone() }
+        OwnNode {
+            pod_cidrs: self.pod_cidrs.clone(),
+            kubelet_addresses: self.kubelet_addresses.clone(),
+            has_cloud_routes: self.has_cloud_routes,
+        }
     }
 }
 

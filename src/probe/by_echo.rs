@@ -105,7 +105,7 @@ fn tunnel_port(target: &Target) -> Option<SocketAddr> {
         ProbePath::Tunnel { their_port, .. } | ProbePath::Encrypted { their_port, .. } => {
             Some(SocketAddr::new(target.host, their_port))
         }
-        ProbePath::Direct | ProbePath::Foreign(_) => None,
+        ProbePath::Direct | ProbePath::Cloud | ProbePath::Foreign(_) => None,
     }
 }
 
@@ -134,6 +134,7 @@ fn conclude(target: &Target, host_answers: bool, tunnel_refused: bool, tcp_rtt: 
             ProbeFailure::WireguardBlocked { theirs: *their_port, ours: *our_port }
         }
         ProbePath::Direct | ProbePath::Foreign(_) => ProbeFailure::PodAddressesDropped,
+        ProbePath::Cloud => ProbeFailure::DroppedByCloud,
     };
     let is_unexplained = !target.peer_has_fault && !tunnel_refused;
     Outcome::Failed(match target.suspect_rule.clone() {
@@ -151,6 +152,7 @@ fn fault_of_route(target: &Target, route: Option<Route>) -> Option<ProbeFailure>
     let is_ours = match &target.path {
         ProbePath::Foreign(conflict) => return Some(ProbeFailure::NotRouted(conflict.clone())),
         ProbePath::Direct => route.is_some_and(|route| route.gateway == Some(target.host)),
+        ProbePath::Cloud => route.is_some_and(|route| route.kind == RouteKind::Unicast),
         ProbePath::Tunnel { link, .. } | ProbePath::Encrypted { link, .. } => {
             route.is_some_and(|route| route.link == Some(*link))
         }

@@ -108,7 +108,10 @@ pub fn before_probing(
         Availability::Pending(Awaited::PodCidr) => Precheck::Waiting(Awaited::PodCidr),
         // Only an address can still be missing for the set-up, as any other obstacle is a fault.
         Availability::Available if absence == Some(&Absence::NotSetUp) => Precheck::Waiting(Awaited::Address),
-        _ if config.routing == Routing::Off && (absence.is_some() || config.probe_interval.is_zero()) => {
+        _ if config.routing == Routing::Off
+            && !report.local.has_cloud_routes
+            && (absence.is_some() || config.probe_interval.is_zero()) =>
+        {
             Precheck::Settled(Diagnosis::not_routing())
         }
         _ if config.probe_interval.is_zero() => Precheck::Settled(Diagnosis::probes_off()),
@@ -163,7 +166,7 @@ fn without_failure(
     let working = |reason: &'static str, message: &str| Diagnosis::new(ProbeVerdict::Working, reason, message);
     match absence {
         Some(Absence::Failed(why)) => Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, why),
-        _ if config.routing == Routing::Off => Diagnosis::not_routing(),
+        _ if config.routing == Routing::Off && round.is_empty() => Diagnosis::not_routing(),
         _ if !filtered.is_empty() => {
             let message = format!("no peer is probed in {filtered}: {}", Skip::FilteredHere);
             Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, message)

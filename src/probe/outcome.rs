@@ -104,6 +104,11 @@ pub enum ProbeFailure {
     )]
     PodAddressesDropped,
     #[error(
+        "its host answers, but packets with pod addresses are dropped; see that the cloud's security groups admit the \
+         pod ranges, and that the controller's --route-tables names the tables of both Nodes' subnets"
+    )]
+    DroppedByCloud,
+    #[error(
         "small packets pass, but a hop drops those of more than {passes} bytes, and pods send {wanted}; \
          set --mtu {passes} on the Nodes and restart their pods, or widen that hop"
     )]
@@ -304,7 +309,7 @@ impl ProbeFailure {
             ProbeFailure::StandInSilent => ProbeReason::AgentSilent,
             ProbeFailure::TunnelBlocked { .. } | ProbeFailure::WireguardBlocked { .. } => ProbeReason::TunnelBlocked,
             ProbeFailure::TunnelRefused(_) => ProbeReason::PeerTunnelDown,
-            ProbeFailure::PodAddressesDropped => ProbeReason::PodAddressesDropped,
+            ProbeFailure::PodAddressesDropped | ProbeFailure::DroppedByCloud => ProbeReason::PodAddressesDropped,
             ProbeFailure::Narrow { .. } | ProbeFailure::PodsTooWide { .. } | ProbeFailure::TooNarrowForIpv6 { .. } => {
                 ProbeReason::PathTooNarrow
             }

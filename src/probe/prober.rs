@@ -154,7 +154,7 @@ fn watched(
         ProbePath::Tunnel { our_port, their_port, .. } | ProbePath::Encrypted { our_port, their_port, .. } => {
             Some(Tunnel { peer: target.host, our_port, their_port })
         }
-        ProbePath::Direct | ProbePath::Foreign(_) => None,
+        ProbePath::Direct | ProbePath::Cloud | ProbePath::Foreign(_) => None,
     });
     let underlays = Family::BOTH.into_iter().filter_map(|family| report.underlay(family));
     let links = BTreeSet::from_iter(underlays.flat_map(|it| it.peer_links.iter().chain([&it.uplink])).cloned());

@@ -84,6 +84,7 @@ impl Target {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProbePath {
     Direct,
+    Cloud,
     Tunnel {
         link: u32,
         their_port: u16,
@@ -148,7 +149,7 @@ impl PeerRange {
         }
         // Probes are as large as older pods' packets, up to the link's MTU. This host itself reports larger ones to the
         // pod.
-        if target.path == ProbePath::Direct
+        if matches!(target.path, ProbePath::Direct | ProbePath::Cloud)
             && let (Some(old_pod_mtu), Some(link_mtu)) = (findings.old_pod_mtu, target.host_link_mtu)
         {
             target.mtu = target.mtu.max(old_pod_mtu.min(link_mtu));
@@ -246,7 +247,7 @@ fn full_size(view: &View<'_>, path: &ProbePath, host_link_mtu: Option<u32>) -> O
         ProbePath::Tunnel { link, .. } => view.kernel.links.get(link).map(|link| link.mtu),
         // Pods may be set up for a plain path already, while the device waits for peers to leave it.
         ProbePath::Encrypted { link, .. } => return Some(pod_mtu.min(view.kernel.links.get(link)?.mtu)),
-        ProbePath::Direct | ProbePath::Foreign(_) => host_link_mtu,
+        ProbePath::Direct | ProbePath::Cloud | ProbePath::Foreign(_) => host_link_mtu,
     };
     match first_link_mtu {
         Some(link_mtu) if Some(pod_mtu) == transport::ipv6_floor(view) => Some(pod_mtu.min(link_mtu)),
@@ -304,6 +305,7 @@ fn plain_path(view: &View<'_>, family: Family, state: State, theirs: &Announceme
         Some(device) if state == State::Tunnel => {
             ProbePath::Tunnel { link: device.index, their_port: theirs.port, our_port: view.config.port }
         }
+        _ if state == State::Cloud => ProbePath::Cloud,
         _ => ProbePath::Direct,
     }
 }

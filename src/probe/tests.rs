@@ -74,6 +74,26 @@ async fn outcome(peer: Peer, scenario: Scenario) -> Outcome {
 }
 
 #[test]
+fn with_cloud_routes_peers_are_probed_and_get_no_route() {
+    with_paused_time(async {
+        for (has_cloud_routes, scenario, expected) in [
+            (true, Scenario::Fine, Outcome::Passed { rtt: RTT, mtu: 1500 }),
+            (true, Scenario::PodsCutOff, Outcome::Failed(ProbeFailure::DroppedByCloud)),
+            (true, Scenario::NoRoute, Outcome::Failed(ProbeFailure::Misrouted(KernelPath::Nowhere))),
+            (false, Scenario::PodsCutOff, Outcome::Skipped(Skip::NoSource)),
+        ] {
+            let mut world = World::new("routing: off", vec![near()]);
+            world.desired.local.has_cloud_routes = has_cloud_routes;
+            world.converge();
+            assert_eq!(world.kernel.routes.at(near().pod_cidrs[0]), []);
+            let ranges = PeerRange::all_of(&world.view(), &statuses(&world), &near());
+            let probed = Prober::new(Scripted::new(scenario)).probe(&ranges).await.unwrap().remove(0);
+            assert_eq!((probed.path, probed.outcome), ("cloud", expected));
+        }
+    })
+}
+
+#[test]
 fn each_cause_is_told_from_the_others() {
     with_paused_time(async {
         let failed = Outcome::Failed;
@@ -337,7 +357,7 @@ fn nothing_is_said_to_work_before_it_was_seen_to() {
             ("", vec![Peer { ready: false, ..far() }], Scenario::HostsDown, "NothingToProbe"),
             ("", vec![far()], Scenario::NoCapability, "CannotProbe"),
             ("probeInterval: 0", vec![far()], Scenario::Fine, "ProbesOff"),
-            ("routing: off", vec![far()], Scenario::Fine, "NotRouting"),
+            ("routing: off", Vec::new(), Scenario::Fine, "NotRouting"),
         ] {
             let mut rig = Rig::start(settings, peers, scenario).await;
             pass(600 * SECOND).await;

@@ -14,7 +14,7 @@ use super::status::{RouteVerdict, State};
 use super::transport::{self, Path, vxlan};
 use crate::base::device::Device;
 use crate::base::ip::Family;
-use crate::config::{Encrypt, Routing};
+use crate::config::Encrypt;
 use crate::netlink::{OUR_PROTOCOL, Route, RouteKind, Write};
 use crate::network::{Moves, NextHop, View};
 use crate::peers::{Peer, probe_address};
@@ -51,7 +51,7 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         if region.contains(&own) {
             planner.route_own(own);
         }
-        if view.config.routing != Routing::Off
+        if view.knows_peers()
             && let Some(responder) = responder_route(own)
             && region.contains(&responder.destination)
         {
@@ -66,6 +66,7 @@ pub fn plan(view: &View<'_>, region: IpNet) -> Plan {
         };
         let mut verdict = match choice {
             Choice::Route(path) => planner.route(&claim, path),
+            Choice::LeaveToCloud => verdict(&claim, State::Cloud, None, None),
             Choice::Hold(reason) => planner.hold(&claim, reason),
             Choice::Skip(reason) => planner.skip(&claim, reason),
         };

@@ -25,6 +25,8 @@ pub enum State {
     Direct,
     Tunnel,
     Encrypted,
+    /// The cloud has the route, and this host needs none.
+    Cloud,
     /// Its announcement cannot be read, and the route from before stays.
     Held,
     Waiting,
@@ -34,10 +36,11 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [State; 8] = [
+    pub const ALL: [State; 9] = [
         State::Direct,
         State::Tunnel,
         State::Encrypted,
+        State::Cloud,
         State::Held,
         State::Waiting,
         State::Skipped,
@@ -58,6 +61,7 @@ impl State {
             State::Direct => "direct",
             State::Tunnel => "tunnel",
             State::Encrypted => "encrypted",
+            State::Cloud => "cloud",
             State::Held => "held",
             State::Waiting => "waiting",
             State::Skipped => "skipped",

@@ -16,7 +16,7 @@ use crate::api::Api;
 use crate::base::failure::Failure;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::base::text::printable;
-use crate::config::{Config, Mode, NetworkConfig, Routing};
+use crate::config::{Config, Mode, NetworkConfig};
 use crate::faults::Findings;
 use crate::machine::Machine;
 use crate::network::{Availability, Desired, Mirror, Report, Synced, View};
@@ -64,7 +64,9 @@ impl PodNetwork {
         let Snapshot { config, name, addresses, server, peers, synced, is_drained, .. } = snapshot;
         let Snapshot { reads_records, refused_routes, routing_fault, findings, stand_in, expects_services, .. } =
             snapshot;
+        let listed = peers.peers.clone();
         let mut desired = Desired { server, synced, is_drained, ..Desired::restore(config, peers, name.as_deref()) };
+        desired.replace_peers(listed);
         desired.local.addresses = addresses;
         PodNetwork::new(
             desired,
@@ -95,13 +97,6 @@ impl PodNetwork {
         };
         let api = survey::quiet_api(config);
         let instance = survey::instance(config).await?;
-        let mut peers: Vec<Peer> = Vec::new();
-        if network.routing != Routing::Off {
-            let unlisted = |error: api::Error| format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY));
-            (peers, _) = api::list(&api, api::Selection::Nodes, Peer::from_node)
-                .await
-                .map_err(|error| Failure::Other(unlisted(error)))?;
-        }
         let (survey, local) = if config.is(Mode::RoutesOnly) {
             (Survey::with(config, instance, None).await?, LocalNode::default())
         } else {
@@ -113,13 +108,22 @@ impl PodNetwork {
             (survey, local)
         };
         let mut found = PodNetwork::without_peers(network, local, &survey.server).await?;
+        let mut peers: Vec<Peer> = Vec::new();
+        if found.view().knows_peers() {
+            let unlisted = |error: api::Error| format!("cannot list Nodes: {}", error.advise(api::PEERS_REMEDY));
+            (peers, _) = api::list(&api, api::Selection::Nodes, Peer::from_node)
+                .await
+                .map_err(|error| Failure::Other(unlisted(error)))?;
+        }
         found.set_peers(peers);
         Ok(found)
     }
 
     /// `nodes` is the complete list, and may include our own.
     pub fn set_peers(&mut self, nodes: Vec<Peer>) {
-        self.desired.replace_peers(nodes.into_iter().map(Rc::new));
+        if self.view().knows_peers() {
+            self.desired.replace_peers(nodes.into_iter().map(Rc::new));
+        }
         self.desired.synced = self.desired.synced.with_peers();
     }
 

@@ -154,28 +154,31 @@ impl Wiring {
         let Wiring { api, config, health, latest, .. } = self;
         let (events, peers) = mpsc::channel(EVENTS_IN_FLIGHT);
         let (first_records, unverified) = mpsc::channel(1);
-        if network.routing != Routing::Off {
-            let source = PeerSource {
-                api: api.clone(),
-                health: health.clone(),
-                state_dir: config.state_dir.clone(),
-                name: name.map(str::to_owned),
-                peers: events,
-                unverified: first_records,
-                suspects,
-                records: latest.records.clone(),
-            };
-            let publisher = name.filter(|_| self.keeps_record()).map(|name| RecordTask {
-                api: api.clone(),
-                health: health.clone(),
-                name: name.into(),
-                wanted: latest.wanted_record.subscribe(),
-                records: latest.records.subscribe(),
-                published: latest.record.clone(),
-            });
-            let publishing = OptionFuture::from(publisher.map(RecordTask::run));
-            spawn(tasks, join(source.run(), publishing));
-        }
+        let source = PeerSource {
+            api: api.clone(),
+            health: health.clone(),
+            state_dir: config.state_dir.clone(),
+            name: name.map(str::to_owned),
+            peers: events,
+            unverified: first_records,
+            suspects,
+            records: latest.records.clone(),
+        };
+        let publisher = name.filter(|_| self.keeps_record()).map(|name| RecordTask {
+            api: api.clone(),
+            health: health.clone(),
+            name: name.into(),
+            wanted: latest.wanted_record.subscribe(),
+            records: latest.records.subscribe(),
+            published: latest.record.clone(),
+        });
+        let publishing = OptionFuture::from(publisher.map(RecordTask::run));
+        let (is_routing, mut own) = (network.routing != Routing::Off, latest.own.subscribe());
+        spawn(tasks, async move {
+            // A host that routes nothing needs its peers only to probe the controller's cloud routes.
+            own.wait_for(|own| is_routing || own.as_ref().is_some_and(|own| own.has_cloud_routes)).await.ok();
+            join(source.run(), publishing).await
+        });
         FromCluster { peers, unverified }
     }
 }

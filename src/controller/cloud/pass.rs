@@ -185,9 +185,9 @@ impl<'a, K: Cluster, C: Cloud> Passes<'a, K, C> {
             let outcome = self.counted(self.cloud.write(write).await);
             match &outcome {
                 Ok(()) => {
- tracing::info!("the cloud has taken the request to {write}");
- has_written = true;
-}
+                    tracing::info!("the cloud has taken the request to {write}");
+                    has_written = true;
+                }
                 Err(error) if error.failure.is_general() => return Err(error.clone().into()),
                 Err(_) => failures += 1,
             }

@@ -187,6 +187,9 @@ fn probe_remedy(node: &str, failure: &ProbeFailure, file: &Path) -> String {
         ProbeFailure::Filtered(_) => then_probe(format!(
             "If doctor passes on Node {node}, let every filter on the way pass the cluster range. Then:"
         )),
+        ProbeFailure::DroppedByCloud => then_probe(
+            "Admit the pod ranges in the security groups, and name every route table in routeTables. Then:".to_owned(),
+        ),
         ProbeFailure::PodsCutOff => then_probe("Remove what stops the packets of this host's pods, then:".to_owned()),
         ProbeFailure::HostSilent { .. } | ProbeFailure::NoEndpoint(_) | ProbeFailure::Lossy { .. } => {
             then_probe(format!("Fix the network between this host and Node {node}, then:"))

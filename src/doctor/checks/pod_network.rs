@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::{encryption, node, peers, remedies};
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::config::{Mode, Routing};
+use crate::config::Mode;
 use crate::doctor::facts::{Facts, NetworkFacts};
 use crate::doctor::finding::{Finding, List, Status, fail, failures, given, pass, skip};
 use crate::doctor::remedy::{as_administrator, edit, note};
@@ -17,7 +17,7 @@ use crate::snapshot::{Remark, Service};
 pub fn add_checks(list: &mut List, facts: &Facts, seen: &NetworkFacts) {
     let view = seen.network.view();
     let (config, file) = (view.config, &facts.file);
-    let (encrypts, routes) = (!config.encrypt.is_off(), config.routing != Routing::Off);
+    let (encrypts, routes) = (!config.encrypt.is_off(), view.knows_peers());
     let checks = Checks { facts, seen, blocker: blocker(facts, seen) };
 
     if let Some(held_off) = config.describe_held_off() {

@@ -57,7 +57,7 @@ impl FakeHost {
     }
 
     fn node_has(&self, address: [u8; 4]) {
-        self.own.send_replace(Some(OwnNode { pod_cidrs: Vec::new(), kubelet_addresses: Some(vec![address.into()]) }));
+        self.own.send_replace(Some(OwnNode { kubelet_addresses: Some(vec![address.into()]), ..OwnNode::default() }));
     }
 }
 
@@ -127,7 +127,7 @@ fn a_family_that_the_node_lacks_is_asked_for_once_the_host_has_it() {
         pass(3 * SECOND).await;
         assert!(host.health.concerns()[0].message.contains("2001:db8::11"));
         host.usable.replace(ips.clone());
-        host.own.send_replace(Some(OwnNode { pod_cidrs: Vec::new(), kubelet_addresses: Some(ips) }));
+        host.own.send_replace(Some(OwnNode { kubelet_addresses: Some(ips), ..OwnNode::default() }));
         pass(3600 * SECOND).await;
         assert_eq!((host.requests.get(), host.health.concerns()), (1, vec![]));
     })

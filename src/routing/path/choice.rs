@@ -14,12 +14,17 @@ use crate::wireguard::{self, PlaintextCause, exposure, has_plain_route};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Choice {
     Route(Path),
+    LeaveToCloud,
     /// Cannot be decided at the moment; whatever is installed stays.
     Hold(Reason),
     Skip(Reason),
 }
 
 pub fn choose(view: &View<'_>, claim: &PodCidrClaim<'_>) -> Choice {
+    // Such a host has peers only where the cloud routes to them.
+    if view.config.routing == Routing::Off {
+        return Choice::LeaveToCloud;
+    }
     let Some(exposure) = exposure(view, claim.peer, claim.cidr) else { return encrypted(view, claim) };
     if let (PlaintextCause::Unreadable, Some(flaw)) = (exposure, &claim.peer.bad_announcement)
         && wireguard::leads_to(view, claim.cidr)

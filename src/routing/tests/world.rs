@@ -43,7 +43,7 @@ pub fn config(settings: &str) -> NetworkConfig {
 }
 
 pub fn own_node() -> OwnNode {
-    OwnNode { pod_cidrs: vec![net("10.244.1.0/24"), net("fd00:244:0:1::/64")], kubelet_addresses: None }
+    OwnNode { pod_cidrs: vec![net("10.244.1.0/24"), net("fd00:244:0:1::/64")], ..OwnNode::default() }
 }
 
 pub fn link(index: u32, name: &str, kind: &str) -> Link {

@@ -46,7 +46,7 @@ fn a_full_cluster_gains_a_second_range_and_loses_no_ping() {
         let [p1, p2] = &for_each(&workers[..2], start_pod)[..] else { unreachable!() };
         let mut proxies = vec![start_kube_proxy(cluster, n1), start_kube_proxy(cluster, n2)];
         n1.sh(&format!("cp {DIR}/cluster/ca.key /etc/kubernetes/pki"));
- n1.sh(&format!("kubeadm init phase control-plane controller-manager --config {DIR}/cluster/kubeadm.yaml"));
+        n1.sh(&format!("kubeadm init phase control-plane controller-manager --config {DIR}/cluster/kubeadm.yaml"));
         wait_for_the_controller_manager(cluster, "--allocate-node-cidrs=true");
         join(n3);
         wait_event(cluster, "n3", "CIDRNotAvailable", &[]);

@@ -89,13 +89,14 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         cluster.share_settings("routing: off\npodRanges: [{cidr: '10.244.0.0/16,fd00:244::/48'}]");
         let agents = vpc.machines.each_ref().map(|(host, instance)| {
             host.start_agent(&format!(
-                "run {} {FOR_PODS} --provider-id {}",
+                "run {} {FOR_PODS} --probe-interval 2s --provider-id {}",
                 standalone(host, DUAL),
                 instance.provider_id()
             ))
         });
         let [p1, p2] = &[n1, n2].map(|host| host.cni_pod(&format!("p{}", &host.name[1..])));
         assert_eq!(p1.ip_json("link show eth0")[0]["mtu"], 1500);
+        wait_reason(cluster, "n1", "NotRouting");
 
         let (metadata, old) = (Mock::start(host, cloud(&host.ip)), aws.assume_role());
         metadata.set(&item("iam/security-credentials/"), "controller");
@@ -122,7 +123,11 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         assert!(reach_each_other(p1, p2) && p1.ping(&format!("-M do -s 1472 {}", p2.ip)));
         tell_callers(p2);
         both(p2).into_iter().zip(both(p1)).for_each(|(target, source)| wait_seen_as(p1, target, source));
-        ["n1", "n2"].iter().for_each(|node| drop(wait_reason(cluster, node, "NotRouting")));
+        ["n1", "n2"].iter().for_each(|node| drop(wait_reason(cluster, node, "ProbesPass")));
+        let probed = n1.run_agent(&format!("probe -o json {}", standalone(n1, DUAL))).json();
+        let peers = probed["peers"].as_array().unwrap();
+        assert!(peers.len() == 2 && peers.iter().all(|it| it["path"] == "cloud" && it["state"] == "ok"), "{probed}");
+        assert_eq!(n1.sh("ip route show 10.244.2.0/24"), "");
         assert_eq!(
             ["CreateRoute", "ReplaceRoute", "ModifyNetworkInterfaceAttribute"].map(|it| vpc.count(it)),
             [6, 1, 2]
@@ -138,8 +143,14 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         assert_eq!(cluster.condition("n3", UNAVAILABLE)["reason"], "NoRouteCreated");
         the_manual_and_the_alerts_name_real_metrics(host);
 
-        // Room comes when the terminated machine's route goes.
+        // A security group shuts the pods out, which only probes can show.
         let (since, before) = (Instant::now(), aws.requests().len());
+        vpc.router.sh("nft add rule inet vpc checks ip saddr 10.244.0.0/16 drop");
+        assert_mentions(&wait_reason(cluster, "n1", "PodAddressesDropped"), &["Node n2", "security groups"]);
+        vpc.copy_to_router();
+        wait_reason(cluster, "n1", "ProbesPass");
+
+        // Room comes when the terminated machine's route goes.
         wait_within(300, "n3's routes", || cluster.condition("n3", UNAVAILABLE)["reason"] == "RouteCreated");
         let requests = &aws.requests()[before..];
         assert!(requests.len() as u64 <= 20 + since.elapsed().as_secs() / 5, "{requests:?}");
@@ -159,7 +170,14 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
 fn the_manual_and_the_alerts_name_real_metrics(host: &Host) {
     let in_file = |file: &str| read(&format!("{}/{file}", env!("CARGO_MANIFEST_DIR")));
     let mut served = metrics_named_in(&fetch(host, "", "/metrics").1);
-    let as_in_an_agent = ["build_info", "ready", "api_errors", "api_errors_total", "certificate_expiry_timestamp_seconds", "cloud_requests"];
+    let as_in_an_agent = [
+        "build_info",
+        "ready",
+        "api_errors",
+        "api_errors_total",
+        "certificate_expiry_timestamp_seconds",
+        "cloud_requests",
+    ];
     served.retain(|name| !as_in_an_agent.contains(&name.as_str()));
     assert_eq!(metrics_named_in(&in_file(MANUAL)), served);
     let alerts = in_file("packaging/prometheus/alerts.yaml");
