@@ -41,8 +41,9 @@ setup-firewalls:
 setup-%: tools-%
 	@scripts/setup-kubernetes.sh
 
-# The black-box tests get the agent that the packages hold.
-TEST = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo test --locked --no-fail-fast
+# The black-box tests get the agent that the packages hold. Many control planes share the cores, and each wastes less
+# time with one thread.
+TEST = GOMAXPROCS=1 LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo test --locked --no-fail-fast
 
 build-agent: tools-check
 	$(MAKE) build
