@@ -58,6 +58,8 @@ pub struct Desired {
     pub config: NetworkConfig,
     pub local: LocalNode,
     pub peers: PeerIndex,
+    /// Whether `peers` was ever filled, from the API server or the state directory.
+    pub has_peer_list: bool,
     pub deleted_cidrs: DeletedCidrs,
     /// The API server's addresses, which no pod CIDR may cover.
     pub server: Vec<IpAddr>,
@@ -78,6 +80,7 @@ impl Desired {
             config,
             local,
             peers: PeerIndex::default(),
+            has_peer_list: false,
             deleted_cidrs: DeletedCidrs::default(),
             server,
             service_addresses: Some(Vec::new()),
@@ -115,6 +118,7 @@ impl Desired {
         // The old index goes first, so that two are never held at once.
         self.peers = PeerIndex::default();
         self.peers = PeerIndex::new(nodes.into_iter().filter(|node| !self.local.is_named(&node.name)));
+        self.has_peer_list = true;
     }
 
     /// Remembers those of `claims` that no peer has any more.

@@ -48,6 +48,8 @@ pub struct Report {
     /// What this report was made for. A reader that knows of a later change must not use it.
     pub local: LocalNode,
     pub synced: Synced,
+    /// A host that routes nothing is synced without its peers, and may still want them for its probes.
+    pub awaits_peers: bool,
     pub availability: Availability,
     /// What peers need for routing, once it is known.
     pub announcement: Option<Announcement>,

@@ -40,5 +40,6 @@ pub fn report() -> Report {
         hosts_in_cluster_range: Vec::new(),
         surroundings: Default::default(),
         has_held_moves: false,
+        awaits_peers: false,
     }
 }

@@ -59,9 +59,8 @@ impl<'a> View<'a> {
         View { desired, config: &desired.config, kernel }
     }
 
-    /// Whether this host probes its peers, and answers their probes.
     pub fn knows_peers(&self) -> bool {
-        self.config.routing != Routing::Off || self.local.has_cloud_routes
+        self.local.knows_peers(self.config.routing)
     }
 
     /// Without the fence routes, which only a boot needs.

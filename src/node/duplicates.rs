@@ -92,7 +92,7 @@ pub async fn possible_duplicates(
             }
         }
         Err(error) if error.is_general() => return Err(error),
-        // Only routing calls for the right to list Nodes.
+        // An agent that routes nothing may lack the right to list Nodes.
         Err(error) if error.code() == Some(403) && !config.routes_peers() => {
             for change in to_check {
                 tracing::warn!("the agent may not list Nodes, so it cannot check for a duplicate {}", change.field());

@@ -53,7 +53,8 @@ pub fn withdrawal(node: &Node, config: &Config, now: Timestamp) -> Value {
 
     let mut ours = vec![ConditionKind::PodNetworkDegraded, ConditionKind::InterruptionNotice];
     let is_anothers = !config.routes_peers() && ConditionKind::NetworkUnavailable.set_by_another(node).is_some();
-    if node.annotations().contains_key(peers::ANNOTATION) || (config.network.is_some() && !is_anothers) {
+    let has_routed = node.annotations().get(peers::ANNOTATION).is_some_and(|text| peers::announces_routing(text));
+    if has_routed || (config.network.is_some() && !is_anothers) {
         ours.push(ConditionKind::NetworkUnavailable);
     }
     let mut conditions = Vec::from_iter(ours.iter().map(|kind| json!({"type": kind.name(), "$patch": "delete"})));

@@ -107,6 +107,11 @@ impl Announcement {
     }
 }
 
+/// Whether the agent that wrote `text` routes to its peers. One that cannot be read is taken to.
+pub fn announces_routing(text: &str) -> bool {
+    !Announcement::parse(text).is_ok_and(|it| it.routing == Routing::Off)
+}
+
 /// The MAC at which the owner of a pod CIDR receives. Version 1 fixes this rule in place of announcing the MAC.
 /// Ranges that differ only within 40 adjacent bits get different MACs.
 pub fn tunnel_mac(cidr: IpNet) -> Mac {

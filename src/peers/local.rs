@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::config::Routing;
+
 /// What the API server says of our own Node. All empty if there is none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OwnNode {
@@ -51,6 +53,11 @@ impl LocalNode {
             AddressOwner::Agent => None,
         };
         OwnNode { pod_cidrs: self.pod_cidrs.clone(), kubelet_addresses, has_cloud_routes: self.has_cloud_routes }
+    }
+
+    /// Whether this host probes its peers, and answers their probes.
+    pub fn knows_peers(&self, routing: Routing) -> bool {
+        routing != Routing::Off || self.has_cloud_routes
     }
 
     pub fn has_node(&self) -> bool {

@@ -15,7 +15,7 @@ mod table;
 #[cfg(test)]
 pub mod testing;
 
-pub use announcement::{ANNOTATION, Announcement, Offer, StandInOffer, probe_address, tunnel_mac};
+pub use announcement::{ANNOTATION, Announcement, Offer, StandInOffer, announces_routing, probe_address, tunnel_mac};
 pub use degraded::{DEGRADED, FaultLocation, PROBES_PASS, ProbeReason};
 pub use index::PeerIndex;
 pub use local::{AddressOwner, LocalNode, OwnNode};

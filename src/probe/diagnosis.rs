@@ -10,7 +10,7 @@ use super::outcome::{ProbeFailure, Probed, Skip};
 use super::streaks::{OwnStreaks, Streak, Streaks};
 use crate::base::ip::Family;
 use crate::base::text::join;
-use crate::config::{NetworkConfig, Routing};
+use crate::config::NetworkConfig;
 use crate::faults::{Findings, HostFault};
 use crate::network::{Availability, Awaited, Report, Synced};
 use crate::peers::{PROBES_PASS, ProbeReason};
@@ -103,15 +103,12 @@ pub fn before_probing(
     // A stored list does not say who is Ready now, and without a pod CIDR there is no address to send from.
     match report.availability {
         _ if !report.synced.has_own_node() || findings.is_none() => Precheck::Unknown,
-        _ if report.synced != Synced::Everything => Precheck::Waiting(Awaited::PeerList),
+        _ if report.synced != Synced::Everything || report.awaits_peers => Precheck::Waiting(Awaited::PeerList),
         Availability::Pending(full @ Awaited::FreePodCidr(_)) => Precheck::Settled(Diagnosis::waited_in_vain(full)),
         Availability::Pending(Awaited::PodCidr) => Precheck::Waiting(Awaited::PodCidr),
         // Only an address can still be missing for the set-up, as any other obstacle is a fault.
         Availability::Available if absence == Some(&Absence::NotSetUp) => Precheck::Waiting(Awaited::Address),
-        _ if config.routing == Routing::Off
-            && !report.local.has_cloud_routes
-            && (absence.is_some() || config.probe_interval.is_zero()) =>
-        {
+        _ if !report.local.knows_peers(config.routing) && (absence.is_some() || config.probe_interval.is_zero()) => {
             Precheck::Settled(Diagnosis::not_routing())
         }
         _ if config.probe_interval.is_zero() => Precheck::Settled(Diagnosis::probes_off()),
@@ -136,7 +133,7 @@ impl History {
 
 /// `None` while a failure is unconfirmed, so that the condition stays as it is.
 pub fn after_probing(
-    config: &NetworkConfig,
+    knows_peers: bool,
     round: &[Probed],
     history: &History,
     findings: &Findings,
@@ -150,23 +147,18 @@ pub fn after_probing(
     let diagnosis = match of_broken_paths(&broken) {
         Some(degraded) => degraded,
         None if history.has_unconfirmed() => return None,
-        None => without_failure(config, round, findings, absence),
+        None => without_failure(knows_peers, round, findings, absence),
     };
     Some(Diagnosis { silent_peers: silent.iter().map(|streak| streak.node.clone()).collect(), ..diagnosis })
 }
 
-fn without_failure(
-    config: &NetworkConfig,
-    round: &[Probed],
-    findings: &Findings,
-    absence: Option<&Absence>,
-) -> Diagnosis {
+fn without_failure(knows_peers: bool, round: &[Probed], findings: &Findings, absence: Option<&Absence>) -> Diagnosis {
     let was_probed = |family: &&Family| round.iter().any(|it| it.pod_cidr.map(Family::of_net) == Some(**family));
     let filtered = join(findings.cannot_probe.iter().filter(|family| !was_probed(family)), " or ");
     let working = |reason: &'static str, message: &str| Diagnosis::new(ProbeVerdict::Working, reason, message);
     match absence {
         Some(Absence::Failed(why)) => Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, why),
-        _ if config.routing == Routing::Off && round.is_empty() => Diagnosis::not_routing(),
+        _ if !knows_peers => Diagnosis::not_routing(),
         _ if !filtered.is_empty() => {
             let message = format!("no peer is probed in {filtered}: {}", Skip::FilteredHere);
             Diagnosis::new(ProbeVerdict::NotChecked, CANNOT_PROBE, message)

@@ -203,6 +203,8 @@ pub enum Skip {
     NoPodCidr,
     #[error("the Node runs no agent, or one that routes nothing")]
     NoAgent,
+    #[error("this Node relies on the cloud's routes, and that one does not; set --routing alike on both")]
+    OtherRouting,
     #[error("its announcement cannot be read; `kube-node-agent routes` says why")]
     Unreadable,
     #[error("it answers no probes; let its firewall accept ICMP echo requests from the cluster range")]

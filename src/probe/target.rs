@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::outcome::{Outcome, ProbeFailure, Probed, Skip};
 use crate::base::device::Device;
 use crate::base::ip::Family;
+use crate::config::Routing;
 use crate::faults::{Detour, Findings, HostFault, Traffic};
 use crate::network::{UnusableCidr, View};
 use crate::peers::{Announcement, Peer, probe_address};
@@ -176,6 +177,10 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
     let Some(theirs) = &peer.announcement else {
         return Err(Outcome::Skipped(if peer.bad_announcement.is_some() { Skip::Unreadable } else { Skip::NoAgent }));
     };
+    // The controller gives no route to a Node that routes itself.
+    if state == State::Cloud && theirs.routing != Routing::Off {
+        return Err(Outcome::Skipped(Skip::OtherRouting));
+    }
     // Another program's route may well work, and only packets can tell.
     let foreign = reason.filter(|reason| matches!(reason, Reason::ForeignRoute { .. }));
     if let Some(reason) = reason
@@ -202,6 +207,8 @@ fn target(view: &View<'_>, peer: &Peer, cidr: IpNet, state: State, reason: Optio
             let addresses = || endpoints.iter().map(SocketAddr::ip).chain(peer.addresses.iter().copied());
             addresses().find(|address| !peer.addresses.contains(address)).or(addresses().next())
         }
+        // A cloud's route leads to a machine, which needs no address of that family.
+        ProbePath::Cloud => family.address_in(&peer.addresses).or(peer.addresses.first().copied()),
         _ => family.address_in(&peer.addresses),
     };
     let host = host.ok_or(Outcome::Failed(ProbeFailure::NotRouted(Reason::NoAddress(family))))?;

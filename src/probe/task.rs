@@ -162,8 +162,10 @@ impl<N: Network> ProbeTask<N> {
             }
             Ok(probed) => {
                 let absence = stand_in.as_ref().err();
+                let knows_peers =
+                    self.inputs.report.borrow().as_ref().is_some_and(|it| it.local.knows_peers(self.config.routing));
                 if let Some(diagnosis) =
-                    diagnosis::after_probing(&self.config, &probed, &self.history, &findings, absence)
+                    diagnosis::after_probing(knows_peers, &probed, &self.history, &findings, absence)
                 {
                     if diagnosis.verdict == ProbeVerdict::Degraded {
                         self.health.raise(SUBJECT, Severity::Unmet, &diagnosis.message);

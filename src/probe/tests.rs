@@ -20,7 +20,7 @@ use super::{diagnosis, target, *};
 use crate::base::ip::Family;
 use crate::base::prefix_map::EVERYWHERE;
 use crate::base::testing::{pass, seeded, with_paused_time};
-use crate::config::Routing::Auto;
+use crate::config::Routing::{self, Auto};
 use crate::faults::Findings;
 use crate::health::Health;
 use crate::netlink::{Route, Write};
@@ -76,21 +76,41 @@ async fn outcome(peer: Peer, scenario: Scenario) -> Outcome {
 #[test]
 fn with_cloud_routes_peers_are_probed_and_get_no_route() {
     with_paused_time(async {
-        for (has_cloud_routes, scenario, expected) in [
-            (true, Scenario::Fine, Outcome::Passed { rtt: RTT, mtu: 1500 }),
-            (true, Scenario::PodsCutOff, Outcome::Failed(ProbeFailure::DroppedByCloud)),
-            (true, Scenario::NoRoute, Outcome::Failed(ProbeFailure::Misrouted(KernelPath::Nowhere))),
-            (false, Scenario::PodsCutOff, Outcome::Skipped(Skip::NoSource)),
+        let mut unrouting = near();
+        unrouting.announcement.as_mut().unwrap().routing = Routing::Off;
+        let in_other_family = Peer { addresses: [ip("2001:db8::12")].into(), ..unrouting.clone() };
+        let passed = Outcome::Passed { rtt: RTT, mtu: 1500 };
+        for (has_cloud_routes, peer, scenario, expected) in [
+            (true, &unrouting, Scenario::Fine, passed.clone()),
+            (true, &in_other_family, Scenario::Fine, passed),
+            (true, &unrouting, Scenario::PodsCutOff, Outcome::Failed(ProbeFailure::DroppedByCloud)),
+            (true, &unrouting, Scenario::NoRoute, Outcome::Failed(ProbeFailure::Misrouted(KernelPath::Nowhere))),
+            (true, &near(), Scenario::PodsCutOff, Outcome::Skipped(Skip::OtherRouting)),
+            (false, &unrouting, Scenario::PodsCutOff, Outcome::Skipped(Skip::NoSource)),
         ] {
-            let mut world = World::new("routing: off", vec![near()]);
+            let mut world = World::new("routing: off", vec![peer.clone()]);
             world.desired.local.has_cloud_routes = has_cloud_routes;
             world.converge();
             assert_eq!(world.kernel.routes.at(near().pod_cidrs[0]), []);
-            let ranges = PeerRange::all_of(&world.view(), &statuses(&world), &near());
+            let ranges = PeerRange::all_of(&world.view(), &statuses(&world), peer);
             let probed = Prober::new(Scripted::new(scenario)).probe(&ranges).await.unwrap().remove(0);
             assert_eq!((probed.path, probed.outcome), ("cloud", expected));
         }
     })
+}
+
+#[test]
+fn with_cloud_routes_nothing_is_said_to_work_before_the_peers_are_read() {
+    let mut world = World::new("routing: off", Vec::new());
+    world.desired.local.has_cloud_routes = true;
+    world.converge();
+    for has_peer_list in [false, true] {
+        world.desired.has_peer_list = has_peer_list;
+        let report = Reporter::default().report(&world.view(), None);
+        let precheck = diagnosis::before_probing(&world.desired.config, &report, Some(&Findings::default()), None);
+        assert_eq!(matches!(precheck, diagnosis::Precheck::ToBeProbed), has_peer_list);
+        assert!(report.announcement.unwrap().prefixes.is_empty());
+    }
 }
 
 #[test]
@@ -189,7 +209,7 @@ fn probes_are_as_large_as_old_pods_send_and_are_not_sent_into_this_hosts_firewal
             let probed = Prober::new(Scripted::new(Scenario::Narrow(1440))).probe(&ranges).await.unwrap();
             assert_eq!(probed[0].outcome, expected);
         }
-        let said = diagnosis::after_probing(&config(""), &[], &Default::default(), &filtered, None).unwrap();
+        let said = diagnosis::after_probing(true, &[], &Default::default(), &filtered, None).unwrap();
         assert_eq!((said.verdict, said.reason), (ProbeVerdict::NotChecked, "CannotProbe"));
     })
 }
@@ -357,7 +377,7 @@ fn nothing_is_said_to_work_before_it_was_seen_to() {
             ("", vec![Peer { ready: false, ..far() }], Scenario::HostsDown, "NothingToProbe"),
             ("", vec![far()], Scenario::NoCapability, "CannotProbe"),
             ("probeInterval: 0", vec![far()], Scenario::Fine, "ProbesOff"),
-            ("routing: off", Vec::new(), Scenario::Fine, "NotRouting"),
+            ("routing: off", vec![far()], Scenario::Fine, "NotRouting"),
         ] {
             let mut rig = Rig::start(settings, peers, scenario).await;
             pass(600 * SECOND).await;

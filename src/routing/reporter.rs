@@ -27,6 +27,7 @@ impl Reporter {
         Report {
             local: view.local.clone(),
             synced: view.synced,
+            awaits_peers: view.knows_peers() && !view.has_peer_list,
             availability: availability(view, fault),
             announcement: self.announcement(view),
             pod_cidrs: view.pod_cidrs(),
@@ -63,7 +64,8 @@ impl Reporter {
             return None;
         }
         self.has_announced = true;
-        let prefixes = self.prefixes.values().copied().collect();
+        // They are for choosing direct routes, which a host that routes nothing does not take.
+        let prefixes = self.prefixes.values().copied().filter(|_| config.routing != Routing::Off).collect();
         let mut announcement = Announcement::new(self.routing?, prefixes, config.vni, config.port);
         announcement.encrypt = config.encrypt;
         announcement.wireguard = offer.map(Box::new);

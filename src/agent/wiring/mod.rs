@@ -192,10 +192,6 @@ impl Wiring {
         !self.config.is(Mode::RoutesOnly)
     }
 
-    fn keeps_record(&self) -> bool {
-        !self.once && self.config.routes_peers()
-    }
-
     /// Finds what is wrong with the name or the providerID before anything is written.
     fn check(&self) -> Result<(), Failure> {
         if self.has_node() {

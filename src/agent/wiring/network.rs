@@ -164,7 +164,7 @@ impl Wiring {
             suspects,
             records: latest.records.clone(),
         };
-        let publisher = name.filter(|_| self.keeps_record()).map(|name| RecordTask {
+        let publisher = name.filter(|_| !self.once).map(|name| RecordTask {
             api: api.clone(),
             health: health.clone(),
             name: name.into(),

@@ -37,7 +37,7 @@ impl Wiring {
             self.start_kubelet(&name, tasks);
         }
 
-        if !self.keeps_record() {
+        if self.once || !config.routes_peers() {
             latest.record.send_replace(RecordState::No);
         }
         let inputs = node::Inputs {

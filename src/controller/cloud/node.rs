@@ -6,10 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::interface::Machine;
 use crate::api::wire::{self, Object};
 use crate::base::ip;
-use crate::config::Routing;
 use crate::controller::cluster::NodeView;
 use crate::node::{OWNERSHIP_ANNOTATION, Ownership};
-use crate::peers::{self, Announcement};
+use crate::peers;
 
 pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -88,7 +87,7 @@ impl NodeView for Node {
             },
             created: node.created(),
             is_protected: is_standalone || has_role("control-plane") || has_role("master"),
-            routes_itself: node.annotation(peers::ANNOTATION).is_some_and(|text| !is_routing_off(&text)),
+            routes_itself: node.annotation(peers::ANNOTATION).is_some_and(|text| peers::announces_routing(&text)),
             has_shutdown_taint: node.has_taint(SHUTDOWN_TAINT),
             unavailable: node.condition(NETWORK_UNAVAILABLE).map(|condition| Condition {
                 holds: condition.status() == "True",
@@ -97,10 +96,6 @@ impl NodeView for Node {
             }),
         }
     }
-}
-
-fn is_routing_off(announcement: &str) -> bool {
-    Announcement::parse(announcement).is_ok_and(|it| it.routing == Routing::Off)
 }
 
 /// A Node, and what the cloud says of its machine.

@@ -11,7 +11,7 @@ use super::node::{NETWORK_UNAVAILABLE, Node, SHUTDOWN_TAINT, Subject};
 use super::table_writer::Routing;
 use crate::controller::cluster::{Cluster, Error};
 
-const ROUTED: &str = "kube-node-agent's controller has created the cloud's routes";
+pub const ROUTED: &str = "kube-node-agent's controller has created the cloud's routes";
 const PENDING: &str = "kube-node-agent's controller has yet to create the cloud's routes";
 
 /// What the last pass has found of one Node.
@@ -70,7 +70,8 @@ fn routing_to_report(node: &Node, found: Option<Routing>, now: Timestamp) -> Opt
         Some(condition) if condition.is_agents && condition.holds => None,
         // A route that is missing from one read may still exist, so a Node is unavailable only once a write has failed.
         Some(condition) if !condition.is_agents => found.filter(|routing| match routing {
-            Routing::Routed => condition.holds,
+            // Another controller's condition is taken over, since agents probe their peers only under ours.
+            Routing::Routed => condition.holds || condition.message != ROUTED,
             Routing::Pending => false,
             Routing::Failed { why, .. } => !condition.holds || condition.message != *why,
         }),

@@ -56,7 +56,7 @@ fn prerouting(inputs: &RuleInputs<'_>) -> String {
     let from_range = for_each_range(cluster, |ip, range| format!("{ip} daddr {range} goto mark_in_range\n"));
     let mut in_range = for_each_pod_link(|link| format!("iifname {link} accept\n"));
     in_range += &match inputs.config.routing {
-        // No peer is known, so the whole range counts as their pods.
+        // Peers need not be known, so the whole range counts as their pods.
         Routing::Off => "goto mark_peers_pod\n".to_owned(),
         _ => inputs.if_peer_pod("saddr", "goto mark_peers_pod"),
     };

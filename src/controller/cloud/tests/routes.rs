@@ -1,5 +1,5 @@
 use super::super::node::{Condition, NETWORK_UNAVAILABLE, Node};
-use super::super::node_writer::{Change, Finding, changes};
+use super::super::node_writer::{Change, Finding, ROUTED, changes};
 use super::super::table_writer::Routing;
 use super::*;
 use crate::controller::cloud::machines::Fate;
@@ -203,7 +203,10 @@ fn a_stale_read_causes_no_second_write_and_makes_no_node_unavailable() {
 #[test]
 fn the_controller_and_the_agent_never_undo_each_others_condition() {
     let failed = || Some(Routing::Failed { why: "why".into(), has_route: false });
-    let (agents, ours) = (|holds| Some((holds, true)), |holds| Some((holds, false)));
+    let condition = |holds, is_agents, message: &str| Some(Condition { holds, is_agents, message: message.into() });
+    let agents = |holds| condition(holds, true, "why");
+    let ours = |holds| condition(holds, false, if holds { "why" } else { ROUTED });
+    let official = condition(false, false, "RouteController created a route");
     for (condition, routes_itself, found, expected) in [
         (None, false, Some(Routing::Routed), Some(Routing::Routed)),
         (None, true, failed(), None),
@@ -214,9 +217,10 @@ fn the_controller_and_the_agent_never_undo_each_others_condition() {
         (ours(false), false, None, None),
         (ours(false), false, failed(), failed()),
         (ours(true), false, failed(), None),
+        (official.clone(), false, Some(Routing::Routed), Some(Routing::Routed)),
+        (official, false, Some(Routing::Pending), None),
     ] {
-        let unavailable = condition.map(|(holds, is_agents)| Condition { holds, is_agents, message: "why".into() });
-        let node = Node { unavailable, routes_itself, ..FakeNode::named("a").view() };
+        let node = Node { unavailable: condition.clone(), routes_itself, ..FakeNode::named("a").view() };
         let finding = Finding { subject: node.subject.clone(), fate: Fate::Running, routing: found.clone() };
         let made = changes(&node, Some(&finding), true, jiff::Timestamp::UNIX_EPOCH);
         assert_eq!(made, Vec::from_iter(expected.map(Change::Routing)), "{condition:?} {found:?}");

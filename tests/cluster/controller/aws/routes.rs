@@ -86,6 +86,7 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         write(&format!("{}/etc/kube-node-agent/controller.yaml", host.dir), settings);
         let kubeconfig = grant(cluster, &format!("--cloud-provider aws --cloud-routes --route-tables {first}"));
         apply_manifests(cluster, &["settings"]);
+        cluster.apply_records();
         cluster.share_settings("routing: off\npodRanges: [{cidr: '10.244.0.0/16,fd00:244::/48'}]");
         let agents = vpc.machines.each_ref().map(|(host, instance)| {
             host.start_agent(&format!(
@@ -124,6 +125,7 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         tell_callers(p2);
         both(p2).into_iter().zip(both(p1)).for_each(|(target, source)| wait_seen_as(p1, target, source));
         ["n1", "n2"].iter().for_each(|node| drop(wait_reason(cluster, node, "ProbesPass")));
+        wait("the records", || ["n1", "n2"].iter().all(|node| cluster.is_labelled(node)));
         let probed = n1.run_agent(&format!("probe -o json {}", standalone(n1, DUAL))).json();
         let peers = probed["peers"].as_array().unwrap();
         assert!(peers.len() == 2 && peers.iter().all(|it| it["path"] == "cloud" && it["state"] == "ok"), "{probed}");
