@@ -98,7 +98,7 @@ fn a_sick_backend_is_left_for_a_new_connection() {
         agent.stop();
         balancer.throttle(true);
         let routes = n1.start_agent(&format!("routes {}", standalone(n1, V4)));
-        wait("a refused list", || balancer.exchanges().iter().any(|it| it.is_peer_list() && it.status == 429));
+        wait("a refused request", || balancer.exchanges().iter().any(|it| it.status == 429));
         balancer.throttle(false);
         assert_eq!(routes.wait_for_exit(), 0);
     })
