@@ -85,6 +85,7 @@ fn a_family_or_a_directory_that_the_settings_drop_leaves_nothing() {
         n1.run_agent(&format!("{ipv4_only} --once --cni-conf-dir /etc/cni/moved")).success();
         assert_eq!(n1.sh("cd /etc/cni; find . ! -type d"), "./moved/10-kube-node-agent.conflist\n");
         n1.run_agent(&format!("run --once --mode standalone {V4}")).success();
+        wait_no_shields(n1);
         let named_ours = n1.sh("nft list ruleset | grep kube-node-agent | sort");
         let expected = "table inet kube-node-agent-peers {\ntable inet kube-node-agent-pods {\n";
         assert_eq!(named_ours, expected, "the pods that still run need theirs, and NAT is no longer wanted");

@@ -45,11 +45,15 @@ fn pods_get_a_cni_file_and_nat_and_cleanup_takes_back_just_that() {
         wait("the file to be restored", || n1.run(&format!("grep cbr0 {CNI_FILE}")).ok());
 
         agent.stop();
-        let identities = || n1.sh(&format!("stat -c '%i %y' {CNI_FILE} {CNI_BIN}/*; nft -a list ruleset"));
+        let identities = || {
+            wait_no_shields(n1);
+            n1.sh(&format!("stat -c '%i %y' {CNI_FILE} {CNI_BIN}/*; nft -a list ruleset"))
+        };
         let unchanged = identities();
         n1.run_agent(&format!("{flags} --once")).success();
         assert_eq!(identities(), unchanged);
         n1.run_agent(&format!("{flags} --once --masquerade=false")).success();
+        wait_no_shields(n1);
         assert_eq!(
             n1.sh("nft list tables | sort"),
             "table inet kube-node-agent-peers\ntable inet kube-node-agent-pods\ntable inet other\n"

@@ -52,6 +52,12 @@ pub fn wait_no_route(host: &Host, cidr: &str) {
     wait_eq(&format!("{}'s route to {cidr}", host.name), Value::Null, || host.route(cidr));
 }
 
+/// A program that the agent was just starting holds its sockets, and so its shields, for a moment after its end.
+#[track_caller]
+pub fn wait_no_shields(host: &Host) {
+    wait("the shields to go", || !host.sh("nft list tables").contains("-shield"));
+}
+
 /// For the facts in a message, such as an address, a flag or a command. Never for its sentence.
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
