@@ -70,9 +70,10 @@ impl Installed {
         let (state_dir, path) = (config.state_dir.clone(), config.state_dir.join(Installed::FILE));
         let other_state = disk::run(&path, move || OTHER_STATE.iter().any(|name| state_dir.join(name).exists()));
         let has_other_state = other_state.await.unwrap_or(true);
-        let cni_file = config.network.as_ref().and_then(|network| network.cni_conf_dir.as_deref()).map(cni::path);
+        // The range may come later, from the cluster, and what is decided here is stored.
+        let cni_file = config.pod_setup.wanted_dir(config.mode).map(cni::path);
         let stored = store::load(&config.state_dir).await;
-        let relies_on_defaults = cni_file.is_some() && !config.pod_setup.names_all();
+        let relies_on_defaults = config.network.is_some() && cni_file.is_some() && !config.pod_setup.names_all();
         if relies_on_defaults && store::is_unread::<Installed>(&config.state_dir) {
             return Err(format!(
                 "cannot read {}, which says whether this host is to have a CNI file, NAT and firewall rules; make it \

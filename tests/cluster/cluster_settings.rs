@@ -67,6 +67,13 @@ fn edits_of_the_mtu_the_routing_and_the_range_lose_no_ping() {
         let _agent = n1.start_agent("run");
         wait_eq("the stored range", ["10.244.0.0/15", "fd00:244::/48"], || n1.fences());
         wait_route(n1, "10.244.3.0/24", "dev", "kube-vxlan4");
+
+        // With all its state damaged, it must not pass for a host that an earlier release ran without NAT.
+        cluster.start_apiserver();
+        agents[1].stop();
+        n2.sh(&format!("nft flush ruleset; truncate -s 0 {}/*.json", n2.state_dir));
+        let _agent = n2.start_agent("run");
+        wait("NAT", || n2.run("nft list table inet kube-node-agent").ok());
     })
 }
 
