@@ -25,7 +25,8 @@ pub struct Sweep {
     pub free_addresses: Vec<(Family, u128)>,
     /// The routes of the pods in this Node's pod CIDRs.
     routes: Vec<Route>,
-    /// The leases in those ranges that have no link of ours. Those outside may belong to another network namespace.
+    /// The leases in those ranges that have no link of ours. Those outside may belong to another network namespace,
+    /// unless they have hostPorts on file: the plugin leaves such a lease to the service.
     unlinked: Vec<Lease>,
     /// The links that are gone and still have hostPorts on file.
     unlinked_ports: Vec<String>,
@@ -66,7 +67,7 @@ impl Sweep {
             let link = lease.holder.link();
             let is_in_range = pod_cidrs.iter().any(|cidr| cidr.contains(&lease.address));
             let Some(index) = index_of(&link)? else {
-                sweep.unlinked.extend(is_in_range.then_some(lease));
+                sweep.unlinked.extend((is_in_range || with_ports.contains(&link)).then_some(lease));
                 continue;
             };
             sweep.routes.extend(is_in_range.then(|| Route::to_pod(lease.address, index)));

@@ -143,11 +143,13 @@ fn a_pod_whose_lease_was_deleted_keeps_its_address(n1: &Host, config: &Value) {
 
 fn without_the_agent_only_a_host_port_must_wait(n1: &Host, agent: Process, config: &Value) {
     let (_served, _pod) = (n1.cni_pod_with_host_port("served", 8091, PORT), Host::isolated("waiting"));
+    let _stranded = Host::isolated("stranded");
+    n1.cni("ADD", "stranded", &with(&with_host_port(config), "podCIDRs", json!(["10.244.9.0/24"]))).success();
     agent.kill();
     let before = traces_of_pods(n1);
     assert_eq!((code(n1.cni("ADD", "waiting", &with_host_port(config))), traces_of_pods(n1)), (11, before));
     assert!(n1.cni_pod("plain").ping(&n1.ip));
-    ["waiting", "plain", "served"].iter().for_each(|pod| drop(n1.cni("DEL", pod, config).success()));
+    ["waiting", "plain", "served", "stranded"].iter().for_each(|pod| drop(n1.cni("DEL", pod, config).success()));
     assert!(!traces_of_pods(n1).contains("\nkna"));
     let agent = join_for_pods(n1, "");
     wait_eq("what is left", "", || traces_of_pods(n1));
