@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -144,8 +144,9 @@ pub async fn write(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Result<bool, Str
     })
 }
 
+/// Does not read the file whole: malloc would keep that much memory for each thread that has done so.
 pub fn holds(path: &Path, bytes: &[u8]) -> bool {
-    read_limited(path, bytes.len() as u64).is_ok_and(|found| found == bytes)
+    File::open(path).is_ok_and(|file| BufReader::new(file).bytes().map(Result::ok).eq(bytes.iter().copied().map(Some)))
 }
 
 fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
