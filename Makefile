@@ -72,11 +72,13 @@ demo: setup-demo
 # The agent is the release build; the program that drives it need not be.
 WITH_RELEASE = LAB_AGENT=$(TARGET_DIR)/release/kube-node-agent cargo run --locked --example
 FAULTS ?= 1000
+ENCRYPTED_FAULTS ?= 100
 SEED ?= 1
 NODES ?= 50 5000
 
-soak: setup-soak build
+soak: setup-soak setup-firewalls setup-vm build
 	$(WITH_RELEASE) soak -- $(FAULTS) $(SEED)
+	$(WITH_RELEASE) soak -- $(ENCRYPTED_FAULTS) $(SEED) encrypted
 
 bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- $(NODES)
@@ -85,6 +87,7 @@ bench: setup-bench setup-vm build
 	$(WITH_RELEASE) bench -- fleet
 	$(WITH_RELEASE) bench -- edit
 	$(WITH_RELEASE) bench -- growth
+	$(WITH_RELEASE) bench -- churn
 	$(WITH_RELEASE) bench -- allocator
 	$(WITH_RELEASE) bench -- set-ups
 	$(WITH_RELEASE) bench -- encryption

@@ -2,6 +2,7 @@
 //! or the name of a further part.
 
 mod allocator;
+mod churn;
 mod encryption;
 mod fleet;
 mod foreign;
@@ -26,6 +27,7 @@ fn main() {
     let nodes = std::env::args().nth(2).and_then(|count| count.parse().ok()).unwrap_or(5000);
     match std::env::args().nth(1).as_deref() {
         Some("allocator") => allocator::main(nodes),
+        Some("churn") => churn::main(nodes),
         Some("set-ups") => set_ups::main(),
         Some("encryption") => encryption::main(nodes),
         Some("fleet") => fleet::main(nodes, false),
@@ -38,7 +40,7 @@ fn main() {
     let sizes: Vec<usize> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     if sizes.is_empty() || !sizes.is_sorted() {
         eprintln!(
-            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods|worker\n       bench allocator|encryption|fleet|edit [NODES]"
+            "usage: bench NODES...    (in rising order)\n       bench set-ups|growth|pods|worker\n       bench allocator|churn|encryption|fleet|edit [NODES]"
         );
         std::process::exit(2);
     }

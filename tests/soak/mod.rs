@@ -1,78 +1,79 @@
 //! Seeded random faults against 20 agents. Faults overlap in rounds, and the cluster must converge after each round.
 
 mod checks;
+mod dealer;
 mod faults;
 mod fleet;
+mod pods;
 mod reports;
+mod traffic;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use checks::{LeaseWatch, RouteWatch};
-use faults::{Dealer, Excuses};
+pub use checks::Budgets;
+use dealer::Dealer;
 use fleet::{Fleet, NEVER_KILLED};
 use lab::Usage;
+use traffic::Traffic;
+use watches::{LeaseWatch, RouteWatch};
 
-/// The reports take a minute to check, so that is done only now and then.
-const ROUNDS_BETWEEN_REPORTS: usize = 25;
+/// A broken path takes a minute to check, so that is done only now and then.
+const ROUNDS_BETWEEN_BROKEN_PATHS: usize = 25;
 
 /// Panics at the first broken invariant. Returns the most MiB by which the heap of a long-lived agent grew.
-pub fn run(faults: usize, seed: u64) -> f64 {
+pub fn run(faults: usize, seed: u64, budgets: Budgets) -> f64 {
     let began = Instant::now();
     let mut fleet = Fleet::start();
-    checks::converge(&mut fleet, Duration::from_secs(5), &Excuses::default());
-    let mut longest_false_word = Duration::ZERO;
+    checks::converge(&mut fleet, budgets);
+    checks::settle(&mut fleet, budgets);
+    checks::all_read_records(&fleet);
     let hosts = fleet.hosts.clone();
-    let mut routes = RouteWatch::start(&hosts);
-    let leases = LeaseWatch::start(&fleet);
-    let (mut random, mut longest_unreported) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
-    let mut dealer = Dealer::new(seed);
+    let (mut routes, leases, traffic) = (RouteWatch::start(&hosts), LeaseWatch::start(&fleet), Traffic::start(&fleet));
+    let churn = pods::churn(&fleet.pods, seed);
+    let (mut dealer, mut random) = (Dealer::new(seed), fastrand::Rng::with_seed(seed));
     let (mut dealt, mut recoveries, mut usage) = (Vec::new(), Vec::new(), Vec::new());
-    // A watch that had nothing to bring in one round may still be dead, or in TCP's backoff, in the next.
-    // The excuses of such rounds, and until when each holds.
-    let mut late_news: Vec<(Excuses, Instant)> = Vec::new();
-    while dealt.len() < faults || !dealer.has_dealt_every_kind() {
+    let [mut longest_settling, mut longest_unreported] = [Duration::ZERO; 2];
+    let mut is_last = false;
+    while !is_last {
         let round = dealer.deal();
         println!("seed {seed}, round {}: {round}", recoveries.len() + 1);
-        let excuses = round.play(&mut fleet);
+        let damage = round.play(&mut fleet);
         let lifted = Instant::now();
-        fleet.move_canaries();
-        let aftermaths = late_news.iter().map(|(_, until)| until.saturating_duration_since(lifted));
-        let notice = aftermaths.fold(round.notice(), Duration::max);
-        longest_false_word = longest_false_word.max(checks::converge(&mut fleet, notice, &excuses));
-        recoveries.push(lifted.elapsed());
-        routes.check(&Vec::from_iter(late_news.iter().map(|(earlier, _)| earlier).chain([&excuses])));
-        late_news.retain(|(_, until)| Instant::now() < *until);
-        leases.check();
-        checks::foreign_labels(&mut fleet);
+        fleet.replace_canaries();
+        checks::converge(&mut fleet, budgets);
+        let recovery = lifted.elapsed();
         fleet.mend();
-        if round.delays_watches() {
-            late_news.push((excuses.for_late_news(), Instant::now() + round.notice()));
-        }
-        checks::stored_lists(&mut fleet);
+        let settling = checks::settle(&mut fleet, budgets);
+        longest_settling = longest_settling.max(settling);
+        checks::foreign_labels(&mut fleet);
+        routes.check(&fleet, &damage);
+        traffic.check(&fleet, &damage);
+        leases.check();
+        assert!(!churn.is_finished(), "pods no longer come and go");
+
+        recoveries.push(recovery);
         usage.push(NEVER_KILLED.map(|member| fleet.usage(member)));
         dealt.extend(round.kinds());
-        println!("  converged in {:.1} s; {} faults so far", recoveries.last().unwrap().as_secs_f64(), dealt.len());
-        let is_last = dealt.len() >= faults && dealer.has_dealt_every_kind();
-        if is_last || recoveries.len() % ROUNDS_BETWEEN_REPORTS == 0 {
-            reports::a_converged_cluster_reports_nothing(&fleet);
-            longest_unreported = longest_unreported.max(reports::a_broken_path_is_reported(&fleet, random.usize(..)));
+        println!("  converged in {recovery:.1?}, settled in {settling:.1?}; {} faults so far", dealt.len());
+        is_last = dealt.len() >= faults && dealer.has_dealt_every_kind();
+        if is_last || recoveries.len() % ROUNDS_BETWEEN_BROKEN_PATHS == 0 {
+            longest_unreported = longest_unreported.max(reports::status_follows_a_filter(&fleet, random.usize(..)));
         }
     }
     checks::nothing_stale_or_missing(&fleet);
-    println!(
-        "\n{} faults in {} rounds and {} s, seed {seed}",
-        dealt.len(),
-        recoveries.len(),
-        began.elapsed().as_secs()
-    );
-    report(&dealt, recoveries, leases.check());
-    println!("Longest that an agent was ready with a wrong route: {longest_false_word:.1?}");
+    let (rounds, seconds) = (recoveries.len(), began.elapsed().as_secs());
+    println!("\n{} faults in {rounds} rounds and {seconds} s, seed {seed}", dealt.len());
+    report(&dealt, recoveries);
+    println!("Pods added: {}", fleet.pods.added());
+    println!("Longest until status and the stored state were right: {longest_settling:.1?}");
+    println!("Longest that a Lease went unrenewed with the server in reach: {:.1?}", leases.check());
     println!("Longest that a broken path went unreported: {longest_unreported:.1?}");
     flatness(&usage)
 }
 
-fn report(dealt: &[String], mut recoveries: Vec<Duration>, longest_silence: Duration) {
+fn report(dealt: &[String], mut recoveries: Vec<Duration>) {
     let mut counts = BTreeMap::new();
     for kind in dealt {
         *counts.entry(kind).or_insert(0) += 1;
@@ -83,7 +84,6 @@ fn report(dealt: &[String], mut recoveries: Vec<Duration>, longest_silence: Dura
     recoveries.sort();
     let (median, longest) = (recoveries[recoveries.len() / 2], recoveries[recoveries.len() - 1]);
     println!("Convergence after a round: median {median:.1?}, longest {longest:.1?}");
-    println!("Longest that a Lease went unrenewed with the server in reach: {longest_silence:.1?}");
 }
 
 /// Compares the lowest readings of the second quarter of the run and of the last, which leaves out the warm-up

@@ -1,56 +1,53 @@
-//! What the agents say of the pod network: nothing while it works, and the truth soon after it breaks.
+//! What `status` says of the pod network: nothing while pods reach each other, and the truth soon after they do not.
 
 use std::time::Duration;
 
 use lab::*;
 
+use super::checks::packets;
 use super::fleet::{Fleet, SIZE};
 
 /// Longer than a failure must last to be reported.
 const QUIET_SECONDS: u64 = 20;
 
-/// Each Node whose agent does not report that its probes pass, with what it says.
-fn complaints(fleet: &Fleet) -> Vec<(Value, String)> {
-    let nodes = fleet.cluster.list("/api/v1/nodes");
-    let complaint = |host: &Host| {
-        let node = nodes.iter().find(|node| node["metadata"]["name"] == host.name).unwrap();
-        let conditions = node["status"]["conditions"].as_array().unwrap();
-        let found = conditions.iter().find(|it| it["type"] == "PodNetworkDegraded").cloned().unwrap_or_default();
-        (found["reason"] != "ProbesPass")
-            .then(|| (found["status"].clone(), format!("{}: {}", host.name, found["message"])))
-    };
-    fleet.hosts.iter().filter_map(complaint).collect()
+/// Each member that `status` does not show as ok, with its entry.
+pub fn complaints(fleet: &Fleet) -> Vec<(usize, Value)> {
+    let kubeconfig = &fleet.cluster.admin_kubeconfig;
+    let printed = run(&format!("'{}' status -o json --kubeconfig {kubeconfig}", agent_binary())).json();
+    let entry = |host: &Host| printed["nodes"].as_array().unwrap().iter().find(|it| it["node"] == host.name).cloned();
+    let entries = fleet.hosts.iter().map(|host| entry(host).unwrap_or_default()).enumerate();
+    entries.filter(|(_, entry)| entry["state"] != "ok").collect()
 }
 
-pub fn a_converged_cluster_reports_nothing(fleet: &Fleet) {
-    wait_eq("no complaint", Vec::new(), || complaints(fleet));
+/// Drops some of one member's packets where its own host cannot see why. Under some settings no pod's packet is among
+/// them. Returns how long a failure went unreported.
+pub fn status_follows_a_filter(fleet: &Fleet, choice: usize) -> Duration {
+    let member = choice % SIZE;
+    let ([v4, v6], blocks) = (fleet.addresses(member), &fleet.members[member].blocks);
+    let rule = [
+        format!("ip daddr {v4} udp dport 8473"),
+        format!("ip6 daddr {v6} udp dport 8473"),
+        format!("ip daddr {}", blocks[0]),
+        format!("ip6 daddr {} meta length > 1300", blocks[1]),
+    ];
+    let rule = &rule[choice / SIZE % rule.len()];
+    println!("  dropping on the way to n{}: {rule}", member + 1);
+    sh(&format!("nft 'table bridge block {{ chain c {{ type filter hook forward priority 0; {rule} drop; }}; }}'"));
+    let mut took = Duration::ZERO;
+    if (0..3).all(|_| packets(fleet).is_err()) {
+        let named = format!("Node n{},", member + 1);
+        took = wait_within(60, &format!("a report of: {rule}"), || {
+            complaints(fleet).iter().any(|(reporter, entry)| {
+                entry["state"] == "problem" && (*reporter == member || entry["problem"].to_string().contains(&named))
+            })
+        });
+        sh("nft flush table bridge block");
+        wait_eq("the end of the reports", Vec::new(), || complaints(fleet));
+    }
     stays(QUIET_SECONDS, "no complaint", || {
         assert_eq!(complaints(fleet), []);
         true
     });
-}
-
-/// Breaks one member's paths where its own host cannot see why, and returns how long that went unreported.
-pub fn a_broken_path_is_reported(fleet: &Fleet, choice: usize) -> Duration {
-    let member = choice % SIZE;
-    let [v4, v6] = fleet.addresses(member);
-    let [range4, range6] = fleet.pod_cidrs(member);
-    let rule = [
-        format!("ip daddr {v4} udp dport 8473"),
-        format!("ip6 daddr {v6} udp dport 8473"),
-        format!("ip daddr {range4}"),
-        format!("ip6 daddr {range6} meta length > 1300"),
-    ];
-    let rule = &rule[choice / SIZE % rule.len()];
-    println!("  breaking the path to n{}: {rule}", member + 1);
-    sh(&format!("nft 'table bridge block {{ chain c {{ type filter hook forward priority 0; {rule} drop; }}; }}'"));
-    let (own, named) = (format!("n{}: ", member + 1), format!("Node n{},", member + 1));
-    let took = wait_within(60, &format!("a report of: {rule}"), || {
-        complaints(fleet)
-            .iter()
-            .any(|(status, text)| status == "True" && (text.starts_with(&own) || text.contains(&named)))
-    });
     sh("nft delete table bridge block");
-    wait_eq("the end of the reports", Vec::new(), || complaints(fleet));
     took
 }

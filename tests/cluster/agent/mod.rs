@@ -5,8 +5,13 @@ mod metrics;
 #[path = "../../soak/mod.rs"]
 mod soak;
 
-/// Tests start in the order of their names, and this one is the longest.
+use std::time::Duration;
+
+/// Tests start in the order of their names, and this one is the longest. It shares the cores with them, so it has
+/// twice the budgets of `make soak`.
 #[test]
+#[ignore = "needs root"]
 fn a_short_soak_breaks_no_invariant() {
-    lab::sealed_for(900, || _ = soak::run(40, 7));
+    let budgets = soak::Budgets { convergence: Duration::from_secs(120), wrong_route: Duration::from_secs(90) };
+    lab::sealed_for(1200, || _ = soak::run(40, 7, budgets));
 }

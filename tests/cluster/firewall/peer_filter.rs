@@ -23,22 +23,13 @@ impl Victim {
         Victim { pod, socket }
     }
 
-    /// What a VXLAN device would send for a datagram from a pod of n2. Either family's tunnel takes IPv4.
-    fn forgery(&self, text: &str, is_ipv6_tunnel: bool) -> Vec<u8> {
-        let mac = if is_ipv6_tunnel { tunnel_mac(0xfd00_0244_0000_0001 << 64) } else { tunnel_mac(0x0af4_0100) };
-        let length = |header: u16| (header + text.len() as u16).to_be_bytes();
-        let destination = self.pod.ip.parse::<Ipv4Addr>().unwrap().octets();
-        let mut ip = [&[0x45, 0][..], &length(28), &[0, 0, 0, 0, 64, 17, 0, 0, 10, 244, 2, 99], &destination].concat();
-        let sum: u32 = ip.chunks(2).map(|word| u32::from(u16::from_be_bytes([word[0], word[1]]))).sum();
-        ip[10..12].copy_from_slice(&(!((sum & 0xffff) + (sum >> 16)) as u16).to_be_bytes());
-        let udp = [PORT.to_be_bytes(), PORT.to_be_bytes(), length(8), [0, 0]].concat();
-        [&[8, 0, 0, 0, 0, 0, 107, 0][..], &mac, &[2, 0, 0, 0, 0, 9, 8, 0], &ip, &udp, text.as_bytes()].concat()
-    }
-
     fn inject(&self, text: &str, from: &Host, to: &str, port: u16) {
         let to = SocketAddr::new(to.parse().unwrap(), port);
         let socket = from.inside(|| UdpSocket::bind(if to.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" }).unwrap());
-        socket.send_to(&self.forgery(text, to.is_ipv6()), to).unwrap();
+        let block = if to.is_ipv6() { "fd00:244:0:1::" } else { "10.244.1.0" }.parse().unwrap();
+        let forgery =
+            tunnelled_datagram(block, Ipv4Addr::new(10, 244, 2, 99), self.pod.ip.parse().unwrap(), PORT, text);
+        socket.send_to(&forgery, to).unwrap();
     }
 
     /// The texts of the attempts that get through. Each is made several times, between pings that take the same way.
@@ -54,11 +45,6 @@ impl Victim {
         let texts = Vec::from_iter(std::iter::from_fn(&mut next));
         attempts.iter().map(|(text, ..)| text.to_string()).filter(|text| texts.contains(text)).collect()
     }
-}
-
-fn tunnel_mac(pod_cidr: u128) -> [u8; 6] {
-    let [.., a, b, c, d, e] = (pod_cidr ^ (pod_cidr >> 40) ^ (pod_cidr >> 80) ^ (pod_cidr >> 120)).to_be_bytes();
-    [0x6a, a, b, c, d, e]
 }
 
 /// As kube-proxy would for a Service whose endpoint is n1's tunnel port, at 10.96.0.10:53 and at the NodePort 30000.
