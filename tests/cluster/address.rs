@@ -136,12 +136,14 @@ fn the_real_address_wins_and_each_loser_has_its_reason() {
 fn ipv6_flags_decide_between_addresses() {
     sealed(|| {
         let network = Network::new();
-        let (n1, _n2) = (network.host(1), network.host(2));
+        let (n1, n2) = (network.host(1), network.host(2));
         n1.sh("ip -6 addr flush dev eth0 scope global; cd /proc/sys/net/ipv6/conf/eth0; echo 2 > use_tempaddr
                ip addr add 2001:db8::d/64 dev eth0 preferred_lft 0
                ip addr add 2001:db8::b/128 dev eth0
-               ip addr add 2001:db8::a/64 dev eth0 mngtmpaddr valid_lft 600 preferred_lft 300
-               echo 1 > accept_dad; ip addr add 2001:db8::12/64 dev eth0");
+               ip addr add 2001:db8::a/64 dev eth0 mngtmpaddr valid_lft 600 preferred_lft 300");
+        // The kernel reads accept_dad only when it comes to an address, some time after that was added.
+        wait_eq("tentative addresses", "", || n1.sh("ip -6 addr show tentative") + &n2.sh("ip -6 addr show tentative"));
+        n1.sh("echo 1 > /proc/sys/net/ipv6/conf/eth0/accept_dad; ip addr add 2001:db8::12/64 dev eth0");
         wait("the duplicate to be found", || n1.sh("ip -6 addr").contains("dadfailed"));
         for flags in [String::new(), kubeconfig_for("[2001:db8::2]")] {
             let report = n1

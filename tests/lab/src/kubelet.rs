@@ -147,10 +147,14 @@ impl<'a> Kubelet<'a> {
         self.cluster.get(&format!("/api/v1/namespaces/default/pods/{name}"))["status"].clone()
     }
 
-    /// Waits until the pod runs, and returns its first address.
+    /// Waits until the pod's container runs, and returns the pod's first address.
     #[track_caller]
     pub fn wait_for_pod(&self, name: &str) -> String {
-        crate::wait_eq(&format!("the phase of pod {name}"), "Running", || self.pod_status(name)["phase"].clone());
+        // The phase is also Running while a container waits for another try, as when the kubelet restarted during its start.
+        crate::wait_eq(&format!("the state of pod {name}"), "running", || {
+            let state = self.pod_status(name)["containerStatuses"][0]["state"].clone();
+            if state["running"].is_object() { "running".to_owned() } else { state.to_string() }
+        });
         self.pod_status(name)["podIP"].as_str().unwrap().into()
     }
 

@@ -16,6 +16,8 @@ pub const DIR: &str = "/run/lab";
 const OUTER_NETWORK: &str = "LAB_OUTER_NETWORK";
 const OUTER_USER: &str = "LAB_OUTER_USER";
 const PASSED: &str = "lab: passed";
+const TIME_IS_OVER: &str = "lab: the time limit";
+const CAUSE_LINES: usize = 6;
 const DEFAULT_SECONDS: u64 = 420;
 
 static SEALED: AtomicBool = AtomicBool::new(false);
@@ -47,13 +49,14 @@ pub fn sealed_for(seconds: u64, body: impl FnOnce()) {
         .stderr(writer)
         .spawn()
         .expect("setpriv, from util-linux");
-    let mut passed = false;
-    for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
-        passed |= line == PASSED.as_bytes();
-        println!("{}", String::from_utf8_lossy(&line));
-    }
+    let lines = BufReader::new(reader).split(b'\n').map_while(Result::ok);
+    let lines = lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| println!("{line}"));
+    let lines = Vec::from_iter(lines);
     let status = child.wait().unwrap();
-    assert!(status.success() && passed, "the sealed test failed ({status}); its output is above");
+    // The logs follow the cause, so that is said again for whoever sees only the end.
+    let cause = lines.iter().skip_while(|line| !line.contains("panicked at") && !line.contains(TIME_IS_OVER));
+    let cause = String::from_iter(cause.take(CAUSE_LINES).map(|line| format!("\n{line:.400}")));
+    assert!(status.success() && lines.iter().any(|line| line == PASSED), "the sealed test failed ({status}){cause}");
 }
 
 /// Runs `body` in a seal and exits. It must be the whole of a `main` function.
@@ -108,7 +111,7 @@ fn run_inside(seconds: u64, body: impl FnOnce()) {
     hide_plugin_directories();
     thread::spawn(move || {
         thread::sleep(Duration::from_secs(seconds));
-        eprintln!("lab: the time limit of {seconds} s is over");
+        eprintln!("{TIME_IS_OVER} of {seconds} s is over");
         fail();
     });
     if catch_unwind(AssertUnwindSafe(body)).is_err() {
