@@ -1,5 +1,5 @@
-//! What lasts for as long as the process does: its signals, its lock and its listeners. The service itself starts anew
-//! with each change of the cluster's settings, and this host's own are not read again for that.
+//! What lasts for as long as the process does: its signals, its lock, its listeners and its shields. The service itself
+//! starts anew with each change of the cluster's settings, and this host's own are not read again for that.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::base::{disk, pod};
 use crate::cluster_settings::Start;
 use crate::config::{self, Config, HostSettings, StoredSettings};
 use crate::machine::has_net_admin;
+use crate::nftables::Shields;
 use crate::peers::StoredPeers;
 
 const LOCK_RETRY: Duration = Duration::from_millis(250);
@@ -73,6 +74,7 @@ pub async fn run(host: HostSettings, once: bool) -> Result<(), Failure> {
         holds_lock: lock.as_ref().is_some_and(Lock::is_held),
         metrics,
         commands: commands.ok().flatten(),
+        shields: Rc::new(Shields::open()),
         unchecked_pod: pod::node_name(),
     };
     loop {

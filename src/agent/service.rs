@@ -19,6 +19,7 @@ use crate::config::{HostSettings, StoredSettings};
 use crate::health::{Concern, Health, Severity};
 use crate::host::Installed;
 use crate::network::forwarding::ForPreflight;
+use crate::nftables::Shields;
 
 const ONCE_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
@@ -32,6 +33,7 @@ pub struct Service {
     pub holds_lock: bool,
     pub metrics: Option<Rc<TcpListener>>,
     pub commands: Option<Rc<UnixListener>>,
+    pub shields: Rc<Shields>,
     /// The Node of the pod that this runs in, until the pod's token has been seen to be confined.
     pub unchecked_pod: Option<&'static str>,
 }
@@ -65,7 +67,8 @@ impl Service {
         if let Some(listener) = &self.metrics {
             tasks.spawn_local(http::serve(listener.clone(), health.clone()));
         }
-        let (wiring, requests) = Wiring::new(config.clone(), health.clone(), self.once, stopping)?;
+        let (wiring, requests) =
+            Wiring::new(config.clone(), health.clone(), self.shields.clone(), self.once, stopping)?;
         // This is stored first: other state without it would be taken for that of a release before 0.3.0.
         health.track(
             "the list of installed files",

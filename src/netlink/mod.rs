@@ -26,7 +26,7 @@ pub use monitor::{FirewallMonitor, Monitor, TraceMonitor};
 #[cfg(fuzzing)]
 pub use monitor::{events, trace_events};
 pub use nftables::trace::{TraceEvent, TraceVerdict};
-pub use nftables::{ElementChange, FirewallEvent, Nftables, TableId};
+pub use nftables::{ElementChange, FirewallEvent, Nftables, TableCopy, TableId};
 use nix::errno::Errno;
 use nix::libc;
 pub use pod_links::VethEnd;

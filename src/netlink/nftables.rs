@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::libc;
 use rtnetlink::packet_core::NLM_F_DUMP;
 pub use sets::ElementChange;
+pub use shield::TableCopy;
 
 use super::encode::netfilter;
 use super::socket::{Error, Message, Request, Socket, attribute, text};

@@ -6,7 +6,9 @@ pub mod program;
 pub mod script;
 #[cfg(test)]
 pub mod scripted_tables;
+mod shields;
 mod table;
 
 pub use own_tables::{HostTables, OwnTables};
+pub use shields::Shields;
 pub use table::{ManagedTable, Reconciled};

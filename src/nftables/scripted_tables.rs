@@ -84,11 +84,16 @@ impl OwnTables for ScriptedTables {
         Ok(self.state_of(table).table.take().is_some())
     }
 
-    async fn shield(&mut self, table: &str, _: &str, _: fn(&str) -> bool) -> Result<(), netlink::Error> {
+    async fn shield(&mut self, table: &str, _: fn(&str) -> bool) -> Result<(), netlink::Error> {
         let mut state = self.state_of(table);
         state.copies += 1;
         state.shield_elements = state.elements.clone();
         if state.cannot_shield { Err(refusal(nix::libc::EINVAL)) } else { Ok(()) }
+    }
+
+    fn has_shield(&self, table: &str) -> bool {
+        let state = self.state_of(table);
+        state.copies > 0 && !state.cannot_shield
     }
 
     async fn elements(&mut self, table: &str, set: &str) -> Result<Vec<Vec<u8>>, netlink::Error> {

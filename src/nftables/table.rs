@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::nft;
 use super::own_tables::OwnTables;
+use super::shields::shield_name;
 use crate::health::{Health, Severity};
 
 /// Running nft is costly, and events normally tell of a change.
@@ -72,11 +73,7 @@ impl ManagedTable {
     /// The table's name, and that of its shield if it has one.
     pub fn copies(&self) -> Vec<String> {
         let has_shield = matches!(self.shield, Shield::Current | Shield::Outdated);
-        [self.name.to_owned()].into_iter().chain(has_shield.then(|| self.shield_name())).collect()
-    }
-
-    fn shield_name(&self) -> String {
-        format!("{}-shield", self.name)
+        [self.name.to_owned()].into_iter().chain(has_shield.then(|| shield_name(self.name))).collect()
     }
 
     /// Writes the table if it differs from `wanted`, unless `may_stay` accepts its listing. `elements` gives the
@@ -89,6 +86,10 @@ impl ManagedTable {
         may_stay: impl Fn(&str) -> bool,
         health: &Health,
     ) -> Result<Reconciled, nft::Error> {
+        // The tasks have started anew.
+        if self.shield == Shield::Absent && tables.has_shield(self.name) {
+            self.shield = Shield::Outdated;
+        }
         let known = self.installed.as_ref().filter(|installed| installed.definition == wanted);
         if known.is_some_and(|known| Instant::now() < known.recheck_at) {
             return Ok(Reconciled::Skipped);
@@ -135,8 +136,8 @@ impl ManagedTable {
     }
 
     async fn copy_to_shield(&mut self, tables: &mut impl OwnTables, health: &Health) {
-        let (name, shield) = (self.name, self.shield_name());
-        match tables.shield(name, &shield, self.is_shielded).await {
+        let (name, shield) = (self.name, shield_name(self.name));
+        match tables.shield(name, self.is_shielded).await {
             Ok(()) => {
                 self.shield = Shield::Current;
                 health.clear(&shield);

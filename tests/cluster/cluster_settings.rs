@@ -78,6 +78,33 @@ fn edits_of_the_mtu_the_routing_and_the_range_lose_no_ping() {
 }
 
 #[test]
+fn the_shields_outlast_an_edit_unless_it_ends_their_use() {
+    sealed(|| {
+        let Rig { network, cluster, hosts: hosts @ [n1, _], .. } = &Rig::bare([Near(1), Far(2)]);
+        prepare(cluster);
+        let agents = &hosts.each_ref().map(|host| start_worker(cluster, host));
+        let pod = n1.cni_pod("p1");
+        let tables =
+            || sh("ip netns exec n1 nft list tables | cut -d ' ' -f 3 | LC_ALL=C sort | xargs").trim().to_owned();
+        wait("the shields", || tables().matches("-shield").count() == 3);
+
+        // The agent cannot write its tables again, so all rests on the shields.
+        n1.sh("mount --bind /bin/false /usr/sbin/nft");
+        sh("ip netns exec n1 nft flush ruleset");
+        edit(cluster, agents, "mtu: 1400");
+        wait_eq("the new MTU", 1400, || n1.ip_json("link show kube-vxlan4")[0]["mtu"].take());
+        assert_eq!(tables(), "kube-node-agent-peers-shield kube-node-agent-pods-shield kube-node-agent-shield");
+        wait_ping(&pod, &network.router.ip);
+
+        n1.sh("umount --lazy /usr/sbin/nft");
+        edit(cluster, agents, "masquerade: false");
+        let without_nat =
+            "kube-node-agent-peers kube-node-agent-peers-shield kube-node-agent-pods kube-node-agent-pods-shield";
+        wait_eq("the tables", without_nat, tables);
+    })
+}
+
+#[test]
 fn bad_edits_change_nothing_and_are_named() {
     sealed(|| {
         let Rig { cluster, hosts: hosts @ [n1, n2], .. } = &Rig::bare([Near(1), Far(2)]);

@@ -24,6 +24,7 @@ use crate::host::LookRequest;
 use crate::machine::Machine;
 use crate::netlink;
 use crate::network::Report;
+use crate::nftables::Shields;
 use crate::node::{Identity, Warning, certified_name, is_named_by_certificate, node_name};
 use crate::peers::{OwnNode, RecordState, Records, WantedRecord};
 use crate::probe::Diagnosis;
@@ -46,6 +47,7 @@ pub struct Wiring {
     health: Rc<Health>,
     machine: Rc<Machine>,
     api: Rc<Api>,
+    shields: Rc<Shields>,
     stopping: watch::Receiver<bool>,
     latest: Latest,
     routing: RoutingHandle,
@@ -106,6 +108,7 @@ impl Wiring {
     pub fn new(
         config: Rc<Config>,
         health: Rc<Health>,
+        shields: Rc<Shields>,
         once: bool,
         stopping: watch::Receiver<bool>,
     ) -> Result<(Wiring, Requests), Failure> {
@@ -121,6 +124,7 @@ impl Wiring {
             health,
             machine: Rc::new(Machine::read()),
             api: Rc::new(api),
+            shields,
             stopping,
             latest: Latest::default(),
             routing,
@@ -133,6 +137,7 @@ impl Wiring {
     pub fn start(&self, tasks: &mut Tasks) {
         self.announce();
         self.start_resolver(tasks);
+        self.drop_unwanted_shields();
         self.lift_guard(tasks);
         self.start_cloud(tasks);
         self.start_addresses(tasks);

@@ -11,7 +11,8 @@ use crate::api::NodeEvent;
 use crate::base::failure::Failure;
 use crate::config::{Encrypt, Mode, NetworkConfig, Routing};
 use crate::firewall::peer_filter::{self, PeerFilterTask};
-use crate::health::Readiness;
+use crate::firewall::{nat, pod_filter};
+use crate::health::{Readiness, Severity};
 use crate::host::{HostChannels, HostTask, ThisHost, flannel};
 use crate::network::Linux;
 use crate::nftables::HostTables;
@@ -27,7 +28,29 @@ struct FromCluster {
     unverified: mpsc::Receiver<Vec<Rc<Peer>>>,
 }
 
+fn host_tables(network: &NetworkConfig) -> Vec<&'static str> {
+    let tables = [
+        network.masquerade.then_some(nat::TABLE),
+        network.cni_conf_dir.is_some().then_some(pod_filter::TABLE),
+        (network.encrypt == Encrypt::Require).then_some(guard::TABLE),
+    ];
+    tables.into_iter().flatten().collect()
+}
+
 impl Wiring {
+    /// Those that earlier settings have left.
+    pub(super) fn drop_unwanted_shields(&self) {
+        let network = self.config.network.as_ref();
+        let mut wanted = network.map(host_tables).unwrap_or_default();
+        wanted.extend(network.is_some_and(peer_filter::is_wanted).then_some(peer_filter::TABLE));
+        let dropped = self.shields.keep_only(&wanted).map_err(|error| {
+            format!(
+                "cannot delete the shield of an nftables table that is no longer wanted: {error}; restart the agent"
+            )
+        });
+        self.health.track("the shields of earlier settings", Severity::Fault, dropped);
+    }
+
     pub(super) fn lift_guard(&self, tasks: &mut Tasks) {
         if self.config.network.as_ref().is_none_or(|network| network.encrypt != Encrypt::Require) {
             let readiness = Readiness::new(self.health.clone(), "the removal of the guard");
@@ -50,8 +73,7 @@ impl Wiring {
             plugin_calls: requests.plugin_calls,
             findings: (!self.once).then(|| latest.findings.clone()),
         };
-        let tables = self
-            .open_tables(network.cni_conf_dir.is_some() || network.masquerade || network.encrypt == Encrypt::Require);
+        let tables = self.open_tables(!host_tables(network).is_empty());
         let host = ThisHost::open(network);
         spawn(tasks, HostTask::new(network.clone(), &config.state_dir, host, tables, health.clone(), channels).run());
 
@@ -140,7 +162,8 @@ impl Wiring {
     }
 
     fn open_tables(&self, keeps_any: bool) -> HostTables {
-        if keeps_any { HostTables::watched(&self.health) } else { HostTables::open() }
+        let shields = self.shields.clone();
+        if keeps_any { HostTables::watched(shields, &self.health) } else { HostTables::open(shields) }
     }
 
     /// Reads the peers, and publishes this Node's record.

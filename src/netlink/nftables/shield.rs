@@ -1,4 +1,4 @@
-//! Copies a table into one that belongs to this socket (`flags owner`, since Linux 5.12). No one else can change such
+//! Copies a table into one that belongs to a socket (`flags owner`, since Linux 5.12). No one else can change such
 //! a table, `flush ruleset` passes it over, and it goes when the socket is closed.
 
 use nix::libc;
@@ -40,13 +40,29 @@ impl Object {
     }
 }
 
+/// The writes that replace a shield in one step.
+pub struct TableCopy(Vec<Request>);
+
+fn deletion(table: &str) -> Request {
+    request(libc::NFT_MSG_DELTABLE, 0, libc::NFPROTO_INET, &[(NFTA_TABLE, c_string(table))])
+}
+
 impl Nftables {
-    /// Replaces the `inet` table `shield`, in one step, with the sets of `table` and the chains that `is_copied` takes.
-    pub async fn shield(&mut self, table: &str, shield: &str, is_copied: fn(&str) -> bool) -> Result<(), Error> {
+    /// This socket then owns the shield.
+    pub fn write_shield(&mut self, copy: TableCopy) -> Result<(), Error> {
+        self.transact(copy.0)
+    }
+
+    pub fn delete_shield(&mut self, shield: &str) -> Result<(), Error> {
+        self.transact(vec![deletion(shield)])
+    }
+
+    /// Reads the sets of the `inet` table `table`, and the chains that `is_copied` takes, for the table `shield`.
+    pub async fn copy(&mut self, table: &str, shield: &str, is_copied: fn(&str) -> bool) -> Result<TableCopy, Error> {
         let owned = [(NFTA_TABLE, c_string(shield)), (NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER.to_be_bytes().to_vec())];
         let mut batch = Vec::new();
         if self.tables().await?.iter().any(|found| found.family.is_none() && found.name == shield) {
-            batch.push(request(libc::NFT_MSG_DELTABLE, 0, libc::NFPROTO_INET, &owned[..1]));
+            batch.push(deletion(shield));
         }
         batch.push(request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE, libc::NFPROTO_INET, &owned));
 
@@ -70,7 +86,7 @@ impl Nftables {
         for rule in rules.into_iter().filter(|rule| is_copied(&rule.text(NFTA_RULE_CHAIN))) {
             batch.push(rule.creation(libc::NFT_MSG_NEWRULE, shield));
         }
-        self.transact(batch)
+        Ok(TableCopy(batch))
     }
 
     async fn objects(&mut self, table: &str, dump: Request, kept: &[u16]) -> Result<Vec<Object>, Error> {
