@@ -77,6 +77,8 @@ pub struct State {
     pub controller_managers: Vec<Value>,
     /// Writes to this Node are refused.
     pub refused: Option<String>,
+    /// What a webhook adds to each write of a Node.
+    pub admission_time: Duration,
     /// Draws each request's delay. Without it there is none.
     pub delays: Option<fastrand::Rng>,
     /// The Node and the reason of each.
@@ -183,6 +185,7 @@ impl Default for FakeCluster {
             is_down: false,
             controller_managers: Vec::new(),
             refused: None,
+            admission_time: Duration::ZERO,
             delays: None,
             events: Vec::new(),
             writes: 0,
@@ -300,6 +303,8 @@ impl Cluster for FakeCluster {
 
     async fn patch_node(&self, name: &str, version: &str, patch: Value) -> Result<(), Error> {
         let (name, version) = (name.to_owned(), version.to_owned());
+        let admission_time = self.state().admission_time;
+        sleep(admission_time).await;
         self.call(move |state| state.patch(&name, &version, &patch)).await
     }
 

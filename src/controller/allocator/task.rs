@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use ipnet::IpNet;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -28,6 +29,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const FRESH: Duration = Duration::from_secs(2);
 /// This many Nodes share one write to the ledger.
 const BATCH: usize = 64;
+/// A slow admission webhook delays each write to a Node by seconds.
+const WRITES_AT_ONCE: usize = 16;
 /// Keeps the ledger small while the server refuses the writes to Nodes.
 const MAX_RESERVATIONS: usize = 1024;
 /// Events are sent between batches, and must not hold those up.
@@ -167,9 +170,14 @@ impl<C: Cluster> Allocator<'_, C> {
         }
         let reservations = self.pool.reservations().to_vec();
         self.store(Ledger { reservations, ..self.ledger.contents.clone() }).await?;
-        for Reservation { node, resource_version, pod_cidrs } in &batch {
+        let cluster = self.cluster;
+        let writes = stream::iter(&batch).map(|reservation| async move {
+            let Reservation { node, resource_version, pod_cidrs } = reservation;
             let patch = json!({"spec": {"podCIDR": pod_cidrs.first(), "podCIDRs": pod_cidrs}});
-            let outcome = self.cluster.patch_node(node, resource_version, patch).await;
+            (reservation, cluster.patch_node(node, resource_version, patch).await)
+        });
+        let mut writes = writes.buffer_unordered(WRITES_AT_ONCE);
+        while let Some((Reservation { node, resource_version, pod_cidrs }, outcome)) = writes.next().await {
             let attempt = self.attempts.entry(node.clone()).or_default();
             (attempt.version, attempt.trouble) = (Some(resource_version.clone()), None);
             match outcome {

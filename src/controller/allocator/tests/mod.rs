@@ -253,3 +253,15 @@ fn version_1_of_the_ledger_opens_and_another_is_left_alone() {
     assert_eq!((ledger.epoch, ledger.pod_ranges.len(), ledger.reservations[0].node.clone()), (3, 1, Rc::from("a")));
     assert!(decode::<Ledger>(Some(&text.replace(r#""version":1"#, r#""version":2"#))).is_err());
 }
+
+#[test]
+fn a_slow_webhook_delays_many_nodes_as_long_as_one() {
+    with_paused_time(async {
+        let rig = Rig::start("{cidr: 10.244.0.0/16}").await;
+        let (admission_time, names) = (Duration::from_secs(6), Vec::from_iter((0..16).map(|n| format!("n{n}"))));
+        rig.cluster.state().admission_time = admission_time;
+        names.iter().for_each(|name| rig.cluster.state().create(plain(name)));
+        pass(admission_time + MOMENT).await;
+        assert_eq!(names.iter().find(|name| rig.cidrs(name).is_empty()), None);
+    })
+}
