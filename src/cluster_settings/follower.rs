@@ -28,7 +28,6 @@ const TRIAL: Duration = Duration::from_secs(30);
 const REFUSED: &str = "SettingsRefused";
 const PENDING: &str = "SettingsPending";
 pub const DIFFERS: &str = "SettingsDiffer";
-const CONFIG_MAP: &str = "the ConfigMap kube-system/kube-node-agent";
 
 /// What the service is doing while the follower runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,15 +184,17 @@ impl<C: Cluster> Follower<C> {
         let in_force = &self.stored.in_force;
         let is_new_worker = self.start == Start::Blocked && self.host.is_default_worker();
         let settings = match text {
-            SettingsText::Found(text) => ClusterSettings::parse(&text).map_err(|why| format!("{CONFIG_MAP}: {why}")),
-            SettingsText::NoKey => Err(format!("{CONFIG_MAP} has no key config.yaml; put the settings there")),
-            SettingsText::NoConfigMap if in_force.settings.is_empty() => Ok(Keys::new()),
-            SettingsText::NoConfigMap => {
-                Err(format!("{CONFIG_MAP} was deleted; make it again, with an empty config.yaml to get the defaults"))
+            SettingsText::Found(text) => {
+                ClusterSettings::parse(&text).map_err(|why| format!("{CLUSTER_SETTINGS}: {why}"))
             }
+            SettingsText::NoKey => Err(format!("{CLUSTER_SETTINGS} has no key config.yaml; put the settings there")),
+            SettingsText::NoConfigMap if in_force.settings.is_empty() => Ok(Keys::new()),
+            SettingsText::NoConfigMap => Err(format!(
+                "{CLUSTER_SETTINGS} was deleted; make it again, with an empty config.yaml to get the defaults"
+            )),
             SettingsText::Forbidden if in_force.settings.is_empty() && !is_new_worker => Ok(Keys::new()),
             SettingsText::Forbidden => Err(format!(
-                "this host may not read {CONFIG_MAP}; run `kube-node-agent manifests | kubectl apply -f -`"
+                "this host may not read {CLUSTER_SETTINGS}; run `kube-node-agent manifests | kubectl apply -f -`"
             )),
         };
         let kubeadm = match &settings {
@@ -227,7 +228,7 @@ impl<C: Cluster> Follower<C> {
     fn config(&self, next: &ClusterSettings) -> Result<Config, String> {
         let wanted = self.host.config(next)?;
         if wanted.awaits_range() {
-            return Err(format!("kubeadm-config has no podSubnet; give clusterCIDR in {CONFIG_MAP}"));
+            return Err(format!("kubeadm-config has no podSubnet; give clusterCIDR in {CLUSTER_SETTINGS}"));
         }
         Ok(wanted)
     }

@@ -7,8 +7,6 @@ use crate::api::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsText};
 use crate::base::ip;
 use crate::config::{Keys, SharedSettings};
 
-const CONFIG_MAP: &str = "the ConfigMap kube-system/kube-node-agent";
-
 pub struct Settings {
     /// `Ok(None)` if the ConfigMap does not exist.
     pub shared: Result<Option<SharedSettings>, String>,
@@ -28,7 +26,7 @@ impl Settings {
             SettingsText::Found(text) => Some(text),
             _ => None,
         };
-        Ok(Settings { shared: shared.map_err(|why| format!("{CONFIG_MAP}: {why}")), kubeadm_config })
+        Ok(Settings { shared: shared.map_err(|why| format!("{CLUSTER_SETTINGS}: {why}")), kubeadm_config })
     }
 
     /// The ranges under `clusterCIDR` or `serviceCIDR` in the cluster's settings.

@@ -37,6 +37,12 @@ pub fn edit(file: &Path, change: impl AsRef<str>) -> String {
     format!("{}\n${{EDITOR:-vi}} {} && {RESTART}", note(change), path(file))
 }
 
+pub fn correct_cluster_range(file: &Path) -> String {
+    let shared = note("If this host's file has no clusterCIDR, do the following in the cluster's settings instead.");
+    let change = "Set clusterCIDR to kube-controller-manager's --cluster-cidr, or to all of podRanges.";
+    format!("{shared}\n{}", edit(file, change))
+}
+
 pub fn as_administrator(commands: impl AsRef<str>) -> String {
     format!("# As the cluster's administrator:\n{}", commands.as_ref())
 }

@@ -14,7 +14,7 @@ use super::progress::{self, WaitError};
 use super::{Print, config_file, unit};
 use crate::address::StoredChoice;
 use crate::agent::lock;
-use crate::api::JoinConfig;
+use crate::api::{CLUSTER_SETTINGS, JoinConfig};
 use crate::base::failure::Failure;
 use crate::base::store::{self, Stored};
 use crate::config::{ClusterSettings, Config, DEFAULT_FILE, Keys, StoredSettings};
@@ -45,7 +45,7 @@ pub async fn join(join_config: JoinConfig, request: Request, print: Print<'_>) -
         join_config.discover(time_limit, print).await.map_err(|failure| Failure::Other(failure.to_string()))?;
     print("the cluster's signature and certificate authority are right, and it accepts the token");
     let shared = ClusterSettings::parse(&discovered.settings.unwrap_or_default());
-    let shared = shared.map_err(|why| Failure::Config(format!("the ConfigMap kube-system/kube-node-agent: {why}")))?;
+    let shared = shared.map_err(|why| Failure::Config(format!("{CLUSTER_SETTINGS}: {why}")))?;
     let cluster = ClusterSettings { settings: shared, kubeadm: Keys::new() };
     let (text, config) = plan.complete(discovered.ranges, &cluster).map_err(Failure::Config)?;
     if config.network.is_none() {

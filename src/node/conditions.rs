@@ -41,7 +41,7 @@ impl ConditionKind {
             ConditionKind::MemoryPressure => "MemoryPressure",
             ConditionKind::DiskPressure => "DiskPressure",
             ConditionKind::PidPressure => "PIDPressure",
-            ConditionKind::NetworkUnavailable => "NetworkUnavailable",
+            ConditionKind::NetworkUnavailable => peers::NETWORK_UNAVAILABLE,
             ConditionKind::PodNetworkDegraded => peers::DEGRADED,
             ConditionKind::InterruptionNotice => "InterruptionNotice",
         }

@@ -1,6 +1,7 @@
 //! The reasons that probes give for a Node's `PodNetworkDegraded` condition, which agents and `status` read.
 
 pub const DEGRADED: &str = "PodNetworkDegraded";
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 /// The only reason that says that packets were seen to get through.
 pub const PROBES_PASS: &str = "ProbesPass";
 

@@ -16,7 +16,7 @@ mod table;
 pub mod testing;
 
 pub use announcement::{ANNOTATION, Announcement, Offer, StandInOffer, announces_routing, probe_address, tunnel_mac};
-pub use degraded::{DEGRADED, FaultLocation, PROBES_PASS, ProbeReason};
+pub use degraded::{DEGRADED, FaultLocation, NETWORK_UNAVAILABLE, PROBES_PASS, ProbeReason};
 pub use index::PeerIndex;
 pub use local::{AddressOwner, LocalNode, OwnNode};
 pub use node_fields::{first_ips, node_addresses, node_pod_cidrs};

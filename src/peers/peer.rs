@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::announcement::{ANNOTATION, Announcement, Offer, StandInOffer};
-use super::degraded::{DEGRADED, FaultLocation};
+use super::degraded::{DEGRADED, FaultLocation, NETWORK_UNAVAILABLE};
 use crate::api::wire::{self, Object};
 use crate::base::ip::{self, Family};
 use crate::base::text::excerpt;
@@ -119,6 +119,6 @@ impl Peer {
 
 fn has_fault(node: &wire::Node) -> bool {
     let holding = |kind: &str| node.condition(kind).filter(|condition| condition.status() == "True");
-    holding("NetworkUnavailable").is_some()
+    holding(NETWORK_UNAVAILABLE).is_some()
         || holding(DEGRADED).is_some_and(|it| FaultLocation::of(&it.reason()) == FaultLocation::Host)
 }

@@ -8,10 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use crate::api::wire::{self, Object};
 use crate::config::Encrypt;
 use crate::node::{AGENT_ANNOTATION, AgentInfo, OWNERSHIP_ANNOTATION, Ownership, Warning};
-use crate::peers::{self, DEGRADED, Peer};
+use crate::peers::{self, DEGRADED, NETWORK_UNAVAILABLE, Peer};
 
 const READY: &str = "Ready";
-const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
 /// Agents report at least every five minutes.
 pub const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(7);

@@ -1,6 +1,7 @@
 //! The ConfigMaps from which a host takes the cluster's settings.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::GetParams;
@@ -17,6 +18,12 @@ use crate::base::yaml;
 pub struct SettingsSource {
     pub name: &'static str,
     pub key: &'static str,
+}
+
+impl fmt::Display for SettingsSource {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the ConfigMap kube-system/{}", self.name)
+    }
 }
 
 pub const CLUSTER_SETTINGS: SettingsSource = SettingsSource { name: "kube-node-agent", key: "config.yaml" };
@@ -47,7 +54,7 @@ impl Ranges {
             networking: Ranges,
         }
         let ranges = yaml::parse::<ClusterConfiguration>(text.as_bytes())
-            .map_err(|why| format!("the ConfigMap kube-system/kubeadm-config is not valid: {why}"))?
+            .map_err(|why| format!("{KUBEADM_CONFIG} is not valid: {why}"))?
             .networking;
         let keys = [("clusterCIDR", ranges.pod_subnet), ("serviceCIDR", ranges.service_subnet)];
         Ok(keys

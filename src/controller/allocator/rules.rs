@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::controller_manager;
 use super::ledger::Ledger;
+use crate::api::CLUSTER_SETTINGS;
 use crate::config::PodRange;
 use crate::controller::cluster::{Cluster, Error};
 use crate::controller::settings::Settings;
@@ -44,7 +45,7 @@ impl Rules {
         match &settings.shared {
             Ok(Some(shared)) => Rules { ranges: shared.pod_ranges.clone(), ..Rules::default() },
             Ok(None) if last_good.ranges.is_empty() => Rules::default(),
-            Ok(None) => refused("the ConfigMap kube-system/kube-node-agent was deleted; make it again"),
+            Ok(None) => refused(&format!("{CLUSTER_SETTINGS} was deleted; make it again")),
             Err(why) => refused(why),
         }
     }

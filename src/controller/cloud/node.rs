@@ -8,9 +8,8 @@ use crate::api::wire::{self, Object};
 use crate::base::ip;
 use crate::controller::cluster::NodeView;
 use crate::node::{OWNERSHIP_ANNOTATION, Ownership};
-use crate::peers;
+use crate::peers::{self, NETWORK_UNAVAILABLE};
 
-pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 /// A cloud may take this long to list a new machine.
 const NEW_FOR: SignedDuration = SignedDuration::from_mins(5);

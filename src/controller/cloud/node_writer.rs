@@ -7,9 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::machines::Fate;
-use super::node::{NETWORK_UNAVAILABLE, Node, SHUTDOWN_TAINT, Subject};
+use super::node::{Node, SHUTDOWN_TAINT, Subject};
 use super::table_writer::Routing;
 use crate::controller::cluster::{Cluster, Error};
+use crate::peers::NETWORK_UNAVAILABLE;
 
 pub const ROUTED: &str = "kube-node-agent's controller has created the cloud's routes";
 const PENDING: &str = "kube-node-agent's controller has yet to create the cloud's routes";

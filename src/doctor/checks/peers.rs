@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use crate::base::text::join;
 use crate::doctor::finding::{Finding, fail, failures, pass, skip};
-use crate::doctor::remedy::{RESTART, edit, exempt, list_rules, note, quote};
+use crate::doctor::remedy::{RESTART, correct_cluster_range, edit, exempt, list_rules, note, quote};
 use crate::network::UnusableCidr;
 use crate::probe::{Outcome, ProbeFailure, Probed};
 use crate::routing::{AdoptionBlocker, Reason, State};
@@ -64,10 +64,7 @@ fn wrong_cluster_range(rows: &[&Row], network: &PodNetwork, file: &Path) -> Opti
         strays.len(),
         claims.len()
     );
-    Some(fail(
-        detail,
-        edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr, or to all of podRanges."),
-    ))
+    Some(fail(detail, correct_cluster_range(file)))
 }
 
 /// All in one finding, as they have one cause: the service has not put them there.

@@ -8,7 +8,7 @@ use crate::base::text::join;
 use crate::config::Mode;
 use crate::doctor::facts::{Facts, NetworkFacts};
 use crate::doctor::finding::{Finding, List, Status, fail, failures, given, pass, skip};
-use crate::doctor::remedy::{as_administrator, edit, note};
+use crate::doctor::remedy::{as_administrator, correct_cluster_range, edit, note};
 use crate::faults::{CheckResult, HostFault, Topic};
 use crate::network::{Availability, Awaited};
 use crate::routing::unfit_pod_cidr;
@@ -182,10 +182,7 @@ impl Checks<'_> {
                 let change = format!("{allocator}, or set podCIDR to a part of the range that no other Node has.");
                 self.unless_blocked(fail(format!("the Node has no pod CIDR for {cluster}"), edit(file, change)))
             } else if let Some(unfit) = unfit_pod_cidr(&view) {
-                fail(
-                    unfit.to_string(),
-                    edit(file, "Set clusterCIDR to kube-controller-manager's --cluster-cidr, or to all of podRanges."),
-                )
+                fail(unfit.to_string(), correct_cluster_range(file))
             } else {
                 self.topic(Topic::PodCidr).unwrap_or_else(|| pass(join(&view.local.pod_cidrs, ", ")))
             }

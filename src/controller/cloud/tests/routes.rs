@@ -1,8 +1,9 @@
-use super::super::node::{Condition, NETWORK_UNAVAILABLE, Node};
+use super::super::node::{Condition, Node};
 use super::super::node_writer::{Change, Finding, ROUTED, changes};
 use super::super::table_writer::Routing;
 use super::*;
 use crate::controller::cloud::machines::Fate;
+use crate::peers::NETWORK_UNAVAILABLE;
 
 fn with_routes() -> CloudControl {
     CloudControl { route_tables: TABLES.map(str::to_owned).into(), ..CloudControl::default() }
