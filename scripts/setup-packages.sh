@@ -5,7 +5,7 @@ set -eu
 
 # PACKAGE:PROOF, where PROOF is a program or a file that the package brings.
 demo="iproute2:ip iputils-ping:ping curl:curl util-linux:setpriv hostname:hostname gcc:cc nftables:nft"
-soak=$demo
+soak="$demo iptables:iptables"
 pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge
       busybox-static:/usr/share/doc/busybox-static iptables:iptables"
 workers="systemd:systemd-analyze systemd-container:systemd-nspawn procps:sysctl"

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lab::*;
 
-use super::fleet::{CROWD, FOREIGN_ROUTES, Fleet, HOSTLESS_LABEL, PROBE_PORT, SIZE, is_far, is_standalone};
+use super::fleet::{CROWD, FOREIGN_ROUTES, Fleet, HOSTLESS_LABEL, OWN_LABEL, PROBE_PORT, SIZE, is_far, is_standalone};
 use super::reports;
 
 const POLL: Duration = Duration::from_millis(400);
@@ -28,8 +28,13 @@ pub type Verdict = Result<(), (usize, String)>;
 /// Each route's destination, and its gateway or "tunnel" or "nowhere".
 type Routes = BTreeSet<(String, String)>;
 
-fn until(fleet: &mut Fleet, budgets: Budgets, mut check: impl FnMut(&mut Fleet) -> Verdict) -> Duration {
-    let (start, mut awaited) = (Instant::now(), String::new());
+fn until(
+    fleet: &mut Fleet,
+    budgets: Budgets,
+    start: Instant,
+    mut check: impl FnMut(&mut Fleet) -> Verdict,
+) -> Duration {
+    let mut awaited = String::new();
     loop {
         processes_run(fleet);
         match check(fleet) {
@@ -47,12 +52,11 @@ fn until(fleet: &mut Fleet, budgets: Budgets, mut check: impl FnMut(&mut Fleet) 
 }
 
 /// Waits until every Node and record is right, every host has exactly the right routes, and every pod reaches every
-/// other.
-pub fn converge(fleet: &mut Fleet, budgets: Budgets) {
-    let start = Instant::now();
+/// other. The budgets count from `start`, as does the time that it returns.
+pub fn converge(fleet: &mut Fleet, budgets: Budgets, start: Instant) -> Duration {
     // What each host was last seen to have, to spare reading it again.
     let mut verified = vec![Routes::new(); SIZE];
-    until(fleet, budgets, |fleet| {
+    until(fleet, budgets, start, |fleet| {
         if start.elapsed() > budgets.wrong_route {
             none_is_ready_with_a_wrong_route(fleet);
         }
@@ -68,7 +72,7 @@ pub fn converge(fleet: &mut Fleet, budgets: Budgets) {
         packets(fleet)?;
         translation(fleet)?;
         readiness(fleet)
-    });
+    })
 }
 
 fn none_is_ready_with_a_wrong_route(fleet: &mut Fleet) {
@@ -87,7 +91,7 @@ fn none_is_ready_with_a_wrong_route(fleet: &mut Fleet) {
 
 /// Once the lasting faults have ended too, waits until `status` and what the hosts store are right.
 pub fn settle(fleet: &mut Fleet, budgets: Budgets) -> Duration {
-    until(fleet, budgets, |fleet| {
+    until(fleet, budgets, Instant::now(), |fleet| {
         pods(fleet)?;
         fleet.pods.check_leases()?;
         stored_lists(fleet)?;
@@ -120,11 +124,17 @@ fn nodes(fleet: &mut Fleet) -> Verdict {
         let found = json!({
             "addresses": of_type("addresses", "InternalIP", "address"),
             "blocks": blocks.len(),
+            "label": node["metadata"]["labels"][OWN_LABEL],
             "ready": of_type("conditions", "Ready", "status"),
             "unavailable": of_type("conditions", "NetworkUnavailable", "status"),
         });
-        let wanted =
-            json!({"addresses": fleet.addresses(member), "blocks": 2, "ready": ["True"], "unavailable": ["False"]});
+        let wanted = json!({
+            "addresses": fleet.addresses(member),
+            "blocks": 2,
+            "label": is_standalone(member).then_some("kept"),
+            "ready": ["True"],
+            "unavailable": ["False"],
+        });
         if found != wanted {
             verdict = Err((member, format!("the Node has {found}, not {wanted}")));
         }

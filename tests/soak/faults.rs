@@ -75,9 +75,8 @@ pub struct Fault {
 pub struct Damage {
     /// The members' pod CIDRs when the round began.
     pub blocks_before: Vec<String>,
-    /// Members whose agent was killed, or started anew with other settings.
-    pub restarted: HashSet<usize>,
-    pub flushed_routes_on: HashSet<usize>,
+    pub killed: HashSet<usize>,
+    pub flushed_fences_on: HashSet<usize>,
     pub flushed_tables_on: HashSet<usize>,
     /// Members that lost their routes, or must move them.
     all_routes_on: HashSet<usize>,
@@ -148,7 +147,7 @@ impl Fault {
             LogStalled => fleet.members[member].log.stall(host),
             AgentKilled => {
                 fleet.kill_agent(member);
-                damage.restarted.insert(member);
+                damage.killed.insert(member);
                 // Again, somewhere in its start.
                 fleet.start_agent(member);
                 sleep(Duration::from_millis(choice as u64 % 120));
@@ -160,9 +159,11 @@ impl Fault {
                 damage.all_routes_on.insert(member);
             }
             RoutesFlushed => {
-                host.run("ip -4 route flush table main proto 107 || true; ip -6 route flush table main proto 107");
+                let spares_fences = choice % 4 != 0;
+                let routes = format!("table main proto 107 {}", if spares_fences { "type unicast" } else { "" });
+                host.run(&format!("ip -4 route flush {routes} || true; ip -6 route flush {routes}"));
                 damage.all_routes_on.insert(member);
-                damage.flushed_routes_on.insert(member);
+                damage.flushed_fences_on.extend((!spares_fences).then_some(member));
             }
             TunnelBroken => {
                 // An earlier fault may have taken the device away.
@@ -250,7 +251,6 @@ fn edit_settings(fleet: &mut Fleet, choice: usize, damage: &mut Damage) {
         }
         _ => misspelt = "rotuing: direct\n",
     }
-    damage.restarted.extend((0..SIZE).filter(|_| misspelt.is_empty()));
     fleet.cluster.share_settings(&(settings.text() + misspelt));
     fleet.members.iter().flat_map(|member| &member.agent).for_each(|agent| agent.signal(Signal::SIGHUP));
 }

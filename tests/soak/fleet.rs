@@ -23,6 +23,8 @@ pub const API_ADDRESSES: [&str; 2] = [API_IP, "192.0.2.3"];
 pub const CROWD: Range<usize> = 0..48;
 /// The numbers that canaries take in turn.
 const CANARIES: Range<usize> = CROWD.end..250;
+/// In the standalone agents' `nodeLabels`.
+pub const OWN_LABEL: &str = "soak.example/ours";
 pub const HOSTLESS_LABEL: &str = "soak.example/hostless";
 
 /// They hold 24 blocks, so a deleted Node's block soon goes to another.
@@ -146,7 +148,8 @@ impl Member {
         if is_standalone(member) {
             let ranges = format!("{IPV4_RANGES}, {}, {IPV6_RANGES}", EDITED_RANGE[0]);
             let file = format!(
-                "mode: standalone\nkubeconfig: {kubeconfig}\ncniConfDir: /etc/cni/net.d\nclusterCIDR: {ranges}"
+                "mode: standalone\nkubeconfig: {kubeconfig}\ncniConfDir: /etc/cni/net.d\nclusterCIDR: {ranges}\n\
+                 nodeLabels: {OWN_LABEL}=kept"
             );
             write(&format!("{}/etc/kube-node-agent/config.yaml", host.dir), file);
         } else {

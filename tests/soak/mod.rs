@@ -26,7 +26,7 @@ const ROUNDS_BETWEEN_BROKEN_PATHS: usize = 25;
 pub fn run(faults: usize, seed: u64, budgets: Budgets) -> f64 {
     let began = Instant::now();
     let mut fleet = Fleet::start();
-    checks::converge(&mut fleet, budgets);
+    checks::converge(&mut fleet, budgets, Instant::now());
     checks::settle(&mut fleet, budgets);
     checks::all_read_records(&fleet);
     let hosts = fleet.hosts.clone();
@@ -42,8 +42,7 @@ pub fn run(faults: usize, seed: u64, budgets: Budgets) -> f64 {
         let damage = round.play(&mut fleet);
         let lifted = Instant::now();
         fleet.replace_canaries();
-        checks::converge(&mut fleet, budgets);
-        let recovery = lifted.elapsed();
+        let recovery = checks::converge(&mut fleet, budgets, lifted);
         fleet.mend();
         let settling = checks::settle(&mut fleet, budgets);
         longest_settling = longest_settling.max(settling);

@@ -105,10 +105,10 @@ impl Traffic {
         let seen =
             fleet.network.router.sh("nft list table inet tap; nft 'flush set inet tap v4; flush set inet tap v6'");
         for member in 0..SIZE {
-            if seen.contains(&self.macs[member]) && !damage.flushed_routes_on.contains(&member) {
+            if seen.contains(&self.macs[member]) && !damage.flushed_fences_on.contains(&member) {
                 fleet.fail(member, &format!("from {}, packets reached the gateway:\n{seen}", self.macs[member]));
             }
-            let was_open = damage.flushed_tables_on.contains(&member) && damage.restarted.contains(&member);
+            let was_open = damage.flushed_tables_on.contains(&member) && damage.killed.contains(&member);
             if drain(&self.victims[member]) > 0 && !was_open {
                 fleet.fail(member, "a stranger's packets reached its pod through the tunnel");
             }
