@@ -16,7 +16,7 @@ build:
 # TARGET is a Rust target for another architecture. BINARY is an agent that is already built.
 FORMATS ?= deb rpm tar oci
 
-package: $(if $(filter oci,$(FORMATS)),$(if $(IMAGE_ROOT),,tools-image))
+package: $(if $(filter rpm,$(FORMATS)),tools-rpm) $(if $(filter oci,$(FORMATS)),$(if $(IMAGE_ROOT),,tools-image))
 	$(if $(BINARY),,scripts/build-static.sh --release $(TARGET:%=--target %))
 	$(if $(TARGET),cargo build --locked)
 	$(if $(TARGET),NATIVE=$(TARGET_DIR)/debug/kube-node-agent) scripts/package.sh $(or $(BINARY),$(TARGET_DIR)/$(TARGET:%=%/)release/kube-node-agent) $(or $(OUTPUT),$(TARGET_DIR)/packages) $(FORMATS)
@@ -94,8 +94,9 @@ bench: setup-bench setup-vm build
 
 # RELEASED is the binary of an earlier release.
 upgrade: setup-test build
-	$(WITH_RELEASE) upgrade -- $(RELEASED)
-	$(WITH_RELEASE) upgrade -- $(RELEASED) pods
+	$(WITH_RELEASE) upgrade -- $(RELEASED) standalone
+	$(WITH_RELEASE) upgrade -- $(RELEASED) workers
+	$(WITH_RELEASE) upgrade -- $(RELEASED) kubelet
 
 FUZZ_SECONDS ?= 300
 

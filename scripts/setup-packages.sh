@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages that a make target needs, when any is missing.
-# Usage: setup-packages.sh check|image|demo|soak|bench|test
+# Usage: setup-packages.sh check|rpm|image|demo|soak|bench|test
 set -eu
 
 # PACKAGE:PROOF, where PROOF is a program or a file that the package brings.
@@ -11,6 +11,7 @@ pods="containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/b
 workers="systemd:systemd-analyze systemd-container:systemd-nspawn procps:sysctl"
 case ${1:-} in
 check) wanted="gcc:cc iproute2:ip shellcheck:shellcheck" ;;
+rpm) wanted="rpm:rpmbuild" ;;
 image) wanted="nftables:nft iptables:iptables netbase:/etc/protocols ca-certificates:/usr/share/ca-certificates/mozilla" ;;
 # Only root's demo has kubelets.
 demo) wanted="$demo $([ "$(id -u)" != 0 ] || echo "$pods")" ;;
@@ -22,7 +23,7 @@ test)
             python3-venv:/usr/share/doc/python3-venv socat:socat wireguard-tools:wg skopeo:skopeo netbase:/etc/protocols ca-certificates:/usr/share/ca-certificates/mozilla"
     ;;
 *)
-    echo "usage: $0 check|image|demo|soak|bench|test" >&2
+    echo "usage: $0 check|rpm|image|demo|soak|bench|test" >&2
     exit 2
     ;;
 esac

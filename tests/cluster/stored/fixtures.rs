@@ -36,19 +36,3 @@ pub fn create_nodes(cluster: &Cluster, name: &str) -> Vec<Value> {
     let nodes = json_fixture(name);
     nodes.as_array().unwrap().iter().map(|node| cluster.create("/api/v1/nodes", node)).collect()
 }
-
-/// Whether `now` has every field and item of `released`, with its value.
-pub fn holds(now: &Value, released: &Value) -> bool {
-    match (now, released) {
-        (Value::Object(now), Value::Object(released)) => {
-            released.iter().all(|(key, old)| now.get(key).is_some_and(|new| holds(new, old)))
-        }
-        (Value::Array(now), Value::Array(released)) => released.iter().all(|old| now.iter().any(|new| holds(new, old))),
-        _ => now == released,
-    }
-}
-
-#[track_caller]
-pub fn assert_holds(now: &Value, released: &Value) {
-    assert!(holds(now, released), "something of\n{released:#}\nis missing from\n{now:#}");
-}

@@ -82,3 +82,19 @@ pub fn warnings(cluster: &Cluster, node: &str, reason: &str) -> String {
     let found = lines.flat_map(|line| line["warnings"].as_array().unwrap()).filter(|it| it["reason"] == reason);
     found.map(|warning| warning["message"].as_str().unwrap()).collect()
 }
+
+/// Whether `now` has every field and item of `released`, with its value.
+pub fn holds(now: &Value, released: &Value) -> bool {
+    match (now, released) {
+        (Value::Object(now), Value::Object(released)) => {
+            released.iter().all(|(key, old)| now.get(key).is_some_and(|new| holds(new, old)))
+        }
+        (Value::Array(now), Value::Array(released)) => released.iter().all(|old| now.iter().any(|new| holds(new, old))),
+        _ => now == released,
+    }
+}
+
+#[track_caller]
+pub fn assert_holds(now: &Value, released: &Value) {
+    assert!(holds(now, released), "something of\n{released:#}\nis missing from\n{now:#}");
+}
