@@ -37,6 +37,8 @@ pub enum Refusal {
     RequireAmongHosts(IpAddr),
     #[error("routing: direct would cut off {0}, which is not on-link; use auto")]
     OffLink(Rc<str>),
+    #[error("most clouds drop the packets of routing: direct; if yours carries them, {BY_HOST}")]
+    DirectOnCloud,
     #[error("routing to or from off depends on the network's own routes; once those are ready, {BY_HOST}")]
     RoutingOff,
     #[error(
@@ -64,7 +66,7 @@ pub fn next_step(now: &NetworkConfig, wanted: Option<&NetworkConfig>, usage: &Us
     if now.wireguard_port != wanted.wireguard_port && !now.encrypt.is_off() {
         return Err(Refusal::WireguardInUse);
     }
-    route(now.routing, wanted.routing, usage, &mut step)?;
+    route(now.routing, wanted, usage, &mut step)?;
     encrypt(now.encrypt, wanted, usage, &mut step)?;
     Ok(step)
 }
@@ -99,7 +101,8 @@ fn room_is_enough(config: &NetworkConfig, usage: &Usage) -> bool {
 }
 
 /// `direct` deletes the tunnel's device, so it comes by way of `auto`, which keeps listening.
-fn route(now: Routing, wanted: Routing, usage: &Usage, step: &mut Step) -> Result<(), Refusal> {
+fn route(now: Routing, wanted: &NetworkConfig, usage: &Usage, step: &mut Step) -> Result<(), Refusal> {
+    let NetworkConfig { routing: wanted, is_on_cloud, .. } = *wanted;
     if now != wanted && [now, wanted].contains(&Routing::Off) && !usage.pod_cidrs.is_empty() {
         return Err(Refusal::RoutingOff);
     }
@@ -110,6 +113,8 @@ fn route(now: Routing, wanted: Routing, usage: &Usage, step: &mut Step) -> Resul
         return Err(Refusal::OffLink(peer.clone()));
     }
     match &usage.tunnelled {
+        // There `auto` keeps the tunnel, so the wait would never end.
+        Some(_) if is_on_cloud => return Err(Refusal::DirectOnCloud),
         Some(peer) => {
             step.held.push(("routing", "auto"));
             step.waits_for = Some(format!("routing: direct waits until {peer} is reached without the tunnel"));

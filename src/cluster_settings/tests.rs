@@ -63,6 +63,7 @@ fn an_edit_that_would_lose_traffic_is_refused() {
         ("mtu: 1450", "mtu: 1450\nencrypt: prefer", usage(), Some(Refusal::MtuTooLarge { mtu: 1450, room: 1440 })),
         ("mtu: 9000", "mtu: 9000\nrouting: vxlan", usage(), None),
         ("", "routing: direct", far, Some(Refusal::OffLink("n2".into()))),
+        ("cloudProvider: aws", "cloudProvider: aws\nrouting: direct", tunnelled.clone(), Some(Refusal::DirectOnCloud)),
         ("", "routing: off", usage(), Some(Refusal::RoutingOff)),
         ("routing: off", "", usage(), Some(Refusal::RoutingOff)),
         ("", "vxlanPort: 4789\nwireguardPort: 51820", usage(), None),

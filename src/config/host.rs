@@ -39,13 +39,16 @@ pub struct HostSettings {
     /// The keys that the file or a flag has.
     named: BTreeSet<String>,
     is_default_worker: bool,
+    /// By the firmware's strings. A config with a mode goes only by its `cloudProvider`.
+    is_on_cloud: bool,
 }
 
 impl HostSettings {
     /// Only a file that was named must exist. Blocks.
     pub fn load(file: Option<&Path>, flags: &ArgMatches) -> Result<HostSettings, String> {
         let (settings, named) = file::load(file, DEFAULT_FILE, flags)?;
-        HostSettings::new(settings, named, Place::find()?)
+        let host = HostSettings::new(settings, named, Place::find()?)?;
+        Ok(HostSettings { is_on_cloud: host.is_default_worker && cloud::detect().is_some(), ..host })
     }
 
     pub fn of_file(bytes: &[u8], place: Place) -> Result<HostSettings, String> {
@@ -74,7 +77,7 @@ impl HostSettings {
         if is_default_worker {
             settings.mode = Some(Mode::Kubelet);
         }
-        Ok(HostSettings { settings, named, is_default_worker })
+        Ok(HostSettings { settings, named, is_default_worker, is_on_cloud: false })
     }
 
     pub fn state_dir(&self) -> &Path {
@@ -145,7 +148,7 @@ impl HostSettings {
         if !keys.is_empty() {
             file::apply(&mut settings, keys)?;
         }
-        validate::validate(settings, self.is_default_worker, cloud::detect)
+        validate::validate(settings, self.is_default_worker, self.is_on_cloud, cloud::detect)
     }
 }
 

@@ -15,6 +15,7 @@ pub struct NetworkConfig {
     pub service_cidrs: Vec<IpNet>,
     /// With `auto` already resolved for clouds and for routes-only mode.
     pub routing: Routing,
+    pub is_on_cloud: bool,
     pub port: u16,
     pub vni: u32,
     pub checksum_offload: bool,

@@ -22,10 +22,12 @@ const MAX_NAT_EXCEPTIONS: usize = 256;
 /// Each range adds nftables rules that pods' packets pass.
 const MAX_CLUSTER_RANGES: usize = 32;
 
-/// A default worker gets its range later, so it may have settings that need one.
+/// A default worker gets its range later, so it may have settings that need one. `is_on_cloud` is for a host that is
+/// known to be on one, whatever its `cloudProvider`.
 pub fn validate(
     settings: Settings,
     is_default_worker: bool,
+    is_on_cloud: bool,
     detect: fn() -> Option<Provider>,
 ) -> Result<Config, String> {
     let mut addresses = addresses(&settings)?;
@@ -55,7 +57,8 @@ pub fn validate(
         accept_forwarding: settings.accept_forwarding,
     };
     let has_exceptions = !flatten(&settings.masquerade_except).is_empty() && !awaits_range;
-    let mut network = network(&settings, &addresses, &node.service_cidrs, cloud.as_ref())?;
+    let is_on_cloud = is_on_cloud || cloud.as_ref().is_some_and(|cloud| cloud.provider != Provider::File);
+    let mut network = network(&settings, &addresses, &node.service_cidrs, is_on_cloud)?;
     if let Some(network) = &mut network {
         pod_setup.apply(settings.mode, &BTreeSet::new(), network);
     }
@@ -313,7 +316,7 @@ fn network(
     settings: &Settings,
     addresses: &AddressConfig,
     service_cidrs: &[IpNet],
-    cloud: Option<&cloud::Settings>,
+    is_on_cloud: bool,
 ) -> Result<Option<NetworkConfig>, String> {
     let cluster = &addresses.cluster_cidrs;
     let masquerade_except = nat_exceptions(settings)?;
@@ -326,7 +329,7 @@ fn network(
     let routing = match settings.routing.unwrap_or(Routing::Auto) {
         Routing::Auto if settings.mode == Some(Mode::RoutesOnly) => Routing::Direct,
         // Cloud networks drop packets from pod addresses, even within one subnet.
-        Routing::Auto if cloud.is_some_and(|cloud| cloud.provider != Provider::File) => Routing::Vxlan,
+        Routing::Auto if is_on_cloud => Routing::Vxlan,
         stated => stated,
     };
     let port = settings.vxlan_port.unwrap_or(8473);
@@ -341,6 +344,7 @@ fn network(
         cluster_cidrs: cluster.to_vec(),
         service_cidrs: service_cidrs.to_vec(),
         routing,
+        is_on_cloud,
         port,
         vni: settings.vxlan_vni.unwrap_or(107),
         checksum_offload: settings.vxlan_checksum_offload.unwrap_or(true),

@@ -46,7 +46,6 @@ fn a_wrong_setting_is_named_before_anything_is_written() {
             (file("d.yaml", &"# padding\n".repeat(30_000)), 78, vec!["256 KiB"]),
             ("--mode standalone --config /dev/zero".into(), 78, vec!["256 KiB"]),
         ] {
-            host.sh("[ ! -d /sys/class/dmi ] || mount -t tmpfs tmpfs /sys/class/dmi");
             let output = host.run_agent(&format!("run {arguments}"));
             assert_eq!(output.code, code, "{arguments}: {}", output.stderr);
             assert_mentions(&output.stderr, &parts);

@@ -299,7 +299,6 @@ fn every_config_key_and_alias_is_read() {
         assert_holds(&n1.run_agent("node -o json").json(), &expected);
 
         // With DMI out of sight, the config drive decides the provider.
-        n1.sh("[ ! -d /sys/class/dmi ] || mount -t tmpfs tmpfs /sys/class/dmi");
         let metadata =
             json!({"uuid": "83679162-1378-4288-a2d4-70e13ec132aa", "name": "vm", "availability_zone": "nova"});
         write(&format!("{}/etc/config-drive/openstack/latest/meta_data.json", n1.dir), metadata.to_string());

@@ -15,6 +15,9 @@ use crate::seal::DIR;
 /// What a host takes from the machine's /etc.
 const COPIED: &str = "alternatives group iproute2 ld.so.cache nsswitch.conf os-release passwd protocols services";
 
+/// The machine may be on a cloud, which a host must not take for its own.
+pub(crate) const HIDE_FIRMWARE: &str = "[ ! -d /sys/class/dmi ] || mount -t tmpfs tmpfs /sys/class/dmi";
+
 const FENCE_METRIC: u32 = 2_000_000;
 
 /// A name for the end of a veth pair that stays beside the control plane.
@@ -63,7 +66,7 @@ impl Host {
             "mkdir -p {dir}/sys {dir}/cni
              mount --bind {dir}/etc /etc; mount --bind {dir}/lib /var/lib; mount --bind {dir}/cni /opt/cni
              mount -t sysfs sysfs {dir}/sys; mount --rbind /sys/fs/cgroup {dir}/sys/fs/cgroup
-             mount --rbind {dir}/sys /sys
+             mount --rbind {dir}/sys /sys; {HIDE_FIRMWARE}
              cd /proc/sys/net/ipv4
              for setting in ip_forward conf/all/rp_filter conf/default/rp_filter; do echo 0 > $setting; done
              hostname {name}; ip link set lo up; echo ready; exec sleep infinity"

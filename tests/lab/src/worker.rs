@@ -4,7 +4,7 @@
 use std::thread;
 
 use crate::cluster::Cluster;
-use crate::host::Host;
+use crate::host::{HIDE_FIRMWARE, Host};
 use crate::kubeadm::{TOKEN, kubeadm_config};
 use crate::kubelet::{Kubelet, TUNABLES};
 use crate::network::API_IP;
@@ -123,7 +123,7 @@ impl<'a> Worker<'a> {
         self.systemd = Some(Systemd::boot(&script, |command| self.host.start("systemd", command)));
         // The kubelet gets copies of the machine-wide settings that it writes, and an empty kernel log.
         self.sh(&format!(
-            "cd /run; ln -s /dev/null /dev/kmsg
+            "cd /run; ln -s /dev/null /dev/kmsg; {HIDE_FIRMWARE}
              for name in {TUNABLES}; do
                  cat /proc/sys/$name > ${{name##*/}}; mount --bind ${{name##*/}} /proc/sys/$name
              done"
