@@ -27,7 +27,8 @@ pub fn for_worker(path: &Path, text: &str, flags: &Keys) -> Result<String, Strin
             path.display()
         ));
     }
-    if flags.is_empty() { Ok(text.to_owned()) } else { with_keys(path, text, flags, &[]) }
+    let has_all = flags.iter().all(|(key, value)| present.get(key) == Some(value));
+    if has_all { Ok(text.to_owned()) } else { with_keys(path, text, flags, &[]) }
 }
 
 fn present_keys(path: &Path, text: &str) -> Result<Keys, String> {
@@ -121,9 +122,9 @@ mod tests {
         let written = for_worker(path, "# mine\n", &flags).unwrap();
         assert_eq!(config::keys_in(written.as_bytes()), Ok(flags.clone()));
         assert_eq!(for_worker(path, &written, &Keys::new()), Ok(written.clone()));
-        assert!(
-            for_worker(path, &written, &flags).is_err() && for_worker(path, "mode: kubelet", &Keys::new()).is_err()
-        );
+        assert_eq!(for_worker(path, &written, &flags), Ok(written.clone()));
+        assert!(for_worker(path, &written, &Keys::from([("interface".to_owned(), "eth2".to_owned())])).is_err());
+        assert!(for_worker(path, "mode: kubelet", &Keys::new()).is_err());
     }
 
     #[test]
