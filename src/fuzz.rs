@@ -38,7 +38,7 @@ pub fn fuzz(bytes: &[u8]) {
         b'c' => cni::plugin::fuzz(input),
         b'd' => stand_in::fuzz(input),
         b'e' => probe::fuzz_trace(input),
-        b'f' => drop((config::ClusterSettings::parse(&text), api::Ranges::parse(&text))),
+        b'f' => drop((config::ClusterSettings::parse(&text), api::kubeadm_ranges(&text))),
         b'g' => crate::controller::fuzz(&text),
         _ => {}
     }

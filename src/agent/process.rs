@@ -1,5 +1,6 @@
-//! What lasts for as long as the process does: its signals, its lock, its listeners and its shields. The service itself
-//! starts anew with each change of the cluster's settings, and this host's own are not read again for that.
+//! What lasts for as long as the process does: its signals, its lock, its shields, and its listeners for metrics and
+//! commands. The service itself starts anew with each change of the cluster's settings, and this host's own are not read
+//! again for that.
 
 use std::rc::Rc;
 use std::time::Duration;

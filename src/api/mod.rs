@@ -16,7 +16,7 @@ pub use auth::fuzz_kubeconfig;
 pub use auth::proxy::is_loopback;
 pub use auth::{Certificate, Credentials, KubeconfigSearch, is_obtained_by_us};
 pub use client::records::{RECORD_LABEL, RECORDS_SWITCH};
-pub use client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsSource, SettingsText};
+pub use client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, SettingsSource, SettingsText, kubeadm_ranges};
 pub use client::{Api, DnsCache, Resolved, ServerHost, StoredServer, client_for, is_name, server_host};
 pub use enrol::bootstrap::maintain_certificate;
 #[cfg(fuzzing)]
@@ -30,3 +30,12 @@ pub use watch::{
 
 /// Stands for another Node in the dry runs that test whether an identity is confined to its own.
 pub const DRY_RUN_NODE: &str = "kube-node-agent-dry-run";
+pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+/// With a Node's name, these give the user of its kubelet, and that of an agent with an identity of its own.
+pub const NODE_USER_PREFIX: &str = "system:node:";
+pub const AGENT_USER_PREFIX: &str = "kube-node-agent:";
+
+/// The Node to which admission confines this user.
+pub fn node_of_user(user: &str) -> Option<&str> {
+    user.strip_prefix(NODE_USER_PREFIX).or(user.strip_prefix(AGENT_USER_PREFIX))
+}

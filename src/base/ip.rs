@@ -93,6 +93,14 @@ pub fn bits(address: IpAddr) -> u128 {
     }
 }
 
+/// The inverse of [`bits`], in the family of `range`.
+pub fn from_bits(range: IpNet, bits: u128) -> IpAddr {
+    match range {
+        IpNet::V4(_) => Ipv4Addr::from_bits(bits as u32).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(bits).into(),
+    }
+}
+
 /// Cuts the bits into pieces of 40, and combines those by exclusive or. A tunnel's MAC is made so from its pod CIDR.
 pub fn fold(bits: u128) -> u64 {
     ((bits ^ (bits >> 40) ^ (bits >> 80) ^ (bits >> 120)) & ((1 << 40) - 1)) as u64

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::source::Cluster;
 use super::step::{Step, next_step};
-use crate::api::{self, CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsText};
+use crate::api::{self, CLUSTER_SETTINGS, KUBEADM_CONFIG, SettingsText, kubeadm_ranges};
 use crate::base::retry::{Backoff, jittered};
 use crate::base::text::join;
 use crate::base::{publish, store};
@@ -200,7 +200,7 @@ impl<C: Cluster> Follower<C> {
         let kubeadm = match &settings {
             Ok(settings) if self.host.takes_kubeadms_ranges(settings) => match self.cluster.read(KUBEADM_CONFIG).await?
             {
-                SettingsText::Found(text) => Ranges::parse(&text),
+                SettingsText::Found(text) => kubeadm_ranges(&text),
                 _ => Ok(in_force.kubeadm.clone()),
             },
             _ => Ok(Keys::new()),

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ops::{Deref, RangeInclusive};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use super::conf;
 use super::host_ports::HostPort;
 use crate::base::device::POD_LINK_PREFIX;
 use crate::base::digest::sha256_hex;
+use crate::base::ip::{bits, from_bits};
 use crate::base::{disk, store};
 
 const PORTS_VERSION: u32 = 1;
@@ -60,46 +61,32 @@ struct StoredPorts {
 
 /// The numbers of the addresses that pods may get: not the range's first, its gateway or its broadcast address.
 fn assignable(range: IpNet) -> RangeInclusive<u128> {
-    let last = number(range.broadcast()).saturating_sub(range.addr().is_ipv4().into());
-    number(range.network()).saturating_add(2)..=last
+    let last = bits(range.broadcast()).saturating_sub(range.addr().is_ipv4().into());
+    bits(range.network()).saturating_add(2)..=last
 }
 
 pub fn has_room_for_a_pod(pod_cidr: IpNet) -> bool {
     !assignable(pod_cidr).is_empty()
 }
 
-fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(v4) => v4.to_bits().into(),
-        IpAddr::V6(v6) => v6.to_bits(),
-    }
-}
-
 /// Every assignable address, from the one after `last`. So an address is used again as late as possible.
 fn candidates(range: IpNet, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
     let all = assignable(range);
-    let last = last.filter(|last| range.contains(last)).map(number).filter(|last| all.contains(last));
+    let last = last.filter(|last| range.contains(last)).map(bits).filter(|last| all.contains(last));
     let last = last.unwrap_or(*all.end());
-    (last..=*all.end()).skip(1).chain(*all.start()..=last).map(move |number| address(range, number))
+    (last..=*all.end()).skip(1).chain(*all.start()..=last).map(move |number| from_bits(range, number))
 }
 
 /// The assignable addresses, from the last down. In a wide range it begins at one that is short to write.
 pub fn from_the_top(range: IpNet) -> impl Iterator<Item = IpAddr> {
     let all = assignable(range);
-    let top = (*all.end()).min(number(range.network()).saturating_add(0xfffe));
-    (*all.start()..=top).rev().map(move |number| address(range, number))
-}
-
-fn address(range: IpNet, number: u128) -> IpAddr {
-    match range {
-        IpNet::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
-        IpNet::V6(_) => Ipv6Addr::from_bits(number).into(),
-    }
+    let top = (*all.end()).min(bits(range.network()).saturating_add(0xfffe));
+    (*all.start()..=top).rev().map(move |number| from_bits(range, number))
 }
 
 pub fn free_addresses(range: IpNet, leases: &[Lease]) -> u128 {
     let all = assignable(range);
-    let held = leases.iter().filter(|lease| range.contains(&lease.address) && all.contains(&number(lease.address)));
+    let held = leases.iter().filter(|lease| range.contains(&lease.address) && all.contains(&bits(lease.address)));
     let count = if all.is_empty() { 0 } else { all.end() - all.start() + 1 };
     count.saturating_sub(held.count() as u128)
 }

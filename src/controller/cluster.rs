@@ -14,7 +14,7 @@ use crate::api::{self, Api, NodeEvent, Selection, SettingsSource, SettingsText, 
 use crate::base::{ip, store};
 use crate::node::{CONTROLLER, Event, EventQueue};
 
-/// Of its Lease, and in a Node's `managedFields`, where agents tell its writes from their own by it.
+/// The name of the controller's Lease, and its field manager, by which agents tell its writes from their own.
 pub const NAME: &str = CONTROLLER;
 const NAMESPACE: &str = "kube-system";
 const DATA_KEY: &str = "state.json";
@@ -186,7 +186,7 @@ impl Cluster for Api {
     }
 
     async fn last_renewal(&self, name: &str) -> Result<Option<Timestamp>, Error> {
-        let lease: Option<Lease> = self.get_in("kube-node-lease", name, DEADLINE).await?;
+        let lease: Option<Lease> = self.get_in(api::LEASE_NAMESPACE, name, DEADLINE).await?;
         Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0)))
     }
 
@@ -198,6 +198,6 @@ impl Cluster for Api {
         tracing::warn!("Node {node}: {message}");
         let mut queue = EventQueue::default();
         queue.push(Event::warning(reason, message));
-        queue.send(self, node).await;
+        queue.send(self, node, json!({"component": NAME})).await;
     }
 }

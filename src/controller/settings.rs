@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::cluster::{Cluster, Error};
-use crate::api::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsText};
+use crate::api::{CLUSTER_SETTINGS, KUBEADM_CONFIG, SettingsText, kubeadm_ranges};
 use crate::base::ip;
 use crate::config::{Keys, SharedSettings};
 
@@ -36,7 +36,7 @@ impl Settings {
 
     /// What kubeadm has for such a key.
     pub fn kubeadm_ranges(&self, key: &str) -> Vec<IpNet> {
-        let keys = self.kubeadm_config.as_deref().and_then(|text| Ranges::parse(text).ok());
+        let keys = self.kubeadm_config.as_deref().and_then(|text| kubeadm_ranges(text).ok());
         ranges(&keys.unwrap_or_default(), key)
     }
 }

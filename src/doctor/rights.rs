@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::api::LEASE_NAMESPACE;
 use crate::base::text::join;
 use crate::config::{Config, Mode};
 
@@ -64,7 +65,7 @@ pub fn needed(config: &Config, node: &str, credential_source: CredentialSource) 
             let lease = Right {
                 group: "coordination.k8s.io",
                 resource: "leases",
-                namespace: "kube-node-lease",
+                namespace: LEASE_NAMESPACE,
                 name: node.to_owned(),
                 ..Right::default()
             };

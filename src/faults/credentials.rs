@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{self, Api, Certificate, DRY_RUN_NODE};
+use crate::api::{self, AGENT_USER_PREFIX, Api, Certificate, DRY_RUN_NODE};
 use crate::base::retry::{Backoff, jittered};
 use crate::base::text::join;
 use crate::base::{pod, publish};
@@ -87,7 +87,7 @@ pub type DryRuns = Vec<(&'static str, Result<bool, String>)>;
 
 /// Tries, as dry runs, the writes that our admission policies must refuse. `None` for a user that they are not about.
 pub async fn try_forbidden_writes(api: &Api, user: &str) -> Option<DryRuns> {
-    let own = if user == pod::USER { pod::node_name()? } else { user.strip_prefix("kube-node-agent:")? };
+    let own = if user == pod::USER { pod::node_name()? } else { user.strip_prefix(AGENT_USER_PREFIX)? };
     let other = json!({"metadata": {"name": DRY_RUN_NODE}});
     let role = json!({"metadata": {"labels": {format!("node-role.kubernetes.io/{DRY_RUN_NODE}"): ""}}});
     let event = json!({"metadata": {"name": DRY_RUN_NODE}, "involvedObject": {"kind": "Node", "name": DRY_RUN_NODE}});

@@ -34,9 +34,10 @@ pub fn table(config: &NetworkConfig, pod_cidrs: &[IpNet], untracked: &[IpAddr]) 
         forward += &for_each_range(&config.cluster_cidrs, |ip, range| format!("{ip} daddr {range} accept\n"));
         forward += ESCAPED_NAT;
         chains += &chain("forward", &(forward + &stranded(config, &translated, "goto untranslated")));
-        let drops = leaving(config, &translated, "drop") + &stranded(config, &translated, "drop");
-        chains += &chain("untranslated", &drops);
     }
+    // This has rules even if nothing is translated, as a table with none cannot replace its earlier shield.
+    let drops = leaving(config, &translated, "drop") + &stranded(config, &translated, "drop");
+    chains += &chain("untranslated", &drops);
     if !untracked.is_empty() {
         chains += &chain("prerouting", &untrack_tunnel(config, "prerouting", "daddr", untracked));
         chains += &chain("output", &untrack_tunnel(config, "output", "saddr", untracked));
@@ -143,6 +144,7 @@ mod tests {
                 let rules = table.lines().filter(|rule| rule.starts_with("ip") && rule.ends_with(action));
                 Vec::from_iter(rules.map(|rule| rule.split(' ').nth(2).unwrap()))
             };
+            assert!(table.contains(" return\n"), "it has no rule for its shield: {table}");
             assert_eq!(ranges("return"), [exempt, exempt].concat(), "{table}");
             assert_eq!([ranges("masquerade fully-random"), ranges("drop")], [translated; 2], "{table}");
         }

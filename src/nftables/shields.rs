@@ -39,15 +39,18 @@ impl Shields {
         Ok(())
     }
 
-    /// In a table or a shield.
+    /// Also for a plain table, so that all of our writes carry one [port](Shields::port).
     pub fn change_elements(&self, table: &str, changes: &[ElementChange]) -> Result<(), Error> {
         self.socket()?.change_elements(table, changes)
     }
 
     /// Deletes the shields of all other tables.
     pub fn keep_only(&self, tables: &[&str]) -> Result<(), Error> {
-        let mut shielded = self.shielded.borrow_mut();
-        let mut unwanted = shielded.extract_if(.., |table| !tables.contains(&table.as_str()));
-        unwanted.try_for_each(|table| self.socket()?.delete_shield(&shield_name(&table)))
+        let shielded = self.shielded.borrow().clone();
+        for table in shielded.iter().filter(|table| !tables.contains(&table.as_str())) {
+            self.socket()?.delete_shield(&shield_name(table))?;
+            self.shielded.borrow_mut().remove(table);
+        }
+        Ok(())
     }
 }

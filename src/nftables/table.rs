@@ -86,7 +86,7 @@ impl ManagedTable {
         may_stay: impl Fn(&str) -> bool,
         health: &Health,
     ) -> Result<Reconciled, nft::Error> {
-        // The tasks have started anew.
+        // A shield from before the tasks started anew may hold the earlier settings.
         if self.shield == Shield::Absent && tables.has_shield(self.name) {
             self.shield = Shield::Outdated;
         }

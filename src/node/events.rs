@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Node};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::change::Change;
 use super::conditions::{Condition, ConditionKind};
@@ -95,7 +95,7 @@ impl Queue {
         }
     }
 
-    pub async fn send(&mut self, api: &Api, node: &str) {
+    pub async fn send(&mut self, api: &Api, node: &str, source: Value) {
         while let Some((time, Event { kind, reason, message })) = self.0.front() {
             let stem = node.get(..230).unwrap_or(node).trim_end_matches(['.', '-']);
             let event = json!({
@@ -105,7 +105,7 @@ impl Queue {
                 "type": kind,
                 "reason": reason,
                 "message": message,
-                "source": {"component": "kube-node-agent", "host": node},
+                "source": source,
                 "firstTimestamp": Time(*time),
                 "lastTimestamp": Time(*time),
                 "count": 1,

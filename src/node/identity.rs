@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
+use crate::api::node_of_user;
 use crate::base::ip::Family;
 use crate::cloud::Instance;
 use crate::config::{self, Config, Mode, PodCidrs, ProviderId, check_pod_cidrs};
@@ -47,7 +48,7 @@ pub fn node_name(
 }
 
 pub fn certified_name(user: &str) -> Option<String> {
-    config::node_name(user.strip_prefix("system:node:").or(user.strip_prefix("kube-node-agent:"))?).ok()
+    config::node_name(node_of_user(user)?).ok()
 }
 
 impl Identity {

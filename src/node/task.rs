@@ -5,6 +5,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::agent_info::{Warning, Warnings};
@@ -351,7 +352,7 @@ impl NodeTask {
         }
         self.reporter.report(problems, &self.health, &mut self.events);
         self.update_registered_file().await;
-        self.events.send(&self.api, &self.name).await;
+        self.events.send(&self.api, &self.name, json!({"component": "kube-node-agent", "host": self.name})).await;
         if wanted.is_fully_known() {
             self.readiness.clear();
         } else {

@@ -2,7 +2,7 @@
 //!
 //! Readers ignore unknown fields, but cannot read another `version` or `routing`. So the format only gains fields.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -127,6 +127,6 @@ pub fn probe_address(cidr: IpNet) -> Option<IpAddr> {
     }
     Some(match cidr {
         IpNet::V4(v4) => v4.network().into(),
-        IpNet::V6(v6) => Ipv6Addr::from_bits(v6.network().to_bits() | 1).into(),
+        IpNet::V6(_) => ip::gateway_of(cidr)?.addr(),
     })
 }

@@ -97,10 +97,29 @@ fn the_shields_outlast_an_edit_unless_it_ends_their_use() {
         wait_ping(&pod, &network.router.ip);
 
         n1.sh("umount --lazy /usr/sbin/nft");
+        edit(cluster, agents, "masqueradeExcept: [0.0.0.0/0, '::/0']");
+        let nat_shield = || n1.sh("nft list table inet kube-node-agent-shield");
+        wait("the shield to lose its NAT", || !nat_shield().contains("masquerade"));
         edit(cluster, agents, "masquerade: false");
         let without_nat =
             "kube-node-agent-peers kube-node-agent-peers-shield kube-node-agent-pods kube-node-agent-pods-shield";
         wait_eq("the tables", without_nat, tables);
+    })
+}
+
+#[test]
+fn a_worker_with_no_settings_tunnels_on_a_cloud() {
+    sealed(|| {
+        let Rig { cluster, hosts: hosts @ [n1, n2], .. } = &Rig::bare([Near(1), Near(2)]);
+        prepare(cluster);
+        n1.sh(
+            "mount -t tmpfs tmpfs /sys/class; mkdir -p /sys/class/dmi/id; echo Hetzner > /sys/class/dmi/id/sys_vendor",
+        );
+        let agents = &hosts.each_ref().map(|host| start_worker(cluster, host));
+        wait_route(n1, "10.244.2.0/24", "dev", "kube-vxlan4");
+        wait_route(n2, "10.244.1.0/24", "dev", "kube-vxlan4");
+        edit(cluster, agents, "routing: direct");
+        wait("the refusal", || warnings(cluster, "n1", REFUSED).contains("routing: direct"));
     })
 }
 

@@ -38,7 +38,7 @@ fn host_tables(network: &NetworkConfig) -> Vec<&'static str> {
 }
 
 impl Wiring {
-    /// Those that earlier settings have left.
+    /// Deletes the shields of the tables that these settings no longer keep.
     pub(super) fn drop_unwanted_shields(&self) {
         let network = self.config.network.as_ref();
         let mut wanted = network.map(host_tables).unwrap_or_default();

@@ -37,32 +37,25 @@ pub enum SettingsText {
     Forbidden,
 }
 
-/// From kubeadm-config: lists with commas, each empty if it is unset.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Ranges {
-    pod_subnet: String,
-    service_subnet: String,
-}
-
-impl Ranges {
-    /// The ranges in a ClusterConfiguration, by the keys of our settings.
-    pub fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct ClusterConfiguration {
-            networking: Ranges,
-        }
-        let ranges = yaml::parse::<ClusterConfiguration>(text.as_bytes())
-            .map_err(|why| format!("{KUBEADM_CONFIG} is not valid: {why}"))?
-            .networking;
-        let keys = [("clusterCIDR", ranges.pod_subnet), ("serviceCIDR", ranges.service_subnet)];
-        Ok(keys
-            .into_iter()
-            .filter(|(_, range)| !range.is_empty())
-            .map(|(key, range)| (key.to_owned(), range))
-            .collect())
+/// The ranges in kubeadm's ClusterConfiguration, by the keys of our settings.
+pub fn kubeadm_ranges(text: &str) -> Result<BTreeMap<String, String>, String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct ClusterConfiguration {
+        networking: Networking,
     }
+    /// Lists with commas, each empty if it is unset.
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Networking {
+        pod_subnet: String,
+        service_subnet: String,
+    }
+    let ranges = yaml::parse::<ClusterConfiguration>(text.as_bytes())
+        .map_err(|why| format!("{KUBEADM_CONFIG} is not valid: {why}"))?
+        .networking;
+    let keys = [("clusterCIDR", ranges.pod_subnet), ("serviceCIDR", ranges.service_subnet)];
+    Ok(keys.into_iter().filter(|(_, range)| !range.is_empty()).map(|(key, range)| (key.to_owned(), range)).collect())
 }
 
 impl Api {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::signing::{SUBJECT, SigningError, obtain};
+use crate::api::NODE_USER_PREFIX;
 use crate::api::auth::{Certificate, Credentials};
 use crate::api::client::{Api, BOOTSTRAP_SUBJECT};
 use crate::base::disk;
@@ -60,7 +61,7 @@ pub async fn maintain_certificate(api: &Api, bootstrap: Option<&Path>, node: &st
     let mut task = Bootstrap {
         api,
         token_file: bootstrap,
-        user: format!("system:node:{node}"),
+        user: format!("{NODE_USER_PREFIX}{node}"),
         renewal_share: 0.7 + 0.2 * fastrand::f64(),
         backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(16)),
         last_obtained: None,

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::cluster_info::{self, Authorities, CaHash, ClusterInfoError, Token};
 use crate::api::auth::{Credentials, kubeconfig, server_url};
 use crate::api::client::Api;
-use crate::api::client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, Ranges, SettingsSource};
+use crate::api::client::settings::{CLUSTER_SETTINGS, KUBEADM_CONFIG, SettingsSource, kubeadm_ranges};
 use crate::api::error::{CredentialsError, Error};
 use crate::base::retry::Backoff;
 use crate::health::Health;
@@ -145,7 +145,7 @@ impl JoinConfig {
         let credentials = Credentials::of(self.cluster(Some(&proven.all)), user).map_err(JoinError::Other)?;
         let bootstrap_kubeconfig = self.kubeconfig(&credentials);
         let api = Api::with_credentials(credentials, Rc::new(Health::silent()));
-        let ranges = self.read_text(&api, KUBEADM_CONFIG).await?.as_deref().map(Ranges::parse).transpose();
+        let ranges = self.read_text(&api, KUBEADM_CONFIG).await?.as_deref().map(kubeadm_ranges).transpose();
         let ranges = ranges.inspect_err(|why| tracing::warn!("{why}")).unwrap_or_default().unwrap_or_default();
         Ok(Discovered { bootstrap_kubeconfig, ranges, settings: self.read_text(&api, CLUSTER_SETTINGS).await? })
     }

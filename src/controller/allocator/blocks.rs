@@ -1,6 +1,6 @@
 //! The blocks of a subnet, numbered from 0, and how many of a range's are in use. Pure.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ops::Range;
 
 use ipnet::IpNet;
@@ -19,11 +19,7 @@ pub fn count(subnet: Subnet) -> u128 {
 
 pub fn block(subnet: Subnet, number: u128) -> Option<IpNet> {
     let first = bits(subnet.cidr.network()) + (number << host_bits(subnet));
-    let address: IpAddr = match subnet.cidr {
-        IpNet::V4(_) => Ipv4Addr::from_bits(first.try_into().ok()?).into(),
-        IpNet::V6(_) => Ipv6Addr::from_bits(first).into(),
-    };
-    IpNet::new(address, subnet.mask_size).ok()
+    IpNet::new(ip::from_bits(subnet.cidr, first), subnet.mask_size).ok()
 }
 
 /// The numbers of the blocks that `net` overlaps.

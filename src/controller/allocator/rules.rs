@@ -36,10 +36,11 @@ impl Rules {
     }
 
     fn of_settings(settings: &Settings, last_good: &Rules) -> Rules {
+        let in_force = if last_good.ranges.is_empty() { "no podRanges are" } else { "the last good podRanges stay" };
         let refused = |why: &str| Rules {
             ranges: last_good.ranges.clone(),
             services: last_good.services.clone(),
-            refusal: Some(format!("the last good podRanges stay in force: {why}")),
+            refusal: Some(format!("{in_force} in force: {why}")),
             ..Rules::default()
         };
         match &settings.shared {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::api::{Certificate, CredentialsError, Error};
+use crate::api::{AGENT_USER_PREFIX, Certificate, CredentialsError, Error, NODE_USER_PREFIX};
 use crate::config::{Config, Mode};
 use crate::doctor::cluster::Login;
 use crate::doctor::finding::{Finding, fail, pass, skip};
@@ -24,7 +24,7 @@ pub fn new_credentials(config: &Config, file: &Path, name: &str, login: &Login) 
         _ => match config.mode {
             Some(Mode::RoutesOnly) => issue(config, file, name, "kube-node-agent:routes-only"),
             Some(Mode::Kubelet) if !config.node.register => own_identity(config, file, name),
-            _ => issue(config, file, &format!("system:node:{name}"), "system:nodes"),
+            _ => issue(config, file, &format!("{NODE_USER_PREFIX}{name}"), "system:nodes"),
         },
     }
 }
@@ -40,7 +40,7 @@ pub fn renewal(login: &Login, issue: &str) -> String {
 }
 
 pub fn own_identity(config: &Config, file: &Path, name: &str) -> String {
-    let issue = issue(config, file, &format!("kube-node-agent:{name}"), "kube-node-agents");
+    let issue = issue(config, file, &format!("{AGENT_USER_PREFIX}{name}"), "kube-node-agents");
     format!("{}\n{issue}", remedy::as_administrator(remedy::apply_rbac()))
 }
 

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use super::access::own_identity;
 use super::node_address;
 use crate::address::Published;
+use crate::api::NODE_USER_PREFIX;
 use crate::base::node_address::NodeAddress;
 use crate::base::text::{join, printable};
 use crate::config::{Config, Mode};
@@ -173,7 +174,7 @@ pub fn taint(node: Option<&Node>, user: Option<&str>, config: &Config, file: &Pa
         (None, _) => skip("the Node is not registered yet"),
         (Some(node), _) if !is_uninitialized(node) => pass("the Node has no uninitialized taint"),
         (_, None) => skip("the Node has the uninitialized taint, and the server does not tell who we are"),
-        (Some(node), Some(user)) if user.starts_with("system:node:") => fail(
+        (Some(node), Some(user)) if user.starts_with(NODE_USER_PREFIX) => fail(
             format!("the Node has the uninitialized taint, which a node identity such as {user} may not lift"),
             own_identity(config, file, &node.name_any()),
         ),

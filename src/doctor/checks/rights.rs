@@ -1,5 +1,6 @@
 //! Whether our credentials may do all that this mode needs, and no more.
 
+use crate::api::{AGENT_USER_PREFIX, node_of_user};
 use crate::base::pod;
 use crate::base::text::join;
 use crate::config::{Config, Mode};
@@ -13,8 +14,7 @@ use crate::faults::{CredentialFault, DryRuns};
 pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login, issue: &str) -> Finding {
     let user = login.user().unwrap_or("this user");
     // Admission, which a review does not ask, confines these users to the Node that they name.
-    let confined_to = ["system:node:", "kube-node-agent:"].iter().find_map(|prefix| user.strip_prefix(prefix));
-    if let Some(other) = confined_to
+    if let Some(other) = node_of_user(user)
         && other != node
         && !config.is(Mode::RoutesOnly)
     {
@@ -26,7 +26,7 @@ pub fn permissions(denied: &[Right], config: &Config, node: &str, login: &Login,
     if !rest.is_empty() {
         let remedy = if login.joining || rest.iter().all(|right| right.is_for_certificates()) {
             apply("bootstrap.yaml")
-        } else if config.is(Mode::Kubelet) && user.starts_with("kube-node-agent:") {
+        } else if config.is(Mode::Kubelet) && user.starts_with(AGENT_USER_PREFIX) {
             as_administrator(apply_rbac())
         } else {
             issue.to_owned()

@@ -78,7 +78,7 @@ impl Nftables {
                 batch.push(chain.creation(libc::NFT_MSG_NEWCHAIN, shield));
             }
         }
-        // Rules are read last, so that an empty list reveals a flush during any of the earlier reads.
+        // Every shielded table has rules. They are read last, so that an empty list reveals a flush during any read.
         let rules = self.objects(table, all(libc::NFT_MSG_GETRULE), OF_RULE).await?;
         if rules.is_empty() {
             return Err(Error::Interrupted);

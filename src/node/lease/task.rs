@@ -24,7 +24,6 @@ use crate::health::{Health, Readiness, Severity};
 #[cfg(test)]
 mod tests;
 
-const NAMESPACE: &str = "kube-node-lease";
 const INTERVAL: Duration = Duration::from_secs(10);
 /// How often the Lease is polled while we wait for it, since a node identity may not watch Leases.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -150,7 +149,7 @@ impl LeaseTask {
 
     async fn read(&mut self, hint: OwnerHint) -> Result<(), api::Error> {
         let was_holding = self.state.phase() == Phase::Holding;
-        let found = self.api.get_in::<Lease>(NAMESPACE, &self.name, self.deadline.next()).await?;
+        let found = self.api.get_in::<Lease>(api::LEASE_NAMESPACE, &self.name, self.deadline.next()).await?;
         self.state.observe(found.map(observation).unwrap_or_default(), hint, Instant::now());
         if !was_holding && self.state.phase() == Phase::Holding {
             // Our next renewal outdates the file. After a crash, it would make that renewal look like a clone's.
@@ -171,13 +170,13 @@ impl LeaseTask {
         });
         self.state.note_sending(renewal);
         let answer = match self.state.version() {
-            None => self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?,
+            None => self.api.create_in(api::LEASE_NAMESPACE, &lease, self.deadline.next()).await?,
             Some(version) => {
                 let mut patch = lease.clone();
                 patch["metadata"]["resourceVersion"] = json!(version);
-                match self.api.merge_in(NAMESPACE, name, &patch, self.deadline.next()).await {
+                match self.api.merge_in(api::LEASE_NAMESPACE, name, &patch, self.deadline.next()).await {
                     Err(error) if error.code() == Some(404) => {
-                        self.api.create_in(NAMESPACE, &lease, self.deadline.next()).await?
+                        self.api.create_in(api::LEASE_NAMESPACE, &lease, self.deadline.next()).await?
                     }
                     outcome => outcome?,
                 }
