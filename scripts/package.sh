@@ -62,6 +62,8 @@ stage() {
         # shellcheck disable=SC2086 # a glob
         install -m 644 $sources "$1$destination"
     done
+    # The changelog lies beside the pages here.
+    sed -i 's|](\.\./CHANGELOG|](CHANGELOG|g; s|](docs/|](|g' "$1/usr/share/doc/$name"/*.md
     completion bash "$1/usr/share/bash-completion/completions/$name"
     completion fish "$1/usr/share/fish/vendor_completions.d/$name.fish"
     completion zsh "$1/usr/share/zsh/$2/_$name"
