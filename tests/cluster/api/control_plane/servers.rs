@@ -85,11 +85,17 @@ fn a_sick_backend_is_left_for_a_new_connection() {
         wait_ready(n1);
         follows_a_new_peer(cluster, n1, 49);
         for (status, peer) in [(500, 50), (503, 51)] {
-            balancer.sicken(status);
+            // The agent may have no idle connection just now, and a new one is sound.
+            wait("a request to a sick backend", || {
+                let has_come = balancer.exchanges().iter().any(|exchange| exchange.status == status);
+                if !has_come {
+                    balancer.sicken(status);
+                }
+                has_come
+            });
             wait_renewal(cluster, "n1");
             follows_a_new_peer(cluster, n1, peer);
             wait_ready(n1);
-            assert!(balancer.exchanges().iter().any(|exchange| exchange.status == status));
         }
         // One is the check of the pod CIDR before it is written.
         assert_eq!(balancer.exchanges().iter().filter(|exchange| exchange.is_peer_list()).count(), 2);
