@@ -33,7 +33,11 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> Fences
         let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
         clusters.flat_map(|cluster| wanted(view, cluster, region, verdicts)).collect()
     } else {
-        installed.iter().copied().filter(|range| !may_hide_server(range)).collect()
+        // What stands is kept. A fence from a wider cluster range shrinks to the ranges that are left of it.
+        let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
+        let was_fenced = |cluster: &IpNet| installed.iter().any(|fence| fence.contains(cluster));
+        let narrowed = clusters.filter(was_fenced).filter(|cluster| !would_divert(view, &BTreeSet::new(), *cluster));
+        installed.iter().copied().chain(narrowed).filter(|range| !may_hide_server(range)).collect()
     };
     // A fence over the API server goes at once, as it would block the peer list that other removals wait for. One from
     // a wider cluster range may be over the server behind a balancer.

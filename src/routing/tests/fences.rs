@@ -115,6 +115,24 @@ fn a_wider_fence_stands_before_the_old_one_goes() {
 }
 
 #[test]
+fn a_narrower_fence_stands_before_the_old_one_goes_however_little_is_known() {
+    let forgettings: [fn(&mut World); 3] = [
+        |_| {},
+        |world| world.desired.service_addresses = None,
+        |world| (world.desired.synced, world.desired.local.addresses) = (Synced::Nothing, Vec::new()),
+    ];
+    for forget in forgettings {
+        let mut world = World::new("", Vec::new());
+        world.desired.config.cluster_cidrs[0] = net("10.244.0.0/15");
+        world.converge();
+        world.desired.config.cluster_cidrs[0] = net(V4);
+        forget(&mut world);
+        let [old, narrow] = ["10.244.0.0/15", V4].map(|range| Route::fence(net(range)));
+        assert_eq!(world.writes(), [Write::AddRoute(narrow), Write::DeleteRoute(old)]);
+    }
+}
+
+#[test]
 fn a_deleted_nodes_range_stays_fenced_through_a_boot_and_for_an_hour() {
     with_paused_time(async {
         let state = Scratch::new();
