@@ -53,8 +53,13 @@ impl<'a, C: Cluster> Election<'a, C> {
 
     /// Spares the next leader its wait.
     pub async fn resign(&self) {
-        if let Some(version) = self.held.take() {
-            self.cluster.write_lease(&version, "", DURATION.as_secs()).await.ok();
+        let Some(mut version) = self.held.take() else { return };
+        // A renewal that was under way may have landed since.
+        while self.cluster.write_lease(&version, "", DURATION.as_secs()).await.is_err_and(|it| it.is_stale_write()) {
+            match self.cluster.read_lease().await {
+                Ok(lease) if lease.contents == self.identity => version = lease.version,
+                _ => return,
+            }
         }
     }
 
@@ -158,6 +163,21 @@ mod tests {
                 };
                 tokio::select! { () = script => {}, () = follower => {} }
                 assert!((least..=most).contains(&(100 - second_seconds.get())), "{}", second_seconds.get());
+            })
+        }
+    }
+
+    #[test]
+    fn a_resignation_outlasts_a_renewal_under_way_and_spares_anothers_lease() {
+        for is_taken in [false, true] {
+            with_paused_time(async {
+                let (cluster, health) = (FakeCluster::default(), Health::default());
+                let election = Election::new(&cluster, &health, "a");
+                election.campaign().await;
+                let holder = if is_taken { "b" } else { &election.identity };
+                cluster.write_lease(&cluster.read_lease().await.unwrap().version, holder, 0).await.unwrap();
+                election.resign().await;
+                assert_eq!(cluster.read_lease().await.unwrap().contents, if is_taken { "b" } else { "" });
             })
         }
     }
