@@ -166,7 +166,7 @@ fn ipv6_flags_decide_between_addresses() {
 #[test]
 fn the_command_needs_no_privilege_and_prints_three_formats() {
     sealed(|| {
-        let host = host_after("h", "ip addr add 2001:db8::b/64 dev eth0");
+        let host = host_after("h", "ip addr add 2001:db8::b/64 dev eth0 nodad");
         let powerless = |arguments: &str| {
             host.run(&format!("setpriv --bounding-set -all --inh-caps -all {} {arguments}", agent_binary()))
         };

@@ -84,12 +84,14 @@ fn the_shields_outlast_an_edit_unless_it_ends_their_use() {
         prepare(cluster);
         let agents = &hosts.each_ref().map(|host| start_worker(cluster, host));
         let pod = n1.cni_pod("p1");
+        wait_route(n1, "10.244.2.0/24", "dev", "kube-vxlan4");
         let tables =
             || sh("ip netns exec n1 nft list tables | cut -d ' ' -f 3 | LC_ALL=C sort | xargs").trim().to_owned();
         wait("the shields", || tables().matches("-shield").count() == 3);
 
         // The agent cannot write its tables again, so all rests on the shields.
         n1.sh("mount --bind /bin/false /usr/sbin/nft");
+        wait("each nft that runs to end", || !run("grep -qsx nft /proc/[0-9]*/comm").ok());
         sh("ip netns exec n1 nft flush ruleset");
         edit(cluster, agents, "mtu: 1400");
         wait_eq("the new MTU", 1400, || n1.ip_json("link show kube-vxlan4")[0]["mtu"].take());
@@ -134,6 +136,7 @@ fn bad_edits_change_nothing_and_are_named() {
         let [p1, p2] = &hosts.each_ref().map(|host| host.cni_pod(&format!("p{}", &host.name[1..])));
         wait("n2 to be named", || warnings(cluster, "n2", "SettingsDiffer").contains("mtu"));
         assert_eq!([pod_mtu(n1), pod_mtu(n2)], [1400, 1300]);
+        wait("n1's stand-in pod", || cluster.node("n1")["metadata"]["annotations"].to_string().contains("standIn"));
         let wait_refusal = |fact: &str| wait(fact, || warnings(cluster, "n1", REFUSED).contains(fact));
 
         without_loss(p1, &[&p2.ip, &p2.ip6], || {

@@ -144,7 +144,7 @@ fn a_host_joins_with_kubeadms_ranges_and_leaves_with_or_without_the_server() {
         assert!(refused.code == 1 && refused.stderr.contains(&first.pid().to_string()), "{refused:?}");
 
         // A copy of the host must not retire the original's Node.
-        sh(&format!("cp -a {0}/etc {0}/lib {1}", n1.dir, clone.dir));
+        wait("a whole copy", || run(&format!("cp -a {0}/etc {0}/lib {1}", n1.dir, clone.dir)).ok());
         assert_mentions(&clone.run_agent("leave").success(), &["kubectl delete node n1"]);
         assert!(is_advertised(cluster, "n1") && cluster.condition("n1", "Ready")["status"] == "True");
 

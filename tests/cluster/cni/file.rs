@@ -20,7 +20,8 @@ fn an_appended_plugin_stays_and_a_file_that_delegates_is_no_fault() {
         let multus = json!({"cniVersion": "0.3.1", "name": "multus", "type": "multus", "delegates": [file]});
         write(&format!("{}/etc/cni/net.d/00-multus.conf", n1.dir), multus.to_string());
         file["plugins"].as_array_mut().unwrap().push(json!({"type": "istio-cni", "ambient_enabled": true}));
-        write(&format!("{}{CNI_FILE}", n1.dir), file.to_string());
+        write(&format!("{}{CNI_FILE}.new", n1.dir), file.to_string());
+        n1.sh(&format!("mv {CNI_FILE}.new {CNI_FILE}"));
         outlasts(HOST_RECHECK, "the appended plugin", || plugins(n1) == "kube-node-agent istio-cni");
         doctor(n1, &pod_settings(n1, "")).passes("cni-file");
         agent.stop();

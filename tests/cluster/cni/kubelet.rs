@@ -106,7 +106,7 @@ fn host_ports_answer(Site { n1, outside, .. }: &Site, backend: &Pod, client: &Po
         assert_eq!(call(outside, address, 8090), source);
         for from in [outside, n1, backend, client] {
             assert_ne!(call(from, address, 8090), "", "{} to {address}", from.name);
-            assert_eq!(ask(&datagram_client(from, address, 8090)), "backend", "{} to {address}", from.name);
+            assert_eq!(ask_once(from, address, 8090), "backend", "{} to {address}", from.name);
         }
     }
     assert_eq!(call(n1, "127.0.0.1", 8090).is_empty(), backend.ip.is_empty());
@@ -149,7 +149,7 @@ fn a_host_ip_opens_only_that_address(site: &Site) {
     for from in [*outside, n1, pod] {
         for address in chosen {
             wait_answer(from, address, 8092);
-            assert_eq!(ask(&datagram_client(from, address, 8092)), "bound");
+            assert_eq!(ask_once(from, address, 8092), "bound");
         }
         assert_eq!([call(from, &n1.ip, 8092), call(from, &n1.ip6, 8092)], ["", ""]);
     }
@@ -163,7 +163,7 @@ fn chained_plugins_run_and_limit_the_rate(site: &Site) {
         Some(n1.run(&format!("cat {CNI_FILE}")).json()).filter(|file| file["plugins"][1]["type"] == "bandwidth")
     });
     file["plugins"].as_array_mut().unwrap().push(json!({"type": "tuning", "sysctl": {"net.core.somaxconn": "77"}}));
-    n1.sh(&format!("cp {} {CNI_FILE}", write("appended.conflist", file.to_string())));
+    n1.sh(&format!("cp {} {CNI_FILE}.new; mv {CNI_FILE}.new {CNI_FILE}", write("appended.conflist", file.to_string())));
 
     let mut manifest = kubelet.manifest("limited", &json!([]));
     manifest["metadata"]["annotations"] =
@@ -171,6 +171,7 @@ fn chained_plugins_run_and_limit_the_rate(site: &Site) {
     kubelet.create_pod(&manifest);
     let pod = kubelet.enter_pod("limited");
     assert_eq!(pod.sh("cat /proc/sys/net/core/somaxconn"), "77\n");
+    assert_eq!(n1.sh("tc qdisc show").matches("rate 100Mbit").count(), 2);
     let listener = pod.listen(&format!("0.0.0.0:{PORT}"));
     let (outer, (inner, _)) = (connect(n1, &pod.ip, PORT).unwrap(), listener.accept().unwrap());
     for (direction, sender, receiver) in [("ingress", &outer, &inner), ("egress", &inner, &outer)] {
@@ -183,21 +184,18 @@ fn chained_plugins_run_and_limit_the_rate(site: &Site) {
     assert_eq!(n1.sh("ip link show type ifb | grep bwp || true"), "");
 }
 
-/// The rate after the burst of 512 MiB that containerd allows.
+/// The rate beyond the burst of 512 MiB that containerd allows. It is timed from the first byte, as a pause refills that.
 fn bits_per_second(mut sender: &TcpStream, mut receiver: &TcpStream) -> f64 {
-    const BURST: u64 = 560 << 20;
-    const MEASURED: u64 = 32 << 20;
+    const BURST: u64 = 512 << 20;
+    const MEASURED: u64 = 80 << 20;
     receiver.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let (pieces, started) = ((BURST + MEASURED) >> 20, Instant::now());
     thread::scope(|scope| {
-        let piece = vec![0; 1 << 20];
-        scope.spawn(move || (0..(BURST + MEASURED) >> 20).for_each(|_| sender.write_all(&piece).unwrap()));
-        let mut piece = vec![0; 1 << 20];
-        let mut take = |bytes: u64| (0..bytes >> 20).for_each(|_| receiver.read_exact(&mut piece).unwrap());
-        take(BURST);
-        let started = Instant::now();
-        take(MEASURED);
-        8.0 * MEASURED as f64 / started.elapsed().as_secs_f64()
-    })
+        let (sent, mut received) = (vec![0; 1 << 20], vec![0; 1 << 20]);
+        scope.spawn(move || (0..pieces).for_each(|_| sender.write_all(&sent).unwrap()));
+        (0..pieces).for_each(|_| receiver.read_exact(&mut received).unwrap());
+    });
+    8.0 * MEASURED as f64 / started.elapsed().as_secs_f64()
 }
 
 #[test]

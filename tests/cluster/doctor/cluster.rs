@@ -121,7 +121,10 @@ fn passes_a_sound_host_and_changes_nothing_on_a_broken_one() {
     sealed(|| {
         let (Rig { cluster, hosts: [_, host], .. }, settings) = &converged();
         let agent = host.start_agent(&format!("run {settings}"));
-        wait("the service to be ready", || doctor(host, settings).has_passed("service"));
+        wait("the service and its stand-in pod", || {
+            let findings = doctor(host, settings);
+            findings.has_passed("service") && findings.has_passed("pod-to-api")
+        });
         let _pod = host.cni_pod("p2");
         let findings = doctor(host, settings);
         findings.passes(&findings.names().replace(" services", "")).skips("services", "kube-proxy");

@@ -44,12 +44,13 @@ fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
             let agent = join_for_pods(n1, FLAG);
             wait(&format!("pods to pass {set}"), all_pass);
             let marks = || n1.sh(&list).matches(MARK).count();
-            assert_eq!(marks(), 4, "{set}");
+            wait_eq(&format!("our rules under {set}"), 4, marks);
             doctor(n1, &pod_settings(n1, FLAG)).passes("firewall");
 
             n1.sh(&reload);
             wait(&format!("pods to pass after {reload}"), all_pass);
-            assert_eq!((marks(), agent.count_in_log(FLAG)), (4, 0), "{reload}");
+            wait_eq(&format!("our rules after {reload}"), 4, marks);
+            assert_eq!(agent.count_in_log(FLAG), 0, "{reload}");
             agent.stop();
             let kept = n1.sh(&list);
             n1.run_agent(&format!("run --once {}", pod_settings(n1, FLAG))).success();

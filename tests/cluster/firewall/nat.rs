@@ -86,9 +86,11 @@ fn only_excepted_ranges_see_a_pods_address_with_kube_proxy_on_nftables() {
 fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
     sealed(|| {
         let Rig { hosts: [n1, n2], .. } = &Rig::new([Near(1), Far(2)]);
-        let (_peer, p2) = &listening_peer(n2);
-        let agent = join_for_pods(n1, "");
-        let p1 = n1.cni_pod("p1");
+        // After a failure, a probe sends plain datagrams to the tunnel's port, and those are tracked.
+        const QUIET: &str = "--probe-interval 0";
+        let [agent, _peer] = [n1, n2].map(|host| join_for_pods(host, QUIET));
+        let (p1, p2) = (n1.cni_pod("p1"), &n2.cni_pod("p2"));
+        tell_callers(p2);
         let tracked_after_calls = |count| {
             wait("pods to reach each other", || reach_each_other(&p1, p2));
             n1.sh("conntrack --flush");
@@ -112,7 +114,7 @@ fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
         };
         firewall("ct state new");
         assert_ne!(tracked_after_calls(5), 0);
-        doctor(n1, &pod_settings(n1, "")).passes("tunnel-port");
+        doctor(n1, &pod_settings(n1, QUIET)).passes("tunnel-port");
         firewall("");
         wait("rules for both families", is_untracked);
         n1.sh("nft 'flush chain inet host in; chain inet host in { policy accept; }; table inet host { chain in {
@@ -126,7 +128,7 @@ fn the_tunnel_is_untracked_unless_a_firewall_needs_its_state() {
         agent.stop();
         firewall("ct state new");
         assert!(!reach_each_other(&p1, p2));
-        doctor(n1, &pod_settings(n1, "")).paste("tunnel-port", "8473");
+        doctor(n1, &pod_settings(n1, QUIET)).paste("tunnel-port", "8473");
         wait("the remedy to let packets through", || reach_each_other(&p1, p2));
     })
 }

@@ -148,6 +148,7 @@ fn the_filter_comes_and_follows_peers_and_outlasts_reloads_with_nothing_lost_or_
                 cluster.delete(&format!("/api/v1/nodes/{name}"));
             }
 
+            wait("the shields", || n1.sh("nft list tables").matches("-shield").count() == 3);
             // Each datagram has a port of its own, and so is the first of a flow.
             for _ in 0..3 {
                 n1.sh("nft flush ruleset");

@@ -18,8 +18,15 @@ fn workers_become_ready(ranges: &str) {
     assert_eq!(n1.agent_routes(), [""; 0]);
 
     cluster.administer(&example("README.md", "manifests"));
+    let revisions = cluster.record("/api/v1/nodes?fieldSelector=metadata.name=n2");
     late.follow(SetUp::Kubeadm);
-    assert_eq!(cluster.condition("n2", "Ready")["status"], "True");
+    // The kubelet may be restarting for its second address by now.
+    let version = |node: &Value| node["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
+    let (at_return, ready) = (version(&cluster.node("n2")), json!([{"type": "Ready", "status": "True"}]));
+    wait("n2 to have been Ready when join returned", || {
+        let was_ready = |node: &Value| holds(&node["status"]["conditions"], &ready) && version(node) <= at_return;
+        revisions.events().iter().any(|event| was_ready(&event["object"]))
+    });
     wait_condition(cluster, "n1", "Ready", "True");
     for Worker { host, .. } in workers {
         let expected =
@@ -30,6 +37,7 @@ fn workers_become_ready(ranges: &str) {
     wait_until_pods_talk([p1, p2]);
     let _proxies = start_kube_proxies(cluster, workers, ranges);
     wait_for_a_service(cluster, p1, p2);
+    wait_for_a_service(cluster, p2, p1);
     // The router has no route to pods, so a reply takes NAT.
     wait_ping(p1, if p1.ip.is_empty() { &network.router.ip6 } else { &network.router.ip });
     for worker in workers {

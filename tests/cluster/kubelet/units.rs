@@ -93,9 +93,9 @@ fn the_node_follows_a_changed_address(cluster: &Cluster, worker: &Worker, far: &
     outlasts(ADDRESS_HOLD_DOWN + KUBELET_SETTLE, "the kubelet, after a flap", || worker.kubelet_pid() == first_kubelet);
 
     // The new lease is late, and the NAT uplink must not take the Node meanwhile.
-    worker.host.sh("ip address del 192.0.2.11/24 dev eth0");
     let fallbacks = || worker.sh("journalctl -u kube-node-agent").matches("10.0.2.15").count();
     let before_the_loss = fallbacks();
+    worker.host.sh("ip address del 192.0.2.11/24 dev eth0");
     wait("the agent to fall back", || fallbacks() > before_the_loss);
     outlasts(KUBELET_SETTLE + KUBELET_RETRY, "the kubelet, with no way to the cluster", || {
         worker.kubelet_pid() == first_kubelet

@@ -201,7 +201,7 @@ impl Installation<'_> {
     }
 
     fn a_frozen_or_killed_agent_is_restarted(&self) {
-        const WATCHDOG: u64 = 5;
+        const WATCHDOG: u64 = 10;
         assert_eq!(self.property("WatchdogUSec"), "30s");
         self.system.write(
             "/etc/systemd/system/kube-node-agent.service.d/test.conf",

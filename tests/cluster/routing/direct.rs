@@ -170,6 +170,7 @@ fn a_bad_peer_is_named_and_costs_no_other_its_route() {
         wait_route(n1, "10.244.2.0/24", "gateway", "192.0.2.12");
         // Peers are routed before this Node has its range, which it would not take if a peer held it first.
         wait_route(n1, "10.244.1.0/24", "protocol", "107");
+        wait_condition(cluster, "n1", "NetworkUnavailable", "False");
         let newer = json!({"version": 2, "routing": "teleport"}).to_string();
         let cases: [(_, &[&str], _, _, _); _] = [
             ("b-second", &["192.0.2.13"], "10.244.2.0/24", None, "Node a-first"),

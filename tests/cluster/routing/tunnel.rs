@@ -237,7 +237,10 @@ fn a_tunnel_that_cannot_be_made_leaves_direct_routes_working() {
         // With no peer that needs the tunnel, there is no fault.
         agents[2].stop();
         rig.cluster.delete("/api/v1/nodes/n3");
-        wait_condition(&rig.cluster, "n1", "NetworkUnavailable", "False");
+        // That takes up to two retries.
+        wait_within(3 * ROUTE_RETRY, "the fault to end", || {
+            rig.cluster.condition("n1", "NetworkUnavailable")["status"] == "False"
+        });
         drop(squatter);
         let _third = join(&rig.hosts[2], V4, "");
         expect(rig, 0, 2, false, Some("tunnel"));

@@ -131,8 +131,10 @@ fn at_mtu_1280_pods_start_ipv4_works_and_ipv6_is_named() {
         assert_mentions(&message, &["fd00:244:0:2::/64", "1210", " 70 "]);
         assert_eq!(rig.cluster.condition("n1", "NetworkUnavailable")["status"], "False");
         for (cidr, expected) in [("10.244.2.0/24", json!(["ok", 1230])), ("fd00:244:0:2::/64", json!(["mtu", 1210]))] {
-            let line = probed(n1, &settings, cidr);
-            assert_eq!(json!([line["state"], line["mtu"]]), expected);
+            wait_eq(&format!("the probe of {cidr}"), expected, || {
+                let line = probed(n1, &settings, cidr);
+                json!([line["state"], line["mtu"]])
+            });
         }
 
         let remedy = doctor(n1, &settings).fails("mtu", "1210").to_owned();

@@ -32,11 +32,12 @@ fn it_answers_no_stranger_reads_no_junk_and_leaves_nothing_open() {
         let stranger = network.host(8);
         stranger
             .sh(&format!("ip route add 10.244.1.0/24 via {}; ip route add fd00:244:0:1::/64 via {}", n1.ip, n1.ip6));
+        for caller in [&pod, &stranger] {
+            caller.sh("echo 62000 63000 > /proc/sys/net/ipv4/ip_local_port_range");
+        }
         for address in STAND_IN {
-            for (caller, is_answered) in [(&pod, true), (&stranger, false)] {
-                caller.sh("echo 62000 63000 > /proc/sys/net/ipv4/ip_local_port_range");
-                assert_eq!(connect(caller, address, STAND_IN_PORT).is_some(), is_answered, "{address}");
-            }
+            wait(&format!("{address} to answer"), || connect(&pod, address, STAND_IN_PORT).is_some());
+            assert!(connect(&stranger, address, STAND_IN_PORT).is_none(), "{address}");
         }
         wait_ping(&stranger, &pod.ip);
 

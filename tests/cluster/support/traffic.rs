@@ -11,6 +11,8 @@ use super::agents::join_for_pods;
 
 pub const PORT: u16 = 8080;
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Answers come from threads of the test, which a busy machine may hold up.
+const PATIENCE_FOR_AN_ANSWER: Duration = Duration::from_secs(10);
 
 /// Listens on [`PORT`] until the test ends, and answers each connection with its source address.
 pub fn tell_callers(host: &Host) {
@@ -47,6 +49,13 @@ pub fn ask(client: &UdpSocket) -> String {
     String::from_utf8_lossy(&answer[..length]).into_owned()
 }
 
+/// As [`ask`], for a single datagram that must be answered.
+pub fn ask_once(from: &Host, address: &str, port: u16) -> String {
+    let client = datagram_client(from, address, port);
+    client.set_read_timeout(Some(PATIENCE_FOR_AN_ANSWER)).unwrap();
+    ask(&client)
+}
+
 pub fn connect(from: &Host, address: &str, port: u16) -> Option<TcpStream> {
     from.inside(|| TcpStream::connect_timeout(&SocketAddr::new(address.parse().unwrap(), port), PATIENCE).ok())
 }
@@ -55,7 +64,7 @@ pub fn connect(from: &Host, address: &str, port: u16) -> Option<TcpStream> {
 pub fn call(from: &Host, address: &str, port: u16) -> String {
     let mut line = String::new();
     if let Some(stream) = connect(from, address, port) {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE_FOR_AN_ANSWER)).unwrap();
         BufReader::new(stream).read_line(&mut line).ok();
     }
     line.trim().to_owned()
@@ -134,7 +143,13 @@ pub fn all_answered(logs: &[impl Fn() -> String], disturbance: impl FnOnce()) {
         let mut numbers = answered(log());
         numbers.sort_unstable();
         let lost = Vec::from_iter((1..numbers[numbers.len() - 1]).filter(|it| numbers.binary_search(it).is_err()));
-        assert_eq!(lost, [0; 0], "pings were lost: {}", log().lines().take(2).collect::<String>());
+        assert_eq!(
+            lost,
+            [0; 0],
+            "of {} pings, some were lost: {}",
+            numbers[numbers.len() - 1],
+            log().lines().take(2).collect::<String>()
+        );
         assert!(numbers.is_sorted_by(|a, b| a < b), "pings were answered twice");
     }
 }

@@ -125,7 +125,11 @@ impl Host {
 
     /// Adds an interface that is up, has carrier and leads nowhere. Returns the name of its far end.
     pub fn add_nic(&self, name: &str, addresses: &[&str]) -> String {
-        self.plug(name, addresses, None)
+        let far = self.plug(name, addresses, None);
+        // Even with no duplicate address detection, an address is tentative until a kernel thread has come to it.
+        let tentative = format!("ip -6 address show dev {name} scope global tentative");
+        crate::wait("the kernel to take the addresses", || self.sh(&tentative).is_empty());
+        far
     }
 
     pub(crate) fn plug(&self, name: &str, addresses: &[&str], bridge: Option<&str>) -> String {

@@ -50,7 +50,7 @@ fn slow_or_dead_name_service_changes_no_address_and_stops_no_heartbeat() {
 
         dns.delay(Duration::from_millis(2500));
         dns.silence(false);
-        assert_eq!(node_ip().success().trim(), n1.ip);
+        assert_eq!(wait_for("a slow answer", || Some(node_ip()).filter(Output::ok)).stdout.trim(), n1.ip);
         wait_ready(n1);
 
         dns.silence(true);

@@ -118,8 +118,10 @@ fn pods_talk_through_the_clouds_routes_and_others_routes_stay() {
         assert!(!p1.ping(&p2.ip));
         aws.set(json!({"fails": null}));
         ["n1", "n2"].iter().for_each(|node| wait_condition(cluster, node, UNAVAILABLE, "False"));
-        let reads = vpc.count("DescribeRouteTables");
-        wait("another pass", || vpc.count("DescribeRouteTables") > reads);
+        wait("a pass after the writes", || {
+            let actions = aws.requests().into_iter().rev().map(|(action, _)| action);
+            actions.take_while(|action| action.starts_with("Describe")).any(|it| it == "DescribeRouteTables")
+        });
         vpc.copy_to_router();
         assert!(reach_each_other(p1, p2) && p1.ping(&format!("-M do -s 1472 {}", p2.ip)));
         tell_callers(p2);

@@ -41,9 +41,10 @@ fn off_prefer_require_and_back_loses_no_ping() {
 
             let leaks = capture.secrets_during(|| {
                 [n3, n1, n2].into_iter().for_each(|member| set(member, "require"));
-                let probed = n1.row("probe", "n3");
-                assert_eq!([&probed["path"], &probed["state"]], ["encrypted", "ok"], "{probed}");
-                assert_eq!((&probed["endpoint"], &probed["mtu"]), (&json!("198.51.100.13:51873"), &json!(1420)));
+                wait_eq("the probe of n3", json!(["encrypted", "ok", "198.51.100.13:51873", 1420]), || {
+                    let probed = n1.row("probe", "n3");
+                    json!([probed["path"], probed["state"], probed["endpoint"], probed["mtu"]])
+                });
                 assert_eq!(status(cluster, "n3")["encryption"], "require");
 
                 n1.end(Signal::SIGKILL);

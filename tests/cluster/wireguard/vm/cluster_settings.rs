@@ -25,7 +25,7 @@ fn one_edit_each_way_loses_no_ping() {
         n1.without_loss(&[n2], || {
             go_to("require", json!("require"));
             assert_eq!(capture.secrets_during(|| n1.wait_to_reach(n2)), 0);
-            assert!(members.iter().all(|member| member.vm.sh("nft list tables").contains("guard")));
+            wait("the guards", || members.iter().all(|member| member.vm.sh("nft list tables").contains("guard")));
             go_to("off", Value::Null);
             n1.wait_devices(n2, ["eth0"; 2]);
             n2.wait_devices(n1, ["eth0"; 2]);

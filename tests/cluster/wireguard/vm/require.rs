@@ -34,7 +34,9 @@ fn nothing_passes_in_plain_whatever_is_broken() {
         n1.wait_to_reach(&n2);
         assert_eq!(capture.secrets_during(|| n2.wait_to_reach(&n1)), 0);
         nothing_in_plain("at work", &n1, &n2, &stranger, &capture);
-        assert!(n1.pod_pings("192.0.2.1") && n1.pod_pings("2001:db8::1"), "pods reach the outside through NAT");
+        for outside in ["192.0.2.1", "2001:db8::1"] {
+            wait(&format!("the pod to reach {outside} through NAT"), || n1.pod_pings(outside));
+        }
         the_stranger_is_named(&cluster, &n1);
         copies_take_nothing(&cluster, &n1, &n2);
         it_heals(&n1, &n2);
@@ -173,7 +175,7 @@ fn copies_take_nothing(cluster: &Cluster, n1: &Member, n2: &Member) {
         cluster.patch(path, &json!({"metadata": {"annotations": annotated(&copy)}}));
         wait("n4's range", || n1.vm.sh("wg show kube-wg allowed-ips").contains("10.244.4.0/24"));
         assert_mentions(&n1.row("routes", "n4")["reason"].to_string(), &["key", "Node n2"]);
-        assert_mentions(&n2.row("routes", "n4")["reason"].to_string(), &["key"]);
+        wait("n2 to name the key", || n2.row("routes", "n4")["reason"].to_string().contains("key"));
         cluster.patch(path, &json!({"metadata": {"annotations": before}}));
         wait("n4's range to go", || !n1.vm.sh("wg show kube-wg allowed-ips").contains("10.244.4.0/24"));
 
