@@ -12,6 +12,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::client::Body;
 use prost::Message;
 use serde_json::{Value, json};
@@ -288,7 +289,8 @@ impl Store {
         // Paused time leaves the wall clock behind, so each heartbeat is given a second of its own.
         if let Some(Value::Array(conditions)) = patch.pointer_mut("/status/conditions") {
             for condition in conditions {
-                condition["lastHeartbeatTime"] = json!(Timestamp::from_second(self.history.len() as i64).unwrap());
+                condition["lastHeartbeatTime"] =
+                    json!(Time(Timestamp::now() + Duration::from_secs(self.history.len() as u64)));
             }
         }
         merge(&mut node, patch);

@@ -342,6 +342,21 @@ fn beside_a_kubelet_the_diagnosis_is_renewed_every_five_minutes() {
 }
 
 #[test]
+fn a_report_that_a_restore_has_undone_is_made_again() {
+    with_agent(BESIDE_A_KUBELET, async |rig| {
+        let old = "2020-01-01T00:00:00Z";
+        rig.server.put_node(json!({"metadata": {"name": "n1"}}));
+        rig.diagnosis.send_replace(diagnosis(ProbeVerdict::Working, "ProbesPass"));
+        pass(5).await;
+        rig.edit_node(|node| node["status"]["conditions"][0]["lastHeartbeatTime"] = json!(old));
+        rig.server.take_requests();
+        pass(5).await;
+        assert_ne!(rig.node()["status"]["conditions"][0]["lastHeartbeatTime"], old);
+        assert_eq!(only(&rig.server.take_requests(), Call::PatchStatus).len(), 1);
+    });
+}
+
+#[test]
 fn a_diagnosis_that_an_earlier_run_left_long_ago_is_renewed_at_once() {
     with_agent(BESIDE_A_KUBELET, async |rig| {
         let old = "2020-01-01T00:00:00Z";

@@ -13,6 +13,8 @@ use crate::node::conditions::ConditionKind;
 
 /// The kubelet's period for reporting an unchanged status.
 const REPORT_INTERVAL: Duration = Duration::from_secs(300);
+/// Of `lastHeartbeatTime`. A report within this time of the last would not show.
+const RESOLUTION: Duration = Duration::from_secs(1);
 
 pub struct Heartbeat {
     /// The condition whose `lastHeartbeatTime` shows that a report was stored.
@@ -45,10 +47,12 @@ impl Heartbeat {
         self.due_at = now + REPORT_INTERVAL - jittered(READ_INTERVAL, 1.0);
     }
 
-    /// Any write of the status counts as a report.
+    /// Any write of the status counts as a report. If a restore of etcd has undone one, the next is due at once.
     pub fn note_update(&mut self, before: &Node, after: Option<&Node>, now: Instant) {
-        if after.and_then(|node| self.last_time(node)) != self.last_time(before) {
-            self.note_report(now);
+        match (self.last_time(before), after.and_then(|node| self.last_time(node))) {
+            (Some(before), Some(after)) if after < before => self.due_at = now + RESOLUTION,
+            (before, after) if after != before => self.note_report(now),
+            _ => {}
         }
     }
 
