@@ -3,10 +3,17 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use crate::base::failure::Failure;
 use crate::base::runtime_dir::{self, RuntimeFile};
 use crate::snapshot;
+
+/// A program that a killed agent was just starting holds that agent's lock, sockets and shields until it runs.
+const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(50);
 
 /// Held until it is dropped, or its process ends.
 pub struct Lock {
@@ -30,7 +37,7 @@ impl Drop for Lock {
 
 /// `remedy` says what to do if another process holds it.
 pub async fn take(remedy: &str) -> Result<Lock, Failure> {
-    match try_take() {
+    match retry_while_held(try_take).await {
         Ok(Some(held)) => Ok(Lock { held: Some(held) }),
         Ok(None) => {
             let process = snapshot::service_pid().await.map(|pid| format!(" (process {pid})")).unwrap_or_default();
@@ -42,6 +49,16 @@ pub async fn take(remedy: &str) -> Result<Lock, Failure> {
         Err(why) => {
             tracing::warn!("a second agent on this host would go unnoticed: {why}");
             Ok(Lock { held: None })
+        }
+    }
+}
+
+async fn retry_while_held<T>(attempt: impl Fn() -> Result<Option<T>, String>) -> Result<Option<T>, String> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Ok(None) if Instant::now() < deadline => sleep(RETRY).await,
+            outcome => return outcome,
         }
     }
 }
@@ -60,6 +77,23 @@ fn try_take() -> Result<Option<(PathBuf, File)>, String> {
             Ok(()) => return Ok(Some((path, file))),
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(failure(error)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::testing::with_paused_time;
+
+    #[test]
+    fn a_holder_that_goes_within_a_moment_is_waited_for() {
+        for (held_for, is_taken) in [(0, true), (1500, true), (2500, false)] {
+            with_paused_time(async {
+                let free_at = Instant::now() + Duration::from_millis(held_for);
+                let outcome = retry_while_held(|| Ok((Instant::now() >= free_at).then_some(()))).await;
+                assert_eq!(outcome, Ok(is_taken.then_some(())), "{held_for}");
+            })
         }
     }
 }

@@ -6,12 +6,6 @@ use crate::support::*;
 
 const REFUSAL: &str = "already running in this network namespace";
 
-/// A program that the agent was just starting holds its lock for a moment after its end.
-fn clean_up(host: &Host) -> String {
-    let try_it = || Some(host.run_agent("cleanup")).filter(|output| !output.stderr.contains(REFUSAL));
-    wait_for("the lock to be free", try_it).success()
-}
-
 #[track_caller]
 fn assert_refused(output: &Output, holder: &Process) {
     assert_eq!(output.code, 1, "{}", output.stderr);
@@ -49,7 +43,7 @@ fn a_second_agent_and_cleanup_are_refused_beside_the_service() {
         });
 
         service.kill();
-        assert_mentions(&clean_up(n1), &["removed the route to 10.244.2.0/24"]);
+        assert_mentions(&n1.run_agent("cleanup").success(), &["removed the route to 10.244.2.0/24"]);
     });
 }
 
@@ -84,7 +78,7 @@ fn a_child_that_outlives_the_agent_does_not_keep_the_lock() {
         let agent = host.start_agent(&format!("run --mode routes-only {V4}"));
         wait("the child", || host.run("test -s /var/lib/child").ok());
         agent.kill();
-        clean_up(&host);
+        host.run_agent("cleanup").success();
         host.sh("kill $(cat /var/lib/child)");
     });
 }
