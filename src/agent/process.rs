@@ -3,7 +3,6 @@
 //! again for that.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::LocalSet;
@@ -20,8 +19,6 @@ use crate::config::{self, Config, HostSettings, StoredSettings};
 use crate::machine::has_net_admin;
 use crate::nftables::Shields;
 use crate::peers::StoredPeers;
-
-const LOCK_RETRY: Duration = Duration::from_millis(250);
 
 pub struct Signals {
     terminate: Signal,
@@ -96,7 +93,8 @@ async fn load(host: &HostSettings) -> Result<(StoredSettings, Config, Start), Fa
     let peers = host.state_dir().join(StoredPeers::FILE);
     let has_routed = found.is_err() || disk::run(&peers.clone(), move || peers.exists()).await.unwrap_or(true);
     let stored = found.as_ref().ok().cloned().flatten().unwrap_or_default();
-    let config = host.config(&stored.in_force).map_err(Failure::Config)?;
+    let config = if found.is_ok() { host.config(&stored.in_force) } else { host.waiting_config(&stored.in_force) };
+    let config = config.map_err(Failure::Config)?;
     let start = match found {
         Err(why) => {
             tracing::debug!("{} {why}", host.state_dir().join(StoredSettings::FILE).display());
@@ -133,7 +131,6 @@ async fn take_lock(config: &Config) -> Result<Option<Lock>, Failure> {
                 if !std::mem::replace(&mut has_said, true) {
                     tracing::warn!("the pod waits: {held}");
                 }
-                tokio::time::sleep(LOCK_RETRY).await;
             }
             taken => return taken.map(Some),
         }

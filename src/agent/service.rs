@@ -61,7 +61,11 @@ impl Service {
         stopping: watch::Receiver<bool>,
         tasks: &mut Tasks,
     ) -> Result<Ending, Failure> {
-        let mut config = self.host.config(&stored.in_force).map_err(Failure::Config)?;
+        let config = match self.start {
+            Start::Blocked => self.host.waiting_config(&stored.in_force),
+            Start::New | Start::Running => self.host.config(&stored.in_force),
+        };
+        let mut config = config.map_err(Failure::Config)?;
         let installed = Installed::hold_off_defaults(&mut config).await.map_err(Failure::Other)?;
         let (config, health) = (Rc::new(config), Rc::new(Health::default()));
         if let Some(listener) = &self.metrics {

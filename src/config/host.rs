@@ -13,8 +13,9 @@ use super::place::{KUBELET_KUBECONFIG, Place};
 use super::pod_setup::PodSetup;
 use super::settings::Settings;
 use super::types::{Config, DEFAULT_STATE_DIR};
+use super::validate::{self, HostFacts};
 use super::values::flatten;
-use super::{DEFAULT_FILE, controller, validate};
+use super::{DEFAULT_FILE, controller};
 use crate::base::text::join;
 use crate::cloud;
 
@@ -38,17 +39,17 @@ pub struct HostSettings {
     settings: Settings,
     /// The keys that the file or a flag has.
     named: BTreeSet<String>,
-    is_default_worker: bool,
-    /// By the firmware's strings. A config with a mode goes only by its `cloudProvider`.
-    is_on_cloud: bool,
+    facts: HostFacts,
 }
 
 impl HostSettings {
     /// Only a file that was named must exist. Blocks.
     pub fn load(file: Option<&Path>, flags: &ArgMatches) -> Result<HostSettings, String> {
         let (settings, named) = file::load(file, DEFAULT_FILE, flags)?;
-        let host = HostSettings::new(settings, named, Place::find()?)?;
-        Ok(HostSettings { is_on_cloud: host.is_default_worker && cloud::detect().is_some(), ..host })
+        let mut host = HostSettings::new(settings, named, Place::find()?)?;
+        // A config with a mode goes only by its `cloudProvider`.
+        host.facts.is_on_cloud = host.is_default_worker() && cloud::detect().is_some();
+        Ok(host)
     }
 
     pub fn of_file(bytes: &[u8], place: Place) -> Result<HostSettings, String> {
@@ -77,7 +78,8 @@ impl HostSettings {
         if is_default_worker {
             settings.mode = Some(Mode::Kubelet);
         }
-        Ok(HostSettings { settings, named, is_default_worker, is_on_cloud: false })
+        let facts = HostFacts { is_default_worker, expects_range: is_default_worker, is_on_cloud: false };
+        Ok(HostSettings { settings, named, facts })
     }
 
     pub fn state_dir(&self) -> &Path {
@@ -85,7 +87,7 @@ impl HostSettings {
     }
 
     pub fn is_default_worker(&self) -> bool {
-        self.is_default_worker
+        self.facts.is_default_worker
     }
 
     pub fn log_level(&self) -> Option<super::LogLevel> {
@@ -94,7 +96,7 @@ impl HostSettings {
 
     /// A config that names a mode never does: another plugin may own kubeadm's range.
     pub fn takes_kubeadms_ranges(&self, cluster: &Keys) -> bool {
-        self.is_default_worker && !self.named.contains("clusterCIDR") && !cluster.contains_key("clusterCIDR")
+        self.is_default_worker() && !self.named.contains("clusterCIDR") && !cluster.contains_key("clusterCIDR")
     }
 
     pub fn config(&self, cluster: &ClusterSettings) -> Result<Config, String> {
@@ -107,6 +109,11 @@ impl HostSettings {
                 format!("{why}. The cluster's settings give {}", join(keys.keys(), ", "))
             }
         })
+    }
+
+    /// For a service that only waits for the cluster's settings, which may bring the range that this host's own need.
+    pub fn waiting_config(&self, cluster: &ClusterSettings) -> Result<Config, String> {
+        HostSettings { facts: HostFacts { expects_range: true, ..self.facts }, ..self.clone() }.config(cluster)
     }
 
     /// The cluster's settings that do not count here, as this host names another value.
@@ -148,7 +155,7 @@ impl HostSettings {
         if !keys.is_empty() {
             file::apply(&mut settings, keys)?;
         }
-        validate::validate(settings, self.is_default_worker, self.is_on_cloud, cloud::detect)
+        validate::validate(settings, self.facts, cloud::detect)
     }
 }
 
@@ -197,6 +204,15 @@ mod tests {
         ] {
             let config = host(file, place).config(&ClusterSettings::default()).unwrap();
             assert_eq!((config.mode, config.kubeconfig.to_str().unwrap()), (mode, kubeconfig), "{file}");
+        }
+    }
+
+    #[test]
+    fn settings_that_need_a_range_are_refused_without_one_unless_the_host_is_waiting_for_the_clusters() {
+        for file in ["mode: routes-only", "mode: kubelet\nmasquerade: true", "mode: standalone\nencrypt: require"] {
+            let (host, none) = (host(file, WithoutKubelet), ClusterSettings::default());
+            assert!(host.config(&none).unwrap_err().contains("clusterCIDR"), "{file}");
+            assert_eq!(host.waiting_config(&none).map(|config| config.network), Ok(None), "{file}");
         }
     }
 

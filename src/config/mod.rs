@@ -42,5 +42,5 @@ pub const SIZE_LIMIT: u64 = 256 << 10;
 /// A config file alone, on a machine that has no kubelet and is in no cloud.
 #[cfg(any(test, fuzzing))]
 pub fn parse(bytes: &[u8]) -> Result<Config, String> {
-    validate::validate(file::parse(bytes)?.0, false, false, || None)
+    validate::validate(file::parse(bytes)?.0, validate::HostFacts::default(), || None)
 }

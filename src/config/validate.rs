@@ -22,17 +22,21 @@ const MAX_NAT_EXCEPTIONS: usize = 256;
 /// Each range adds nftables rules that pods' packets pass.
 const MAX_CLUSTER_RANGES: usize = 32;
 
-/// A default worker gets its range later, so it may have settings that need one. `is_on_cloud` is for a host that is
-/// known to be on one, whatever its `cloudProvider`.
-pub fn validate(
-    settings: Settings,
-    is_default_worker: bool,
-    is_on_cloud: bool,
-    detect: fn() -> Option<Provider>,
-) -> Result<Config, String> {
+/// What is known of a host besides its settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HostFacts {
+    pub is_default_worker: bool,
+    /// It gets its range from the cluster later, so it may have settings that need one.
+    pub expects_range: bool,
+    /// By the firmware's strings, whatever its `cloudProvider`.
+    pub is_on_cloud: bool,
+}
+
+pub fn validate(settings: Settings, host: HostFacts, detect: fn() -> Option<Provider>) -> Result<Config, String> {
+    let HostFacts { is_default_worker, expects_range, is_on_cloud } = host;
     let mut addresses = addresses(&settings)?;
     let node = node(&settings, &addresses.cluster_cidrs)?;
-    let awaits_range = is_default_worker && addresses.cluster_cidrs.is_empty();
+    let awaits_range = expects_range && addresses.cluster_cidrs.is_empty();
     if addresses.cluster_cidrs.is_empty() && !awaits_range {
         check_without_cluster_range(&settings, &node)?;
     }

@@ -72,8 +72,14 @@ fn edits_of_the_mtu_the_routing_and_the_range_lose_no_ping() {
         cluster.start_apiserver();
         agents[1].stop();
         n2.sh(&format!("nft flush ruleset; truncate -s 0 {}/*.json", n2.state_dir));
-        let _agent = n2.start_agent("run");
+        let agent = n2.start_agent("run");
         wait("NAT", || n2.run("nft list table inet kube-node-agent").ok());
+
+        // Settings of its own that need the cluster's range are no reason to give up while that is lost.
+        agent.stop();
+        n2.sh(&format!("nft flush ruleset; truncate -s 0 {}/cluster.json", n2.state_dir));
+        let _agent = n2.start_agent("run --mode kubelet --kubeconfig /etc/kubernetes/kubelet.conf --masquerade");
+        wait("NAT with a mode", || n2.run("nft list table inet kube-node-agent").ok());
     })
 }
 
