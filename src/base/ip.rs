@@ -79,10 +79,7 @@ fn decimal(text: &str) -> Option<u8> {
 
 /// The range's second address, with its prefix length, which is its pods' gateway.
 pub fn gateway_of(range: IpNet) -> Option<IpNet> {
-    let address = match range.network() {
-        IpAddr::V4(first) => IpAddr::V4(Ipv4Addr::from_bits(first.to_bits() | 1)),
-        IpAddr::V6(first) => IpAddr::V6(Ipv6Addr::from_bits(first.to_bits() | 1)),
-    };
+    let address = from_bits(range, bits(range.network()) | 1);
     IpNet::new(address, range.prefix_len()).ok().filter(|_| range.contains(&address))
 }
 

@@ -71,6 +71,10 @@ fn dump(kind: libc::c_int, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -
     request(kind, NLM_F_DUMP, family, attributes)
 }
 
+fn deletion(family: libc::c_int, table: &str) -> Request {
+    request(libc::NFT_MSG_DELTABLE, 0, family, &[(NFTA_TABLE, c_string(table))])
+}
+
 fn request(kind: libc::c_int, flags: u16, family: libc::c_int, attributes: &[(u16, Vec<u8>)]) -> Request {
     netfilter(libc::NFNL_SUBSYS_NFTABLES, kind, flags, family, attributes)
 }
@@ -106,7 +110,7 @@ impl Nftables {
     pub fn delete_everywhere(&mut self, name: &str) -> Result<(), Error> {
         use libc::{NFPROTO_ARP, NFPROTO_BRIDGE, NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6, NFPROTO_NETDEV};
         for family in [NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6, NFPROTO_NETDEV, NFPROTO_ARP, NFPROTO_BRIDGE] {
-            match self.transact(vec![request(libc::NFT_MSG_DELTABLE, 0, family, &[(NFTA_TABLE, c_string(name))])]) {
+            match self.transact(vec![deletion(family, name)]) {
                 Err(error) if !error.is(Errno::ENOENT) => return Err(error),
                 _ => {}
             }

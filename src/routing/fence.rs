@@ -27,14 +27,13 @@ pub fn plan(view: &View<'_>, region: IpNet, verdicts: &[RouteVerdict]) -> Fences
     let knows_hosts = !view.local.addresses.is_empty() && !awaits_server;
     let is_in_cluster = |range: &IpNet| view.config.cluster_cidrs.iter().any(|cluster| cluster.contains(range));
     let may_hide_server = |range: &IpNet| view.holds_host(*range) || !is_in_cluster(range);
+    let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
     let wanted = if !is_fenced(view.config) {
         BTreeSet::new()
     } else if knows_hosts && view.service_addresses.is_some() {
-        let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
         clusters.flat_map(|cluster| wanted(view, cluster, region, verdicts)).collect()
     } else {
         // What stands is kept. A fence from a wider cluster range shrinks to the ranges that are left of it.
-        let clusters = view.config.cluster_cidrs.iter().copied().filter(|cluster| ip::overlap(*cluster, region));
         let was_fenced = |cluster: &IpNet| installed.iter().any(|fence| fence.contains(cluster));
         let narrowed = clusters.filter(was_fenced).filter(|cluster| !would_divert(view, &BTreeSet::new(), *cluster));
         installed.iter().copied().chain(narrowed).filter(|range| !may_hide_server(range)).collect()

@@ -7,7 +7,7 @@ use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use super::sets::dump_elements;
 use super::{
     HEADER, NFT_TABLE_F_OWNER, NFTA_CHAIN_NAME, NFTA_RULE_CHAIN, NFTA_TABLE, NFTA_TABLE_FLAGS, Nftables, c_string,
-    dump, request,
+    deletion, dump, request,
 };
 use crate::netlink::socket::{Error, Message, Request, attributes, text};
 
@@ -43,10 +43,6 @@ impl Object {
 /// The writes that replace a shield in one step.
 pub struct TableCopy(Vec<Request>);
 
-fn deletion(table: &str) -> Request {
-    request(libc::NFT_MSG_DELTABLE, 0, libc::NFPROTO_INET, &[(NFTA_TABLE, c_string(table))])
-}
-
 impl Nftables {
     /// This socket then owns the shield.
     pub fn write_shield(&mut self, copy: TableCopy) -> Result<(), Error> {
@@ -54,7 +50,7 @@ impl Nftables {
     }
 
     pub fn delete_shield(&mut self, shield: &str) -> Result<(), Error> {
-        self.transact(vec![deletion(shield)])
+        self.transact(vec![deletion(libc::NFPROTO_INET, shield)])
     }
 
     /// Reads the sets of the `inet` table `table`, and the chains that `is_copied` takes, for the table `shield`.
@@ -62,7 +58,7 @@ impl Nftables {
         let owned = [(NFTA_TABLE, c_string(shield)), (NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER.to_be_bytes().to_vec())];
         let mut batch = Vec::new();
         if self.tables().await?.iter().any(|found| found.family.is_none() && found.name == shield) {
-            batch.push(deletion(shield));
+            batch.push(deletion(libc::NFPROTO_INET, shield));
         }
         batch.push(request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE, libc::NFPROTO_INET, &owned));
 
