@@ -58,6 +58,8 @@ struct Store {
     lease: Option<Value>,
     /// Every event so far. The resource version is their count.
     history: Vec<Bytes>,
+    /// Each object carries the count at its last write, as a real one carries the time.
+    restores: u64,
     watches: Vec<mpsc::UnboundedSender<Bytes>>,
     /// Open, but sent nothing.
     frozen: Vec<mpsc::UnboundedSender<Bytes>>,
@@ -135,6 +137,7 @@ impl FakeServer {
             let mut store = server.store();
             store.nodes = nodes;
             store.history.truncate(changes);
+            store.restores += 1;
             store.watches.clear();
         }
     }
@@ -238,7 +241,7 @@ impl FakeServer {
             sleep(lifetime - LAST_BOOKMARK).await;
             let store = self.store();
             for open in store.watches.iter().filter(|open| store.sends_bookmarks && is_it(open)) {
-                open.send(event("BOOKMARK", &encode_node("", store.history.len()))).ok();
+                open.send(event("BOOKMARK", &encode_node("", store.history.len(), 0))).ok();
             }
         }
         sleep(cut.unwrap_or(LAST_BOOKMARK)).await;
@@ -248,7 +251,7 @@ impl FakeServer {
 
 impl Store {
     fn announce(&mut self, kind: &str, name: &str) {
-        let frame = event(kind, &encode_node(name, self.history.len() + 1));
+        let frame = event(kind, &encode_node(name, self.history.len() + 1, self.restores));
         self.history.push(frame.clone());
         self.watches.retain(|watch| watch.send(frame.clone()).is_ok());
     }
@@ -257,6 +260,7 @@ impl Store {
         let name = node["metadata"]["name"].as_str().unwrap().to_owned();
         self.announce(if self.nodes.contains_key(&name) { "MODIFIED" } else { "ADDED" }, &name);
         node["metadata"]["resourceVersion"] = json!(self.history.len().to_string());
+        node["metadata"]["generation"] = json!(self.restores);
         self.nodes.insert(name.clone(), node);
         found(self.nodes.get(&name))
     }
@@ -310,7 +314,7 @@ impl Store {
         let mut list = field(1, &metadata);
         for (name, node) in nodes.into_iter().skip(start).take(limit) {
             let version = node["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
-            list.extend(field(2, &encode_node(name, version)));
+            list.extend(field(2, &encode_node(name, version, node["metadata"]["generation"].as_u64().unwrap())));
         }
         reply(200, envelope(&list))
     }
@@ -347,7 +351,8 @@ fn refusal(code: u16) -> Reply {
 
 /// A length-delimited protobuf field.
 pub fn field(tag: u8, contents: &[u8]) -> Vec<u8> {
-    let mut bytes = vec![tag << 3 | 2];
+    let mut bytes = Vec::new();
+    prost::encoding::encode_key(tag.into(), prost::encoding::WireType::LengthDelimited, &mut bytes);
     prost::encode_length_delimiter(contents.len(), &mut bytes).unwrap();
     bytes.extend(contents);
     bytes
@@ -357,8 +362,9 @@ fn envelope(object: &[u8]) -> Vec<u8> {
     [b"k8s\0".to_vec(), field(2, object)].concat()
 }
 
-fn encode_node(name: &str, version: usize) -> Vec<u8> {
-    field(1, &[field(1, name.as_bytes()), field(6, version.to_string().as_bytes())].concat())
+fn encode_node(name: &str, version: usize, restores: u64) -> Vec<u8> {
+    let managed_fields = field(17, &field(1, restores.to_string().as_bytes()));
+    field(1, &[field(1, name.as_bytes()), field(6, version.to_string().as_bytes()), managed_fields].concat())
 }
 
 fn event(kind: &str, object: &[u8]) -> Bytes {

@@ -7,6 +7,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use bytes::Bytes;
 use prost::Message;
@@ -21,7 +22,7 @@ const MESSAGE_LIMIT: usize = 1024;
 const NAME_LIMIT: usize = 253;
 
 /// What lists and watches deliver.
-pub trait Object: Message + Default {
+pub trait Object: Message + Default + Hash {
     fn metadata(&self) -> &Metadata;
 
     /// Refuses a name or a resource version that no API server would store, since both are kept in memory.
@@ -42,7 +43,7 @@ pub trait Object: Message + Default {
     }
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 pub struct ConfigMap {
     #[prost(message, required, tag = "1")]
     metadata: Metadata,
@@ -67,7 +68,7 @@ impl ConfigMap {
     }
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 pub struct Node {
     #[prost(message, required, tag = "1")]
     metadata: Metadata,
@@ -77,7 +78,7 @@ pub struct Node {
     status: NodeStatus,
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 pub struct Metadata {
     #[prost(bytes = "bytes", tag = "1")]
     name: Bytes,
@@ -116,14 +117,14 @@ impl ManagedFields {
     }
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 struct Time {
     #[prost(int64, tag = "1")]
     seconds: i64,
 }
 
 /// A map entry, a taint's key and value, or an address's type and text.
-#[derive(Message)]
+#[derive(Hash, Message)]
 struct Pair {
     #[prost(bytes = "bytes", tag = "1")]
     key: Bytes,
@@ -131,7 +132,7 @@ struct Pair {
     value: Bytes,
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 struct Spec {
     #[prost(bytes = "bytes", tag = "3")]
     provider_id: Bytes,
@@ -141,7 +142,7 @@ struct Spec {
     pod_cidrs: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 struct NodeStatus {
     #[prost(message, repeated, tag = "4")]
     conditions: Vec<Condition>,
@@ -149,7 +150,7 @@ struct NodeStatus {
     addresses: Vec<Pair>,
 }
 
-#[derive(Message)]
+#[derive(Hash, Message)]
 pub struct Condition {
     #[prost(bytes = "bytes", tag = "1")]
     kind: Bytes,

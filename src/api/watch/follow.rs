@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::lifetime::{GRACE, Lifetime};
-use super::list::{check_count, count, in_protobuf, list, version_of};
+use super::list::{check_count, count, in_protobuf, last_change, list};
 use super::position::{Change, Check, Interruption, Position, has_reached};
 use super::selection::Selection;
 use super::stream::{Kind, Stop, Stream, change_of};
@@ -120,7 +120,7 @@ pub async fn follow_as<O: Object, T>(
 ) {
     let _clear_on_return = ScopedConcern { health: &api.health, subject };
     let lag_concern = ScopedConcern { health: &api.health, subject: &format!("changes to {subject}") };
-    let out_of_date = format!("{subject} may be out of date, and is being read again");
+    let out_of_date = format!("{subject} may be out of date, so the API server is being asked again");
     // A list of peers may replace that of another follower, which has stopped, so it starts out as behind.
     let (is_behind, lag) = watch::channel(!matches!(selection, Selection::Node(_)));
     let (backoff, lifetime) = (Backoff::for_api(), Lifetime::default());
@@ -224,7 +224,7 @@ impl<O: Object, T> Follower<'_, O, T> {
     }
 
     /// Whether the server has reached `version`, and holds what the last list did. A restore that undid a write takes
-    /// away the newest object's version, and one that undid a deletion changes the count.
+    /// away the newest change, and one that undid a deletion changes the count.
     async fn matches_last_list(&self, version: &str, newest: Option<Change>) -> Result<bool, Error> {
         // The list of one Node is the cheaper, and may be all that this identity may read.
         if let Selection::Node(_) = self.selection {
@@ -236,7 +236,7 @@ impl<O: Object, T> Follower<'_, O, T> {
             return Ok(false);
         }
         let Some(newest) = newest else { return Ok(true) };
-        Ok(version_of::<O>(self.api, self.selection, &newest.name).await? == Some(newest.version))
+        Ok(last_change::<O>(self.api, self.selection, &newest.name).await? == Some(newest))
     }
 
     fn note_count(&mut self, count: usize) {

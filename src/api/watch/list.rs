@@ -4,7 +4,9 @@ use bytes::BytesMut;
 use http::{HeaderValue, Request, header};
 use kube::api::ListParams;
 
+use super::position::Change;
 use super::selection::{NODE_LIMIT, Selection};
+use super::stream::change_of;
 use crate::api::client::{Api, Built, Limits, REPLY_DEADLINE};
 use crate::api::error::Error;
 use crate::api::wire::{self, Object};
@@ -59,10 +61,10 @@ pub async fn count_nodes(api: &Api) -> Result<Option<usize>, Error> {
     Ok(count(api, Selection::Nodes).await?.0)
 }
 
-/// The resource version of one object in the selection's collection.
-pub async fn version_of<O: Object>(api: &Api, selection: Selection<'_>, name: &str) -> Result<Option<String>, Error> {
+/// The last change to one object in the selection's collection.
+pub async fn last_change<O: Object>(api: &Api, selection: Selection<'_>, name: &str) -> Result<Option<Change>, Error> {
     let only = Selection::Node(name).first_page();
-    Ok(list_with(api, selection, only, O::resource_version).await?.0.pop())
+    Ok(list_with(api, selection, only, |object: &O| change_of(object)).await?.0.pop())
 }
 
 /// Also returns the resource version of the list.

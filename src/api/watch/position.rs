@@ -4,11 +4,14 @@
 //! starts one event early, and that event must come again. If none has come since the list, the server's objects are
 //! compared with the list instead.
 
-/// An object's name and resource version.
+/// An object as one write left it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub name: String,
     pub version: String,
+    /// Of its contents, which include the times of its writes. After a restore, clients repeat their lost writes, so
+    /// the same object may well get the same version again.
+    pub digest: u64,
 }
 
 /// The last change that was delivered, and the resource version from which a watch would bring it first.

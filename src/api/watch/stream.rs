@@ -1,5 +1,6 @@
 //! The events of one open watch, and why it stopped.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -47,7 +48,8 @@ pub enum Kind {
 }
 
 pub fn change_of(node: &impl Object) -> Change {
-    Change { name: node.name().into_owned(), version: node.resource_version() }
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(node);
+    Change { name: node.name().into_owned(), version: node.resource_version(), digest }
 }
 
 pub struct Stream<'a, F> {

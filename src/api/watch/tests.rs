@@ -194,6 +194,9 @@ fn a_broken_watch_goes_on_only_where_the_server_shows_the_same_past() {
         ("", "+a +b", "", "listed 2"),
         ("", "+a +b", "+c +d", "listed 4"),
         ("", "+a +b", "+b +c +d", "listed 5"),
+        // It has written the same object again, and that happened to get the same version.
+        ("", "+a +b", "+c +b", "listed 4"),
+        ("+a +b", "", "+c +b", "listed 4"),
         // With no change to replay, its version tells, or the count, or the newest object.
         ("9", "", "+n0", "listed 2"),
         ("-n0", "", "9", "listed 2"),
