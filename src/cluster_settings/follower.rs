@@ -75,7 +75,7 @@ impl<C: Cluster> Follower<C> {
         }
         let mut backoff = Backoff::for_api();
         let mut unused_since: Option<(ClusterSettings, Instant)> = None;
-        let (started, mut has_read) = (Instant::now(), false);
+        let (started, mut has_read, mut is_asked) = (Instant::now(), false, false);
         loop {
             let pause = match self.pass(&mut unused_since).await {
                 Ok(Outcome::Restart(next)) => return self.adopt(next).await,
@@ -86,6 +86,7 @@ impl<C: Cluster> Follower<C> {
                 Ok(outcome) => {
                     let is_first = !std::mem::replace(&mut has_read, true);
                     self.start = Start::Running;
+                    backoff.reset();
                     self.report(&outcome);
                     match outcome {
                         // Peers become ready for a step at the same moment, so these are spread by chance.
@@ -96,6 +97,11 @@ impl<C: Cluster> Follower<C> {
                 }
                 Err(error) if has_read => {
                     tracing::debug!("cannot read the cluster's settings: {error}");
+                    // Only a signalled reading is repeated early, or an outage would bring all agents into phase.
+                    if is_asked {
+                        self.cluster.pause(&mut backoff, &error).await;
+                        continue;
+                    }
                     jittered(INTERVAL, 0.1)
                 }
                 Err(error) => {
@@ -106,7 +112,7 @@ impl<C: Cluster> Follower<C> {
                     continue;
                 }
             };
-            timeout(pause, self.reread.notified()).await.ok();
+            is_asked = timeout(pause, self.reread.notified()).await.is_ok();
         }
     }
 

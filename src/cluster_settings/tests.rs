@@ -128,6 +128,7 @@ struct Scripted {
     running: RefCell<StoredSettings>,
     starts: RefCell<Vec<Instant>>,
     requests: Cell<usize>,
+    reread: Rc<tokio::sync::Notify>,
     warnings: watch::Sender<Option<Vec<Warning>>>,
     state: Scratch,
 }
@@ -166,6 +167,7 @@ impl Scripted {
             running: RefCell::default(),
             starts: RefCell::default(),
             requests: Cell::new(0),
+            reread: Rc::default(),
             warnings: watch::Sender::default(),
             state: Scratch::new(),
         });
@@ -188,7 +190,7 @@ impl Scripted {
                 readiness: Readiness::new(health.clone(), "settings"),
                 health,
                 warnings: self.warnings.clone(),
-                reread: Rc::default(),
+                reread: self.reread.clone(),
             };
             self.running.replace(follower.run().await);
             self.starts.borrow_mut().push(Instant::now());
@@ -310,6 +312,20 @@ fn an_outage_that_begins_with_an_edit_only_delays_it() {
         script.is_down.set(false);
         pass(MINUTE).await;
         assert_eq!((script.value("mtu").as_str(), script.reasons().len()), ("1400", 0));
+    })
+}
+
+#[test]
+fn a_signal_during_an_outage_is_obeyed_when_that_ends() {
+    with_paused_time(async {
+        let script = Scripted::start(SettingsText::NoConfigMap).await;
+        script.is_down.set(true);
+        script.edit("mtu: 1400");
+        script.reread.notify_one();
+        pass(Duration::from_secs(5)).await;
+        script.is_down.set(false);
+        pass(Duration::from_secs(10)).await;
+        assert_eq!(script.value("mtu"), "1400");
     })
 }
 

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use lab::*;
 
-use super::fleet::{CROWD, FOREIGN_ROUTES, Fleet, HOSTLESS_LABEL, OWN_LABEL, PROBE_PORT, SIZE, is_far, is_standalone};
+use super::fleet::{
+    CROWD, EDITED_RANGE, FOREIGN_ROUTES, Fleet, HOSTLESS_LABEL, LOW_MTU, OWN_LABEL, PROBE_PORT, SIZE, is_far,
+    is_standalone,
+};
 use super::reports;
 
 const POLL: Duration = Duration::from_millis(400);
@@ -71,6 +74,7 @@ pub fn converge(fleet: &mut Fleet, budgets: Budgets, start: Instant) -> Duration
         records(fleet)?;
         packets(fleet)?;
         translation(fleet)?;
+        settings(fleet)?;
         readiness(fleet)
     })
 }
@@ -251,6 +255,19 @@ fn translation(fleet: &Fleet) -> Verdict {
         missing.remove(&from.ip().to_canonical().to_string());
     }
     missing.into_iter().next().map_or(Ok(()), |(own, member)| Err((member, format!("no datagram came from {own}"))))
+}
+
+/// Each agent has followed the last edit of the range and of the MTU.
+fn settings(fleet: &Fleet) -> Verdict {
+    for (member, host) in fleet.hosts.iter().enumerate() {
+        let mut fences = host.fences();
+        fences.retain(|fence| EDITED_RANGE.contains(&fence.as_str()));
+        let mtu = host.run("cat /sys/class/net/kube-vxlan4/mtu").stdout;
+        if fences != [fleet.settings.edited_range()] || (mtu.trim() == LOW_MTU) != fleet.settings.has_low_mtu {
+            return Err((member, format!("it has not followed the edit, but has the fences {fences:?} and MTU {mtu}")));
+        }
+    }
+    Ok(())
 }
 
 fn readiness(fleet: &Fleet) -> Verdict {

@@ -33,6 +33,7 @@ pub const IPV4_RANGES: &str = "10.244.0.0/16, 10.129.0.0/16";
 pub const IPV6_RANGES: &str = "fd00:244::/48, fd00:99::/48";
 /// A further range, narrow and wide.
 pub const EDITED_RANGE: [&str; 2] = ["10.99.0.0/16", "10.98.0.0/15"];
+pub const LOW_MTU: &str = "1400";
 
 /// Routes of another daemon's, inside the cluster ranges and outside. Nothing in the run touches their link.
 pub const FOREIGN_ROUTES: [&str; 5] = [
@@ -63,12 +64,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn edited_range(&self) -> &'static str {
+        EDITED_RANGE[usize::from(self.has_wide_range)]
+    }
+
     pub fn text(&self) -> String {
         format!(
             "clusterCIDR: {IPV4_RANGES}, {}, {IPV6_RANGES}\npodRanges: {POD_RANGES}\nrouting: {}\n{}",
-            EDITED_RANGE[usize::from(self.has_wide_range)],
+            self.edited_range(),
             if self.tunnels_all { "vxlan" } else { "auto" },
-            if self.has_low_mtu { "mtu: 1400\n" } else { "" }
+            if self.has_low_mtu { format!("mtu: {LOW_MTU}\n") } else { String::new() }
         )
     }
 }
