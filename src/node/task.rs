@@ -142,10 +142,11 @@ impl NodeTask {
         };
         let seen_version = match event {
             None => return false,
-            Some(NodeEvent::Listed(mut versions)) => {
-                // A new list often follows a restart of the server, which may be an upgrade.
+            Some(NodeEvent::Listed(_)) => {
+                // A new list often follows a restart of the server, which may be an upgrade. It may also follow a
+                // restore of etcd, after which the same version can stand for other contents.
                 self.server_version.forget_unless_recent();
-                versions.pop()
+                return true;
             }
             Some(NodeEvent::Changed(version)) => Some(version),
             Some(NodeEvent::Deleted(_)) => None,
