@@ -28,6 +28,8 @@ const SUBJECT: &str = "the source of peers";
 const EVENTS_IN_FLIGHT: usize = 64;
 /// With more Nodes than this to poll, a watch on all Nodes is cheaper.
 const MAX_POLLED: usize = 32;
+/// Too few for their reads alone to pass for a reason to watch all Nodes.
+const BACKLOG_BATCH: usize = MAX_POLLED / 2;
 const COUNT_INTERVAL: Duration = Duration::from_secs(600);
 /// The time that the watches get to deliver a Node that was just created or deleted, before Nodes are counted again.
 const RECOUNT_DELAY: Duration = Duration::from_secs(5);
@@ -88,6 +90,13 @@ impl WatchQueues {
             Some(event) = self.nodes.recv() => Some(WatchEvent::Nodes(event)),
             else => None,
         }
+    }
+
+    /// A backlog often has several events about one Node, which is read only once if they are taken together.
+    fn backlog(&mut self) -> impl Iterator<Item = WatchEvent> {
+        let records = std::iter::from_fn(|| self.records.try_recv().ok()).map(WatchEvent::Records);
+        let nodes = std::iter::from_fn(|| self.nodes.try_recv().ok()).map(WatchEvent::Nodes);
+        records.chain(nodes).take(BACKLOG_BATCH)
     }
 
     fn is_empty(&self) -> bool {
@@ -310,6 +319,7 @@ impl PeerSource {
                 }
             }
             publish(is_busy, true);
+            queues.backlog().try_for_each(|event| self.note(table, event))?;
             self.send_changes(table).await?;
             publish(is_busy, !queues.is_empty());
         }
