@@ -124,8 +124,8 @@ impl FakeServer {
 
     pub fn delete_node(&self, name: &str) {
         let mut store = self.store();
-        if store.nodes.remove(name).is_some() {
-            store.announce("DELETED", name);
+        if let Some(node) = store.nodes.remove(name) {
+            store.announce("DELETED", name, node["metadata"]["generation"].as_u64().unwrap());
         }
     }
 
@@ -250,15 +250,15 @@ impl FakeServer {
 }
 
 impl Store {
-    fn announce(&mut self, kind: &str, name: &str) {
-        let frame = event(kind, &encode_node(name, self.history.len() + 1, self.restores));
+    fn announce(&mut self, kind: &str, name: &str, restores: u64) {
+        let frame = event(kind, &encode_node(name, self.history.len() + 1, restores));
         self.history.push(frame.clone());
         self.watches.retain(|watch| watch.send(frame.clone()).is_ok());
     }
 
     fn put(&mut self, mut node: Value) -> Reply {
         let name = node["metadata"]["name"].as_str().unwrap().to_owned();
-        self.announce(if self.nodes.contains_key(&name) { "MODIFIED" } else { "ADDED" }, &name);
+        self.announce(if self.nodes.contains_key(&name) { "MODIFIED" } else { "ADDED" }, &name, self.restores);
         node["metadata"]["resourceVersion"] = json!(self.history.len().to_string());
         node["metadata"]["generation"] = json!(self.restores);
         self.nodes.insert(name.clone(), node);

@@ -271,9 +271,11 @@ impl<O: Object, T> Follower<'_, O, T> {
         let mut stream = Stream::new(api, body, ends_at, cut_off);
         match check {
             Check::None => {}
-            Check::Replay(change) => {
-                stream.expect::<O>(&change).await?;
-                position.note_replayed(change);
+            Check::Replay(changes) => {
+                for change in &changes {
+                    stream.expect::<O>(change).await?;
+                }
+                position.note_replayed();
             }
             Check::Compare(newest) => {
                 if !self.matches_last_list(&from, newest).await? {

@@ -1,22 +1,26 @@
 //! How far a watch has got, and how to detect that etcd was restored from a backup meanwhile. Pure.
 //!
 //! After a restore the server accepts a watch from any resource version, with no error. So after a break the watch
-//! starts one event early, and that event must come again. If none has come since the list, the server's objects are
+//! starts a few events early, and those must come again. If none has come since the list, the server's objects are
 //! compared with the list instead.
+
+use std::collections::VecDeque;
+
+/// One is not enough: clients repeat the writes that a restore undid, and one of those may get its old version again.
+const REPLAYED_EVENTS: usize = 3;
 
 /// An object as one write left it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub name: String,
     pub version: String,
-    /// Of its contents, which include the times of its writes. After a restore, clients repeat their lost writes, so
-    /// the same object may well get the same version again.
+    /// Of its contents. A Node's include the times of its writes, so a repeated write has another.
     pub digest: u64,
 }
 
-/// The last change that was delivered, and the resource version from which a watch would bring it first.
+/// A change that was delivered, and the resource version from which a watch would bring it first.
 #[derive(Debug)]
-struct LastEvent {
+struct PastEvent {
     from: String,
     change: Change,
 }
@@ -25,7 +29,7 @@ struct LastEvent {
 pub struct Position {
     /// The resource version up to which everything has been delivered.
     reached: String,
-    last_event: Option<LastEvent>,
+    last_events: VecDeque<PastEvent>,
     /// Of the list's objects, the one that was written last.
     newest: Option<Change>,
     interruption: Interruption,
@@ -45,8 +49,8 @@ pub enum Interruption {
 #[derive(Debug, PartialEq)]
 pub enum Check {
     None,
-    /// The first event must be this one.
-    Replay(Change),
+    /// The first events must be these.
+    Replay(Vec<Change>),
     /// The server must still hold the list's objects, of which this was the newest.
     Compare(Option<Change>),
     /// Only a new list will do.
@@ -60,15 +64,17 @@ pub fn has_reached(version: &str, other: &str) -> bool {
 
 impl Position {
     pub fn listed_at(version: String, newest: Option<Change>) -> Position {
-        Position { reached: version, last_event: None, newest, interruption: Interruption::None }
+        Position { reached: version, last_events: VecDeque::new(), newest, interruption: Interruption::None }
     }
 
     /// The resource version at which the next watch starts, and its check.
     pub fn start(&self) -> (String, Check) {
         let from = self.reached.clone();
-        match (self.interruption, &self.last_event) {
+        match (self.interruption, self.last_events.front()) {
             (Interruption::None, _) => (from, Check::None),
-            (_, Some(last)) => (last.from.clone(), Check::Replay(last.change.clone())),
+            (_, Some(first)) => {
+                (first.from.clone(), Check::Replay(self.last_events.iter().map(|it| it.change.clone()).collect()))
+            }
             (Interruption::Connection, None) => (from, Check::Compare(self.newest.clone())),
             (Interruption::Server, None) => (from, Check::Relist),
         }
@@ -82,14 +88,19 @@ impl Position {
         self.interruption = Interruption::None;
     }
 
-    pub fn note_replayed(&mut self, change: Change) {
-        self.reached = change.version;
+    pub fn note_replayed(&mut self) {
+        if let Some(last) = self.last_events.back() {
+            self.reached = last.change.version.clone();
+        }
         self.interruption = Interruption::None;
     }
 
     pub fn note_change(&mut self, change: Change) {
         let from = std::mem::replace(&mut self.reached, change.version.clone());
-        self.last_event = Some(LastEvent { from, change });
+        if self.last_events.len() == REPLAYED_EVENTS {
+            self.last_events.pop_front();
+        }
+        self.last_events.push_back(PastEvent { from, change });
     }
 
     pub fn note_bookmark(&mut self, version: String) {

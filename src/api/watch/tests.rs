@@ -197,6 +197,7 @@ fn a_broken_watch_goes_on_only_where_the_server_shows_the_same_past() {
         // It has written the same object again, and that happened to get the same version.
         ("", "+a +b", "+c +b", "listed 4"),
         ("+a +b", "", "+c +b", "listed 4"),
+        ("", "+a -n0", "+c -n0", "listed 2"),
         // With no change to replay, its version tells, or the count, or the newest object.
         ("9", "", "+n0", "listed 2"),
         ("-n0", "", "9", "listed 2"),
