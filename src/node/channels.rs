@@ -34,13 +34,15 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Waits for any input to change. If that is the watch, returns its latest event: only that one counts, so
-    /// that the echoes of our own writes cost no request.
+    /// Waits for any input to change. If that is the watch, returns a new list, or else its latest event: only that
+    /// one counts, so that the echoes of our own writes cost no request.
     pub(super) async fn changed(&mut self) -> Option<NodeEvent<String>> {
         tokio::select! {
             Some(mut latest) = self.versions.recv() => {
                 while let Ok(later) = self.versions.try_recv() {
-                    latest = later;
+                    if !matches!(latest, NodeEvent::Listed(_)) {
+                        latest = later;
+                    }
                 }
                 Some(latest)
             }
