@@ -34,7 +34,8 @@ use clap::{Args, Command, FromArgMatches, Subcommand};
 
 use crate::api::Token;
 use crate::base::failure::Failure;
-use crate::base::{pod, store};
+use crate::base::pod;
+use crate::base::store::{self, Stored};
 use crate::config::{self, Config, ControllerConfig, HostSettings, Keys, LogLevel, StoredSettings};
 use crate::host::Installed;
 use crate::{agent, cni};
@@ -235,8 +236,14 @@ async fn perform(
 /// With the cluster's settings as the service last had them.
 async fn with_stored_settings(host: &Result<HostSettings, Failure>) -> Result<Config, Failure> {
     let host = host.as_ref().map_err(|failure| Failure::Config(failure.to_string()))?;
-    let stored: StoredSettings = store::load(host.state_dir()).await.unwrap_or_default();
-    host.config(&stored.in_force).map_err(Failure::Config)
+    let config = match store::try_load::<StoredSettings>(host.state_dir()).await {
+        Ok(stored) => host.config(&stored.unwrap_or_default().in_force),
+        Err(why) => {
+            tracing::warn!("ignoring {}, which {why}", host.state_dir().join(StoredSettings::FILE).display());
+            host.waiting_config(&Default::default())
+        }
+    };
+    config.map_err(Failure::Config)
 }
 
 fn on_one_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

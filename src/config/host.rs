@@ -111,7 +111,7 @@ impl HostSettings {
         })
     }
 
-    /// For a service that only waits for the cluster's settings, which may bring the range that this host's own need.
+    /// For the time until the cluster's settings are known. They may bring the range that this host's own need.
     pub fn waiting_config(&self, cluster: &ClusterSettings) -> Result<Config, String> {
         HostSettings { facts: HostFacts { expects_range: true, ..self.facts }, ..self.clone() }.config(cluster)
     }

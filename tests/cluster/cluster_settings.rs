@@ -78,7 +78,9 @@ fn edits_of_the_mtu_the_routing_and_the_range_lose_no_ping() {
         // Settings of its own that need the cluster's range are no reason to give up while that is lost.
         agent.stop();
         n2.sh(&format!("nft flush ruleset; truncate -s 0 {}/cluster.json", n2.state_dir));
-        let _agent = n2.start_agent("run --mode kubelet --kubeconfig /etc/kubernetes/kubelet.conf --masquerade");
+        let settings = "--mode kubelet --kubeconfig /etc/kubernetes/kubelet.conf --masquerade";
+        assert!(n2.run_agent(&format!("addresses {settings}")).ok());
+        let _agent = n2.start_agent(&format!("run {settings}"));
         wait("NAT with a mode", || n2.run("nft list table inet kube-node-agent").ok());
     })
 }
