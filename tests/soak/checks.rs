@@ -257,13 +257,14 @@ fn translation(fleet: &Fleet) -> Verdict {
     missing.into_iter().next().map_or(Ok(()), |(own, member)| Err((member, format!("no datagram came from {own}"))))
 }
 
-/// Each agent has followed the last edit of the range and of the MTU.
+/// Each agent has followed the last edit of the MTU, and each worker that of the range.
 fn settings(fleet: &Fleet) -> Verdict {
     for (member, host) in fleet.hosts.iter().enumerate() {
         let mut fences = host.fences();
         fences.retain(|fence| EDITED_RANGE.contains(&fence.as_str()));
         let mtu = host.run("cat /sys/class/net/kube-vxlan4/mtu").stdout;
-        if fences != [fleet.settings.edited_range()] || (mtu.trim() == LOW_MTU) != fleet.settings.has_low_mtu {
+        let range = if is_standalone(member) { EDITED_RANGE[0] } else { fleet.settings.edited_range() };
+        if fences != [range] || (mtu.trim() == LOW_MTU) != fleet.settings.has_low_mtu {
             return Err((member, format!("it has not followed the edit, but has the fences {fences:?} and MTU {mtu}")));
         }
     }
