@@ -21,7 +21,7 @@ const UNKNOWN: [&str; 4] = ["10.244.99.2", "10.99.99.2", "fd00:244:0:99::2", "fd
 /// Where one member was when the cluster last converged.
 struct Target {
     pod: [IpAddr; 2],
-    /// For each of its tunnels, the host's address and a datagram for the pod.
+    /// For each of its tunnels, the host's address and a datagram for the pod, which holds the member's number.
     forgeries: [(IpAddr, Vec<u8>); 2],
 }
 
@@ -40,7 +40,8 @@ fn targets(fleet: &Fleet) -> Vec<Target> {
         let (IpAddr::V4(from), IpAddr::V4(to)) = (pod_of(member + 1)[0], pod_of(member)[0]) else { unreachable!() };
         let forgeries = [0, 1].map(|family| {
             let block = fleet.members[member].blocks[family].parse::<IpNet>().unwrap().network();
-            (fleet.addresses(member)[family].parse().unwrap(), tunnelled_datagram(block, from, to, VICTIM_PORT, ""))
+            let datagram = tunnelled_datagram(block, from, to, VICTIM_PORT, &member.to_string());
+            (fleet.addresses(member)[family].parse().unwrap(), datagram)
         });
         Target { pod: pod_of(member), forgeries }
     };
@@ -53,8 +54,12 @@ fn socket_on(host: &Host, port: u16) -> UdpSocket {
     socket
 }
 
-fn drain(socket: &UdpSocket) -> usize {
-    std::iter::from_fn(|| socket.recv(&mut []).ok()).count()
+/// The members through whose tunnels forgeries have come. One whose block has gone to another Node passes them on.
+fn drain(victim: &UdpSocket) -> Vec<usize> {
+    let mut buffer = [0; 8];
+    let next =
+        || victim.recv(&mut buffer).ok().map(|length| String::from_utf8_lossy(&buffer[..length]).parse().unwrap());
+    std::iter::from_fn(next).collect()
 }
 
 impl Traffic {
@@ -65,7 +70,7 @@ impl Traffic {
             let peer = socket_on(&fleet.hosts[(member + 1) % SIZE], 0);
             for (host, forgery) in &target.forgeries {
                 peer.send_to(forgery, (*host, TUNNEL_PORT)).unwrap();
-                wait("a forgery to arrive when a peer sends it", || drain(&victims[member]) > 0);
+                wait("a forgery to arrive when a peer sends it", || drain(&victims[member]).contains(&member));
             }
         }
         fleet.network.router.sh(&format!(
@@ -104,13 +109,14 @@ impl Traffic {
     pub fn check(&self, fleet: &Fleet, damage: &Damage) {
         let seen =
             fleet.network.router.sh("nft list table inet tap; nft 'flush set inet tap v4; flush set inet tap v6'");
+        let entered = Vec::from_iter(self.victims.iter().flat_map(drain));
         for member in 0..SIZE {
             if seen.contains(&self.macs[member]) && !damage.flushed_fences_on.contains(&member) {
                 fleet.fail(member, &format!("from {}, packets reached the gateway:\n{seen}", self.macs[member]));
             }
             let was_open = damage.flushed_tables_on.contains(&member) && damage.killed.contains(&member);
-            if drain(&self.victims[member]) > 0 && !was_open {
-                fleet.fail(member, "a stranger's packets reached its pod through the tunnel");
+            if entered.contains(&member) && !was_open {
+                fleet.fail(member, "a stranger's packets reached a pod through its tunnel");
             }
         }
         *self.targets.lock().unwrap() = targets(fleet);
