@@ -17,7 +17,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::peer::Peer;
 use super::record::ParsedRecord;
 use super::stored::StoredPeers;
-use super::table::PeerTable;
+use super::table::{PeerTable, SeenNode};
+use crate::api::wire::Object;
 use crate::api::{self, Api, NodeEvent, Selection, wire};
 use crate::base::retry::{Backoff, jittered, until};
 use crate::base::{publish, store};
@@ -75,12 +76,12 @@ enum Fallback {
 /// The events of the two watches that are not yet in the table.
 struct WatchQueues {
     records: mpsc::Receiver<NodeEvent<ParsedRecord>>,
-    nodes: mpsc::Receiver<NodeEvent<Rc<Peer>>>,
+    nodes: mpsc::Receiver<NodeEvent<SeenNode>>,
 }
 
 enum WatchEvent {
     Records(NodeEvent<ParsedRecord>),
-    Nodes(NodeEvent<Rc<Peer>>),
+    Nodes(NodeEvent<SeenNode>),
 }
 
 impl WatchQueues {
@@ -106,6 +107,10 @@ impl WatchQueues {
 
 fn peer_of(node: &wire::Node) -> Rc<Peer> {
     Rc::new(Peer::from_node(node))
+}
+
+fn seen(node: &wire::Node) -> SeenNode {
+    SeenNode { peer: peer_of(node), version: node.resource_version().parse().unwrap_or_default() }
 }
 
 fn remember(known: &mut BTreeMap<Rc<str>, Rc<Peer>>, event: &NodeEvent<Rc<Peer>>) {
@@ -193,7 +198,7 @@ impl PeerSource {
             () = self.await_records(pause, size.subscribe(), labels.subscribe()) => {}
         }
         let mut table = PeerTable::default();
-        table.note_nodes(NodeEvent::Listed(known.into_values().collect()), Instant::now());
+        known.into_values().for_each(|peer| table.note_watched(peer, Instant::now()));
         table
     }
 
@@ -241,7 +246,7 @@ impl PeerSource {
         let mut selection = unrecorded.subscribe();
         let follow_nodes = async {
             if let Ok(Some(selection)) = selection.wait_for(Option::is_some).await.map(|known| *known) {
-                api::follow(&api, selection, peer_of, node_sender).await;
+                api::follow(&api, selection, seen, node_sender).await;
             }
         };
         let (is_busy, lag) = watch::channel(false);
@@ -377,7 +382,7 @@ impl PeerSource {
     }
 
     async fn read_one(&self, table: &mut PeerTable, name: &Rc<str>, now: Instant) {
-        let node = self.retry(async || api::list(&self.api, Selection::Node(name), peer_of).await).await.0.pop();
+        let node = self.retry(async || api::list(&self.api, Selection::Node(name), seen).await).await.0.pop();
         let problem = if node.is_some() {
             "is missing or differs from the Node"
         } else {
@@ -389,7 +394,7 @@ impl PeerSource {
     }
 
     async fn read_all(&self, table: &mut PeerTable) {
-        let list = async || api::list(&self.api, Selection::Nodes, |node| table.compact(peer_of(node))).await;
+        let list = async || api::list(&self.api, Selection::Nodes, |node| table.compact(seen(node))).await;
         let (nodes, _) = self.retry(list).await;
         table.note_all_read(nodes, Instant::now());
     }

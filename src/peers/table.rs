@@ -42,6 +42,15 @@ pub struct PeerTable {
 struct Entry {
     record: Option<Rc<Peer>>,
     node: NodeState,
+    /// The Node's resource version when it was last read, or 0 if the watch has brought it since.
+    read_version: u64,
+}
+
+/// A Node at one resource version.
+#[derive(Clone)]
+pub struct SeenNode {
+    pub peer: Rc<Peer>,
+    pub version: u64,
 }
 
 /// What is known of the Node itself.
@@ -74,12 +83,13 @@ pub struct ListedNode {
     ready: bool,
     has_fault: bool,
     created: i64,
+    version: u64,
 }
 
 impl ListedNode {
-    fn expand(&self) -> Rc<Peer> {
-        let ListedNode { ready, has_fault, created, .. } = *self;
-        Rc::new(Peer { ready, has_fault, created, ..Peer::clone(&self.rest) })
+    fn expand(&self) -> SeenNode {
+        let ListedNode { ready, has_fault, created, version, .. } = *self;
+        SeenNode { peer: Rc::new(Peer { ready, has_fault, created, ..Peer::clone(&self.rest) }), version }
     }
 }
 
@@ -178,24 +188,33 @@ impl PeerTable {
     }
 
     /// From the watch on the Nodes that have no label.
-    pub fn note_nodes(&mut self, event: NodeEvent<Rc<Peer>>, now: Instant) {
+    pub fn note_nodes(&mut self, event: NodeEvent<SeenNode>, now: Instant) {
         match event {
             NodeEvent::Listed(nodes) => {
-                let listed: BTreeSet<&str> = nodes.iter().map(|node| &*node.name).collect();
+                let listed: BTreeSet<&str> = nodes.iter().map(|node| &*node.peer.name).collect();
                 for name in
                     self.names(|name, entry| matches!(entry.node, NodeState::Watched(_)) && !listed.contains(name))
                 {
                     self.note_unwatched(&name, now);
                 }
-                nodes.into_iter().for_each(|node| self.note_nodes(NodeEvent::Changed(node), now));
+                nodes.into_iter().for_each(|node| self.note_watched(node.peer, now));
             }
-            NodeEvent::Changed(node) => {
-                let name = node.name.clone();
-                self.checks.remove(&name);
-                self.edit(&name, now, |entry| entry.node = NodeState::Watched(node));
-            }
-            NodeEvent::Deleted(node) => self.note_unwatched(&node.name, now),
+            // A watch that has lagged brings states which a read has overtaken. A restore of etcd lowers versions too,
+            // so the Node is read again.
+            NodeEvent::Changed(node) if self.was_read_after(&node) => self.schedule_read(&node.peer.name, now),
+            NodeEvent::Changed(node) => self.note_watched(node.peer, now),
+            NodeEvent::Deleted(node) => self.note_unwatched(&node.peer.name, now),
         }
+    }
+
+    fn was_read_after(&self, node: &SeenNode) -> bool {
+        self.entries.get(&node.peer.name).is_some_and(|entry| entry.read_version > node.version)
+    }
+
+    pub fn note_watched(&mut self, peer: Rc<Peer>, now: Instant) {
+        let name = peer.name.clone();
+        self.checks.remove(&name);
+        self.edit(&name, now, |entry| (entry.node, entry.read_version) = (NodeState::Watched(peer), 0));
     }
 
     /// The watch sends the same event for a Node that was labelled and for one that was deleted.
@@ -265,13 +284,16 @@ impl PeerTable {
     }
 
     /// `node` is absent if it does not exist. Returns true once for a record that is wrong in two reads in a row.
-    pub fn note_read(&mut self, name: &Rc<str>, node: Option<Rc<Peer>>, now: Instant) -> bool {
+    pub fn note_read(&mut self, name: &Rc<str>, node: Option<SeenNode>, now: Instant) -> bool {
         if self.entries.get(name).is_some_and(|entry| matches!(entry.node, NodeState::Watched(_))) {
             return false;
         }
         let last = self.checks.remove(name);
-        let is_healthy = node.as_ref().is_some_and(|node| node.ready && !node.has_fault);
-        self.edit(name, now, |entry| entry.node = NodeState::Read(node));
+        let is_healthy = node.as_ref().is_some_and(|node| node.peer.ready && !node.peer.has_fault);
+        self.edit(name, now, |entry| {
+            entry.read_version = node.as_ref().map_or(entry.read_version, |node| node.version);
+            entry.node = NodeState::Read(node.map(|node| node.peer));
+        });
         let Some(entry) = self.entries.get(name) else { return false };
         let agrees = entry.record_agrees();
         let check = match last {
@@ -286,11 +308,11 @@ impl PeerTable {
         !agrees && matches!((last, check), (Some(Check::Reread { delay: FIRST_REREAD, .. }), Check::Reread { .. }))
     }
 
-    pub fn compact(&self, node: Rc<Peer>) -> ListedNode {
-        let Peer { ready, has_fault, created, .. } = *node;
-        let record = self.entries.get(&node.name).and_then(|entry| entry.record.clone());
-        let shared = record.map(|rest| ListedNode { rest, ready, has_fault, created });
-        shared.filter(|it| it.expand() == node).unwrap_or(ListedNode { rest: node, ready, has_fault, created })
+    pub fn compact(&self, SeenNode { peer, version }: SeenNode) -> ListedNode {
+        let Peer { ready, has_fault, created, .. } = *peer;
+        let with_rest = |rest: Rc<Peer>| ListedNode { rest, ready, has_fault, created, version };
+        let shared = self.entries.get(&peer.name).and_then(|entry| entry.record.clone()).map(with_rest);
+        shared.filter(|it| it.expand().peer == peer).unwrap_or_else(|| with_rest(peer))
     }
 
     /// From a list of all Nodes.

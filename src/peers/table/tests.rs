@@ -19,6 +19,8 @@ fn record(node: &Peer) -> ParsedRecord {
 struct Fixture {
     table: PeerTable,
     now: Instant,
+    /// The resource version that the server gives for every Node.
+    version: u64,
     nodes: BTreeMap<Rc<str>, Rc<Peer>>,
     routed: BTreeMap<Rc<str>, Rc<Peer>>,
 }
@@ -33,17 +35,21 @@ impl Fixture {
 
     fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Fixture {
         let (nodes, now) = (nodes.iter().map(|node| (node.name.clone(), node.clone())).collect(), Instant::now());
-        Fixture { table: PeerTable::from_stored(stored, now), now, nodes, routed: BTreeMap::new() }
+        Fixture { table: PeerTable::from_stored(stored, now), now, version: 10, nodes, routed: BTreeMap::new() }
     }
 
-    /// This and the next two return the Nodes that had to be read.
+    /// This and the next three return the Nodes that had to be read.
     fn records(&mut self, event: NodeEvent<ParsedRecord>) -> String {
         self.table.note_records(event, self.now);
         self.pass(0)
     }
 
     fn watch(&mut self, event: NodeEvent<Rc<Peer>>) -> String {
-        self.table.note_nodes(event, self.now);
+        self.watch_at(self.version, event)
+    }
+
+    fn watch_at(&mut self, version: u64, event: NodeEvent<Rc<Peer>>) -> String {
+        self.table.note_nodes(event.map(|peer| SeenNode { peer, version }), self.now);
         self.pass(0)
     }
 
@@ -52,7 +58,8 @@ impl Fixture {
         let mut read: Vec<Rc<str>> = Vec::new();
         while let due @ [_, ..] = &self.table.due(self.now)[..] {
             for name in due {
-                self.table.note_read(name, self.nodes.get(name).cloned(), self.now);
+                let node = self.nodes.get(name).map(|peer| SeenNode { peer: peer.clone(), version: self.version });
+                self.table.note_read(name, node, self.now);
             }
             read.extend_from_slice(due);
             assert!(read.len() < 100, "it reads without end");
@@ -91,6 +98,34 @@ fn a_node_joins_with_no_reading_and_moves_or_leaves_with_one() {
     fixture.nodes.remove("p2");
     assert_eq!(fixture.records(NodeEvent::Deleted(record(&moved))) + &fixture.pass(3600), "p2");
     fixture.assert_true_to_the_nodes("");
+}
+
+#[test]
+fn a_watch_that_catches_up_does_not_take_a_peer_back_behind_what_was_read() {
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
+    let unannounced = Rc::new(Peer { announcement: None, ..Peer::clone(&node(1, 1)) });
+    let registered = Rc::new(Peer { pod_cidrs: Default::default(), ..Peer::clone(&unannounced) });
+    for (version, event) in [
+        (6, NodeEvent::Changed(registered)),
+        (7, NodeEvent::Changed(unannounced)),
+        (8, NodeEvent::Changed(node(1, 1))),
+        (9, NodeEvent::Deleted(node(1, 1))),
+    ] {
+        fixture.watch_at(version, event);
+        fixture.assert_true_to_the_nodes(&format!("at version {version}"));
+    }
+    assert_eq!(fixture.pass(3600), "");
+}
+
+#[test]
+fn a_change_is_followed_though_a_restore_has_lowered_its_version() {
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
+    for (version, range, reads) in [(5, 2, "p1"), (6, 3, "")] {
+        fixture.version = version;
+        fixture.nodes.insert("p1".into(), node(1, range));
+        assert_eq!(fixture.watch(NodeEvent::Changed(node(1, range))), reads);
+        fixture.assert_true_to_the_nodes(&format!("at version {version}"));
+    }
 }
 
 #[test]
@@ -259,6 +294,6 @@ fn after_a_list_of_all_nodes_only_the_one_with_a_wrong_record_is_polled() {
     wide.pod_cidrs = ["0.0.0.0/0".parse().unwrap()].into();
     let (mut table, now) = (PeerTable::default(), Instant::now());
     table.note_records(NodeEvent::Listed(vec![record(&nodes[0]), record(&nodes[1]), record(&wide)]), now);
-    table.note_all_read(nodes.map(|node| table.compact(node)).into(), now);
+    table.note_all_read(nodes.map(|peer| table.compact(SeenNode { peer, version: 1 })).into(), now);
     assert_eq!((table.due(now), table.polled()), (vec![], 1));
 }
