@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-/// With [`GRACE`] and the tolerated lag, this keeps an agent from being ready on a dead watch for 45 s.
-const LONGEST_SECONDS: u32 = 38;
+/// With [`GRACE`] and the 5 s for which a route waits before it moves, a dead watch leaves no route wrong for 45 s.
+const LONGEST_SECONDS: u32 = 35;
 /// How late the end of a watch may arrive.
 pub const GRACE: Duration = Duration::from_secs(4);
 /// A break sooner than this is not taken for a proxy's timeout.
@@ -52,12 +52,12 @@ mod tests {
     #[test]
     fn only_two_breaks_in_a_row_at_one_age_shorten_watches() {
         for (breaks, longest) in [
-            (&[Some(20)][..], 38),
+            (&[Some(20)][..], 35),
             (&[Some(20), Some(20)], 15),
-            (&[Some(20), Some(9)], 38),
-            (&[Some(20), None, Some(20)], 38),
-            (&[Some(1), Some(1)], 38),
-            (&[Some(90), Some(90)], 38),
+            (&[Some(20), Some(9)], 35),
+            (&[Some(20), None, Some(20)], 35),
+            (&[Some(1), Some(1)], 35),
+            (&[Some(90), Some(90)], 35),
         ] {
             let mut lifetime = Lifetime::default();
             for age in breaks {
