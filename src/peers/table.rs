@@ -44,6 +44,8 @@ struct Entry {
     node: NodeState,
     /// The Node's resource version when it was last read, or 0 if the watch has brought it since.
     read_version: u64,
+    /// The version of a watch event that was older than that, until the next read.
+    doubted_version: Option<u64>,
 }
 
 /// A Node at one resource version.
@@ -197,11 +199,14 @@ impl PeerTable {
                 {
                     self.note_unwatched(&name, now);
                 }
-                nodes.into_iter().for_each(|node| self.note_watched(node.peer, now));
+                nodes.into_iter().for_each(|node| self.note_nodes(NodeEvent::Changed(node), now));
             }
-            // A watch that has lagged brings states which a read has overtaken. A restore of etcd lowers versions too,
-            // so the Node is read again.
-            NodeEvent::Changed(node) if self.was_read_after(&node) => self.schedule_read(&node.peer.name, now),
+            // A lagging watch or cache brings states which a read has overtaken. A restore of etcd lowers versions
+            // too, so the Node is read again.
+            NodeEvent::Changed(node) if self.was_read_after(&node) => {
+                self.schedule_read(&node.peer.name, now);
+                self.edit(&node.peer.name, now, |entry| entry.doubted_version = Some(node.version));
+            }
             NodeEvent::Changed(node) => self.note_watched(node.peer, now),
             NodeEvent::Deleted(node) => self.note_unwatched(&node.peer.name, now),
         }
@@ -219,7 +224,8 @@ impl PeerTable {
 
     /// The watch sends the same event for a Node that was labelled and for one that was deleted.
     fn note_unwatched(&mut self, name: &Rc<str>, now: Instant) {
-        if !self.try_use_record(name, now) {
+        let is_read_anyway = matches!(self.checks.get(name), Some(Check::Read { .. }));
+        if !is_read_anyway && !self.try_use_record(name, now) {
             let may_have_record = self.peer(name).is_some_and(|peer| peer.announcement.is_some());
             self.schedule_read(name, now);
             if may_have_record {
@@ -286,6 +292,11 @@ impl PeerTable {
     /// `node` is absent if it does not exist. Returns true once for a record that is wrong in two reads in a row.
     pub fn note_read(&mut self, name: &Rc<str>, node: Option<SeenNode>, now: Instant) -> bool {
         if self.entries.get(name).is_some_and(|entry| matches!(entry.node, NodeState::Watched(_))) {
+            return false;
+        }
+        let doubted_version = self.entries.get_mut(name).and_then(|entry| entry.doubted_version.take());
+        if let Some(confirmed) = node.as_ref().filter(|node| Some(node.version) == doubted_version) {
+            self.note_watched(confirmed.peer.clone(), now);
             return false;
         }
         let last = self.checks.remove(name);

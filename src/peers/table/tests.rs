@@ -106,6 +106,7 @@ fn a_watch_that_catches_up_does_not_take_a_peer_back_behind_what_was_read() {
     let unannounced = Rc::new(Peer { announcement: None, ..Peer::clone(&node(1, 1)) });
     let registered = Rc::new(Peer { pod_cidrs: Default::default(), ..Peer::clone(&unannounced) });
     for (version, event) in [
+        (6, NodeEvent::Listed(vec![registered.clone()])),
         (6, NodeEvent::Changed(registered)),
         (7, NodeEvent::Changed(unannounced)),
         (8, NodeEvent::Changed(node(1, 1))),
@@ -125,7 +126,18 @@ fn a_change_is_followed_though_a_restore_has_lowered_its_version() {
         fixture.nodes.insert("p1".into(), node(1, range));
         assert_eq!(fixture.watch(NodeEvent::Changed(node(1, range))), reads);
         fixture.assert_true_to_the_nodes(&format!("at version {version}"));
+        assert_eq!(fixture.table.polled(), 0, "the watch covers the Node");
     }
+}
+
+#[test]
+fn a_node_that_changes_and_is_labelled_again_in_one_backlog_after_a_restore_is_read() {
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
+    fixture.version = 6;
+    fixture.nodes.insert("p1".into(), node(1, 2));
+    fixture.table.note_nodes(NodeEvent::Changed(SeenNode { peer: node(1, 2), version: 5 }), fixture.now);
+    assert_eq!(fixture.watch(NodeEvent::Deleted(node(1, 2))), "p1");
+    fixture.assert_true_to_the_nodes("");
 }
 
 #[test]
