@@ -68,7 +68,9 @@ pub fn cni_command(command: &str, pod: &str, config: &Value) -> String {
 }
 
 fn configs(run: impl Fn(&str) -> Output) -> Vec<Value> {
-    let read = format!("cat {CNI_FILE}; test -e /run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot");
+    // The agent writes the file and then the note, so the note is looked at first.
+    let note = "/run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot";
+    let read = format!("test -e {note}; noted=$?; cat {CNI_FILE}; test $noted = 0");
     let list: Value = crate::wait_for("the host to be set up for pods", || {
         let output = run(&read);
         let list: Value = output.stdout.parse().ok()?;
