@@ -9,6 +9,7 @@ fn host_after(name: &str, script: &str) -> Host {
     let host = Host::isolated(name);
     host.add_nic("eth0", &["192.0.2.11/24"]);
     host.sh(&format!("ip route add default via 192.0.2.1; {script}"));
+    host.wait_for_addresses("eth0");
     host
 }
 

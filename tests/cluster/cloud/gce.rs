@@ -84,7 +84,7 @@ fn a_vm_holds_the_first_address_of_its_ipv6_pod_cidr() {
     sealed(|| {
         let Rig { cluster, hosts: [n1], .. } = &Rig::new([Near(1)]);
         let own = "2001:db8:0:1:0:2::";
-        n1.sh(&format!("ip address add {own}/128 dev eth0"));
+        n1.add_addresses("eth0", &[own]);
         let settings = format!(
             "--mode standalone --node-name n1 {} --pod-cidr cloud --cluster-cidr 10.244.0.0/16,2001:db8:0:1::/64 \
              --cni-conf-dir /etc/cni/net.d",

@@ -136,7 +136,7 @@ fn pods_services_and_host_ports_work_in_both_families() {
 
 fn a_host_ip_opens_only_that_address(site: &Site) {
     let Site { n1, outside, .. } = site;
-    n1.sh("ip address add 192.0.2.111/24 dev eth0; ip address add 2001:db8::111/64 dev eth0");
+    n1.add_addresses("eth0", &["192.0.2.111/24", "2001:db8::111/64"]);
     let chosen = ["192.0.2.111", "2001:db8::111"];
     let at = |protocol, address| {
         let mut port = host_port(protocol, 8092);

@@ -190,7 +190,7 @@ fn a_pod_sends_at_once_and_only_from_its_own_addresses() {
             ("fd00:244:0:1::99", &victim.ip6),
             (&outside.ip6, &victim.ip6),
         ] {
-            pod.sh(&format!("ip address add {forged} dev lo"));
+            pod.add_addresses("lo", &[forged]);
             send(forged, target);
         }
         send(&pod.ip, &victim.ip);

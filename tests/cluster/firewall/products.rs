@@ -98,7 +98,7 @@ impl Worker<'_> {
         let n = &host.name[1..];
         // The router would answer the stranger directly, so a forwarded SYN is enough for a connection.
         let [beyond, beyond6] = [format!("203.0.113.{n}"), format!("2001:db8:9::{n}")];
-        outside.sh(&format!("ip address add {beyond}/32 dev lo; ip address add {beyond6}/128 dev lo"));
+        outside.add_addresses("lo", &[&beyond, &beyond6]);
         for (targets, via) in [([&pod.ip, &beyond], &host.ip), ([&pod.ip6, &beyond6], &host.ip6)] {
             targets.iter().for_each(|target| drop(stranger.sh(&format!("ip route replace {target} via {via}"))));
         }

@@ -173,7 +173,7 @@ fn nothing_for_the_cluster_range_reaches_the_gateway() {
         }
 
         // A range that holds this host, and so perhaps other machines.
-        n1.sh("ip address add 10.244.0.11/24 dev eth0; ip address add fd00:244::11/64 dev eth0");
+        n1.add_addresses("eth0", &["10.244.0.11/24", "fd00:244::11/64"]);
         let agent = start(DUAL, "--node-ip 10.244.0.11,fd00:244::11");
         add_peers(cluster, n1);
         while_sending(&senders, &PEERS_PODS, || delete_peers(cluster, n1));
@@ -199,8 +199,8 @@ impl<'a> Guarded<'a> {
 
     fn new(Rig { cluster, hosts: [n1, stranger], .. }: &'a Rig<2>) -> Self {
         cluster.add_peer("n4", &[&stranger.ip, &stranger.ip6], &["10.244.4.0/24", "fd00:244:0:4::/64"]);
-        stranger.sh("ip address add 10.244.4.2/32 dev lo; ip address add fd00:244:0:4::2/128 dev lo
-                     ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11");
+        stranger.add_addresses("lo", &["10.244.4.2", "fd00:244:0:4::2"]);
+        stranger.sh("ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11");
         Guarded { n1, stranger }
     }
 
@@ -312,8 +312,8 @@ fn require_never_fails_open() {
         agent.stop();
 
         // The host's own address is inside the cluster range.
-        n1.sh("ip address add 10.244.0.11/24 dev eth0; ip address add fd00:244::11/64 dev eth0");
-        scene.stranger.sh("ip address add 10.244.0.14/24 dev eth0; ip address add fd00:244::14/64 dev eth0");
+        n1.add_addresses("eth0", &["10.244.0.11/24", "fd00:244::11/64"]);
+        scene.stranger.add_addresses("eth0", &["10.244.0.14/24", "fd00:244::14/64"]);
         let agent = scene.start(&format!("{REQUIRE}\nnodeIP: 10.244.0.11,fd00:244::11"));
         wait("the guard", || n1.sh(Guarded::TRACES).contains("to fd00:244:0:1::/64 blackhole"));
         wait_eq("the fences", ["10.244.4.0/24", "fd00:244:0:4::/64"], || n1.fences());

@@ -125,11 +125,19 @@ impl Host {
 
     /// Adds an interface that is up, has carrier and leads nowhere. Returns the name of its far end.
     pub fn add_nic(&self, name: &str, addresses: &[&str]) -> String {
-        let far = self.plug(name, addresses, None);
-        // Even with no duplicate address detection, an address is tentative until a kernel thread has come to it.
-        let tentative = format!("ip -6 address show dev {name} scope global tentative");
+        self.plug(name, addresses, None)
+    }
+
+    /// Adds addresses to a link, and waits until they can be used.
+    pub fn add_addresses(&self, link: &str, addresses: &[&str]) {
+        self.sh(&String::from_iter(addresses.iter().map(|address| format!("ip address add {address} dev {link}\n"))));
+        self.wait_for_addresses(link);
+    }
+
+    /// Even with no duplicate address detection, an IPv6 address is tentative until a kernel thread has come to it.
+    pub fn wait_for_addresses(&self, link: &str) {
+        let tentative = format!("exec ip -6 address show dev {link} scope global tentative");
         crate::wait("the kernel to take the addresses", || self.sh(&tentative).is_empty());
-        far
     }
 
     pub(crate) fn plug(&self, name: &str, addresses: &[&str], bridge: Option<&str>) -> String {
@@ -141,6 +149,7 @@ impl Host {
             self.name
         ));
         self.sh(&bring_up(name, addresses));
+        self.wait_for_addresses(name);
         far
     }
 
@@ -201,6 +210,8 @@ impl Host {
         }
         self.sh(&outside);
         pod.sh(&inside);
+        self.wait_for_addresses(&link);
+        pod.wait_for_addresses("eth0");
     }
 
     /// Adds a pod like flannel's: a namespace behind the bridge cni0, which gets address 1 of each subnet.
@@ -223,6 +234,8 @@ impl Host {
         }
         self.sh(&outside);
         pod.sh(&inside);
+        self.wait_for_addresses("cni0");
+        pod.wait_for_addresses("eth0");
         pod
     }
 
@@ -251,7 +264,7 @@ impl Host {
     }
 }
 
-/// Duplicate address detection is off, so that IPv6 works at once.
+/// Duplicate address detection is off, so that IPv6 works a second sooner.
 pub(crate) fn bring_up(link: &str, addresses: &[&str]) -> String {
     let add: String = addresses.iter().map(|address| format!("; ip address add {address} dev {link}")).collect();
     format!("echo 0 > /proc/sys/net/ipv6/conf/{link}/accept_dad; ip link set {link} up{add}")

@@ -96,10 +96,9 @@ impl Stranger {
         node["metadata"]["annotations"] = json!({"kube-node-agent/network": plain});
         node["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
         cluster.create("/api/v1/nodes", &node);
+        host.add_addresses("lo", &["10.244.4.2", "fd00:244:0:4::2", "10.244.2.9", "fd00:244:0:2::9"]);
         host.sh(
-            "ip address add 10.244.4.2/32 dev lo; ip address add fd00:244:0:4::2/128 dev lo
-             ip address add 10.244.2.9/32 dev lo; ip address add fd00:244:0:2::9/128 dev lo
-             ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11
+            "ip route add 10.244.1.0/24 via 192.0.2.11; ip route add fd00:244:0:1::/64 via 2001:db8::11
              ip link add inject up type vxlan id 107 dstport 8473 remote 192.0.2.11
              ip route add 10.244.1.2 dev inject table 9; ip route add fd00:244:0:1::2 dev inject table 9
              for ip in 'ip -4' 'ip -6'; do $ip rule add fwmark 9 table 9; done
