@@ -429,3 +429,45 @@ impl PeerSource {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::api::fake::FakeServer;
+    use crate::base::testing::with_paused_time;
+    use crate::peers::testing::peer;
+
+    #[test]
+    fn a_backlog_of_events_about_one_node_has_it_read_once() {
+        with_paused_time(async {
+            let (server, health) = (FakeServer::default(), Rc::<Health>::default());
+            let ((peers, _routing), (_prober, suspects)) = (mpsc::channel(EVENTS_IN_FLIGHT), mpsc::channel(1));
+            let mut source = PeerSource {
+                api: server.api(&health),
+                health,
+                state_dir: PathBuf::new(),
+                name: None,
+                peers,
+                unverified: mpsc::channel(1).0,
+                suspects,
+                records: watch::Sender::default(),
+            };
+            let (node_watch, nodes) = mpsc::channel(EVENTS_IN_FLIGHT);
+            let mut queues = WatchQueues { records: mpsc::channel(1).1, nodes };
+            for name in ["a", "b", "a", "b", "a", "b"] {
+                server.put_node(json!({"metadata": {"name": name}}));
+                let peer = Rc::new(peer(name, "10.244.1.0/24", "192.0.2.1/24", None));
+                node_watch.try_send(NodeEvent::Deleted(SeenNode { peer, version: 1 })).unwrap();
+            }
+
+            let (mut table, is_busy) = (PeerTable::default(), watch::Sender::default());
+            let following = source.follow_changes(&mut table, &mut queues, &is_busy);
+            assert!(timeout(Duration::from_secs(1), following).await.is_err(), "it fell back");
+            let read = Vec::from_iter(server.take_requests().into_iter().map(|it| it.query["fieldSelector"].clone()));
+            assert_eq!(read, ["metadata.name%3Da", "metadata.name%3Db"]);
+        });
+    }
+}

@@ -42,9 +42,10 @@ pub struct PeerTable {
 struct Entry {
     record: Option<Rc<Peer>>,
     node: NodeState,
-    /// The Node's resource version when it was last read, or 0 if the watch has brought it since.
+    /// The Node's resource version when it was last read. It is `u64::MAX` if the Node was gone, and 0 if the watch
+    /// has brought it since.
     read_version: u64,
-    /// The version of a watch event that was older than that, until the next read.
+    /// The version of a watch event that may be out of date, until the next read.
     doubted_version: Option<u64>,
 }
 
@@ -201,9 +202,7 @@ impl PeerTable {
                 }
                 nodes.into_iter().for_each(|node| self.note_nodes(NodeEvent::Changed(node), now));
             }
-            // A lagging watch or cache brings states which a read has overtaken. A restore of etcd lowers versions
-            // too, so the Node is read again.
-            NodeEvent::Changed(node) if self.was_read_after(&node) => {
+            NodeEvent::Changed(node) if self.was_read_after(&node) || self.starts_contest(&node.peer) => {
                 self.schedule_read(&node.peer.name, now);
                 self.edit(&node.peer.name, now, |entry| entry.doubted_version = Some(node.version));
             }
@@ -212,14 +211,24 @@ impl PeerTable {
         }
     }
 
+    /// A lagging watch or cache brings states which a read has overtaken. A restore of etcd lowers versions too, so
+    /// only another read can tell.
     fn was_read_after(&self, node: &SeenNode) -> bool {
         self.entries.get(&node.peer.name).is_some_and(|entry| entry.read_version > node.version)
+    }
+
+    /// Such a claim may be that of a deleted Node, whose range has gone to the rival meanwhile.
+    fn starts_contest(&self, peer: &Peer) -> bool {
+        let is_new_claim = self.peer(&peer.name).is_none_or(|known| known.pod_cidrs != peer.pod_cidrs);
+        is_new_claim && self.claims.rivals(peer).next().is_some()
     }
 
     pub fn note_watched(&mut self, peer: Rc<Peer>, now: Instant) {
         let name = peer.name.clone();
         self.checks.remove(&name);
-        self.edit(&name, now, |entry| (entry.node, entry.read_version) = (NodeState::Watched(peer), 0));
+        self.edit(&name, now, |entry| {
+            *entry = Entry { record: entry.record.take(), node: NodeState::Watched(peer), ..Entry::default() };
+        });
     }
 
     /// The watch sends the same event for a Node that was labelled and for one that was deleted.
@@ -302,7 +311,7 @@ impl PeerTable {
         let last = self.checks.remove(name);
         let is_healthy = node.as_ref().is_some_and(|node| node.peer.ready && !node.peer.has_fault);
         self.edit(name, now, |entry| {
-            entry.read_version = node.as_ref().map_or(entry.read_version, |node| node.version);
+            entry.read_version = node.as_ref().map_or(u64::MAX, |node| node.version);
             entry.node = NodeState::Read(node.map(|node| node.peer));
         });
         let Some(entry) = self.entries.get(name) else { return false };
@@ -380,7 +389,7 @@ impl PeerTable {
         let before = entry.peer().cloned();
         change(entry);
         let after = entry.peer().cloned();
-        if after.is_none() && entry.record.is_none() {
+        if after.is_none() && entry.record.is_none() && entry.doubted_version.is_none() {
             self.entries.remove(name);
             self.checks.remove(name);
         }

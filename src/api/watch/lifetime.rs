@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-/// With [`GRACE`] and the 5 s for which a route waits before it moves, a dead watch leaves no route wrong for 45 s.
+/// With [`GRACE`] and the 5 s for which a route waits before it moves, a dead watch leaves no ready agent with a wrong
+/// route for 45 s.
 const LONGEST_SECONDS: u32 = 35;
 /// How late the end of a watch may arrive.
 pub const GRACE: Duration = Duration::from_secs(4);

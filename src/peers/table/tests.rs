@@ -1,3 +1,5 @@
+use std::collections::VecDeque;
+
 use super::*;
 use crate::base::key::PublicKey;
 use crate::config::Routing;
@@ -19,9 +21,9 @@ fn record(node: &Peer) -> ParsedRecord {
 struct Fixture {
     table: PeerTable,
     now: Instant,
-    /// The resource version that the server gives for every Node.
-    version: u64,
     nodes: BTreeMap<Rc<str>, Rc<Peer>>,
+    /// The Nodes' resource versions, where they are not 10.
+    versions: BTreeMap<Rc<str>, u64>,
     routed: BTreeMap<Rc<str>, Rc<Peer>>,
 }
 
@@ -35,7 +37,18 @@ impl Fixture {
 
     fn new(nodes: &[Rc<Peer>], stored: Vec<Rc<Peer>>) -> Fixture {
         let (nodes, now) = (nodes.iter().map(|node| (node.name.clone(), node.clone())).collect(), Instant::now());
-        Fixture { table: PeerTable::from_stored(stored, now), now, version: 10, nodes, routed: BTreeMap::new() }
+        let table = PeerTable::from_stored(stored, now);
+        Fixture { table, now, nodes, versions: BTreeMap::new(), routed: BTreeMap::new() }
+    }
+
+    fn put(&mut self, node: &Rc<Peer>, version: u64) -> SeenNode {
+        self.nodes.insert(node.name.clone(), node.clone());
+        self.versions.insert(node.name.clone(), version);
+        self.seen(node)
+    }
+
+    fn seen(&self, node: &Rc<Peer>) -> SeenNode {
+        SeenNode { peer: node.clone(), version: self.versions.get(&node.name).copied().unwrap_or(10) }
     }
 
     /// This and the next three return the Nodes that had to be read.
@@ -45,7 +58,8 @@ impl Fixture {
     }
 
     fn watch(&mut self, event: NodeEvent<Rc<Peer>>) -> String {
-        self.watch_at(self.version, event)
+        self.table.note_nodes(event.map(|peer| self.seen(&peer)), self.now);
+        self.pass(0)
     }
 
     fn watch_at(&mut self, version: u64, event: NodeEvent<Rc<Peer>>) -> String {
@@ -58,7 +72,7 @@ impl Fixture {
         let mut read: Vec<Rc<str>> = Vec::new();
         while let due @ [_, ..] = &self.table.due(self.now)[..] {
             for name in due {
-                let node = self.nodes.get(name).map(|peer| SeenNode { peer: peer.clone(), version: self.version });
+                let node = self.nodes.get(name).map(|peer| self.seen(peer));
                 self.table.note_read(name, node, self.now);
             }
             read.extend_from_slice(due);
@@ -119,11 +133,46 @@ fn a_watch_that_catches_up_does_not_take_a_peer_back_behind_what_was_read() {
 }
 
 #[test]
+fn a_watch_that_catches_up_does_not_bring_back_a_node_that_was_read_as_gone() {
+    let mut fixture = Fixture::with_records_of(&[]);
+    assert_eq!(fixture.records(NodeEvent::Changed(record(&node(1, 1)))), "p1");
+    for (version, event) in [(6, NodeEvent::Changed(node(1, 1))), (7, NodeEvent::Deleted(node(1, 1)))] {
+        fixture.watch_at(version, event);
+        fixture.assert_true_to_the_nodes(&format!("at version {version}"));
+    }
+    fixture.put(&node(1, 2), 11);
+    assert_eq!(fixture.watch(NodeEvent::Changed(node(1, 2))) + &fixture.pass(3600), "p1", "it is made again");
+    fixture.assert_true_to_the_nodes("");
+}
+
+#[test]
+fn a_node_that_came_and_went_unseen_does_not_contest_the_range_of_its_successor() {
+    let mut fixture = Fixture::with_records_of(&[node(2, 1)]);
+    let registered = Rc::new(Peer { pod_cidrs: Default::default(), ..Peer::clone(&node(1, 1)) });
+    fixture.watch_at(6, NodeEvent::Changed(registered));
+    for (version, event) in [(7, NodeEvent::Changed(node(1, 1))), (8, NodeEvent::Deleted(node(1, 1)))] {
+        fixture.watch_at(version, event);
+        fixture.assert_true_to_the_nodes(&format!("at version {version}"));
+    }
+}
+
+#[test]
+fn a_deleted_node_that_a_restore_brings_back_without_its_record_is_routed() {
+    let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
+    fixture.nodes.clear();
+    fixture.table.suspect(&"p1".into(), fixture.now);
+    assert_eq!(fixture.pass(0), "p1");
+    let restored = fixture.put(&node(1, 1), 5);
+    fixture.table.note_nodes(NodeEvent::Listed(vec![restored]), fixture.now);
+    assert_eq!(fixture.records(NodeEvent::Listed(Vec::new())), "p1");
+    fixture.assert_true_to_the_nodes("");
+}
+
+#[test]
 fn a_change_is_followed_though_a_restore_has_lowered_its_version() {
     let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
     for (version, range, reads) in [(5, 2, "p1"), (6, 3, "")] {
-        fixture.version = version;
-        fixture.nodes.insert("p1".into(), node(1, range));
+        fixture.put(&node(1, range), version);
         assert_eq!(fixture.watch(NodeEvent::Changed(node(1, range))), reads);
         fixture.assert_true_to_the_nodes(&format!("at version {version}"));
         assert_eq!(fixture.table.polled(), 0, "the watch covers the Node");
@@ -133,8 +182,7 @@ fn a_change_is_followed_though_a_restore_has_lowered_its_version() {
 #[test]
 fn a_node_that_changes_and_is_labelled_again_in_one_backlog_after_a_restore_is_read() {
     let mut fixture = Fixture::with_records_of(&[node(1, 1)]);
-    fixture.version = 6;
-    fixture.nodes.insert("p1".into(), node(1, 2));
+    fixture.put(&node(1, 2), 6);
     fixture.table.note_nodes(NodeEvent::Changed(SeenNode { peer: node(1, 2), version: 5 }), fixture.now);
     assert_eq!(fixture.watch(NodeEvent::Deleted(node(1, 2))), "p1");
     fixture.assert_true_to_the_nodes("");
@@ -228,7 +276,7 @@ fn rivals_are_read_before_either_is_routed() {
     let mut fixture = Fixture::with_records_of(&[node(1, 1), node(2, 1), node(3, 3)]);
     fixture.assert_true_to_the_nodes("in one list");
     fixture.nodes.insert("p4".into(), node(4, 3));
-    assert_eq!(fixture.watch(NodeEvent::Changed(node(4, 3))), "p3");
+    assert_eq!(fixture.watch(NodeEvent::Changed(node(4, 3))), "p4 p3");
     fixture.assert_true_to_the_nodes("with a newcomer");
 }
 
@@ -244,42 +292,62 @@ fn a_failed_probe_finds_a_node_that_is_down_or_gone() {
     assert!(fixture.routed["p1"].ready, "it would never be probed again");
 }
 
-/// Each Node is in one of the states that agents and administrators can leave it in, and its two watches tell of
-/// each change in either order.
+/// Each Node is in one of the states that agents and administrators can leave it in. Its two watches tell of each
+/// change in either order, and each falls behind by any amount.
 #[test]
 fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
-    for seed in 0..300 {
+    for seed in 0..1000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut fixture = Fixture::with_records_of(&[]);
         let mut unlabelled: BTreeSet<Rc<str>> = BTreeSet::new();
-        for _ in 0..25 {
+        let (mut on_nodes, mut on_records) = (VecDeque::new(), VecDeque::new());
+        // How often in ten each watch delivers its next event.
+        let [nodes_pace, records_pace] = [(); 2].map(|()| random.u8(1..=10));
+        for version in 1.. {
             let n = random.u8(1..6);
             let (fresh, lie) = (node(n, random.u8(1..5)), node(n, random.u8(5..7)));
             let name = fresh.name.clone();
-            let (on_nodes, on_records) = match (fixture.nodes.get(&name).cloned(), random.u8(..6)) {
+            match (fixture.nodes.get(&name).cloned(), random.u8(..7)) {
+                _ if version > 25 && on_nodes.is_empty() && on_records.is_empty() => break,
+                _ if version > 25 => {}
                 (None, _) => {
-                    fixture.nodes.insert(name.clone(), fresh.clone());
                     unlabelled.insert(name);
-                    (Some(NodeEvent::Changed(fresh)), None)
+                    on_nodes.push_back(NodeEvent::Changed(fixture.put(&fresh, version)));
                 }
                 (Some(node), 0) => {
+                    let last = fixture.put(&node, version);
                     fixture.nodes.remove(&name);
-                    let deletion = NodeEvent::Deleted(record(&node));
-                    (unlabelled.remove(&name).then_some(NodeEvent::Deleted(node)), Some(deletion))
+                    on_nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(last)));
+                    on_records.push_back(NodeEvent::Deleted(record(&node)));
                 }
                 (Some(node), 1 | 2) => {
-                    let written = NodeEvent::Changed(record(&node));
-                    (unlabelled.remove(&name).then_some(NodeEvent::Deleted(node)), Some(written))
+                    let labelled = fixture.put(&node, version);
+                    on_nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(labelled)));
+                    on_records.push_back(NodeEvent::Changed(record(&node)));
                 }
-                (Some(node), 3) => (unlabelled.insert(name).then_some(NodeEvent::Changed(node)), None),
-                (Some(node), 4) => (None, Some(NodeEvent::Deleted(record(&node)))),
-                (Some(_), _) => (None, Some(NodeEvent::Changed(record(&lie)))),
-            };
-            let (early, late) = if random.bool() { (on_records, None) } else { (None, on_records) };
-            early.into_iter().for_each(|event| drop(fixture.records(event)));
-            on_nodes.into_iter().for_each(|event| drop(fixture.watch(event)));
-            late.into_iter().for_each(|event| drop(fixture.records(event)));
-            fixture.pass(random.u64(..3));
+                (Some(node), 3) => {
+                    unlabelled.insert(name);
+                    on_nodes.push_back(NodeEvent::Changed(fixture.put(&node, version)));
+                }
+                (Some(node), 4) => on_records.push_back(NodeEvent::Deleted(record(&node))),
+                (Some(_), 5) => on_records.push_back(NodeEvent::Changed(record(&lie))),
+                (Some(node), _) => {
+                    let reported = fixture.put(&node, version);
+                    on_nodes.extend(unlabelled.contains(&name).then_some(NodeEvent::Changed(reported)));
+                }
+            }
+            for _ in 0..3 {
+                let (is_for_nodes, turn) = (random.bool(), random.u8(..10));
+                if let Some(event) = on_nodes.pop_front_if(|_| is_for_nodes && turn < nodes_pace) {
+                    fixture.table.note_nodes(event, fixture.now);
+                }
+                if let Some(event) = on_records.pop_front_if(|_| !is_for_nodes && turn < records_pace) {
+                    fixture.table.note_records(event, fixture.now);
+                }
+                if random.bool() {
+                    fixture.pass(random.u64(..2));
+                }
+            }
         }
         fixture.pass(120);
         fixture.assert_true_to_the_nodes(&format!("seed {seed}"));
