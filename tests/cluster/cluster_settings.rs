@@ -63,7 +63,7 @@ fn edits_of_the_mtu_the_routing_and_the_range_lose_no_ping() {
         // As at a boot with the API server down.
         cluster.stop_apiserver();
         agents[0].stop();
-        n1.sh(AS_AFTER_A_BOOT);
+        n1.sh(&as_after_a_boot());
         let _agent = n1.start_agent("run");
         wait_eq("the stored range", ["10.244.0.0/15", "fd00:244::/48"], || n1.fences());
         wait_route(n1, "10.244.3.0/24", "dev", "kube-vxlan4");

@@ -170,7 +170,7 @@ fn upgrade_and_go_back(released: &str, are_workers: bool) {
     n1.sh("ip link del kna-stand-in");
     assert_mentions(&n1.sh("ip route show proto 108"), &[&new.unwrap().ip]);
     ["p1", "new"].iter().for_each(|pod| drop(n1.cni("DEL", pod, &n1.cni_config()).success()));
-    n1.sh(AS_AFTER_A_BOOT);
+    n1.sh(&as_after_a_boot());
     agent = agents.start(n1, released);
     let after_the_boot = n1.cni_pod("later");
     assert_eq!(n1.ip_json("link show master cni0").len(), 1);
@@ -180,7 +180,7 @@ fn upgrade_and_go_back(released: &str, are_workers: bool) {
     println!("no agent logged a warning");
 
     cluster.stop_apiserver();
-    n1.sh(&format!("touch /run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot; {AS_AFTER_A_BOOT}"));
+    n1.sh(&format!("touch {BOOT_NOTE}; {}", as_after_a_boot()));
     let _agent = agents.launch(n1, &current);
     wait_for_routes(n1);
     println!("upgrade at a boot with the API server down: the release's stored peers are routed");

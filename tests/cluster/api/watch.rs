@@ -102,6 +102,8 @@ fn five_thousand_large_nodes_are_paged_and_their_updates_cause_no_work() {
         let pages: Vec<_> = crowd.proxy.exchanges().into_iter().filter(Exchange::is_peer_list).collect();
         assert!(pages.len() >= 10 && pages.iter().all(|page| page.uri.contains("limit=")), "{pages:#?}");
 
+        // The last request of the start.
+        wait_event(&crowd.rig.cluster, "n1", "RouteCreated", &[]);
         crowd.join(5000);
         let monitor = crowd.rig.hosts[0].monitor("route");
         let passes = || scrape(&crowd.rig.hosts[0])["reconcile_seconds_count"];

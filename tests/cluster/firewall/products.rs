@@ -48,7 +48,7 @@ impl Machine<'_> {
     /// Starts the firewall first, as systemd does.
     fn reboot(&self) {
         self.firewall.stop(self.host);
-        self.host.sh(AS_AFTER_A_BOOT);
+        self.host.sh(&as_after_a_boot());
         self.firewall.start(self.host);
     }
 

@@ -57,7 +57,7 @@ fn remedies_mend(firewall: Option<Firewall>) {
     let Some(firewall) = firewall else { return };
     site.workers.remove(0).agent.stop();
     firewall.stop(n1);
-    n1.sh(AS_AFTER_A_BOOT);
+    n1.sh(&as_after_a_boot());
     firewall.start(n1);
     site.workers.insert(0, Worker::start(cluster, n1, HANDS_OFF, "nftables"));
     all_work(&site);

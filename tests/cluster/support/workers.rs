@@ -5,12 +5,16 @@ use std::thread;
 use lab::*;
 
 pub const WORKER: &str = "--mode kubelet --cluster-cidr 10.244.0.0/16,fd00:244::/48";
-/// Leaves of the kernel's network what a boot would.
-pub const AS_AFTER_A_BOOT: &str =
-    "nft flush ruleset; conntrack --flush; rm /run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot
-    for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
-    ip route flush proto 107; ip -6 route flush proto 107
-    echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding";
+
+/// A script that leaves of the kernel's network what a boot would.
+pub fn as_after_a_boot() -> String {
+    format!(
+        "nft flush ruleset; conntrack --flush; rm {BOOT_NOTE}
+         for link in $(ls /sys/class/net); do case $link in lo | eth0) ;; *) ip link del $link || true ;; esac; done
+         ip route flush proto 107; ip -6 route flush proto 107
+         echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"
+    )
+}
 
 /// The Node of nN, as its kubelet and the controller manager would make it.
 pub fn register(cluster: &Cluster, name: &str, ips: [&str; 2]) {

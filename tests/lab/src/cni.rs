@@ -7,6 +7,8 @@ use crate::process::{Output, write};
 use crate::vm::Vm;
 
 pub const CNI_FILE: &str = "/etc/cni/net.d/10-kube-node-agent.conflist";
+/// The agent's note that it has set the host up for pods in this boot. The host's shell expands the path.
+pub const BOOT_NOTE: &str = "/run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot";
 /// Where the runtime looks for plugins. It is empty until an agent has run.
 pub const CNI_BIN: &str = "/opt/cni/bin";
 /// The standard plugins, where neither the agent nor the runtime looks.
@@ -69,8 +71,7 @@ pub fn cni_command(command: &str, pod: &str, config: &Value) -> String {
 
 fn configs(run: impl Fn(&str) -> Output) -> Vec<Value> {
     // The agent writes the file and then the note, so the note is looked at first.
-    let note = "/run/kube-node-agent/pods-$(stat -L -c %i /proc/self/ns/net).boot";
-    let read = format!("test -e {note}; noted=$?; cat {CNI_FILE}; test $noted = 0");
+    let read = format!("test -e {BOOT_NOTE}; noted=$?; cat {CNI_FILE}; test $noted = 0");
     let list: Value = crate::wait_for("the host to be set up for pods", || {
         let output = run(&read);
         let list: Value = output.stdout.parse().ok()?;

@@ -31,7 +31,7 @@ mod worker;
 
 pub use capture::{Capture, secret_pattern};
 pub use cluster::{API_URL, Cluster, Recording};
-pub use cni::{CNI_BIN, CNI_FILE, CNI_PLUGINS, cni_command};
+pub use cni::{BOOT_NOTE, CNI_BIN, CNI_FILE, CNI_PLUGINS, cni_command};
 pub use dns::{API_NAME, Dns};
 pub use firewall::Firewall;
 pub use host::{Host, Monitor, Pod};

@@ -80,7 +80,7 @@ fn encrypted_pod_traffic_passes_dockers_rules_ufw_and_firewalld() {
         }
         for_each(&firewalls, |(vm, firewall)| {
             firewall.stop(*vm);
-            vm.sh(&format!("{AS_AFTER_A_BOOT}; {NO_REPLIES}"));
+            vm.sh(&format!("{}; {NO_REPLIES}", as_after_a_boot()));
             vm.run_agent(&format!("load-guard {WORKER} --encrypt require")).success();
             if *firewall == Firewall::Ufw {
                 vm.sh(&docker);
