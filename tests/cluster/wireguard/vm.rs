@@ -14,9 +14,11 @@ use crate::support::*;
 
 const STRICT: &str = "echo 1 | tee /proc/sys/net/ipv4/conf/*/rp_filter";
 
-/// On a busy machine the guest loads modules more slowly than the agent lets nft run.
 fn prepare(vm: Vm) -> Vm {
+    // On a busy machine the guest loads modules more slowly than the agent lets nft run.
     vm.sh(&format!("modprobe --all vxlan nft_chain_nat nft_masq nft_ct; {STRICT}"));
+    // At the first IPv4 rule, whoever adds it, Linux splits its local table from the main one and may drop a packet.
+    vm.sh("ip rule add priority 1 nop; ip rule del priority 1");
     vm
 }
 
