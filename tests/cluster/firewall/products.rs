@@ -238,6 +238,9 @@ fn pods_work_and_strangers_gain_nothing_under_ufw_docker_and_firewalld() {
                 "{}",
                 agent.log()
             );
+        });
+        // Only now, since each host's probes need its peers.
+        for_each(&workers, |Worker { machine, agent, .. }| {
             agent.stop();
             machine.host.run_agent("cleanup").success();
             assert_eq!(machine.our_rules(), 0, "{:?}", machine.firewall);
