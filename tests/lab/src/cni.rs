@@ -71,7 +71,7 @@ pub fn cni_command(command: &str, pod: &str, config: &Value) -> String {
 
 fn configs(run: impl Fn(&str) -> Output) -> Vec<Value> {
     // The agent writes the file and then the note, so the note is looked at first.
-    let read = format!("test -e {BOOT_NOTE}; noted=$?; cat {CNI_FILE}; test $noted = 0");
+    let read = format!("noted=true; test -e {BOOT_NOTE} || noted=false; cat {CNI_FILE}; $noted");
     let list: Value = crate::wait_for("the host to be set up for pods", || {
         let output = run(&read);
         let list: Value = output.stdout.parse().ok()?;
