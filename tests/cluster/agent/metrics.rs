@@ -92,7 +92,8 @@ fn requests_are_bounded(host: &Host, agent: &Process) {
         stream
     };
     let unfinished: Vec<TcpStream> = host.inside(|| (0..200).map(connect).collect());
-    assert_eq!(fetch(host, "-m 2", "/healthz").0, 200);
+    // If they were served 32 at a time until their deadline, this would take 18 s.
+    assert_eq!(fetch(host, "-m 10", "/healthz").0, 200);
     // The agent's other work opens a few files and sockets too.
     outlasts(HTTP_DEADLINE, "at most 32 connections", || agent.usage().descriptors <= at_rest + 32 + 8);
     for mut stream in unfinished {

@@ -45,7 +45,8 @@ fn pods_pass_each_kind_of_firewall_and_cleanup_leaves_it_as_it_was() {
             wait(&format!("pods to pass {set}"), all_pass);
             let marks = || n1.sh(&list).matches(MARK).count();
             wait_eq(&format!("our rules under {set}"), 4, marks);
-            doctor(n1, &pod_settings(n1, FLAG)).passes("firewall");
+            // The check is skipped until the stand-in pod is attached.
+            wait("doctor to pass the firewall", || doctor(n1, &pod_settings(n1, FLAG)).has_passed("firewall"));
 
             n1.sh(&reload);
             wait(&format!("pods to pass after {reload}"), all_pass);

@@ -9,10 +9,9 @@ const WATCHES: &str = "watching the Lease of Node n1";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/n1";
 
 fn clone_onto(original: &Host, clone: &Host) {
-    sh(&format!(
-        "cp {}/etc/machine-id {}/etc; cp -a {}/. {}",
-        original.dir, clone.dir, original.state_dir, clone.state_dir
-    ));
+    sh(&format!("cp {}/etc/machine-id {}/etc", original.dir, clone.dir));
+    // A running agent's temporary file may vanish during a copy.
+    wait("a whole copy", || run(&format!("cp -a {}/. {}", original.state_dir, clone.state_dir)).ok());
     clone.sh(&format!("hostname {}", original.name));
 }
 

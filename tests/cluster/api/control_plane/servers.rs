@@ -61,9 +61,10 @@ fn quiet_watches_cost_no_list_and_a_hung_balancer_is_noticed_within_45_seconds()
             count(proxy, |it| it.uri.contains("limit=500") || it.uri.contains("labelSelector") && !it.is_watch())
         };
         wait("both watches to be renewed", || count(patient, Exchange::is_watch) >= 4);
+        // The agent needs two breaks in a row at one age, so a slow reply puts this off.
+        let last_watch = || cutting.exchanges().into_iter().rfind(Exchange::is_watch).unwrap();
+        wait("watches that end before the proxy's timeout", || !last_watch().uri.contains("timeoutSeconds=3"));
         assert_eq!((lists(patient), lists(cutting)), (2, 2));
-        let last_watch = cutting.exchanges().into_iter().rfind(Exchange::is_watch).unwrap();
-        assert!(!last_watch.uri.contains("timeoutSeconds=3"), "watches still outlast the timeout: {last_watch:?}");
 
         let lines = agents[0].log().lines().count();
         patient.freeze(true);
