@@ -292,6 +292,37 @@ fn a_failed_probe_finds_a_node_that_is_down_or_gone() {
     assert!(fixture.routed["p1"].ready, "it would never be probed again");
 }
 
+/// The events that the two watches have yet to deliver.
+struct LaggingWatches {
+    nodes: VecDeque<NodeEvent<SeenNode>>,
+    records: VecDeque<NodeEvent<ParsedRecord>>,
+    /// How often in ten turns each delivers its next event.
+    nodes_pace: u8,
+    records_pace: u8,
+}
+
+impl LaggingWatches {
+    fn new(random: &mut fastrand::Rng) -> LaggingWatches {
+        let (nodes_pace, records_pace) = (random.u8(1..=10), random.u8(1..=10));
+        LaggingWatches { nodes: VecDeque::new(), records: VecDeque::new(), nodes_pace, records_pace }
+    }
+
+    fn deliver_some(&mut self, fixture: &mut Fixture, random: &mut fastrand::Rng) {
+        for _ in 0..3 {
+            let (is_for_nodes, turn) = (random.bool(), random.u8(..10));
+            if let Some(event) = self.nodes.pop_front_if(|_| is_for_nodes && turn < self.nodes_pace) {
+                fixture.table.note_nodes(event, fixture.now);
+            }
+            if let Some(event) = self.records.pop_front_if(|_| !is_for_nodes && turn < self.records_pace) {
+                fixture.table.note_records(event, fixture.now);
+            }
+            if random.bool() {
+                fixture.pass(random.u64(..2));
+            }
+        }
+    }
+}
+
 /// Each Node is in one of the states that agents and administrators can leave it in. Its two watches tell of each
 /// change in either order, and each falls behind by any amount.
 #[test]
@@ -300,54 +331,42 @@ fn whatever_befalls_the_records_routing_ends_true_to_the_nodes() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut fixture = Fixture::with_records_of(&[]);
         let mut unlabelled: BTreeSet<Rc<str>> = BTreeSet::new();
-        let (mut on_nodes, mut on_records) = (VecDeque::new(), VecDeque::new());
-        // How often in ten each watch delivers its next event.
-        let [nodes_pace, records_pace] = [(); 2].map(|()| random.u8(1..=10));
-        for version in 1.. {
+        let mut watches = LaggingWatches::new(&mut random);
+        for version in 1..=25 {
             let n = random.u8(1..6);
             let (fresh, lie) = (node(n, random.u8(1..5)), node(n, random.u8(5..7)));
             let name = fresh.name.clone();
             match (fixture.nodes.get(&name).cloned(), random.u8(..7)) {
-                _ if version > 25 && on_nodes.is_empty() && on_records.is_empty() => break,
-                _ if version > 25 => {}
                 (None, _) => {
                     unlabelled.insert(name);
-                    on_nodes.push_back(NodeEvent::Changed(fixture.put(&fresh, version)));
+                    watches.nodes.push_back(NodeEvent::Changed(fixture.put(&fresh, version)));
                 }
                 (Some(node), 0) => {
                     let last = fixture.put(&node, version);
                     fixture.nodes.remove(&name);
-                    on_nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(last)));
-                    on_records.push_back(NodeEvent::Deleted(record(&node)));
+                    watches.nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(last)));
+                    watches.records.push_back(NodeEvent::Deleted(record(&node)));
                 }
                 (Some(node), 1 | 2) => {
                     let labelled = fixture.put(&node, version);
-                    on_nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(labelled)));
-                    on_records.push_back(NodeEvent::Changed(record(&node)));
+                    watches.nodes.extend(unlabelled.remove(&name).then_some(NodeEvent::Deleted(labelled)));
+                    watches.records.push_back(NodeEvent::Changed(record(&node)));
                 }
                 (Some(node), 3) => {
                     unlabelled.insert(name);
-                    on_nodes.push_back(NodeEvent::Changed(fixture.put(&node, version)));
+                    watches.nodes.push_back(NodeEvent::Changed(fixture.put(&node, version)));
                 }
-                (Some(node), 4) => on_records.push_back(NodeEvent::Deleted(record(&node))),
-                (Some(_), 5) => on_records.push_back(NodeEvent::Changed(record(&lie))),
+                (Some(node), 4) => watches.records.push_back(NodeEvent::Deleted(record(&node))),
+                (Some(_), 5) => watches.records.push_back(NodeEvent::Changed(record(&lie))),
                 (Some(node), _) => {
                     let reported = fixture.put(&node, version);
-                    on_nodes.extend(unlabelled.contains(&name).then_some(NodeEvent::Changed(reported)));
+                    watches.nodes.extend(unlabelled.contains(&name).then_some(NodeEvent::Changed(reported)));
                 }
             }
-            for _ in 0..3 {
-                let (is_for_nodes, turn) = (random.bool(), random.u8(..10));
-                if let Some(event) = on_nodes.pop_front_if(|_| is_for_nodes && turn < nodes_pace) {
-                    fixture.table.note_nodes(event, fixture.now);
-                }
-                if let Some(event) = on_records.pop_front_if(|_| !is_for_nodes && turn < records_pace) {
-                    fixture.table.note_records(event, fixture.now);
-                }
-                if random.bool() {
-                    fixture.pass(random.u64(..2));
-                }
-            }
+            watches.deliver_some(&mut fixture, &mut random);
+        }
+        while !watches.nodes.is_empty() || !watches.records.is_empty() {
+            watches.deliver_some(&mut fixture, &mut random);
         }
         fixture.pass(120);
         fixture.assert_true_to_the_nodes(&format!("seed {seed}"));
